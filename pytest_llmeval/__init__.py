@@ -1,0 +1,1 @@
+"""LLM eval cases as pytest tests."""

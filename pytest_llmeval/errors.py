@@ -1,0 +1,79 @@
+"""Errors whose message is written for the user, and shown without a traceback."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class LLMEvalError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class SettingsError(LLMEvalError):
+    """A setting, option or model spec is wrong."""
+
+
+class CaseFileError(LLMEvalError):
+    """A case file holds mistakes: one `file:line: problem` a line."""
+
+
+class StoredFileError(LLMEvalError):
+    """A baseline or run folder cannot be read or written."""
+
+
+class CheckError(LLMEvalError):
+    """A check could not be carried out, which is not the same as a check that failed."""
+
+
+class ModelError(LLMEvalError):
+    """A model gave no answer to one request."""
+
+
+class ContextOverflowError(ModelError):
+    """The prompt is longer than the model's context."""
+
+
+class FatalError(LLMEvalError):
+    """No later case could do better, so the run stops."""
+
+
+class ModelUnavailableError(FatalError):
+    """A model's weights cannot be fetched."""
+
+
+class MissingPackageError(FatalError):
+    """An optional package is not installed."""
+
+    @classmethod
+    def of(cls, package: str, purpose: str) -> MissingPackageError:
+        return cls(f"{purpose} needs the package {package}. Install it with: pip install {package}")
+
+
+class CaseFileWarning(UserWarning):
+    """A case is valid, but probably not what its author meant."""
+
+
+def import_optional(module: str, package: str, purpose: str) -> ModuleType:
+    """Import a module of an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingPackageError.of(package, purpose) from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown ...": the nearest name, or else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.65):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Use one of: {', '.join(names)}." if names else "None is defined."
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors speak for themselves; anyone else's needs its type."""
+    return str(error) if isinstance(error, LLMEvalError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,81 @@
+"""What is sent to a model, and what comes back."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+Role = Literal["system", "user", "assistant"]
+
+
+class Message(Struct, frozen=True):
+    role: Role
+    content: str
+
+
+class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How to generate. `None` leaves the choice to the model; local models are then greedy."""
+
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    seed: Annotated[int, Meta(ge=0, lt=2**32 - 1)] | None = None
+    stop: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
+
+    def over(self, defaults: Params) -> Params:
+        """These values, with the unset ones taken from `defaults`."""
+        chosen = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(defaults, **chosen)
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    """One call to a model."""
+
+    messages: tuple[Message, ...]
+    params: Params = Params()
+    sample: int = 0
+    """Which of a case's repeats this is. It varies the seed, and the cache key."""
+    suite: str = ""
+    case_id: str = ""
+    """With `suite`, the case that asks. Neither shapes the reply of a real model."""
+
+    @classmethod
+    def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
+        opening = (Message("system", system),) if system else ()
+        return cls((*opening, Message("user", prompt)), params or Params())
+
+    @property
+    def prompt(self) -> str:
+        """The last thing that the user said."""
+        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+    @property
+    def system(self) -> str | None:
+        return next((m.content for m in self.messages if m.role == "system"), None)
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """A model's answer. Your own code needs to fill in only `text`."""
+
+    text: str
+    stop_reason: str = "stop"
+    """`length` when the reply was cut off by `max_tokens` or the end of the context."""
+    usage: Usage | None = None
+    model: str = ""
+    """The model that really answered."""
+    latency_ms: float | None = None
+    cached: bool = False
+    """Whether an earlier run generated it."""
+    device: str | None = None
+    confidence: float | None = None
+    """Mean probability of the reply's tokens, where the model tells."""
+
+    @property
+    def cut_off(self) -> bool:
+        return self.stop_reason == "length"
