@@ -1,0 +1,54 @@
+"""Turns a Hugging Face checkpoint into a GGUF file. Importing this module is cheap."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from pytest_llmeval.errors import FatalError, import_optional
+
+CONVERTER_VERSION = 1
+"""Raise it whenever the same checkpoint would give other bytes."""
+
+CHECKPOINT_FILES = [
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
+"""All that `convert` reads, as `allow_patterns` for `snapshot_download`."""
+
+
+def convert(
+    checkpoint: Path,
+    target: Path,
+    *,
+    quantize: bool = True,
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Write a Llama or Qwen2 checkpoint to `target`, as Q8_0 or else as float32.
+
+    `progress` is told how many tensors are written, and of how many.
+    """
+    for package in ("numpy", "gguf"):
+        import_optional(package, package, "Converting a checkpoint to GGUF")
+    from pytest_llmeval.models.gguf.checkpoint import Checkpoint
+    from pytest_llmeval.models.gguf.writing import write_gguf
+
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            write_gguf(Checkpoint(checkpoint), draft, quantize=quantize, progress=progress)
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except KeyError as error:
+        raise FatalError(f"Cannot convert {checkpoint} to GGUF: {error} is missing.") from None
+    except (OSError, ValueError) as error:
+        raise FatalError(f"Cannot convert {checkpoint} to GGUF: {error}.") from None

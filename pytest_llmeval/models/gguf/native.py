@@ -1,0 +1,186 @@
+"""llama.cpp's model, vocabulary and context as Python objects. Every raw pointer stays in here."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_llmeval.errors import FatalError
+from pytest_llmeval.models.gguf.device import (
+    CPU,
+    describe_device,
+    layer_placement,
+    registered_gpus,
+)
+from pytest_llmeval.models.gguf.llama_log import transcribed
+
+MAX_STEP_TOKENS = 256
+"""Most tokens of one `decode`. Attention's scratch memory grows with it."""
+
+_SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+class Vocabulary:
+    def __init__(self, pointer: llama_cpp.llama_vocab_p) -> None:
+        self._pointer = pointer
+        self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
+        self.bos_text = self._text(llama_cpp.llama_vocab_bos(pointer))
+        self.eos_text = self._text(llama_cpp.llama_vocab_eos(pointer))
+
+    def special_texts(self) -> list[str]:
+        """What `tokenize` reads as one token only if it is told to parse special tokens."""
+        return [
+            self._text(token)
+            for token in range(self.size)
+            if llama_cpp.llama_vocab_get_attr(self._pointer, token) & _SPECIAL
+        ]
+
+    def tokenize(self, text: bytes, *, parse_special: bool) -> list[int]:
+        room = len(text) + 1
+        while True:
+            tokens = (llama_cpp.llama_token * room)()
+            count = llama_cpp.llama_tokenize(
+                self._pointer, text, len(text), tokens, room, False, parse_special
+            )
+            if count >= 0:
+                return list(tokens[:count])
+            room = -count
+
+    def piece(self, token: int) -> bytes:
+        """A token's bytes, which may be part of a character. Special tokens are spelt out."""
+        room = 64
+        while True:
+            buffer = ctypes.create_string_buffer(room)
+            count = llama_cpp.llama_token_to_piece(self._pointer, token, buffer, room, 0, True)
+            if count >= 0:
+                return buffer.raw[:count]
+            room = -count
+
+    def ends_reply(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_is_eog(self._pointer, token))
+
+    def _text(self, token: int) -> str:
+        if token < 0:
+            return ""
+        return str(llama_cpp.llama_vocab_get_text(self._pointer, token).decode(errors="replace"))
+
+
+class LoadedModel:
+    """The weights of a GGUF file. Those of a split one are found from its first part."""
+
+    def __init__(self, path: Path, n_gpu_layers: int) -> None:
+        _check_is_gguf(path)
+        llama_cpp.llama_backend_init()
+        params = llama_cpp.llama_model_default_params()
+        params.n_gpu_layers = n_gpu_layers
+        with transcribed() as transcript:
+            pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
+        if not pointer:
+            raise FatalError(
+                f"Cannot load {path} ({transcript.cause})."
+                " If the file is damaged or cut short, delete it and fetch it again."
+            )
+        self.pointer = pointer
+        self.device = describe_device(layer_placement(transcript.lines), registered_gpus())
+        self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
+        self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
+
+    def metadata(self, key: str) -> str:
+        """A value from the file's header, or "" if it has none."""
+        size = llama_cpp.llama_model_meta_val_str(self.pointer, key.encode(), None, 0) + 1
+        buffer = ctypes.create_string_buffer(max(size, 1))
+        llama_cpp.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    def close(self) -> None:
+        llama_cpp.llama_model_free(self.pointer)
+
+
+def _check_is_gguf(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise FatalError(f"Cannot read {path}: {error.strerror}.") from None
+    if magic != b"GGUF":
+        raise FatalError(f"Cannot load {path}: it is not a GGUF file.")
+
+
+class Entry(NamedTuple):
+    """One token of a batch."""
+
+    slot: int
+    position: int
+    token: int
+
+
+class Context:
+    """A KV cache with `slots` sequences of up to `slot_size` tokens each."""
+
+    def __init__(self, model: LoadedModel, slots: int, slot_size: int, threads: int) -> None:
+        params = llama_cpp.llama_context_default_params()
+        params.n_ctx = slots * slot_size
+        params.n_seq_max = params.n_outputs_max = slots
+        params.n_batch = params.n_ubatch = MAX_STEP_TOKENS
+        params.n_threads = params.n_threads_batch = threads
+        # With either of these on, a sequence's logits depend on its neighbours in the batch.
+        params.kv_unified = False
+        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        # Or else a GPU build would send large batches to the GPU even with no layer there.
+        params.op_offload = model.device != CPU
+        with transcribed() as transcript:
+            pointer = llama_cpp.llama_init_from_model(model.pointer, params)
+        if not pointer:
+            raise FatalError(
+                f"llama.cpp cannot make room for {slots} x {slot_size} tokens ({transcript.cause})."
+                " Lower batch_size or n_ctx under [tool.llmeval.local]."
+            )
+        self.slots = slots
+        self.slot_size = slot_size
+        self._pointer = pointer
+        self._memory = llama_cpp.llama_get_memory(pointer)
+        self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
+        self._vocabulary_size = model.vocabulary.size
+
+    def decode(self, entries: Sequence[Entry], *, logits: bool) -> None:
+        assert len(entries) <= MAX_STEP_TOKENS
+        batch = self._batch
+        batch.n_tokens = len(entries)
+        for row, entry in enumerate(entries):
+            batch.token[row] = entry.token
+            batch.pos[row] = entry.position
+            batch.n_seq_id[row] = 1
+            batch.seq_id[row][0] = entry.slot
+            batch.logits[row] = logits
+        with transcribed() as transcript:
+            status = llama_cpp.llama_decode(self._pointer, batch)
+        if status != 0:
+            raise FatalError(f"llama_decode failed with status {status} ({transcript.cause}).")
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        """A view of llama.cpp's own buffer, good until the next `decode`."""
+        start = ctypes.addressof(llama_cpp.llama_get_logits_ith(self._pointer, row).contents)
+        values = (ctypes.c_float * self._vocabulary_size).from_address(start)
+        return np.frombuffer(memoryview(values), np.float32)
+
+    def copy(self, source: int, target: int) -> None:
+        """Overwrite one slot with another. This moves the whole slot, however little is used."""
+        self.truncate(target, 0)
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def truncate(self, slot: int, length: int) -> int:
+        """Keep a slot's first tokens. Returns how many: a recurrent model cannot step back."""
+        if length and llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
+            return length
+        llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+        return 0
+
+    def close(self) -> None:
+        llama_cpp.llama_batch_free(self._batch)
+        llama_cpp.llama_free(self._pointer)

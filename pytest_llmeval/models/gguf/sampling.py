@@ -1,0 +1,54 @@
+"""Picks the next token from logits."""
+
+from __future__ import annotations
+
+import math
+import random
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.exchange import Request
+
+DEFAULT_SEED = 0
+
+
+class Choice(NamedTuple):
+    token: int
+    probability: float
+    """As the model gave it, before `temperature` and `top_p`."""
+
+
+class Sampler:
+    """Serves one request, so that its draws do not depend on what else is in the batch."""
+
+    def __init__(self, request: Request) -> None:
+        params = request.params
+        self._temperature = params.temperature or 0.0
+        self._top_p = params.top_p or 1.0
+        seed = DEFAULT_SEED if params.seed is None else params.seed
+        # Without the prompt, all the cases of a suite would be lucky or unlucky together.
+        self._random = random.Random(f"{seed} {request.sample} {request.prompt!a}")
+
+    def choose(self, logits: NDArray[np.float32]) -> Choice:
+        best = int(logits.argmax())
+        if not math.isfinite(logits[best]):
+            raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
+        shifted = logits - logits[best]
+        token = self._draw(shifted) if self._temperature else best
+        weights = np.exp(shifted, out=shifted)
+        return Choice(token, float(weights[token] / weights.sum()))
+
+    def _draw(self, shifted: NDArray[np.float32]) -> int:
+        with np.errstate(over="ignore"):
+            weights = np.exp(shifted.astype(np.float64) / self._temperature)
+        probabilities = weights / weights.sum()
+        # Tokens below this bound cannot together reach the nucleus, so they need no sorting.
+        tokens = np.flatnonzero(probabilities > (1 - self._top_p) / (2 * len(probabilities)))
+        if self._top_p < 1:
+            tokens = tokens[np.argsort(-probabilities[tokens], kind="stable")]
+            tokens = tokens[: np.searchsorted(probabilities[tokens].cumsum(), self._top_p) + 1]
+        totals = probabilities[tokens].cumsum()
+        return int(tokens[np.searchsorted(totals, self._random.random() * totals[-1])])
