@@ -1,0 +1,93 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from gguf_helpers import ask
+
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.gguf.sampling import Sampler
+
+
+@pytest.fixture
+def say(tiny_vocabulary):
+    """The reply of a model that is bent on saying `text`."""
+
+    def tokenize(text):
+        return tiny_vocabulary.tokenize(text.encode(), parse_special=True)
+
+    def say(text, *, prompt="Hi", max_tokens=100, **params):
+        request = ask(prompt, **params)
+        completion = Completion(0, request, tokenize(prompt), max_tokens, tiny_vocabulary)
+        for token in tokenize(text + "<|im_end|>"):
+            logits = np.zeros(tiny_vocabulary.size, np.float32)
+            logits[token] = 50
+            if reply := completion.advance(logits):
+                return reply
+        pytest.fail("The reply did not end.")
+
+    return say
+
+
+def test_characters_split_over_tokens_are_whole_again(say):
+    reply = say("北京🙂")
+    assert (reply.text, reply.stop_reason, reply.usage.output_tokens) == ("北京🙂", "stop", 10)
+
+
+def test_a_reply_cut_inside_a_character_leaves_that_character_out(say):
+    reply = say("北京", max_tokens=5)
+    assert (reply.text, reply.stop_reason) == ("北", "length")
+
+
+@pytest.mark.parametrize(
+    ("stop", "expected"),
+    [
+        (("京",), "What is 北"),
+        (("at i",), "Wh"),
+        (("hat", "Wha"), ""),
+        (("absent", "\ud800"), "What is 北京?"),
+    ],
+)
+def test_the_earliest_stop_string_ends_the_reply_and_is_left_out(say, stop, expected):
+    reply = say("What is 北京?", stop=stop)
+    assert (reply.text, reply.stop_reason) == (expected, "stop")
+
+
+def test_think_tokens_stay_in_the_text(say):
+    assert say("<think>Hm</think>Yes").text == "<think>Hm</think>Yes"
+    assert say("Hm</think>Yes", prompt="assistant\n<think>\n").text == "<think>Hm</think>Yes"
+    assert say("Yes", prompt="assistant\n<think>\n\n</think>\n\n").text == "Yes"
+
+
+def test_an_empty_reply_has_no_confidence(say):
+    reply = say("")
+    assert (reply.text, reply.confidence) == ("", None)
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({}, [0, 1, 0]),
+        ({"temperature": 0}, [0, 1, 0]),
+        ({"temperature": 1e-320}, [0, 1, 0]),
+        ({"temperature": 1}, [0.1, 0.6, 0.3]),
+        ({"temperature": 0.5}, [0.01 / 0.46, 0.36 / 0.46, 0.09 / 0.46]),
+        ({"temperature": 1, "top_p": 0.8}, [0, 2 / 3, 1 / 3]),
+        ({"temperature": 1, "top_p": 1e-30}, [0, 1, 0]),
+    ],
+)
+def test_tokens_are_drawn_in_the_right_shares(params, expected):
+    model_probabilities = [0.1, 0.6, 0.3]
+    sampler = Sampler(ask("Hi", **params))
+    logits = np.log(model_probabilities, dtype=np.float32)
+    counts = Counter(sampler.choose(logits) for _ in range(2000))
+
+    shares = {choice.token: count / 2000 for choice, count in counts.items()}
+    assert shares == pytest.approx({t: s for t, s in enumerate(expected) if s}, abs=0.03)
+    for token, probability in counts:
+        assert probability == pytest.approx(model_probabilities[token])
+
+
+def test_logits_that_are_not_numbers_give_no_answer():
+    with pytest.raises(ModelError, match="not numbers"):
+        Sampler(ask("Hi")).choose(np.array([1, np.nan], np.float32))
