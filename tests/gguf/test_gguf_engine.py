@@ -2,6 +2,7 @@ import sys
 import time
 
 import llama_cpp
+import psutil
 import pytest
 from gguf_helpers import CHATML, TRAINED_CONTEXT, answers, ask, content, open_engine, split_gguf
 from msgspec import structs
@@ -130,6 +131,19 @@ def test_a_failing_decode_is_fatal(tiny_engine, freed_contexts, monkeypatch):
     with pytest.raises(FatalError, match="llama_decode failed with status -3"):
         answers(tiny_engine, [ask("Hi")])
     assert len(freed_contexts) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Mapped pages are released only on Linux")
+def test_mapped_weights_are_resident_only_once_they_are_used(tiny_gguf, tmp_path):
+    def resident():
+        [mapping] = [m for m in psutil.Process().memory_maps() if m.path == str(tiny_gguf)]
+        return mapping.rss
+
+    (tmp_path / "link.gguf").symlink_to(tiny_gguf)
+    with open_engine(tmp_path / "link.gguf") as engine:
+        assert resident() == 0
+        answers(engine, [ask("Hi", max_tokens=1)])
+        assert resident() > 0
 
 
 def test_a_split_gguf_loads_from_its_first_file(tiny_gguf, tiny_engine, tmp_path):

@@ -19,6 +19,7 @@ from pytest_llmeval.models.gguf.device import (
     registered_gpus,
 )
 from pytest_llmeval.models.gguf.llama_log import transcribed
+from pytest_llmeval.models.gguf.mapped_pages import release_mapped_pages
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""
@@ -88,6 +89,8 @@ class LoadedModel:
             )
         self.pointer = pointer
         self.device = describe_device(layer_placement(transcript.lines), registered_gpus())
+        if self.device == CPU:
+            release_mapped_pages(path)
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
 
