@@ -5,6 +5,7 @@ import pytest
 from gguf_helpers import answers, ask, content, open_engine
 
 from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, Context
 
 COUNTRIES = ["France", "Peru", "Japan", "Kenya", "Việt Nam", "中国", "New Zealand", "Chad"]
@@ -49,17 +50,24 @@ def test_answers_are_the_same_alone_in_a_batch_and_shuffled(smollm2_gguf):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 64])
-def test_logits_do_not_depend_on_the_batch_by_a_single_bit(tiny_gguf, logits_seen, batch_size):
-    # Prompts that extend each other by one token, on both sides of the end of a step.
-    lengths = [*range(4), *range(MAX_STEP_TOKENS - 24, MAX_STEP_TOKENS)]
-    requests = varied_requests() + [ask("7" * length, max_tokens=2) for length in lengths]
-    with open_engine(tiny_gguf, batch_size=batch_size, n_threads=1) as engine:
+def test_logits_do_not_depend_on_the_batch_by_a_single_bit(
+    editable_checkpoint, tmp_path, logits_seen, batch_size
+):
+    # With a bare template, each of these prompts is the one before and a token more.
+    template = "{{ messages | join('', 'content') }}"
+    (editable_checkpoint / "chat_template.jinja").write_text(template)
+    convert(editable_checkpoint, tmp_path / "model.gguf")
+    lengths = [*range(1, 8), *range(MAX_STEP_TOKENS - 2, MAX_STEP_TOKENS + 5)]
+    requests = [ask(("0123456789" * 30)[:n], max_tokens=1) for n in lengths] + varied_requests()
+
+    with open_engine(tmp_path / "model.gguf", batch_size=batch_size, n_threads=1) as engine:
         for request in requests:
             answers(engine, [request])
         alone = dict(logits_seen)
-        logits_seen.clear()
-        answers(engine, random.Random(0).sample(requests, len(requests)))
-    assert logits_seen == alone
+        for order in (requests, random.Random(0).sample(requests, len(requests))):
+            logits_seen.clear()
+            answers(engine, order)
+            assert logits_seen == alone
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
