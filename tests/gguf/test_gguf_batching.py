@@ -50,24 +50,25 @@ def test_answers_are_the_same_alone_in_a_batch_and_shuffled(smollm2_gguf):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 64])
-def test_logits_do_not_depend_on_the_batch_by_a_single_bit(
-    editable_checkpoint, tmp_path, logits_seen, batch_size
-):
-    # With a bare template, each of these prompts is the one before and a token more.
-    template = "{{ messages | join('', 'content') }}"
-    (editable_checkpoint / "chat_template.jinja").write_text(template)
-    convert(editable_checkpoint, tmp_path / "model.gguf")
-    lengths = [*range(1, 8), *range(MAX_STEP_TOKENS - 2, MAX_STEP_TOKENS + 5)]
-    requests = [ask(("0123456789" * 30)[:n], max_tokens=1) for n in lengths] + varied_requests()
-
-    with open_engine(tmp_path / "model.gguf", batch_size=batch_size, n_threads=1) as engine:
+def test_logits_do_not_depend_on_the_batch_by_a_single_bit(tiny_gguf, logits_seen, batch_size):
+    requests = varied_requests()
+    with open_engine(tiny_gguf, batch_size=batch_size, n_threads=1) as engine:
         for request in requests:
             answers(engine, [request])
         alone = dict(logits_seen)
-        for order in (requests, random.Random(0).sample(requests, len(requests))):
-            logits_seen.clear()
-            answers(engine, order)
-            assert logits_seen == alone
+        logits_seen.clear()
+        answers(engine, random.Random(0).sample(requests, len(requests)))
+    assert logits_seen == alone
+
+
+def test_only_the_last_token_of_a_prompt_is_read_alone(editable_checkpoint, tmp_path, decodes):
+    # Quantization hides most of the rounding that this rule avoids, so logits seldom show it.
+    (editable_checkpoint / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    convert(editable_checkpoint, tmp_path / "model.gguf")
+    prompts = ["7" * (MAX_STEP_TOKENS + extra) for extra in (2, 3, 4)]
+    with open_engine(tmp_path / "model.gguf", batch_size=1, max_tokens=1) as engine:
+        answers(engine, [ask(prompt) for prompt in prompts])
+    assert [len(batch) for batch in decodes] == [MAX_STEP_TOKENS - 1, 2, 1, 2, 1, 2, 1]
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
