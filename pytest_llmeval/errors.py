@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -66,8 +65,20 @@ def import_optional(module: str, package: str, purpose: str) -> ModuleType:
         raise MissingPackageError.of(package, purpose) from None
 
 
+def installed_version(package: str, purpose: str) -> str:
+    """The version of an extra's package, found without the seconds that importing it takes."""
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        raise MissingPackageError.of(package, purpose) from None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown ...": the nearest name, or else all of them."""
+    import difflib
+
     names = sorted(known)
     if nearest := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.65):
         return f'Did you mean "{nearest[0]}"?'

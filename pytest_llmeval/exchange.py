@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
 Role = Literal["system", "user", "assistant"]
+
+# Some chat templates open the block themselves, so the reply may hold only its end.
+_REASONING = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
 
 
 class Message(Struct, frozen=True):
@@ -45,6 +49,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
         opening = (Message("system", system),) if system else ()
         return cls((*opening, Message("user", prompt)), params or Params())
 
+    def unlabelled(self) -> Request:
+        """Only what shapes the reply."""
+        return Request(self.messages, self.params, self.sample)
+
     @property
     def prompt(self) -> str:
         """The last thing that the user said."""
@@ -75,7 +83,16 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     device: str | None = None
     confidence: float | None = None
     """Mean probability of the reply's tokens, where the model tells."""
+    version: str = ""
+    """Changes whenever the weights, the engine or their settings do."""
+    greedy: bool = False
+    """From a local model with no sampling, so that only rounding could have changed it."""
 
     @property
     def cut_off(self) -> bool:
         return self.stop_reason == "length"
+
+    @property
+    def answer(self) -> str:
+        """The text without a reasoning model's `<think>` block."""
+        return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text

@@ -1,0 +1,83 @@
+"""A case as it was loaded, and what its checks are given."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from pytest_llmeval.exchange import Message, Params, Reply, Request
+from pytest_llmeval.protocols import Embedder
+from pytest_llmeval.result import CheckResult
+
+
+class Excuse(Struct, frozen=True):
+    """An `xfail` or a `skip`."""
+
+    reason: str
+    models: tuple[str, ...] = ()
+    strict: bool = False
+
+    def covers(self, *names: str | None) -> bool:
+        return not self.models or any(
+            fnmatchcase(name.lower(), pattern.lower())
+            for name in names
+            if name
+            for pattern in self.models
+        )
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    suite: str
+    id: str
+    file: str
+    line: int
+    messages: tuple[Message, ...]
+    params: Params = Params()
+    checks: tuple[Check, ...] = ()
+    checks_digest: str = ""
+    """A hash of everything in the file that decides how an answer is scored."""
+    targets: tuple[str, ...] = ()
+    min_score: float | None = None
+    allow_empty: bool = False
+    tags: tuple[str, ...] = ()
+    category: str | None = None
+    difficulty: str | None = None
+    metadata: dict[str, Any] = {}
+    xfail: tuple[Excuse, ...] = ()
+    skip: tuple[Excuse, ...] = ()
+
+    @property
+    def request(self) -> Request:
+        return Request(self.messages, self.params, suite=self.suite, case_id=self.id)
+
+
+class Scorers(Struct, frozen=True):
+    """The models that checks may call on. None is loaded before it is used."""
+
+    embedder: Embedder
+
+
+class Answer(Struct, frozen=True):
+    """What a check looks at."""
+
+    text: str
+    """The reply without its `<think>` block."""
+    reply: Reply
+    case: Case
+    scorers: Scorers
+
+
+class Check(Protocol):
+    def __call__(self, answer: Answer) -> CheckResult:
+        """Score the answer. Raising makes the case an error, not a failure."""
+
+
+class Verdict(Struct, frozen=True):
+    """What a check of your own may return in place of a bare `True` or `False`."""
+
+    passed: bool
+    detail: str = ""
+    score: float | None = None
+    """From 0 to 1. By default, 1 if it passed and 0 if not."""

@@ -1,0 +1,170 @@
+"""A value read from a case file, which remembers how it was typed and where."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pytest_llmeval.errors import LLMEvalError, suggestion
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,4000})")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Mistake(LLMEvalError):
+    """One thing that is wrong in a file, and how to put it right."""
+
+    def __init__(self, file: str, line: int, problem: str, fix: str = "") -> None:
+        super().__init__(file, line, problem, fix)
+        self.file, self.line, self.problem, self.fix = file, line, problem, fix
+
+    def within(self, place: str) -> Mistake:
+        return Mistake(self.file, self.line, f"{self.problem} in {place}", self.fix)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.problem}. {self.fix}".rstrip()
+
+
+class Node:
+    """Text, a list or a mapping. What a scalar means is up to the key that reads it."""
+
+    __slots__ = ("bare", "file", "key", "key_line", "line", "value")
+
+    def __init__(
+        self,
+        value: str | list[Node] | dict[str, Node],
+        file: str,
+        line: int,
+        *,
+        bare: bool = False,
+        key: str = "",
+        key_line: int = 0,
+    ) -> None:
+        self.value = value
+        self.file = file
+        self.line = line
+        self.bare = bare
+        """Written without quotes, so that it may be a number, a flag or nothing."""
+        self.key = key
+        """The key that it stands under, also when it is an item of a list."""
+        self.key_line = key_line or line
+
+    def with_value(self, value: str | list[Node] | dict[str, Node]) -> Node:
+        return Node(
+            value, self.file, self.line, bare=self.bare, key=self.key, key_line=self.key_line
+        )
+
+    def mistake(self, problem: str, fix: str = "") -> Mistake:
+        return Mistake(self.file, self.line, problem, fix)
+
+    def unknown_key(self, known: Collection[str]) -> Mistake:
+        problem = f'unknown key "{self.key}"'
+        return Mistake(self.file, self.key_line, problem, suggestion(self.key, known))
+
+    @property
+    def is_null(self) -> bool:
+        return self.bare and self.value in ("", "~", "null")
+
+    def text(self) -> str:
+        """The scalar exactly as it was typed, and never blank."""
+        if isinstance(self.value, dict):
+            fix = 'Put quotes around text that holds ": " or starts with "{".'
+            raise self.mistake(f'"{self.key}" is a mapping, not text', fix)
+        if isinstance(self.value, list):
+            fix = 'Give one value, with quotes around text that starts with "[".'
+            raise self.mistake(f'"{self.key}" is a list, not text', fix)
+        if not self.value.strip():
+            raise self.mistake(f'"{self.key}" is empty', "Give it a value, or remove it.")
+        return self.value
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def choice(self, known: Collection[str]) -> str:
+        if (name := self.text()) not in known:
+            raise self.mistake(f'unknown {self.key} "{name}"', suggestion(name, known))
+        return name
+
+    def number(self, low: float = -math.inf, high: float = math.inf) -> float:
+        try:
+            number = float(self.text())
+        except ValueError:
+            number = math.nan
+        if not (math.isfinite(number) and low <= number <= high):
+            raise self._not_a("a number", low, high)
+        return number
+
+    def integer(self, low: float = -math.inf, high: float = math.inf) -> int:
+        text = self.text().strip()
+        if not re.fullmatch(r"-?[0-9]{1,18}", text) or not low <= int(text) <= high:
+            raise self._not_a("a whole number", low, high)
+        return int(text)
+
+    def _not_a(self, kind: str, low: float, high: float) -> Mistake:
+        limits = f" from {low:g} to {high:g}" if high < math.inf else f" of {low:g} or more"
+        fix = f"Give {kind}{limits if low > -math.inf else ''}."
+        return self.mistake(f'"{self.key}" is "{self.value}"', fix)
+
+    def as_flag(self) -> bool | None:
+        """True or false where it is written as one, for keys that take other values too."""
+        return _FLAGS.get(self.value.strip().lower()) if isinstance(self.value, str) else None
+
+    def flag(self) -> bool:
+        if (flag := self.as_flag()) is None:
+            raise self.mistake(f'"{self.key}" is "{self.text()}"', "Give true or false.")
+        return flag
+
+    def items(self) -> list[Node]:
+        """The items of a list. A lone value is a list of one."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    def mapping(self, known: Collection[str] | None = None) -> dict[str, Node]:
+        if not isinstance(self.value, dict):
+            keys = f" Its keys are: {', '.join(known)}." if known else ""
+            raise self.mistake(f'"{self.key}" is not a mapping', f"Write key: value.{keys}")
+        if known is not None:
+            for key, node in self.value.items():
+                if key not in known:
+                    raise node.unknown_key(known)
+        return self.value
+
+    def required(self, key: str) -> Node:
+        if key not in (fields := self.mapping()):
+            raise self.mistake(f'"{self.key}" has no "{key}"', "Add it.")
+        return fields[key]
+
+    def data(self) -> Any:
+        """Plain Python values, by JSON's rules: `no` and `012` stay text."""
+        if isinstance(self.value, dict):
+            return {key: node.data() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.data() for node in self.value]
+        if not self.bare:
+            return self.value
+        if _INTEGER.fullmatch(self.value):
+            return int(self.value)
+        if _DECIMAL.fullmatch(self.value) and math.isfinite(number := float(self.value)):
+            return number
+        if self.value in ("True", "False"):
+            return self.value == "True"
+        return _CONSTANTS.get(self.value, self.value)
+
+    def as_typed(self) -> Any:
+        """Plain Python values, with every scalar as text."""
+        if isinstance(self.value, dict):
+            return {key: node.as_typed() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.as_typed() for node in self.value]
+        return self.value
+
+    def map_text(self, change: Callable[[Node], str]) -> Node:
+        """A copy in which `change` has rewritten each scalar."""
+        if isinstance(self.value, dict):
+            return self.with_value({key: n.map_text(change) for key, n in self.value.items()})
+        if isinstance(self.value, list):
+            return self.with_value([node.map_text(change) for node in self.value])
+        return self.with_value(change(self))

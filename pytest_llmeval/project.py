@@ -1,0 +1,101 @@
+"""Where a project's settings are, and which of its files hold cases.
+
+Every pytest run imports this, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pytest_llmeval.errors import SettingsError
+
+CASE_SUFFIXES = frozenset({".yaml", ".yml", ".jsonl", ".json", ".csv", ".tsv"})
+DEFAULT_PATHS = ("cases",)
+
+
+class Project:
+    """The folder that relative paths start from, and its settings as they were written."""
+
+    def __init__(
+        self, root: Path, file: Path | None = None, table: dict[str, Any] | None = None
+    ) -> None:
+        self.root = root
+        self.file = file
+        self.table = table or {}
+        paths = self.table.get("paths", DEFAULT_PATHS)
+        if not isinstance(paths, list | tuple):
+            paths = [paths]
+        self.case_folders = [Path(os.path.normpath(root / str(path))) for path in paths]
+
+    @classmethod
+    def find(cls, starts: Iterable[Path], fallback: Path) -> Project:
+        """The nearest settings at or above the first of `starts` that has any."""
+        for start in starts:
+            for folder in (start, *start.parents):
+                if project := cls._at(folder):
+                    return project
+                if (folder / ".git").exists():
+                    break
+        return cls(fallback)
+
+    @classmethod
+    def _at(cls, folder: Path) -> Project | None:
+        own, shared = folder / "llmeval.toml", folder / "pyproject.toml"
+        nested = _read_toml(shared, only_with="llmeval").get("tool", {}).get("llmeval")
+        if own.is_file():
+            if nested is not None:
+                raise SettingsError(f"{own} and {shared} both hold llmeval settings. Keep one.")
+            return cls(folder, own, _read_toml(own))
+        if nested is not None and not isinstance(nested, dict):
+            raise SettingsError(f"{shared}: tool.llmeval must be a table: [tool.llmeval]")
+        return None if nested is None else cls(folder, shared, nested)
+
+    def holds_cases(self, path: Path) -> bool:
+        """Whether `path` is a case file even when nobody names it on the command line."""
+        if path.suffix.lower() not in CASE_SUFFIXES:
+            return False
+        if folder := self._case_folder_of(path):
+            return not _is_data(path.relative_to(folder))
+        if not path.stem.endswith(".eval"):
+            return False
+        inside = path.is_relative_to(self.root)
+        return not _is_data(path.relative_to(self.root) if inside else Path(path.name))
+
+    def suite_name(self, path: Path) -> str:
+        folder = self._case_folder_of(path)
+        return path.relative_to(folder).with_suffix("").as_posix() if folder else path.stem
+
+    def display(self, path: Path) -> str:
+        """`path` as messages and stored files give it: the same in every checkout."""
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def _case_folder_of(self, path: Path) -> Path | None:
+        return next((folder for folder in self.case_folders if folder in path.parents), None)
+
+
+def new_run_id() -> str:
+    """Sorts by time, and differs between two runs that start at once."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def _is_data(relative: Path) -> bool:
+    # A leading dot marks an editor's lock file or a Mac's resource fork; "~$" marks Excel's.
+    return any(part.startswith(("_", ".", "~$")) for part in relative.parts)
+
+
+def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return {}
+    if only_with.encode() not in data:
+        return {}
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}") from None

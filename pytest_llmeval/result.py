@@ -1,0 +1,181 @@
+"""What came of a check, a case and a run. These are also the formats of a run's files."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pytest_llmeval.exchange import Message, Usage
+
+Status = Literal["passed", "failed", "error", "skipped"]
+Key = tuple[str, str, str]
+"""Suite, id and model."""
+
+RUN_SCHEMA = "llmeval.run.v1"
+
+
+class CheckResult(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """The case key that asked for the check, such as `must`."""
+    passed: bool
+    score: float
+    detail: str = ""
+    subject: str = ""
+    """Tells apart the checks of one name, and is the same in every run."""
+    weight: float = 1.0
+    hard: bool = False
+    """A hard fail: it has no weight, and a hit decides the case."""
+    tag: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.subject}".rstrip()
+
+
+class Fingerprint(Struct, frozen=True):
+    """Hashes of what shapes a result, so that a later run can say which of them changed."""
+
+    prompt: str = ""
+    system: str = ""
+    params: str = ""
+    checks: str = ""
+    model: str = ""
+    scoring: str = ""
+
+
+class CaseResult(Struct, kw_only=True, omit_defaults=True):
+    """One line of `results.jsonl`."""
+
+    suite: str
+    id: str
+    model: str
+    status: Status
+    score: float | None
+    """`None` for a case that was skipped or ended in an error."""
+    output: str
+    checks: list[CheckResult]
+    cached: bool
+    answered_model: str | None
+
+    file: str = ""
+    line: int = 0
+    nodeid: str = ""
+    messages: tuple[Message, ...] = ()
+    targets: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    category: str | None = None
+    difficulty: str | None = None
+    metadata: dict[str, Any] = {}
+    min_score: float | None = None
+
+    stop_reason: str | None = None
+    latency_ms: float | None = None
+    usage: Usage | None = None
+    device: str | None = None
+    greedy: bool = False
+    fingerprint: Fingerprint = Fingerprint()
+
+    error: str | None = None
+    fatal: bool = False
+    """The error stopped the run."""
+    skip: str | None = None
+    xfail: str | None = None
+    """The reason, when the case is marked xfail for this model."""
+    xfail_strict: bool = False
+
+    @classmethod
+    def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:
+        suite, case_id, model = key
+        return cls(
+            suite=suite,
+            id=case_id,
+            model=model,
+            status=status,
+            score=None,
+            output="",
+            checks=[],
+            cached=False,
+            answered_model=None,
+            **fields,
+        )
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.id, self.model)
+
+    @property
+    def checked(self) -> bool:
+        return self.status in ("passed", "failed")
+
+    @property
+    def hard_failed(self) -> bool:
+        return any(check.hard and not check.passed for check in self.checks)
+
+    @property
+    def prompt(self) -> str:
+        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+
+class StandIn(Struct, frozen=True):
+    name: str
+    wanted: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"STAND-IN: {self.name} answers in place of {self.wanted} ({self.why})"
+
+
+class RunInfo(Struct, kw_only=True):
+    """`run.json`."""
+
+    schema: str = RUN_SCHEMA
+    run_id: str
+    started: str
+    finished: str | None = None
+    completed: bool = False
+    """Whether every selected case reported. False while the run goes on, and after a kill."""
+    stopped_by: str | None = None
+    selected: int = 0
+    counts: dict[str, int] = {}
+    models: dict[str, str] = {}
+    """The spec of each model, by its name."""
+    overridden: bool = False
+    """Whether a `llmeval_model` fixture of the project's own took the place of the settings."""
+    weights: dict[str, str] = {}
+    """The SHA-256 of each model file or checkpoint, by its spec."""
+    stand_ins: list[StandIn] = []
+    device: str | None = None
+    commit: str | None = None
+    versions: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    files: list[str] = []
+    """The case files that were read."""
+    searched: list[str] = []
+    """The folders that were searched for them."""
+    unselected: list[tuple[str, str]] = []
+    """Suite and id of the cases in those files that have no result, as after `-k`."""
+
+    @property
+    def local_models(self) -> list[str]:
+        """The GGUF models that ran, and the stand-ins for those that could not."""
+        presets = (spec for spec in self.weights if ":" not in spec)
+        files = (spec.rpartition("/")[2] for spec in self.weights if spec.startswith("gguf:"))
+        return sorted({*presets, *files, *(stand_in.name for stand_in in self.stand_ins)})
+
+
+class Run(Struct):
+    """A run with its results, in collection order."""
+
+    info: RunInfo
+    results: list[CaseResult]
+    folder: str = ""
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.info.models)
+
+
+def reaches(score: float, threshold: float) -> bool:
+    """`score >= threshold`, forgiving the rounding in a sum such as 0.1 + 0.7."""
+    return score >= threshold - 1e-9
