@@ -1,1 +1,17 @@
-""".."""
+"""Answer in, scores out."""
+
+from __future__ import annotations
+
+from pytest_llmeval.checks.metric import read_metric
+from pytest_llmeval.checks.rules import read_hard_fail, read_must
+from pytest_llmeval.checks.similarity import read_similarity
+from pytest_llmeval.registry import Registry
+
+
+def register(registry: Registry) -> None:
+    """Checks run in this order, and those of plugins after them."""
+    registry.add_check_reader("hard_fail", read_hard_fail, cumulative=True)
+    registry.add_check_reader("must", read_must, cumulative=True)
+    registry.add_check_reader("must_not", read_must, cumulative=True)
+    registry.add_check_reader("metric", read_metric, companions=("threshold", "extras"))
+    registry.add_check_reader("similarity", read_similarity)

@@ -1,0 +1,45 @@
+"""`metric`: a registered function of the answer, the targets and `extras`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.node import Node
+from pytest_llmeval.registry import CheckSource, Metric, read_weight, unit_score
+from pytest_llmeval.result import CheckResult
+
+
+class MetricCheck(Struct, frozen=True):
+    name: str
+    measure: Metric
+    extras: dict[str, Any]
+    threshold: float
+    weight: float
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        value = self.measure(answer.text, list(answer.case.targets), copy.deepcopy(self.extras))
+        score = unit_score(value, self.name)
+        return measured("metric", score, self.threshold, self.weight, subject=self.name)
+
+
+def read_metric(node: Node, source: CheckSource) -> Iterator[MetricCheck]:
+    """A name, `{name, threshold, extras, weight}`, or a list of either."""
+    for item in node.items():
+        fields = {
+            key: source.fields[key] for key in ("threshold", "extras") if key in source.fields
+        }
+        if isinstance(item.value, dict):
+            fields |= item.mapping(("name", "threshold", "extras", "weight"))
+            item = node.with_value(item.required("name").value)
+        name = item.choice(source.registry.metrics)
+        kind = source.registry.metrics[name]
+        threshold = fields["threshold"].number(0, 1) if "threshold" in fields else kind.threshold
+        given = fields["extras"].mapping() if "extras" in fields else {}
+        extras = {key: value.data() for key, value in given.items()}
+        yield MetricCheck(name, kind.measure, extras, threshold, read_weight(fields))

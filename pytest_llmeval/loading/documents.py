@@ -1,0 +1,31 @@
+"""A file on disk to nodes, whatever its format."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pytest_llmeval.loading.json_format import read_jsonl
+from pytest_llmeval.loading.yaml_format import read_yaml
+from pytest_llmeval.node import Mistake, Node
+
+_READERS = {".yaml": read_yaml, ".yml": read_yaml, ".jsonl": read_jsonl}
+
+
+def read_documents(path: Path, file: str, mistakes: list[Mistake]) -> list[Node]:
+    """Mistakes that leave the rest readable are added to `mistakes`; others are raised."""
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        fix = 'Save the cases as YAML or JSONL. If it is data, start its name with "_".'
+        raise Mistake(file, 1, f"cases cannot be read from a {path.suffix} file", fix)
+    return reader(_read_text(path, file), file, mistakes)
+
+
+def _read_text(path: Path, file: str) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise Mistake(file, 1, f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Mistake(file, line, "not UTF-8 text", "Save the file as UTF-8.") from None
