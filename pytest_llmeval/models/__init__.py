@@ -1,1 +1,18 @@
 """Request in, reply out."""
+
+from __future__ import annotations
+
+from pytest_llmeval.models.gguf.model import gguf_model
+from pytest_llmeval.models.own_code import PythonModel
+from pytest_llmeval.models.recorded import EchoModel, ReplayModel
+from pytest_llmeval.registry import Registry
+
+WORKER_KINDS = frozenset({"python", "replay"})
+"""Built-in kinds that run the project's own code or files, and so never run in the host."""
+
+
+def register(registry: Registry) -> None:
+    registry.add_model_kind("gguf", gguf_model)
+    registry.add_model_kind("python", PythonModel)
+    registry.add_model_kind("replay", ReplayModel)
+    registry.add_model_kind("echo", EchoModel)

@@ -1,0 +1,122 @@
+"""A worker's side: answers from the cache where it can, and otherwise asks the host."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_llmeval.cache import Cache
+from pytest_llmeval.errors import FatalError, LLMEvalError
+from pytest_llmeval.exchange import Reply
+from pytest_llmeval.host.wire import Address, Plan, Provider, Question
+from pytest_llmeval.protocols import Call, Weights
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+SILENCE_SECONDS = 60
+
+
+class HostClient:
+    """The `Backend` of every process but the host."""
+
+    def __init__(self, provider: Provider, cache: Cache) -> None:
+        self.plan: Plan | None = None
+        self.job: int | None = None
+        self.known_weights: dict[str, Weights | LLMEvalError] = {}
+        self._provider = provider
+        self._cache = cache
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._address: Address | None = None
+        self._connection: Connection | None = None
+        self._plan_sent: Plan | None = None
+        self._lost: FatalError | None = None
+
+    def weights(self, spec: str) -> Weights:
+        if spec not in self.known_weights:
+            try:
+                self.known_weights[spec] = self._provider.weights(spec)
+            except LLMEvalError as error:
+                self.known_weights[spec] = error
+        if isinstance(known := self.known_weights[spec], LLMEvalError):
+            raise known
+        return known
+
+    def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        reply: Reply | None = self._cache.get(key, Reply)
+        if reply is None:
+            self._cache.put(key, reply := ask())
+        return reply
+
+    def attempt(self, calls: Sequence[Call]) -> list[Any]:
+        results = [self._cache.get(call.key, call.service.result_type) for call in calls]
+        missing = [call for call, result in zip(calls, results, strict=True) if result is None]
+        if not missing:
+            return results
+        with self._lock:
+            fresh = iter(self._ask(missing))
+        return [next(fresh) if result is None else result for result in results]
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection = self._plan_sent = None
+
+    def _ask(self, calls: list[Call]) -> list[Any]:
+        if self._lost:
+            raise self._lost
+        address = self._address = self._address or self._provider.host()
+        try:
+            return self._exchange(address, Question(next(self._numbers), calls, self.job))
+        except BaseException as error:
+            # After a timeout or Ctrl-C, the answer to this question could reach the next.
+            self.close()
+            # A test's own alarm may raise TimeoutError, which says nothing about the host.
+            if isinstance(error, OSError | EOFError) and not isinstance(error, TimeoutError):
+                self._lost = FatalError(_obituary(address, error))
+                raise self._lost from None
+            raise
+
+    def _exchange(self, address: Address, question: Question) -> list[Any]:
+        connection = self._connection = self._connection or _connect(address)
+        if self.plan is not self._plan_sent:
+            connection.send(self.plan)
+            self._plan_sent = self.plan
+        connection.send(question)
+        while True:
+            response = connection.recv()
+            if response.number != question.number:
+                raise ConnectionError("it answered another question")
+            if response.results is not None:
+                return list(response.results)
+
+
+def _connect(address: Address) -> Connection:
+    import socket
+    import struct
+    from multiprocessing import connection
+
+    with socket.socket(socket.AF_UNIX) as raw:
+        raw.setblocking(True)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            raw.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", SILENCE_SECONDS, 0))
+        raw.connect(address.socket)
+        connected = connection.Connection(raw.detach())
+    connection.answer_challenge(connected, address.key)
+    connection.deliver_challenge(connected, address.key)
+    return connected
+
+
+def _obituary(address: Address, error: BaseException) -> str:
+    if isinstance(error, BlockingIOError):
+        return f"the model host gave no sign of life for {SILENCE_SECONDS} s"
+    message = "the model host died (killed, crashed or out of memory). Rerun to go on from here."
+    with contextlib.suppress(OSError):
+        if lines := Path(address.log).read_text(errors="replace").strip().splitlines():
+            message += " Its last words:\n" + "\n".join(lines[-8:])
+    return message

@@ -1,0 +1,126 @@
+"""The controller's side: fetches each model once, and starts and ends the host."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError
+from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, Setup
+from pytest_llmeval.models.gguf.presets import SMALLEST
+from pytest_llmeval.models.store import Store
+from pytest_llmeval.protocols import Weights
+from pytest_llmeval.result import StandIn
+from pytest_llmeval.serial import to_json
+from pytest_llmeval.settings import Settings
+
+# The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
+_LONGEST_TEMP_PATH = 70
+
+
+class Provisioner:
+    """Safe to call from any thread."""
+
+    def __init__(
+        self,
+        root: Path,
+        settings: Settings,
+        *,
+        run_id: str,
+        cache_folder: Path | None,
+        environment: Mapping[str, str],
+        say: Callable[[str], None],
+    ) -> None:
+        self.found: dict[str, Weights] = {}
+        self.stand_ins: list[StandIn] = []
+        self._root = root
+        self._settings = settings
+        self._run_id = run_id
+        self._cache_folder = cache_folder
+        self._environment = environment
+        self._say = say
+        self._store = Store(root, say)
+        self._refused: dict[str, LLMEvalError] = {}
+        self._fetching = threading.Lock()
+        self._starting = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._address: Address | None = None
+        self._closed = False
+
+    def weights(self, spec: str) -> Weights:
+        with self._fetching:
+            if spec not in self.found and spec not in self._refused:
+                self._fetch(spec)
+        if spec in self._refused:
+            raise self._refused[spec]
+        return self.found[spec]
+
+    def _fetch(self, spec: str) -> None:
+        stand_in = self._settings.if_unavailable
+        is_gguf = not spec.startswith("checkpoint:")
+        replaceable = is_gguf and stand_in is not None and spec != self._settings.spec_of(stand_in)
+        try:
+            self.found[spec] = self._store.weights(spec, trust_refusal=replaceable)
+        except ModelUnavailableError as error:
+            if replaceable and stand_in:
+                self.stand_ins.append(StandIn(stand_in, spec, str(error)))
+                self._say(str(self.stand_ins[-1]))
+            elif is_gguf and not stand_in:
+                error = ModelUnavailableError(
+                    f"{spec} is unavailable: {error}. Check the network, choose another model,"
+                    f' or name a stand-in in the settings: if_unavailable = "{SMALLEST}"'
+                )
+            self._refused[spec] = error
+        except LLMEvalError as error:
+            self._refused[spec] = error
+
+    def host(self) -> Address:
+        """A host that has died is not started again: its cases must show as errors."""
+        with self._starting:
+            if self._closed:
+                raise FatalError("the run has ended, and its model host with it")
+            if self._address is None:
+                try:
+                    self._address = self._start()
+                except OSError as error:
+                    raise FatalError(f"cannot start the model host: {error}") from None
+            return self._address
+
+    def _start(self) -> Address:
+        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
+        folder = tempfile.mkdtemp(prefix="llmeval-", dir=None if short else "/tmp")
+        address = Address(folder, os.urandom(32))
+        cache = None if self._cache_folder is None else str(self._cache_folder)
+        # Listening before the host exists lets clients connect at once. Only the host keeps
+        # the socket open, so they are refused from the moment that it dies.
+        with socket.socket(socket.AF_UNIX) as listener, Path(address.log).open("wb") as log:
+            listener.bind(address.socket)
+            listener.listen(socket.SOMAXCONN)
+            setup = Setup(address, listener.fileno(), os.getpid(), cache, self._run_id)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "pytest_llmeval.host"],
+                cwd=self._root,
+                env={**self._environment, SETUP_VARIABLE: to_json(setup).decode()},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        return address
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+            if self._process and self._address:
+                # Each result is in the cache before anyone sees it, so there is nothing to save.
+                self._process.kill()
+                self._process.wait()
+                shutil.rmtree(self._address.folder, ignore_errors=True)

@@ -1,0 +1,82 @@
+"""What passes between a run and its host.
+
+Messages are pickled. That is safe because the socket lies in a folder that only its owner can
+enter, and both ends prove that they know a random key before anything is unpickled.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.exchange import Request
+from pytest_llmeval.protocols import Call, Weights
+from pytest_llmeval.settings import Settings
+
+SETUP_VARIABLE = "LLMEVAL_HOST_SETUP"
+HEARTBEAT_SECONDS = 1.0
+
+
+class Address(Struct, frozen=True):
+    folder: str
+    key: bytes
+
+    @property
+    def socket(self) -> str:
+        return f"{self.folder}/socket"
+
+    @property
+    def log(self) -> str:
+        return f"{self.folder}/log"
+
+
+class Setup(Struct, frozen=True):
+    """What the host is started with."""
+
+    address: Address
+    listener_fd: int
+    parent_pid: int
+    cache_folder: str | None
+    run_id: str
+
+
+class Job(Struct, frozen=True):
+    """A selected case, on one model."""
+
+    spec: str
+    request: Request
+
+
+class Plan(Struct, frozen=True):
+    """All that the host needs to work ahead. Every worker of a run sends the same."""
+
+    number: int
+    jobs: list[Job]
+    root: str
+    settings: Settings
+    model_kinds: list[str]
+    weights: dict[str, Weights | LLMEvalError]
+
+
+class Question(Struct, frozen=True):
+    number: int
+    calls: list[Call]
+    job: int | None
+    """The place in the plan of the case that asks, if it has one."""
+
+
+class Response(Struct, frozen=True):
+    number: int
+    results: list[Any] | None
+    """`None` is a heartbeat: the host is alive, and still working."""
+
+
+class Provider(Protocol):
+    """What there is one of for a whole run, however many workers ask."""
+
+    def weights(self, spec: str) -> Weights: ...
+
+    def host(self) -> Address:
+        """Start the host if it has never been started."""

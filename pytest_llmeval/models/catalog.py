@@ -1,0 +1,75 @@
+"""From a spec, such as `echo` or `gguf:tuned.gguf`, to its model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_llmeval.errors import SettingsError, suggestion
+from pytest_llmeval.models.gguf.presets import PRESETS
+from pytest_llmeval.models.own_code import Versioned, as_model
+from pytest_llmeval.protocols import Backend, Model
+from pytest_llmeval.registry import ModelSource, Registry
+from pytest_llmeval.settings import ModelSettings, Settings
+
+
+def name_specs(given: Iterable[str]) -> dict[str, str]:
+    """Each `SPEC` or `NAME=SPEC`, by the name that its results will carry."""
+    specs: dict[str, str] = {}
+    for text in given:
+        named = re.fullmatch(r"([^:=]+)=(.+)", text, re.DOTALL)
+        name, spec = (named[1], named[2]) if named else (text, text)
+        if specs.setdefault(name, spec) != spec:
+            raise SettingsError(f'two models are named "{name}". Give each a name of its own.')
+    return specs
+
+
+class Catalog:
+    """Makes each model once. Making one is cheap: nothing is fetched or loaded before its use."""
+
+    def __init__(
+        self, root: Path, settings: Settings, registry: Registry, backend: Backend
+    ) -> None:
+        self._root = root
+        self._settings = settings
+        self._kinds = registry.model_kinds
+        self._backend = backend
+        self._models: dict[str, Model] = {}
+        self._building: list[str] = []
+
+    def build(self, spec: str) -> Model:
+        if spec in self._building:
+            circle = " -> ".join([*self._building, spec])
+            raise SettingsError(f"a model is defined by itself: {circle}")
+        if spec not in self._models:
+            self._building.append(spec)
+            try:
+                self._models[spec] = self._build(spec, self._options(spec))
+            finally:
+                self._building.pop()
+        return self._models[spec]
+
+    def _options(self, spec: str) -> ModelSettings:
+        named = self._settings.models
+        options = named.get(spec) or ModelSettings(spec)
+        if options.spec != spec and options.spec in named:
+            raise SettingsError(
+                f'the spec of the model "{spec}" is the name of another, "{options.spec}".'
+                " Give the spec itself."
+            )
+        return options
+
+    def _build(self, name: str, options: ModelSettings) -> Model:
+        spec = options.spec
+        kind, _, argument = ("gguf", "", spec) if spec in PRESETS else spec.partition(":")
+        if kind not in self._kinds:
+            known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
+            raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')
+        source = ModelSource(
+            argument, options, self._root, self._settings, self._backend, self.build
+        )
+        model = as_model(self._kinds[kind](source), name)
+        if options.version and not model.runs_in_host:
+            return Versioned(model, (spec, options.version), self._backend)
+        return model

@@ -1,0 +1,175 @@
+"""Finds a model's files, fetching or converting them the first time.
+
+A note of what was found is kept, so that a later run neither imports the hub's client, nor needs
+the network, nor hashes gigabytes again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from pytest_llmeval.errors import FatalError, ModelUnavailableError
+from pytest_llmeval.models import hub
+from pytest_llmeval.models.gguf.convert import CHECKPOINT_FILES, CONVERTER_VERSION, convert
+from pytest_llmeval.models.gguf.presets import PRESETS
+from pytest_llmeval.protocols import Weights
+from pytest_llmeval.serial import digest, to_json
+from pytest_llmeval.system import exclusive, models_folder, write_atomically
+
+RETRY_AFTER_SECONDS = 3600
+
+_HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
+_SPLIT = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+_CHECKPOINT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja")
+
+Stamp = tuple[str, int, int]
+
+
+class _Note(Struct):
+    weights: Weights | None = None
+    stamps: list[Stamp] = []
+    refusal: str = ""
+    refused_at: float = 0.0
+
+
+class Store:
+    def __init__(self, root: Path, say: Callable[[str], None]) -> None:
+        self._root = root
+        self._say = say
+
+    def weights(self, spec: str, *, trust_refusal: bool = False) -> Weights:
+        """With `trust_refusal`, a hub that refused within the hour is not asked again."""
+        kind, _, place = spec.partition(":")
+        on_disk = None if spec in PRESETS else self._on_disk(kind, place)
+        scope = [os.environ.get(name) for name in _HUB_VARIABLES]
+        subject = str(on_disk) if on_disk else (spec, scope, CONVERTER_VERSION)
+        note_file = models_folder() / "notes" / f"{digest(subject)[:24]}.json"
+        note = _read_note(note_file)
+        if note.weights and note.stamps == _stamps(Path(note.weights.path)):
+            return note.weights
+        if trust_refusal and 0 <= time.time() - note.refused_at < RETRY_AFTER_SECONDS:
+            raise ModelUnavailableError(note.refusal)
+        try:
+            path = on_disk or self._fetch(spec, kind, place)
+        except ModelUnavailableError as error:
+            if not os.environ.get("HF_HUB_OFFLINE"):
+                _write_note(note_file, _Note(refusal=str(error), refused_at=time.time()))
+            raise
+        stamps = _stamps(path)
+        weights = Weights(_name(spec, kind, place), str(path), _sha256(_files(path)))
+        _write_note(note_file, _Note(weights, stamps))
+        return weights
+
+    def _on_disk(self, kind: str, place: str) -> Path | None:
+        path = self._root / Path(place).expanduser()
+        if path.is_file() if kind == "gguf" else path.is_dir():
+            return path.with_name(_parts(path.name)[0]).absolute()
+        first, *rest = place.split("/")
+        hub_shaped = len(rest) >= 2 if kind == "gguf" else len(rest) <= 1
+        if hub_shaped and re.fullmatch(r"\w[\w.-]*", first) and not (self._root / first).exists():
+            return None
+        # Not "unavailable": a stand-in must not cover up a mistyped path.
+        raise FatalError(f"no model at {path}. Paths start from the project's folder.")
+
+    def _fetch(self, spec: str, kind: str, place: str) -> Path:
+        def announce() -> None:
+            preset = PRESETS.get(spec)
+            about = f" ({preset.size}; licence: {preset.licence})" if preset else ""
+            self._say(f"downloading {place or spec} from the Hugging Face hub, once{about}")
+
+        if kind == "checkpoint":
+            return _fetch_checkpoint(place, announce)
+        if kind == "gguf":
+            owner, name, file = place.split("/", 2)
+            parts = [hub.download_file(f"{owner}/{name}", p, announce) for p in _parts(file)]
+            return parts[0]
+        preset = PRESETS[spec]
+        if preset.file:
+            return hub.download_file(preset.repository, preset.file, announce)
+        target = models_folder() / f"{spec}-q8_0-v{CONVERTER_VERSION}.gguf"
+        try:
+            with exclusive(target.with_suffix(".lock")):
+                if not target.exists():
+                    folder = hub.download_folder(preset.repository, CHECKPOINT_FILES, announce)
+                    self._say(f"converting {spec} to a Q8_0 GGUF, once")
+                    convert(folder, target, progress=_show_progress)
+        except OSError as error:
+            fix = "Set LLMEVAL_HOME to a folder with room."
+            raise FatalError(f"cannot store {target}: {error}. {fix}") from None
+        return target
+
+
+def _fetch_checkpoint(repository: str, announce: Callable[[], None]) -> Path:
+    """Repositories hold the same weights in several formats, of which one is enough."""
+    for weights in ("*.safetensors", "*pytorch_model*.bin"):
+        folder = hub.download_folder(repository, [*_CHECKPOINT_PATTERNS, weights], announce)
+        if any(folder.glob(weights)):
+            return folder
+    raise ModelUnavailableError(f"cannot fetch {repository}: found no PyTorch weights")
+
+
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        sys.stderr.write(f"\r  {done}/{total} tensors" + "\n" * (done == total))
+
+
+def _name(spec: str, kind: str, place: str) -> str:
+    if kind != "gguf":
+        return place or spec
+    split = _SPLIT.fullmatch(Path(place).name)
+    return split[1] if split else Path(place).name.removesuffix(".gguf")
+
+
+def _parts(file: str) -> list[str]:
+    """The names of all the files of a split GGUF, given any one."""
+    if not (split := _SPLIT.fullmatch(file)) or not int(split[2]):
+        return [file]
+    return [f"{split[1]}-{n:05}-of-{split[2]}.gguf" for n in range(1, int(split[2]) + 1)]
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path.with_name(part) for part in _parts(path.name)]
+    inside = (file for file in path.rglob("*") if file.is_file())
+    return sorted(f for f in inside if not f.relative_to(path).as_posix().startswith("."))
+
+
+def _stamps(path: Path) -> list[Stamp]:
+    try:
+        stats = [(file, file.stat()) for file in _files(path)]
+    except OSError:
+        return []
+    return [(file.name, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+
+
+def _sha256(files: Sequence[Path]) -> str:
+    hashes = []
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        except OSError as error:
+            raise FatalError(f"cannot read {path}: {error.strerror}") from None
+    return hashes[0] if len(hashes) == 1 else digest(hashes)
+
+
+def _read_note(file: Path) -> _Note:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_Note)
+    except (OSError, msgspec.DecodeError):
+        return _Note()
+
+
+def _write_note(file: Path, note: _Note) -> None:
+    with contextlib.suppress(OSError):  # Without the note, the next run is only slower.
+        write_atomically(file, to_json(note))

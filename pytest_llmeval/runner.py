@@ -1,0 +1,176 @@
+"""A case and a model in, a result out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_llmeval import checks, models
+from pytest_llmeval.cache import Cache
+from pytest_llmeval.case import Answer, Case, Excuse, Scorers
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.errors import FatalError, describe
+from pytest_llmeval.exchange import Reply
+from pytest_llmeval.host.client import HostClient
+from pytest_llmeval.host.wire import Job, Plan, Provider
+from pytest_llmeval.models.catalog import Catalog
+from pytest_llmeval.models.embedding import HostedEmbedder
+from pytest_llmeval.models.own_code import own_model
+from pytest_llmeval.protocols import Model, timed_answer
+from pytest_llmeval.registry import Registry
+from pytest_llmeval.result import CaseResult, Fingerprint, Key
+from pytest_llmeval.serial import short_digest
+from pytest_llmeval.settings import Settings
+
+
+def builtin_registry() -> Registry:
+    registry = Registry()
+    checks.register(registry)
+    models.register(registry)
+    return registry
+
+
+class Subject(Struct, frozen=True):
+    """A model under test, and the name that its results carry."""
+
+    name: str
+    model: Model
+    spec: str | None = None
+    """`None` for the user's own object, which no other process can make."""
+
+
+class Runner:
+    """One for each process that runs cases."""
+
+    def __init__(
+        self, root: Path, settings: Settings, registry: Registry, provider: Provider, cache: Cache
+    ) -> None:
+        self._root = root
+        self._settings = settings
+        self._registry = registry
+        self._cache = cache
+        self._client = HostClient(provider, cache)
+        self.catalog = Catalog(root, settings, registry, self._client)
+        self.scorers = Scorers(HostedEmbedder(settings.embedding_model, self._client))
+        self._plan_numbers = itertools.count()
+        self._jobs: dict[Key, int] = {}
+
+    def subject(self, name: str, spec: str, cases: Sequence[Case]) -> Subject:
+        """Make a model ready for `cases`. A stand-in's results carry its own name."""
+        model = self.catalog.build(spec)
+        if wanted := [case for case in cases if not self.skip_reason(case, name)]:
+            model.expect([case.request for case in wanted])
+        stand_in = self._settings.if_unavailable
+        return Subject(stand_in if stand_in and model.stands_in else name, model, spec)
+
+    def own_subject(self, name: str, code: object, cases: Sequence[Case]) -> Subject:
+        """The same, for what a `llmeval_model` fixture returned."""
+        if isinstance(code, str):
+            model = self.catalog.build(code)
+        else:
+            model = own_model(code, getattr(code, "__name__", name), self._client)
+        model.expect([case.request for case in cases if not self.skip_reason(case, name)])
+        return Subject(name, model)
+
+    def plan(self, work: Sequence[tuple[Case, Subject]]) -> None:
+        """Note what will be run, for the host to work ahead on if it is ever needed."""
+        work = [pair for pair in work if not self.skip_reason(pair[0], *_names(pair[1]))]
+        for case, _ in work:
+            self.prepare_scorers(case)
+        hosted = [(case, s.name, s.spec) for case, s in work if s.spec and s.model.runs_in_host]
+        self._jobs = {(case.suite, case.id, name): n for n, (case, name, _) in enumerate(hosted)}
+        self._client.plan = Plan(
+            next(self._plan_numbers),
+            [Job(spec, case.request) for case, _, spec in hosted],
+            str(self._root),
+            self._settings,
+            list(self._registry.model_kinds),
+            self._client.known_weights,
+        )
+
+    def prepare_scorers(self, case: Case) -> str:
+        """Fetch the models that the checks of `case` call on, and give a hash of them."""
+        needed = sorted({name for check in case.checks if (name := getattr(check, "scorer", ""))})
+        versions = [getattr(self.scorers, name).prepare() for name in needed]
+        return short_digest(versions) if versions else ""
+
+    def skip_reason(self, case: Case, *names: str | None) -> str | None:
+        excuse = _excuse(case.skip, *names)
+        return excuse.reason if excuse else None
+
+    def run(self, case: Case, subject: Subject) -> CaseResult:
+        """Whatever goes wrong in the model or a check becomes a result with the status `error`."""
+        key = (case.suite, case.id, subject.name)
+        if reason := self.skip_reason(case, *_names(subject)):
+            return CaseResult.unanswered(key, "skipped", skip=reason, **facts(case))
+        result = CaseResult.unanswered(key, "error", **facts(case))
+        self._client.job = self._jobs.get(key)
+        try:
+            reply = timed_answer(subject.model, case.request)
+            _record_reply(result, reply, subject)
+            self._score(result, case, reply)
+        except Exception as error:
+            result.error, result.fatal = describe(error), isinstance(error, FatalError)
+        finally:
+            self._client.job = None
+        return result
+
+    def _score(self, result: CaseResult, case: Case, reply: Reply) -> None:
+        if reason := self.skip_reason(case, result.answered_model):
+            result.status, result.skip = "skipped", reason
+            return
+        graded = grade(Answer(reply.answer, reply, case, self.scorers))
+        result.fingerprint = Fingerprint(
+            prompt=short_digest([m for m in case.messages if m.role != "system"]),
+            system=short_digest([m.content for m in case.messages if m.role == "system"]),
+            params=short_digest(case.params),
+            checks=case.checks_digest,
+            model=short_digest(result.answered_model, reply.version),
+            scoring=self.prepare_scorers(case),
+        )
+        result.status = "passed" if graded.passed else "failed"
+        result.score, result.checks = graded.score, graded.checks
+        if excuse := _excuse(case.xfail, result.model, result.answered_model):
+            result.xfail, result.xfail_strict = excuse.reason, excuse.strict
+
+    def close(self) -> None:
+        self._client.close()
+        self._cache.close()
+
+
+def facts(case: Case) -> dict[str, Any]:
+    """What every result repeats of its case, so that a run can be read without the files."""
+    return {
+        "file": case.file,
+        "line": case.line,
+        "messages": case.messages,
+        "targets": case.targets,
+        "tags": case.tags,
+        "category": case.category,
+        "difficulty": case.difficulty,
+        "metadata": case.metadata,
+        "min_score": case.min_score,
+    }
+
+
+def _record_reply(result: CaseResult, reply: Reply, subject: Subject) -> None:
+    result.output = reply.text
+    result.cached = reply.cached
+    result.answered_model = reply.model or subject.model.name or subject.name
+    result.stop_reason = reply.stop_reason
+    result.latency_ms = round(reply.latency_ms or 0.0, 3)
+    result.usage = reply.usage
+    result.device = reply.device
+    result.greedy = reply.greedy
+
+
+def _names(subject: Subject) -> tuple[str, ...]:
+    return (subject.name,) if subject.model.stands_in else (subject.name, subject.model.name)
+
+
+def _excuse(excuses: Sequence[Excuse], *names: str | None) -> Excuse | None:
+    return next((excuse for excuse in excuses if excuse.covers(*names)), None)
