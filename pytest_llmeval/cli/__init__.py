@@ -1,1 +1,41 @@
-""".."""
+"""The `llmeval` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from pytest_llmeval.cli import fetch, init
+from pytest_llmeval.errors import LLMEvalError, installed_version
+from pytest_llmeval.reports.text import visible_lines
+
+_COMMANDS = (init, fetch)
+_USAGE_ERROR = 4
+_INTERRUPTED = 2
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llmeval", description="Tools around pytest-llmeval.")
+    parser.add_argument(
+        "--version", action="version", version=installed_version("pytest-llmeval", "llmeval")
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name, summary = module.__name__.rpartition(".")[2], str(module.__doc__).splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit codes are pytest's."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except (LLMEvalError, OSError) as error:
+        print(f"llmeval: {visible_lines(str(error))}", file=sys.stderr)
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,1 +1,1 @@
-""".."""
+"""Baselines, and comparing a run with one."""

@@ -1,1 +1,77 @@
-""".."""
+"""The pytest plugin. Every pytest run imports this, so the rest waits until a case turns up."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_llmeval.plugin import hookspecs
+from pytest_llmeval.plugin.options import add_options
+from pytest_llmeval.plugin.state import State, usage_errors
+from pytest_llmeval.project import CASE_SUFFIXES
+
+if TYPE_CHECKING:
+    from pytest_llmeval.protocols import Model
+
+_STATE = pytest.StashKey[State]()
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    with usage_errors():
+        state = config.stash[_STATE] = State(config)
+    config.add_cleanup(state.close)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    with usage_errors():
+        session.config.stash[_STATE].start(session)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.config.stash[_STATE].connect_worker(node)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix.lower() not in CASE_SUFFIXES:
+        return None
+    state = parent.config.stash[_STATE]
+    if not state.project.holds_cases(file_path) and not parent.session.isinitpath(file_path):
+        return None
+    from pytest_llmeval.plugin.collect import CaseFile
+
+    return CaseFile.from_parent(parent, path=file_path, worker=state.worker)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, None]:
+    # Before xdist reports the collection, so that the controller has the manifest by then.
+    state = session.config.stash[_STATE]
+    state.announce_collection()
+    yield
+    with usage_errors():
+        state.begin_run()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_node_collection_finished(node: Any) -> None:
+    with usage_errors():
+        node.config.stash[_STATE].begin_run()
+
+
+@pytest.fixture(scope="session")
+def llmeval_model(pytestconfig: pytest.Config) -> Model:
+    """The model under test. Call it with a prompt, or override it to test your own application."""
+    return pytestconfig.stash[_STATE].worker.first_model()

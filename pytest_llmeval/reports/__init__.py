@@ -1,1 +1,1 @@
-""".."""
+"""Results in; text for people and files for programs out."""

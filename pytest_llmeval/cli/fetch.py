@@ -1,0 +1,52 @@
+"""Download or convert local models now, as for a CI cache or a trip offline."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from pytest_llmeval.errors import ModelUnavailableError, SettingsError
+from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
+from pytest_llmeval.models.store import Store
+from pytest_llmeval.project import Project
+from pytest_llmeval.result import StandIn
+from pytest_llmeval.settings import load_settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "specs",
+        nargs="*",
+        metavar="SPEC",
+        help="Presets or gguf: specs. By default, those of the settings, and the embedding model.",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project = Project.find([Path.cwd()], Path.cwd())
+    settings = load_settings(project)
+    specs = [settings.spec_of(spec) for spec in arguments.specs]
+    if wrong := [spec for spec in specs if not _is_local(spec)]:
+        raise SettingsError(
+            f'"{wrong[0]}" is no local model. Give a preset such as {DEFAULT_LOCAL}.'
+        )
+    if not specs:
+        configured = map(settings.spec_of, name_specs(settings.model_specs).values())
+        specs = [f"checkpoint:{settings.embedding_model}", *filter(_is_local, configured)]
+    store = Store(project.root, print)
+    for spec in specs:
+        try:
+            weights = store.weights(spec)
+        except ModelUnavailableError as error:
+            stand_in = settings.spec_of(settings.if_unavailable or "")
+            if arguments.specs or spec.startswith("checkpoint:") or not _is_local(stand_in):
+                raise
+            print(StandIn(stand_in, spec, str(error)))
+            weights = store.weights(stand_in)
+        print(f"{weights.name}: {weights.path}")
+    return 0
+
+
+def _is_local(spec: str) -> bool:
+    return spec in PRESETS or spec.startswith("gguf:")

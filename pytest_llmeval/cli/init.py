@@ -1,0 +1,69 @@
+"""Start a project: settings, and a few cases that run as they are."""
+
+from __future__ import annotations
+
+import argparse
+from importlib import resources
+from pathlib import Path
+
+from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, installed_version
+from pytest_llmeval.models import hub
+from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
+from pytest_llmeval.project import Project
+
+_SETTINGS = f"""\
+# {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
+model = "{DEFAULT_LOCAL}"
+"""
+_STAND_IN = f"""
+# {DEFAULT_LOCAL} could not be fetched when this file was written. Remove this line
+# once it can, so that an outage is an error and not a run of a much smaller model.
+if_unavailable = "{SMALLEST}"
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", default=".", help="Where. By default, here.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    root = Path(arguments.folder).absolute()
+    project = Project.find([root], root)
+    if project.file is not None and project.root == root:
+        print(f"kept  {project.file.name}")
+    else:
+        project = Project(root)
+        _write(project, root / "llmeval.toml", _SETTINGS + _stand_in_setting())
+    starter = resources.files("pytest_llmeval.cli").joinpath("starter.yaml").read_text("utf-8")
+    folder = next(iter(project.case_folders), root / "cases")
+    _write(project, folder / "starter.yaml", starter)
+    try:
+        installed_version("llama-cpp-python", "The local model")
+    except MissingPackageError:
+        print("The local model needs: pip install llama-cpp-python huggingface_hub gguf")
+    print(f"Next: pytest {project.display(folder)}/ -n 4")
+    return 0
+
+
+def _stand_in_setting() -> str:
+    preset = PRESETS[DEFAULT_LOCAL]
+    print(f"asking the Hugging Face hub for {DEFAULT_LOCAL}")
+    try:
+        hub.check_reachable(preset.repository, str(preset.file))
+    except ModelUnavailableError as error:
+        print(f"{error}, so {SMALLEST} will stand in for it")
+        return _STAND_IN
+    except MissingPackageError:
+        print("could not ask, since huggingface_hub is not installed")
+    else:
+        print(f"the first run will download it ({preset.size})")
+    return ""
+
+
+def _write(project: Project, path: Path, text: str) -> None:
+    if path.exists():
+        print(f"kept  {project.display(path)}")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+    print(f"wrote {project.display(path)}")

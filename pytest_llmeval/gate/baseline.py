@@ -1,0 +1,96 @@
+"""The baseline format. It is reviewed in pull requests, so it holds nothing that churns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.result import CaseResult, Fingerprint, Key, Run, StandIn
+
+BASELINE_SCHEMA = "llmeval.baseline.v1"
+
+_PROMPT_EXCERPT = 120
+
+
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A checked case."""
+
+    suite: str
+    id: str
+    model: str
+    file: str
+    prompt: str = ""
+    """Its beginning, for the reviewer."""
+    status: Literal["passed", "failed"]
+    score: float
+    output: str
+    failed_checks: tuple[str, ...] = ()
+    hard_failed: bool = False
+    xfail: str | None = None
+    answered_model: str | None = None
+    greedy: bool = False
+    fingerprint: Fingerprint = Fingerprint()
+
+    @classmethod
+    def of(cls, result: CaseResult) -> Entry:
+        prompt = result.prompt
+        return cls(
+            suite=result.suite,
+            id=result.id,
+            model=result.model,
+            file=result.file,
+            prompt=prompt if len(prompt) <= _PROMPT_EXCERPT else prompt[:_PROMPT_EXCERPT] + "…",
+            status="passed" if result.status == "passed" else "failed",
+            score=round(result.score or 0.0, 4),
+            output=result.output,
+            failed_checks=tuple(check.label for check in result.checks if not check.passed),
+            hard_failed=result.hard_failed,
+            xfail=result.xfail,
+            answered_model=result.answered_model,
+            greedy=result.greedy,
+            fingerprint=result.fingerprint,
+        )
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.id, self.model)
+
+
+class Baseline(Struct, frozen=True):
+    schema: str
+    local_models: list[str]
+    """The GGUF models and stand-ins that ran."""
+    cases: list[Entry]
+
+    @classmethod
+    def of(cls, run: Run) -> Baseline:
+        entries = [Entry.of(result) for result in run.results if result.checked]
+        return cls(BASELINE_SCHEMA, run.info.local_models, sorted(entries, key=lambda e: e.key))
+
+    @property
+    def models(self) -> set[str]:
+        return {entry.model for entry in self.cases}
+
+    def entries_for(self, models: Collection[str]) -> dict[Key, Entry]:
+        """Each entry, under the key that it has in a run of `models`.
+
+        If each side has one model, they are compared whatever their names.
+        """
+        if len(models) == 1 and len(self.models) == 1:
+            (model,) = models
+            return {(entry.suite, entry.id, model): entry for entry in self.cases}
+        return {entry.key: entry for entry in self.cases}
+
+    def refuse_stand_ins(self, stand_ins: Iterable[StandIn], name: str, action: str) -> None:
+        for stand_in in stand_ins:
+            ours = stand_in.name in {*self.local_models, *self.models}
+            if not ours or stand_in.wanted in self.local_models:
+                owner = ", ".join(self.local_models or sorted(self.models))
+                raise StoredFileError(
+                    f"{stand_in.name} is standing in for {stand_in.wanted}, so it cannot be"
+                    f" {action} baseline {name}, which is of {owner}. Make {stand_in.wanted}"
+                    " available, or keep a baseline of another name for the stand-in."
+                )

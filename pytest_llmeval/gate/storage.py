@@ -1,0 +1,81 @@
+"""Reading and saving baselines."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, Entry
+from pytest_llmeval.gate.presence import Presence
+from pytest_llmeval.project import Project
+from pytest_llmeval.result import Run
+from pytest_llmeval.serial import read_versioned, to_pretty_json
+from pytest_llmeval.system import write_atomically
+
+
+class BaselineStore:
+    def __init__(self, project: Project, folder: str, working_folder: Path) -> None:
+        self._project = project
+        self._folder = project.root / folder
+        self._working_folder = working_folder
+
+    def path(self, name: str) -> Path:
+        if "/" in name or name.endswith(".json"):
+            return (self._working_folder / Path(name).expanduser()).resolve()
+        return (self._folder / f"{name}.json").resolve()
+
+    def same(self, one: str, other: str) -> bool:
+        return self.path(one) == self.path(other)
+
+    def load(self, name: str) -> Baseline:
+        path = self.path(name)
+        shown = self._project.display(path)
+        try:
+            return read_versioned(path.read_bytes(), shown, BASELINE_SCHEMA, Baseline)
+        except FileNotFoundError:
+            others = sorted(file.stem for file in self._folder.glob("*.json"))
+            known = f" There are: {', '.join(others)}." if others else ""
+            raise StoredFileError(
+                f"no baseline at {shown}. Make it with --save-baseline {name}.{known}"
+            ) from None
+        except OSError as error:
+            raise StoredFileError(f"cannot read {shown}: {error.strerror}") from None
+
+    def existing(self, name: str) -> Baseline | None:
+        """What saving would update. One that cannot be read is an error, and is not overwritten."""
+        return self.load(name) if self.path(name).exists() else None
+
+    def save(self, name: str, run: Run) -> Baseline:
+        if not run.info.completed:
+            raise StoredFileError("the run is incomplete")
+        if errors := sum(result.status == "error" for result in run.results):
+            raise StoredFileError(f"{errors} of the cases ended in an error")
+        baseline = Baseline.of(run)
+        if not baseline.cases:
+            raise StoredFileError("no case was checked")
+        if old := self.existing(name):
+            old.refuse_stand_ins(run.info.stand_ins, name, "saved over")
+            if kept := self._unselected(old, run):
+                cases = sorted([*baseline.cases, *kept], key=lambda entry: entry.key)
+                local_models = sorted({*old.local_models, *baseline.local_models})
+                baseline = Baseline(BASELINE_SCHEMA, local_models, cases)
+        try:
+            write_atomically(self.path(name), to_pretty_json(baseline))
+        except OSError as error:
+            raise StoredFileError(f"cannot write {self.path(name)}: {error.strerror}") from None
+        return baseline
+
+    def _unselected(self, old: Baseline, run: Run) -> list[Entry]:
+        presence = Presence(run, self._project)
+        ran = {result.key for result in run.results}
+        left = {
+            key: entry
+            for key, entry in old.entries_for(run.models).items()
+            if key not in ran and not presence.is_removed(entry)
+        }
+        if renamed := next((key for key, entry in left.items() if key != entry.key), None):
+            raise StoredFileError(
+                f"it is of {left[renamed].model}, and {renamed[2]} ran only some of its cases."
+                " Run them all, or save under another name"
+            )
+        return list(left.values())

@@ -1,0 +1,128 @@
+"""Case files as collectors, and cases as tests."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_llmeval.case import Case
+from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
+from pytest_llmeval.gate.outcome import Outcome
+from pytest_llmeval.reports.card import card, headline
+from pytest_llmeval.reports.text import visible, visible_lines
+from pytest_llmeval.result import CaseResult
+
+if TYPE_CHECKING:
+    from pytest_llmeval.plugin.worker import Worker
+
+FIXTURE = "llmeval_model"
+
+
+class CaseFile(pytest.File):
+    def __init__(self, *, worker: Worker, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.worker = worker
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        cases = self._load()
+        # Every case of a file has the same fixtures, so they are looked up once.
+        probe = pytest.Function.from_parent(self, name="probe", callobj=_needs_the_model)
+        self._fixtures = probe._fixtureinfo
+        winner = self._fixtures.name2fixturedefs[FIXTURE][-1]
+        if winner.func.__module__ != __package__:
+            yield from self.items(self, cases, None)
+        elif len(self.worker.specs) == 1:
+            yield from self.items(self, cases, *self.worker.specs)
+        else:
+            for name in self.worker.specs:
+                yield ModelGroup.from_parent(self, name=name, file=self, cases=cases)
+
+    def items(
+        self, parent: pytest.Collector, cases: list[Case], model: str | None
+    ) -> Iterator[CaseItem]:
+        for case in cases:
+            yield CaseItem.from_parent(
+                parent,
+                name=case.id,
+                callobj=_needs_the_model,
+                fixtureinfo=self._fixtures,
+                case=case,
+                model=model,
+                worker=self.worker,
+            )
+
+    def _load(self) -> list[Case]:
+        try:
+            loaded = self.worker.load(self.path)
+            for doubt in loaded.warnings:
+                message = CaseFileWarning(visible(f"{doubt.problem}. {doubt.fix}"))
+                warnings.warn_explicit(message, None, doubt.file, doubt.line)
+        except LLMEvalError as error:
+            raise self.CollectError(visible_lines(str(error))) from None
+        except CaseFileWarning:  # Under -W error.
+            raise self.CollectError("\n".join(visible(str(w)) for w in loaded.warnings)) from None
+        return loaded.cases
+
+
+class ModelGroup(pytest.Collector):
+    """One of several models. As a parameter, `case[model]` would break `--lf`."""
+
+    def __init__(self, *, file: CaseFile, cases: list[Case], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._file = file
+        self._cases = cases
+
+    def collect(self) -> Iterator[CaseItem]:
+        return self._file.items(self, self._cases, self.name)
+
+
+def _needs_the_model(llmeval_model: object) -> None:
+    """Never called: its signature is what gives a case its fixtures."""
+
+
+class CaseItem(pytest.Function):
+    """A `Function`, since a plain `Item` gets no fixtures."""
+
+    def __init__(self, *, case: Case, model: str | None, worker: Worker, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.case = case
+        self.model = model
+        """`None` when the project's own fixture gives the model."""
+        self.result: CaseResult | None = None
+        self.outcome = Outcome("pass")
+        self._worker = worker
+        for tag in case.tags:
+            self.add_marker(worker.mark(tag))
+        if skip := next((excuse for excuse in case.skip if not excuse.models), None):
+            self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
+
+    def runtest(self) -> None:
+        result = self.result = self._worker.run(self, self.funcargs[FIXTURE])
+        outcome = self.outcome = self._worker.policy.outcome(result)
+        if outcome.kind == "skip":
+            pytest.skip(visible(outcome.note))
+        if outcome.kind == "xfail":
+            pytest.xfail(visible(outcome.note))  # Under --runxfail, this returns.
+        if outcome.kind in ("fail", "xfail"):
+            pytest.fail(self._card(result), pytrace=False)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
+        if self.result is None:
+            return super().repr_failure(excinfo)
+        if excinfo.errisinstance(pytest.xfail.Exception):
+            return self._card(self.result)
+        failure = super().repr_failure(excinfo)
+        if crash := getattr(failure, "reprcrash", None):
+            crash.message = headline(self.result, self.outcome.note)
+            crash.path, crash.lineno = self.case.file, self.case.line
+        return failure
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.case.line - 1, self.name
+
+    def _card(self, result: CaseResult) -> str:
+        return card(result, self.outcome.note, verbose=self.config.get_verbosity() > 0)

@@ -1,0 +1,95 @@
+"""The plugin in the one process that owns the host and hears from every worker."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+
+import pytest
+
+from pytest_llmeval.errors import FatalError
+from pytest_llmeval.host.provisioner import Provisioner
+from pytest_llmeval.host.wire import Address
+from pytest_llmeval.plugin.channel import ChannelToWorker
+from pytest_llmeval.plugin.manifest import Manifest
+from pytest_llmeval.plugin.setup import Setup
+from pytest_llmeval.project import Project
+from pytest_llmeval.protocols import Weights
+from pytest_llmeval.reports.text import visible
+
+
+class Controller:
+    """`weights`, `host` and `collected` are called by workers, from any thread."""
+
+    def __init__(
+        self,
+        session: pytest.Session,
+        project: Project,
+        run_id: str,
+        environment: Mapping[str, str],
+        workers: Sequence[ChannelToWorker],
+    ) -> None:
+        self._session = session
+        self._config = session.config
+        self._run_id = run_id
+        self._workers = workers
+        self._setup = setup = Setup(session.config, project)
+        _ = setup.baseline
+        self._overwritten = setup.baselines.existing(setup.save_name) if setup.save_name else None
+        self._provisioner = Provisioner(
+            project.root,
+            setup.settings,
+            run_id=run_id,
+            cache_folder=setup.cache_folder,
+            environment=environment,
+            say=self._say,
+        )
+        self._manifest: Manifest | None = None
+        self._begun = False
+
+    def weights(self, spec: str) -> Weights:
+        """Output is let through, since a download shows its progress."""
+        capture = self._config.pluginmanager.getplugin("capturemanager")
+        in_a_test = capture is not None and not self._workers
+        with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
+            return self._provisioner.weights(spec)
+
+    def host(self) -> Address:
+        return self._provisioner.host()
+
+    def collected(self, manifest: Manifest) -> None:
+        if self._manifest is None or manifest.error:
+            self._manifest = manifest
+
+    def begin(self) -> None:
+        """Called when a worker has collected, and before any test is run."""
+        manifest, setup = self._manifest or Manifest(), self._setup
+        if manifest.error:
+            raise FatalError(manifest.error)
+        wanted = manifest.selected or setup.baseline_name or setup.save_name
+        if self._begun or setup.runs_nothing or not wanted:
+            return
+        self._begun = True
+        from pytest_llmeval.plugin.reporter import Reporter
+
+        stand_ins = self._provisioner.stand_ins
+        if setup.baseline and setup.baseline_name:
+            setup.baseline.refuse_stand_ins(stand_ins, setup.baseline_name, "gated against")
+        if self._overwritten and setup.save_name:
+            self._overwritten.refuse_stand_ins(stand_ins, setup.save_name, "saved over")
+        reporter = Reporter(
+            self._session, setup, manifest, self._run_id, self._provisioner, self._workers
+        )
+        self._config.pluginmanager.register(reporter, "llmeval-reporter")
+
+    def close(self) -> None:
+        self._provisioner.close()
+
+    def _say(self, message: str) -> None:
+        terminal = self._config.pluginmanager.getplugin("terminalreporter")
+        line = f"llmeval: {visible(message)}"
+        if terminal is None:
+            print(line, file=sys.stderr)
+        else:
+            terminal.write(f"\n{line}\n", flush=True, yellow=True, bold=True)

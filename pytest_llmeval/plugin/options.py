@@ -1,0 +1,38 @@
+"""Command-line options."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from typing import Any
+
+import pytest
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("llmeval", "LLM eval cases")
+    group.addoption(
+        "--llmeval-model",
+        action="append",
+        metavar="[NAME=]SPEC",
+        help="The model to evaluate, in place of the model setting. Repeat it for several.",
+    )
+    group.addoption(
+        "--llmeval-no-cache", action="store_true", help="Use no cached reply, and store none."
+    )
+    group.addoption("--llmeval-out", metavar="DIR", help="Write the run's files to this folder.")
+    _add_with_short_spelling(
+        group, "baseline", metavar="NAME", help="Fail on what is worse than in this baseline."
+    )
+    _add_with_short_spelling(
+        group, "save-baseline", metavar="NAME", help="Accept today's results as this baseline."
+    )
+
+
+def _add_with_short_spelling(group: pytest.OptionGroup, name: str, **attributes: Any) -> None:
+    """Another plugin may own the short spelling. The long one always works."""
+    destination = f"llmeval_{name.replace('-', '_')}"
+    group.addoption(f"--llmeval-{name}", dest=destination, **attributes)
+    attributes["help"] = f"The same as --llmeval-{name}."
+    with contextlib.suppress(ValueError, argparse.ArgumentError):
+        group.addoption(f"--{name}", dest=destination, **attributes)

@@ -1,0 +1,163 @@
+"""The plugin in a process that collects and runs cases."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from pytest_llmeval.cache import Cache
+from pytest_llmeval.case import Case
+from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
+from pytest_llmeval.gate.outcome import Policy
+from pytest_llmeval.loading import LoadedFile, load_file
+from pytest_llmeval.loading.suite import Places
+from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
+from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
+from pytest_llmeval.plugin.setup import Setup
+from pytest_llmeval.project import Project
+from pytest_llmeval.protocols import Model
+from pytest_llmeval.result import CaseResult
+from pytest_llmeval.runner import Runner, Subject, builtin_registry, facts
+from pytest_llmeval.serial import to_json
+
+
+class Worker:
+    def __init__(self, session: pytest.Session, project: Project, run_id: str, link: Link) -> None:
+        self._session = session
+        self._config = config = session.config
+        self._project = project
+        self._link = link
+        self._setup = setup = Setup(config, project)
+        self._registry = builtin_registry()
+        cache = Cache(setup.cache_folder, run_id)
+        self._runner = Runner(project.root, setup.settings, self._registry, link, cache)
+        self.specs = name_specs(config.option.llmeval_model or setup.settings.model_specs)
+        self.policy = Policy()
+        self._places: Places = {}
+        self._files: dict[str, None] = {}
+        self._marks: dict[str, pytest.MarkDecorator] = {}
+        self._items: list[CaseItem] = []
+        self._subjects: dict[str, Subject] = {}
+        self._own: tuple[object, Subject] | None = None
+        config.hook.pytest_llmeval_register.call_historic(kwargs={"registry": self._registry})
+        config.pluginmanager.register(self, "llmeval-worker")
+
+    def load(self, path: Path) -> LoadedFile:
+        loaded = load_file(path, self._project, self._registry, self._places)
+        self._files[self._project.display(path)] = None
+        return loaded
+
+    def mark(self, tag: str) -> pytest.MarkDecorator:
+        if tag not in self._marks:
+            self._config.addinivalue_line("markers", f"{tag}: a tag of eval cases")
+            self._marks[tag] = getattr(pytest.mark, tag)
+        return self._marks[tag]
+
+    def first_model(self) -> Model:
+        return self._runner.catalog.build(next(iter(self.specs.values())))
+
+    def prepare(self) -> None:
+        """Once the selection is final: fetch the models, and tell the controller what will run."""
+        if self._setup.runs_nothing:
+            return
+        self._items = [item for item in self._session.items if isinstance(item, CaseItem)]
+        try:
+            manifest = self._prepare()
+        except LLMEvalError as error:
+            manifest = Manifest(error=str(error))
+        self._link.collected(manifest)
+
+    def _prepare(self) -> Manifest:
+        unskipped = [item for item in self._items if not _has_skip_mark(item)]
+        for name, spec in self.specs.items():
+            if any(item.model == name for item in self._items):
+                cases = [item.case for item in unskipped if item.model == name]
+                self._subjects[name] = self._runner.subject(name, spec, cases)
+        models = {subject.name: self.specs[name] for name, subject in self._subjects.items()}
+        if len(models) < len(self._subjects):
+            stand_in = self._setup.settings.if_unavailable
+            raise SettingsError(f"{stand_in} cannot stand in here: it would run twice.")
+        if overridden := any(item.model is None for item in self._items):
+            models[FIXTURE] = "fixture"
+        self._runner.plan([(i.case, self._subjects[i.model]) for i in unskipped if i.model])
+        self.policy = self._setup.policy(models)
+        selected = {
+            item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
+        }
+        return Manifest(selected, models, overridden, list(self._files), list(self._places))
+
+    def run(self, item: CaseItem, fixture_value: object) -> CaseResult:
+        try:
+            subject = (
+                self._subjects[item.model] if item.model else self._own_subject(item, fixture_value)
+            )
+        except LLMEvalError as error:
+            result = self._unanswered(item, error=describe(error), fatal=True)
+        else:
+            result = self._runner.run(item.case, subject)
+        if result.fatal and not self._session.shouldfail:
+            self._session.shouldfail = "llmeval cannot go on"
+        return result
+
+    def _own_subject(self, item: CaseItem, code: object) -> Subject:
+        if self._own is None or self._own[0] is not code:
+            self._own = (code, self._runner.own_subject(FIXTURE, code, self._sharing_fixture(item)))
+        return self._own[1]
+
+    def _sharing_fixture(self, item: CaseItem) -> list[Case]:
+        """The cases that will get this same object, and so may share a batch."""
+        winner = item._fixtureinfo.name2fixturedefs[FIXTURE][-1]
+        if winner.scope == "function":
+            return [item.case]
+        return [
+            other.case
+            for other in self._items
+            if other._fixtureinfo.name2fixturedefs[FIXTURE][-1] is winner
+            and not _has_skip_mark(other)
+        ]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not isinstance(item, CaseItem):
+            return report
+        if report.skipped and isinstance(report.longrepr, tuple):
+            report.longrepr = (str(item.path), item.case.line, report.longrepr[2])
+        result = None
+        if call.when == "call" and item.result is not None:
+            result, item.result = item.result, None
+            if report.passed and item.outcome.kind == "xpass":
+                report.wasxfail = item.outcome.note
+        elif call.excinfo is not None and call.when != "teardown":
+            error = call.excinfo.value
+            if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+                result = self._unanswered(item, skip=error.msg or "skipped")
+            else:
+                result = self._unanswered(item, error=describe(error))
+        if result is not None:
+            setattr(report, RESULT_ATTRIBUTE, to_json(result).decode())
+        return report
+
+    def _key(self, item: CaseItem) -> tuple[str, str, str]:
+        subject = self._subjects.get(item.model or "")
+        return (item.case.suite, item.case.id, subject.name if subject else FIXTURE)
+
+    def _unanswered(self, item: CaseItem, **why: str | bool) -> CaseResult:
+        key, known = self._key(item), facts(item.case) | why
+        return CaseResult.unanswered(key, "skipped" if "skip" in why else "error", **known)
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+def _has_skip_mark(item: pytest.Item) -> bool:
+    """A `skipif` whose condition is a string has to be left to pytest."""
+    return any(
+        mark.name == "skip" or (mark.name == "skipif" and True in mark.args)
+        for mark in item.iter_markers()
+    )

@@ -1,0 +1,55 @@
+"""The card of one failure, short enough that ten fit on two screens."""
+
+from __future__ import annotations
+
+from pytest_llmeval.reports.text import duration, excerpt, visible
+from pytest_llmeval.result import CaseResult, CheckResult
+
+_SHORT, _FULL = 300, 1_000_000
+
+
+def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
+    limit = _FULL if verbose else _SHORT
+    lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]
+    if verbose:
+        lines += [_field(m.role, excerpt(m.content, limit)) for m in result.messages[:-1]]
+    lines.append(_field("prompt", excerpt(result.prompt, limit)))
+    if result.answered_model is not None:
+        lines.append(_field("answer", excerpt(result.output, 2 * limit)))
+    if result.stop_reason == "length":
+        lines.append(_field("cut off", "the reply reached its length limit (params.max_tokens)"))
+    if result.error is not None:
+        first, *rest = map(visible, result.error.split("\n"))
+        lines += [_field("error", first), *(_field("", f"| {line}") for line in rest)]
+    # A hard fail that missed says nothing about this answer.
+    shown = [check for check in result.checks if verbose or not (check.hard and check.passed)]
+    width = max([10, *(len(check.name) for check in shown)])
+    lines += [f"  {'✓' if c.passed else '✗'} {c.name:<{width}}  {_detail(c, limit)}" for c in shown]
+    if result.min_score is not None and result.status == "failed" and not result.hard_failed:
+        lines.append(f"  ✗ {'min_score':<{width}}  {result.score:.2f} < {result.min_score:.2f}")
+    if note:
+        lines.append(f"  {visible(note)}")
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def headline(result: CaseResult, note: str = "") -> str:
+    """The card in one line, for pytest's short summary and JUnit's `message`."""
+    if result.error is not None:
+        return excerpt(f"error: {result.error.partition(chr(10))[0]}", _SHORT)
+    failed = [f"{c.name}: {_detail(c, _SHORT)}" for c in result.checks if not c.passed]
+    return excerpt("; ".join(failed if result.status == "failed" else [note]), _SHORT)
+
+
+def _origin(result: CaseResult) -> str:
+    parts = [result.answered_model or result.model]
+    if result.latency_ms is not None:
+        parts.append("cached" if result.cached else duration(result.latency_ms))
+    return visible(", ".join(parts))
+
+
+def _field(name: str, value: str) -> str:
+    return f"  {name:<8} {value}"
+
+
+def _detail(check: CheckResult, limit: int) -> str:
+    return excerpt(check.detail, limit) + (f" [{visible(check.tag)}]" if check.tag else "")
