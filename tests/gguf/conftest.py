@@ -18,13 +18,6 @@ def smollm2_checkpoint():
 
 
 @pytest.fixture(scope="session")
-def smollm2_gguf(smollm2_checkpoint, tmp_path_factory):
-    path = tmp_path_factory.mktemp("smollm2") / "model.gguf"
-    convert(smollm2_checkpoint, path)
-    return path
-
-
-@pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny-checkpoint")
     save_tiny_checkpoint(folder)

@@ -1,0 +1,24 @@
+BIN := .venv/bin
+
+.PHONY: eval test lint setup clean
+
+eval: setup
+	$(BIN)/pytest cases/ -n 4 $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml constraints.txt scripts/setup.sh
+	bash scripts/setup.sh
+	@touch $@
+
+clean:
+	rm -rf .venv
