@@ -35,6 +35,16 @@ class ContextOverflowError(ModelError):
     """The prompt is longer than the model's context."""
 
 
+class TransientError(ModelError):
+    """An API failed in a way that another try may mend."""
+
+    def __init__(self, message: str, retry_after: float | None = None, billed: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.billed = billed
+        """Whether the provider may have done the work, and charged for it."""
+
+
 class FatalError(LLMEvalError):
     """No later case could do better, so the run stops."""
 

@@ -68,6 +68,35 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0
 
 
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One call that a router made on the way to an answer."""
+
+    tier: Literal["local", "remote"]
+    model: str
+    usage: Usage | None = None
+    cost: float | None = None
+    latency_ms: float = 0.0
+    cached: bool = False
+    confidence: float | None = None
+    rejected: str | None = None
+    """Why its reply would not do."""
+
+
+class Routing(Struct, frozen=True):
+    """Which layer of a router answered, and why."""
+
+    answered_by: str
+    """`cache`, `math`, `local` or `remote`."""
+    route: str | None
+    why: str
+    steps: tuple[Step, ...] = ()
+    wanted: str | None = None
+    """Why it would have escalated, had there been a tier left."""
+    version: str = ""
+    """Changes whenever the router treats the request in another way."""
+    lookup_ms: float | None = None
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     """A model's answer. Your own code needs to fill in only `text`."""
 
@@ -87,6 +116,13 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """Changes whenever the weights, the engine or their settings do."""
     greedy: bool = False
     """From a local model with no sampling, so that only rounding could have changed it."""
+    cost: float | None = None
+    """Dollars that it took to generate, or `None` if unknown."""
+    routing: Routing | None = None
+
+    @property
+    def answered_by(self) -> str | None:
+        return self.routing.answered_by if self.routing else None
 
     @property
     def cut_off(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import time
 from abc import ABC, abstractmethod
@@ -103,7 +104,36 @@ class SingleService(Struct, frozen=True):
         raise NotImplementedError
 
 
-Service = BatchService | SingleService
+class Limits(Struct, frozen=True):
+    max_concurrency: int
+    shared: bool
+    """Whether `max_concurrency` is for this API and all the others together."""
+    max_retries: int
+    max_retry_after: float
+
+
+class RemoteService(Struct, frozen=True):
+    """Describes an API. The host limits its concurrency and cost, and retries it."""
+
+    result_type: ClassVar[type] = Reply
+
+    name: str
+    limits: Limits
+
+    def load(self) -> Callable[[Request], Reply]:
+        """Called once, in the host. What it returns makes one try, and is called from many threads.
+
+        That raises `TransientError` where another try may help, `FatalError` where no other
+        request could succeed either, and `ModelError` otherwise.
+        """
+        raise NotImplementedError
+
+    def most_cost(self, request: Request) -> float | None:
+        """Dollars that one try cannot exceed, or `None` if the price is unknown."""
+        raise NotImplementedError
+
+
+Service = BatchService | SingleService | RemoteService
 
 
 class Call(Struct, frozen=True):
@@ -113,6 +143,8 @@ class Call(Struct, frozen=True):
     payload: Any
     key: str
     """A hash of everything that shapes the result."""
+    max_age: float = math.inf
+    """Seconds for which a later run may use the result. With 0 it is not stored."""
 
 
 class Weights(Struct, frozen=True):
@@ -132,6 +164,9 @@ class Backend(Protocol):
 
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
         """The cached reply, or else that of `ask`, which runs in this process."""
+
+    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        """The reply of `ask`, which runs in only the first of this run's processes to get here."""
 
 
 def results_of(backend: Backend, calls: Sequence[Call]) -> list[Any]:

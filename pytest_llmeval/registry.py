@@ -61,6 +61,8 @@ class ModelSource(Struct, frozen=True):
     backend: Backend
     build: Callable[[str], Model]
     """Makes the model of another spec."""
+    environment: Mapping[str, str]
+    """The variables as they were when pytest was configured."""
 
 
 class Registry:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, structs
@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, structs
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.project import DEFAULT_PATHS, Project
 
+S = TypeVar("S", bound=Struct)
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Name = Annotated[str, Meta(min_length=1)]
@@ -33,17 +34,73 @@ class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """Most replies generated side by side."""
 
 
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars for a million tokens."""
+
+    input: Annotated[float, Meta(ge=0)]
+    """For the prompt."""
+    output: Annotated[float, Meta(ge=0)]
+    """For the reply."""
+
+
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A model with a name of its own."""
 
     spec: Name
     """What it runs, such as `gguf:models/tuned.gguf`."""
     version: Name | None = None
-    """Lets the replies of your own code be cached. Change it whenever they may change."""
+    """Caches the replies of your own code or server. Change it whenever they may change."""
+    base_url: Name | None = None
+    """Another server that speaks the API. It is sent no key but that of `api_key_env`."""
+    api_key_env: Name | None = None
+    """The environment variable that holds the key."""
+    max_concurrency: Count | None = None
+    """A limit of its own, in place of the one that all APIs share."""
+    price: Price | None = None
+    """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
+
+
+class RouteSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A route of your own, or changes to a built-in one."""
+
+    examples: tuple[Name, ...] = ()
+    """Prompts that belong on it. They add to those of a built-in route."""
+    tier: Literal["local", "remote"] | None = None
+    """Where it starts. A new route is local unless this says otherwise."""
+    system: str | None = None
+    """The system prompt for cases that have none."""
+    max_tokens: Count | None = None
+    """Longest local reply, for cases that set none."""
+    json: bool | None = None
+    """Whether a reply that is not JSON is escalated."""
+
+
+class RouterSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `router` model. A layer is `true`, `false`, or your own `python:MODULE:FUNCTION`."""
+
+    local: Name | tuple[Name, ...] = "qwen2.5-3b"
+    """The local model, or several, from the cheapest up."""
+    remote: Name | tuple[Name, ...] = ()
+    """The model to escalate to, or several, from the cheapest up."""
+    min_confidence: Share = 0.0
+    """Escalate a reply whose mean token probability is lower."""
+    long_input_words: Count = 1200
+    """An input of this many words goes straight to the remote model."""
+    cache: bool | Name = True
+    """Answers a request that is equivalent to an earlier one."""
+    arithmetic: bool | Name = True
+    """Works out plain sums."""
+    classifier: bool | Name = True
+    """Chooses the route."""
+    handler: bool | Name = True
+    """Gives the request its route's system prompt."""
+    escalation: bool | Name = True
+    """Decides whether a reply will do."""
+    routes: dict[str, RouteSettings] = {}
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    model: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "qwen2.5-3b"
+    model: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "router"
     """The model to evaluate, or a list of them. `--llmeval-model` overrides it."""
     if_unavailable: Name | None = None
     """A model to stand in for a GGUF that cannot be fetched. Without it, that is an error."""
@@ -59,15 +116,41 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Where named baselines are kept."""
     max_drift: Share = 0.05
     """Share of the compared cases that may drift before the strict gate fails."""
+    max_concurrency: Count = 8
+    """Most API calls at a time, over all workers. It also bounds how far they are made ahead."""
+    request_timeout: Annotated[float, Meta(gt=0)] = 120.0
+    """Seconds that one try at an API call may take."""
+    max_retries: Annotated[int, Meta(ge=0, le=20)] = 3
+    """Further tries after a timeout, a lost connection, a 429 or a 5xx."""
+    max_retry_after: Annotated[float, Meta(ge=0)] = 30.0
+    """Most seconds to wait between two tries, whatever `Retry-After` says."""
+    api_max_tokens: Count = 1024
+    """Longest API reply, for cases that set none."""
+    cache_ttl: Annotated[float, Meta(ge=0)] = 86400.0
+    """Seconds for which an API's reply is reused."""
+    max_cost: Annotated[float, Meta(ge=0)] | None = None
+    """Most dollars that a run may spend. `--llmeval-max-cost` overrides it."""
     local: LocalSettings = LocalSettings()
+    router: RouterSettings = RouterSettings()
     models: dict[str, ModelSettings] = {}
 
     @property
     def model_specs(self) -> tuple[str, ...]:
-        return (self.model,) if isinstance(self.model, str) else self.model
+        return listed(self.model)
 
     def spec_of(self, name: str) -> str:
         return self.models[name].spec if name in self.models else name
+
+
+def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value
+
+
+def overridden(table: S, changes: dict[str, Any], source: str) -> S:
+    """A table of settings with some of its keys changed, validated like those in a file."""
+    if problems := [problem for _, problem in _mistakes(type(table), changes, ())]:
+        raise SettingsError(f"{source}: {' '.join(problems)}")
+    return msgspec.convert(msgspec.to_builtins(table) | changes, type(table))
 
 
 def load_settings(project: Project) -> Settings:

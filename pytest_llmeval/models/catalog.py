@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pytest_llmeval.errors import SettingsError, suggestion
@@ -29,8 +29,14 @@ class Catalog:
     """Makes each model once. Making one is cheap: nothing is fetched or loaded before its use."""
 
     def __init__(
-        self, root: Path, settings: Settings, registry: Registry, backend: Backend
+        self,
+        root: Path,
+        settings: Settings,
+        registry: Registry,
+        backend: Backend,
+        environment: Mapping[str, str],
     ) -> None:
+        self._environment = environment
         self._root = root
         self._settings = settings
         self._kinds = registry.model_kinds
@@ -50,6 +56,11 @@ class Catalog:
                 self._building.pop()
         return self._models[spec]
 
+    def source(self, argument: str, options: ModelSettings) -> ModelSource:
+        return ModelSource(
+            argument, options, self._root, self._settings, self._backend, self.build, self._environment
+        )
+
     def _options(self, spec: str) -> ModelSettings:
         named = self._settings.models
         options = named.get(spec) or ModelSettings(spec)
@@ -66,9 +77,7 @@ class Catalog:
         if kind not in self._kinds:
             known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
             raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')
-        source = ModelSource(
-            argument, options, self._root, self._settings, self._backend, self.build
-        )
+        source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name)
         if options.version and not model.runs_in_host:
             return Versioned(model, (spec, options.version), self._backend)

@@ -1,0 +1,1 @@
+"""A router is a model made of models: the cheapest layer that can answer does."""
