@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from pytest_llmeval.models.api.endpoint import PROVIDERS
+from pytest_llmeval.models.api.model import ApiModel
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
@@ -13,6 +17,8 @@ WORKER_KINDS = frozenset({"python", "replay"})
 
 def register(registry: Registry) -> None:
     registry.add_model_kind("gguf", gguf_model)
+    for kind in PROVIDERS:
+        registry.add_model_kind(kind, partial(ApiModel, kind))
     registry.add_model_kind("python", PythonModel)
     registry.add_model_kind("replay", ReplayModel)
     registry.add_model_kind("echo", EchoModel)

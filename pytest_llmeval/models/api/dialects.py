@@ -1,0 +1,157 @@
+"""The two protocols: the arguments of a call, and what its reply must look like.
+
+Neither SDK checks a reply with the status 200, so its JSON is validated here.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pytest_llmeval.exchange import Request
+from pytest_llmeval.models.api.prices import Tokens
+from pytest_llmeval.serial import well_formed
+
+_Count = Annotated[int, Meta(ge=0, le=10**10)]
+_STOP_REASONS = {
+    **dict.fromkeys(("", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
+    **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+}
+
+
+class Completion(Struct, frozen=True):
+    text: str
+    stop_reason: str
+    model: str | None
+    tokens: Tokens | None
+
+
+class _Block(Struct):
+    type: str
+    text: str | None = None
+
+
+class _MessageUsage(Struct):
+    input_tokens: _Count
+    output_tokens: _Count
+    cache_read_input_tokens: _Count | None = None
+    cache_creation_input_tokens: _Count | None = None
+
+
+class _Message(Struct):
+    content: list[_Block]
+    stop_reason: str | None
+    model: str | None = None
+    usage: _MessageUsage | None = None
+
+
+class _Said(Struct):
+    content: str | list[_Block] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    message: _Said
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _PromptDetails(Struct):
+    cached_tokens: _Count | None = None
+    cache_write_tokens: _Count | None = None
+
+
+class _ChatUsage(Struct):
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Chat(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    model: str | None = None
+    usage: _ChatUsage | None = None
+
+
+def anthropic_arguments(request: Request) -> dict[str, Any]:
+    """The protocol has no seed, and the SDK has no arguments for sampling."""
+    params, messages = request.params, _messages(request)
+    system = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
+    return _given(
+        messages=[message for message in messages if message["role"] != "system"],
+        system=system or None,
+        max_tokens=params.max_tokens,
+        stop_sequences=_stops(request),
+        extra_body=_given(temperature=params.temperature, top_p=params.top_p) or None,
+    )
+
+
+def openai_arguments(request: Request, length_name: str) -> dict[str, Any]:
+    params = request.params
+    return _given(
+        messages=_messages(request),
+        temperature=params.temperature,
+        top_p=params.top_p,
+        seed=None if params.seed is None else params.seed + request.sample,
+        stop=_stops(request),
+        **{length_name: params.max_tokens},
+    )
+
+
+def read_anthropic(body: object) -> Completion:
+    """Raises `ValueError` for anything but a reply."""
+    message = msgspec.convert(body, _Message)
+    tokens = None
+    if usage := message.usage:
+        read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+        tokens = Tokens(usage.input_tokens + read + written, usage.output_tokens, read, written)
+    return Completion(_text(message.content), _stop(message.stop_reason), message.model, tokens)
+
+
+def read_openai(body: object) -> Completion:
+    """Raises `ValueError` for anything but a reply."""
+    chat = msgspec.convert(body, _Chat)
+    choice = chat.choices[0]
+    content, stop = choice.message.content, _stop(choice.finish_reason)
+    if choice.error or stop == "error":
+        raise ValueError("it broke off with an error")
+    if choice.message.refusal and not content:
+        content, stop = choice.message.refusal, "refusal"
+    if content is None and stop == "stop":
+        raise ValueError("it has no content")
+    text = _text(content) if isinstance(content, list) else content or ""
+    return Completion(text, stop, chat.model, _chat_tokens(chat.usage))
+
+
+def _chat_tokens(usage: _ChatUsage | None) -> Tokens | None:
+    if usage is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+        return None
+    details = usage.prompt_tokens_details or _PromptDetails()
+    read = min(details.cached_tokens or 0, usage.prompt_tokens)
+    written = min(details.cache_write_tokens or 0, usage.prompt_tokens - read)
+    return Tokens(usage.prompt_tokens, usage.completion_tokens, read, written)
+
+
+def _text(blocks: list[_Block]) -> str:
+    texts = [block.text for block in blocks if block.type == "text"]
+    if None in texts:
+        raise ValueError("a text block has no text")
+    return "".join(filter(None, texts))
+
+
+def _stop(reason: str | None) -> str:
+    return _STOP_REASONS.get(reason or "", reason or "")
+
+
+def _messages(request: Request) -> list[dict[str, str]]:
+    return [{"role": m.role, "content": well_formed(m.content)} for m in request.messages]
+
+
+def _stops(request: Request) -> list[str] | None:
+    return [well_formed(stop) for stop in request.params.stop or ()] or None
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}

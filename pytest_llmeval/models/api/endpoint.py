@@ -1,0 +1,103 @@
+"""Where a model's requests go, and which key may go with them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from pytest_llmeval.errors import FatalError, SettingsError
+from pytest_llmeval.settings import ModelSettings
+
+Sdk = Literal["anthropic", "openai"]
+
+
+class Provider(Struct, frozen=True):
+    sdk: Sdk
+    url: str
+    key_variable: str
+    url_variable: str | None = None
+
+
+PROVIDERS = {
+    "anthropic": Provider(
+        "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
+    ),
+    "openai": Provider("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "fireworks": Provider("openai", "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
+    "openrouter": Provider("openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+}
+
+
+class Endpoint(Struct, frozen=True):
+    """It names the variable that holds the key, and never holds the key."""
+
+    kind: str
+    url: str
+    key_variable: str | None
+    custom: bool
+    """Whether `url` is from the settings, and so is not known to be the provider's."""
+
+    @classmethod
+    def of(cls, kind: str, options: ModelSettings, environment: Mapping[str, str]) -> Endpoint:
+        provider = PROVIDERS[kind]
+        if options.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", options.api_key_env):
+            raise SettingsError(
+                f"api_key_env of {options.spec} must be the name of a variable, such as MY_API_KEY,"
+                " and not the key itself."
+            )
+        if options.base_url:
+            url = _checked(options.base_url, provider.sdk, f"base_url of {options.spec}")
+            return cls(kind, url, options.api_key_env, custom=True)
+        url = provider.url
+        if provider.url_variable and (given := environment.get(provider.url_variable, "").strip()):
+            url = _checked(given, provider.sdk, provider.url_variable)
+        return cls(kind, url, options.api_key_env or provider.key_variable, custom=False)
+
+    @property
+    def sdk(self) -> Sdk:
+        return PROVIDERS[self.kind].sdk
+
+    @property
+    def is_default(self) -> bool:
+        return self.url == PROVIDERS[self.kind].url
+
+    @property
+    def is_sdk_makers(self) -> bool:
+        """Whether the headers that the SDK finds in the environment are meant for it."""
+        return self.kind == self.sdk and not self.custom
+
+    def key(self, environment: Mapping[str, str], model: str) -> str | None:
+        if self.key_variable is None:
+            return None
+        key = environment.get(self.key_variable, "").strip()
+        if not key:
+            raise FatalError(f"{model} needs an API key. Set the variable {self.key_variable}.")
+        # The HTTP library would refuse it too, with an error that quotes it.
+        if not re.fullmatch(r"[!-~]+", key):
+            raise FatalError(
+                f"the key in {self.key_variable} holds a space, a line break or a character that"
+                " is not ASCII. Copy it again."
+            )
+        return key
+
+
+def _checked(url: str, sdk: Sdk, source: str) -> str:
+    """No message quotes `url`, which may hold a password."""
+    if re.search("[@?#]", url):
+        raise SettingsError(
+            f"{source} holds credentials or a query. Leave them out: put the key in an"
+            " environment variable, and name that in api_key_env."
+        )
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", url):
+        raise SettingsError(f"{source} is not a URL. Write it like http://localhost:8080/v1.")
+    # The anthropic SDK adds the version itself. This way one URL serves both protocols.
+    return url.rstrip("/").removesuffix("/v1" if sdk == "anthropic" else "")

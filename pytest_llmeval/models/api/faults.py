@@ -1,0 +1,120 @@
+"""From what went wrong with a call to the error that says what to do about it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from urllib.parse import quote
+
+from pytest_llmeval.errors import (
+    ContextOverflowError,
+    FatalError,
+    LLMEvalError,
+    ModelError,
+    TransientError,
+)
+from pytest_llmeval.models.api.endpoint import Endpoint
+from pytest_llmeval.serial import well_formed
+
+_LONGEST_QUOTE = 300
+_TURNED_AWAY = (409, 429, 503, 529)
+"""Statuses worth another try that come before any work is done."""
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit balance is too low|billing_(hard_limit|not_active)"
+    r"|specified (workspace )?API usage limits|spend_limit",
+    re.IGNORECASE,
+)
+_UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"context[ _](length|size|window|limit)|(prompt|input) is too long|maximum model length",
+    re.IGNORECASE,
+)
+
+
+class Faults:
+    """Words the errors of one model. All text from outside passes through `scrub`."""
+
+    def __init__(self, name: str, endpoint: Endpoint, key: str | None) -> None:
+        self._name = name
+        self._endpoint = endpoint
+        spellings = [key, json.dumps(key)[1:-1], quote(key), quote(key, safe="")] if key else []
+        self._spellings = sorted(set(spellings), key=len, reverse=True)
+
+    def scrub(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, "[key]")
+        return well_formed(text)
+
+    def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMEvalError:
+        what = f"{self._name} answered {status}: {self._quote(body)}"
+        text, url = body.decode(errors="replace"), self._endpoint.url
+        if status in (401, 403):
+            if variable := self._endpoint.key_variable:
+                return FatalError(f"{what}. Check the key in {variable}.")
+            return FatalError(f"{what}. It was sent no key: name its variable in api_key_env.")
+        if status == 402 or (status in (400, 429) and _NO_CREDIT.search(text)):
+            return FatalError(f"{what}. The account's quota or credit is used up.")
+        if status == 404 or (status == 400 and _UNKNOWN_MODEL.search(text)):
+            return FatalError(f"{what}. Check the model's name, and the address {url}.")
+        if status < 400:
+            return FatalError(
+                f"{self._name} answered {status}, a redirect. None is followed, since it could"
+                f" take the key elsewhere. Give the final address in place of {url}."
+            )
+        if status in (408, *_TURNED_AWAY) or status >= 500:
+            return TransientError(what, retry_after(headers), billed=status not in _TURNED_AWAY)
+        if status == 413 or _OVERFLOW.search(text):
+            return ContextOverflowError(what)
+        return ModelError(what)
+
+    def malformed(self, problem: str, body: bytes) -> ModelError:
+        return ModelError(
+            f"{self._name} sent a malformed reply ({self._line(problem)}): {self._quote(body)}"
+        )
+
+    def timed_out(self, seconds: float) -> TransientError:
+        message = f"{self._name} gave no reply within {seconds:g} s (the request_timeout setting)"
+        return TransientError(message, billed=True)
+
+    def disconnected(self, cause: BaseException) -> TransientError:
+        kind = type(cause).__name__
+        sent = kind not in _NEVER_SENT
+        what = "lost its connection to" if sent else "cannot connect to"
+        reason = self._line(str(cause) or kind)
+        return TransientError(f"{self._name} {what} {self._endpoint.url}: {reason}", billed=sent)
+
+    def unexpected(self, error: Exception) -> ModelError:
+        return ModelError(f"{self._name} failed: {type(error).__name__}: {self._line(str(error))}")
+
+    def _quote(self, body: bytes) -> str:
+        """The server's own message, if it has one. JSON is decoded first, as it may hide the key."""
+        text = body.decode(errors="replace")
+        with contextlib.suppress(ValueError, RecursionError):
+            said = json.loads(text)
+            for name in ("error", "message"):
+                said = said.get(name) or said if isinstance(said, dict) else said
+            text = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
+        return self._line(text).rstrip(".") or "(nothing)"
+
+    def _line(self, text: str) -> str:
+        line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", self.scrub(text)).split())
+        return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds that the server asks to be left alone for, if it says."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with contextlib.suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        when = parsedate_to_datetime(headers["retry-after"])
+        when = when if when.tzinfo else when.replace(tzinfo=UTC)
+        return max(0.0, (when - datetime.now(UTC)).total_seconds())
+    return None

@@ -1,0 +1,86 @@
+"""An API model as tests see it: a thin client of the host, which alone imports the SDK."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
+
+from pytest_llmeval.errors import SettingsError, installed_version
+from pytest_llmeval.exchange import Params, Reply, Request
+from pytest_llmeval.models.api.endpoint import Endpoint
+from pytest_llmeval.models.api.prices import Tariff, Tokens
+from pytest_llmeval.protocols import Call, Limits, Model, RemoteService, results_of
+from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.serial import digest
+
+
+class ApiService(RemoteService, frozen=True):
+    endpoint: Endpoint
+    model: str
+    tariff: Tariff
+    timeout: float
+
+    def load(self) -> Callable[[Request], Reply]:
+        from pytest_llmeval.models.api.client import Client
+
+        key = self.endpoint.key(os.environ, self.name)
+        return Client(self.name, self.endpoint, key, self.model, self.tariff, self.timeout).ask
+
+    def most_cost(self, request: Request) -> float | None:
+        return self.tariff.most_cost(request)
+
+
+class ApiModel(Model):
+    def __init__(self, kind: str, source: ModelSource) -> None:
+        if not source.argument.strip():
+            raise SettingsError(f"{kind}: needs the name of a model. Write {kind}:MODEL.")
+        options, settings = source.options, source.settings
+        endpoint = Endpoint.of(kind, options, source.environment)
+        self.name = f"{kind}:{source.argument}"
+        limits = Limits(
+            max_concurrency=options.max_concurrency or settings.max_concurrency,
+            shared=options.max_concurrency is None,
+            max_retries=settings.max_retries,
+            max_retry_after=settings.max_retry_after,
+        )
+        tariff = Tariff(source.argument, options.price, None if endpoint.custom else kind)
+        self._service = ApiService(
+            self.name, limits, endpoint, source.argument, tariff, settings.request_timeout
+        )
+        self._backend = source.backend
+        self._environment = source.environment
+        self._defaults = Params(max_tokens=settings.api_max_tokens)
+        self._version = digest(endpoint.sdk, endpoint.url, source.argument, options.version)
+        # What another server runs can change with no change here.
+        unversioned_age = settings.cache_ttl if endpoint.is_default else 0
+        self._max_age = math.inf if options.version else unversioned_age
+
+    @property
+    def runs_in_host(self) -> bool:
+        return True
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        installed_version(self._service.endpoint.sdk, self.name)
+        self._service.endpoint.key(self._environment, self.name)
+
+    def canonical(self, request: Request) -> Request:
+        return structs.replace(request.unlabelled(), params=request.params.over(self._defaults))
+
+    def answer(self, request: Request) -> Reply:
+        return self.answer_all([request])[0]
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        calls = [
+            Call(self._service, request, digest(self._version, request), self._max_age)
+            for request in map(self.canonical, requests)
+        ]
+        return [self._stamped(reply) for reply in results_of(self._backend, calls)]
+
+    def _stamped(self, reply: Reply) -> Reply:
+        tariff, usage, cost = self._service.tariff, reply.usage, reply.cost
+        if tariff.price and usage:  # The setting may be newer than a cached reply.
+            cost = tariff.cost(Tokens(usage.input_tokens, usage.output_tokens))
+        return structs.replace(reply, version=self._version, cost=cost)

@@ -1,0 +1,83 @@
+"""What a call cost, and the most that it can cost."""
+
+from __future__ import annotations
+
+import unicodedata
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+from pytest_llmeval.exchange import Request
+from pytest_llmeval.serial import well_formed
+from pytest_llmeval.settings import Price
+
+# Room for what a chat template adds: a preamble, and the marks around each message.
+_PREAMBLE_TOKENS = 256
+_TOKENS_AROUND_MESSAGE = 16
+
+
+class Tokens(Struct, frozen=True):
+    input: int
+    """All of the prompt, with what the provider read from its cache or wrote to it."""
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Tariff(Struct, frozen=True):
+    model: str
+    price: Price | None
+    provider: str | None
+    """Whose list prices apply, when the settings give no price."""
+
+    def cost(self, tokens: Tokens | None, at: datetime | None = None) -> float | None:
+        """Dollars, or `None` if they are unknown."""
+        if self.price == Price(0, 0):
+            return 0.0
+        if tokens is None:
+            return None
+        if self.price:
+            return (tokens.input * self.price.input + tokens.output * self.price.output) / 1e6
+        return _list_price(self.provider, self.model, tokens, at) if self.provider else None
+
+    def most_cost(self, request: Request) -> float | None:
+        if (output := request.params.max_tokens) is None:
+            return None
+        prompt = _PREAMBLE_TOKENS + sum(
+            _most_tokens(message.content) + _TOKENS_AROUND_MESSAGE for message in request.messages
+        )
+        # A write to the provider's cache can cost extra, and some prices go by the hour.
+        now = datetime.now(UTC)
+        costs = [
+            self.cost(Tokens(prompt, output, cache_write=written), at)
+            for written in (0, prompt)
+            for at in (now, now + timedelta(hours=1))
+        ]
+        return max((cost for cost in costs if cost is not None), default=None)
+
+
+def _most_tokens(text: str) -> int:
+    """A token is at least a byte, of the text or of the form that a tokenizer normalises it to."""
+    text = well_formed(text)
+    return max(len(text.encode()), len(unicodedata.normalize("NFKC", text).encode()))
+
+
+def _list_price(provider: str, model: str, tokens: Tokens, at: datetime | None) -> float | None:
+    """From the data that comes with genai-prices. Nothing is fetched."""
+    try:
+        import genai_prices
+    except ModuleNotFoundError:
+        return None
+    usage = genai_prices.Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+    )
+    try:
+        found = genai_prices.calc_price(
+            usage, model, provider_id=provider, genai_request_timestamp=at
+        )
+    except (LookupError, ValueError):
+        return None
+    return float(found.total_price)
