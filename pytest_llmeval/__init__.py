@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from pytest_llmeval.case import Answer, Case, Verdict
     from pytest_llmeval.errors import CaseFileWarning, LLMEvalError, ModelError
     from pytest_llmeval.exchange import Message, Params, Reply, Request, Usage
+    from pytest_llmeval.library import make_router, route
     from pytest_llmeval.protocols import Model
     from pytest_llmeval.registry import Registry
     from pytest_llmeval.result import CaseResult, CheckResult, Run
+    from pytest_llmeval.routing.router import Router
 
 __all__ = [
     "Answer",
@@ -27,12 +29,15 @@ __all__ = [
     "Registry",
     "Reply",
     "Request",
+    "Router",
     "Run",
     "Usage",
     "Verdict",
+    "make_router",
+    "route",
 ]
 
-_HOMES = ("errors", "exchange", "protocols", "result", "case", "registry")
+_HOMES = ("errors", "exchange", "protocols", "result", "case", "registry", "library")
 
 
 def __getattr__(name: str) -> Any:

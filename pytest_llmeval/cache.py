@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sqlite3
 import threading
 import time
@@ -32,13 +33,17 @@ class Cache:
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
-    def get(self, key: str, kind: type) -> Any | None:
+    def get(self, key: str, kind: type, max_age: float = math.inf) -> Any | None:
         """What another run stored. This run's results are fresh, and come from their source."""
         with self._lock:
             if self._path is None or (self._connection is None and not self._path.exists()):
                 return None
-            query = "SELECT value FROM entries WHERE key = ? AND run != ?"
-            row = self._connect().execute(query, (key, self._run_id)).fetchone()
+            query = "SELECT value FROM entries WHERE key = ? AND run != ? AND stored > ?"
+            row = (
+                self._connect()
+                .execute(query, (key, self._run_id, time.time() - max_age))
+                .fetchone()
+            )
         if row is None:
             return None
         value: Any = row[0] if kind is bytes else msgspec.json.decode(row[0], type=kind)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
+
+from pytest_llmeval.errors import ModelError
 
 Role = Literal["system", "user", "assistant"]
 
@@ -97,6 +100,14 @@ class Routing(Struct, frozen=True):
     lookup_ms: float | None = None
 
 
+class RoutedError(ModelError):
+    """No tier answered. What the lower ones cost is still accounted for."""
+
+    def __init__(self, message: str, routing: Routing) -> None:
+        super().__init__(message)
+        self.routing = routing
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     """A model's answer. Your own code needs to fill in only `text`."""
 
@@ -132,3 +143,16 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     def answer(self) -> str:
         """The text without a reasoning model's `<think>` block."""
         return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text
+
+
+def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
+    known = [usage for usage in parts if usage is not None]
+    if not known:
+        return None
+    return Usage(sum(u.input_tokens for u in known), sum(u.output_tokens for u in known))
+
+
+def total_cost(parts: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    costs = list(parts)
+    return None if None in costs else float(sum(filter(None, costs)))

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Message, Usage
+from pytest_llmeval.exchange import Message, Step, Usage
 
 Status = Literal["passed", "failed", "error", "skipped"]
 Key = tuple[str, str, str]
 """Suite, id and model."""
 
 RUN_SCHEMA = "llmeval.run.v1"
+ROUTING_CHECKS = ("route", "answered_by")
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +43,7 @@ class Fingerprint(Struct, frozen=True):
     checks: str = ""
     model: str = ""
     scoring: str = ""
+    routing: str = ""
 
 
 class CaseResult(Struct, kw_only=True, omit_defaults=True):
@@ -71,7 +73,20 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
 
     stop_reason: str | None = None
     latency_ms: float | None = None
+    """What the answer took to make, even if this run had it from a cache."""
+    lookup_ms: float | None = None
+    """What it took to find, if it was from a cache."""
     usage: Usage | None = None
+    cost: float | None = None
+    """Dollars that the answer took to make, or `None` if unknown."""
+    spent: float | None = None
+    """The part of `cost` that this run paid."""
+    confidence: float | None = None
+    answered_by: str | None = None
+    route: str | None = None
+    why: str | None = None
+    escalation_wanted: str | None = None
+    steps: tuple[Step, ...] = ()
     device: str | None = None
     greedy: bool = False
     fingerprint: Fingerprint = Fingerprint()

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from pytest_llmeval import checks, models
+from pytest_llmeval import checks, models, routing
 from pytest_llmeval.cache import Cache
 from pytest_llmeval.case import Answer, Case, Excuse, Scorers
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.errors import FatalError, describe
-from pytest_llmeval.exchange import Reply
+from pytest_llmeval.exchange import Reply, Request, RoutedError, Routing, total_cost
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.wire import Job, Plan, Provider
 from pytest_llmeval.models.catalog import Catalog
@@ -31,6 +32,7 @@ def builtin_registry() -> Registry:
     registry = Registry()
     checks.register(registry)
     models.register(registry)
+    routing.register(registry)
     return registry
 
 
@@ -47,17 +49,24 @@ class Runner:
     """One for each process that runs cases."""
 
     def __init__(
-        self, root: Path, settings: Settings, registry: Registry, provider: Provider, cache: Cache
+        self,
+        root: Path,
+        settings: Settings,
+        registry: Registry,
+        provider: Provider,
+        cache: Cache,
+        environment: Mapping[str, str],
     ) -> None:
         self._root = root
         self._settings = settings
         self._registry = registry
         self._cache = cache
         self._client = HostClient(provider, cache)
-        self.catalog = Catalog(root, settings, registry, self._client)
+        self.catalog = Catalog(root, settings, registry, self._client, environment)
         self.scorers = Scorers(HostedEmbedder(settings.embedding_model, self._client))
         self._plan_numbers = itertools.count()
         self._jobs: dict[Key, int] = {}
+        self._twins: set[Key] = set()
 
     def subject(self, name: str, spec: str, cases: Sequence[Case]) -> Subject:
         """Make a model ready for `cases`. A stand-in's results carry its own name."""
@@ -76,16 +85,18 @@ class Runner:
         model.expect([case.request for case in cases if not self.skip_reason(case, name)])
         return Subject(name, model)
 
-    def plan(self, work: Sequence[tuple[Case, Subject]]) -> None:
+    def plan(self, work: Sequence[tuple[Case, Subject]], workers: int = 1) -> None:
         """Note what will be run, for the host to work ahead on if it is ever needed."""
         work = [pair for pair in work if not self.skip_reason(pair[0], *_names(pair[1]))]
         for case, _ in work:
             self.prepare_scorers(case)
         hosted = [(case, s.name, s.spec) for case, s in work if s.spec and s.model.runs_in_host]
         self._jobs = {(case.suite, case.id, name): n for n, (case, name, _) in enumerate(hosted)}
+        self._twins = _twins(work)
         self._client.plan = Plan(
             next(self._plan_numbers),
             [Job(spec, case.request) for case, _, spec in hosted],
+            workers,
             str(self._root),
             self._settings,
             list(self._registry.model_kinds),
@@ -110,10 +121,19 @@ class Runner:
         result = CaseResult.unanswered(key, "error", **facts(case))
         self._client.job = self._jobs.get(key)
         try:
+            started = time.perf_counter()
             reply = timed_answer(subject.model, case.request)
             _record_reply(result, reply, subject)
+            if result.lookup_ms is None and (
+                reply.cached or (key in self._twins and not reply.routing)
+            ):
+                result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
+                result.spent = 0.0
             self._score(result, case, reply)
         except Exception as error:
+            if isinstance(error, RoutedError):
+                _record_routing(result, error.routing)
+                result.answered_by = None
             result.error, result.fatal = describe(error), isinstance(error, FatalError)
         finally:
             self._client.job = None
@@ -131,6 +151,7 @@ class Runner:
             checks=case.checks_digest,
             model=short_digest(result.answered_model, reply.version),
             scoring=self.prepare_scorers(case),
+            routing=reply.routing.version if reply.routing else "",
         )
         result.status = "passed" if graded.passed else "failed"
         result.score, result.checks = graded.score, graded.checks
@@ -166,6 +187,30 @@ def _record_reply(result: CaseResult, reply: Reply, subject: Subject) -> None:
     result.usage = reply.usage
     result.device = reply.device
     result.greedy = reply.greedy
+    result.confidence = reply.confidence
+    result.cost = result.spent = reply.cost
+    if reply.routing:
+        _record_routing(result, reply.routing)
+
+
+def _record_routing(result: CaseResult, routing: Routing) -> None:
+    result.answered_by, result.route, result.why = routing.answered_by, routing.route, routing.why
+    result.escalation_wanted, result.steps = routing.wanted, routing.steps
+    result.lookup_ms = routing.lookup_ms
+    paid = () if routing.answered_by == "cache" else routing.steps
+    result.spent = total_cost(step.cost for step in paid if not step.cached)
+
+
+def _twins(work: Sequence[tuple[Case, Subject]]) -> set[Key]:
+    """Cases that repeat an earlier one's request to a model in the host, which answers it once."""
+    seen: set[tuple[str, Request]] = set()
+    twins: set[Key] = set()
+    for case, subject in work:
+        if subject.model.runs_in_host:
+            if (asked := (subject.name, case.request.unlabelled())) in seen:
+                twins.add((case.suite, case.id, subject.name))
+            seen.add(asked)
+    return twins
 
 
 def _names(subject: Subject) -> tuple[str, ...]:

@@ -10,9 +10,11 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
+
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.result import CaseResult, RunInfo
-from pytest_llmeval.serial import to_json, to_pretty_json
+from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
+from pytest_llmeval.serial import read_versioned, to_json, to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
@@ -37,6 +39,34 @@ def current_commit(root: Path) -> str | None:
     except OSError:
         return None
     return done.stdout.decode().strip() if done.returncode == 0 else None
+
+
+def read_run(folder: Path) -> Run:
+    """Results are put in the order of their files, whichever worker ended first."""
+    try:
+        header, lines = ((folder / name).read_bytes() for name in ("run.json", "results.jsonl"))
+    except OSError as error:
+        raise StoredFileError(f"no run in {folder}: {error.strerror}: {error.filename}") from None
+    info = read_versioned(header, str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+    decoder = msgspec.json.Decoder(CaseResult)
+    results: dict[Key, CaseResult] = {}
+    rows = lines.splitlines()
+    for number, row in enumerate(rows, 1):
+        try:
+            result = decoder.decode(row)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if number == len(rows) and not info.completed:
+                break  # The run was killed while it wrote this line.
+            raise StoredFileError(
+                f"{folder / 'results.jsonl'}:{number}: corrupt ({error})"
+            ) from None
+        results[result.key] = result
+    if info.completed and len(results) != info.selected:
+        raise StoredFileError(
+            f"{folder / 'results.jsonl'} holds {len(results)} of the run's {info.selected} results"
+        )
+    ordered = sorted(results.values(), key=lambda result: (result.file, result.line, result.model))
+    return Run(info, ordered, str(folder))
 
 
 class RunFolder:

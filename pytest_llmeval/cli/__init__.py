@@ -6,11 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pytest_llmeval.cli import fetch, init
+from pytest_llmeval.cli import fetch, frontier, init
 from pytest_llmeval.errors import LLMEvalError, installed_version
 from pytest_llmeval.reports.text import visible_lines
 
-_COMMANDS = (init, fetch)
+_COMMANDS = (init, fetch, frontier)
 _USAGE_ERROR = 4
 _INTERRUPTED = 2
 
@@ -31,7 +31,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit codes are pytest's."""
-    arguments = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    parser = build_parser()
+    arguments = parser.parse_args(words[:split])
+    if words[split:] and "pytest_arguments" not in arguments:
+        parser.error("this command passes nothing on to pytest")
+    arguments.pytest_arguments = words[split + 1 :]
     try:
         return int(arguments.run(arguments))
     except (LLMEvalError, OSError) as error:

@@ -11,7 +11,7 @@ from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.project import Project
 from pytest_llmeval.result import StandIn
-from pytest_llmeval.settings import load_settings
+from pytest_llmeval.settings import listed, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,10 @@ def run(arguments: argparse.Namespace) -> int:
             f'"{wrong[0]}" is no local model. Give a preset such as {DEFAULT_LOCAL}.'
         )
     if not specs:
-        configured = map(settings.spec_of, name_specs(settings.model_specs).values())
+        names = list(name_specs(settings.model_specs).values())
+        if any(settings.spec_of(name).partition(":")[0] == "router" for name in names):
+            names += [*listed(settings.router.local), *listed(settings.router.remote)]
+        configured = map(settings.spec_of, names)
         specs = [f"checkpoint:{settings.embedding_model}", *filter(_is_local, configured)]
     store = Store(project.root, print)
     for spec in specs:

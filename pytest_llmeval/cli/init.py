@@ -13,12 +13,16 @@ from pytest_llmeval.project import Project
 
 _SETTINGS = f"""\
 # {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
-model = "{DEFAULT_LOCAL}"
+[router]
+local = "{DEFAULT_LOCAL}"
+# To escalate what the local model cannot answer:
+# remote = "anthropic:claude-haiku-4-5"
 """
-_STAND_IN = f"""
+_STAND_IN = f"""\
 # {DEFAULT_LOCAL} could not be fetched when this file was written. Remove this line
 # once it can, so that an outage is an error and not a run of a much smaller model.
 if_unavailable = "{SMALLEST}"
+
 """
 
 
@@ -33,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"kept  {project.file.name}")
     else:
         project = Project(root)
-        _write(project, root / "llmeval.toml", _SETTINGS + _stand_in_setting())
+        _write(project, root / "llmeval.toml", _stand_in_setting() + _SETTINGS)
     starter = resources.files("pytest_llmeval.cli").joinpath("starter.yaml").read_text("utf-8")
     folder = next(iter(project.case_folders), root / "cases")
     _write(project, folder / "starter.yaml", starter)

@@ -14,6 +14,7 @@ _CAUSES = {
     "system": "system prompt",
     "params": "parameters",
     "model": "model",
+    "routing": "routing",
     "checks": "checks",
     "scoring": "scoring model",
 }

@@ -17,6 +17,8 @@ from pathlib import Path
 import msgspec
 
 from pytest_llmeval.cache import Cache
+from pytest_llmeval.host.ledger import Ledger
+from pytest_llmeval.host.remote import RemoteLane
 from pytest_llmeval.host.scheduler import Scheduler
 from pytest_llmeval.host.wire import HEARTBEAT_SECONDS, SETUP_VARIABLE, Plan, Response, Setup
 
@@ -29,7 +31,7 @@ def main() -> None:
     threading.excepthook = lambda crash: _die(crash.exc_value)
     threading.Thread(target=_end_with_parent, args=(setup,), daemon=True).start()
     folder = None if setup.cache_folder is None else Path(setup.cache_folder)
-    scheduler = Scheduler(Cache(folder, setup.run_id))
+    scheduler = Scheduler(Ledger(Cache(folder, setup.run_id), RemoteLane(setup.max_cost)))
     threading.Thread(target=_accept, args=(setup, scheduler), daemon=True).start()
     try:
         scheduler.work_forever()

@@ -9,11 +9,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from pytest_llmeval.cache import Cache
-from pytest_llmeval.errors import FatalError, LLMEvalError
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.host.wire import Address, Plan, Provider, Question
 from pytest_llmeval.protocols import Call, Weights
+from pytest_llmeval.serial import to_json
+from pytest_llmeval.system import exclusive, write_atomically
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -53,8 +57,25 @@ class HostClient:
             self._cache.put(key, reply := ask())
         return reply
 
+    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        # The system releases the lock of a worker that crashes, so nobody waits for ever.
+        file = Path(self._provider.private_folder(), key)
+        with exclusive(file.with_suffix(".lock")):
+            if not file.exists():
+                try:
+                    write_atomically(file, to_json(ask()))
+                except ModelError as error:
+                    write_atomically(file, to_json(str(error)))
+                    raise
+            outcome: Reply | str = msgspec.json.decode(file.read_bytes(), type=Reply | str)
+        if isinstance(outcome, str):
+            raise ModelError(outcome)
+        return outcome
+
     def attempt(self, calls: Sequence[Call]) -> list[Any]:
-        results = [self._cache.get(call.key, call.service.result_type) for call in calls]
+        results = [
+            self._cache.get(call.key, call.service.result_type, call.max_age) for call in calls
+        ]
         missing = [call for call, result in zip(calls, results, strict=True) if result is None]
         if not missing:
             return results

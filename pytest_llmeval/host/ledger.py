@@ -8,16 +8,20 @@ from concurrent.futures import Future
 from typing import Any
 
 from pytest_llmeval.cache import Cache
-from pytest_llmeval.errors import FatalError, LLMEvalError
-from pytest_llmeval.protocols import Call, Service
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
+from pytest_llmeval.host.remote import RemoteLane
+from pytest_llmeval.protocols import Call, RemoteService, Service
 
 
 class Ledger:
     """A result is a value or an `LLMEvalError`. Each call is worked on once."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, remote: RemoteLane) -> None:
+        self._remote = remote
+        self._started: set[str] = set()
+        self._claimed: set[str] = set()
         self._cache = cache
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._results: dict[str, Future[Any]] = {}
         self._loaded: dict[Service, Callable[[Any], Any] | FatalError] = {}
 
@@ -25,9 +29,36 @@ class Ledger:
         with self._lock:
             if call.key not in self._results:
                 future = self._results[call.key] = Future()
-                if (cached := self._cache.get(call.key, call.service.result_type)) is not None:
+                cached = self._cache.get(call.key, call.service.result_type, call.max_age)
+                if cached is not None:
                     future.set_result(cached)
             return self._results[call.key]
+
+    def claim(self, call: Call) -> Future[Any]:
+        """The result for a test. An API's error is given once: who asks again gets a new try."""
+        with self._lock:
+            future = self.result(call)
+            if not isinstance(call.service, RemoteService):
+                return future
+            if (
+                call.key in self._claimed
+                and future.done()
+                and isinstance(future.result(), ModelError)
+            ):
+                del self._results[call.key]
+                self._started.remove(call.key)
+            self._claimed.add(call.key)
+            return self.start(call)
+
+    def start(self, call: Call) -> Future[Any]:
+        """Send a call to its API, unless that has been done."""
+        assert isinstance(call.service, RemoteService)
+        with self._lock:
+            future = self.result(call)
+            if not future.done() and call.key not in self._started:
+                self._started.add(call.key)
+                self._remote.start(call.service, call.payload, lambda r: self._finish(call, r))
+            return future
 
     def run_single(self, call: Call) -> None:
         if not self.result(call).done():
@@ -69,6 +100,6 @@ class Ledger:
 
     def _finish(self, call: Call, result: object) -> None:
         future = self.result(call)
-        if not isinstance(result, LLMEvalError):
+        if call.max_age and not isinstance(result, LLMEvalError):
             self._cache.put(call.key, result)
         future.set_result(result)

@@ -1,80 +1,47 @@
 """Working ahead of the tests, in batches that depend on the list of cases alone.
 
-The host rehearses each case of a block with the same code that its test will run. A rehearsal
-stops at the first call that a batched model has yet to answer. Those calls are run together, and
-the cases are rehearsed again, until none is left waiting. So a model made of models is batched
-stage by stage without knowing of it.
+Each case of a block is rehearsed up to the first call that a batched model has yet to answer.
+Those calls are run together, and the cases are rehearsed again, until none is left waiting. So a
+model made of models is batched stage by stage without knowing of it.
+
+A case that reaches an API leaves its block. Calls to APIs cost money, so they are made only a
+little ahead of where each worker has got to.
 """
 
 from __future__ import annotations
 
-import contextlib
+import bisect
+import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
-from pytest_llmeval import models
-from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.exchange import Request
 from pytest_llmeval.host.ledger import Ledger
-from pytest_llmeval.host.wire import Job, Plan
-from pytest_llmeval.models.catalog import Catalog
-from pytest_llmeval.protocols import Call, Model, SingleService, Weights
-from pytest_llmeval.registry import Registry
+from pytest_llmeval.host.rehearsal import Rehearsal
+from pytest_llmeval.host.wire import Plan
+from pytest_llmeval.protocols import Call, RemoteService
 
 BLOCK_SIZE = 64
 
 
-class _Waiting(BaseException):
-    """Not an `Exception`, so that code which handles a model's errors lets it through."""
-
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls = calls
-
-
-class _LeftToWorker(BaseException):
-    """The case has reached something that only its test may do."""
-
-
-class _WorkerModel(Model):
-    def answer(self, request: Request) -> Reply:
-        raise _LeftToWorker
-
-
-class _Rehearsal:
-    """The `Backend` of models in the host."""
-
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        self._weights = plan.weights
-        self._ledger = ledger
-
-    def weights(self, spec: str) -> Weights:
-        if spec not in self._weights:
-            raise _LeftToWorker
-        if isinstance(known := self._weights[spec], LLMEvalError):
-            raise known
-        return known
-
-    def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
-        raise _LeftToWorker
-
-    def attempt(self, calls: Sequence[Call]) -> list[Any]:
-        for call in calls:
-            if isinstance(call.service, SingleService):
-                self._ledger.run_single(call)
-        if waiting := [call for call in calls if not self._ledger.result(call).done()]:
-            raise _Waiting(waiting)
-        return [self._ledger.result(call).result() for call in calls]
-
-
 class LookAhead:
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+    """Jobs are known by their place in the plan. `later` queues work for the computing thread."""
+
+    def __init__(
+        self, plan: Plan, ledger: Ledger, later: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._jobs = plan.jobs
+        self._workers = plan.workers
         self._ledger = ledger
-        backend = _Rehearsal(plan, ledger)
-        self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), backend)
+        self._later = later
+        self._rehearsal = Rehearsal(plan, ledger)
         self._block_of: dict[int, int] = {}
-        self._unworked: dict[int, list[Job]] = {}
-        self._cut_into_blocks(plan.jobs)
+        self._unworked: dict[int, list[int]] = {}
+        self._at_apis: list[int] = []
+        self._reach = 0
+        self._positions: dict[int, int] = {}
+        self._reached: set[int] = set()
+        self._called_ahead: set[int] = set()
+        self._cut_into_blocks()
 
     def work_for(self, job: int | None) -> Iterator[None] | None:
         """The work on the block of `job`, unless that has been started before."""
@@ -84,44 +51,55 @@ class LookAhead:
     def next_work(self) -> Iterator[None] | None:
         return self.work_for(min(self._unworked, default=None))
 
-    def _cut_into_blocks(self, jobs: Sequence[Job]) -> None:
-        """A block has one model, and is known by the place of its first job."""
-        for spec in dict.fromkeys(job.spec for job in jobs):
-            model = self._catalog.build(spec)
-            own = {place: job for place, job in enumerate(jobs) if job.spec == spec}
-            with contextlib.suppress(_LeftToWorker, _Waiting, LLMEvalError):
-                model.expect([job.request for job in own.values()])
+    def follow(self, worker: int, job: int) -> None:
+        """Note that a worker has got to `job`."""
+        self._positions[worker] = job
+        self._reached.add(job)
+        self._call_apis_ahead()
+
+    def _cut_into_blocks(self) -> None:
+        """A block has one model, and is known by its first job."""
+        for spec in dict.fromkeys(job.spec for job in self._jobs):
+            own = {place: job.request for place, job in enumerate(self._jobs) if job.spec == spec}
+            model = self._rehearsal.model(spec, list(own.values()))
             block_of: dict[Request, int] = {}
             block = 0
-            for place, job in own.items():
-                request = model.canonical(job.request)
-                if request not in block_of:
+            for place, request in own.items():
+                shared = model.canonical(request)
+                if shared not in block_of:
                     block = place if len(block_of) % BLOCK_SIZE == 0 else block
-                    block_of[request] = block
-                self._block_of[place] = block_of[request]
-                self._unworked.setdefault(block_of[request], []).append(job)
+                    block_of[shared] = block
+                self._block_of[place] = block_of[shared]
+                self._unworked.setdefault(block_of[shared], []).append(place)
 
-    def _work(self, jobs: list[Job]) -> Iterator[None]:
+    def _work(self, jobs: Sequence[int]) -> Iterator[None]:
         while jobs:
-            waiting = [(job, calls) for job in jobs if (calls := self._rehearse(job))]
-            yield from self._ledger.run_batches([call for _, calls in waiting for call in calls])
-            jobs = [job for job, _ in waiting]
+            waiting: dict[int, Sequence[Call]] = {}
+            for job in jobs:
+                calls = self._rehearsal.awaited(self._jobs[job], stop_at_apis=True)
+                if calls and isinstance(service := calls[0].service, RemoteService):
+                    bisect.insort(self._at_apis, job)
+                    self._reach = max(self._reach, service.limits.max_concurrency)
+                elif calls:
+                    waiting[job] = calls
+            self._call_apis_ahead()
+            yield from self._ledger.run_batches([c for calls in waiting.values() for c in calls])
+            jobs = list(waiting)
 
-    def _rehearse(self, job: Job) -> Sequence[Call]:
-        """The calls that `job` waits for. An error will be met again, and shown, by its test."""
-        try:
-            self._catalog.build(job.spec).answer(job.request)
-        except _Waiting as waiting:
-            return waiting.calls
-        except (_LeftToWorker, LLMEvalError):
-            pass
-        return ()
+    def _call_apis_ahead(self) -> None:
+        share = math.ceil(self._reach / self._workers)
+        for position in self._positions.values():
+            start = bisect.bisect_right(self._at_apis, position)
+            for job in self._at_apis[start : start + share]:
+                if job not in self._called_ahead:
+                    self._called_ahead.add(job)
+                    self._advance(job)
 
-
-def _registry(plan: Plan) -> Registry:
-    registry = Registry()
-    models.register(registry)
-    for kind in plan.model_kinds:
-        if kind in models.WORKER_KINDS or kind not in registry.model_kinds:
-            registry.model_kinds[kind] = lambda _: _WorkerModel()
-    return registry
+    def _advance(self, job: int) -> None:
+        """Make a job's API calls, one stage after another, until its test takes over."""
+        if job in self._reached:
+            return
+        calls = self._rehearsal.awaited(self._jobs[job], stop_at_apis=False)
+        started = [self._ledger.start(c) for c in calls if isinstance(c.service, RemoteService)]
+        if started:
+            started[-1].add_done_callback(lambda _: self._later(lambda: self._advance(job)))

@@ -49,7 +49,8 @@ class Provisioner:
         self._store = Store(root, say)
         self._refused: dict[str, LLMEvalError] = {}
         self._fetching = threading.Lock()
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()
+        self._folder: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._address: Address | None = None
         self._closed = False
@@ -81,6 +82,13 @@ class Provisioner:
         except LLMEvalError as error:
             self._refused[spec] = error
 
+    def private_folder(self) -> str:
+        with self._starting:
+            if self._folder is None:
+                short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
+                self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=None if short else "/tmp")
+            return self._folder
+
     def host(self) -> Address:
         """A host that has died is not started again: its cases must show as errors."""
         with self._starting:
@@ -94,16 +102,21 @@ class Provisioner:
             return self._address
 
     def _start(self) -> Address:
-        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
-        folder = tempfile.mkdtemp(prefix="llmeval-", dir=None if short else "/tmp")
-        address = Address(folder, os.urandom(32))
+        address = Address(self.private_folder(), os.urandom(32))
         cache = None if self._cache_folder is None else str(self._cache_folder)
         # Listening before the host exists lets clients connect at once. Only the host keeps
         # the socket open, so they are refused from the moment that it dies.
         with socket.socket(socket.AF_UNIX) as listener, Path(address.log).open("wb") as log:
             listener.bind(address.socket)
             listener.listen(socket.SOMAXCONN)
-            setup = Setup(address, listener.fileno(), os.getpid(), cache, self._run_id)
+            setup = Setup(
+                address,
+                listener.fileno(),
+                os.getpid(),
+                cache,
+                self._run_id,
+                self._settings.max_cost,
+            )
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],
                 cwd=self._root,
@@ -119,8 +132,9 @@ class Provisioner:
     def close(self) -> None:
         with self._starting:
             self._closed = True
-            if self._process and self._address:
+            if self._process:
                 # Each result is in the cache before anyone sees it, so there is nothing to save.
                 self._process.kill()
                 self._process.wait()
-                shutil.rmtree(self._address.folder, ignore_errors=True)
+            if self._folder:
+                shutil.rmtree(self._folder, ignore_errors=True)

@@ -40,6 +40,7 @@ class Setup(Struct, frozen=True):
     parent_pid: int
     cache_folder: str | None
     run_id: str
+    max_cost: float | None
 
 
 class Job(Struct, frozen=True):
@@ -54,6 +55,7 @@ class Plan(Struct, frozen=True):
 
     number: int
     jobs: list[Job]
+    workers: int
     root: str
     settings: Settings
     model_kinds: list[str]
@@ -77,6 +79,9 @@ class Provider(Protocol):
     """What there is one of for a whole run, however many workers ask."""
 
     def weights(self, spec: str) -> Weights: ...
+
+    def private_folder(self) -> str:
+        """A folder that only this user can enter, and that goes when the run ends."""
 
     def host(self) -> Address:
         """Start the host if it has never been started."""

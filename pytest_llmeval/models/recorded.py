@@ -23,7 +23,7 @@ class EchoModel(Model):
             raise SettingsError(f'bad model "echo:{source.argument}". Write just echo.')
 
     def answer(self, request: Request) -> Reply:
-        return Reply(request.prompt, model=self.name)
+        return Reply(request.prompt, model=self.name, cost=0.0)
 
 
 class _Recording(Struct):
@@ -53,7 +53,7 @@ class ReplayModel(Model):
         if found is None:
             row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        return Reply(found.output, found.stop_reason, model=self.name)
+        return Reply(found.output, found.stop_reason, model=self.name, cost=0.0)
 
     @cached_property
     def _recordings(self) -> dict[tuple[str | None, str], _Recording]:

@@ -39,6 +39,9 @@ class ChannelToController:
         found: Weights = self._ask("weights", spec)
         return found
 
+    def private_folder(self) -> str:
+        return str(self._ask("private_folder"))
+
     def host(self) -> Address:
         address: Address = self._ask("host")
         return address

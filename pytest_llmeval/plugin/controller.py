@@ -20,7 +20,7 @@ from pytest_llmeval.reports.text import visible
 
 
 class Controller:
-    """`weights`, `host` and `collected` are called by workers, from any thread."""
+    """The methods of `Link` are called by workers, from any thread."""
 
     def __init__(
         self,
@@ -54,6 +54,9 @@ class Controller:
         in_a_test = capture is not None and not self._workers
         with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
             return self._provisioner.weights(spec)
+
+    def private_folder(self) -> str:
+        return self._provisioner.private_folder()
 
     def host(self) -> Address:
         return self._provisioner.host()

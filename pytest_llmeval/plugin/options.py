@@ -21,6 +21,12 @@ def add_options(parser: pytest.Parser) -> None:
         "--llmeval-no-cache", action="store_true", help="Use no cached reply, and store none."
     )
     group.addoption("--llmeval-out", metavar="DIR", help="Write the run's files to this folder.")
+    group.addoption(
+        "--llmeval-max-cost",
+        type=float,
+        metavar="DOLLARS",
+        help="Stop the run before an API call that could take its cost past this.",
+    )
     _add_with_short_spelling(
         group, "baseline", metavar="NAME", help="Fail on what is worse than in this baseline."
     )

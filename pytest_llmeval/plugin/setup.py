@@ -12,14 +12,18 @@ from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.outcome import Policy
 from pytest_llmeval.gate.storage import BaselineStore
 from pytest_llmeval.project import Project
-from pytest_llmeval.settings import load_settings
+from pytest_llmeval.settings import load_settings, overridden
 
 
 class Setup:
     def __init__(self, config: pytest.Config, project: Project) -> None:
         option, here = config.option, config.invocation_params.dir
         self.project = project
-        self.settings = settings = load_settings(project)
+        settings = load_settings(project)
+        if option.llmeval_max_cost is not None:
+            limit = {"max_cost": option.llmeval_max_cost}
+            settings = overridden(settings, limit, "--llmeval-max-cost")
+        self.settings = settings
         self.cache_folder = None if option.llmeval_no_cache else project.root / settings.cache_dir
         self.out: Path | None = here / option.llmeval_out if option.llmeval_out else None
         self.baselines = BaselineStore(project, settings.baselines_dir, here)

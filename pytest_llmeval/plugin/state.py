@@ -71,7 +71,9 @@ class State:
                     if self._handover
                     else self.controller()
                 )
-                self._worker = Worker(self._session, self.project, self._run_id, link)
+                self._worker = Worker(
+                    self._session, self.project, self._run_id, link, self._environment
+                )
         return self._worker
 
     def connect_worker(self, node: Any) -> None:

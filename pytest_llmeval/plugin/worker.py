@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from pathlib import Path
 
 import pytest
@@ -25,7 +25,14 @@ from pytest_llmeval.serial import to_json
 
 
 class Worker:
-    def __init__(self, session: pytest.Session, project: Project, run_id: str, link: Link) -> None:
+    def __init__(
+        self,
+        session: pytest.Session,
+        project: Project,
+        run_id: str,
+        link: Link,
+        environment: Mapping[str, str],
+    ) -> None:
         self._session = session
         self._config = config = session.config
         self._project = project
@@ -33,7 +40,9 @@ class Worker:
         self._setup = setup = Setup(config, project)
         self._registry = builtin_registry()
         cache = Cache(setup.cache_folder, run_id)
-        self._runner = Runner(project.root, setup.settings, self._registry, link, cache)
+        self._runner = Runner(
+            project.root, setup.settings, self._registry, link, cache, environment
+        )
         self.specs = name_specs(config.option.llmeval_model or setup.settings.model_specs)
         self.policy = Policy()
         self._places: Places = {}
@@ -82,7 +91,10 @@ class Worker:
             raise SettingsError(f"{stand_in} cannot stand in here: it would run twice.")
         if overridden := any(item.model is None for item in self._items):
             models[FIXTURE] = "fixture"
-        self._runner.plan([(i.case, self._subjects[i.model]) for i in unskipped if i.model])
+        workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
+        self._runner.plan(
+            [(i.case, self._subjects[i.model]) for i in unskipped if i.model], workers
+        )
         self.policy = self._setup.policy(models)
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items

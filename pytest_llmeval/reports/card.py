@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pytest_llmeval.reports.text import duration, excerpt, visible
-from pytest_llmeval.result import CaseResult, CheckResult
+from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, CheckResult
 
 _SHORT, _FULL = 300, 1_000_000
 
@@ -16,6 +16,10 @@ def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
     lines.append(_field("prompt", excerpt(result.prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
+    if result.why and (
+        verbose or len(result.steps) != 1 or result.escalation_wanted or _misrouted(result)
+    ):
+        lines.append(_field("routing", excerpt(result.why, limit)))
     if result.stop_reason == "length":
         lines.append(_field("cut off", "the reply reached its length limit (params.max_tokens)"))
     if result.error is not None:
@@ -40,8 +44,13 @@ def headline(result: CaseResult, note: str = "") -> str:
     return excerpt("; ".join(failed if result.status == "failed" else [note]), _SHORT)
 
 
+def _misrouted(result: CaseResult) -> bool:
+    return any(not check.passed and check.name in ROUTING_CHECKS for check in result.checks)
+
+
 def _origin(result: CaseResult) -> str:
     parts = [result.answered_model or result.model]
+    parts += filter(None, [result.answered_by])
     if result.latency_ms is not None:
         parts.append("cached" if result.cached else duration(result.latency_ms))
     return visible(", ".join(parts))

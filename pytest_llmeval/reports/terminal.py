@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.reports.account import Account, Latency, TierAccount
 from pytest_llmeval.reports.tally import Tally, grouped
 from pytest_llmeval.reports.text import duration, percent, plural, table, visible
 from pytest_llmeval.result import CaseResult, Run
@@ -39,6 +40,7 @@ def summary(run: Run) -> Iterator[Line]:
         if results := [result for result in run.results if result.model == name]:
             yield Line(_model_line(name, results), "title")
             yield from map(Line, _leaderboard(results))
+            yield from _account(Account.of(results))
             yield Line("")
     if run.info.overridden:
         yield Line("The llmeval_model fixture is overridden, and wins over the model settings.")
@@ -58,7 +60,7 @@ def _model_line(name: str, results: Sequence[CaseResult]) -> str:
     )
     if len(sources) == 1 and sources[0].partition(" on ")[0] == name:
         name, sources = sources[0], []
-    cached = sum(result.cached for result in answered)
+    cached = sum(result.lookup_ms is not None for result in answered)
     who = f"{name} ({', '.join(sources[:_MOST_NAMES])})" if sources else name
     return visible(f"{who}: {len(answered) - cached:,} fresh, {cached:,} from the cache")
 
@@ -85,6 +87,47 @@ def _figures(tally: Tally) -> list[str]:
         duration(tally.latency_ms),
         ", ".join(others),
     ]
+
+
+def _account(account: Account) -> Iterator[Line]:
+    if account.tiers:
+        rows = [["", "", "calls", "tokens in", "out", "spent", "reused", "saved", "latency"]]
+        rows += map(_tier_row, account.tiers)
+        yield Line("")
+        yield from map(Line, table(rows, text_columns=2))
+    if account.answered_by:
+        layers = ", ".join(f"{layer} {count:,}" for layer, count in account.answered_by.items())
+        yield Line(f"answered by: {layers}; {account.escalated:,} escalated")
+    if account.escalations_wanted:
+        wanted = plural(account.escalations_wanted, "escalation")
+        yield Line(f"{wanted} wanted, with no tier to escalate to (see router.remote)", "warning")
+    if account.latency_with_hits == account.latency_without_hits:
+        yield Line(f"latency: {_latency(account.latency_with_hits)}")
+    else:
+        yield Line(f"latency with cache hits: {_latency(account.latency_with_hits)}")
+        yield Line(f"latency without cache hits: {_latency(account.latency_without_hits)}")
+
+
+def _tier_row(tier: TierAccount) -> list[str]:
+    return [
+        tier.tier,
+        tier.model,
+        f"{tier.calls:,}",
+        f"{tier.usage.input_tokens:,}",
+        f"{tier.usage.output_tokens:,}",
+        str(tier.spent),
+        f"{tier.reused:,}",
+        str(tier.saved),
+        duration(tier.latency.mean if tier.latency else None),
+    ]
+
+
+def _latency(latency: Latency | None) -> str:
+    if latency is None:
+        return "no answer to time"
+    return (
+        f"mean {duration(latency.mean)}, p50 {duration(latency.p50)}, p95 {duration(latency.p95)}"
+    )
 
 
 def gate_summary(comparison: Comparison) -> Iterator[Line]:

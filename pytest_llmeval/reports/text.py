@@ -65,3 +65,10 @@ def percent(share: float) -> str:
     """Rounded, but never to 100% or 0% when it is not."""
     whole = round(share * 100)
     return f"{min(max(whole, 1), 99) if 0 < share < 1 else whole}%"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    digits = 0 if amount == 0 else 2 if amount >= 1 else 4 if amount >= 0.001 else 6
+    return f"${amount:,.{digits}f}"

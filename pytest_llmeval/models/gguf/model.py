@@ -59,6 +59,7 @@ class GgufModel(Model):
                 reply,
                 model=self._weights.name,
                 version=self._version,
+                cost=0.0,
                 greedy=not request.params.temperature,
             )
             for request, reply in zip(plain, results_of(self._backend, calls), strict=True)

@@ -1,0 +1,7 @@
+"""`python -m pytest_llmeval` is the `llmeval` command."""
+
+import sys
+
+from pytest_llmeval.cli import main
+
+sys.exit(main())

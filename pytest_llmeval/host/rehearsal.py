@@ -1,0 +1,100 @@
+"""Running a case in the host, with the same code as its test, to learn what it will ask for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from pytest_llmeval import models, routing
+from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.host.ledger import Ledger
+from pytest_llmeval.host.wire import Job, Plan
+from pytest_llmeval.models.catalog import Catalog
+from pytest_llmeval.protocols import Call, Model, RemoteService, SingleService, Weights
+from pytest_llmeval.registry import Registry
+
+
+class _Waiting(BaseException):
+    """Not an `Exception`, so that code which handles a model's errors lets it through."""
+
+    def __init__(self, calls: Sequence[Call] = ()) -> None:
+        self.calls = calls
+        """Empty when the case has reached something that only its test may do."""
+
+
+class _WorkerModel(Model):
+    def answer(self, request: Request) -> Reply:
+        raise _Waiting
+
+
+class Rehearsal:
+    """Also the `Backend` of the models that it makes."""
+
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self._weights = plan.weights
+        self._ledger = ledger
+        self._stop_at_apis = False
+        self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, os.environ)
+
+    def model(self, spec: str, requests: Sequence[Request]) -> Model:
+        model = self._catalog.build(spec)
+        with contextlib.suppress(_Waiting, LLMEvalError):
+            model.expect(requests)
+        return model
+
+    def awaited(self, job: Job, *, stop_at_apis: bool) -> Sequence[Call]:
+        """The calls that `job` needs next. An error will be met again, and shown, by its test.
+
+        With `stop_at_apis`, an API's reply counts only if an earlier run cached it: whether one
+        has arrived yet is a matter of timing, which must not decide what is batched together.
+        """
+        self._stop_at_apis = stop_at_apis
+        try:
+            self._catalog.build(job.spec).answer(job.request)
+        except _Waiting as waiting:
+            return waiting.calls
+        except LLMEvalError:
+            pass
+        return ()
+
+    def weights(self, spec: str) -> Weights:
+        if spec not in self._weights:
+            raise _Waiting
+        if isinstance(known := self._weights[spec], LLMEvalError):
+            raise known
+        return known
+
+    def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        raise _Waiting
+
+    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        return ask()
+
+    def attempt(self, calls: Sequence[Call]) -> list[Any]:
+        for call in calls:
+            if isinstance(call.service, SingleService):
+                self._ledger.run_single(call)
+        results = [self._ledger.result(call) for call in calls]
+        if waiting := [c for c, r in zip(calls, results, strict=True) if not self._usable(c, r)]:
+            raise _Waiting(waiting)
+        return [result.result() for result in results]
+
+    def _usable(self, call: Call, result: Future[Any]) -> bool:
+        if result.done() and self._stop_at_apis and isinstance(call.service, RemoteService):
+            return isinstance(reply := result.result(), Reply) and reply.cached
+        return result.done()
+
+
+def _registry(plan: Plan) -> Registry:
+    registry = Registry()
+    models.register(registry)
+    routing.register(registry)
+    for kind in plan.model_kinds:
+        if kind in models.WORKER_KINDS or kind not in registry.model_kinds:
+            registry.model_kinds[kind] = lambda _: _WorkerModel()
+    return registry

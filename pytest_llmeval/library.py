@@ -1,0 +1,78 @@
+"""Models outside pytest: the same settings, cache and host, for scripts and commands."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pytest_llmeval.cache import Cache
+from pytest_llmeval.exchange import Reply
+from pytest_llmeval.host.provisioner import Provisioner
+from pytest_llmeval.project import Project, new_run_id
+from pytest_llmeval.registry import Registry
+from pytest_llmeval.routing.router import Router
+from pytest_llmeval.runner import Runner, builtin_registry
+from pytest_llmeval.settings import ModelSettings, Settings, load_settings
+
+
+class Workbench:
+    """A project's models, with a host of their own that lives until `close`."""
+
+    def __init__(
+        self, project: Project, settings: Settings | None = None, registry: Registry | None = None
+    ) -> None:
+        self.project = project
+        self.settings = settings = settings or load_settings(project)
+        self.registry = registry or builtin_registry()
+        run_id, folder, environment = (
+            new_run_id(),
+            project.root / settings.cache_dir,
+            dict(os.environ),
+        )
+        self._provisioner = Provisioner(
+            project.root,
+            settings,
+            run_id=run_id,
+            cache_folder=folder,
+            environment=environment,
+            say=lambda message: print(f"llmeval: {message}", file=sys.stderr),
+        )
+        self.runner = Runner(
+            project.root,
+            settings,
+            self.registry,
+            self._provisioner,
+            Cache(folder, run_id),
+            environment,
+        )
+
+    def close(self) -> None:
+        self.runner.close()
+        self._provisioner.close()
+
+
+def make_router(**changes: Any) -> Router:
+    """The working folder's router, with some of its layers, tiers or settings changed."""
+    catalog = _workbench(Path.cwd()).runner.catalog
+    return Router(catalog.source("", ModelSettings("router")), changes)
+
+
+def route(task_id: str, prompt: str, *, system: str | None = None) -> Reply:
+    """Answer one task with the router of the project in the working folder."""
+    return _default_router(Path.cwd()).route(task_id, prompt, system=system)
+
+
+@cache
+def _default_router(folder: Path) -> Router:
+    return make_router()
+
+
+@cache
+def _workbench(folder: Path) -> Workbench:
+    workbench = Workbench(Project.find([folder], folder))
+    atexit.register(workbench.close)
+    return workbench

@@ -1,0 +1,134 @@
+"""Pass rate against cost, for several ways to route the same cases."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from pytest_llmeval.exchange import Step, total_cost
+from pytest_llmeval.reports.tally import mean
+from pytest_llmeval.reports.text import dollars, duration, percent, table
+from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, reaches
+
+FRONTIER_SCHEMA = "llmeval.frontier.v1"
+
+_BAR_WIDTH = 20
+
+
+class Point(Struct, frozen=True):
+    name: str
+    spec: str | None
+    """The model that gives this point. The best possible routing has none."""
+    passed: int
+    total: int
+    errors: int
+    remote: int
+    """Cases that called a remote model."""
+    cost: float | None
+    """Of a run with an empty cache."""
+    latency_ms: float | None
+
+    @classmethod
+    def of(cls, name: str, spec: str | None, results: Sequence[CaseResult]) -> Point:
+        results = [result for result in results if result.status != "skipped"]
+        return cls(
+            name,
+            spec,
+            sum(map(_answered_well, results)),
+            len(results),
+            sum(result.status == "error" for result in results),
+            sum(any(step.tier == "remote" for step in _paid_steps(r)) for r in results),
+            total_cost(map(_cold_cost, results)),
+            mean(result.latency_ms for result in results),
+        )
+
+    @property
+    def pass_rate(self) -> float:
+        return self.passed / self.total if self.total else 0.0
+
+    @property
+    def expense(self) -> tuple[float, int]:
+        """For ordering. Where the price is unknown, fewer remote calls are cheaper."""
+        return (math.inf if self.cost is None else self.cost, self.remote)
+
+
+class Frontier(Struct, frozen=True):
+    """`frontier.json`."""
+
+    schema: str
+    points: list[Point]
+    target: float | None
+    cheapest: Point | None
+
+
+def best_possible(tiers: Sequence[Sequence[CaseResult]]) -> Point:
+    """Each case on the first tier that passes it, or on the first of all if none does."""
+    tries: dict[tuple[str, str], list[CaseResult]] = {}
+    for results in tiers:
+        for result in results:
+            tries.setdefault((result.suite, result.id), []).append(result)
+    chosen = [next(filter(_answered_well, results), results[0]) for results in tries.values()]
+    return Point.of("best possible routing", None, chosen)
+
+
+def frontier(points: list[Point], target: float | None) -> Frontier:
+    enough = [p for p in points if p.spec and target is not None and reaches(p.pass_rate, target)]
+    cheapest = min(enough, key=lambda point: (point.expense, -point.passed), default=None)
+    return Frontier(FRONTIER_SCHEMA, points, target, cheapest)
+
+
+def describe(result: Frontier) -> Iterator[str]:
+    rows = [["", "setting", "", "rate", "passed", "errors", "remote", "cost", "latency"]]
+    for point in result.points:
+        filled = round(point.pass_rate * _BAR_WIDTH)
+        rows.append(
+            [
+                "*" if _is_efficient(point, result.points) else "",
+                point.name,
+                "█" * filled + "·" * (_BAR_WIDTH - filled),
+                percent(point.pass_rate),
+                f"{point.passed}/{point.total}",
+                str(point.errors),
+                str(point.remote),
+                dollars(point.cost),
+                duration(point.latency_ms),
+            ]
+        )
+    yield from table(rows, text_columns=3)
+    yield "* no other setting passes more for the same cost, or as many for less"
+    if result.target is None:
+        return
+    if result.cheapest is None:
+        yield f"No setting passes {result.target * 100:g}% of the cases."
+    else:
+        point = result.cheapest
+        yield (
+            f"Cheapest that passes {result.target * 100:g}%: {point.name}"
+            f" ({percent(point.pass_rate)}, {dollars(point.cost)}). Its model is: {point.spec}"
+        )
+
+
+def _is_efficient(point: Point, points: Sequence[Point]) -> bool:
+    return point.spec is not None and not any(
+        (other.passed, other.expense) != (point.passed, point.expense)
+        and other.passed >= point.passed
+        and other.expense <= point.expense
+        for other in points
+        if other.spec
+    )
+
+
+def _answered_well(result: CaseResult) -> bool:
+    """A case's claim about its own routing cannot hold for every setting, so it is left out."""
+    missed = {check.name for check in result.checks if not check.passed}
+    return result.status == "passed" or (bool(missed) and missed <= set(ROUTING_CHECKS))
+
+
+def _paid_steps(result: CaseResult) -> Sequence[Step]:
+    return () if result.answered_by == "cache" else result.steps
+
+
+def _cold_cost(result: CaseResult) -> float | None:
+    return total_cost(step.cost for step in _paid_steps(result))
