@@ -43,8 +43,8 @@ class Faults:
     def __init__(self, name: str, endpoint: Endpoint, key: str | None) -> None:
         self._name = name
         self._endpoint = endpoint
-        spellings = [key, json.dumps(key)[1:-1], quote(key), quote(key, safe="")] if key else []
-        self._spellings = sorted(set(spellings), key=len, reverse=True)
+        spellings = _spellings(key) if key else set()
+        self._spellings = sorted(spellings, key=len, reverse=True)
 
     def scrub(self, text: str) -> str:
         for spelling in self._spellings:
@@ -93,7 +93,7 @@ class Faults:
         return ModelError(f"{self._name} failed: {type(error).__name__}: {self._line(str(error))}")
 
     def _quote(self, body: bytes) -> str:
-        """The server's own message, if it has one. JSON is decoded first, as it may hide the key."""
+        """The server's own message. JSON is decoded first, since its escapes may hide the key."""
         text = body.decode(errors="replace")
         with contextlib.suppress(ValueError, RecursionError):
             said = json.loads(text)
@@ -118,3 +118,9 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         when = when if when.tzinfo else when.replace(tzinfo=UTC)
         return max(0.0, (when - datetime.now(UTC)).total_seconds())
     return None
+
+
+def _spellings(key: str) -> set[str]:
+    """The key as text, JSON and URLs write it."""
+    in_json = json.dumps(key)[1:-1]
+    return {key, in_json, in_json.replace("/", "\\/"), quote(key), quote(key, safe="")}

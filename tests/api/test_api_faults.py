@@ -1,0 +1,137 @@
+"""Each fault of a server, through the real SDKs."""
+
+import contextlib
+import socket
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+from fake_api import Drop, Fail, Raw, Say, Seen
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_llmeval.errors import (
+    ContextOverflowError,
+    FatalError,
+    LLMEvalError,
+    ModelError,
+    TransientError,
+)
+from pytest_llmeval.models.api.dialects import read_anthropic, read_openai
+from pytest_llmeval.models.api.faults import retry_after
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+GOOD = {
+    read: Say().raw(Seen(path, {}, {"model": "m"})).body
+    for read, path in [(read_anthropic, "/messages"), (read_openai, "/chat/completions")]
+}
+
+
+@pytest.fixture
+def error_of(api, build, kind):
+    def error_of(step, **settings):
+        api.reset()
+        api.script(step)
+        with pytest.raises(LLMEvalError) as caught:
+            build(f"{kind}:m", settings, base_url=api.url)("Hi")
+        assert len(api.requests) == 1, "the SDK tried again"
+        assert str(caught.value).startswith(f"{kind}:m ")
+        return caught.value
+
+    return error_of
+
+
+def test_statuses(error_of):
+    for step, expected, words in [
+        (Fail(401, "bad key"), FatalError, "401: bad key. It was sent no key"),
+        (Fail(403), FatalError, "api_key_env"),
+        (Fail(404, "no such model"), FatalError, "Check the model's name"),
+        (Fail(400, "m is not a valid model ID"), FatalError, "Check the model's name"),
+        (Fail(402), FatalError, "used up"),
+        (Fail(429, code="insufficient_quota"), FatalError, "used up"),
+        (Fail(400, "Your credit balance is too low"), FatalError, "used up"),
+        (Fail(400, "prompt is too long: 9 tokens > 8 maximum"), ContextOverflowError, "9 tokens"),
+        (Fail(400, code="context_length_exceeded"), ContextOverflowError, "400"),
+        (Fail(413), ContextOverflowError, "413"),
+        (Fail(400, "temperature is\n\x1b[2Jwrong"), ModelError, "temperature is [2Jwrong"),
+        (Raw(b"\xff" + b"x" * 9999, 422), ModelError, "xx…"),
+        (Raw(b"<h1>Bad gateway</h1>", 502), TransientError, "Bad gateway"),
+    ]:
+        error = error_of(step)
+        assert type(error) is expected, step
+        assert words in str(error)
+
+
+def test_which_failures_may_have_been_billed(error_of):
+    billed = {408: True, 409: False, 429: False, 500: True, 503: False, 504: True, 529: False}
+    assert {status: error_of(Fail(status)).billed for status in billed} == billed
+    for step in (Drop(), Raw(GOOD[read_openai], cut_at=9)):
+        error = error_of(step)
+        assert error.billed
+        assert "lost its connection" in str(error)
+    assert isinstance(error_of(Raw(b"overloaded", 503, cut_at=2)), TransientError)
+
+
+def test_a_refused_connection_is_not_billed(build, kind):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(TransientError, match=f"cannot connect to {url}") as caught:
+            build(f"{kind}:m", base_url=url)("Hi")
+    assert not caught.value.billed
+
+
+def test_the_timeout_bounds_the_whole_try(error_of):
+    whole = GOOD[read_anthropic] | GOOD[read_openai] | {"usage": None}
+    for step in (Say(delay=30), Raw(whole, trickle=0.02)):
+        error = error_of(step, request_timeout=0.4)
+        assert "no reply within 0.4 s" in str(error)
+        assert error.billed
+
+
+def test_retry_after(error_of):
+    assert error_of(Fail(429, headers={"Retry-After": "3600"})).retry_after == 3600
+    assert retry_after({"retry-after": "9", "retry-after-ms": "250"}) == 0.25
+    later = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
+    assert retry_after({"retry-after": later}) == pytest.approx(3600, rel=0.1)
+    assert retry_after({"retry-after": "Mon, 01 Jan 2001 00:00:00 -0000"}) == 0
+    for nonsense in ("", "soon", "-1", "nan", "inf", "1e999"):
+        assert retry_after({"retry-after": nonsense}) is None
+
+
+def test_malformed_replies(error_of):
+    for step in [
+        Raw(b"<html>Sign in</html>", headers={"content-type": "text/html"}),
+        *map(Raw, [b"", b"null", b'{"choices": [', b"\xff\xfe\xfd", b"[" * 100_000, [], "a", {}]),
+        Raw({"error": {"message": "Provider returned error", "code": 502}}),
+        Raw({"choices": [], "content": None}),
+        Raw({"choices": [None], "content": [None], "stop_reason": "end_turn"}),
+        Raw({"choices": [{"message": {}}], "content": [{"type": "text"}], "stop_reason": None}),
+        Raw({"choices": [{"message": {"content": "Pa"}, "finish_reason": "error"}]}),
+        Raw({"choices": [{"message": {"content": 5}}], "content": "a", "stop_reason": None}),
+        Say(output_tokens=-1),
+        Say(output_tokens=10**400),
+    ]:
+        error = error_of(step)
+        assert type(error) is ModelError, step
+        assert "malformed reply" in str(error)
+
+
+def damaged(value):
+    junk = st.none() | st.integers() | st.floats() | st.text("a", max_size=1) | st.just([])
+    if isinstance(value, dict):
+        parts = st.fixed_dictionaries({key: damaged(item) for key, item in value.items()})
+        return st.just(value) | parts | junk
+    return st.just(value) | junk | (st.lists(damaged(value[0])) if type(value) is list else junk)
+
+
+@SEEDED
+@given(st.one_of(st.tuples(st.just(read), damaged(body)) for read, body in GOOD.items()))
+def test_a_damaged_reply_is_refused_or_sound(pair):
+    read, body = pair
+    with contextlib.suppress(ValueError):
+        completion = read(body)
+        assert isinstance(completion.text, str)
+        assert completion.stop_reason
+        if tokens := completion.tokens:
+            assert 0 <= tokens.cache_read + tokens.cache_write <= tokens.input
