@@ -1,0 +1,126 @@
+"""Write docs/reference.md from the code. Run it after changing a setting, option or command."""
+
+import argparse
+import ast
+import inspect
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import msgspec
+from msgspec import Struct, structs
+
+from pytest_llmeval.cli import build_parser
+from pytest_llmeval.plugin.options import add_options
+from pytest_llmeval.settings import Settings
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+
+_OPENING = """\
+# Reference
+
+Generated from the code by `python scripts/generate_reference.py`. Do not edit it.
+
+## Settings
+
+Settings go in `[tool.llmeval]` of `pyproject.toml`, or at the top level of `llmeval.toml`, where
+tables lose the `tool.llmeval.` prefix. Paths start from that file's folder. An unknown key is an
+error.
+"""
+
+
+class _OptionCollector(argparse.ArgumentParser):
+    """Takes the place of pytest's parser."""
+
+    addoption = argparse.ArgumentParser.add_argument
+
+    def getgroup(self, *_: str) -> "_OptionCollector":
+        return self
+
+
+def render() -> str:
+    options: Any = _OptionCollector()
+    add_options(options)
+    parts = [
+        _OPENING,
+        *_settings(Settings, "tool.llmeval"),
+        "## pytest options\n",
+        _arguments(options),
+        "## Commands\n",
+        *_commands(build_parser()),
+    ]
+    return "\n".join(parts)
+
+
+def _settings(kind: type[Struct], table: str) -> Iterator[str]:
+    meanings, rows, nested = _attribute_docstrings(kind), [], []
+    for field in structs.fields(kind):
+        name = field.encode_name
+        inner = next(filter(_is_table, (field.type, *get_args(field.type))), None)
+        if inner is not None:
+            suffix = ".NAME" if get_origin(field.type) is dict else ""
+            nested += _settings(inner, f"{table}.{name}{suffix}")
+        elif field.name in meanings:
+            rows.append((f"`{name}`", _default(field), meanings[field.name]))
+        else:
+            raise SystemExit(f"{kind.__name__}.{field.name} needs a docstring below it")
+    yield f"### `[{table}]`\n"
+    if kind.__doc__:
+        yield f"{inspect.cleandoc(kind.__doc__)}\n"
+    yield _table(("Setting", "Default", "Meaning"), rows)
+    yield from nested
+
+
+def _is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+def _attribute_docstrings(kind: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): ast.literal_eval(below.value)
+        for field, below in itertools.pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+
+
+def _default(field: structs.FieldInfo) -> str:
+    if field.required:
+        return "required"
+    value = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+    return "unset" if value is None else f"`{json.dumps(value)}`"
+
+
+def _commands(parser: argparse.ArgumentParser, name: str = "llmeval") -> Iterator[str]:
+    yield f"### `{name}`\n\n{parser.description}\n"
+    yield _arguments(parser)
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for word, command in action.choices.items():
+                yield from _commands(command, f"{name} {word}")
+
+
+def _arguments(parser: argparse.ArgumentParser) -> str:
+    rows = []
+    for action in parser._actions:
+        if isinstance(action, argparse._HelpAction | argparse._SubParsersAction):
+            continue
+        value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
+        value += " ..." if action.nargs in ("*", "+") else ""
+        usage = f"{', '.join(action.option_strings)} {value}".strip()
+        rows.append((f"`{usage}`", action.help or ""))
+    return _table(("Argument", "Meaning"), rows) if rows else ""
+
+
+def _table(titles: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(" ".join(c.split()).replace("|", r"\|") for c in cells) + " |\n"
+
+    return line(titles) + "|---" * len(titles) + "|\n" + "".join(map(line, rows))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
