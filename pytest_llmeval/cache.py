@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import sqlite3
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from pytest_llmeval.errors import FatalError
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.serial import to_json
 from pytest_llmeval.system import make_ignored_folder
@@ -34,7 +37,7 @@ class Cache:
 
     def get(self, key: str, kind: type) -> Any | None:
         """What another run stored. This run's results are fresh, and come from their source."""
-        with self._lock:
+        with self._using():
             if self._path is None or (self._connection is None and not self._path.exists()):
                 return None
             query = "SELECT value FROM entries WHERE key = ? AND run != ?"
@@ -48,7 +51,7 @@ class Cache:
         if self._path is None:
             return
         data = value if isinstance(value, bytes) else to_json(value)
-        with self._lock:
+        with self._using():
             row = (key, data, self._run_id, time.time())
             self._connect().execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
 
@@ -57,6 +60,19 @@ class Cache:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except TimeoutError:  # A test's own alarm, which says nothing about the cache.
+            raise
+        except (sqlite3.Error, OSError) as error:
+            raise FatalError(
+                f"cannot use the cache {self._path}: {error}."
+                " Delete it, set cache_dir to another folder, or pass --llmeval-no-cache."
+            ) from None
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:

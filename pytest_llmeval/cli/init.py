@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from importlib import resources
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
         installed_version("llama-cpp-python", "The local model")
     except MissingPackageError:
         print("The local model needs: pip install llama-cpp-python huggingface_hub gguf")
-    print(f"Next: pytest {project.display(folder)}/ -n 4")
+    move = "" if root == Path.cwd() else f"cd {shlex.quote(arguments.folder)} && "
+    print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/ -n 4")
     return 0
 
 

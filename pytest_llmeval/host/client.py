@@ -94,6 +94,7 @@ class HostClient:
                 raise ConnectionError("it answered another question")
             if response.results is not None:
                 return list(response.results)
+            self._provider.still_waiting()
 
 
 def _connect(address: Address) -> Connection:

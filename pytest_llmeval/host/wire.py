@@ -80,3 +80,6 @@ class Provider(Protocol):
 
     def host(self) -> Address:
         """Start the host if it has never been started."""
+
+    def still_waiting(self) -> None:
+        """Called at each heartbeat of the host. Raises if the answer is no longer wanted."""

@@ -7,6 +7,7 @@ the network, nor hashes gigabytes again.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -82,6 +83,7 @@ class Store:
         raise FatalError(f"no model at {path}. Paths start from the project's folder.")
 
     def _fetch(self, spec: str, kind: str, place: str) -> Path:
+        @functools.cache  # Once, however many files there are.
         def announce() -> None:
             preset = PRESETS.get(spec)
             about = f" ({preset.size}; licence: {preset.licence})" if preset else ""

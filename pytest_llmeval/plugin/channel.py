@@ -43,6 +43,11 @@ class ChannelToController:
         address: Address = self._ask("host")
         return address
 
+    def still_waiting(self) -> None:
+        """After `-x`, xdist waits for this test, whose block may be minutes away."""
+        if self._session.shouldfail:
+            pytest.skip("the run was stopped before the model answered")
+
     def collected(self, manifest: Manifest) -> None:
         self._ask("collected", manifest)
 

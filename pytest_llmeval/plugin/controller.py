@@ -58,6 +58,9 @@ class Controller:
     def host(self) -> Address:
         return self._provisioner.host()
 
+    def still_waiting(self) -> None:
+        """Without xdist, no other test can stop the run meanwhile."""
+
     def collected(self, manifest: Manifest) -> None:
         if self._manifest is None or manifest.error:
             self._manifest = manifest

@@ -1,0 +1,109 @@
+"""Getting weights from a hub, and what happens when it refuses."""
+
+import pytest
+from fake_hub import QWEN_FILE, fake_hub, write_tiny_gguf
+
+STAND_IN = 'if_unavailable = "small"\n[models.small]\nspec = "gguf:tiny.gguf"'
+
+
+@pytest.fixture(autouse=True)
+def hub(project, monkeypatch, tmp_path):
+    write_tiny_gguf(project.path / "tiny.gguf")
+    project.write(
+        "cases/a.yaml",
+        """
+        defaults: {params: {max_tokens: 2}, allow_empty: true, must_not: [Sydney]}
+        cases: [{id: a, prompt: one}, {id: b, prompt: two}]
+        """,
+    )
+    with fake_hub(monkeypatch, tmp_path) as server:
+        yield server
+
+
+def test_the_default_model_is_announced_and_downloaded_once(any_project, hub):
+    hub.files[QWEN_FILE] = (any_project.path / "tiny.gguf").read_bytes()
+    ran = any_project.run("cases", model=None)
+    assert ran.outcomes == {"passed": 2}
+    assert ran.text.count("downloading qwen2.5-3b") == 1
+    assert "2.1 GB; licence: Qwen Research License" in ran.text
+    assert {(row["model"], row["answered_model"]) for row in ran.rows} == {("qwen2.5-3b",) * 2}
+    assert sum(method == "GET" and path.endswith(".gguf") for method, path in hub.requests) == 1
+
+
+def test_all_parts_of_a_split_file_are_fetched_and_a_rerun_needs_no_hub(project, hub, tmp_path):
+    write_tiny_gguf(tmp_path / "big.gguf", tensors_per_file=6)
+    hub.files |= {f"owner/repo/q8/{p.name}": p.read_bytes() for p in tmp_path.glob("big-*.gguf")}
+    spec = "gguf:owner/repo/q8/big-00002-of-00002.gguf"
+    ran = project.run("cases", model=spec)
+    assert ran.outcomes == {"passed": 2}
+    assert ran.rows[0]["answered_model"] == "big"
+    assert ran.text.count("llmeval: downloading") == 1
+
+    hub.requests.clear()
+    assert project.run("cases", model=spec).code == 0
+    assert hub.requests == []
+
+
+def test_a_refusal_without_a_stand_in_is_one_error(any_project):
+    ran = any_project.run("cases", model=None)
+    assert ran.code == pytest.ExitCode.USAGE_ERROR
+    assert ran.text.count("the hub answered 403") == 1
+    assert 'if_unavailable = "smollm2-135m"' in ran.text
+    assert "Traceback" not in ran.text
+    assert "downloading" not in ran.text
+
+
+def test_a_stand_in_is_announced_and_results_carry_its_name(any_project):
+    any_project.settings(STAND_IN)
+    ran = any_project.run("cases", "--save-baseline=main", model=None)
+    assert ran.code == 0
+    assert "STAND-IN: small answers in place of qwen2.5-3b" in ran.text
+    assert {(row["model"], row["answered_model"]) for row in ran.rows} == {("small", "tiny")}
+    assert "qwen" not in (ran.folder / "results.jsonl").read_text().lower()
+    assert "qwen" not in (any_project.path / "baselines/main.json").read_text().lower()
+    if not any_project.workers:
+        assert any_project.run("cases", "--baseline=main", model=None).code == 0
+
+
+def test_a_stand_in_is_kept_from_the_baseline_of_another_model(project, hub, monkeypatch, tmp_path):
+    project.settings(STAND_IN)
+    hub.files[QWEN_FILE] = (project.path / "tiny.gguf").read_bytes()
+    assert project.run("cases", "--save-baseline=main", model=None).code == 0
+    saved = (project.path / "baselines/main.json").read_bytes()
+
+    with fake_hub(monkeypatch, tmp_path / "another-machine"):
+        gated = project.run("cases", "--baseline=main", model=None)
+        saving = project.run("cases", "--save-baseline=main", "-n2", model=None)
+    assert gated.code == saving.code == pytest.ExitCode.USAGE_ERROR
+    assert "cannot be gated against baseline main" in gated.text
+    assert "cannot be saved over baseline main" in saving.text
+    assert (project.path / "baselines/main.json").read_bytes() == saved
+
+
+def test_a_mistyped_path_gets_no_stand_in(project, hub):
+    project.settings(STAND_IN)
+    ran = project.run("cases", model="gguf:models/tinny.gguf")
+    assert ran.code == pytest.ExitCode.USAGE_ERROR
+    assert "no model at" in ran.text
+    assert "STAND-IN" not in ran.text
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("package", "model"), [("llama-cpp-python", None), ("sentence-transformers", "echo")]
+)
+def test_a_missing_extra_is_named_before_any_download(project, hub, package, model):
+    project.write("cases/b.yaml", "- {prompt: one, targets: [one], similarity: true}")
+    project.write(
+        "conftest.py",
+        f"""
+        from importlib import metadata
+
+        installed = metadata.version
+        metadata.version = lambda name: installed("absent" if name == {package!r} else name)
+        """,
+    )
+    ran = project.run("cases", model=model)
+    assert ran.code == pytest.ExitCode.USAGE_ERROR
+    assert f"pip install {package}" in ran.text
+    assert hub.requests == []

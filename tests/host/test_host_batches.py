@@ -1,0 +1,160 @@
+"""What the host batches, in which order, and what it does when its engine fails."""
+
+import pytest
+from host_helpers import FAKE, numbered, take_log, use_fake_engine, write_echo_cases
+
+from pytest_llmeval.host.lookahead import BLOCK_SIZE
+
+PROMPTS = numbered(2 * BLOCK_SIZE + 5)
+BLOCKS = [PROMPTS[start : start + BLOCK_SIZE] for start in range(0, len(PROMPTS), BLOCK_SIZE)]
+
+
+@pytest.fixture(autouse=True)
+def _fake_engine(project):
+    use_fake_engine(project)
+
+
+def test_batches_are_the_blocks_of_the_list(any_project):
+    write_echo_cases(any_project, PROMPTS)
+    ran = any_project.run("cases", model=FAKE)
+    assert ran.outcomes == {"passed": len(PROMPTS)}
+    assert sorted(take_log(any_project, "batches")) == sorted(BLOCKS)
+    assert len(take_log(any_project, "loads")) == 1
+    assert not any(row["cached"] for row in ran.rows)
+
+
+def test_a_block_that_a_test_waits_for_goes_first_and_keeps_its_order(project):
+    write_echo_cases(project, PROMPTS)
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtestloop(session):
+            session.items.reverse()
+        """,
+    )
+    assert project.run("cases", model=FAKE).code == 0
+    batches = take_log(project, "batches")
+    assert batches[0] == BLOCKS[-1]
+    assert sorted(batches) == sorted(BLOCKS)
+
+
+def test_own_calls_run_alone_and_only_cases_that_will_run_are_worked_on(any_project):
+    any_project.write(
+        "cases/a.yaml",
+        """
+        - {id: one, prompt: one, must: one}
+        - {id: twin, prompt: one, must: re}
+        - {id: skipped, prompt: skipped, must: re, skip: not today}
+        - {id: unwanted, prompt: unwanted, must: re}
+        - {id: two, prompt: two, must: two}
+        """,
+    )
+    any_project.write(
+        "test_own.py",
+        """
+        def test_single(llmeval_model):
+            assert llmeval_model("mine") == "re mine"
+
+        def test_several(llmeval_model):
+            assert llmeval_model.generate(["x", "y", "x"]) == ["re x", "re y", "re x"]
+        """,
+    )
+    ran = any_project.run("test_own.py", "cases", "-k", "not unwanted", model=FAKE)
+    assert ran.code == 0
+    assert sorted(take_log(any_project, "batches")) == [["mine"], ["one", "two"], ["x", "y"]]
+    assert len(take_log(any_project, "loads")) == 1
+
+
+def test_the_cache_keeps_replies_by_prompt_params_and_weights_but_no_errors(project):
+    def run(*options):
+        ran = project.run("cases", *options, model=FAKE)
+        return ran, take_log(project, "batches")
+
+    write_echo_cases(project, ["a", "refuse", "b"])
+    ran, _ = run()
+    assert ran.statuses == {"a": "passed", "refuse": "error", "b": "passed"}
+
+    project.write(
+        "cases/echo.jsonl",
+        """
+        {"id": "a", "prompt": "a", "must": "another check"}
+        {"id": "refuse", "prompt": "refuse", "must": "re"}
+        {"id": "b", "prompt": "b", "must": "re", "params": {"max_tokens": 3}}
+        """,
+    )
+    ran, batches = run()
+    assert batches == [["refuse", "b"]]
+    assert (ran.by_id["a"]["status"], ran.by_id["a"]["cached"]) == ("failed", True)
+
+    project.write("fake.gguf", "other weights")
+    assert run("--llmeval-no-cache")[1] == [["a", "refuse", "b"]]
+    assert run()[1] == [["a", "refuse", "b"]]
+
+
+def test_a_damaged_cache_stops_the_run_and_names_its_file(project):
+    write_echo_cases(project, ["a", "b"])
+    project.write(".llmeval/cache/cache-v1.sqlite3", "not a database " * 100)
+    ran = project.run("cases", model=FAKE)
+    assert (ran.code, ran.statuses) == (1, {"a": "error"})
+    assert "cache-v1.sqlite3" in ran.rows[0]["error"]
+    assert "--llmeval-no-cache" in ran.rows[0]["error"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "words"), [("fatal", "the engine gave up"), ("crash", "a bug in the engine")]
+)
+def test_a_broken_engine_stops_the_run_and_says_why(project, prompt, words):
+    write_echo_cases(project, [prompt, "b", "c"])
+    ran = project.run("cases", model=FAKE)
+    assert (ran.code, ran.statuses) == (1, {prompt: "error"})
+    assert words in ran.rows[0]["error"]
+    assert not ran.json("run.json")["completed"]
+
+
+def test_x_stops_workers_that_wait_for_the_host(project):
+    """The second worker starts at a case that is never answered."""
+    prompts = [*numbered(BLOCK_SIZE), *(f"hold{n}" for n in range(7 * BLOCK_SIZE))]
+    rows = [{"id": p, "prompt": p, "must": "absent" if p == "q3" else "re"} for p in prompts]
+    project.write_jsonl("cases/a.jsonl", rows)
+    project.write(
+        "conftest.py",
+        """
+        import pathlib, time
+
+        def pytest_runtest_setup(item):
+            while item.name.startswith("hold") and not pathlib.Path("batches.log").exists():
+                time.sleep(0.01)
+            while item.name == "q3" and not pathlib.Path("holding").exists():
+                time.sleep(0.01)
+        """,
+    )
+    ran = project.run("cases", "-n2", "-x", model=FAKE, timeout=40)
+    assert ran.code != 0
+    assert ran.statuses["q3"] == "failed"
+    assert len(ran.rows) < 10
+    assert ran.statuses["hold0"] == "skipped"
+    assert not ran.json("run.json")["completed"]
+
+
+@pytest.mark.parametrize(("layers", "advised"), [("", True), ("0", False)])
+def test_an_unused_gpu_gets_advice_unless_no_layer_was_meant_for_it(
+    project, monkeypatch, layers, advised
+):
+    monkeypatch.setenv("LOCAL_N_GPU_LAYERS", layers)
+    write_echo_cases(project, ["a"])
+    project.write(
+        "conftest.py",
+        """
+        from pytest_llmeval.models.gguf import build
+
+        build.present_gpu = lambda: "cuda"
+        build.built_backends = lambda: []
+        """,
+    )
+    ran = project.run("cases", model=FAKE)
+    assert ('CMAKE_ARGS="-DGGML_CUDA=on"' in ran.text) == advised
+    assert take_log(project, "loads")[0]["n_gpu_layers"] == int(layers or -1)
+    assert ran.json("run.json")["device"] == "cpu"

@@ -1,0 +1,81 @@
+"""The `llmeval` command, against a hub on loopback."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from fake_hub import QWEN_FILE, fake_hub
+
+from pytest_llmeval.cli import main
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path):
+    with fake_hub(monkeypatch, tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def llmeval(pytester):
+    """In a new process, since huggingface_hub reads its variables when it is imported."""
+    return lambda *arguments: pytester.run(Path(sys.executable).with_name("llmeval"), *arguments)
+
+
+def settings_in(folder):
+    return tomllib.loads((folder / "llmeval.toml").read_text())
+
+
+def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
+    hub.files[QWEN_FILE] = b"weights"
+    assert llmeval("init").ret == 0
+    assert settings_in(project.path) == {"model": "qwen2.5-3b"}
+    assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
+    assert len(project.run("cases/").rows) == 3
+
+
+def test_init_names_a_stand_in_when_it_cannot(llmeval, project):
+    result = llmeval("init", "new")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*403, so smollm2-135m will stand in*", "Next: *new*"])
+    assert settings_in(project.path / "new")["if_unavailable"] == "smollm2-135m"
+
+
+def test_init_keeps_what_is_there(project, hub):
+    settings = project.write("pyproject.toml", '[tool.llmeval]\npaths = ["evals"]')
+    starter = project.write("evals/starter.yaml", "mine")
+    assert main(["init"]) == 0
+    assert starter.read_text() == "mine"
+    assert {*project.path.iterdir()} == {settings, starter.parent}
+    assert hub.requests == []
+
+
+def test_fetch_gets_the_embedding_model_and_the_stand_in(llmeval, project, hub, tmp_path):
+    project.settings('if_unavailable = "gguf:o/small/s.gguf"\nembedding_model = "o/embedder"')
+    names = ["config.json", "model.safetensors", "pytorch_model.bin"]
+    hub.files |= {f"o/embedder/{name}": name.encode() for name in names}
+    hub.files["o/small/s.gguf"] = b"weights"
+    result = llmeval("fetch")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["o/embedder: *", "STAND-IN: *qwen2.5-3b*", "s: *s.gguf"])
+    fetched = {path.name for path in tmp_path.glob("huggingface/hub/*/snapshots/*/*")}
+    assert fetched == {"config.json", "model.safetensors", "s.gguf"}
+
+
+def test_fetch_of_a_named_model_takes_no_stand_in_and_asks_again(llmeval, project, hub):
+    project.settings('if_unavailable = "smollm2-135m"')
+    refused = llmeval("fetch", "qwen2.5-3b")
+    assert refused.ret == 4
+    refused.stderr.fnmatch_lines(["llmeval: cannot fetch Qwen/*: the hub answered 403"])
+
+    hub.files[QWEN_FILE] = b"weights"
+    fetched = llmeval("fetch", "qwen2.5-3b")
+    assert Path(fetched.outlines[-1].removeprefix("qwen2.5-3b: ")).read_bytes() == b"weights"
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"), [("echo", "is no local model"), ("gguf:absent.gguf", "no model at")]
+)
+def test_fetch_refuses_what_it_cannot_fetch(project, capsys, spec, words):
+    assert main(["fetch", spec]) == 4
+    assert words in capsys.readouterr().err
