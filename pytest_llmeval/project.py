@@ -55,6 +55,15 @@ class Project:
             raise SettingsError(f"{shared}: tool.llmeval must be a table: [tool.llmeval]")
         return None if nested is None else cls(folder, shared, nested)
 
+    def require_case_folders(self) -> None:
+        """With a misspelt folder, a run would pass on its other tests alone."""
+        for folder in self.case_folders if self.file and "paths" in self.table else ():
+            if not folder.is_dir():
+                raise SettingsError(
+                    f'{self.file}: "paths" names {self.display(folder)}, which is no folder.'
+                    " Make it, or correct the setting."
+                )
+
     def holds_cases(self, path: Path) -> bool:
         """Whether `path` is a case file even when nobody names it on the command line."""
         if path.suffix.lower() not in CASE_SUFFIXES:

@@ -96,7 +96,7 @@ class Registry:
         With `cumulative`, the value is a list to which `defaults` add. `companions` are further
         keys that belong to this one, as `threshold` belongs to `metric`.
         """
-        if key in CASE_KEYS:
+        if key in CASE_KEYS or any(key in kind.companions for kind in self.checks.values()):
             raise SettingsError(f'"{key}" is already a key of cases. Give the check another name.')
         _add(self.checks, "check", key, CheckKind(read, cumulative, tuple(companions)))
 

@@ -22,10 +22,9 @@ def read_documents(path: Path, file: str, mistakes: list[Mistake]) -> list[Node]
 
 def _read_text(path: Path, file: str) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
     except OSError as error:
         raise Mistake(file, 1, f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise Mistake(file, line, "not UTF-8 text", "Save the file as UTF-8.") from None

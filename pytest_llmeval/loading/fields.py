@@ -26,6 +26,8 @@ def read_id(node: Node) -> str:
     if "::" in text or not text.isprintable() or text != text.strip():
         fix = 'pytest cannot select an id with "::", a line break, or a space at either end.'
         raise node.mistake(f"bad id {text!r}", fix)
+    if "[" in text:
+        raise node.mistake(f"bad id {text!r}", 'Use "(": pytest\'s --lf leaves out an id with "[".')
     return text
 
 

@@ -63,6 +63,9 @@ def _cases(
         ]
         mistakes += unknown
         if "cases" not in fields:
+            if not unknown:
+                fix = 'Add "cases": "suite" and "defaults" do not reach past a "---".'
+                mistakes.append(document.mistake('no "cases"', fix))
             return
     if not isinstance(fields["cases"].value, list):
         raise fields["cases"].mistake("the cases are not a list", 'Start each one with "- ".')
@@ -90,7 +93,7 @@ def _distinct(mistakes: Iterable[Mistake]) -> list[Mistake]:
     """A mistake in `defaults` turns up in every case; the first is enough."""
     first: dict[tuple[str, int, str, str], Mistake] = {}
     for mistake in mistakes:
-        problem = mistake.problem.partition(' in case "')[0]
+        problem = mistake.problem.partition(' in case "')[0].removesuffix(" in this case")
         first.setdefault((mistake.file, mistake.line, problem, mistake.fix), mistake)
     return [first[key] for key in sorted(first, key=lambda key: key[:2])]
 

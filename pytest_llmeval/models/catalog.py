@@ -22,6 +22,10 @@ def name_specs(given: Iterable[str]) -> dict[str, str]:
         name, spec = (named[1], named[2]) if named else (text, text)
         if specs.setdefault(name, spec) != spec:
             raise SettingsError(f'two models are named "{name}". Give each a name of its own.')
+    for name in specs if len(specs) > 1 else ():
+        # With several models, the name is part of each test's id.
+        if "[" in name or "::" in name:
+            raise SettingsError(f'pytest cannot select a model named "{name}". Write NAME=SPEC.')
     return specs
 
 

@@ -40,7 +40,8 @@ def as_model(code: object, name: str) -> Model:
     if isinstance(code, type):
         code = _call(code)
     if isinstance(code, Model):
-        return code
+        built_in = type(code).__module__.startswith("pytest_llmeval.")
+        return code if built_in else SubclassModel(code, name)
     own_name = getattr(code, "name", None)
     name = own_name if isinstance(own_name, str) else name
     if callable(getattr(code, "generate", None)):
@@ -51,6 +52,31 @@ def as_model(code: object, name: str) -> Model:
         f"{name} is {code!r:.80}, which is no model. Give a function that takes the prompt,"
         " an object with generate(prompts), or a pytest_llmeval.Model."
     )
+
+
+class SubclassModel(Model):
+    """The user's own `Model`, whose replies are checked like a function's."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self.name = model.name or name
+        self._model = model
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        _call(self._model.expect, requests)
+        self.stands_in = self._model.stands_in
+
+    def canonical(self, request: Request) -> Request:
+        return self._model.canonical(request)
+
+    @property
+    def runs_in_host(self) -> bool:
+        return self._model.runs_in_host
+
+    def answer(self, request: Request) -> Reply:
+        return _as_reply(_call(self._model.answer, request), self.name)
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        return [_as_reply(reply, self.name) for reply in self._model.answer_all(requests)]
 
 
 class FunctionModel(Model):
@@ -156,7 +182,7 @@ def import_object(module: str, attribute: str, root: Path) -> object:
         else:
             found = getattr(importlib.import_module(module), first)
         return reduce(getattr, rest, found)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise FatalError(f"cannot import {module}:{attribute}: {describe(error)}") from error
 
 

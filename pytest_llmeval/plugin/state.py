@@ -49,6 +49,7 @@ class State:
         wanted = self.project.file or option.llmeval_baseline or option.llmeval_save_baseline
         if wanted and not self._handover:
             self.controller()
+            self.project.require_case_folders()
 
     def controller(self) -> Controller:
         with self._lock:

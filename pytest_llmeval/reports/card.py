@@ -25,8 +25,9 @@ def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
     shown = [check for check in result.checks if verbose or not (check.hard and check.passed)]
     width = max([10, *(len(check.name) for check in shown)])
     lines += [f"  {'✓' if c.passed else '✗'} {c.name:<{width}}  {_detail(c, limit)}" for c in shown]
-    if result.min_score is not None and result.status == "failed" and not result.hard_failed:
-        lines.append(f"  ✗ {'min_score':<{width}}  {result.score:.2f} < {result.min_score:.2f}")
+    score, least = result.score or 0.0, result.min_score or 0.0
+    if result.status == "failed" and not result.hard_failed and score < least:
+        lines.append(f"  ✗ {'min_score':<{width}}  {_shortfall(score, least)}")
     if note:
         lines.append(f"  {visible(note)}")
     return "\n".join(line.rstrip() for line in lines)
@@ -45,6 +46,11 @@ def _origin(result: CaseResult) -> str:
     if result.latency_ms is not None:
         parts.append("cached" if result.cached else duration(result.latency_ms))
     return visible(", ".join(parts))
+
+
+def _shortfall(score: float, least: float) -> str:
+    digits = next((n for n in (2, 3, 4) if f"{score:.{n}f}" != f"{least:.{n}f}"), 6)
+    return f"{score:.{digits}f} < {least:.{digits}f}"
 
 
 def _field(name: str, value: str) -> str:
