@@ -1,0 +1,36 @@
+import json
+import re
+
+# A row is left out while it uses one of these.
+NOT_BUILT = {
+    "built-in metrics": lambda row: "metric" in row.get("case", row.get("text")),
+    "CSV": lambda row: row.get("name", "").endswith(".csv"),
+}
+
+
+def read_rows(shared_folder, name):
+    lines = (shared_folder / "conformance" / name).read_bytes().splitlines()
+    rows = [json.loads(line) for line in lines]
+    return [row for row in rows if not any(uses(row) for uses in NOT_BUILT.values())]
+
+
+def test_checks(project, shared_folder):
+    rows = read_rows(shared_folder, "checks.jsonl")
+    project.write_jsonl(
+        "cases/a.jsonl", [{"id": r["why"], "prompt": "p", **r["case"]} for r in rows]
+    )
+    project.write_jsonl("said.jsonl", [{"id": r["why"], "output": r["output"]} for r in rows])
+    assert project.run(model="replay:said.jsonl").statuses == {r["why"]: r["status"] for r in rows}
+
+
+def test_files(project, shared_folder):
+    rows = read_rows(shared_folder, "files.jsonl")
+    for number, row in enumerate(rows):
+        project.write(f"cases/{number}/{row['name']}", "").write_bytes(row["text"].encode())
+    ran = project.run("--continue-on-collection-errors")
+    assert rows
+    for number, row in enumerate(rows):
+        statuses = {r["id"]: r["status"] for r in ran.rows if r["suite"] == f"{number}/a"}
+        assert statuses == row.get("statuses", {}), row["why"]
+        message = "\n".join(re.findall(rf"^cases/{number}/a\.\w+:\d+: .*", ran.text, re.MULTILINE))
+        assert [words for words in row.get("error", []) if words not in message] == [], row["why"]
