@@ -128,6 +128,7 @@ class Reporter:
             info.stopped_by = "a file could not be collected"
         if info.stopped_by is None and self._session.exitstatus in _INTERRUPTED:
             info.stopped_by = str(self._session.shouldfail or "interrupted")
+        info.stopped_by = info.stopped_by or self._stand_in_refusal()
         info.finished = runs.now()
         info.completed = info.stopped_by is None and len(results) == info.selected
         info.counts = dict(Counter[str](result.status for result in results))
@@ -136,6 +137,16 @@ class Reporter:
         reported = {(result.suite, result.id) for result in results}
         info.unselected = [case for case in self._manifest.cases if case not in reported]
         return Run(info, results, str(self._folder.path))
+
+    def _stand_in_refusal(self) -> str | None:
+        """Behind a project's own fixture, a stand-in turns up only once the tests have begun."""
+        baseline, name = self._setup.baseline, self._setup.baseline_name
+        try:
+            if baseline and name:
+                baseline.refuse_stand_ins(self._provisioner.stand_ins, name, "gated against")
+        except StoredFileError as error:
+            return str(error)
+        return None
 
     def _compare(self, run: Run) -> Comparison | None:
         setup = self._setup

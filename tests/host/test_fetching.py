@@ -107,3 +107,24 @@ def test_a_missing_extra_is_named_before_any_download(project, hub, package, mod
     assert ran.code == pytest.ExitCode.USAGE_ERROR
     assert f"pip install {package}" in ran.text
     assert hub.requests == []
+
+
+def test_a_stand_in_behind_an_application_cannot_pass_the_gate(project, hub, monkeypatch, tmp_path):
+    project.settings(STAND_IN)
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        @pytest.fixture(scope="session")
+        def llmeval_model(llmeval_model):
+            return lambda prompt: llmeval_model(prompt, max_tokens=2)
+        """,
+    )
+    hub.files[QWEN_FILE] = (project.path / "tiny.gguf").read_bytes()
+    assert project.run("cases", "--save-baseline=main", model=None).code == 0
+
+    with fake_hub(monkeypatch, tmp_path / "another-machine"):
+        gated = project.run("cases", "--baseline=main", model=None)
+    assert gated.code == 1
+    assert "cannot be gated against baseline main" in gated.text
