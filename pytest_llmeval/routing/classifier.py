@@ -13,8 +13,8 @@ from pytest_llmeval.routing.routes import GENERAL, Choice, Route
 from pytest_llmeval.routing.signals import Signal, instruction_of, signals_in
 
 # Scores are on the scale of a cosine. Remote routes cost money, so general starts ahead.
-_HEAD_START = 0.12
-_HEAD_START_WITHOUT_EMBEDDER = 0.25
+_HEAD_START = 0.08
+_HEAD_START_WITHOUT_EMBEDDER = 0.22
 _LEAST_SIMILARITY = 0.25
 """Below this, one example is no nearer than another."""
 _USER_SIMILARITY = 0.40
@@ -104,5 +104,5 @@ def _best(scores: dict[str, float], signals: list[Signal]) -> str:
 
 
 def _choice(route: str, basis: str, signals: list[Signal]) -> Choice:
-    names = [signal.name for signal in signals if signal.route == route]
+    names = [signal.name for signal in signals if signal.route == route and signal.weight > 0]
     return Choice(route, ", ".join([basis, *names]))

@@ -1,0 +1,70 @@
+"""How often the router's classifier picks the right route.
+
+    python benchmarks/classifier_accuracy.py [test|development] [--misses]
+
+Both sets are model-written and model-labelled. The classifier is tuned on `development`. `test`
+was written afterwards: a change made to fit it spoils its figure, and calls for a new set.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tomllib
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.store import Store
+from pytest_llmeval.protocols import Vector
+from pytest_llmeval.routing.classifier import Classifier
+from pytest_llmeval.routing.routes import routes_with
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PROMPTS = Path(__file__).with_name("classifier_prompts")
+
+
+class DirectEmbedder:
+    """The embedder of a run, without its host and cache."""
+
+    def __init__(self) -> None:
+        self._weights = Store(Path.cwd(), print).weights(f"checkpoint:{MODEL}")
+        self._embed = EmbeddingService(self._weights).load()
+
+    def prepare(self) -> str:
+        return self._weights.sha256
+
+    def embed(self, texts: Sequence[str]) -> list[Vector]:
+        return [array("f", self._embed(text)) for text in texts]
+
+
+def report(title: str, classify: Classifier, prompts: dict[str, list[str]], misses: bool) -> None:
+    routes = routes_with({})
+    labelled = [(route, text) for route, texts in prompts.items() for text in texts]
+    wrong = [(route, text) for route, text in labelled if classify(text).route != route]
+    right = len(labelled) - len(wrong)
+    print(f"{title}: {right}/{len(labelled)} = {right / len(labelled):.1%}")
+    for name, texts in prompts.items():
+        recalled = sum(classify(text).route == name for text in texts)
+        print(f"  {name:<13} {recalled:>3}/{len(texts):<3} {recalled / len(texts):.0%}")
+    costly = sum(
+        (routes[route].tier, routes[classify(text).route].tier) == ("local", "remote")
+        for route, text in wrong
+    )
+    print(f"  local prompts sent to a remote route: {costly}")
+    for route, text in wrong if misses else ():
+        print(f"  {route} -> {classify(text).route} ({classify(text).why}): {text!r:.110}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the classifier's accuracy.")
+    parser.add_argument("set", nargs="?", choices=["test", "development"], default="test")
+    parser.add_argument("--misses", action="store_true", help="list the misrouted prompts")
+    options = parser.parse_args()
+    prompts = tomllib.loads((PROMPTS / f"{options.set}.toml").read_text(encoding="utf-8"))
+    for title, embedder in ((MODEL, DirectEmbedder()), ("structure only", None)):
+        report(title, Classifier(routes_with({}), embedder), prompts, options.misses)
+
+
+if __name__ == "__main__":
+    main()
