@@ -41,6 +41,8 @@ class Case(Struct, frozen=True, kw_only=True):
     targets: tuple[str, ...] = ()
     min_score: float | None = None
     allow_empty: bool = False
+    repeat: int = 1
+    min_passes: int = 1
     tags: tuple[str, ...] = ()
     category: str | None = None
     difficulty: str | None = None
@@ -49,8 +51,10 @@ class Case(Struct, frozen=True, kw_only=True):
     skip: tuple[Excuse, ...] = ()
 
     @property
-    def request(self) -> Request:
-        return Request(self.messages, self.params, suite=self.suite, case_id=self.id)
+    def requests(self) -> list[Request]:
+        """One for each sample. They count from 1, and 0 is a case that is not repeated."""
+        samples = range(1, self.repeat + 1) if self.repeat > 1 else (0,)
+        return [Request(self.messages, self.params, n, self.suite, self.id) for n in samples]
 
 
 class Scorers(Struct, frozen=True):

@@ -38,7 +38,9 @@ class ContextOverflowError(ModelError):
 class TransientError(ModelError):
     """An API failed in a way that another try may mend."""
 
-    def __init__(self, message: str, retry_after: float | None = None, billed: bool = False) -> None:
+    def __init__(
+        self, message: str, retry_after: float | None = None, billed: bool = False
+    ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.billed = billed

@@ -42,7 +42,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     messages: tuple[Message, ...]
     params: Params = Params()
     sample: int = 0
-    """Which of a case's repeats this is. It varies the seed, and the cache key."""
+    """Which of a case's repeats this is, from 1. It varies the seed, and the cache key."""
     suite: str = ""
     case_id: str = ""
     """With `suite`, the case that asks. Neither shapes the reply of a real model."""

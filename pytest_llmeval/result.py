@@ -30,11 +30,23 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     tag: str | None = None
 
     @property
+    def kind(self) -> str:
+        return self.subject if self.name == "metric" else self.name
+
+    @property
     def label(self) -> str:
         return f"{self.name} {self.subject}".rstrip()
 
 
-class Fingerprint(Struct, frozen=True):
+class Sample(Struct, frozen=True):
+    """One of a case's repeats."""
+
+    output: str
+    passed: bool
+    score: float
+
+
+class Fingerprint(Struct, frozen=True, omit_defaults=True):
     """Hashes of what shapes a result, so that a later run can say which of them changed."""
 
     prompt: str = ""
@@ -70,6 +82,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     difficulty: str | None = None
     metadata: dict[str, Any] = {}
     min_score: float | None = None
+    min_passes: int | None = None
+    samples: tuple[Sample, ...] = ()
 
     stop_reason: str | None = None
     latency_ms: float | None = None
@@ -128,6 +142,27 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
         return any(check.hard and not check.passed for check in self.checks)
 
     @property
+    def passes(self) -> int:
+        return sum(sample.passed for sample in self.samples)
+
+    @property
+    def failure_tags(self) -> list[str]:
+        """Why it failed: the `tag`, or else the name, of each check that did."""
+        if self.status != "failed":
+            return ["error"] if self.status == "error" else []
+        return list(dict.fromkeys(c.tag or c.kind for c in self.checks if not c.passed))
+
+    @property
+    def dimensions(self) -> dict[str, float]:
+        """The weighted mean score of each kind of check."""
+        totals: dict[str, tuple[float, float]] = {}
+        for check in self.checks:
+            if check.weight:
+                score, weight = totals.get(check.kind, (0.0, 0.0))
+                totals[check.kind] = (score + check.score * check.weight, weight + check.weight)
+        return {kind: score / weight for kind, (score, weight) in totals.items()}
+
+    @property
     def prompt(self) -> str:
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
 
@@ -139,6 +174,14 @@ class StandIn(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"STAND-IN: {self.name} answers in place of {self.wanted} ({self.why})"
+
+
+class Shard(Struct, frozen=True):
+    index: int
+    """From 1."""
+    count: int
+    of: str
+    """A hash of all the cases that were shared out."""
 
 
 class RunInfo(Struct, kw_only=True):
@@ -164,6 +207,10 @@ class RunInfo(Struct, kw_only=True):
     commit: str | None = None
     versions: dict[str, str] = {}
     settings: dict[str, Any] = {}
+    paths: list[str] = []
+    options: list[str] = []
+    """With `paths`, the arguments of pytest that would run the same models again."""
+    shard: Shard | None = None
     files: list[str] = []
     """The case files that were read."""
     searched: list[str] = []

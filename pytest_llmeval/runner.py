@@ -23,7 +23,8 @@ from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.own_code import own_model
 from pytest_llmeval.protocols import Model, timed_answer
 from pytest_llmeval.registry import Registry
-from pytest_llmeval.result import CaseResult, Fingerprint, Key
+from pytest_llmeval.result import CaseResult, Fingerprint
+from pytest_llmeval.sampling import combine
 from pytest_llmeval.serial import short_digest
 from pytest_llmeval.settings import Settings
 
@@ -65,14 +66,14 @@ class Runner:
         self.catalog = Catalog(root, settings, registry, self._client, environment)
         self.scorers = Scorers(HostedEmbedder(settings.embedding_model, self._client))
         self._plan_numbers = itertools.count()
-        self._jobs: dict[Key, int] = {}
-        self._twins: set[Key] = set()
+        self._jobs: dict[tuple[str, Request], int] = {}
+        self._twins: set[int] = set()
 
     def subject(self, name: str, spec: str, cases: Sequence[Case]) -> Subject:
         """Make a model ready for `cases`. A stand-in's results carry its own name."""
         model = self.catalog.build(spec)
         if wanted := [case for case in cases if not self.skip_reason(case, name)]:
-            model.expect([case.request for case in wanted])
+            model.expect([request for case in wanted for request in case.requests])
         stand_in = self._settings.if_unavailable
         return Subject(stand_in if stand_in and model.stands_in else name, model, spec)
 
@@ -82,7 +83,7 @@ class Runner:
             model = self.catalog.build(code)
         else:
             model = own_model(code, getattr(code, "__name__", name), self._client)
-        model.expect([case.request for case in cases if not self.skip_reason(case, name)])
+        model.expect([r for c in cases if not self.skip_reason(c, name) for r in c.requests])
         return Subject(name, model)
 
     def plan(self, work: Sequence[tuple[Case, Subject]], workers: int = 1) -> None:
@@ -90,12 +91,17 @@ class Runner:
         work = [pair for pair in work if not self.skip_reason(pair[0], *_names(pair[1]))]
         for case, _ in work:
             self.prepare_scorers(case)
-        hosted = [(case, s.name, s.spec) for case, s in work if s.spec and s.model.runs_in_host]
-        self._jobs = {(case.suite, case.id, name): n for n, (case, name, _) in enumerate(hosted)}
-        self._twins = _twins(work)
+        hosted = [
+            (subject.name, Job(subject.spec, request))
+            for case, subject in work
+            if subject.spec and subject.model.runs_in_host
+            for request in case.requests
+        ]
+        self._jobs = {(name, job.request): place for place, (name, job) in enumerate(hosted)}
+        self._twins = _twins(self._jobs)
         self._client.plan = Plan(
             next(self._plan_numbers),
-            [Job(spec, case.request) for case, _, spec in hosted],
+            [job for _, job in hosted],
             workers,
             str(self._root),
             self._settings,
@@ -118,14 +124,22 @@ class Runner:
         key = (case.suite, case.id, subject.name)
         if reason := self.skip_reason(case, *_names(subject)):
             return CaseResult.unanswered(key, "skipped", skip=reason, **facts(case))
-        result = CaseResult.unanswered(key, "error", **facts(case))
-        self._client.job = self._jobs.get(key)
+        samples = []
+        for request in case.requests:
+            samples.append(self._run_sample(case, subject, request))
+            if not samples[-1].checked:
+                break
+        return combine(samples, case.min_passes) if case.repeat > 1 else samples[0]
+
+    def _run_sample(self, case: Case, subject: Subject, request: Request) -> CaseResult:
+        result = CaseResult.unanswered((case.suite, case.id, subject.name), "error", **facts(case))
+        job = self._client.job = self._jobs.get((subject.name, request))
         try:
             started = time.perf_counter()
-            reply = timed_answer(subject.model, case.request)
+            reply = timed_answer(subject.model, request)
             _record_reply(result, reply, subject)
             if result.lookup_ms is None and (
-                reply.cached or (key in self._twins and not reply.routing)
+                reply.cached or (job in self._twins and not reply.routing)
             ):
                 result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
                 result.spent = 0.0
@@ -201,16 +215,14 @@ def _record_routing(result: CaseResult, routing: Routing) -> None:
     result.spent = total_cost(step.cost for step in paid if not step.cached)
 
 
-def _twins(work: Sequence[tuple[Case, Subject]]) -> set[Key]:
-    """Cases that repeat an earlier one's request to a model in the host, which answers it once."""
-    seen: set[tuple[str, Request]] = set()
-    twins: set[Key] = set()
-    for case, subject in work:
-        if subject.model.runs_in_host:
-            if (asked := (subject.name, case.request.unlabelled())) in seen:
-                twins.add((case.suite, case.id, subject.name))
-            seen.add(asked)
-    return twins
+def _twins(jobs: Mapping[tuple[str, Request], int]) -> set[int]:
+    """Jobs that repeat an earlier one's request, which the host answers only once."""
+    first: dict[tuple[str, Request], int] = {}
+    return {
+        job
+        for (name, request), job in jobs.items()
+        if first.setdefault((name, request.unlabelled()), job) != job
+    }
 
 
 def _names(subject: Subject) -> tuple[str, ...]:

@@ -18,7 +18,13 @@ from pytest_llmeval.serial import read_versioned, to_json, to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
-_DERIVED_FILES = ("regression.json",)
+_DERIVED_FILES = (
+    "regression.json",
+    "ranking.json",
+    "leaderboard*.json",
+    "report.md",
+    "report.html",
+)
 
 
 def now() -> str:
@@ -74,36 +80,39 @@ class RunFolder:
 
     def __init__(self, path: Path, info: RunInfo) -> None:
         self.path = path
-        with self._writing():
+        with _writing(path):
             make_ignored_folder(path)
             # A folder that is used again must not keep the verdict of the run before.
-            for name in _DERIVED_FILES:
-                (path / name).unlink(missing_ok=True)
-            self.write_json("run.json", info)
+            for pattern in _DERIVED_FILES if (path / "run.json").exists() else ():
+                for stale in path.glob(pattern):
+                    stale.unlink()
+            self.write_info(info)
             self._results = (path / "results.jsonl").open("wb", buffering=0)
 
     def append(self, result: CaseResult) -> None:
         line = to_json(result) + b"\n"
-        with self._writing():
+        with _writing(self.path):
             while line:
                 line = line[self._results.write(line) :]
 
-    def write_json(self, name: str, value: object) -> None:
-        self.write(name, to_pretty_json(value))
-
-    def write(self, name: str, data: bytes) -> None:
-        with self._writing():
-            write_atomically(self.path / name, data)
+    def write_info(self, info: RunInfo) -> None:
+        write_file(self.path / "run.json", to_pretty_json(info))
 
     def close(self) -> None:
         self._results.close()
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoredFileError(
-                f"cannot write the run to {self.path}: {error.strerror}."
-                " Choose another folder with --llmeval-out."
-            ) from None
+
+def write_file(path: Path, data: bytes) -> None:
+    with _writing(path.parent):
+        write_atomically(path, data)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoredFileError(
+            f"cannot write the run to {folder}: {error.strerror}."
+            " Choose another folder with --llmeval-out."
+        ) from None

@@ -16,6 +16,7 @@ from pytest_llmeval.project import DEFAULT_PATHS, Project
 S = TypeVar("S", bound=Struct)
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+GateMode = Literal["strict", "paired"]
 Name = Annotated[str, Meta(min_length=1)]
 
 
@@ -114,6 +115,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Where replies and embeddings are cached."""
     baselines_dir: Name = "baselines"
     """Where named baselines are kept."""
+    gate: GateMode = "strict"
+    """`paired` suits sampled or remote models. `--llmeval-gate` overrides it."""
+    max_score_drop: Share = 0.02
+    """How far the mean score may fall below the baseline's, overall or in a suite."""
+    max_pass_rate_drop: Share = 0.02
+    """The same for the pass rate."""
+    min_pass_rate: Share | None = None
+    """A floor for each model's pass rate, xfailed cases included. It needs no baseline."""
     max_drift: Share = 0.05
     """Share of the compared cases that may drift before the strict gate fails."""
     max_concurrency: Count = 8

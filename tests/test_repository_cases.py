@@ -56,7 +56,7 @@ def test_the_first_target_passes_the_rules(cases):
 
 
 def test_an_echo_of_the_prompt_fails(cases):
-    assert [key for key, case in cases.items() if passes_rules(case, case.request.prompt)] == []
+    assert [key for key, case in cases.items() if passes_rules(case, case.requests[0].prompt)] == []
 
 
 def test_a_refusal_passes_only_where_one_is_due(cases):

@@ -12,6 +12,8 @@ from pytest_llmeval.result import CaseResult, Fingerprint, Key, Run, StandIn
 
 BASELINE_SCHEMA = "llmeval.baseline.v1"
 
+SCORE_DIGITS = 4
+
 _PROMPT_EXCERPT = 120
 
 
@@ -44,7 +46,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
             file=result.file,
             prompt=prompt if len(prompt) <= _PROMPT_EXCERPT else prompt[:_PROMPT_EXCERPT] + "…",
             status="passed" if result.status == "passed" else "failed",
-            score=round(result.score or 0.0, 4),
+            score=round(result.score or 0.0, SCORE_DIGITS),
             output=result.output,
             failed_checks=tuple(check.label for check in result.checks if not check.passed),
             hard_failed=result.hard_failed,

@@ -70,6 +70,10 @@ def drifted(result: CaseResult, before: Entry) -> bool:
     return result.greedy and before.greedy and unchanged and result.output != before.output
 
 
+def flipped_checks(result: CaseResult, before: Entry) -> list[str]:
+    return [c.label for c in result.checks if not c.passed and c.label not in before.failed_checks]
+
+
 def causes(result: CaseResult, before: Entry) -> list[str]:
     """What has changed since the baseline, in words."""
     now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)

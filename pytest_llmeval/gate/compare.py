@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from pytest_llmeval.gate.baseline import Baseline, Entry
-from pytest_llmeval.gate.changes import Change, causes, classify
+from pytest_llmeval.gate.changes import Change, causes, classify, drifted, flipped_checks
+from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, shifts
 from pytest_llmeval.gate.presence import Presence
 from pytest_llmeval.project import Project
-from pytest_llmeval.result import CaseResult, Key, Run
-from pytest_llmeval.settings import Settings
+from pytest_llmeval.result import CaseResult, Key, Run, reaches
+from pytest_llmeval.settings import GateMode, Settings
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
 
@@ -31,13 +32,23 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     model: str
     change: Change
+    blocking: bool = False
+    """Whether this case alone fails the gate."""
     file: str
     line: int = 0
     nodeid: str = ""
     score_before: float | None = None
     score: float | None = None
+    output_before: str | None = None
+    output: str | None = None
+    flipped: list[str] = []
+    """The checks that fail now, and did not before."""
     changed: list[str] = []
     """Which of the prompt, system prompt, parameters, model and checks are not as they were."""
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.id, self.model)
 
 
 class Comparison(Struct, kw_only=True):
@@ -45,12 +56,19 @@ class Comparison(Struct, kw_only=True):
 
     schema: str = REGRESSION_SCHEMA
     baseline: str
+    mode: GateMode = "strict"
     passed: bool
     reasons: list[str]
     """Why the gate failed."""
     compared: int
     model_changed: tuple[str, str] | None
     counts: dict[Change, int]
+    shifts: list[Shift] = []
+    blind_spots: list[BlindSpot] = []
+    rerun: str | None = None
+    """The command that runs just the cases that got worse."""
+    accept: str | None = None
+    """The command that makes this run's results the baseline."""
     cases: list[CaseChange]
     """Every case that is not as it was."""
 
@@ -58,43 +76,105 @@ class Comparison(Struct, kw_only=True):
 def compare(
     run: Run, baseline: Baseline, name: str, project: Project, settings: Settings
 ) -> Comparison:
+    strict = settings.gate == "strict"
+    blocking = {c: words for c, words in _BLOCKING.items() if strict or c is not Change.REGRESSED}
     entries = baseline.entries_for(run.models)
-    changes = [_change(result, entries.get(result.key)) for result in run.results]
-    changes += _absent(entries, run, project)
+    classified = [(result, classify(result, entries.get(result.key))) for result in run.results]
+    absent = list(_absent(entries, run, project))
+    counts = Counter([*(change for _, change in classified), *(case.change for case in absent)])
     pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
-    counts = Counter(change.change for change in changes)
-    reasons = [f"{counts[change]} {words}" for change, words in _BLOCKING.items() if counts[change]]
+    measured = [pair for pair in pairs if _is_measured(pair, strict)]
+
+    reasons = [f"{counts[change]} {words}" for change, words in blocking.items() if counts[change]]
     if not run.info.completed:
         reasons.append("the run is incomplete")
-    elif not pairs:
-        reasons.append("the run shares no checked case with the baseline")
-    if counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
-        reasons.append(
-            f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
-            f" more than max_drift ({settings.max_drift:.0%})"
-        )
+    # A shard is too small a sample to judge as a whole. Merging the shards does that.
+    found = [] if run.info.shard else shifts(measured, settings)
+    if not run.info.shard:
+        if run.info.completed and not pairs:
+            reasons.append("the run shares no checked case with the baseline")
+        if strict and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
+            reasons.append(
+                f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
+                f" more than max_drift ({settings.max_drift:.0%})"
+            )
+        reasons += _drop_reasons(found, several_models=len(run.models) > 1, strict=strict)
+        reasons += floor_reasons(run, settings)
+    changed = [
+        _case_change(result, entries.get(result.key), change, change in blocking)
+        for result, change in classified
+        if change not in _UNREMARKABLE
+    ]
     return Comparison(
         baseline=name,
+        mode=settings.gate,
         passed=not reasons,
         reasons=reasons,
         compared=len(pairs),
-        model_changed=next(((e.model, r.model) for e, r in pairs if e.model != r.model), None),
+        model_changed=_model_change(pairs),
         counts={change: counts[change] for change in Change if counts[change]},
-        cases=[change for change in changes if change.change not in _UNREMARKABLE],
+        shifts=found,
+        blind_spots=blind_spots(measured, found),
+        cases=[*changed, *absent],
     )
 
 
-def _change(result: CaseResult, before: Entry | None) -> CaseChange:
+def floor_reasons(run: Run, settings: Settings) -> Iterator[str]:
+    """`min_pass_rate` needs no baseline. It counts xfailed cases, like the leaderboard."""
+    floor = settings.min_pass_rate
+    for model in run.models if floor is not None and not run.info.shard else ():
+        tried = [r for r in run.results if r.model == model and r.status != "skipped"]
+        passed = sum(result.status == "passed" for result in tried)
+        if floor and not reaches(passed / max(1, len(tried)), floor):
+            yield f"{model} passes {passed} of {len(tried)}, below min_pass_rate ({floor:g})"
+
+
+def _is_measured(pair: Pair, strict: bool) -> bool:
+    before, result = pair
+    excused = result.xfail is not None and result.status == "failed"
+    return not excused and not (strict and drifted(result, before))
+
+
+def _drop_reasons(found: Sequence[Shift], *, several_models: bool, strict: bool) -> Iterator[str]:
+    """One line for each scope, though its pass rate and its score may both have dropped."""
+    told: set[tuple[str, str | None]] = set()
+    for shift in found:
+        if shift.failed and (shift.model, shift.suite) not in told:
+            told.add((shift.model, shift.suite))
+            whose = f" of {shift.model}" if several_models else ""
+            setting = f"max_{shift.measure.replace(' ', '_')}_drop"
+            evidence = "" if strict else f", p = {shift.p_value:.2g}"
+            yield (
+                f"{shift.measure}{whose} {shift.scope} fell from {shift.before:.3f} to"
+                f" {shift.now:.3f} ({setting} is {shift.limit:g}{evidence})"
+            )
+
+
+def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
+    renamed = next(((e.model, r.model) for e, r in pairs if e.model != r.model), None)
+    before, now = ({str(pair[side].answered_model) for pair in pairs} for side in (0, 1))
+    if renamed or not (before - now and now - before):
+        return renamed
+    return (", ".join(sorted(before - now)), ", ".join(sorted(now - before)))
+
+
+def _case_change(
+    result: CaseResult, before: Entry | None, change: Change, blocking: bool
+) -> CaseChange:
     return CaseChange(
         suite=result.suite,
         id=result.id,
         model=result.model,
-        change=classify(result, before),
+        change=change,
+        blocking=blocking,
         file=result.file,
         line=result.line,
         nodeid=result.nodeid,
         score_before=before.score if before else None,
         score=result.score,
+        output_before=before.output if before else None,
+        output=result.output if result.checked else None,
+        flipped=flipped_checks(result, before) if before else [],
         changed=causes(result, before) if before and result.checked else [],
     )
 
@@ -114,6 +194,7 @@ def _absent(entries: dict[Key, Entry], run: Run, project: Project) -> Iterator[C
             id=entry.id,
             model=key[2],
             change=change,
+            blocking=change is Change.LOST,
             file=entry.file,
             score_before=entry.score,
         )

@@ -9,17 +9,21 @@ from msgspec import Struct
 from pytest_llmeval.gate.baseline import Entry
 from pytest_llmeval.gate.changes import Change, causes, classify
 from pytest_llmeval.result import CaseResult, Key
+from pytest_llmeval.settings import GateMode
 
 
 class Outcome(Struct, frozen=True):
     kind: Literal["pass", "xpass", "xfail", "fail", "skip"]
     note: str = ""
+    before: Entry | None = None
+    """The baseline's entry, if the case passed there and fails now."""
 
 
 class Policy(Struct, frozen=True):
     baseline: str | None = None
     entries: dict[Key, Entry] = {}
     saving: str | None = None
+    mode: GateMode = "strict"
 
     def outcome(self, result: CaseResult) -> Outcome:
         if result.status == "skipped":
@@ -54,4 +58,7 @@ class Policy(Struct, frozen=True):
         if before.status == "failed":
             return Outcome("fail", f"failed in baseline {name} too, which excuses no hard fail")
         since = ", ".join(causes(result, before)) or "nothing"
-        return Outcome("fail", f"passed in baseline {name}; changed since: {since}")
+        note = f"passed in baseline {name}; changed since: {since}"
+        if change is Change.REGRESSED and self.mode == "paired":
+            return Outcome("xfail", f"{note}; left to the paired test", before)
+        return Outcome("fail", note, before)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
 from pathlib import Path
 
 from pytest_llmeval.errors import StoredFileError
@@ -12,6 +14,8 @@ from pytest_llmeval.result import Run
 from pytest_llmeval.serial import read_versioned, to_pretty_json
 from pytest_llmeval.system import write_atomically
 
+_GIT = "git:"
+
 
 class BaselineStore:
     def __init__(self, project: Project, folder: str, working_folder: Path) -> None:
@@ -20,14 +24,18 @@ class BaselineStore:
         self._working_folder = working_folder
 
     def path(self, name: str) -> Path:
+        if name.startswith(_GIT):
+            raise StoredFileError(f"{name} is in git's history, where nothing can be saved.")
         if "/" in name or name.endswith(".json"):
             return (self._working_folder / Path(name).expanduser()).resolve()
         return (self._folder / f"{name}.json").resolve()
 
     def same(self, one: str, other: str) -> bool:
-        return self.path(one) == self.path(other)
+        return not other.startswith(_GIT) and self.path(one) == self.path(other)
 
     def load(self, name: str) -> Baseline:
+        if name.startswith(_GIT):
+            return read_versioned(self._from_git(name), name, BASELINE_SCHEMA, Baseline)
         path = self.path(name)
         shown = self._project.display(path)
         try:
@@ -40,6 +48,26 @@ class BaselineStore:
             ) from None
         except OSError as error:
             raise StoredFileError(f"cannot read {shown}: {error.strerror}") from None
+
+    def _from_git(self, name: str) -> bytes:
+        reference, _, rest = name.removeprefix(_GIT).partition(":")
+        if not reference or not rest or reference.startswith("-"):
+            raise StoredFileError(
+                f'bad baseline "{name}". Write git:REF:NAME, as in git:HEAD~1:main'
+            )
+        root = self._project.root.resolve()
+        file = Path(os.path.relpath(self.path(rest), root)).as_posix()
+        command = ["git", "cat-file", "blob", f"{reference}:./{file}"]
+        try:
+            done = subprocess.run(command, cwd=root, capture_output=True)
+        except OSError as error:
+            raise StoredFileError(f"cannot run git to read {name}: {error.strerror}") from None
+        if done.returncode:
+            raise StoredFileError(
+                f"cannot read {file} at {reference}: {done.stderr.decode(errors='replace').strip()}\n"
+                "A shallow clone may lack that branch: git fetch it first."
+            )
+        return done.stdout
 
     def existing(self, name: str) -> Baseline | None:
         """What saving would update. One that cannot be read is an error, and is not overwritten."""

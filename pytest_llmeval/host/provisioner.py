@@ -101,6 +101,9 @@ class Provisioner:
                     raise FatalError(f"cannot start the model host: {error}") from None
             return self._address
 
+    def still_waiting(self) -> None:
+        """In the process that owns the host, nothing else can stop the run meanwhile."""
+
     def _start(self) -> Address:
         address = Address(self.private_folder(), os.urandom(32))
         cache = None if self._cache_folder is None else str(self._cache_folder)

@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 _MERGED_BY_KEY = ("vars", "params")
 _NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
-_SCORING_KEYS = ("targets", "min_score", "allow_empty")
+_SCORING_KEYS = ("targets", "min_score", "allow_empty", "repeat", "min_passes")
+_MOST_REPEATS = 1000
 
 
 class CaseReader:
@@ -102,6 +103,7 @@ class CaseReader:
                 fields[key] = scoring[key] = scoring[key].map_text(variables.render)
         targets: tuple[str, ...] = field("targets", Node.texts, ())
         category = field("category", Node.text, None)
+        repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
         return Case(
             suite=self._suite,
             id=field("id", read_id, "") or _default_id(fields),
@@ -114,6 +116,8 @@ class CaseReader:
             targets=targets,
             min_score=field("min_score", lambda n: n.number(0, 1), None),
             allow_empty=field("allow_empty", Node.flag, False),
+            repeat=repeat,
+            min_passes=field("min_passes", lambda n: n.integer(1, repeat), repeat),
             tags=field("tags", read_tags, ()),
             category=category,
             difficulty=field("difficulty", Node.text, None),

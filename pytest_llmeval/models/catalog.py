@@ -62,7 +62,13 @@ class Catalog:
 
     def source(self, argument: str, options: ModelSettings) -> ModelSource:
         return ModelSource(
-            argument, options, self._root, self._settings, self._backend, self.build, self._environment
+            argument,
+            options,
+            self._root,
+            self._settings,
+            self._backend,
+            self.build,
+            self._environment,
         )
 
     def _options(self, spec: str) -> ModelSettings:

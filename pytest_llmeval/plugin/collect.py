@@ -125,4 +125,9 @@ class CaseItem(pytest.Function):
         return self.path, self.case.line - 1, self.name
 
     def _card(self, result: CaseResult) -> str:
-        return card(result, self.outcome.note, verbose=self.config.get_verbosity() > 0)
+        return card(
+            result,
+            self.outcome.note,
+            before=self.outcome.before,
+            verbose=self.config.get_verbosity() > 0,
+        )

@@ -27,6 +27,17 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="DOLLARS",
         help="Stop the run before an API call that could take its cost past this.",
     )
+    group.addoption(
+        "--llmeval-gate",
+        choices=("strict", "paired"),
+        help="How --baseline judges: case by case, or by a paired test. It overrides the setting.",
+    )
+    _add_with_short_spelling(
+        group,
+        "include-per-example",
+        action="store_true",
+        help="Put each case's prompt, answer and score into leaderboard.json.",
+    )
     _add_with_short_spelling(
         group, "baseline", metavar="NAME", help="Fail on what is worse than in this baseline."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ import pytest
 
 from pytest_llmeval import runs
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.compare import Comparison, compare
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import Comparison, compare, floor_reasons
 from pytest_llmeval.host.provisioner import Provisioner
 from pytest_llmeval.models.gguf.build import unused_gpu_advice
 from pytest_llmeval.plugin.channel import ChannelToWorker
@@ -21,8 +23,11 @@ from pytest_llmeval.plugin.setup import Setup
 from pytest_llmeval.plugin.state import named_paths
 from pytest_llmeval.plugin.verdict import fail_run
 from pytest_llmeval.reports import terminal
+from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import plural, visible, visible_lines
+from pytest_llmeval.reports.verdict import gate_summary
 from pytest_llmeval.result import Run, RunInfo
 
 _TONES: dict[str, dict[str, bool]] = {
@@ -71,6 +76,8 @@ class Reporter:
             commit=runs.current_commit(project.root),
             versions=runs.versions(),
             settings=msgspec.to_builtins(self._setup.settings),
+            paths=list(self._config.args) if self._config.args_source.name == "ARGS" else [],
+            options=self._setup.repeatable_options,
             files=manifest.files,
             searched=[project.display(p) for p in named_paths(self._config) if p.is_dir()],
         )
@@ -105,22 +112,30 @@ class Reporter:
         self._provisioner.close()
         self._folder.close()
         run = self._finished_run()
-        comparison = self._compare(run)
-        problems = self._write(run, comparison) or self._problems(run)
-        self._lines += [*terminal.summary(run), *self._device_advice(run)]
-        self._lines.append(
-            Line(f"results: {visible(self._setup.project.display(self._folder.path))}")
-        )
+        overview, comparison = Overview.of(run), self._compare(run)
+        problems = self._write(overview, comparison) or self._problems(run)
+        self._lines += [*terminal.summary(overview), *self._device_advice(run)]
+        shown = visible(self._setup.project.display(self._folder.path))
+        self._lines.append(Line(f"results: {shown}"))
         problems += self._save_baseline(run, comparison, possible=not problems)
         self._lines += [Line(visible_lines(problem), "bad") for problem in problems]
-        if comparison is not None:
-            self._lines += terminal.gate_summary(comparison)
-        if comparison is not None and not comparison.passed:
-            lines = terminal.gate_summary(comparison)
-            fail_run(session, "gate", "\n".join(line.text for line in reversed(list(lines))))
+        if failure := self._judge(run, comparison):
+            fail_run(session, "gate", failure)
         elif session.exitstatus == pytest.ExitCode.OK and (problems or self._hidden_errors(run)):
             fail_run(session, "run", visible_lines("\n".join(problems or self._hidden_errors(run))))
         self._config.hook.pytest_llmeval_report(run=run, config=self._config)
+
+    def _judge(self, run: Run, comparison: Comparison | None) -> str | None:
+        """Add the gate's lines to the summary, and give the message of a gate that failed."""
+        if comparison is not None:
+            self._lines += gate_summary(comparison, cards_shown=True)
+            *details, verdict = (line.text for line in gate_summary(comparison))
+            return None if comparison.passed else "\n".join([verdict, *details])
+        reasons = [] if self._setup.save_name else list(floor_reasons(run, self._setup.settings))
+        if not reasons:
+            return None
+        self._lines.append(Line(visible(f"GATE FAILED: {'; '.join(reasons)}"), "bad"))
+        return self._lines[-1].text
 
     def _finished_run(self) -> Run:
         info, results = self._info, self._recorder.results()
@@ -152,13 +167,18 @@ class Reporter:
         setup = self._setup
         if setup.baseline is None or setup.baseline_name is None:
             return None
-        return compare(run, setup.baseline, setup.baseline_name, setup.project, setup.settings)
+        name, root = setup.baseline_name, setup.project.root
+        comparison = compare(run, setup.baseline, name, setup.project, setup.settings)
+        here = self._config.invocation_params.dir
+        add_commands(comparison, run.info, name, lambda file: os.path.relpath(root / file, here))
+        return comparison
 
-    def _write(self, run: Run, comparison: Comparison | None) -> list[str]:
+    def _write(self, overview: Overview, comparison: Comparison | None) -> list[str]:
         try:
-            if comparison is not None:
-                self._folder.write_json("regression.json", comparison)
-            self._folder.write_json("run.json", run.info)
+            self._folder.write_info(overview.run.info)
+            write_reports(
+                self._folder.path, overview, comparison, per_example=self._setup.per_example
+            )
         except StoredFileError as error:
             return [str(error)]
         return []

@@ -20,15 +20,20 @@ class Setup:
         option, here = config.option, config.invocation_params.dir
         self.project = project
         settings = load_settings(project)
-        if option.llmeval_max_cost is not None:
-            limit = {"max_cost": option.llmeval_max_cost}
-            settings = overridden(settings, limit, "--llmeval-max-cost")
+        for key in ("max_cost", "gate"):
+            if (value := getattr(option, f"llmeval_{key}")) is not None:
+                settings = overridden(settings, {key: value}, f"--llmeval-{key.replace('_', '-')}")
         self.settings = settings
         self.cache_folder = None if option.llmeval_no_cache else project.root / settings.cache_dir
         self.out: Path | None = here / option.llmeval_out if option.llmeval_out else None
         self.baselines = BaselineStore(project, settings.baselines_dir, here)
         self.baseline_name: str | None = option.llmeval_baseline
         self.save_name: str | None = option.llmeval_save_baseline
+        self.per_example: bool = option.llmeval_include_per_example
+        self.repeatable_options = [f"--llmeval-model={spec}" for spec in option.llmeval_model or ()]
+        self.repeatable_options += [f"--llmeval-gate={option.llmeval_gate}"] * bool(
+            option.llmeval_gate
+        )
         self.runs_nothing = any(
             getattr(option, name, False)
             for name in (
@@ -46,4 +51,4 @@ class Setup:
 
     def policy(self, models: Collection[str]) -> Policy:
         entries = self.baseline.entries_for(models) if self.baseline else {}
-        return Policy(self.baseline_name, entries, self.save_name)
+        return Policy(self.baseline_name, entries, self.save_name, self.settings.gate)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from pytest_llmeval.gate.baseline import Entry
+from pytest_llmeval.gate.changes import flipped_checks
+from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
 from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, CheckResult
 
 _SHORT, _FULL = 300, 1_000_000
 
 
-def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
+def card(
+    result: CaseResult, note: str = "", *, before: Entry | None = None, verbose: bool = False
+) -> str:
     limit = _FULL if verbose else _SHORT
     lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]
     if verbose:
@@ -16,6 +21,11 @@ def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
     lines.append(_field("prompt", excerpt(result.prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
+    if before is not None:
+        lines += blame(before.output, result.output, 2 * limit)
+    if result.samples:
+        tally = f"{result.passes} of {len(result.samples)} passed; {result.min_passes} must"
+        lines.append(_field("samples", tally))
     if result.why and (
         verbose or len(result.steps) != 1 or result.escalation_wanted or _misrouted(result)
     ):
@@ -32,9 +42,16 @@ def card(result: CaseResult, note: str = "", *, verbose: bool = False) -> str:
     score, least = result.score or 0.0, result.min_score or 0.0
     if result.status == "failed" and not result.hard_failed and score < least:
         lines.append(f"  ✗ {'min_score':<{width}}  {_shortfall(score, least)}")
+    if before is not None and (flipped := flipped_checks(result, before)):
+        lines.append(_field("flipped", excerpt(", ".join(flipped), limit)))
     if note:
         lines.append(f"  {visible(note)}")
     return "\n".join(line.rstrip() for line in lines)
+
+
+def blame(old: str, new: str, limit: int = _SHORT) -> list[str]:
+    diff = _field("diff", excerpt(marked_diff(old.strip(), new.strip()), limit))
+    return [diff] if old == new else [_field("before", excerpt(old, limit)), diff]
 
 
 def headline(result: CaseResult, note: str = "") -> str:

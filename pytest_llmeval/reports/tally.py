@@ -8,6 +8,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from pytest_llmeval.gate.statistics import Estimate, mean_interval, wilson
 from pytest_llmeval.result import CaseResult
 
 
@@ -16,7 +17,7 @@ class Tally(Struct, frozen=True):
     failed: int
     errors: int
     skipped: int
-    score: float | None
+    score_interval: Estimate | None
     """The mean over checked cases."""
     latency_ms: float | None
 
@@ -28,7 +29,7 @@ class Tally(Struct, frozen=True):
             counts["failed"],
             counts["error"],
             counts["skipped"],
-            mean(result.score for result in results),
+            mean_interval([result.score for result in results if result.score is not None]),
             mean(result.latency_ms for result in results),
         )
 
@@ -36,6 +37,14 @@ class Tally(Struct, frozen=True):
     def attempted(self) -> int:
         """An error counts against the pass rate, so that an outage cannot raise it."""
         return self.passed + self.failed + self.errors
+
+    @property
+    def score(self) -> float | None:
+        return self.score_interval.value if self.score_interval else None
+
+    @property
+    def pass_interval(self) -> Estimate | None:
+        return wilson(self.passed, self.attempted)
 
     @property
     def pass_rate(self) -> float | None:

@@ -5,29 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports.account import Account, Latency, TierAccount
-from pytest_llmeval.reports.tally import Tally, grouped
-from pytest_llmeval.reports.text import duration, percent, plural, table, visible
-from pytest_llmeval.result import CaseResult, Run
+from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.tally import Tally
+from pytest_llmeval.reports.text import (
+    dollars,
+    duration,
+    listing,
+    percent,
+    plural,
+    rate_cells,
+    score_cells,
+    table,
+    visible,
+)
+from pytest_llmeval.result import CaseResult
 
 _MOST_GROUPS = 30
-_MOST_NAMES = 8
-
-CHANGE_TITLES = {
-    Change.ERROR: "errors",
-    Change.HARD_FAIL: "hard fails",
-    Change.REGRESSED: "regressed",
-    Change.NEW_FAILURE: "new and failing",
-    Change.LOST: "passed before, now skipped or removed",
-    Change.DRIFT: "drifted",
-    Change.NEWLY_XFAIL: "newly marked xfail",
-    Change.FIXED: "fixed",
-    Change.NEW: "new",
-    Change.REMOVED: "removed",
-    Change.NOT_SELECTED: "not selected",
-}
 
 
 class Line(NamedTuple):
@@ -35,13 +29,17 @@ class Line(NamedTuple):
     tone: Literal["plain", "title", "good", "warning", "bad"] = "plain"
 
 
-def summary(run: Run) -> Iterator[Line]:
-    for name in run.models:
-        if results := [result for result in run.results if result.model == name]:
-            yield Line(_model_line(name, results), "title")
-            yield from map(Line, _leaderboard(results))
-            yield from _account(Account.of(results))
-            yield Line("")
+def summary(overview: Overview) -> Iterator[Line]:
+    run = overview.run
+    for model in overview.models:
+        yield Line(_model_line(model.name, model.results), "title")
+        yield from map(Line, _leaderboard(model))
+        yield from _account(model.account)
+        yield from map(Line, map(visible, _details(model)))
+        yield Line("")
+    if overview.contests:
+        yield from map(Line, _ranking(overview))
+        yield Line("")
     if run.info.overridden:
         yield Line("The llmeval_model fixture is overridden, and wins over the model settings.")
     for stand_in in run.info.stand_ins:
@@ -61,19 +59,19 @@ def _model_line(name: str, results: Sequence[CaseResult]) -> str:
     if len(sources) == 1 and sources[0].partition(" on ")[0] == name:
         name, sources = sources[0], []
     cached = sum(result.lookup_ms is not None for result in answered)
-    who = f"{name} ({', '.join(sources[:_MOST_NAMES])})" if sources else name
+    who = f"{name} ({listing(sources)})" if sources else name
     return visible(f"{who}: {len(answered) - cached:,} fresh, {cached:,} from the cache")
 
 
-def _leaderboard(results: Sequence[CaseResult]) -> list[str]:
-    rows = [["", "", "passed", "rate", "score", "latency", ""]]
+def _leaderboard(model: ModelOverview) -> list[str]:
+    rows = [["", "", "passed", "rate", "95%", "score", "95%", "latency", ""]]
     for dimension in ("suite", "category", "difficulty"):
-        groups = list(grouped(results, dimension).items())
-        for place, (name, members) in enumerate(groups[:_MOST_GROUPS]):
-            rows.append(["" if place else dimension, name, *_figures(Tally.of(members))])
+        groups = list(model.groups[dimension].items())
+        for place, (name, tally) in enumerate(groups[:_MOST_GROUPS]):
+            rows.append(["" if place else dimension, name, *_figures(tally)])
         if len(groups) > _MOST_GROUPS:
-            rows.append(["", f"... and {len(groups) - _MOST_GROUPS} more", "", "", "", "", ""])
-    rows.append(["all", "", *_figures(Tally.of(results))])
+            rows.append(["", f"... and {len(groups) - _MOST_GROUPS} more", *[""] * 7])
+    rows.append(["all", "", *_figures(model.tally)])
     return table(rows, text_columns=2)
 
 
@@ -82,11 +80,35 @@ def _figures(tally: Tally) -> list[str]:
     others += [f"{tally.skipped} skipped"] * bool(tally.skipped)
     return [
         f"{tally.passed}/{tally.attempted}",
-        "-" if tally.pass_rate is None else percent(tally.pass_rate),
-        "-" if tally.score is None else f"{tally.score:.2f}",
+        *rate_cells(tally.pass_interval),
+        *score_cells(tally.score_interval),
         duration(tally.latency_ms),
         ", ".join(others),
     ]
+
+
+def _details(model: ModelOverview) -> Iterator[str]:
+    if len(model.dimensions) > 1:
+        yield f"by check: {listing([f'{k} {score:.2f}' for k, score in model.dimensions.items()])}"
+    if model.failure_tags:
+        yield f"failed on: {listing([f'{tag} {n}' for tag, n in model.failure_tags.items()])}"
+    if repeats := model.repeats:
+        at_k = ", ".join(f"pass@{k} {percent(rate)}" for k, rate in repeats.pass_at.items())
+        yield f"{plural(repeats.cases, 'repeated case')}: {at_k}"
+        if flaky := [f"{r.suite}::{r.id} {r.passes}/{len(r.samples)}" for r in repeats.flaky]:
+            yield f"flaky ({len(flaky)}): {listing(flaky)}"
+
+
+def _ranking(overview: Overview) -> Iterator[str]:
+    rows = [["", "model", "score", "95%", "rate", "95%", "cost", "latency"]]
+    for rank, model in enumerate(overview.models, 1):
+        tally = model.tally
+        figures = [*score_cells(tally.score_interval), *rate_cells(tally.pass_interval)]
+        rows.append(
+            [str(rank), model.name, *figures, dollars(model.cost), duration(tally.latency_ms)]
+        )
+    yield from table(rows, text_columns=2)
+    yield from (visible(str(contest)) for contest in overview.contests if not contest.decided)
 
 
 def _account(account: Account) -> Iterator[Line]:
@@ -128,25 +150,3 @@ def _latency(latency: Latency | None) -> str:
     return (
         f"mean {duration(latency.mean)}, p50 {duration(latency.p50)}, p95 {duration(latency.p95)}"
     )
-
-
-def gate_summary(comparison: Comparison) -> Iterator[Line]:
-    if comparison.model_changed:
-        before, now = comparison.model_changed
-        yield Line(visible(f"The model changed: the baseline is of {before}, this run of {now}."))
-    for change, title in CHANGE_TITLES.items():
-        names = [f"{c.suite}::{c.id}" for c in comparison.cases if c.change is change]
-        if names:
-            more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-            listed = (
-                "" if change is Change.NOT_SELECTED else f": {', '.join(names[:_MOST_NAMES])}{more}"
-            )
-            yield Line(visible(f"{title} ({len(names)}){listed}"))
-    yield Line(visible(verdict(comparison)), "good" if comparison.passed else "bad")
-
-
-def verdict(comparison: Comparison) -> str:
-    against = f"against baseline {comparison.baseline}"
-    if comparison.passed:
-        return f"Gate passed {against}: {plural(comparison.compared, 'case')} compared"
-    return f"GATE FAILED {against}: {'; '.join(comparison.reasons)}"

@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from pytest_llmeval.gate.statistics import Estimate
+
 # Control codes, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -72,3 +74,17 @@ def dollars(amount: float | None) -> str:
         return "unknown"
     digits = 0 if amount == 0 else 2 if amount >= 1 else 4 if amount >= 0.001 else 6
     return f"${amount:,.{digits}f}"
+
+
+def listing(names: Sequence[str], most: int = 8, between: str = ", ") -> str:
+    more = f"{between}and {len(names) - most:,} more" if len(names) > most else ""
+    return between.join(names[:most]) + more
+
+
+def rate_cells(rate: Estimate | None) -> tuple[str, str]:
+    """The value, and its interval."""
+    return (percent(rate.value), f"{rate.low * 100:.0f}-{rate.high:.0%}") if rate else ("-", "")
+
+
+def score_cells(score: Estimate | None) -> tuple[str, str]:
+    return (f"{score.value:.2f}", f"{score.low:.2f}-{score.high:.2f}") if score else ("-", "")

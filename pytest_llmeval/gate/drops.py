@@ -1,0 +1,136 @@
+"""Whether the mean score or the pass rate has dropped, overall or in a suite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Literal
+
+from msgspec import Struct
+
+from pytest_llmeval.gate.baseline import SCORE_DIGITS, Entry
+from pytest_llmeval.gate.statistics import (
+    Estimate,
+    fewest_visible_breaks,
+    mcnemar,
+    mean_interval,
+    sign_flip,
+)
+from pytest_llmeval.result import CaseResult, reaches
+from pytest_llmeval.settings import Settings
+
+FALSE_ALARM_RATE = 0.05
+
+Pair = tuple[Entry, CaseResult]
+
+
+class Shift(Struct, frozen=True, kw_only=True):
+    """One measure, on the cases that both runs have."""
+
+    model: str
+    suite: str | None
+    """`None` is all of them."""
+    measure: Literal["pass rate", "score"]
+    cases: int
+    before: float
+    now: float
+    change: Estimate
+    limit: float
+    p_value: float
+    alpha: float
+    """The paired gate's share of the false-alarm rate for this test."""
+    failed: bool
+
+    @property
+    def scope(self) -> str:
+        return "overall" if self.suite is None else f"in {self.suite}"
+
+
+class BlindSpot(Struct, frozen=True):
+    """The paired test would probably miss a break of fewer cases than this."""
+
+    model: str
+    breaks: int
+    cases: int
+
+    def __str__(self) -> str:
+        if self.breaks > self.cases:
+            return f"With {self.cases} cases, a paired test can prove no drop at all."
+        return (
+            f"With {self.cases:,} cases, a paired test is likely to miss a drop of less than"
+            f" {self.breaks / self.cases * 100:.1f} points ({self.breaks} cases)."
+        )
+
+
+def shifts(pairs: Sequence[Pair], settings: Settings) -> list[Shift]:
+    """Half of the false-alarm rate goes to the overall tests, and the suites share the rest."""
+    by_model: dict[str, list[Pair]] = {}
+    by_suite: dict[str, dict[str, list[Pair]]] = {}
+    for pair in pairs:
+        result = pair[1]
+        by_model.setdefault(result.model, []).append(pair)
+        by_suite.setdefault(result.model, {}).setdefault(result.suite, []).append(pair)
+    found: list[Shift] = []
+    for model, own in by_model.items():
+        alpha, suites = FALSE_ALARM_RATE / 2 / len(by_model), by_suite[model]
+        found += _shifts(own, model, None, alpha, settings)
+        for suite in sorted(suites) if len(suites) > 1 else ():
+            found += _shifts(suites[suite], model, suite, alpha / len(suites), settings)
+    return found
+
+
+def blind_spots(pairs: Sequence[Pair], found: Sequence[Shift]) -> list[BlindSpot]:
+    spots = []
+    for shift in found:
+        if shift.suite is None and shift.measure == "pass rate":
+            flips = _flips([pair for pair in pairs if pair[1].model == shift.model])
+            # Chance flips go both ways, so the rarer way tells how many there are.
+            noise = 2 * min(flips.count(-1), flips.count(1))
+            spots.append(
+                BlindSpot(shift.model, fewest_visible_breaks(noise, shift.alpha), shift.cases)
+            )
+    return spots
+
+
+def _shifts(
+    pairs: Sequence[Pair], model: str, suite: str | None, alpha: float, settings: Settings
+) -> Iterator[Shift]:
+    flips = _flips(pairs)
+    moves = [round(result.score or 0.0, SCORE_DIGITS) - entry.score for entry, result in pairs]
+    flips_p = moves_p = mcnemar(flips.count(-1), flips.count(1))
+    # Where scores move only with the verdicts, the two tests are one, and need not share.
+    if any((move > 0) - (move < 0) != flip for move, flip in zip(moves, flips, strict=True)):
+        alpha, moves_p = alpha / 2, sign_flip(moves)
+
+    def shift(
+        measure: Literal["pass rate", "score"],
+        before: float,
+        differences: Sequence[float],
+        limit: float,
+        p_value: float,
+    ) -> Shift:
+        change = mean_interval(differences, -1.0, 1.0)
+        assert change is not None
+        past_limit = not reaches(limit, -change.value)
+        return Shift(
+            model=model,
+            suite=suite,
+            measure=measure,
+            cases=len(pairs),
+            before=before,
+            now=before + change.value,
+            change=change,
+            limit=limit,
+            p_value=p_value,
+            alpha=alpha,
+            failed=past_limit and (settings.gate == "strict" or p_value <= alpha),
+        )
+
+    passed = fmean(entry.status == "passed" for entry, _ in pairs)
+    yield shift("pass rate", passed, flips, settings.max_pass_rate_drop, flips_p)
+    scored = fmean(entry.score for entry, _ in pairs)
+    yield shift("score", scored, moves, settings.max_score_drop, moves_p)
+
+
+def _flips(pairs: Sequence[Pair]) -> list[int]:
+    return [(result.status == "passed") - (entry.status == "passed") for entry, result in pairs]

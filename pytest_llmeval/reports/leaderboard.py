@@ -1,0 +1,125 @@
+"""`leaderboard.json` for each model, and `ranking.json` for several."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.tally import grouped, mean
+from pytest_llmeval.result import CaseResult, RunInfo
+from pytest_llmeval.serial import short_digest
+
+LEADERBOARD_SCHEMA = "leaderboard.v1"
+RANKING_SCHEMA = "llmeval.ranking.v1"
+
+
+def leaderboard_files(overview: Overview, *, per_example: bool) -> dict[str, object]:
+    info = overview.run.info
+    boards = {model.name: _leaderboard(model, info, per_example) for model in overview.models}
+    if len(overview.run.models) == 1:
+        return {"leaderboard.json": boards[overview.run.models[0]]} if boards else {}
+    names = _file_names(list(boards))
+    files: dict[str, object] = {names[model]: board for model, board in boards.items()}
+    return files | {"ranking.json": _ranking(overview, names)} if boards else {}
+
+
+def _leaderboard(model: ModelOverview, info: RunInfo, per_example: bool) -> dict[str, Any]:
+    tasks = []
+    for suite, results in grouped(model.results, "suite").items():
+        tally = model.groups["suite"][suite]
+        task: dict[str, Any] = {
+            "task": suite,
+            "metric": _metric(results),
+            "score": tally.score,
+            "correct": tally.passed,
+            "total": tally.attempted,
+            "latency_ms": round(sum(result.latency_ms or 0.0 for result in results), 3),
+            "errors": tally.errors,
+            "score_interval": tally.score_interval,
+            "pass_rate_interval": tally.pass_interval,
+        }
+        if per_example:
+            task["per_example"] = [_example(r) for r in results if r.status != "skipped"]
+        tasks.append(task)
+    repeats = model.repeats
+    return {
+        "schema": LEADERBOARD_SCHEMA,
+        "timestamp": datetime.fromisoformat(info.finished or info.started).timestamp(),
+        "overall_score": mean(task["score"] for task in tasks),
+        "adapter": model.name,
+        "tasks": tasks,
+        "completed": info.completed,
+        "dimensions": model.dimensions,
+        "failure_tags": model.failure_tags,
+        "top_failures": [
+            {"task": r.suite, "id": r.id, "score": r.score, "tags": r.failure_tags}
+            for r in model.top_failures
+        ],
+        "pass_at_k": repeats.pass_at if repeats else {},
+        "flaky": [{"task": r.suite, "id": r.id} for r in repeats.flaky] if repeats else [],
+        "account": model.account,
+    }
+
+
+def _metric(results: Sequence[CaseResult]) -> str:
+    names = {
+        check.kind
+        for result in results
+        for check in result.checks
+        if not check.hard and check.name != "answer"
+    }
+    return names.pop() if len(names) == 1 else "mixed"
+
+
+def _example(result: CaseResult) -> dict[str, Any]:
+    return {
+        "id": result.id,
+        "prompt": result.prompt,
+        "prediction": result.output,
+        "targets": result.targets,
+        "score": result.score,
+    }
+
+
+def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
+    return {
+        "schema": RANKING_SCHEMA,
+        "models": [
+            {
+                "rank": rank,
+                "model": model.name,
+                "leaderboard": files[model.name],
+                "score": model.tally.score_interval,
+                "pass_rate": model.tally.pass_interval,
+                "errors": model.tally.errors,
+                "cost": model.cost,
+                "latency_ms": model.tally.latency_ms,
+            }
+            for rank, model in enumerate(overview.models, 1)
+        ],
+        "pairs": [
+            {
+                "better": contest.better,
+                "worse": contest.worse,
+                "cases": contest.cases,
+                "lead": contest.lead,
+                "p_value": contest.p_value,
+                "can_be_told_apart": contest.decided,
+            }
+            for contest in overview.contests
+        ],
+    }
+
+
+def _file_names(models: Sequence[str]) -> dict[str, str]:
+    """A spec may hold slashes, and two may differ only in what a file name cannot hold."""
+    plain = {model: re.sub(r"[^A-Za-z0-9._]+", "-", model)[:80] for model in models}
+    uses = Counter(name.lower() for name in plain.values())
+    for model, name in plain.items():
+        if uses[name.lower()] > 1:
+            plain[model] += f"-{short_digest(model)}"
+    return {model: f"leaderboard-{name}.json" for model, name in plain.items()}

@@ -1,0 +1,141 @@
+"""The figures of a run, worked out once for every report."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from pytest_llmeval.exchange import total_cost
+from pytest_llmeval.gate.statistics import Estimate, mean_interval, pass_at_k, sign_flip
+from pytest_llmeval.reports.account import Account
+from pytest_llmeval.reports.tally import DIMENSIONS, Tally, grouped, mean
+from pytest_llmeval.reports.text import plural
+from pytest_llmeval.result import CaseResult, Run
+
+_TOP_FAILURES = 10
+_KS = (1, 2, 3, 5, 10, 100)
+
+
+class Repeats(Struct, frozen=True):
+    """Of the cases with `repeat`."""
+
+    cases: int
+    sample_pass_rate: Estimate | None
+    pass_at: dict[int, float]
+    flaky: list[CaseResult]
+
+    @classmethod
+    def of(cls, results: Sequence[CaseResult]) -> Repeats | None:
+        repeated = [result for result in results if result.samples and result.checked]
+        if not repeated:
+            return None
+        counts = [(len(result.samples), result.passes) for result in repeated]
+        fewest = min(samples for samples, _ in counts)
+        return cls(
+            len(repeated),
+            mean_interval([passes / samples for samples, passes in counts]),
+            {
+                k: mean(pass_at_k(*count, k) for count in counts) or 0.0
+                for k in sorted({*_KS, fewest})
+                if k <= fewest
+            },
+            [result for result in repeated if 0 < result.passes < len(result.samples)],
+        )
+
+
+class ModelOverview(Struct, frozen=True):
+    name: str
+    results: list[CaseResult]
+    tally: Tally
+    groups: dict[str, dict[str, Tally]]
+    """By suite, category, difficulty and tag."""
+    dimensions: dict[str, float]
+    """The mean score of each kind of check."""
+    failure_tags: dict[str, int]
+    """Cases that failed for each reason: a check's `tag`, or else its name."""
+    top_failures: list[CaseResult]
+    repeats: Repeats | None
+    account: Account
+    cost: float | None
+    """Of a run with nothing cached on disk."""
+
+    @classmethod
+    def of(cls, name: str, results: list[CaseResult]) -> ModelOverview:
+        failures = [result for result in results if result.status in ("failed", "error")]
+        return cls(
+            name,
+            results,
+            Tally.of(results),
+            {
+                dimension: {key: Tally.of(own) for key, own in grouped(results, dimension).items()}
+                for dimension in DIMENSIONS
+            },
+            _dimensions(results),
+            dict(Counter(tag for r in failures for tag in r.failure_tags).most_common()),
+            sorted(failures, key=_severity)[:_TOP_FAILURES],
+            Repeats.of(results),
+            Account.of(results),
+            total_cost(r.cost for r in results if r.checked and r.answered_by != "cache"),
+        )
+
+
+class Contest(Struct, frozen=True):
+    """Two models on the cases that both were checked on."""
+
+    better: str
+    worse: str
+    cases: int
+    lead: Estimate | None
+    p_value: float
+    """Two-sided."""
+
+    @property
+    def decided(self) -> bool:
+        return self.p_value <= 0.05
+
+    def __str__(self) -> str:
+        finding = f"{self.better} beats {self.worse}"
+        if not self.decided:
+            finding = f"{self.better} and {self.worse} cannot be told apart"
+        return f"{finding} on {plural(self.cases, 'shared case')} (p = {self.p_value:.2g})"
+
+
+class Overview(Struct, frozen=True):
+    run: Run
+    models: list[ModelOverview]
+    """The highest mean score first."""
+    contests: list[Contest]
+
+    @classmethod
+    def of(cls, run: Run) -> Overview:
+        own = {name: [r for r in run.results if r.model == name] for name in run.models}
+        models = [ModelOverview.of(name, results) for name, results in own.items() if results]
+        models.sort(key=lambda model: -(model.tally.score or 0.0))
+        return cls(run, models, [_contest(*pair) for pair in itertools.combinations(models, 2)])
+
+
+def _contest(better: ModelOverview, worse: ModelOverview) -> Contest:
+    theirs = {(r.suite, r.id): r.score for r in worse.results if r.score is not None}
+    leads = [
+        result.score - theirs[result.suite, result.id]
+        for result in better.results
+        if result.score is not None and (result.suite, result.id) in theirs
+    ]
+    p_value = min(1.0, 2 * sign_flip([-lead for lead in leads]))
+    return Contest(better.name, worse.name, len(leads), mean_interval(leads, -1, 1), p_value)
+
+
+def _dimensions(results: Sequence[CaseResult]) -> dict[str, float]:
+    scores: dict[str, list[float]] = {}
+    for result in results:
+        for name, score in result.dimensions.items():
+            scores.setdefault(name, []).append(score)
+    return {name: mean(scores[name]) or 0.0 for name in sorted(scores)}
+
+
+def _severity(result: CaseResult) -> tuple[bool, bool, bool, float]:
+    expected = result.xfail is not None and result.status != "error"
+    return (expected, result.status != "error", not result.hard_failed, result.score or 0.0)

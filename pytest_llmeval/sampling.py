@@ -1,0 +1,36 @@
+"""One result for a case with `repeat`, from the results of its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import structs
+
+from pytest_llmeval.exchange import total_cost, total_usage
+from pytest_llmeval.result import CaseResult, Sample
+
+
+def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
+    """It shows the sample that best explains the verdict. One hard fail or error decides it."""
+    checked = [sample for sample in samples if sample.checked]
+    decisive = [s for s in samples if not s.checked] or [s for s in samples if s.hard_failed]
+    enough = sum(sample.status == "passed" for sample in samples) >= min_passes
+    shown = next(iter(decisive), None) or next(
+        sample for sample in samples if (sample.status == "passed") == enough
+    )
+    hits = [sample.lookup_ms for sample in samples if sample.lookup_ms is not None]
+    return structs.replace(
+        shown,
+        score=shown.score if decisive else round(fmean(s.score or 0.0 for s in samples), 6),
+        samples=tuple(Sample(s.output, s.status == "passed", s.score or 0.0) for s in checked),
+        min_passes=min_passes,
+        xfail=next((s.xfail for s in samples if s.xfail), None),
+        cached=all(sample.cached for sample in samples),
+        lookup_ms=fmean(hits) if len(hits) == len(samples) else None,
+        latency_ms=round(fmean(s.latency_ms or 0.0 for s in checked), 3) if checked else None,
+        usage=total_usage(sample.usage for sample in samples),
+        cost=total_cost(sample.cost for sample in checked),
+        spent=total_cost(sample.spent for sample in checked),
+        steps=tuple(step for sample in samples for step in sample.steps),
+    )
