@@ -8,7 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 
-from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError, TransientError
+from pytest_llmeval.errors import (
+    ContextOverflowError,
+    FatalError,
+    LLMEvalError,
+    ModelError,
+    TransientError,
+)
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.protocols import RemoteService
 
@@ -97,12 +103,13 @@ class RemoteLane:
                 time.sleep(min(wait, limits.max_retry_after))
 
     def _try(self, service: RemoteService, request: Request) -> Reply:
-        client = self._client(service)
+        self._client(service)
         cost = held = self._budget.hold(service, request)
         try:
-            reply = client(request)
+            # Looked up again, since the service may have failed for good during the wait.
+            reply = self._client(service)(request)
             cost = held if reply.cost is None else reply.cost
-        except (TransientError, FatalError) as error:
+        except (TransientError, FatalError, ContextOverflowError) as error:
             cost = held if isinstance(error, TransientError) and error.billed else 0.0
             raise
         finally:

@@ -135,3 +135,9 @@ def test_a_damaged_reply_is_refused_or_sound(pair):
         assert completion.stop_reason
         if tokens := completion.tokens:
             assert 0 <= tokens.cache_read + tokens.cache_write <= tokens.input
+
+
+def test_a_client_that_cannot_be_made_stops_the_run(api, build, kind, monkeypatch):
+    monkeypatch.setenv("https_proxy", "gopher://127.0.0.1")
+    with pytest.raises(FatalError, match=r"cannot make a client.*proxy"):
+        build(f"{kind}:m", base_url=api.url)("Hi")

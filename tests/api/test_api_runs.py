@@ -86,7 +86,9 @@ def test_a_401_stops_the_run(any_project, api):
     api.default = Fail(401, f"invalid key {KEY}")
     ran = any_project.run(model=MODEL)
     assert ran.code != 0
-    assert ran.text.count("Check the key in ANTHROPIC_API_KEY") == 1
+    [verdict] = [line for line in ran.text.splitlines() if line.startswith("INCOMPLETE")]
+    assert "Check the key in ANTHROPIC_API_KEY" in verdict
+    assert 1 <= len(ran.rows) <= max(1, any_project.workers), "a worker went on to another case"
     assert 1 <= len(api.requests) <= 2
     assert_no_key(any_project, ran)
 

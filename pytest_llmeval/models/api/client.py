@@ -11,7 +11,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from pytest_llmeval.errors import LLMEvalError, import_optional
+from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
 from pytest_llmeval.exchange import Reply, Request, Usage
 from pytest_llmeval.models.api import dialects
 from pytest_llmeval.models.api.endpoint import Endpoint
@@ -48,7 +48,10 @@ class Client:
         self._clean = self._faults.scrub if len(key or "") >= _SHORTEST_SECRET else well_formed
         self._is_anthropic = endpoint.sdk == "anthropic"
         self._sdk = import_optional(endpoint.sdk, endpoint.sdk, name)
-        client = _sdk_client(self._sdk, endpoint, key or PLACEHOLDER_KEY, timeout)
+        try:
+            client = _sdk_client(self._sdk, endpoint, key or PLACEHOLDER_KEY, timeout)
+        except Exception as error:  # Such as a wrong proxy or certificate file in the environment.
+            raise FatalError(f"cannot make a client: {self._faults.unexpected(error)}") from None
         resource = client.messages if self._is_anthropic else client.chat.completions
         self._create = resource.with_raw_response.create
         # A compatible server may ignore the newer name in silence, and then write without limit.
