@@ -46,6 +46,7 @@ _NEVER_A_SUM = re.compile(
       | [0-9]{1,2} (?P<short>[-/]) [0-9]{1,2} (?P=short) [0-9]{2}
       | [0-9]{3} \)? \ ?-\ ? [0-9]{2,3} \ ?-\ ? [0-9]{4}             # phone numbers
       | [0-9]{3}-[0-9]{4}
+      | [1-9][0-9]{0,2} \. [0-9]00                                   # 1.500 may be 1,500
       | 0x[0-9]+
     )(?![0-9])""",
     re.VERBOSE,
@@ -55,7 +56,7 @@ _MAYBE_A_NAME = re.compile(
     r"[-/ ()0-9.,]*[0-9)][-/][-0-9(][-/ ()0-9.,]*|[0-9.]+(?:x[0-9.]+)+"
     r"|(?P<first>1[0-9]{3}|20[0-9]{2}) [-–/] (?P<last>1[0-9]{3}|20[0-9]{2})"
 )
-_DASH_OR_SLASH = re.compile(r"[0-9.,]+(?: ?[-–/x] ?[0-9.,]+)+")
+_DASH_OR_SLASH = re.compile(r"\(?[0-9.,]+\)?(?: ?[-–/x] ?[0-9.,]+)+\)?")
 # In "1 ÷ 1/4" and "8^1/3" the writer may mean the fraction as one number.
 _FRACTION_AS_OPERAND = re.compile(r"(?:/ |\^ ?)-?[0-9.,]+/[0-9(]|[0-9]/[0-9.,]+ \^")
 
@@ -104,6 +105,8 @@ def _sum_in(prompt: str) -> str:
 
 
 def _as_python(text: str) -> str:
+    if re.search(r"(?:÷|divided by) ?-?[0-9.,]+ ?/", text):
+        raise _Declined
     for pattern, symbol in _SPELLINGS:
         text = pattern.sub(symbol, text)
     if _FRACTION_AS_OPERAND.search(text):
