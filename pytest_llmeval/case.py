@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Message, Params, Reply, Request
+from pytest_llmeval.exchange import Message, Params, Reply, Request, Step
 from pytest_llmeval.protocols import Embedder
 from pytest_llmeval.result import CheckResult
 
@@ -57,10 +58,33 @@ class Case(Struct, frozen=True, kw_only=True):
         return [Request(self.messages, self.params, n, self.suite, self.id) for n in samples]
 
 
+class Finding(Struct, frozen=True):
+    score: float | None
+    """From 0 to 1, or `None` for a criterion that does not apply."""
+    reason: str
+
+
+class Judge(Protocol):
+    enabled: bool
+    """False under `judge_mode = "rule-only"`."""
+    share: float | None
+    """The part of a case's score that is the judge's, if that is fixed."""
+
+    def prepare(self) -> str:
+        """Fetch the models if need be, and give a hash of who judges."""
+
+    def holds(self, answer: Answer, statement: str) -> Finding:
+        """1 or 0, or 0.5 when an ensemble is split evenly."""
+
+    def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
+        """A finding for each criterion. They are given as descriptions by name."""
+
+
 class Scorers(Struct, frozen=True):
     """The models that checks may call on. None is loaded before it is used."""
 
     embedder: Embedder
+    judge: Judge
 
 
 class Answer(Struct, frozen=True):
@@ -71,6 +95,8 @@ class Answer(Struct, frozen=True):
     reply: Reply
     case: Case
     scorers: Scorers
+    judging: list[Step] = []
+    """The judge notes its calls here, for the cost account."""
 
 
 class Check(Protocol):

@@ -46,6 +46,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     suite: str = ""
     case_id: str = ""
     """With `suite`, the case that asks. Neither shapes the reply of a real model."""
+    json_schema: str | None = None
+    """A JSON Schema, as text, that the reply must fit. A model that can be held to it is."""
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
@@ -54,7 +56,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
 
     def unlabelled(self) -> Request:
         """Only what shapes the reply."""
-        return Request(self.messages, self.params, self.sample)
+        return structs.replace(self, suite="", case_id="")
 
     @property
     def prompt(self) -> str:
@@ -72,9 +74,9 @@ class Usage(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    """One call that a router made on the way to an answer."""
+    """One call that a router made on the way to an answer, or that was made to judge it."""
 
-    tier: Literal["local", "remote"]
+    tier: Literal["local", "remote", "judge"]
     model: str
     usage: Usage | None = None
     cost: float | None = None

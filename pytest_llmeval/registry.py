@@ -37,6 +37,8 @@ class CheckSource(Struct, frozen=True):
     targets: tuple[str, ...]
     category: str | None
     registry: Registry
+    include: Callable[[Node], Node]
+    """Reads the file that a node names."""
 
 
 class CheckKind(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -28,6 +29,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     hard: bool = False
     """A hard fail: it has no weight, and a hit decides the case."""
     tag: str | None = None
+    parts: tuple[CheckResult, ...] = ()
+    """A rubric's criteria. One that did not apply has no weight."""
 
     @property
     def kind(self) -> str:
@@ -36,6 +39,11 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     @property
     def label(self) -> str:
         return f"{self.name} {self.subject}".rstrip()
+
+
+class NotRun(Struct, frozen=True):
+    check: str
+    why: str
 
 
 class Sample(Struct, frozen=True):
@@ -101,6 +109,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     why: str | None = None
     escalation_wanted: str | None = None
     steps: tuple[Step, ...] = ()
+    judging: tuple[Step, ...] = ()
+    not_run: tuple[NotRun, ...] = ()
     device: str | None = None
     greedy: bool = False
     fingerprint: Fingerprint = Fingerprint()
@@ -150,17 +160,18 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
         """Why it failed: the `tag`, or else the name, of each check that did."""
         if self.status != "failed":
             return ["error"] if self.status == "error" else []
-        return list(dict.fromkeys(c.tag or c.kind for c in self.checks if not c.passed))
+        failed = [part for c in self.checks if not c.passed for part in c.parts or (c,)]
+        return list(dict.fromkeys(c.tag or c.kind for c in failed if not c.passed))
 
     @property
     def dimensions(self) -> dict[str, float]:
-        """The weighted mean score of each kind of check."""
-        totals: dict[str, tuple[float, float]] = {}
+        """The weighted mean score of each kind of check, and of each criterion of a rubric."""
+        kinds: dict[str, list[CheckResult]] = {}
         for check in self.checks:
-            if check.weight:
-                score, weight = totals.get(check.kind, (0.0, 0.0))
-                totals[check.kind] = (score + check.score * check.weight, weight + check.weight)
-        return {kind: score / weight for kind, (score, weight) in totals.items()}
+            for part in (check, *check.parts):
+                if part.weight:
+                    kinds.setdefault(part.kind, []).append(part)
+        return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
 
     @property
     def prompt(self) -> str:
@@ -241,3 +252,8 @@ class Run(Struct):
 def reaches(score: float, threshold: float) -> bool:
     """`score >= threshold`, forgiving the rounding in a sum such as 0.1 + 0.7."""
     return score >= threshold - 1e-9
+
+
+def weighted_mean(checks: Sequence[CheckResult]) -> float | None:
+    weight = sum(check.weight for check in checks)
+    return sum(check.score * check.weight for check in checks) / weight if weight else None

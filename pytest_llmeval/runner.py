@@ -12,14 +12,14 @@ from msgspec import Struct
 
 from pytest_llmeval import checks, models, routing
 from pytest_llmeval.cache import Cache
-from pytest_llmeval.case import Answer, Case, Excuse, Scorers
-from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.case import Answer, Case, Excuse
+from pytest_llmeval.checks.scoring import grade, scorer_of
 from pytest_llmeval.errors import FatalError, describe
 from pytest_llmeval.exchange import Reply, Request, RoutedError, Routing, total_cost
 from pytest_llmeval.host.client import HostClient
-from pytest_llmeval.host.wire import Job, Plan, Provider
+from pytest_llmeval.host.scorers import make_scorers
+from pytest_llmeval.host.wire import Job, Plan, Provider, judged_part
 from pytest_llmeval.models.catalog import Catalog
-from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.own_code import own_model
 from pytest_llmeval.protocols import Model, timed_answer
 from pytest_llmeval.registry import Registry
@@ -64,7 +64,7 @@ class Runner:
         self._cache = cache
         self._client = HostClient(provider, cache)
         self.catalog = Catalog(root, settings, registry, self._client, environment)
-        self.scorers = Scorers(HostedEmbedder(settings.embedding_model, self._client))
+        self.scorers = make_scorers(settings, self.catalog, self._client)
         self._plan_numbers = itertools.count()
         self._jobs: dict[tuple[str, Request], int] = {}
         self._twins: set[int] = set()
@@ -92,7 +92,7 @@ class Runner:
         for case, _ in work:
             self.prepare_scorers(case)
         hosted = [
-            (subject.name, Job(subject.spec, request))
+            (subject.name, Job(subject.spec, request, judged_part(case)))
             for case, subject in work
             if subject.spec and subject.model.runs_in_host
             for request in case.requests
@@ -111,7 +111,7 @@ class Runner:
 
     def prepare_scorers(self, case: Case) -> str:
         """Fetch the models that the checks of `case` call on, and give a hash of them."""
-        needed = sorted({name for check in case.checks if (name := getattr(check, "scorer", ""))})
+        needed = sorted({name for check in case.checks if (name := scorer_of(check))})
         versions = [getattr(self.scorers, name).prepare() for name in needed]
         return short_digest(versions) if versions else ""
 
@@ -157,7 +157,18 @@ class Runner:
         if reason := self.skip_reason(case, result.answered_model):
             result.status, result.skip = "skipped", reason
             return
-        graded = grade(Answer(reply.answer, reply, case, self.scorers))
+        answer = Answer(reply.answer, reply, case, self.scorers)
+        try:
+            graded = grade(answer)
+        finally:
+            result.judging = tuple(answer.judging)
+        result.not_run = graded.not_run
+        if graded.score is None:
+            result.status, result.skip = (
+                "skipped",
+                "judge_mode is rule-only, and it needs the judge",
+            )
+            return
         result.fingerprint = Fingerprint(
             prompt=short_digest([m for m in case.messages if m.role != "system"]),
             system=short_digest([m.content for m in case.messages if m.role == "system"]),

@@ -32,5 +32,6 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
         usage=total_usage(sample.usage for sample in samples),
         cost=total_cost(sample.cost for sample in checked),
         spent=total_cost(sample.spent for sample in checked),
+        judging=tuple(step for sample in samples for step in sample.judging),
         steps=tuple(step for sample in samples for step in sample.steps),
     )

@@ -100,6 +100,13 @@ class RouterSettings(Struct, frozen=True, forbid_unknown_fields=True):
     routes: dict[str, RouteSettings] = {}
 
 
+class JudgeWeights(Struct, frozen=True, forbid_unknown_fields=True):
+    rules: Annotated[float, Meta(gt=0, le=1e6)]
+    """The weight of all the checks that need no judge."""
+    judge: Annotated[float, Meta(gt=0, le=1e6)]
+    """The weight of all those that do."""
+
+
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "router"
     """The model to evaluate, or a list of them. `--llmeval-model` overrides it."""
@@ -109,6 +116,16 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Folders that hold case files."""
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     """The sentence-transformers model behind `similarity`: a hub name or a folder."""
+    nli_model: Name = "facebook/bart-large-mnli"
+    """The model behind `agrees`: a hub name or a folder."""
+    judge: Name | tuple[Name, ...] = ()
+    """The model that scores rubrics, or several. `--llmeval-judge` overrides it."""
+    judge_samples: Annotated[int, Meta(ge=1, le=25)] = 1
+    """How often each judge is asked. With more than one verdict, the median counts."""
+    judge_mode: Literal["capability-assisted", "rule-only"] = "capability-assisted"
+    """`rule-only` runs with no judge. `--llmeval-judge-mode` overrides it."""
+    judge_weights: Literal["hybrid"] | JudgeWeights | None = None
+    """`{rules = 0.8, judge = 0.2}`, or `"hybrid"` for short. Unset, each check has its own."""
     results_dir: Name = ".llmeval/runs"
     """Where each run makes its folder."""
     cache_dir: Name = ".llmeval/cache"
@@ -146,6 +163,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def model_specs(self) -> tuple[str, ...]:
         return listed(self.model)
+
+    @property
+    def judge_share(self) -> float | None:
+        weights = JudgeWeights(0.8, 0.2) if self.judge_weights == "hybrid" else self.judge_weights
+        return (
+            weights.judge / (weights.rules + weights.judge)
+            if isinstance(weights, JudgeWeights)
+            else None
+        )
 
     def spec_of(self, name: str) -> str:
         return self.models[name].spec if name in self.models else name

@@ -62,6 +62,18 @@ class Regex(Struct, frozen=True):
         return f"/{self.pattern.pattern}/"
 
 
+class Statement(Struct, frozen=True):
+    """`{judge: ...}`. A `Rule` asks the judge about it, after the matchers that cost nothing."""
+
+    text: str
+
+    def find(self, answer: Answer) -> str | None:
+        return None
+
+    def __str__(self) -> str:
+        return f'"{self.text}"'
+
+
 class AnyOf(Struct, frozen=True):
     options: tuple[Matcher, ...]
 
@@ -70,6 +82,12 @@ class AnyOf(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"any of {', '.join(map(str, self.options))}"
+
+
+def statements(matcher: Matcher) -> list[str]:
+    if isinstance(matcher, AnyOf):
+        return [statement for option in matcher.options for statement in statements(option)]
+    return [matcher.text] if isinstance(matcher, Statement) else []
 
 
 def read_matcher(node: Node, extra_keys: Collection[str] = ()) -> Matcher:
@@ -116,4 +134,5 @@ _READERS: dict[str, Callable[[Node], Matcher]] = {
     "equals": lambda node: Equals(_visible_text(node)),
     "regex": _read_regex,
     "any": _read_any,
+    "judge": lambda node: Statement(node.text()),
 }

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer
-from pytest_llmeval.checks.matchers import Matcher, read_matcher
+from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
 from pytest_llmeval.node import Node
 from pytest_llmeval.registry import CheckSource, read_weight
 from pytest_llmeval.result import CheckResult
@@ -23,16 +23,33 @@ class Rule(Struct, frozen=True):
     hard: bool = False
     tag: str | None = None
 
+    @property
+    def scorer(self) -> str:
+        return "judge" if statements(self.matcher) else ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.matcher}"
+
     def __call__(self, answer: Answer) -> CheckResult:
-        found, subject = self.matcher.find(answer), str(self.matcher)
-        passed = (found is not None) == self.wanted
-        if found is not None:
-            detail = f"found {found}"
-        else:
-            detail = f"{subject} is {'missing' if self.wanted else 'absent'}"
+        found, detail = self._search(answer)
+        passed, subject = found == self.wanted, str(self.matcher)
         return CheckResult(
             self.name, passed, float(passed), detail, subject, self.weight, self.hard, self.tag
         )
+
+    def _search(self, answer: Answer) -> tuple[bool, str]:
+        if (found := self.matcher.find(answer)) is not None:
+            return True, f"found {found}"
+        detail = f"{self.matcher} is {'missing' if self.wanted else 'absent'}"
+        for statement in statements(self.matcher):
+            finding = answer.scorers.judge.holds(answer, statement)
+            # An ensemble that is split evenly counts against the answer.
+            holds = not self.wanted if finding.score == 0.5 else bool(finding.score)
+            detail = f'"{statement}" is {"true" if holds else "false"}: {finding.reason}'
+            if holds:
+                return True, detail
+        return False, detail
 
 
 def read_must(node: Node, _: CheckSource) -> Iterator[Rule]:

@@ -2,31 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
+from pytest_llmeval.case import Answer, Check
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.result import CheckResult, reaches
+from pytest_llmeval.result import CheckResult, NotRun, reaches, weighted_mean
 
 
 class Grade(Struct, frozen=True):
     passed: bool
-    score: float
+    score: float | None
+    """`None` when no check was left to run, so that the case is skipped."""
     checks: list[CheckResult]
+    not_run: tuple[NotRun, ...] = ()
+
+
+def scorer_of(check: Check) -> str:
+    """The field of `Scorers` that a check calls on, if any."""
+    return getattr(check, "scorer", "")
+
+
+def is_hard(check: Check) -> bool:
+    return getattr(check, "hard", False)
 
 
 def grade(answer: Answer) -> Grade:
-    case = answer.case
+    case, judge = answer.case, answer.scorers.judge
     if not case.allow_empty and not fold(answer.text):
         why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
         return Grade(False, 0.0, [CheckResult("answer", False, 0.0, why)])
-    checks = [check(answer) for check in case.checks]
-    if any(check.hard and not check.passed for check in checks):
-        return Grade(False, 0.0, checks)
-    weight = sum(check.weight for check in checks)
-    score = sum(check.score * check.weight for check in checks) / weight if weight else 1.0
+    ruled = [check(answer) for check in case.checks if scorer_of(check) != "judge"]
+    judged: list[CheckResult] = []
+    not_run: list[NotRun] = []
+    for check in sorted(
+        (c for c in case.checks if scorer_of(c) == "judge"), key=is_hard, reverse=True
+    ):
+        if not judge.enabled or _hard_failed([*ruled, *judged]):
+            why = "a hard fail has decided" if judge.enabled else "judge_mode is rule-only"
+            not_run.append(NotRun(getattr(check, "label", "judge"), why))
+        else:
+            judged.append(check(answer))
+    checks = [*ruled, *judged]
+    if _hard_failed(checks):
+        return Grade(False, 0.0, checks, tuple(not_run))
+    score = _combined(ruled, judged, judge.share)
+    if score is None and not_run:
+        return Grade(False, None, checks, tuple(not_run))
+    score = 1.0 if score is None else score
     if case.min_score is None:
         passed = all(check.passed for check in checks)
     else:
         passed = reaches(score, case.min_score)
-    return Grade(passed, round(score, 6), checks)
+    return Grade(passed, round(score, 6), checks, tuple(not_run))
+
+
+def _hard_failed(checks: Sequence[CheckResult]) -> bool:
+    return any(check.hard and not check.passed for check in checks)
+
+
+def _combined(
+    ruled: Sequence[CheckResult], judged: Sequence[CheckResult], share: float | None
+) -> float | None:
+    if share is not None:
+        rules, judge = weighted_mean(ruled), weighted_mean(judged)
+        if rules is not None and judge is not None:
+            return (1 - share) * rules + share * judge
+    return weighted_mean([*ruled, *judged])

@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval import models, routing
+from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.host.ledger import Ledger
+from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.protocols import Call, Model, RemoteService, SingleService, Weights
@@ -40,6 +43,7 @@ class Rehearsal:
         self._ledger = ledger
         self._stop_at_apis = False
         self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, os.environ)
+        self._scorers = make_scorers(plan.settings, self._catalog, self)
 
     def model(self, spec: str, requests: Sequence[Request]) -> Model:
         model = self._catalog.build(spec)
@@ -55,7 +59,9 @@ class Rehearsal:
         """
         self._stop_at_apis = stop_at_apis
         try:
-            self._catalog.build(job.spec).answer(job.request)
+            reply = self._catalog.build(job.spec).answer(job.request)
+            if job.judged:
+                grade(Answer(reply.answer, reply, job.judged, self._scorers))
         except _Waiting as waiting:
             return waiting.calls
         except LLMEvalError:

@@ -8,8 +8,12 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from pytest_llmeval.case import Case
+from pytest_llmeval.checks.judge.rubric import Rubric
+from pytest_llmeval.checks.rules import Rule
+from pytest_llmeval.checks.scoring import is_hard, scorer_of
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Request
 from pytest_llmeval.protocols import Call, Weights
@@ -48,6 +52,16 @@ class Job(Struct, frozen=True):
 
     spec: str
     request: Request
+    judged: Case | None = None
+    """The case, if the host should ask the judge about its answer too."""
+
+
+def judged_part(case: Case) -> Case | None:
+    """A case with only the checks that call the judge, or that can make that needless."""
+    kept = tuple(
+        c for c in case.checks if isinstance(c, Rule | Rubric) and (scorer_of(c) or is_hard(c))
+    )
+    return structs.replace(case, checks=kept) if any(map(scorer_of, kept)) else None
 
 
 class Plan(Struct, frozen=True):

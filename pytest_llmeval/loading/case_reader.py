@@ -8,6 +8,7 @@ from typing import TypeVar
 from pytest_llmeval.case import Case, Check
 from pytest_llmeval.exchange import Message, Params, Role
 from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags, read_turns
+from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.node import Mistake, Node
 from pytest_llmeval.registry import CASE_KEYS, CheckSource, Registry
@@ -25,10 +26,16 @@ class CaseReader:
     """Reads the cases of one document, and notes every mistake instead of stopping at one."""
 
     def __init__(
-        self, suite: str, registry: Registry, mistakes: list[Mistake], warnings: list[Mistake]
+        self,
+        suite: str,
+        registry: Registry,
+        includes: Includes,
+        mistakes: list[Mistake],
+        warnings: list[Mistake],
     ) -> None:
         self._suite = suite
         self._registry = registry
+        self._includes = includes
         self._mistakes = mistakes
         self._warnings = warnings
         self._companions = {
@@ -104,6 +111,13 @@ class CaseReader:
         targets: tuple[str, ...] = field("targets", Node.texts, ())
         category = field("category", Node.text, None)
         repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
+        definition = {key: n.as_typed() for key, n in scoring.items()}
+
+        def include(name: Node) -> Node:
+            document, definition[f"file {name.value}"] = self._includes.document(name)
+            return document
+
+        checks = self._checks(CheckSource(fields, targets, category, self._registry, include))
         return Case(
             suite=self._suite,
             id=field("id", read_id, "") or _default_id(fields),
@@ -111,8 +125,8 @@ class CaseReader:
             line=node.line,
             messages=self._messages(node, fields, variables),
             params=field("params", read_params, Params()),
-            checks=self._checks(CheckSource(fields, targets, category, self._registry)),
-            checks_digest=short_digest({key: n.as_typed() for key, n in scoring.items()}),
+            checks=checks,
+            checks_digest=short_digest(definition),
             targets=targets,
             min_score=field("min_score", lambda n: n.number(0, 1), None),
             allow_empty=field("allow_empty", Node.flag, False),

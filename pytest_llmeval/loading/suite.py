@@ -11,6 +11,7 @@ from pytest_llmeval.case import Case
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.documents import read_documents
+from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.node import Mistake, Node
 from pytest_llmeval.project import Project
 from pytest_llmeval.registry import Registry
@@ -34,10 +35,11 @@ def load_file(
     file = project.display(path)
     loaded = LoadedFile([], [])
     mistakes: list[Mistake] = []
+    includes = Includes(path, project, mistakes)
     try:
         for document in read_documents(path, file, mistakes):
             suite = project.suite_name(path)
-            loaded.cases += _cases(document, suite, registry, mistakes, loaded.warnings)
+            loaded.cases += _cases(document, suite, registry, includes, mistakes, loaded.warnings)
     except Mistake as mistake:
         mistakes.append(mistake)
     mistakes += _repeated_ids(loaded.cases, {} if places is None else places)
@@ -51,7 +53,12 @@ def load_file(
 
 
 def _cases(
-    document: Node, suite: str, registry: Registry, mistakes: list[Mistake], warnings: list[Mistake]
+    document: Node,
+    suite: str,
+    registry: Registry,
+    includes: Includes,
+    mistakes: list[Mistake],
+    warnings: list[Mistake],
 ) -> Iterator[Case]:
     fields: dict[str, Node] = {"cases": document}
     if isinstance(document.value, dict):
@@ -70,7 +77,7 @@ def _cases(
     if not isinstance(fields["cases"].value, list):
         raise fields["cases"].mistake("the cases are not a list", 'Start each one with "- ".')
     name = fields["suite"].text() if "suite" in fields else suite
-    reader = CaseReader(name, registry, mistakes, warnings)
+    reader = CaseReader(name, registry, includes, mistakes, warnings)
     if "defaults" in fields:
         reader.set_defaults(fields["defaults"])
     yield from filter(None, map(reader.read, fields["cases"].value))

@@ -28,6 +28,17 @@ def add_options(parser: pytest.Parser) -> None:
         help="Stop the run before an API call that could take its cost past this.",
     )
     group.addoption(
+        "--llmeval-judge",
+        action="append",
+        metavar="SPEC",
+        help="The model that scores rubrics, in place of the judge setting. Repeat it for a panel.",
+    )
+    group.addoption(
+        "--llmeval-judge-mode",
+        choices=("capability-assisted", "rule-only"),
+        help="rule-only runs with no judge, and shows its checks as not run.",
+    )
+    group.addoption(
         "--llmeval-gate",
         choices=("strict", "paired"),
         help="How --baseline judges: case by case, or by a paired test. It overrides the setting.",

@@ -12,7 +12,7 @@ from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.outcome import Policy
 from pytest_llmeval.gate.storage import BaselineStore
 from pytest_llmeval.project import Project
-from pytest_llmeval.settings import load_settings, overridden
+from pytest_llmeval.settings import listed, load_settings, overridden
 
 
 class Setup:
@@ -20,7 +20,7 @@ class Setup:
         option, here = config.option, config.invocation_params.dir
         self.project = project
         settings = load_settings(project)
-        for key in ("max_cost", "gate"):
+        for key in ("max_cost", "gate", "judge", "judge_mode"):
             if (value := getattr(option, f"llmeval_{key}")) is not None:
                 settings = overridden(settings, {key: value}, f"--llmeval-{key.replace('_', '-')}")
         self.settings = settings
@@ -30,10 +30,11 @@ class Setup:
         self.baseline_name: str | None = option.llmeval_baseline
         self.save_name: str | None = option.llmeval_save_baseline
         self.per_example: bool = option.llmeval_include_per_example
-        self.repeatable_options = [f"--llmeval-model={spec}" for spec in option.llmeval_model or ()]
-        self.repeatable_options += [f"--llmeval-gate={option.llmeval_gate}"] * bool(
-            option.llmeval_gate
-        )
+        self.repeatable_options = [
+            f"--llmeval-{key.replace('_', '-')}={value}"
+            for key in ("model", "judge", "judge_mode", "gate")
+            for value in listed(getattr(option, f"llmeval_{key}") or ())
+        ]
         self.runs_nothing = any(
             getattr(option, name, False)
             for name in (

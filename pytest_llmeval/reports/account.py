@@ -95,13 +95,16 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
     tiers: dict[tuple[str, str], TierAccount] = {}
     times: dict[tuple[str, str], list[float]] = {}
     for result in results:
-        for step in _steps(result):
-            key: tuple[str, str] = (step.tier if result.steps else "", step.model)
+        for step in (*_steps(result), *result.judging):
+            key: tuple[str, str] = (
+                step.tier if result.steps or step.tier == "judge" else "",
+                step.model,
+            )
             if key not in tiers:
                 tiers[key], times[key] = TierAccount(*key), []
             tier = tiers[key]
             times[key].append(step.latency_ms)
-            if step.cached or result.lookup_ms is not None:
+            if step.cached or (result.lookup_ms is not None and step.tier != "judge"):
                 tier.reused += 1
                 tier.saved.add(step.cost)
             else:

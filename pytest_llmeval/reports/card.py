@@ -38,7 +38,12 @@ def card(
     # A hard fail that missed says nothing about this answer.
     shown = [check for check in result.checks if verbose or not (check.hard and check.passed)]
     width = max([10, *(len(check.name) for check in shown)])
-    lines += [f"  {'✓' if c.passed else '✗'} {c.name:<{width}}  {_detail(c, limit)}" for c in shown]
+    for check in shown:
+        lines.append(f"  {_mark(check)} {check.name:<{width}}  {_detail(check, limit)}")
+        lines += [_part(part, limit) for part in check.parts if verbose or not part.passed]
+    lines += [
+        f"  - {'not run':<{width}}  {excerpt(n.check, limit)}: {n.why}" for n in result.not_run
+    ]
     score, least = result.score or 0.0, result.min_score or 0.0
     if result.status == "failed" and not result.hard_failed and score < least:
         lines.append(f"  ✗ {'min_score':<{width}}  {_shortfall(score, least)}")
@@ -77,6 +82,15 @@ def _origin(result: CaseResult) -> str:
 def _shortfall(score: float, least: float) -> str:
     digits = next((n for n in (2, 3, 4) if f"{score:.{n}f}" != f"{least:.{n}f}"), 6)
     return f"{score:.{digits}f} < {least:.{digits}f}"
+
+
+def _mark(check: CheckResult) -> str:
+    return "✓" if check.passed else "✗"
+
+
+def _part(part: CheckResult, limit: int) -> str:
+    mark, score = (_mark(part), f"{part.score:.2f}") if part.weight else ("-", "does not apply")
+    return f"      {mark} {visible(part.name)} {score}: {_detail(part, limit)}"
 
 
 def _field(name: str, value: str) -> str:

@@ -44,6 +44,8 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line("The llmeval_model fixture is overridden, and wins over the model settings.")
     for stand_in in run.info.stand_ins:
         yield Line(visible(f"{stand_in}. These are not {stand_in.wanted}'s results."), "warning")
+    if not_run := sum(len(result.not_run) for result in run.results if not result.hard_failed):
+        yield Line(f"{plural(not_run, 'check')} not run, since judge_mode is rule-only", "warning")
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield Line(f"{plural(cut_off, 'answer')} cut off by the length limit", "warning")
 

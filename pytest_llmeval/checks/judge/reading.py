@@ -1,0 +1,82 @@
+"""Reading a judge's reply. What is not plainly a verdict is an error, never a score."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pytest_llmeval.case import Finding
+from pytest_llmeval.errors import CheckError
+
+T = TypeVar("T")
+
+_MOST_CANDIDATES = 20
+
+
+class UnreadableVerdictError(CheckError):
+    pass
+
+
+class _Statement(Struct):
+    holds: bool
+    reason: str = ""
+
+
+class _Score(Struct):
+    score: Annotated[float, Meta(ge=0, le=1)] | None = None
+    applies: bool = True
+    reason: str = ""
+
+
+def read_statement(text: str, key: str) -> Finding:
+    verdict = _convert(_verdict(text, key), _Statement)
+    return Finding(float(verdict.holds), verdict.reason)
+
+
+def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Finding]:
+    """Whatever else the judge adds, such as a total, is ignored."""
+    verdict, findings = _convert(_verdict(text, key), dict[str, Any]), {}
+    for name in names:
+        if name not in verdict:
+            raise UnreadableVerdictError(f'it leaves out the criterion "{name}"')
+        given = _convert(verdict[name], _Score)
+        if given.applies and given.score is None:
+            raise UnreadableVerdictError(f'it gives no score for "{name}"')
+        findings[name] = Finding(given.score if given.applies else None, given.reason)
+    return findings
+
+
+def _verdict(text: str, key: str) -> object:
+    """Fences and prose around it do no harm, since only the key says where it is."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    starts = [match.end() for match in re.finditer(rf'"{re.escape(key)}"\s*:\s*', text)]
+    if len(starts) > _MOST_CANDIDATES:
+        raise UnreadableVerdictError("it holds many verdicts")
+    verdicts: list[object] = []
+    for start in starts:
+        with contextlib.suppress(ValueError, RecursionError):
+            verdicts.append(decoder.raw_decode(text, start)[0])
+    if not verdicts:
+        raise UnreadableVerdictError("its JSON is broken" if starts else "it holds no verdict")
+    if any(verdict != verdicts[0] for verdict in verdicts[1:]):
+        raise UnreadableVerdictError("it holds two verdicts that differ")
+    return verdicts[0]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise UnreadableVerdictError("it gives a key twice")
+    return fields
+
+
+def _convert(value: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UnreadableVerdictError(str(error)) from None

@@ -1,0 +1,17 @@
+"""The models that checks call on, made in the same way in the workers and in the host."""
+
+from __future__ import annotations
+
+from pytest_llmeval.case import Scorers
+from pytest_llmeval.checks.judge.panel import Panel
+from pytest_llmeval.models.catalog import Catalog
+from pytest_llmeval.models.embedding import HostedEmbedder
+from pytest_llmeval.protocols import Backend
+from pytest_llmeval.settings import Settings
+
+
+def make_scorers(settings: Settings, catalog: Catalog, backend: Backend) -> Scorers:
+    return Scorers(
+        embedder=HostedEmbedder(settings.embedding_model, backend),
+        judge=Panel(settings, catalog.build),
+    )

@@ -1,0 +1,46 @@
+"""Other files that a case file names, such as a shared rubric."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pytest_llmeval.loading.documents import read_documents
+from pytest_llmeval.node import Mistake, Node
+from pytest_llmeval.project import Project
+from pytest_llmeval.serial import short_digest
+
+
+class Includes:
+    def __init__(self, path: Path, project: Project, mistakes: list[Mistake]) -> None:
+        self._folder = path.parent
+        self._project = project
+        self._mistakes = mistakes
+        self._read: dict[str, tuple[Node, str]] = {}
+
+    def path(self, node: Node) -> Path:
+        """Beside the case file, or else from the project's folder, and never outside those."""
+        name, folders = node.text(), (self._folder, self._project.root)
+        candidates = (
+            []
+            if "\0" in name or len(name) > 250
+            else [(folder / name).resolve() for folder in folders]
+        )
+        roots = [folder.resolve() for folder in folders]
+        inside = [path for path in candidates if any(path.is_relative_to(root) for root in roots)]
+        if found := next((path for path in inside if path.is_file()), None):
+            return found
+        if not inside or candidates[0] not in inside:
+            raise node.mistake(f'"{name}" is outside the project', "Move the file into it.")
+        raise node.mistake(f'no file "{name}"', "Give its path from this file's folder.")
+
+    def document(self, node: Node) -> tuple[Node, str]:
+        """The file's content, and a hash of it."""
+        name = node.text()
+        if name not in self._read:
+            path = self.path(node)
+            documents = read_documents(path, self._project.display(path), self._mistakes)
+            if len(documents) != 1:
+                raise node.mistake(f'"{name}" holds {len(documents)} documents', "Keep one.")
+            documents[0].key = node.key
+            self._read[name] = (documents[0], short_digest(documents[0].as_typed()))
+        return self._read[name]
