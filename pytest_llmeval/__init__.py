@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_llmeval.case import Answer, Case, Verdict
     from pytest_llmeval.errors import CaseFileWarning, LLMEvalError, ModelError
-    from pytest_llmeval.exchange import Message, Params, Reply, Request, Usage
+    from pytest_llmeval.exchange import Message, Params, Reply, Request, ToolCall, Usage
     from pytest_llmeval.library import make_router, route
     from pytest_llmeval.protocols import Model
     from pytest_llmeval.registry import Registry
@@ -31,6 +31,7 @@ __all__ = [
     "Request",
     "Router",
     "Run",
+    "ToolCall",
     "Usage",
     "Verdict",
     "make_router",

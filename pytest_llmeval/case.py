@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from pytest_llmeval.exchange import Message, Params, Reply, Request, Step
+from pytest_llmeval.exchange import Message, Params, Reply, Request, Step, ToolOffer
 from pytest_llmeval.protocols import Embedder
 from pytest_llmeval.result import CheckResult
 
@@ -29,12 +30,36 @@ class Excuse(Struct, frozen=True):
         )
 
 
+class ToolOutcome(Struct, frozen=True):
+    result: Any = None
+    error: str | None = None
+    when: dict[str, Any] = {}
+    """The arguments that it is for."""
+
+
+class ScriptedTool(Struct, frozen=True):
+    offer: ToolOffer
+    outcomes: tuple[ToolOutcome, ...]
+
+
+class Exchange(Struct, frozen=True):
+    """One thing that the user said, and all that the model did about it."""
+
+    prompt: str
+    reply: Reply
+
+
 class Case(Struct, frozen=True, kw_only=True):
     suite: str
     id: str
     file: str
     line: int
     messages: tuple[Message, ...]
+    follow_ups: tuple[str, ...] = ()
+    """What the user says next, after each answer."""
+    tools: tuple[ScriptedTool, ...] = ()
+    max_turns: int | None = None
+    timeout_ms: float | None = None
     params: Params = Params()
     checks: tuple[Check, ...] = ()
     checks_digest: str = ""
@@ -55,7 +80,11 @@ class Case(Struct, frozen=True, kw_only=True):
     def requests(self) -> list[Request]:
         """One for each sample. They count from 1, and 0 is a case that is not repeated."""
         samples = range(1, self.repeat + 1) if self.repeat > 1 else (0,)
-        return [Request(self.messages, self.params, n, self.suite, self.id) for n in samples]
+        tools = tuple(tool.offer for tool in self.tools)
+        return [
+            Request(self.messages, self.params, n, self.suite, self.id, tools=tools)
+            for n in samples
+        ]
 
 
 class Finding(Struct, frozen=True):
@@ -97,11 +126,73 @@ class Answer(Struct, frozen=True):
     scorers: Scorers
     judging: list[Step] = []
     """The judge notes its calls here, for the cost account."""
+    exchanges: tuple[Exchange, ...] = ()
+    """The conversation up to and with this answer."""
+
+    @classmethod
+    def of(
+        cls, case: Case, reply: Reply, exchanges: Sequence[Exchange], scorers: Scorers
+    ) -> Answer:
+        return cls(reply.answer, reply, _as_held(case, exchanges), scorers, [], tuple(exchanges))
+
+    def at_turn(self, turn: int, targets: tuple[str, ...]) -> Answer:
+        """The answer to one user turn, from 1, with only the tool calls made for it."""
+        exchanges = self.exchanges[:turn]
+        later = 2 * (len(self.exchanges) - turn)
+        messages = self.case.messages[: len(self.case.messages) - later]
+        case = structs.replace(self.case, messages=messages, targets=targets)
+        reply = exchanges[-1].reply
+        return Answer(reply.answer, reply, case, self.scorers, self.judging, exchanges)
+
+
+def _as_held(case: Case, exchanges: Sequence[Exchange]) -> Case:
+    """The case, with all that was said before the last answer as its messages."""
+    said = [
+        message
+        for before, after in itertools.pairwise(exchanges)
+        for message in (Message("assistant", before.reply.answer), Message("user", after.prompt))
+    ]
+    return structs.replace(case, messages=(*case.messages, *said)) if said else case
 
 
 class Check(Protocol):
     def __call__(self, answer: Answer) -> CheckResult:
         """Score the answer. Raising makes the case an error, not a failure."""
+
+
+def scorer_of(check: Check) -> str:
+    """The field of `Scorers` that a check calls on, if any."""
+    return getattr(check, "scorer", "")
+
+
+def is_hard(check: Check) -> bool:
+    return getattr(check, "hard", False)
+
+
+class OnTurn(Struct, frozen=True):
+    """A check of the answer to one user turn."""
+
+    check: Check
+    turn: int
+    targets: tuple[str, ...]
+
+    @property
+    def scorer(self) -> str:
+        return scorer_of(self.check)
+
+    @property
+    def hard(self) -> bool:
+        return is_hard(self.check)
+
+    @property
+    def label(self) -> str:
+        return f"turn {self.turn} {getattr(self.check, 'label', 'check')}"
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        own = answer.at_turn(self.turn, self.targets)
+        if not own.text.strip() and not own.case.allow_empty and not self.hard:
+            return CheckResult("answer", False, 0.0, "is empty", turn=self.turn)
+        return structs.replace(self.check(own), turn=self.turn)
 
 
 class Verdict(Struct, frozen=True):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-from collections.abc import Iterable
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
@@ -16,9 +18,50 @@ Role = Literal["system", "user", "assistant"]
 _REASONING = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
 
 
-class Message(Struct, frozen=True):
+TOOL_USE = "tool_use"
+"""The `stop_reason` of a reply whose tool calls are yet to be run."""
+OUT_OF_TURNS = "max_turns"
+"""The `stop_reason` of an agent that was stopped before it had an answer."""
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A call that an agent made, and what came of it."""
+
+    name: str
+    arguments: dict[str, Any] = {}
+    result: Any = None
+    error: str | None = None
+    id: str = ""
+
+
+class ToolOffer(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: str
+    """A JSON Schema, as text."""
+
+
+class ToolUse(Struct, frozen=True):
+    """A finished call as a model is shown it. All is text, so that a request can be hashed."""
+
+    id: str
+    name: str
+    arguments: str
+    outcome: str
+    failed: bool
+
+    @classmethod
+    def of(cls, call: ToolCall) -> ToolUse:
+        outcome = call.result if call.error is None else call.error
+        text = outcome if isinstance(outcome, str) else json.dumps(outcome, ensure_ascii=False)
+        return cls(call.id, call.name, json.dumps(call.arguments), text, call.error is not None)
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str
+    tool_uses: tuple[ToolUse, ...] = ()
+    """The calls that the assistant made with these words, each with its outcome."""
 
 
 class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -48,6 +91,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """With `suite`, the case that asks. Neither shapes the reply of a real model."""
     json_schema: str | None = None
     """A JSON Schema, as text, that the reply must fit. A model that can be held to it is."""
+    tools: tuple[ToolOffer, ...] = ()
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
@@ -132,6 +176,13 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     cost: float | None = None
     """Dollars that it took to generate, or `None` if unknown."""
     routing: Routing | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    turns: int | None = None
+    """How often the agent's model spoke on the way. If unset, once, and once for each call."""
+
+    @property
+    def turn_count(self) -> int:
+        return self.turns or 1 + len(self.tool_calls)
 
     @property
     def answered_by(self) -> str | None:
@@ -145,6 +196,38 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     def answer(self) -> str:
         """The text without a reasoning model's `<think>` block."""
         return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text
+
+
+PARTIAL_REPLY = "llmeval_partial_reply"
+
+
+@contextlib.contextmanager
+def keeping_partial(so_far: Callable[[], Reply]) -> Iterator[None]:
+    """Whatever ends the block, an error or a timeout, carries away what had arrived by then."""
+    try:
+        yield
+    except BaseException as error:
+        setattr(error, PARTIAL_REPLY, so_far())
+        raise
+
+
+def joined(replies: Sequence[Reply]) -> Reply:
+    """The last reply, with the calls, turns, tokens, cost and time of them all."""
+    if len(replies) == 1:
+        return replies[0]
+    routing = replies[-1].routing
+    steps = tuple(step for reply in replies if reply.routing for step in reply.routing.steps)
+    return structs.replace(
+        replies[-1],
+        tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
+        turns=sum(reply.turn_count for reply in replies),
+        usage=total_usage(reply.usage for reply in replies),
+        cost=total_cost(reply.cost for reply in replies),
+        latency_ms=sum(reply.latency_ms or 0.0 for reply in replies),
+        cached=all(reply.cached for reply in replies),
+        greedy=all(reply.greedy for reply in replies),
+        routing=structs.replace(routing, steps=steps) if routing else None,
+    )
 
 
 def total_usage(parts: Iterable[Usage | None]) -> Usage | None:

@@ -21,6 +21,7 @@ from pytest_llmeval.settings import ModelSettings, Settings
 CASE_KEYS = frozenset(
     {
         *("id", "prompt", "messages", "system", "vars", "params"),
+        *("turns", "tools", "max_turns", "timeout_ms"),
         *("targets", "min_score", "allow_empty", "repeat", "min_passes"),
         *("tags", "category", "difficulty", "metadata", "xfail", "skip"),
     }
@@ -44,7 +45,6 @@ class CheckSource(Struct, frozen=True):
 class CheckKind(Struct, frozen=True):
     read: Callable[[Node, CheckSource], Iterable[Check]]
     cumulative: bool
-    companions: tuple[str, ...]
 
 
 class MetricKind(Struct, frozen=True):
@@ -72,6 +72,8 @@ class Registry:
 
     def __init__(self) -> None:
         self.checks: dict[str, CheckKind] = {}
+        self.companions: dict[str, str] = {}
+        """The key of the check that each companion belongs to."""
         self.metrics: dict[str, MetricKind] = {}
         self.model_kinds: dict[str, Callable[[ModelSource], object]] = {}
 
@@ -100,9 +102,10 @@ class Registry:
         With `cumulative`, the value is a list to which `defaults` add. `companions` are further
         keys that belong to this one, as `threshold` belongs to `metric`.
         """
-        if key in CASE_KEYS or any(key in kind.companions for kind in self.checks.values()):
+        if key in CASE_KEYS or key in self.companions:
             raise SettingsError(f'"{key}" is already a key of cases. Give the check another name.')
-        _add(self.checks, "check", key, CheckKind(read, cumulative, tuple(companions)))
+        _add(self.checks, "check", key, CheckKind(read, cumulative))
+        self.companions |= dict.fromkeys(companions, key)
 
     def add_metric(self, name: str, measure: Metric, *, threshold: float = 1.0) -> None:
         """Let cases say `metric: name`. `measure(prediction, targets, extras)` gives 0 to 1."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Message, Step, Usage
+from pytest_llmeval.exchange import Message, Step, ToolCall, Usage
 
 Status = Literal["passed", "failed", "error", "skipped"]
 Key = tuple[str, str, str]
@@ -29,21 +29,44 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     hard: bool = False
     """A hard fail: it has no weight, and a hit decides the case."""
     tag: str | None = None
+    turn: int | None = None
+    """The user turn that it checked, from 1, if it was not about the whole conversation."""
+    dimension: str | None = None
+    """What it is evidence of, such as `tool_choice`."""
     parts: tuple[CheckResult, ...] = ()
     """A rubric's criteria. One that did not apply has no weight."""
 
     @property
     def kind(self) -> str:
-        return self.subject if self.name == "metric" else self.name
+        return self.dimension or (self.subject if self.name == "metric" else self.name)
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self.subject}".rstrip()
+        return f"{f'turn {self.turn} ' if self.turn else ''}{self.name} {self.subject}".rstrip()
 
 
 class NotRun(Struct, frozen=True):
     check: str
     why: str
+
+
+class TracedTurn(Struct, frozen=True):
+    prompt: str
+    tool_calls: tuple[ToolCall, ...]
+    answer: str
+    latency_ms: float
+
+
+class Trace(Struct, frozen=True):
+    """What an agent did, for each thing that the user said. After an error, as far as it got."""
+
+    turns: list[TracedTurn]
+    turn_count: int
+    """How often the model spoke."""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for turn in self.turns for call in turn.tool_calls]
 
 
 class Sample(Struct, frozen=True):
@@ -110,6 +133,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     escalation_wanted: str | None = None
     steps: tuple[Step, ...] = ()
     judging: tuple[Step, ...] = ()
+    trace: Trace | None = None
     not_run: tuple[NotRun, ...] = ()
     device: str | None = None
     greedy: bool = False

@@ -6,27 +6,29 @@ import itertools
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
 from pytest_llmeval import checks, models, routing
 from pytest_llmeval.cache import Cache
-from pytest_llmeval.case import Answer, Case, Excuse
-from pytest_llmeval.checks.scoring import grade, scorer_of
-from pytest_llmeval.errors import FatalError, describe
-from pytest_llmeval.exchange import Reply, Request, RoutedError, Routing, total_cost
+from pytest_llmeval.case import Answer, Case, Excuse, scorer_of
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.conversation import Conversation
+from pytest_llmeval.errors import FatalError, ModelError, describe
+from pytest_llmeval.exchange import Reply, Request, RoutedError
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.scorers import make_scorers
-from pytest_llmeval.host.wire import Job, Plan, Provider, judged_part
+from pytest_llmeval.host.wire import Job, Plan, Provider, for_rehearsal
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.models.own_code import own_model
-from pytest_llmeval.protocols import Model, timed_answer
+from pytest_llmeval.protocols import Model
+from pytest_llmeval.recording import facts, fingerprint, record_reply, record_routing, trace_of
 from pytest_llmeval.registry import Registry
-from pytest_llmeval.result import CaseResult, Fingerprint
+from pytest_llmeval.result import CaseResult
 from pytest_llmeval.sampling import combine
 from pytest_llmeval.serial import short_digest
 from pytest_llmeval.settings import Settings
+from pytest_llmeval.system import TimeIsUp, time_limit
 
 
 def builtin_registry() -> Registry:
@@ -92,7 +94,7 @@ class Runner:
         for case, _ in work:
             self.prepare_scorers(case)
         hosted = [
-            (subject.name, Job(subject.spec, request, judged_part(case)))
+            (subject.name, Job(subject.spec, request, for_rehearsal(case)))
             for case, subject in work
             if subject.spec and subject.model.runs_in_host
             for request in case.requests
@@ -134,30 +136,45 @@ class Runner:
     def _run_sample(self, case: Case, subject: Subject, request: Request) -> CaseResult:
         result = CaseResult.unanswered((case.suite, case.id, subject.name), "error", **facts(case))
         job = self._client.job = self._jobs.get((subject.name, request))
+        talk = Conversation(case, subject.model, self._settings.max_turns)
         try:
             started = time.perf_counter()
-            reply = timed_answer(subject.model, request)
-            _record_reply(result, reply, subject)
-            if result.lookup_ms is None and (
-                reply.cached or (job in self._twins and not reply.routing)
-            ):
+            reply = self._hold(talk, case, subject, request)
+            record_reply(result, reply, subject.model.name or subject.name)
+            is_hit = reply.cached or (job in self._twins and not reply.routing)
+            if is_hit and result.lookup_ms is None:
                 result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
                 result.spent = 0.0
-            self._score(result, case, reply)
+            self._score(result, case, Answer.of(case, reply, talk.exchanges, self.scorers))
         except Exception as error:
             if isinstance(error, RoutedError):
-                _record_routing(result, error.routing)
+                record_routing(result, error.routing)
                 result.answered_by = None
             result.error, result.fatal = describe(error), isinstance(error, FatalError)
         finally:
             self._client.job = None
+        result.trace = trace_of(case, talk.exchanges, always=result.answered_model is None)
         return result
 
-    def _score(self, result: CaseResult, case: Case, reply: Reply) -> None:
+    def _hold(self, talk: Conversation, case: Case, subject: Subject, request: Request) -> Reply:
+        """A case may queue in the host for long, so there only the work on it is timed."""
+        limit = case.timeout_ms or self._settings.timeout_ms
+        try:
+            if not subject.model.runs_in_host:
+                with time_limit(limit / 1000):
+                    return talk.hold(request)
+            reply = talk.hold(request)
+            if case.timeout_ms is None or (reply.latency_ms or 0.0) <= limit:
+                return reply
+        except TimeIsUp:
+            pass
+        raise ModelError(f"timed out after {limit:g} ms. Raise timeout_ms if it needs longer.")
+
+    def _score(self, result: CaseResult, case: Case, answer: Answer) -> None:
+        result.messages = answer.case.messages
         if reason := self.skip_reason(case, result.answered_model):
             result.status, result.skip = "skipped", reason
             return
-        answer = Answer(reply.answer, reply, case, self.scorers)
         try:
             graded = grade(answer)
         finally:
@@ -166,18 +183,11 @@ class Runner:
         if graded.score is None:
             result.status, result.skip = (
                 "skipped",
-                "judge_mode is rule-only, and it needs the judge",
+                "it needs the judge, and judge_mode is rule-only",
             )
             return
-        result.fingerprint = Fingerprint(
-            prompt=short_digest([m for m in case.messages if m.role != "system"]),
-            system=short_digest([m.content for m in case.messages if m.role == "system"]),
-            params=short_digest(case.params),
-            checks=case.checks_digest,
-            model=short_digest(result.answered_model, reply.version),
-            scoring=self.prepare_scorers(case),
-            routing=reply.routing.version if reply.routing else "",
-        )
+        scorers = self.prepare_scorers(case)
+        result.fingerprint = fingerprint(case, answer.reply, result.answered_model, scorers)
         result.status = "passed" if graded.passed else "failed"
         result.score, result.checks = graded.score, graded.checks
         if excuse := _excuse(case.xfail, result.model, result.answered_model):
@@ -186,44 +196,6 @@ class Runner:
     def close(self) -> None:
         self._client.close()
         self._cache.close()
-
-
-def facts(case: Case) -> dict[str, Any]:
-    """What every result repeats of its case, so that a run can be read without the files."""
-    return {
-        "file": case.file,
-        "line": case.line,
-        "messages": case.messages,
-        "targets": case.targets,
-        "tags": case.tags,
-        "category": case.category,
-        "difficulty": case.difficulty,
-        "metadata": case.metadata,
-        "min_score": case.min_score,
-    }
-
-
-def _record_reply(result: CaseResult, reply: Reply, subject: Subject) -> None:
-    result.output = reply.text
-    result.cached = reply.cached
-    result.answered_model = reply.model or subject.model.name or subject.name
-    result.stop_reason = reply.stop_reason
-    result.latency_ms = round(reply.latency_ms or 0.0, 3)
-    result.usage = reply.usage
-    result.device = reply.device
-    result.greedy = reply.greedy
-    result.confidence = reply.confidence
-    result.cost = result.spent = reply.cost
-    if reply.routing:
-        _record_routing(result, reply.routing)
-
-
-def _record_routing(result: CaseResult, routing: Routing) -> None:
-    result.answered_by, result.route, result.why = routing.answered_by, routing.route, routing.why
-    result.escalation_wanted, result.steps = routing.wanted, routing.steps
-    result.lookup_ms = routing.lookup_ms
-    paid = () if routing.answered_by == "cache" else routing.steps
-    result.spent = total_cost(step.cost for step in paid if not step.cached)
 
 
 def _twins(jobs: Mapping[tuple[str, Request], int]) -> set[int]:

@@ -142,6 +142,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """A floor for each model's pass rate, xfailed cases included. It needs no baseline."""
     max_drift: Share = 0.05
     """Share of the compared cases that may drift before the strict gate fails."""
+    timeout_ms: Annotated[float, Meta(gt=0, le=1e9)] = 300_000.0
+    """How long an agent or your own code may take over a case that sets no `timeout_ms`."""
+    max_turns: Count = 10
+    """How often a model with scripted `tools` may speak for each user turn, if a case sets none."""
     max_concurrency: Count = 8
     """Most API calls at a time, over all workers. It also bounds how far they are made ahead."""
     request_timeout: Annotated[float, Meta(gt=0)] = 120.0

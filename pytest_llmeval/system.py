@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -64,6 +67,41 @@ def exclusive(lock_file: Path) -> Iterator[None]:
     with lock_file.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+class TimeIsUp(BaseException):
+    """Not an `Exception`, so that the code which ran too long cannot swallow it by accident."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `TimeIsUp` in the block when `seconds` have passed.
+
+    That takes an alarm signal. Where there is none to be had, it is raised when the block ends.
+    """
+    started = time.monotonic()
+    can_interrupt = (
+        hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    )
+    # pytest-timeout uses the same alarm. If that is due first, it is left alone.
+    if not can_interrupt or 0 < (other := signal.getitimer(signal.ITIMER_REAL)[0]) <= seconds:
+        yield
+        if time.monotonic() - started > seconds:
+            raise TimeIsUp
+        return
+
+    def ring(number: int, frame: object) -> None:
+        raise TimeIsUp
+
+    handler = signal.signal(signal.SIGALRM, ring)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        if other:
+            signal.setitimer(signal.ITIMER_REAL, max(0.001, other - (time.monotonic() - started)))
 
 
 def make_ignored_folder(folder: Path) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, Check
+from pytest_llmeval.case import Answer, is_hard, scorer_of
 from pytest_llmeval.checks.text import fold
+from pytest_llmeval.exchange import OUT_OF_TURNS
 from pytest_llmeval.result import CheckResult, NotRun, reaches, weighted_mean
 
 
@@ -19,21 +20,16 @@ class Grade(Struct, frozen=True):
     not_run: tuple[NotRun, ...] = ()
 
 
-def scorer_of(check: Check) -> str:
-    """The field of `Scorers` that a check calls on, if any."""
-    return getattr(check, "scorer", "")
-
-
-def is_hard(check: Check) -> bool:
-    return getattr(check, "hard", False)
-
-
 def grade(answer: Answer) -> Grade:
     case, judge = answer.case, answer.scorers.judge
+    if any(exchange.reply.stop_reason == OUT_OF_TURNS for exchange in answer.exchanges):
+        return Grade(False, 0.0, [_too_many_turns(answer, "and still no answer")])
     if not case.allow_empty and not fold(answer.text):
         why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
         return Grade(False, 0.0, [CheckResult("answer", False, 0.0, why)])
     ruled = [check(answer) for check in case.checks if scorer_of(check) != "judge"]
+    if case.max_turns and answer.reply.turn_count > case.max_turns:
+        ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))
     judged: list[CheckResult] = []
     not_run: list[NotRun] = []
     for check in sorted(
@@ -56,6 +52,11 @@ def grade(answer: Answer) -> Grade:
     else:
         passed = reaches(score, case.min_score)
     return Grade(passed, round(score, 6), checks, tuple(not_run))
+
+
+def _too_many_turns(answer: Answer, limit: str) -> CheckResult:
+    detail = f"{answer.reply.turn_count} turns, {limit}"
+    return CheckResult("max_turns", False, 0.0, detail, dimension="efficiency")
 
 
 def _hard_failed(checks: Sequence[CheckResult]) -> bool:

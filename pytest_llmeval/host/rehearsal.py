@@ -12,6 +12,7 @@ from typing import Any
 from pytest_llmeval import models, routing
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.conversation import Conversation
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.host.ledger import Ledger
@@ -41,6 +42,7 @@ class Rehearsal:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._weights = plan.weights
         self._ledger = ledger
+        self._max_turns = plan.settings.max_turns
         self._stop_at_apis = False
         self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, os.environ)
         self._scorers = make_scorers(plan.settings, self._catalog, self)
@@ -59,9 +61,10 @@ class Rehearsal:
         """
         self._stop_at_apis = stop_at_apis
         try:
-            reply = self._catalog.build(job.spec).answer(job.request)
-            if job.judged:
-                grade(Answer(reply.answer, reply, job.judged, self._scorers))
+            talk = Conversation(job.case, self._catalog.build(job.spec), self._max_turns)
+            reply = talk.hold(job.request)
+            if job.case.checks:
+                grade(Answer.of(job.case, reply, talk.exchanges, self._scorers))
         except _Waiting as waiting:
             return waiting.calls
         except LLMEvalError:

@@ -10,10 +10,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Case
-from pytest_llmeval.checks.judge.rubric import Rubric
-from pytest_llmeval.checks.rules import Rule
-from pytest_llmeval.checks.scoring import is_hard, scorer_of
+from pytest_llmeval.case import Case, Check, OnTurn, is_hard, scorer_of
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Request
 from pytest_llmeval.protocols import Call, Weights
@@ -52,16 +49,23 @@ class Job(Struct, frozen=True):
 
     spec: str
     request: Request
-    judged: Case | None = None
-    """The case, if the host should ask the judge about its answer too."""
+    case: Case
+    """As `for_rehearsal` leaves it."""
 
 
-def judged_part(case: Case) -> Case | None:
-    """A case with only the checks that call the judge, or that can make that needless."""
-    kept = tuple(
-        c for c in case.checks if isinstance(c, Rule | Rubric) and (scorer_of(c) or is_hard(c))
-    )
-    return structs.replace(case, checks=kept) if any(map(scorer_of, kept)) else None
+def for_rehearsal(case: Case) -> Case:
+    """A case with only the checks that call the judge, or that can make that needless.
+
+    Those of plugins are left out, since the host could not import them.
+    """
+    kept = tuple(c for c in case.checks if _is_ours(c) and (scorer_of(c) == "judge" or is_hard(c)))
+    judged = any(scorer_of(check) == "judge" for check in kept)
+    return structs.replace(case, checks=kept if judged else (), metadata={})
+
+
+def _is_ours(check: Check) -> bool:
+    inner = check.check if isinstance(check, OnTurn) else check
+    return type(inner).__module__.startswith("pytest_llmeval.checks.")
 
 
 class Plan(Struct, frozen=True):

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from pytest_llmeval.case import Case, Check
-from pytest_llmeval.exchange import Message, Params, Role
-from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags, read_turns
+from pytest_llmeval.case import Case
+from pytest_llmeval.exchange import Message, Params
+from pytest_llmeval.loading.check_reader import CheckReader
+from pytest_llmeval.loading.dialogue import INPUT_KEYS, Dialogue, default_id, read_dialogue
+from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
+from pytest_llmeval.loading.tools import read_tools
 from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.registry import CASE_KEYS, CheckSource, Registry
-from pytest_llmeval.serial import short_digest
+from pytest_llmeval.registry import CASE_KEYS, Registry
 
 T = TypeVar("T")
 
 _MERGED_BY_KEY = ("vars", "params")
 _NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
-_SCORING_KEYS = ("targets", "min_score", "allow_empty", "repeat", "min_passes")
 _MOST_REPEATS = 1000
 
 
@@ -38,10 +39,7 @@ class CaseReader:
         self._includes = includes
         self._mistakes = mistakes
         self._warnings = warnings
-        self._companions = {
-            companion: key for key, kind in registry.checks.items() for companion in kind.companions
-        }
-        self._known = {*CASE_KEYS, *registry.checks, *self._companions}
+        self._known = {*CASE_KEYS, *registry.checks, *registry.companions}
         self._cumulative = {"tags", *(key for key, k in registry.checks.items() if k.cumulative)}
         self._defaults: dict[str, Node] = {}
         self._place = ""
@@ -83,9 +81,8 @@ class CaseReader:
                 fields[key] = mine.with_value([*default.items(), *mine.items()])
             elif key in _MERGED_BY_KEY:
                 fields[key] = mine.with_value(default.mapping() | mine.mapping())
-        for given, replaced in (("prompt", "messages"), ("messages", "prompt")):
-            if given in own and replaced not in own:
-                fields.pop(replaced, None)
+        if not own.keys().isdisjoint(INPUT_KEYS):
+            fields = {key: n for key, n in fields.items() if key in own or key not in INPUT_KEYS}
         return {
             key: field
             for key, field in fields.items()
@@ -94,39 +91,28 @@ class CaseReader:
 
     def _case(self, node: Node, fields: dict[str, Node]) -> Case:
         def field(key: str, read: Callable[[Node], T], default: T) -> T:
-            if key in fields:
-                try:
-                    return read(fields[key])
-                except Mistake as mistake:
-                    self._note(mistake)
-            return default
+            return self._attempt(lambda: read(fields[key]), default) if key in fields else default
 
         variables = Variables(fields["vars"].mapping() if "vars" in fields else {})
-        scoring = {
-            key: n for key, n in fields.items() if key not in CASE_KEYS or key in _SCORING_KEYS
-        }
-        if variables:
-            for key in scoring.keys() - self._companions.keys():
-                fields[key] = scoring[key] = scoring[key].map_text(variables.render)
-        targets: tuple[str, ...] = field("targets", Node.texts, ())
         category = field("category", Node.text, None)
         repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
-        definition = {key: n.as_typed() for key, n in scoring.items()}
-
-        def include(name: Node) -> Node:
-            document, definition[f"file {name.value}"] = self._includes.document(name)
-            return document
-
-        checks = self._checks(CheckSource(fields, targets, category, self._registry, include))
+        reader = CheckReader(self._registry, self._includes, variables, category, self._note)
+        checks, targets = self._attempt(lambda: reader.read(fields), ([], tuple[str, ...]()))
+        default_system = self._defaults.get("system")
+        dialogue = self._attempt(lambda: read_dialogue(node, fields, default_system), Dialogue([]))
         return Case(
             suite=self._suite,
-            id=field("id", read_id, "") or _default_id(fields),
+            id=field("id", read_id, "") or default_id(dialogue, fields.get("vars")),
             file=node.file,
             line=node.line,
-            messages=self._messages(node, fields, variables),
+            messages=tuple(Message(role, self._said(n, variables)) for role, n in dialogue.opening),
+            follow_ups=tuple(self._said(prompt, variables) for prompt in dialogue.follow_ups),
+            tools=field("tools", read_tools, ()),
+            max_turns=field("max_turns", lambda n: n.integer(1 + len(dialogue.follow_ups)), None),
+            timeout_ms=field("timeout_ms", lambda n: n.number(1, 1e9), None),
             params=field("params", read_params, Params()),
-            checks=checks,
-            checks_digest=short_digest(definition),
+            checks=tuple(checks),
+            checks_digest=reader.digest,
             targets=targets,
             min_score=field("min_score", lambda n: n.number(0, 1), None),
             allow_empty=field("allow_empty", Node.flag, False),
@@ -140,55 +126,23 @@ class CaseReader:
             skip=field("skip", read_excuses, ()),
         )
 
-    def _messages(
-        self, node: Node, fields: Mapping[str, Node], variables: Variables
-    ) -> tuple[Message, ...]:
-        messages = []
+    def _said(self, content: Node, variables: Variables) -> str:
+        def render() -> str:
+            content.text()
+            self._warnings += (doubt.within(self._place) for doubt in variables.unfilled(content))
+            return content.with_value(variables.render(content)).text()
+
+        return self._attempt(render, "")
+
+    def _attempt(self, read: Callable[[], T], fallback: T) -> T:
         try:
-            for role, content in self._turns(node, fields):
-                content.text()
-                text = content.with_value(variables.render(content)).text()
-                messages.append(Message(role, text))
-                self._warnings += (m.within(self._place) for m in variables.unfilled(content))
+            return read()
         except Mistake as mistake:
             self._note(mistake)
-        return tuple(messages)
-
-    def _turns(self, node: Node, fields: Mapping[str, Node]) -> list[tuple[Role, Node]]:
-        if "prompt" in fields and "messages" in fields:
-            raise node.mistake('both "prompt" and "messages"', "Keep one.")
-        if "prompt" not in fields and "messages" not in fields:
-            raise node.mistake('no "prompt" or "messages"', "Add one.")
-        turns: list[tuple[Role, Node]] = (
-            read_turns(fields["messages"]) if "messages" in fields else [("user", fields["prompt"])]
-        )
-        system = fields.get("system")
-        if system is None or system.value == "":
-            return turns
-        if turns[0][0] != "system":
-            return [("system", system), *turns]
-        if system is not self._defaults.get("system"):
-            raise system.mistake('both "system" and a system message', "Keep one.")
-        return turns
-
-    def _checks(self, source: CheckSource) -> tuple[Check, ...]:
-        checks: list[Check] = []
-        for key, kind in self._registry.checks.items():
-            if (node := source.fields.get(key)) is None:
-                continue
-            # Item by item, so that one bad matcher does not hide the next.
-            parts = (
-                [node.with_value([item]) for item in node.items()] if kind.cumulative else [node]
-            )
-            for part in parts:
-                try:
-                    checks += kind.read(part, source)
-                except Mistake as mistake:
-                    self._note(mistake)
-        return tuple(checks)
+            return fallback
 
     def _require_checks(self, node: Node, own: Mapping[str, Node], case: Case) -> None:
-        for key, owner in self._companions.items():
+        for key, owner in self._registry.companions.items():
             if key in own and owner not in own and owner not in self._defaults:
                 raise own[key].mistake(f'"{key}" has no "{owner}" to apply to', "Add or remove it.")
         if not case.checks:
@@ -197,16 +151,3 @@ class CaseReader:
 
     def _note(self, mistake: Mistake) -> None:
         self._mistakes.append(mistake.within(self._place))
-
-
-def _default_id(fields: Mapping[str, Node]) -> str:
-    """Made without the system prompt, so that a new one is compared with the old."""
-    turns = [
-        turn
-        for turn in (fields["messages"].as_typed() if "messages" in fields else [])
-        if not (isinstance(turn, dict) and turn.get("role") == "system")
-    ]
-    prompt, variables = (
-        fields[key].as_typed() if key in fields else None for key in ("prompt", "vars")
-    )
-    return short_digest(prompt, turns, variables)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import cast, get_args
 
 import msgspec
 
 from pytest_llmeval.case import Excuse
-from pytest_llmeval.exchange import Params, Role
+from pytest_llmeval.exchange import Params
 from pytest_llmeval.node import Node
 
 # As marks, these would make pytest or a common plugin act on the case.
@@ -56,19 +55,6 @@ def read_params(node: Node) -> Params:
             fix = f"{expected.replace(' | null', '')}."
             raise field.mistake(f'"{name}" is {field.as_typed()!r}', fix) from None
     return msgspec.convert(values, Params)
-
-
-def read_turns(node: Node) -> list[tuple[Role, Node]]:
-    """The role and content of each of `messages`."""
-    turns = []
-    for item in node.items():
-        item.mapping(("role", "content"))
-        role = cast(Role, item.required("role").choice(get_args(Role)))
-        turns.append((role, item.required("content")))
-    if not turns or turns[-1][0] != "user":
-        fix = 'End with the turn that the model is to answer, and put references in "targets".'
-        raise node.mistake('"messages" does not end with a user turn', fix)
-    return turns
 
 
 def read_excuses(node: Node) -> tuple[Excuse, ...]:

@@ -19,8 +19,9 @@ from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.setup import Setup
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
+from pytest_llmeval.recording import facts
 from pytest_llmeval.result import CaseResult
-from pytest_llmeval.runner import Runner, Subject, builtin_registry, facts
+from pytest_llmeval.runner import Runner, Subject, builtin_registry
 from pytest_llmeval.serial import to_json
 
 

@@ -1,0 +1,100 @@
+"""Putting a case to a model: each user turn in order, and the scripted tools within a turn."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from msgspec import structs
+
+from pytest_llmeval.case import Case, Exchange, ScriptedTool, ToolOutcome
+from pytest_llmeval.exchange import (
+    OUT_OF_TURNS,
+    PARTIAL_REPLY,
+    TOOL_USE,
+    Message,
+    Reply,
+    Request,
+    ToolCall,
+    ToolUse,
+    joined,
+)
+from pytest_llmeval.protocols import Model, timed_answer
+
+
+class Conversation:
+    """What has been said so far stays here when a model fails, as evidence."""
+
+    def __init__(self, case: Case, model: Model, default_max_turns: int) -> None:
+        self.exchanges: list[Exchange] = []
+        self._case = case
+        self._model = model
+        self._turns_left = case.max_turns or default_max_turns * (1 + len(case.follow_ups))
+        self._tools = {tool.offer.name: tool for tool in case.tools}
+        self._used: Counter[tuple[str, int]] = Counter()
+
+    def hold(self, request: Request) -> Reply:
+        """The last answer, with the tool calls, tokens and time of the whole conversation."""
+        request = self._take_turn(request)
+        for prompt in self._case.follow_ups:
+            request = self._take_turn(_continued(request, Message("user", prompt)))
+        return joined([exchange.reply for exchange in self.exchanges])
+
+    def _take_turn(self, request: Request) -> Request:
+        prompt, replies = request.prompt, []
+        try:
+            while True:
+                replies.append(timed_answer(self._model, request))
+                self._turns_left -= 1
+                if not self._tools or replies[-1].stop_reason != TOOL_USE:
+                    break
+                calls = tuple(map(self._run_tool, replies[-1].tool_calls))
+                stop = TOOL_USE if self._turns_left > 0 and calls else OUT_OF_TURNS
+                replies[-1] = structs.replace(
+                    replies[-1], tool_calls=calls, turns=1, stop_reason=stop
+                )
+                if stop == OUT_OF_TURNS:
+                    break
+                used = tuple(map(ToolUse.of, calls))
+                request = _continued(request, Message("assistant", replies[-1].answer, used))
+        except BaseException as error:
+            if isinstance(partial := getattr(error, PARTIAL_REPLY, None), Reply):
+                replies.append(partial)
+            raise
+        finally:
+            if replies:
+                self.exchanges.append(Exchange(prompt, joined(replies)))
+        return _continued(request, Message("assistant", replies[-1].answer))
+
+    def _run_tool(self, call: ToolCall) -> ToolCall:
+        if call.error is not None:  # Its arguments could not be read.
+            return call
+        tool = self._tools.get(call.name)
+        outcome = self._outcome(tool, call) if tool else ToolOutcome(error=f"no tool {call.name}")
+        return structs.replace(call, result=outcome.result, error=outcome.error)
+
+    def _outcome(self, tool: ScriptedTool, call: ToolCall) -> ToolOutcome:
+        """Of the outcomes that fit the arguments, each is used once, and the last from then on."""
+        fitting = [place for place, outcome in enumerate(tool.outcomes) if _fits(outcome, call)]
+        if not fitting:
+            return ToolOutcome(error="no result for these arguments")
+        place = next((p for p in fitting if not self._used[call.name, p]), fitting[-1])
+        self._used[call.name, place] += 1
+        return tool.outcomes[place]
+
+
+def _fits(outcome: ToolOutcome, call: ToolCall) -> bool:
+    return all(
+        name in call.arguments and _folded(call.arguments[name]) == _folded(wanted)
+        for name, wanted in outcome.when.items()
+    )
+
+
+def _folded(value: object) -> str:
+    return (
+        (value if isinstance(value, str) else json.dumps(value, sort_keys=True)).strip().casefold()
+    )
+
+
+def _continued(request: Request, message: Message) -> Request:
+    return structs.replace(request, messages=(*request.messages, message))
