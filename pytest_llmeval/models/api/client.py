@@ -5,11 +5,14 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import threading
 import time
 from functools import cache
 from types import ModuleType
 from typing import Any
+
+from msgspec import structs
 
 from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
 from pytest_llmeval.exchange import Reply, Request, Usage
@@ -23,6 +26,9 @@ PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
 _SHORTEST_SECRET = 8
 """A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""
+_SCHEMA_REFUSED = re.compile(
+    rb"(response|output)[ _.]?(format|config)|structured.output|schema|grammar", re.IGNORECASE
+)
 
 
 class Client:
@@ -57,6 +63,7 @@ class Client:
         # A compatible server may ignore the newer name in silence, and then write without limit.
         is_openai = endpoint.kind == "openai" and endpoint.is_default
         self._length_name = "max_completion_tokens" if is_openai else "max_tokens"
+        self._takes_schemas = True
         self._loop = _event_loop()
 
     def ask(self, request: Request) -> Reply:
@@ -69,7 +76,7 @@ class Client:
         """Errors are returned, so that none is chained to one of the SDK's, which holds the key."""
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._send(request)
+                return await self._send_with_schema(request)
         except (TimeoutError, self._sdk.APITimeoutError):
             return self._faults.timed_out(self._timeout)
         except self._sdk.APIStatusError as error:
@@ -79,6 +86,20 @@ class Client:
             return self._faults.disconnected(error.__cause__ or error)
         except Exception as error:
             return self._faults.unexpected(error)
+
+    async def _send_with_schema(self, request: Request) -> tuple[bytes, float]:
+        """Older models and some compatible servers refuse one. The prompt has to do for them."""
+        if request.json_schema and self._takes_schemas:
+            try:
+                return await self._send(request)
+            except self._sdk.APIStatusError as error:
+                status, body = error.response.status_code, _body(error.response)
+                if status not in (400, 422, 501) or not _SCHEMA_REFUSED.search(body):
+                    raise
+        sent = await self._send(structs.replace(request, json_schema=None))
+        if request.json_schema:
+            self._takes_schemas = False
+        return sent
 
     async def _send(self, request: Request) -> tuple[bytes, float]:
         if self._is_anthropic:

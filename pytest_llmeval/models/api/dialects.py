@@ -5,6 +5,7 @@ Neither SDK checks a reply with the status 200, so its JSON is validated here.
 
 from __future__ import annotations
 
+import json
 from typing import Annotated, Any
 
 import msgspec
@@ -19,6 +20,8 @@ _STOP_REASONS = {
     **dict.fromkeys(("", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
     **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
 }
+_LIMITS = frozenset({"minLength", "maxLength", "minimum", "maximum", "multipleOf", "maxItems"})
+"""Keywords for which a provider refuses the whole schema."""
 
 
 class Completion(Struct, frozen=True):
@@ -79,7 +82,9 @@ def anthropic_arguments(request: Request) -> dict[str, Any]:
     """The protocol has no seed, and the SDK has no arguments for sampling."""
     params, messages = request.params, _messages(request)
     system = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
+    schema = _schema(request)
     return _given(
+        output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
         messages=[message for message in messages if message["role"] != "system"],
         system=system or None,
         max_tokens=params.max_tokens,
@@ -89,8 +94,10 @@ def anthropic_arguments(request: Request) -> dict[str, Any]:
 
 
 def openai_arguments(request: Request, length_name: str) -> dict[str, Any]:
-    params = request.params
+    params, schema = request.params, _schema(request)
+    described = {"name": "reply", "strict": True, "schema": schema}
     return _given(
+        response_format=schema and {"type": "json_schema", "json_schema": described},
         messages=_messages(request),
         temperature=params.temperature,
         top_p=params.top_p,
@@ -147,6 +154,19 @@ def _stop(reason: str | None) -> str:
 
 def _messages(request: Request) -> list[dict[str, str]]:
     return [{"role": m.role, "content": well_formed(m.content)} for m in request.messages]
+
+
+def _schema(request: Request) -> dict[str, Any] | None:
+    return _without_limits(json.loads(request.json_schema or "{}")) or None
+
+
+def _without_limits(schema: dict[str, Any]) -> dict[str, Any]:
+    kept = {keyword: value for keyword, value in schema.items() if keyword not in _LIMITS}
+    if "properties" in kept:
+        kept["properties"] = {key: _without_limits(s) for key, s in kept["properties"].items()}
+    if "items" in kept:
+        kept["items"] = _without_limits(kept["items"])
+    return kept
 
 
 def _stops(request: Request) -> list[str] | None:

@@ -14,6 +14,8 @@ from pytest_llmeval.settings import Price
 # Room for what a chat template adds: a preamble, and the marks around each message.
 _PREAMBLE_TOKENS = 256
 _TOKENS_AROUND_MESSAGE = 16
+# Room for the instructions that a provider writes around a JSON Schema.
+_TOKENS_AROUND_SCHEMA = 512
 
 
 class Tokens(Struct, frozen=True):
@@ -46,6 +48,8 @@ class Tariff(Struct, frozen=True):
         prompt = _PREAMBLE_TOKENS + sum(
             _most_tokens(message.content) + _TOKENS_AROUND_MESSAGE for message in request.messages
         )
+        if request.json_schema:
+            prompt += _most_tokens(request.json_schema) + _TOKENS_AROUND_SCHEMA
         # A write to the provider's cache can cost extra, and some prices go by the hour.
         now = datetime.now(UTC)
         costs = [

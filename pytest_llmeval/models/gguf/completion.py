@@ -12,6 +12,7 @@ from pytest_llmeval.exchange import Reply, Request, Usage
 from pytest_llmeval.models.gguf.sampling import Sampler
 
 if TYPE_CHECKING:
+    from pytest_llmeval.models.gguf.grammar import Grammar
     from pytest_llmeval.models.gguf.native import Vocabulary
 
 
@@ -23,6 +24,7 @@ class Completion:
         prompt: list[int],
         max_tokens: int,
         vocabulary: Vocabulary,
+        grammar: Grammar | None = None,
     ) -> None:
         self.index = index
         self.system = request.system
@@ -32,7 +34,8 @@ class Completion:
         """The token that the model has yet to read."""
         self._max_tokens = max_tokens
         self._vocabulary = vocabulary
-        self._sampler = Sampler(request)
+        self._sampler = Sampler(request, grammar)
+        self._may_think = grammar is None
         self._stops = [stop.encode(errors="surrogatepass") for stop in request.params.stop or ()]
         self._text = bytearray()
         self._probabilities: list[float] = []
@@ -70,4 +73,4 @@ class Completion:
     def _opened_thought(self) -> str:
         """Some templates write `<think>` themselves; without it, thoughts pass for the answer."""
         ending = b"".join(map(self._vocabulary.piece, self.prompt[-10:]))
-        return "<think>" if ending.rstrip().endswith(b"<think>") else ""
+        return "<think>" if self._may_think and ending.rstrip().endswith(b"<think>") else ""

@@ -20,6 +20,7 @@ from pytest_llmeval.system import usable_cores
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.batching import Finished
+    from pytest_llmeval.models.gguf.completion import Completion
     from pytest_llmeval.models.gguf.native import LoadedModel
 
 
@@ -65,24 +66,35 @@ class Engine:
             self._model.close()
 
     def _generate(self, requests: Sequence[Request]) -> Generator[Finished, None, None]:
-        from pytest_llmeval.models.gguf.batching import Batcher, plan
+        with contextlib.ExitStack() as grammars:
+            completions = []
+            refused: Finished = []
+            for index, request in enumerate(requests):
+                try:
+                    completions.append(self._completion(index, request, grammars))
+                except ModelError as error:
+                    refused.append((index, error))
+            if refused:
+                yield refused
+            yield from self._run(completions)
+
+    def _completion(self, index: int, request: Request, stack: contextlib.ExitStack) -> Completion:
         from pytest_llmeval.models.gguf.completion import Completion
+        from pytest_llmeval.models.gguf.grammar import Grammar
+
+        prompt, vocabulary, grammar = self._prompt(request), self._model.vocabulary, None
+        if request.json_schema:
+            grammar = Grammar(vocabulary, request.json_schema)
+            stack.callback(grammar.close)
+        wanted = request.params.max_tokens or self._settings.max_tokens
+        room = min(wanted, self._limit - len(prompt))
+        return Completion(index, request, prompt, room, vocabulary, grammar)
+
+    def _run(self, completions: Sequence[Completion]) -> Generator[Finished, None, None]:
+        from pytest_llmeval.models.gguf.batching import Batcher, plan
         from pytest_llmeval.models.gguf.native import Context
 
         settings = self._settings
-        completions = []
-        refused: Finished = []
-        for index, request in enumerate(requests):
-            try:
-                prompt = self._prompt(request)
-            except ModelError as error:
-                refused.append((index, error))
-                continue
-            room = min(request.params.max_tokens or settings.max_tokens, self._limit - len(prompt))
-            completions.append(Completion(index, request, prompt, room, self._model.vocabulary))
-        if refused:
-            yield refused
-
         threads = settings.n_threads or usable_cores()
         clock = _WorkClock()
         for group in plan(completions, settings.batch_size, settings.n_ctx):

@@ -1,4 +1,4 @@
-"""llama.cpp's model, vocabulary and context as Python objects. Every raw pointer stays in here."""
+"""llama.cpp's model, vocabulary and context as Python objects."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNO
 
 class Vocabulary:
     def __init__(self, pointer: llama_cpp.llama_vocab_p) -> None:
-        self._pointer = pointer
+        self.pointer = pointer
         self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
         self.bos_text = self._text(llama_cpp.llama_vocab_bos(pointer))
         self.eos_text = self._text(llama_cpp.llama_vocab_eos(pointer))
@@ -39,7 +39,7 @@ class Vocabulary:
         return [
             self._text(token)
             for token in range(self.size)
-            if llama_cpp.llama_vocab_get_attr(self._pointer, token) & _SPECIAL
+            if llama_cpp.llama_vocab_get_attr(self.pointer, token) & _SPECIAL
         ]
 
     def tokenize(self, text: bytes, *, parse_special: bool) -> list[int]:
@@ -47,7 +47,7 @@ class Vocabulary:
         while True:
             tokens = (llama_cpp.llama_token * room)()
             count = llama_cpp.llama_tokenize(
-                self._pointer, text, len(text), tokens, room, False, parse_special
+                self.pointer, text, len(text), tokens, room, False, parse_special
             )
             if count >= 0:
                 return list(tokens[:count])
@@ -58,18 +58,18 @@ class Vocabulary:
         room = 64
         while True:
             buffer = ctypes.create_string_buffer(room)
-            count = llama_cpp.llama_token_to_piece(self._pointer, token, buffer, room, 0, True)
+            count = llama_cpp.llama_token_to_piece(self.pointer, token, buffer, room, 0, True)
             if count >= 0:
                 return buffer.raw[:count]
             room = -count
 
     def ends_reply(self, token: int) -> bool:
-        return bool(llama_cpp.llama_vocab_is_eog(self._pointer, token))
+        return bool(llama_cpp.llama_vocab_is_eog(self.pointer, token))
 
     def _text(self, token: int) -> str:
         if token < 0:
             return ""
-        return str(llama_cpp.llama_vocab_get_text(self._pointer, token).decode(errors="replace"))
+        return str(llama_cpp.llama_vocab_get_text(self.pointer, token).decode(errors="replace"))
 
 
 class LoadedModel:

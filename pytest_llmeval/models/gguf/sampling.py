@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import random
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.exchange import Request
+
+if TYPE_CHECKING:
+    from pytest_llmeval.models.gguf.grammar import Grammar
 
 DEFAULT_SEED = 0
 
@@ -24,7 +27,8 @@ class Choice(NamedTuple):
 class Sampler:
     """Serves one request, so that its draws do not depend on what else is in the batch."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, grammar: Grammar | None = None) -> None:
+        self._grammar = grammar
         params = request.params
         self._temperature = params.temperature or 0.0
         self._top_p = params.top_p or 1.0
@@ -38,8 +42,20 @@ class Sampler:
             raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
         shifted = logits - logits[best]
         token = self._draw(shifted) if self._temperature else best
+        if self._grammar:
+            # Trying the whole vocabulary is slow, and most tokens fit as they are.
+            if not self._grammar.allowed(np.array([token]))[0]:
+                token = self._among(self._grammar.allowed(np.arange(len(logits))), shifted)
+            self._grammar.accept(token)
         weights = np.exp(shifted, out=shifted)
         return Choice(token, float(weights[token] / weights.sum()))
+
+    def _among(self, allowed: NDArray[np.bool_], logits: NDArray[np.float32]) -> int:
+        tokens = np.flatnonzero(allowed & np.isfinite(logits))
+        if not len(tokens):
+            raise ModelError("The model has no token that would keep its reply to the JSON Schema.")
+        shifted = logits[tokens] - logits[tokens].max()
+        return int(tokens[self._draw(shifted) if self._temperature else shifted.argmax()])
 
     def _draw(self, shifted: NDArray[np.float32]) -> int:
         with np.errstate(over="ignore"):
