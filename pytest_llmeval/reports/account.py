@@ -94,6 +94,7 @@ class Account(Struct, frozen=True):
 def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
     tiers: dict[tuple[str, str], TierAccount] = {}
     times: dict[tuple[str, str], list[float]] = {}
+    verdicts: set[Step] = set()
     for result in results:
         for step in (*_steps(result), *result.judging):
             key: tuple[str, str] = (
@@ -104,7 +105,12 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
                 tiers[key], times[key] = TierAccount(*key), []
             tier = tiers[key]
             times[key].append(step.latency_ms)
-            if step.cached or (result.lookup_ms is not None and step.tier != "judge"):
+            reused = result.lookup_ms is not None
+            if step.tier == "judge":
+                # Equal answers share one call, whose measured time tells it from any other.
+                reused = step.latency_ms > 0 and step in verdicts
+                verdicts.add(step)
+            if step.cached or reused:
                 tier.reused += 1
                 tier.saved.add(step.cost)
             else:

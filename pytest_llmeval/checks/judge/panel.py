@@ -16,7 +16,7 @@ from pytest_llmeval.errors import CheckError, FatalError, ModelError
 from pytest_llmeval.exchange import Reply, Request, Step
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.serial import digest
-from pytest_llmeval.settings import Settings, listed
+from pytest_llmeval.settings import ModelSettings, Settings, listed
 
 T = TypeVar("T")
 
@@ -30,7 +30,8 @@ class Panel:
         self.share = settings.judge_share
         self._specs = listed(settings.judge)
         self._samples = settings.judge_samples
-        self._identity = [settings.spec_of(spec) for spec in self._specs]
+        named = [settings.models.get(spec) or ModelSettings(spec) for spec in self._specs]
+        self._identity = [(model.spec, model.base_url, model.version) for model in named]
         self._build = build
 
     def prepare(self) -> str:
@@ -62,38 +63,51 @@ class Panel:
 
     def _ask(self, answer: Answer, brief: Brief, read: Callable[[str], T]) -> list[T]:
         """One member that fails is an error: the others' median would be another judge's."""
-        requests = [brief.request]
-        if self._samples > 1:
-            params = structs.replace(brief.request.params, temperature=_ENSEMBLE_TEMPERATURE)
-            samples = range(1, self._samples + 1)
-            requests = [structs.replace(brief.request, params=params, sample=n) for n in samples]
         try:
             return [
                 self._read(answer, model, request, reply, read)
                 for model in self._models
-                for request, reply in zip(requests, model.answer_all(requests), strict=True)
+                for request, reply in self._sample(answer, model, brief.request)
             ]
         except ModelError as error:
             raise CheckError(f"the judge failed: {error}") from error
+
+    def _sample(self, answer: Answer, model: Model, first: Request) -> list[tuple[Request, Reply]]:
+        """Only a greedy model is given a temperature. APIs sample anyway, and some refuse one."""
+        [reply] = _call(answer, model, [first])
+        params = first.params
+        if reply.greedy:
+            params = structs.replace(params, temperature=_ENSEMBLE_TEMPERATURE)
+        more = [structs.replace(first, params=params, sample=n) for n in range(1, self._samples)]
+        replies = _call(answer, model, more) if more else []
+        return [(first, reply), *zip(more, replies, strict=True)]
 
     def _read(
         self, answer: Answer, model: Model, request: Request, reply: Reply, read: Callable[[str], T]
     ) -> T:
         """An unreadable reply from the cache is asked for anew, or the error would never end."""
-        name = reply.model or model.name
-        latency = reply.latency_ms or 0.0
-        answer.judging.append(Step("judge", name, reply.usage, reply.cost, latency, reply.cached))
         try:
             if reply.cut_off:
                 raise UnreadableVerdictError("it was cut off")
-            return read(reply.answer)
+            return read(reply.text)
         except UnreadableVerdictError as error:
             if reply.cached and request.sample < _MOST_STALE_VERDICTS * self._samples:
                 again = structs.replace(request, sample=request.sample + self._samples)
-                return self._read(answer, model, again, model.answer(again), read)
+                return self._read(answer, model, again, _call(answer, model, [again])[0], read)
             raise CheckError(
-                f"the verdict of {name} cannot be read, since {error}: {reply.answer[:200]!r}"
+                f"the verdict of {reply.model or model.name} cannot be read, since {error}:"
+                f" {reply.text[:200]!r}"
             ) from None
+
+
+def _call(answer: Answer, model: Model, requests: Sequence[Request]) -> list[Reply]:
+    """A reply is put on the account before it is read: an unreadable one is paid for too."""
+    replies = model.answer_all(requests)
+    answer.judging.extend(
+        Step("judge", r.model or model.name, r.usage, r.cost, r.latency_ms or 0.0, r.cached)
+        for r in replies
+    )
+    return replies
 
 
 def _median(findings: Sequence[Finding]) -> Finding:

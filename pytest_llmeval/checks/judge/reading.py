@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Collection
@@ -54,19 +53,32 @@ def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Findin
 
 def _verdict(text: str, key: str) -> object:
     """Fences and prose around it do no harm, since only the key says where it is."""
+    text = _after_thoughts(text)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     starts = [match.end() for match in re.finditer(rf'"{re.escape(key)}"\s*:\s*', text)]
     if len(starts) > _MOST_CANDIDATES:
         raise UnreadableVerdictError("it holds many verdicts")
     verdicts: list[object] = []
     for start in starts:
-        with contextlib.suppress(ValueError, RecursionError):
+        try:
             verdicts.append(decoder.raw_decode(text, start)[0])
+        except (ValueError, RecursionError):
+            # An earlier one may be the form, quoted. The last is the judge's final word.
+            if start == starts[-1]:
+                raise UnreadableVerdictError("its JSON is broken") from None
     if not verdicts:
-        raise UnreadableVerdictError("its JSON is broken" if starts else "it holds no verdict")
+        raise UnreadableVerdictError("it holds no verdict")
     if any(verdict != verdicts[0] for verdict in verdicts[1:]):
         raise UnreadableVerdictError("it holds two verdicts that differ")
     return verdicts[0]
+
+
+def _after_thoughts(text: str) -> str:
+    """Only a block at the start is reasoning. A later tag may be quoted from the answer."""
+    if text.lstrip().startswith(("{", "```")):
+        return text
+    _, closed, rest = text.partition("</think>")
+    return rest if closed or text.lstrip().startswith("<think>") else text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

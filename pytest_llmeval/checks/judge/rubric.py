@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -17,6 +18,8 @@ from pytest_llmeval.result import CheckResult, reaches, weighted_mean
 DEFAULT_THRESHOLD = 0.8
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
+# A misspelt suffix must not turn a file's name into a criterion.
+_FILE_NAME = re.compile(r"[\w./\\-]+\.[a-z]{2,5}|[\w.-]*/[\w./-]+", re.ASCII)
 _RUBRIC_KEYS = ("criteria", "threshold", "pass_threshold", "weight", "name", "description")
 _CRITERION_KEYS = ("name", "description", "weight", "pass_threshold", "tag")
 
@@ -76,22 +79,40 @@ def read_rubric(node: Node, source: CheckSource) -> Iterator[Rubric]:
     if node.as_flag() is False:
         return
     fields = _fields(node, source)
-    marks = [fields[key].number(0, 1) for key in ("threshold", "pass_threshold") if key in fields]
-    criteria = _read_criteria(fields["criteria"])
-    yield Rubric(criteria, marks[0] if marks else DEFAULT_THRESHOLD, read_weight(fields))
+    threshold = fields["threshold"].number(0, 1) if "threshold" in fields else DEFAULT_THRESHOLD
+    yield Rubric(_read_criteria(fields["criteria"]), threshold, read_weight(fields))
 
 
 def _fields(node: Node, source: CheckSource, *, shared: bool = False) -> dict[str, Node]:
-    if isinstance(node.value, str) and not shared and node.value.endswith(_FILE_SUFFIXES):
-        return _fields(source.include(node), source, shared=True)
+    if not shared and _names_a_file(node):
+        return _shared_fields(node, source)
     if not isinstance(node.value, dict):
         if node.as_flag():
             raise node.mistake('"rubric" has no criteria', "Give them, or a file that holds them.")
         return {"criteria": node}
-    own = node.mapping(_RUBRIC_KEYS if shared else (*_RUBRIC_KEYS, "file"))
+    own = dict(node.mapping(_RUBRIC_KEYS if shared else (*_RUBRIC_KEYS, "file")))
+    for one, other in (("threshold", "pass_threshold"), ("file", "criteria")):
+        if one in own and other in own:
+            raise own[other].mistake(f'a rubric has both "{one}" and "{other}"', "Keep one.")
+    if "pass_threshold" in own:
+        own["threshold"] = own.pop("pass_threshold")
     if "file" in own:
-        return _fields(source.include(own["file"]), source, shared=True) | own
+        return _shared_fields(own["file"], source) | own
     return own | {"criteria": node.required("criteria")}
+
+
+def _shared_fields(name: Node, source: CheckSource) -> dict[str, Node]:
+    if not name.text().endswith(_FILE_SUFFIXES):
+        fix = f"Give a sentence, or a file that ends in one of: {', '.join(_FILE_SUFFIXES)}."
+        raise name.mistake(f'"{name.value}" is no rubric file', fix)
+    return _fields(source.include(name), source, shared=True)
+
+
+def _names_a_file(node: Node) -> bool:
+    text = node.value
+    return isinstance(text, str) and bool(
+        text.endswith(_FILE_SUFFIXES) or _FILE_NAME.fullmatch(text)
+    )
 
 
 def _read_criteria(node: Node) -> tuple[Criterion, ...]:
@@ -108,6 +129,9 @@ def _read_criteria(node: Node) -> tuple[Criterion, ...]:
 
 
 def _read_criterion(node: Node, default_name: str) -> Criterion:
+    if _names_a_file(node):
+        fix = 'Give a file as "rubric: FILE", and a sentence like this under "description".'
+        raise node.mistake(f'the criterion "{node.value}" looks like a file', fix)
     if not isinstance(node.value, dict):
         return Criterion(default_name, node.text())
     fields = node.mapping(_CRITERION_KEYS)
