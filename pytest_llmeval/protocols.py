@@ -165,8 +165,14 @@ class Backend(Protocol):
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
         """The cached reply, or else that of `ask`, which runs in this process."""
 
+    def remembers(self, key: str) -> bool:
+        """Whether `remember` would find a reply."""
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
         """The reply of `ask`, which runs in only the first of this run's processes to get here."""
+
+    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
+        """The same, for a batch."""
 
 
 def results_of(backend: Backend, calls: Sequence[Call]) -> list[Any]:

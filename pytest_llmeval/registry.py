@@ -28,6 +28,7 @@ CASE_KEYS = frozenset(
 """The keys that are not checks."""
 
 Metric = Callable[[str, Sequence[str], Mapping[str, Any]], float]
+MetricValidator = Callable[[Sequence[str], Mapping[str, Any]], object]
 
 
 class CheckSource(Struct, frozen=True):
@@ -50,6 +51,7 @@ class CheckKind(Struct, frozen=True):
 class MetricKind(Struct, frozen=True):
     measure: Metric
     threshold: float
+    validate: MetricValidator | None = None
 
 
 class ModelSource(Struct, frozen=True):
@@ -104,9 +106,19 @@ class Registry:
             raise SettingsError(f'"{key}" is already a key of cases. Give the check another name.')
         _add(self.checks, "check", key, CheckKind(read, cumulative, tuple(companions)))
 
-    def add_metric(self, name: str, measure: Metric, *, threshold: float = 1.0) -> None:
-        """Let cases say `metric: name`. `measure(prediction, targets, extras)` gives 0 to 1."""
-        _add(self.metrics, "metric", name, MetricKind(measure, threshold))
+    def add_metric(
+        self,
+        name: str,
+        measure: Metric,
+        *,
+        threshold: float = 1.0,
+        validate: MetricValidator | None = None,
+    ) -> None:
+        """Let cases say `metric: name`. `measure(prediction, targets, extras)` gives 0 to 1.
+
+        `validate(targets, extras)` is called while collecting, and refuses with a `ValueError`.
+        """
+        _add(self.metrics, "metric", name, MetricKind(measure, threshold, validate))
 
     def add_model_kind(self, kind: str, build: Callable[[ModelSource], object]) -> None:
         """Let specs say `kind:ARGUMENT`. `build` returns what `llmeval_model` may return."""

@@ -3,7 +3,6 @@ import re
 
 # A row is left out while it uses one of these.
 NOT_BUILT = {
-    "built-in metrics": lambda row: "metric" in row.get("case", row.get("text")),
     "CSV": lambda row: row.get("name", "").endswith(".csv"),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pytest_llmeval.checks import metrics
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
 from pytest_llmeval.checks.judge.rubric import read_rubric
 from pytest_llmeval.checks.metric import read_metric
@@ -22,3 +23,4 @@ def register(registry: Registry) -> None:
     registry.add_check_reader("answered_by", read_routed_as)
     registry.add_check_reader("max_latency_ms", read_max_latency)
     registry.add_check_reader("max_cost", read_max_cost)
+    metrics.register(registry)

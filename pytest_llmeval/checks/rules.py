@@ -31,6 +31,10 @@ class Rule(Struct, frozen=True):
     def label(self) -> str:
         return f"{self.name} {self.matcher}"
 
+    def settled_without_judge(self, answer: Answer) -> bool:
+        """So it is when another option of an `any` is found."""
+        return self.matcher.find(answer) is not None
+
     def __call__(self, answer: Answer) -> CheckResult:
         found, detail = self._search(answer)
         passed, subject = found == self.wanted, str(self.matcher)

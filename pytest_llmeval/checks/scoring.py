@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer, Check
+from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.result import CheckResult, NotRun, reaches, weighted_mean
 
@@ -35,12 +36,17 @@ def grade(answer: Answer) -> Grade:
         return Grade(False, 0.0, [CheckResult("answer", False, 0.0, why)])
     ruled = [check(answer) for check in case.checks if scorer_of(check) != "judge"]
     judged: list[CheckResult] = []
+    for_the_judge: list[Check] = []
+    for check in case.checks:
+        if scorer_of(check) == "judge":
+            if isinstance(check, Rule) and check.settled_without_judge(answer):
+                judged.append(check(answer))
+            else:
+                for_the_judge.append(check)
     not_run: list[NotRun] = []
-    for check in sorted(
-        (c for c in case.checks if scorer_of(c) == "judge"), key=is_hard, reverse=True
-    ):
-        if not judge.enabled or _hard_failed([*ruled, *judged]):
-            why = "a hard fail has decided" if judge.enabled else "judge_mode is rule-only"
+    for check in sorted(for_the_judge, key=is_hard, reverse=True):
+        if (decided := _hard_failed([*ruled, *judged])) or not judge.enabled:
+            why = "a hard fail has decided" if decided else "judge_mode is rule-only"
             not_run.append(NotRun(getattr(check, "label", "judge"), why))
         else:
             judged.append(check(answer))

@@ -57,7 +57,13 @@ class HostClient:
             self._cache.put(key, reply := ask())
         return reply
 
+    def remembers(self, key: str) -> bool:
+        return self._cache.get(key, bytes) is not None
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        return self.once_all(key, lambda: [ask()])[0]
+
+    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
         # The system releases the lock of a worker that crashes, so nobody waits for ever.
         file = Path(self._provider.private_folder(), key)
         with exclusive(file.with_suffix(".lock")):
@@ -67,7 +73,9 @@ class HostClient:
                 except ModelError as error:
                     write_atomically(file, to_json(str(error)))
                     raise
-            outcome: Reply | str = msgspec.json.decode(file.read_bytes(), type=Reply | str)
+            outcome: list[Reply] | str = msgspec.json.decode(
+                file.read_bytes(), type=list[Reply] | str
+            )
         if isinstance(outcome, str):
             raise ModelError(outcome)
         return outcome

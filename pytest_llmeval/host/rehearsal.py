@@ -78,6 +78,12 @@ class Rehearsal:
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
         raise _Waiting
 
+    def remembers(self, key: str) -> bool:
+        return False
+
+    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
+        raise _Waiting
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
         return ask()
 

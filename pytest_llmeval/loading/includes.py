@@ -20,16 +20,15 @@ class Includes:
     def path(self, node: Node) -> Path:
         """Beside the case file, or else from the project's folder, and never outside those."""
         name, folders = node.text(), (self._folder, self._project.root)
-        candidates = (
-            []
-            if "\0" in name or len(name) > 250
-            else [(folder / name).resolve() for folder in folders]
-        )
         roots = [folder.resolve() for folder in folders]
-        inside = [path for path in candidates if any(path.is_relative_to(root) for root in roots)]
-        if found := next((path for path in inside if path.is_file()), None):
-            return found
-        if not inside or candidates[0] not in inside:
+        try:
+            candidates = [(folder / name).resolve() for folder in folders]
+            inside = [path for path in candidates if any(map(path.is_relative_to, roots))]
+            if found := next((path for path in inside if path.is_file()), None):
+                return found
+        except (OSError, ValueError, RuntimeError):  # Too long, a NUL, or a loop of links.
+            raise node.mistake(f"cannot open {name!r:.80}", "Check the file's name.") from None
+        if candidates[0] not in inside:
             raise node.mistake(f'"{name}" is outside the project', "Move the file into it.")
         raise node.mistake(f'no file "{name}"', "Give its path from this file's folder.")
 

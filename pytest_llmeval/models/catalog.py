@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pytest_llmeval.errors import SettingsError, suggestion
+from pytest_llmeval.models.adapter import Sharing
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.models.own_code import Versioned, as_model
+from pytest_llmeval.models.own_code import as_model
+from pytest_llmeval.models.versioned import Versioned
 from pytest_llmeval.protocols import Backend, Model
 from pytest_llmeval.registry import ModelSource, Registry
 from pytest_llmeval.settings import ModelSettings, Settings
@@ -88,7 +90,7 @@ class Catalog:
             known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
             raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')
         source = self.source(argument, options)
-        model = as_model(self._kinds[kind](source), name)
+        model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
         if options.version and not model.runs_in_host:
             return Versioned(model, (spec, options.version), self._backend)
         return model

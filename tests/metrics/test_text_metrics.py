@@ -1,0 +1,173 @@
+import json
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_llmeval.checks.metrics import json_schema as schemas
+from pytest_llmeval.checks.metrics.choice import multiple_choice
+from pytest_llmeval.checks.metrics.numeric import numeric
+from pytest_llmeval.checks.metrics.overlap import exact_match, rouge_l, substring_contains, token_f1
+from pytest_llmeval.checks.metrics.tokenizer import tokenize
+from pytest_llmeval.errors import MissingPackageError
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+english = st.lists(
+    st.sampled_from(["the", "Cat", "cat's", "3.5", "a_b", "don’t", "—"])
+    | st.text(st.characters(max_codepoint=127), max_size=4),
+    max_size=80,
+).map(" ".join)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("It's 3.5_km", "it s 3 5 km"),
+        ("电车晚点了，GPT4说", "电 车 晚 点 了 gpt4 说"),
+        ("コーヒー・を", "コ ー ヒ ー を"),
+        ("Vie\u0323\u0302t NAM", "việt nam"),
+        ("Цена — 5 ❤\ufe0f", "цена 5"),
+        ("हिन्दी भाषा।", "हिन्दी भाषा"),
+    ],
+)
+def test_tokens(text, tokens):
+    assert tokenize(text) == tokens.split()
+
+
+@pytest.fixture(scope="module")
+def rouge_score():
+    return pytest.importorskip("rouge_score.rouge_scorer").RougeScorer(["rougeL", "rouge1"])
+
+
+@seeded
+@given(said=english, targets=st.lists(english, min_size=1, max_size=3))
+def test_english_scores_equal_rouge_score(rouge_score, said, targets):
+    expected = rouge_score.score_multi(targets, said)
+    assert rouge_l(said, targets, {}) == pytest.approx(expected["rougeL"].fmeasure)
+    assert token_f1(said, targets, {}) == pytest.approx(expected["rouge1"].fmeasure)
+
+
+@seeded
+@given(st.text() | st.text("0123456789,./-e $A(B)\n`"))
+def test_any_answer_gets_a_score(said):
+    for metric in (exact_match, substring_contains, rouge_l, token_f1, numeric):
+        assert 0 <= metric(said, ["1"], {}) <= 1
+    assert sum(multiple_choice(said, [letter], {}) for letter in "ABCD") <= 1
+    assert schemas.json_schema(said, [], {"schema": {}}) in (0, 1)
+
+
+def test_exact_and_substring():
+    assert exact_match(" NEW\n york ", ["Paris", "New York"], {}) == 1
+    assert exact_match("New York.", ["New York"], {}) == 0
+    assert substring_contains("In new  Yorkshire", ["New York"], {}) == 1
+    assert substring_contains("York", ["New York"], {}) == 0
+
+
+NUMBERS = {
+    "It is $1,450.00.": "1450",
+    "a loss of -$5": "-5",
+    "−8 °C": "-8",
+    "5%-8%": "8%",
+    "COVID-19": "19",
+    "10 - 3": "3",
+    "1,2,3": "3",
+    "12,34,567 rupees": "1234567",
+    "about .5": "1/2",
+    "Done...5": "5",
+    "2 1/2 cups": "2.5",
+    "step 2\n1/2": "0.5",
+    "1½": "1.5",
+    r"\boxed{\frac{3}{4}}": "0.75",
+    "on 1/2/2020": "2020",
+    "1/0": "0",
+    "1.5e3 m²": "1,500",
+    "12 kg of CO2 per m^2": "12",
+    "答案是-４２。": "-42",
+    "9007199254740993": "9007199254740993",
+}
+
+
+@pytest.mark.parametrize(("said", "target"), NUMBERS.items())
+def test_the_last_number(said, target):
+    assert numeric(said, [target], {}) == 1
+    assert numeric(said, ["9007199254740992"], {}) == 0
+
+
+@seeded
+@given(st.integers(-(10**15), 10**15))
+def test_grouped_numbers_keep_their_value(number):
+    said = f"First 7, and so {number:,}."
+    assert [numeric(said, [str(number + off)], {}) for off in (0, 1)] == [1, 0]
+
+
+def test_tolerance_is_absolute_and_inclusive():
+    assert [numeric(s, ["1"], {"tolerance": 0.3}) for s in ("1.3", "1.31", "one")] == [1, 0, 0]
+
+
+def test_gsm8k_labels(shared_folder):
+    lines = (shared_folder / "data/gsm8k/recorded_solutions.jsonl").read_bytes().splitlines()
+    labelled = [
+        (system, row["ground_truth"].rpartition("A:")[2])
+        for row in map(json.loads, lines)
+        for system in row.values()
+        if isinstance(system, dict)
+    ]
+    assert len(labelled) == 1600
+    assert [(s, t) for s, t in labelled if numeric(s["solution"], [t], {}) != s["is_correct"]] == []
+
+
+CHOICES = {
+    "b": "B",
+    "**B.** A reptile, unlike C": "B",
+    "b) reptile": "B",
+    "A | mammal": "A",
+    "A whale is a mammal, so C": "C",
+    "A is correct": "A",
+    "I think it's D.": "D",
+    "The answer is a mammal: B": "B",
+    "The answer is A because whales nurse.": "A",
+    "Answer: A. Wait, the answer is (c).": "C",
+    "The correct answer is option B. Option A is wrong.": "B",
+    "The answer is B) dog. A) is a cat.": "B",
+    "A) cat\nB) dog\nAnswer: B": "B",
+    "It is not A, it is B": "B",
+    r"$\boxed{\text{D}}$": "D",
+    "答案是Ｂ。": "B",
+    "The answer is A or B": "",
+    "Answer: A, B, C": "",
+    "A. cat\nB. dog": "",
+    "choose: A | mammal, B | reptile": "",
+    "The answer is not A.": "",
+    "A whale.": "",
+    "Because": "",
+}
+
+
+@pytest.mark.parametrize(("said", "letter"), CHOICES.items())
+def test_the_letter_picked(said, letter):
+    assert "".join(x for x in "ABCDI" if multiple_choice(said, [x], {})) == letter
+
+
+@pytest.mark.parametrize(
+    ("said", "reason"),
+    [
+        ('{"n": 1}', None),
+        ('Here:\n```json\n{"n": 1.5}\n```\nDone.', None),
+        ('{"n": "1"}', "$.n: '1' is not of type 'number'"),
+        ('{"n": NaN}', "not JSON"),
+        ('{"n": 1} and more', "not JSON"),
+        pytest.param("[" * 100_000, "not JSON", id="deep"),
+    ],
+)
+def test_json_schema(said, reason):
+    schema = {"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "number"}}}
+    score = schemas.json_schema(said, [], {"schema": schema})
+    assert score == (reason is None)
+    assert reason is None or score.reason.startswith(reason)
+
+
+def test_json_schema_names_its_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jsonschema", None)
+    with pytest.raises(MissingPackageError, match="pip install jsonschema"):
+        schemas.validate([], {"schema": {"title": "not seen before"}})
