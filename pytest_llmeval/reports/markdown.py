@@ -1,0 +1,204 @@
+"""`report.md`, which fits a pull-request comment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_llmeval.gate.changes import Change
+from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.reports import text
+from pytest_llmeval.reports.diff import marked_diff
+from pytest_llmeval.reports.markup import code, left_out, prose, table
+from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.standing import Standing, complaints, culprits
+from pytest_llmeval.reports.tally import Tally
+from pytest_llmeval.reports.templating import template
+from pytest_llmeval.reports.text import excerpt, listing, visible
+from pytest_llmeval.reports.verdict import CHANGE_TITLES
+from pytest_llmeval.result import CaseResult
+
+MOST_BYTES = 65_000
+
+_ROW_LIMITS = (20, 10, 5, 2, 1)
+_LONGEST_COMMAND = 3000
+_QUOTED = 400
+_MARKS = {"good": "✅", "warning": "⚠️", "bad": "❌"}
+_FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency")
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: list[str]
+
+
+def render_markdown(overview: Overview, comparison: Comparison | None) -> str:
+    standing = Standing.of(overview.run, comparison)
+    blamed = _blamed(overview, comparison)
+    layout = template("report.md.j2", prose=prose, code=code)
+    # Every text is cut to a length and every list to `most`, so the last try always fits.
+    for most in _ROW_LIMITS:
+        sections = [
+            Section("What failed", _some([_blame(*b) for b in blamed[:most]], len(blamed))),
+            Section("Against the baseline", list(_changes(comparison, most))),
+            Section("Leaderboard", list(_leaderboard(overview, most))),
+        ]
+        page = layout.render(
+            mark=_MARKS[standing.tone],
+            standing=standing,
+            reasons=_bullets(standing.reasons, most),
+            warnings=_some([prose(w) for w in standing.warnings[:most]], len(standing.warnings)),
+            sections=[section for section in sections if section.blocks],
+            details=[
+                Section(code(model.name), list(_details(model, most)))
+                for model in overview.models[:most]
+            ],
+            info=overview.run.info,
+        )
+        if len(page.encode()) < MOST_BYTES:
+            break
+    return page
+
+
+def _some(shown: list[str], total: int) -> list[str]:
+    return [*shown, left_out(total - len(shown))] if total > len(shown) else shown
+
+
+def _bullets(sentences: Sequence[str], most: int) -> str:
+    shown = _some([prose(sentence) for sentence in sentences[:most]], len(sentences))
+    return "\n".join(f"- {line}" for line in shown)
+
+
+def _name(case: CaseResult | CaseChange) -> str:
+    return code(f"{case.suite}::{case.id}")
+
+
+def _blamed(
+    overview: Overview, comparison: Comparison | None
+) -> list[tuple[CaseResult, CaseChange | None]]:
+    """What fails the run, and then what got worse without failing it."""
+    changes = {case.key: case for case in comparison.cases} if comparison else {}
+    excused = {
+        key
+        for key, case in changes.items()
+        if case.change in (Change.REGRESSED, Change.DRIFT) and not case.blocking
+    }
+    results = culprits(overview.run, comparison)
+    results += [result for result in overview.run.results if result.key in excused]
+    return [(result, changes.get(result.key)) for result in results]
+
+
+def _blame(result: CaseResult, change: CaseChange | None) -> str:
+    what = CHANGE_TITLES[change.change] if change and result.checked else result.status
+    place = code(f"{result.file}:{result.line}", 200)
+    facts = [f"Prompt: {code(result.prompt, 200)}"] * bool(result.prompt)
+    wrong = complaints(result)
+    facts += _some([f"✗ {code(line, 200)}" for line in wrong[:3]], len(wrong))
+    # Each line of the fence opens with text of ours, so no answer can close it.
+    answers = [f"answer: {excerpt(result.output, _QUOTED)}"] * result.checked
+    if change and change.output_before is not None and result.checked:
+        old, new = change.output_before, result.output
+        answers = [f"- {excerpt(old, _QUOTED)}", f"+ {excerpt(new, _QUOTED)}"]
+        answers.append(f"words: {excerpt(marked_diff(old, new), _QUOTED)}")
+        facts += [f"Flipped: {code(', '.join(change.flipped), 200)}"] * bool(change.flipped)
+        facts.append(f"Changed since the baseline: **{', '.join(change.changed) or 'nothing'}**")
+    lines = [f"**{_name(result)}** · {what} · {code(result.model)} · {place}", ""]
+    lines += [f"- {fact}" for fact in facts]
+    return "\n".join([*lines, "", "```diff", *answers, "```"] if answers else lines)
+
+
+def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
+    if comparison is None:
+        return
+    for purpose, command in (
+        ("rerun what got worse", comparison.rerun),
+        ("accept the change", comparison.accept),
+    ):
+        if command and len(shown := visible(command)) <= _LONGEST_COMMAND:
+            yield f"To {purpose}:\n\n```sh\n{shown}\n```"
+        elif command:
+            yield f"*The command to {purpose} is left out: see `regression.json`.*"
+    if comparison.model_changed:
+        before, now = map(code, comparison.model_changed)
+        yield f"The model changed: the baseline is of {before}, this run of {now}."
+    kinds = []
+    for change, title in CHANGE_TITLES.items():
+        if cases := [case for case in comparison.cases if case.change is change]:
+            shown_cases = cases[: min(most, 8)]
+            names = _some([_name(case) for case in shown_cases], len(cases))
+            kinds.append(f"- {title.capitalize()} ({len(cases):,}): {', '.join(names)}")
+    yield "\n".join(kinds) or "No case changed its verdict."
+    rows = [
+        [
+            code(shift.model),
+            "all" if shift.suite is None else code(shift.suite),
+            shift.measure + " ❌" * shift.failed,
+            f"{shift.before:.3f}",
+            f"{shift.now:.3f}",
+            f"{shift.change.value:+.3f} ({shift.change.low:+.3f} to {shift.change.high:+.3f})",
+            f"{shift.p_value:.2g}",
+        ]
+        for shift in sorted(comparison.shifts, key=lambda shift: not shift.failed)
+        if shift.failed or shift.suite is None
+    ]
+    if rows:
+        header = ["Model", "Suite", "Measure", "Before", "Now", "Change (95%)", "p"]
+        yield table(header, rows, most, left=3)
+    if spots := comparison.blind_spots:
+        yield _bullets([f"Blind spot of {spot.model}: {spot}" for spot in spots], most)
+
+
+def _figures(tally: Tally) -> list[str]:
+    errors = f", {text.plural(tally.errors, 'error')}" * bool(tally.errors)
+    estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
+    return [
+        f"{tally.passed:,}/{tally.attempted:,}{errors}",
+        *(f"{value} ({interval})" if interval else value for value, interval in estimates),
+        text.duration(tally.latency_ms),
+    ]
+
+
+def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
+    rows = [
+        [str(rank), code(model.name), *_figures(model.tally), text.dollars(model.cost)]
+        for rank, model in enumerate(overview.models, 1)
+    ]
+    if rows:
+        yield table(["Rank", "Model", *_FIGURES, "Cost"], rows, most, left=2)
+    if contests := sorted(overview.contests, key=lambda contest: contest.decided):
+        yield _bullets([str(contest) for contest in contests], most)
+
+
+def _details(model: ModelOverview, most: int) -> Iterator[str]:
+    for dimension in ("suite", "category", "difficulty"):
+        if rows := [[code(name), *_figures(t)] for name, t in model.groups[dimension].items()]:
+            yield table([dimension.capitalize(), *_FIGURES], rows, most)
+    if rows := [[code(kind), f"{score:.2f}"] for kind, score in model.dimensions.items()]:
+        yield table(["Dimension", "Mean score"], rows, most)
+    if rows := [[code(tag), f"{count:,}"] for tag, count in model.failure_tags.items()]:
+        yield table(["Failure tag", "Cases"], rows, most)
+    if rows := [
+        [
+            _name(r),
+            code("; ".join(complaints(r)), 160),
+            "-" if r.score is None else f"{r.score:.2f}",
+        ]
+        for r in model.top_failures
+    ]:
+        yield table(["Top failures", "Why", "Score"], rows, most, left=2)
+    if repeats := model.repeats:
+        at_k = [f"`pass@{k}` {text.percent(rate)}" for k, rate in repeats.pass_at.items()]
+        yield f"{text.plural(repeats.cases, 'repeated case')}: {listing(at_k)}"
+        if rows := [[_name(r), f"{r.passes}/{len(r.samples)}"] for r in repeats.flaky]:
+            yield table(["Flaky case", "Samples passed"], rows, most)
+    if rows := [
+        [
+            f"{code(tier.model)} {tier.tier}",
+            *(f"{n:,}" for n in (tier.calls, tier.usage.input_tokens, tier.usage.output_tokens)),
+            str(tier.spent),
+            f"{tier.reused:,}",
+            str(tier.saved),
+        ]
+        for tier in model.account.tiers
+    ]:
+        yield table(["Cost", "Calls", "Tokens in", "Out", "Spent", "Reused", "Saved"], rows, most)
