@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct, structs
@@ -186,6 +188,36 @@ def _with_environment(settings: Settings) -> Settings:
     return structs.replace(settings, local=local)
 
 
+def url_problem(url: object) -> str | None:
+    """What is wrong with a server's URL, in words that do not quote it."""
+    if isinstance(url, str) and re.search("[@?#]", url):
+        return (
+            "holds credentials or a query. Leave them out: put the key in an"
+            " environment variable, and name that in api_key_env."
+        )
+    if isinstance(url, str) and re.fullmatch(r"[!-~]+", url):
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return None
+    return "is not a URL. Write it like http://localhost:8080/v1."
+
+
+def _variable_problem(name: object) -> str | None:
+    # Keys such as Fireworks' fw_... are valid names too, but have a long run with digits in it.
+    if (
+        isinstance(name, str)
+        and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+        and all(len(part) < 20 or part.isalpha() for part in name.split("_"))
+    ):
+        return None
+    return "must be the name of a variable, such as MY_API_KEY, and not the key itself."
+
+
+# Checked even in a model that is not used, since run.json records all the settings.
+_MAY_HOLD_SECRETS = {"base_url": url_problem, "api_key_env": _variable_problem}
+
+
 def _mistakes(
     kind: Any, value: object, keys: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -197,7 +229,10 @@ def _mistakes(
     elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Struct):
         fields = {field.name: field for field in structs.fields(kind)}
         for key, item in value.items():
-            if key in fields:
+            if kind is ModelSettings and key in _MAY_HOLD_SECRETS:
+                if problem := _MAY_HOLD_SECRETS[key](item):
+                    yield (*keys, key), f'setting "{dotted}.{key}" {problem}'
+            elif key in fields:
                 yield from _mistakes(fields[key].type, item, (*keys, key))
             elif key == "tool" and not keys:
                 yield (key,), "llmeval.toml has its settings at the top. Drop [tool.llmeval]."

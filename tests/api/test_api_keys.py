@@ -1,5 +1,6 @@
 """Each key goes to its own endpoint, and nowhere else."""
 
+import json
 import traceback
 from importlib import metadata
 
@@ -9,6 +10,8 @@ from fake_api import Fail, FakeApi, Raw, Say
 
 from pytest_llmeval.errors import FatalError, LLMEvalError, SettingsError
 from pytest_llmeval.models.api.client import PLACEHOLDER_KEY
+from pytest_llmeval.project import Project
+from pytest_llmeval.settings import load_settings
 
 KINDS = ["anthropic", "openai", "fireworks", "openrouter"]
 
@@ -121,12 +124,33 @@ def test_a_missing_package_gives_the_command(build, monkeypatch):
         ({"base_url": "127.0.0.1:8080"}, "is not a URL"),
         ({"base_url": "http://127.0.0.1:hunter2"}, "is not a URL"),
         ({"api_key_env": "sk-hunter2"}, "not the key itself"),
+        ({"api_key_env": "fw_3Zhunter2aBcDeFgHiJkLmNo"}, "not the key itself"),
+        ({"api_key_env": ["hunter2"]}, "not the key itself"),
     ],
 )
-def test_wrong_settings_are_refused_without_being_quoted(build, options, words):
-    with pytest.raises(SettingsError, match=words) as caught:
-        build("openai:m", **options)
+def test_wrong_settings_are_refused_without_being_quoted(tmp_path, options, words):
+    [(key, value)] = options.items()
+    file = tmp_path / "llmeval.toml"
+    file.write_text(f'[models.unused]\nspec = "openai:m"\n{key} = {json.dumps(value)}\n')
+    with pytest.raises(SettingsError, match=f"llmeval.toml:3: .*{key}.*{words}") as caught:
+        load_settings(Project.find([tmp_path], tmp_path))
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_password_in_a_url_variable_is_refused_without_being_quoted(build, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://me:hunter2@127.0.0.1/v1")
+    with pytest.raises(SettingsError, match="OPENAI_BASE_URL holds credentials") as caught:
+        build("openai:m")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_password_in_an_unused_model_is_written_nowhere(project):
+    project.settings('[models.old]\nspec = "openai:m"\nbase_url = "http://me:hunter2@127.0.0.1"')
+    project.write("cases/a.yaml", "- {prompt: hi, must: hi}")
+    ran = project.run()
+    assert (ran.code, ran.folder) == (4, None)
+    assert "llmeval.toml:3" in ran.text
+    assert "hunter2" not in ran.text
 
 
 def test_a_spec_needs_a_model(build):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from typing import Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from pytest_llmeval.errors import FatalError, SettingsError
-from pytest_llmeval.settings import ModelSettings
+from pytest_llmeval.settings import ModelSettings, url_problem
 
 Sdk = Literal["anthropic", "openai"]
 
@@ -44,11 +43,6 @@ class Endpoint(Struct, frozen=True):
     @classmethod
     def of(cls, kind: str, options: ModelSettings, environment: Mapping[str, str]) -> Endpoint:
         provider = PROVIDERS[kind]
-        if options.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", options.api_key_env):
-            raise SettingsError(
-                f"api_key_env of {options.spec} must be the name of a variable, such as MY_API_KEY,"
-                " and not the key itself."
-            )
         if options.base_url:
             url = _checked(options.base_url, provider.sdk, f"base_url of {options.spec}")
             return cls(kind, url, options.api_key_env, custom=True)
@@ -86,18 +80,7 @@ class Endpoint(Struct, frozen=True):
 
 
 def _checked(url: str, sdk: Sdk, source: str) -> str:
-    """No message quotes `url`, which may hold a password."""
-    if re.search("[@?#]", url):
-        raise SettingsError(
-            f"{source} holds credentials or a query. Leave them out: put the key in an"
-            " environment variable, and name that in api_key_env."
-        )
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", url):
-        raise SettingsError(f"{source} is not a URL. Write it like http://localhost:8080/v1.")
+    if problem := url_problem(url):
+        raise SettingsError(f"{source} {problem}")
     # The anthropic SDK adds the version itself. This way one URL serves both protocols.
     return url.rstrip("/").removesuffix("/v1" if sdk == "anthropic" else "")
