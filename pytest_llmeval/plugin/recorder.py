@@ -9,6 +9,7 @@ from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Manifest
 from pytest_llmeval.result import CaseResult
 
 _DECODER = msgspec.json.Decoder(CaseResult)
+_SEE_BELOW = "stopped the run: see INCOMPLETE below"
 
 
 class Recorder:
@@ -16,6 +17,8 @@ class Recorder:
         self._selected = manifest.selected
         self._running: dict[str, CaseResult] = {}
         self._ended: dict[str, CaseResult] = {}
+        self._fatal_reports: dict[str, pytest.TestReport] = {}
+        self._first_fatal: str | None = None
 
     def take(self, report: pytest.TestReport) -> CaseResult | None:
         """The result of a case, if this report is its last."""
@@ -24,6 +27,8 @@ class Recorder:
             return None
         if (payload := report.__dict__.pop(RESULT_ATTRIBUTE, None)) is not None:
             self._running[nodeid] = _DECODER.decode(payload)
+            if report.failed and self._running[nodeid].fatal:
+                self._fatal_reports[nodeid] = report
         if report.when in ("setup", "call"):
             return None
         result = self._running.pop(nodeid, None) or self._blank(nodeid)
@@ -34,7 +39,19 @@ class Recorder:
             result.error = crash.message if crash else report.longreprtext
         result.nodeid = nodeid
         self._ended[nodeid] = result
+        if result.fatal:
+            self._point_to_summary(result)
         return result
+
+    def _point_to_summary(self, result: CaseResult) -> None:
+        """Every busy worker meets the error that stops a run, and the summary gives it once.
+
+        JUnit has copied the card by now, so it keeps the whole message.
+        """
+        self._first_fatal = self._first_fatal or result.error
+        report = self._fatal_reports.pop(result.nodeid, None)
+        if report is not None and result.error == self._first_fatal:
+            report.longrepr = _SEE_BELOW
 
     def results(self) -> list[CaseResult]:
         return [self._ended[nodeid] for nodeid in self._selected if nodeid in self._ended]

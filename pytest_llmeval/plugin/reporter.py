@@ -186,7 +186,7 @@ class Reporter:
     def _problems(self, run: Run) -> list[str]:
         if run.info.completed:
             return []
-        cause = f" ({run.info.stopped_by.splitlines()[0]})" if run.info.stopped_by else ""
+        cause = f" ({run.info.stopped_by.strip()})" if run.info.stopped_by else ""
         return [
             f"INCOMPLETE: {len(run.results)} of {plural(run.info.selected, 'case')} reported{cause}"
         ]

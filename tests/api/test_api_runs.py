@@ -84,10 +84,14 @@ def test_a_401_stops_the_run(any_project, api):
     write_cases(any_project, 30)
     any_project.settings("max_concurrency = 2")
     api.default = Fail(401, f"invalid key {KEY}")
-    ran = any_project.run(model=MODEL)
+    ran = any_project.run("-vv", "--junitxml=junit.xml", model=MODEL)
     assert ran.code != 0
     [verdict] = [line for line in ran.text.splitlines() if line.startswith("INCOMPLETE")]
     assert "Check the key in ANTHROPIC_API_KEY" in verdict
+    assert ran.text.count("invalid key") == ran.text.count("Check the key") == 1
+    assert "see INCOMPLETE below" in ran.text
+    assert "Check the key" in (any_project.path / "junit.xml").read_text()
+    assert all("Check the key" in row["error"] for row in ran.rows)
     assert 1 <= len(ran.rows) <= max(1, any_project.workers), "a worker went on to another case"
     assert 1 <= len(api.requests) <= 2
     assert_no_key(any_project, ran)
