@@ -24,6 +24,7 @@ from pytest_llmeval.plugin.state import named_paths
 from pytest_llmeval.plugin.verdict import fail_run
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import plural, visible, visible_lines
@@ -123,6 +124,9 @@ class Reporter:
             fail_run(session, "gate", failure)
         elif session.exitstatus == pytest.ExitCode.OK and (problems or self._hidden_errors(run)):
             fail_run(session, "run", visible_lines("\n".join(problems or self._hidden_errors(run))))
+        root, accepted = self._setup.project.root, session.exitstatus == pytest.ExitCode.OK
+        notes = publish(overview, comparison, root, os.environ, accepted=accepted)
+        self._lines[:0] = map(Line, notes)
         self._config.hook.pytest_llmeval_report(run=run, config=self._config)
 
     def _judge(self, run: Run, comparison: Comparison | None) -> str | None:
