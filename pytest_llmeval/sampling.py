@@ -19,6 +19,7 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
     shown = next(iter(decisive), None) or next(
         sample for sample in samples if (sample.status == "passed") == enough
     )
+    answered = [sample for sample in samples if sample.answered_model is not None]
     hits = [sample.lookup_ms for sample in samples if sample.lookup_ms is not None]
     return structs.replace(
         shown,
@@ -30,7 +31,7 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
         lookup_ms=fmean(hits) if len(hits) == len(samples) else None,
         latency_ms=round(fmean(s.latency_ms or 0.0 for s in checked), 3) if checked else None,
         usage=total_usage(sample.usage for sample in samples),
-        cost=total_cost(sample.cost for sample in checked),
-        spent=total_cost(sample.spent for sample in checked),
+        cost=total_cost(sample.cost for sample in answered),
+        spent=total_cost(sample.spent for sample in answered),
         steps=tuple(step for sample in samples for step in sample.steps),
     )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.result import CaseResult, Fingerprint, Key, Run, StandIn
@@ -27,7 +27,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     prompt: str = ""
     """Its beginning, for the reviewer."""
     status: Literal["passed", "failed"]
-    score: float
+    score: Annotated[float, Meta(ge=0, le=1)]
     output: str
     failed_checks: tuple[str, ...] = ()
     hard_failed: bool = False

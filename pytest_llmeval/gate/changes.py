@@ -8,6 +8,7 @@ from msgspec import structs
 
 from pytest_llmeval.gate.baseline import Entry
 from pytest_llmeval.result import CaseResult
+from pytest_llmeval.serial import well_formed
 
 _CAUSES = {
     "prompt": "prompt",
@@ -67,7 +68,8 @@ def drifted(result: CaseResult, before: Entry) -> bool:
     The same answer with another verdict is no drift: then the code of a check has changed.
     """
     unchanged = result.fingerprint == before.fingerprint
-    return result.greedy and before.greedy and unchanged and result.output != before.output
+    differs = well_formed(result.output) != well_formed(before.output)
+    return result.greedy and before.greedy and unchanged and differs
 
 
 def flipped_checks(result: CaseResult, before: Entry) -> list[str]:

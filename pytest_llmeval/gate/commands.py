@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 
 from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.compare import BELOW_FLOOR, Comparison
 from pytest_llmeval.result import RunInfo
 
 _MOST_TESTS_NAMED = 30
@@ -19,15 +19,25 @@ def add_commands(
     """`baseline` is `None` where two runs were compared. `locate` gives a file's path from here."""
     worse = [case for case in comparison.cases if case.change in _WORSE]
     tests = [f"{locate(case.file)}::{case.nodeid.partition('::')[2] or case.id}" for case in worse]
+    # The rerun must be red until they are fixed, and green after. The paired gate would excuse
+    # so few cases, and no gate passes on new cases alone.
+    gated = comparison.mode == "strict" and any(case.score_before is not None for case in worse)
     if len(tests) > _MOST_TESTS_NAMED:
         tests = list(dict.fromkeys(locate(case.file) for case in worse))
+        gated = comparison.compared > 0
     if tests:
-        gate = ["--baseline", baseline] if baseline else []
+        gate = ["--baseline", baseline] if baseline and gated else []
         comparison.rerun = _pytest([*tests, *info.options, *gate])
-    acceptable = info.completed and Change.ERROR not in comparison.counts
-    if baseline and acceptable and not comparison.passed:
+    if baseline and info.completed and _saving_helps(comparison):
         name = baseline.split(":", 2)[-1] if baseline.startswith("git:") else baseline
         comparison.accept = _pytest([*info.paths, *info.options, "--save-baseline", name])
+
+
+def _saving_helps(comparison: Comparison) -> bool:
+    """No baseline excuses an error, a hard fail or a pass rate below the floor."""
+    if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
+        return False
+    return any(BELOW_FLOOR not in reason for reason in comparison.reasons)
 
 
 def _pytest(arguments: Sequence[str]) -> str:

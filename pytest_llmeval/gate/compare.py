@@ -16,6 +16,7 @@ from pytest_llmeval.result import CaseResult, Key, Run, reaches
 from pytest_llmeval.settings import GateMode, Settings
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
+BELOW_FLOOR = "below min_pass_rate"
 
 _BLOCKING = {
     Change.ERROR: "ended in an error",
@@ -122,16 +123,19 @@ def compare(
 def floor_reasons(run: Run, settings: Settings) -> Iterator[str]:
     """`min_pass_rate` needs no baseline. It counts xfailed cases, like the leaderboard."""
     floor = settings.min_pass_rate
-    for model in run.models if floor is not None and not run.info.shard else ():
+    if not floor or run.info.shard:
+        return
+    for model in dict.fromkeys(result.model for result in run.results):
         tried = [r for r in run.results if r.model == model and r.status != "skipped"]
         passed = sum(result.status == "passed" for result in tried)
-        if floor and not reaches(passed / max(1, len(tried)), floor):
-            yield f"{model} passes {passed} of {len(tried)}, below min_pass_rate ({floor:g})"
+        if not reaches(passed / max(1, len(tried)), floor):
+            yield f"{model} passes {passed} of {len(tried)}, {BELOW_FLOOR} ({floor:g})"
 
 
 def _is_measured(pair: Pair, strict: bool) -> bool:
     before, result = pair
-    excused = result.xfail is not None and result.status == "failed"
+    # Were only its falls left out, a flaky xfail's rises would hide the drops of other cases.
+    excused = result.xfail is not None and "failed" in (before.status, result.status)
     return not excused and not (strict and drifted(result, before))
 
 

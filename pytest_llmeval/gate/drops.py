@@ -55,7 +55,8 @@ class BlindSpot(Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.breaks > self.cases:
-            return f"With {self.cases} cases, a paired test can prove no drop at all."
+            cases = "1 case" if self.cases == 1 else f"{self.cases} cases"
+            return f"With {cases}, a paired test is likely to miss a drop of any size."
         return (
             f"With {self.cases:,} cases, a paired test is likely to miss a drop of less than"
             f" {self.breaks / self.cases * 100:.1f} points ({self.breaks} cases)."
@@ -84,8 +85,9 @@ def blind_spots(pairs: Sequence[Pair], found: Sequence[Shift]) -> list[BlindSpot
     for shift in found:
         if shift.suite is None and shift.measure == "pass rate":
             flips = _flips([pair for pair in pairs if pair[1].model == shift.model])
-            # Chance flips go both ways, so the rarer way tells how many there are.
-            noise = 2 * min(flips.count(-1), flips.count(1))
+            fewer, more = sorted([flips.count(-1), flips.count(1)])
+            # Chance flips go both ways. Where one way has too many, the other tells their number.
+            noise = fewer + (more if mcnemar(more, fewer) > shift.alpha else fewer)
             spots.append(
                 BlindSpot(shift.model, fewest_visible_breaks(noise, shift.alpha), shift.cases)
             )

@@ -22,7 +22,7 @@ class Estimate(Struct, frozen=True):
     high: float
 
 
-def wilson(successes: int, trials: int) -> Estimate | None:
+def wilson(successes: float, trials: int) -> Estimate | None:
     if not trials:
         return None
     rate, spread = successes / trials, _Z95**2 / trials
@@ -41,6 +41,14 @@ def mean_interval(values: Sequence[float], low: float = 0.0, high: float = 1.0) 
     variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
     half = t_critical(count - 1) * math.sqrt(variance / count)
     return Estimate(mean, max(low, mean - half), min(high, mean + half))
+
+
+def score_interval(scores: Sequence[float]) -> Estimate | None:
+    """Wilson's for scores that are all 0 or 1, or all alike, where t's would claim too much."""
+    distinct = set(scores)
+    if len(distinct) == 1 or distinct <= {0.0, 1.0}:
+        return wilson(math.fsum(scores), len(scores))
+    return mean_interval(scores)
 
 
 def t_critical(freedom: int) -> float:
@@ -95,6 +103,9 @@ def sign_flip(differences: Sequence[float]) -> float:
     moved = [difference for difference in differences if difference]
     if not moved:
         return 1.0
+    if len(set(map(abs, moved))) == 1:
+        fallen = sum(difference < 0 for difference in moved)
+        return mcnemar(fallen, len(moved) - fallen)
     if len(moved) > _MOST_FOR_EXACT:
         return NormalDist().cdf(math.fsum(moved) / math.hypot(*moved))
     unit = max(map(abs, moved)) / _SIZE_STEPS
@@ -103,7 +114,7 @@ def sign_flip(differences: Sequence[float]) -> float:
     # Digit k of `ways`, in base 2**width, counts the choices of signs whose rises add up to k.
     width = len(moved) + 1
     ways, wanted = 1, (1 << width * (risen + 1)) - 1
-    for size in sizes:
+    for size in sorted(sizes):
         ways = (ways + (ways << width * size)) & wanted
     sum_of_digits = ways % ((1 << width) - 1)
     return sum_of_digits / (1 << len(moved))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from pytest_llmeval.errors import StoredFileError
@@ -35,11 +36,11 @@ class BaselineStore:
 
     def load(self, name: str) -> Baseline:
         if name.startswith(_GIT):
-            return read_versioned(self._from_git(name), name, BASELINE_SCHEMA, Baseline)
+            return _decode(self._from_git(name), name)
         path = self.path(name)
         shown = self._project.display(path)
         try:
-            return read_versioned(path.read_bytes(), shown, BASELINE_SCHEMA, Baseline)
+            return _decode(path.read_bytes(), shown)
         except FileNotFoundError:
             others = sorted(file.stem for file in self._folder.glob("*.json"))
             known = f" There are: {', '.join(others)}." if others else ""
@@ -63,8 +64,9 @@ class BaselineStore:
         except OSError as error:
             raise StoredFileError(f"cannot run git to read {name}: {error.strerror}") from None
         if done.returncode:
+            complaint = done.stderr.decode(errors="replace").strip()
             raise StoredFileError(
-                f"cannot read {file} at {reference}: {done.stderr.decode(errors='replace').strip()}\n"
+                f"cannot read {file} at {reference}: {complaint}\n"
                 "A shallow clone may lack that branch: git fetch it first."
             )
         return done.stdout
@@ -107,3 +109,14 @@ class BaselineStore:
                 " Run them all, or save under another name"
             )
         return list(left.values())
+
+
+def _decode(data: bytes, file: str) -> Baseline:
+    baseline = read_versioned(data, file, BASELINE_SCHEMA, Baseline)
+    for (suite, case_id, _), count in Counter(entry.key for entry in baseline.cases).items():
+        if count > 1:
+            raise StoredFileError(
+                f"{file}: corrupt, {suite}::{case_id} is in it {count} times, as after a merge that"
+                " kept both sides. Restore it from git, or delete it and save it again."
+            )
+    return baseline

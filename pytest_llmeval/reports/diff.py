@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import Counter
 from typing import Literal, NamedTuple
 
 _WORD = re.compile(
     r"\s+|[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|.", re.DOTALL
 )
-# difflib's time grows with the square of the length.
+# difflib's time grows with the square of the length, and with its cube if words repeat.
 _MOST_WORDS = 1500
+_MOST_PAIRINGS = 10_000
 _CONTEXT = 40
 
 
@@ -21,15 +23,33 @@ class Piece(NamedTuple):
 
 def word_diff(old: str, new: str) -> list[Piece]:
     """The `same` and `removed` pieces spell `old`; the `same` and `added` ones spell `new`."""
-    before, after = _words(old), _words(new)
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    head = _shared_start(before, after)
+    tail = _shared_start(before[head:][::-1], after[head:][::-1])
+    pieces = [
+        Piece("same", "".join(before[:head])),
+        *_middle(*(_capped(words[head : len(words) - tail]) for words in (before, after))),
+        Piece("same", "".join(before[len(before) - tail :])),
+    ]
+    return [piece for piece in pieces if piece.text]
+
+
+def _shared_start(one: list[str], other: list[str]) -> int:
+    unlike = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(unlike, min(len(one), len(other)))
+
+
+def _middle(before: list[str], after: list[str]) -> list[Piece]:
+    uses = Counter(after)
+    repetitive = sum(uses[word] for word in before if not word.isspace()) > _MOST_PAIRINGS
     pieces: list[Piece] = []
-    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
+    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=repetitive)
     for tag, start, end, new_start, new_end in matcher.get_opcodes():
         gone, come = "".join(before[start:end]), "".join(after[new_start:new_end])
         if tag == "equal":
             pieces.append(Piece("same", gone))
         else:
-            pieces += [p for p in (Piece("removed", gone), Piece("added", come)) if p.text]
+            pieces += [Piece("removed", gone), Piece("added", come)]
     return pieces
 
 
@@ -44,8 +64,7 @@ def marked_diff(old: str, new: str) -> str:
     )
 
 
-def _words(text: str) -> list[str]:
-    words: list[str] = _WORD.findall(text)
+def _capped(words: list[str]) -> list[str]:
     if len(words) > _MOST_WORDS:
         words[_MOST_WORDS:] = ["".join(words[_MOST_WORDS:])]
     return words

@@ -9,7 +9,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pytest_llmeval.exchange import total_cost
-from pytest_llmeval.gate.statistics import Estimate, mean_interval, pass_at_k, sign_flip
+from pytest_llmeval.gate.statistics import (
+    Estimate,
+    mean_interval,
+    pass_at_k,
+    score_interval,
+    sign_flip,
+)
 from pytest_llmeval.reports.account import Account
 from pytest_llmeval.reports.tally import DIMENSIONS, Tally, grouped, mean
 from pytest_llmeval.reports.text import plural
@@ -36,7 +42,7 @@ class Repeats(Struct, frozen=True):
         fewest = min(samples for samples, _ in counts)
         return cls(
             len(repeated),
-            mean_interval([passes / samples for samples, passes in counts]),
+            score_interval([passes / samples for samples, passes in counts]),
             {
                 k: mean(pass_at_k(*count, k) for count in counts) or 0.0
                 for k in sorted({*_KS, fewest})
@@ -124,6 +130,8 @@ def _contest(better: ModelOverview, worse: ModelOverview) -> Contest:
         for result in better.results
         if result.score is not None and (result.suite, result.id) in theirs
     ]
+    if sum(leads) < 0:  # Its place in the ranking is owed to cases that the other lacks.
+        better, worse, leads = worse, better, [-lead for lead in leads]
     p_value = min(1.0, 2 * sign_flip([-lead for lead in leads]))
     return Contest(better.name, worse.name, len(leads), mean_interval(leads, -1, 1), p_value)
 

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from pytest_llmeval.gate.statistics import Estimate, mean_interval, wilson
+from pytest_llmeval.gate.statistics import Estimate, score_interval, wilson
 from pytest_llmeval.result import CaseResult
 
 
@@ -29,7 +29,7 @@ class Tally(Struct, frozen=True):
             counts["failed"],
             counts["error"],
             counts["skipped"],
-            mean_interval([result.score for result in results if result.score is not None]),
+            score_interval([result.score for result in results if result.score is not None]),
             mean(result.latency_ms for result in results),
         )
 

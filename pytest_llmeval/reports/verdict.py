@@ -45,11 +45,14 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     if comparison.model_changed:
         before, now = comparison.model_changed
         yield Line(visible(f"The model changed: the baseline is of {before}, this run of {now}."))
+    models = {shift.model for shift in comparison.shifts}
+    models |= {case.model for case in comparison.cases if case.change is not Change.NOT_SELECTED}
+    several = len(models) > 1
     for change, title in CHANGE_TITLES.items():
-        if names := [f"{c.suite}::{c.id}" for c in comparison.cases if c.change is change]:
+        cases = [case for case in comparison.cases if case.change is change]
+        if names := [f"{c.suite}::{c.id}" + f" ({c.model})" * several for c in cases]:
             named = "" if change is Change.NOT_SELECTED else f": {listing(names)}"
             yield Line(visible(f"{title} ({len(names)}){named}"))
-    several = len({shift.model for shift in comparison.shifts}) > 1
     for shift in comparison.shifts:
         if shift.failed or (shift.suite is None and shift.change.high != shift.change.low):
             yield Line(visible(f"{shift.model}: " * several + describe_shift(shift)))
