@@ -5,7 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.reports.html import render_html
 from pytest_llmeval.reports.leaderboard import leaderboard_files
+from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.runs import write_file
 from pytest_llmeval.serial import to_pretty_json
@@ -19,3 +21,5 @@ def write_reports(
         documents["regression.json"] = comparison
     for name, document in documents.items():
         write_file(folder / name, to_pretty_json(document))
+    write_file(folder / "report.md", render_markdown(overview, comparison).encode())
+    write_file(folder / "report.html", render_html(overview, comparison).encode())

@@ -10,11 +10,19 @@ from pytest_llmeval.gate.statistics import Estimate
 
 # Control codes, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# CI runners obey `::command::` at the start of a trimmed line, and `##[command]` or
+# `##vso[command]` anywhere. They may compare text in a way that skips invisible characters.
+_SKIPPED = r"\xad\u034f\u200b-\u200f\u2060-\u206f\ufe00-\ufe0f\ufeff"
+_LEADING_COMMAND = re.compile(rf"\A([\s{_SKIPPED}]*):(?=[{_SKIPPED}]*:)")
+_INNER_COMMAND = re.compile(rf"(#[{_SKIPPED}]*#(?:vso)?[{_SKIPPED}]*)\[")
 
 
 def visible(text: str) -> str:
-    """One line, with every control code spelt out."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    """One line, with every control code spelt out, and no command for a CI runner."""
+    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    if "#" in text:
+        text = _INNER_COMMAND.sub(r"\1\\x5b", text)
+    return _LEADING_COMMAND.sub(r"\1\\x3a", text) if ":" in text else text
 
 
 def visible_lines(text: str) -> str:

@@ -1,0 +1,111 @@
+"""`report.html`: one file that works offline. Its script draws the page from embedded JSON."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from typing import Any
+
+from msgspec import structs
+
+from pytest_llmeval.exchange import Message
+from pytest_llmeval.gate.changes import Change
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.standing import Standing
+from pytest_llmeval.reports.tally import Tally
+from pytest_llmeval.reports.templating import source, template
+from pytest_llmeval.reports.text import visible
+from pytest_llmeval.reports.verdict import CHANGE_TITLES
+from pytest_llmeval.result import CaseResult
+from pytest_llmeval.serial import to_json
+
+_SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
+_NOT_SHOWN = {
+    field.name: field.default
+    for field in structs.fields(CaseResult)
+    if field.name in ("fingerprint", "nodeid", "greedy", "messages")
+}
+
+
+def render_html(overview: Overview, comparison: Comparison | None) -> str:
+    style = source("report.css")
+    script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
+    # Without a "<", no text can end the element that holds the data.
+    data = to_json(_page_data(overview, comparison)).replace(b"<", b"\\u003c").decode()
+    return template("report.html.j2", visible=visible).render(
+        standing=Standing.of(overview.run, comparison),
+        info=overview.run.info,
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data=data,
+    )
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, Any]:
+    """A field that is added to `CaseResult` reaches the page with no change here."""
+    results, info = overview.run.results, overview.run.info
+    # A long system prompt is stored once, however many cases share it.
+    places: dict[Message, int] = {}
+    conversations = [[places.setdefault(m, len(places)) for m in r.messages] for r in results]
+    return {
+        "about": {"commit": info.commit, "device": info.device, **info.versions},
+        "models": [_model(model) for model in overview.models],
+        "contests": [str(contest) for contest in overview.contests],
+        "gate": _gate(comparison) if comparison else None,
+        "results": [structs.replace(result, **_NOT_SHOWN) for result in results],
+        "messages": list(places),
+        "conversations": conversations,
+    }
+
+
+def _model(model: ModelOverview) -> dict[str, Any]:
+    repeats = model.repeats
+    return {
+        "name": model.name,
+        "tally": _tally(model.tally),
+        "groups": {
+            dimension: [(name, _tally(tally)) for name, tally in groups.items()]
+            for dimension, groups in model.groups.items()
+        },
+        "dimensions": list(model.dimensions.items()),
+        "failure_tags": list(model.failure_tags.items()),
+        "pass_at": list(repeats.pass_at.items()) if repeats else [],
+        "flaky": len(repeats.flaky) if repeats else 0,
+        "account": model.account,
+        "cost": model.cost,
+    }
+
+
+def _tally(tally: Tally) -> dict[str, Any]:
+    return {
+        "passed": tally.passed,
+        "attempted": tally.attempted,
+        "errors": tally.errors,
+        "rate": tally.pass_interval,
+        "score": tally.score_interval,
+    }
+
+
+def _gate(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "baseline": comparison.baseline,
+        "titles": {change.value: title for change, title in CHANGE_TITLES.items()},
+        "counts": comparison.counts,
+        "shifts": comparison.shifts,
+        "blind_spots": [(spot.model, str(spot)) for spot in comparison.blind_spots],
+        "model_changed": comparison.model_changed,
+        "rerun": comparison.rerun,
+        "accept": comparison.accept,
+        "cases": [
+            structs.replace(case, output=None, nodeid="")
+            for case in comparison.cases
+            if case.change is not Change.NOT_SELECTED
+        ],
+    }

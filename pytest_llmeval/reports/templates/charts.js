@@ -1,0 +1,127 @@
+// The headline figures, and the cards above the cases.
+
+const MOST_BARS = 12;
+const MOST_TILED = 3;
+const SERIES_COLOURS = 6;
+
+function card(title, ...content) {
+  return el("section.card", el("h2", title), content);
+}
+
+const range = (estimate, format) => `${format(estimate.low)}–${format(estimate.high)}`;
+
+// A bar on a scale from 0 to 1, with a whisker if the estimate has an interval.
+function bar(estimate, series) {
+  const track = el("div.track", { ariaHidden: "true" });
+  if (!estimate) return track;
+  track.appendChild(el(`div.bar.series-${series % SERIES_COLOURS}`)).style.width = `${estimate.value * 100}%`;
+  if (estimate.low != null) {
+    const { style } = track.appendChild(el("div.whisker"));
+    style.left = `${estimate.low * 100}%`;
+    style.width = `${(estimate.high - estimate.low) * 100}%`;
+  }
+  return track;
+}
+
+function estimateRow(label, estimate, series, format) {
+  const interval = estimate?.low != null && el("span.quiet", ` ${range(estimate, format)}`);
+  return [el("span.label", { title: label }, label), bar(estimate, series), el("span.figure", format(estimate?.value), interval)];
+}
+
+// One bar for each name and model. `pick` gives a model's [name, value] pairs.
+function groupedChart(title, models, pick, row) {
+  const own = models.map((model) => new Map(pick(model)));
+  const names = [...new Set(own.flatMap((values) => [...values.keys()]))];
+  if (!names.length) return null;
+  const group = (name) => el("div.group", own.map((values, series) => row(series ? "" : name, values.get(name), series)));
+  const chart = el("div.chart", names.slice(0, MOST_BARS).map(group));
+  const showAll = ({ target }) => {
+    chart.append(...names.slice(MOST_BARS).map(group));
+    target.remove();
+  };
+  const legend = models.map((model, series) => el("span", el(`i.series-${series % SERIES_COLOURS}`), model.name));
+  return card(title, models.length > 1 && el("p.legend", legend), chart,
+    names.length > MOST_BARS && el("button", { onclick: showAll }, `Show all ${count(names.length)}`));
+}
+
+function tiles({ name, tally, account, cost }, named) {
+  const tile = (label, value, note) => el("div.card.tile", el("span.quiet", label), el("strong", value), el("span.quiet", note));
+  const within = (estimate, format) => (estimate ? `95%: ${range(estimate, format)}` : "nothing was checked");
+  const latency = account.latency_without_hits ?? account.latency_with_hits;
+  const errors = tally.errors ? `, ${plural(tally.errors, "error")}` : "";
+  return [el("h2.owner", named, name), el("div.tiles",
+    tile("Pass rate", percent(tally.rate?.value), `${count(tally.passed)} of ${count(tally.attempted)}${errors} · ${within(tally.rate, percent)}`),
+    tile("Mean score", decimal(tally.score?.value), within(tally.score, decimal)),
+    tile("Median latency", duration(latency?.p50), `p95: ${duration(latency?.p95)}`),
+    tile("Cost", dollars(cost), "with nothing cached"))];
+}
+
+function rankingCard({ models, contests }) {
+  const chart = (title, measure, format) => el("div", el("h3", title), el("div.chart", models.map((model, series) =>
+    el("div.group", estimateRow(`${series + 1}. ${model.name}`, model.tally[measure], series, format)))));
+  return card("Ranking", el("div.columns", chart("Mean score", "score", decimal), chart("Pass rate", "rate", percent)),
+    el("ul.quiet", contests.map((contest) => el("li", contest))));
+}
+
+function gateCard({ gate, models }, showChange) {
+  const whose = (model) => (models.length > 1 ? `${model}: ` : "");
+  const chips = Object.entries(gate.titles).filter(([change]) => gate.counts[change]).map(([change, title]) =>
+    el(`button.badge.${changeTone(change)}`, { disabled: change === "not_selected", onclick: () => showChange(change) },
+      `${count(gate.counts[change])} ${title}`));
+  const shifts = gate.shifts.filter((shift) => shift.failed || shift.suite === null).map((shift) => [
+    `${whose(shift.model)}${shift.measure} ${shift.suite === null ? "overall" : `in ${shift.suite}`}`,
+    shift.before.toFixed(3),
+    shift.now.toFixed(3),
+    el(shift.failed ? "span.badge.bad" : "span", signed(shift.change.value), shift.failed && " ✗"),
+    `${signed(shift.change.low)} to ${signed(shift.change.high)}`,
+    shift.p_value.toPrecision(2),
+  ]);
+  const command = (text) => text && el("code.command", { tabIndex: 0 }, text);
+  return card(`Against baseline ${gate.baseline}`,
+    el("p.chips", chips.length ? chips : "No case changed its verdict."),
+    gate.model_changed && el("p", `The model changed from ${gate.model_changed.join(" to ")}.`),
+    shifts.length && table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts),
+    gate.blind_spots.map(([model, spot]) => el("p.quiet", whose(model) + spot)),
+    facts([["To rerun", command(gate.rerun)], ["To accept", command(gate.accept)]]));
+}
+
+function costCard(models) {
+  const money = ({ dollars: known, unknown }) => (unknown ? `${known ? `${dollars(known)} + ` : ""}unknown` : dollars(known));
+  const rows = models.flatMap((model) => model.account.tiers).map((tier) => [
+    `${tier.model} ${tier.tier}`, count(tier.calls), count(tier.usage.input_tokens), count(tier.usage.output_tokens),
+    money(tier.spent), count(tier.reused), money(tier.saved),
+  ]);
+  return rows.length && card("Cost of this run", table(["Model", "Calls", "Tokens in", "Out", "Spent", "Reused", "Saved"], rows));
+}
+
+function breakdowns(models) {
+  const rates = (dimension) => new Set(models.flatMap((model) => model.groups[dimension].map(([name]) => name))).size > 1
+    && groupedChart(`Pass rate by ${dimension}`, models, (model) => model.groups[dimension],
+      (label, tally, series) => estimateRow(label, tally?.rate, series, percent));
+  const shares = (format) => (label, value, series) => estimateRow(label, value == null ? null : { value }, series, format);
+  const counts = (title, pick) => {
+    const most = models.flatMap(pick).reduce((high, [, number]) => Math.max(high, number), 1);
+    return groupedChart(title, models, pick, (label, number = 0, series) =>
+      estimateRow(label, { value: number / most }, series, () => count(number)));
+  };
+  const flaky = models.reduce((sum, model) => sum + model.flaky, 0);
+  return [
+    ["suite", "category", "difficulty", "tag"].map(rates),
+    groupedChart("Mean score by check", models, (model) => model.dimensions, shares(decimal)),
+    counts("Why cases failed", (model) => model.failure_tags),
+    counts("Answered by", (model) => Object.entries(model.account.answered_by)),
+    groupedChart(`Repeated cases (${count(flaky)} flaky)`, models,
+      (model) => model.pass_at.map(([k, rate]) => [`pass@${k}`, rate]), shares(percent)),
+  ];
+}
+
+function overview(data, showChange) {
+  const { models } = data;
+  return el("div.stack",
+    models.slice(0, MOST_TILED).map((model, place) => tiles(model, models.length > 1 && `${place + 1}. `)),
+    data.gate && gateCard(data, showChange),
+    models.length > 1 && rankingCard(data),
+    el("div.columns", breakdowns(models)),
+    models.length && el("p.quiet", "Whiskers and grey figures are 95% intervals."),
+    costCard(models));
+}

@@ -1,0 +1,130 @@
+// The panel of one case.
+
+// To show more, add a title and a function of the result. A section that gives nothing is left out.
+const PANEL_SECTIONS = [
+  ["Error", (result) => result.error && el("pre.bad", result.error)],
+  ["Against the baseline", baselineSection],
+  ["Checks", checksSection],
+  ["Conversation", conversationSection],
+  ["Reference answers", (result) => result.targets?.map((target) => el("pre", target))],
+  ["Samples", samplesSection],
+  ["Routing", routingSection],
+  ["About", aboutSection],
+];
+
+const STATES = {
+  error: ["!", "bad"],
+  failed: ["✗", "bad"],
+  xfailed: ["✗", "warning"],
+  absent: ["–", "neutral"],
+  skipped: ["–", "neutral"],
+  passed: ["✓", "good"],
+};
+
+const stateOf = (result) => (result.status === "failed" && result.xfail != null ? "xfailed" : result.status);
+const isChecked = (result) => result.status === "passed" || result.status === "failed";
+const tick = (passed) => el(`span.badge.${passed ? "good" : "bad"}`, { ariaLabel: passed ? "passed" : "failed", role: "img" }, passed ? "✓" : "✗");
+const turn = (role, text, kind = "plain") => el(`div.turn.${kind}`, el("span.quiet", role), el("pre", text));
+
+function changeTone(change) {
+  if (["error", "hard_fail", "regressed", "new_failure", "lost"].includes(change)) return "bad";
+  return { fixed: "good", drift: "warning", newly_xfail: "warning" }[change] ?? "neutral";
+}
+
+function changeBadge({ change }) {
+  return change && change.change !== "error" && el(`span.badge.${changeTone(change.change)}`, change.title);
+}
+
+function baselineSection(result) {
+  const { change } = result;
+  if (change?.score_before == null) return null;
+  const compared = isChecked(result);
+  const [before, now] = compared ? wordDiff(change.output_before, result.output) : [change.output_before];
+  return [
+    el("div.columns.pair", before != null && turn("before", before), compared && turn("now", now)),
+    facts([
+      ["Score", `${decimal(change.score_before)} → ${decimal(result.score)}`],
+      ["Flipped", change.flipped?.join(", ")],
+      ["Changed since", compared && (change.changed?.join(", ") || "nothing")],
+    ]),
+  ];
+}
+
+function checksSection({ checks }) {
+  return checks.length && table(["", "Check", "Evidence", "Score"], checks.map((check) => [
+    tick(check.passed),
+    el("code", check.name === "metric" ? check.subject : check.name),
+    [check.detail, check.tag && [" ", el("span.badge.neutral", check.tag)]],
+    check.hard ? "–" : decimal(check.score) + (check.weight == null ? "" : ` × ${check.weight}`),
+  ]), 3);
+}
+
+function conversationSection(result) {
+  const turns = result.messages.map((message) => turn(message.role, message.content));
+  const role = result.stop_reason === "length" ? "answer, cut off by the length limit" : "answer";
+  if (isChecked(result) || result.output) turns.push(turn(role, result.output, "answer"));
+  return turns.length && turns;
+}
+
+function samplesSection({ samples, min_passes }) {
+  return samples && [
+    el("p", `${samples.filter((sample) => sample.passed).length} of ${samples.length} passed; ${min_passes} must.`),
+    table(["", "Answer", "Score"], samples.map((sample) => [tick(sample.passed), el("div.text", sample.output), decimal(sample.score)]), 2),
+  ];
+}
+
+function routingSection(result) {
+  return (result.answered_by || result.steps) && [
+    facts([["Answered by", result.answered_by], ["Route", result.route], ["Why", result.why], ["Escalation wanted", result.escalation_wanted]]),
+    result.steps && table(["Tier", "Model", "Outcome", "Latency", "Cost"], result.steps.map((step) => [
+      step.tier, step.model, step.rejected ?? "accepted", duration(step.latency_ms ?? 0), dollars(step.cost),
+    ]), 3),
+  ];
+}
+
+function aboutSection(result) {
+  const { usage } = result;
+  return facts([
+    ["File", result.line ? `${result.file}:${result.line}` : result.file],
+    ["Skipped", result.skip],
+    ["Expected to fail", result.xfail],
+    ["Least score", result.min_score != null && decimal(result.min_score)],
+    ["Category", result.category],
+    ["Difficulty", result.difficulty],
+    ["Tags", result.tags?.join(", ")],
+    ["Answering model", [result.answered_model, result.device].filter(Boolean).join(" on ")],
+    ["Latency", result.latency_ms != null && duration(result.latency_ms) + (result.cached ? " (from the cache)" : "")],
+    ["Tokens", usage && `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
+    ["Cost", result.cost != null && dollars(result.cost)],
+    ["Metadata", result.metadata && el("pre", JSON.stringify(result.metadata, null, 2))],
+  ]);
+}
+
+// The arrow keys and buttons step through `results`.
+function openPanel(results, place) {
+  const [panel, result] = [byId("panel"), results[place]];
+  const step = (by) => results[place + by] && openPanel(results, place + by);
+  const close = el("button", { onclick: () => panel.close() }, "Close");
+  const state = stateOf(result);
+  const sections = PANEL_SECTIONS.map(([title, draw]) => {
+    const content = draw(result);
+    return content && el("section", el("h3", title), content);
+  });
+  panel.replaceChildren(el("article",
+    el("header",
+      el("div", el("span.quiet", `${result.suite} · ${result.model}`), el("h2", { id: "panel-title" }, result.id)),
+      el("button", { ariaLabel: "Previous", disabled: !place, onclick: () => step(-1) }, "←"),
+      el("button", { ariaLabel: "Next", disabled: !results[place + 1], onclick: () => step(1) }, "→"),
+      close),
+    el("p.chips", el(`span.badge.${STATES[state][1]}`, state), changeBadge(result),
+      result.score != null && el("span.quiet", `score ${decimal(result.score)}`)),
+    sections));
+  panel.onkeydown = (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (by && !event.altKey && !event.shiftKey) step(by);
+  };
+  panel.onclick = (event) => event.target === panel && panel.close();
+  if (!panel.open) panel.showModal();
+  panel.scrollTop = 0;
+  close.focus();
+}
