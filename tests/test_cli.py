@@ -29,7 +29,7 @@ def settings_in(folder):
 def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
     hub.files[QWEN_FILE] = b"weights"
     assert llmeval("init").ret == 0
-    assert settings_in(project.path) == {"model": "qwen2.5-3b"}
+    assert settings_in(project.path) == {"router": {"local": "qwen2.5-3b"}}
     assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
     assert len(project.run("cases/").rows) == 3
 

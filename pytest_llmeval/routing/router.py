@@ -10,7 +10,14 @@ from typing import Any, Literal, cast
 
 from msgspec import structs
 
-from pytest_llmeval.errors import MissingPackageError, ModelError, SettingsError, suggestion
+from pytest_llmeval.errors import (
+    FatalError,
+    MissingPackageError,
+    ModelError,
+    ModelUnavailableError,
+    SettingsError,
+    suggestion,
+)
 from pytest_llmeval.exchange import Reply, Request, Routing
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.own_code import as_model, import_object
@@ -122,6 +129,12 @@ class Router(Model):
             embedder.prepare()
         except MissingPackageError:
             return Classifier(self._routes, None)
+        except ModelUnavailableError as error:
+            # Routing without it would change the answers whenever the hub is down.
+            raise FatalError(
+                f"{error}\nThe router's classifier needs it. To do without, set"
+                " classifier = false under [tool.llmeval.router]."
+            ) from None
         return Classifier(self._routes, embedder)
 
     def _chosen(self, key: str) -> Any:

@@ -3,7 +3,9 @@
 import pytest
 from fake_hub import QWEN_FILE, fake_hub, write_tiny_gguf
 
-STAND_IN = 'if_unavailable = "small"\n[models.small]\nspec = "gguf:tiny.gguf"'
+# The fake hub has no embedding model for the classifier.
+ROUTER = "[router]\nclassifier = false"
+STAND_IN = f'if_unavailable = "small"\n[models.small]\nspec = "gguf:tiny.gguf"\n{ROUTER}'
 
 
 @pytest.fixture(autouse=True)
@@ -21,12 +23,13 @@ def hub(project, monkeypatch, tmp_path):
 
 
 def test_the_default_model_is_announced_and_downloaded_once(any_project, hub):
+    any_project.settings(ROUTER)
     hub.files[QWEN_FILE] = (any_project.path / "tiny.gguf").read_bytes()
     ran = any_project.run("cases", model=None)
     assert ran.outcomes == {"passed": 2}
     assert ran.text.count("downloading qwen2.5-3b") == 1
     assert "2.1 GB; licence: Qwen Research License" in ran.text
-    assert {(row["model"], row["answered_model"]) for row in ran.rows} == {("qwen2.5-3b",) * 2}
+    assert {(r["model"], r["answered_model"]) for r in ran.rows} == {("router", "qwen2.5-3b")}
     assert sum(method == "GET" and path.endswith(".gguf") for method, path in hub.requests) == 1
 
 
@@ -53,16 +56,24 @@ def test_a_refusal_without_a_stand_in_is_one_error(any_project):
     assert "downloading" not in ran.text
 
 
-def test_a_stand_in_is_announced_and_results_carry_its_name(any_project):
+def test_a_classifier_without_its_embedding_model_is_an_error_with_a_way_out(project):
+    ran = project.run("cases", model='router:local="gguf:tiny.gguf"')
+    assert ran.code == pytest.ExitCode.USAGE_ERROR
+    assert ran.text.count("cannot fetch sentence-transformers/") == 1
+    assert "classifier = false" in ran.text
+
+
+@pytest.mark.parametrize(("model", "name"), [(None, "router"), ("qwen2.5-3b", "small")])
+def test_a_stand_in_is_announced_and_results_carry_its_name(any_project, model, name):
     any_project.settings(STAND_IN)
-    ran = any_project.run("cases", "--save-baseline=main", model=None)
+    ran = any_project.run("cases", "--save-baseline=main", model=model)
     assert ran.code == 0
     assert "STAND-IN: small answers in place of qwen2.5-3b" in ran.text
-    assert {(row["model"], row["answered_model"]) for row in ran.rows} == {("small", "tiny")}
+    assert {(row["model"], row["answered_model"]) for row in ran.rows} == {(name, "tiny")}
     assert "qwen" not in (ran.folder / "results.jsonl").read_text().lower()
     assert "qwen" not in (any_project.path / "baselines/main.json").read_text().lower()
     if not any_project.workers:
-        assert any_project.run("cases", "--baseline=main", model=None).code == 0
+        assert any_project.run("cases", "--baseline=main", model=model).code == 0
 
 
 def test_a_stand_in_is_kept_from_the_baseline_of_another_model(project, hub, monkeypatch, tmp_path):
