@@ -17,7 +17,8 @@ from pytest_llmeval.serial import short_digest
 ROOT = Path(__file__).parent.parent
 PROJECT = Project(ROOT)
 STAND_IN = "smollm2-135m"
-SAVE_AGAIN = f"run: pytest cases/ --llmeval-model {STAND_IN} --save-baseline {STAND_IN}"
+ROUTER = f'router:local="{STAND_IN}"'
+SAVE_AGAIN = f"run: pytest cases/ --llmeval-model {ROUTER!r} --save-baseline {STAND_IN}"
 
 
 @pytest.fixture(scope="module")
