@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import platform
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.project import Project
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
 from pytest_llmeval.serial import read_versioned, to_json, to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
@@ -25,6 +28,30 @@ _DERIVED_FILES = (
     "report.md",
     "report.html",
 )
+_SELECTION = "selection.json"
+_SELECTION_SCHEMA = "llmeval.selection.v1"
+
+
+class Share(Struct):
+    """What merging needs to know of a shard, beyond its results."""
+
+    tests: int
+    """In all the shards together."""
+    models: dict[str, str]
+    """As configured, whether or not this shard has a case for them."""
+    places: dict[str, int]
+    """Each case's place among all the tests, by node id."""
+    failed_tests: list[str] = []
+    """Those that are not cases."""
+
+
+class Selection(Struct, kw_only=True):
+    """`selection.json`, which only a run of part of a project has."""
+
+    schema: str = _SELECTION_SCHEMA
+    unread_files: list[str] = []
+    """Case files that were there, and were left out."""
+    share: Share | None = None
 
 
 def now() -> str:
@@ -47,13 +74,46 @@ def current_commit(root: Path) -> str | None:
     return done.stdout.decode().strip() if done.returncode == 0 else None
 
 
-def read_run(folder: Path) -> Run:
-    """Results are put in the order of their files, whichever worker ended first."""
+def case_files(project: Project) -> Iterator[str]:
+    """Those in the folders of the `paths` setting."""
+    for top in project.case_folders:
+        for folder, inner, names in os.walk(top):
+            inner[:] = [name for name in inner if not name.startswith((".", "_"))]
+            paths = (Path(folder, name) for name in names)
+            yield from map(project.display, filter(project.holds_cases, paths))
+
+
+def run_folders(place: Path) -> list[Path]:
+    """`place` if it is a run, or else the runs in it."""
+    if (place / "run.json").is_file():
+        return [place]
+    return sorted(file.parent for file in place.glob("*/run.json"))
+
+
+def newest(folders: Sequence[Path]) -> Path:
+    return max(folders, key=lambda folder: (read_info(folder).started, folder.name))
+
+
+def read_info(folder: Path) -> RunInfo:
+    return read_versioned(_read(folder, "run.json"), str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+
+
+def read_selection(folder: Path) -> Selection:
+    if not (path := folder / _SELECTION).exists():
+        return Selection()
+    return read_versioned(_read(folder, _SELECTION), str(path), _SELECTION_SCHEMA, Selection)
+
+
+def _read(folder: Path, name: str) -> bytes:
     try:
-        header, lines = ((folder / name).read_bytes() for name in ("run.json", "results.jsonl"))
+        return (folder / name).read_bytes()
     except OSError as error:
         raise StoredFileError(f"no run in {folder}: {error.strerror}: {error.filename}") from None
-    info = read_versioned(header, str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+
+
+def read_run(folder: Path) -> Run:
+    """Results are put in the order of their files, whichever worker ended first."""
+    info, lines = read_info(folder), _read(folder, "results.jsonl")
     decoder = msgspec.json.Decoder(CaseResult)
     results: dict[Key, CaseResult] = {}
     rows = lines.splitlines()
@@ -83,10 +143,10 @@ class RunFolder:
         with _writing(path):
             make_ignored_folder(path)
             # A folder that is used again must not keep the verdict of the run before.
-            for pattern in _DERIVED_FILES if (path / "run.json").exists() else ():
-                for stale in path.glob(pattern):
-                    stale.unlink()
-            self.write_info(info)
+            if (path / "run.json").exists():
+                _remove_reports(path)
+                (path / _SELECTION).unlink(missing_ok=True)
+            write_info(path, info)
             self._results = (path / "results.jsonl").open("wb", buffering=0)
 
     def append(self, result: CaseResult) -> None:
@@ -95,11 +155,31 @@ class RunFolder:
             while line:
                 line = line[self._results.write(line) :]
 
-    def write_info(self, info: RunInfo) -> None:
-        write_file(self.path / "run.json", to_pretty_json(info))
+    def write_selection(self, selection: Selection) -> None:
+        if selection != Selection():
+            write_file(self.path / _SELECTION, to_pretty_json(selection))
 
     def close(self) -> None:
         self._results.close()
+
+
+def write_run(run: Run, unread_files: list[str]) -> None:
+    """Its results. It counts as incomplete until `write_info` is given `run.info`."""
+    unfinished = msgspec.structs.replace(run.info, completed=False)
+    with contextlib.closing(RunFolder(Path(run.folder), unfinished)) as folder:
+        for result in run.results:
+            folder.append(result)
+        folder.write_selection(Selection(unread_files=unread_files))
+
+
+def _remove_reports(folder: Path) -> None:
+    for pattern in _DERIVED_FILES:
+        for stale in folder.glob(pattern):
+            stale.unlink()
+
+
+def write_info(folder: Path, info: RunInfo) -> None:
+    write_file(folder / "run.json", to_pretty_json(info))
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -6,11 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pytest_llmeval.cli import fetch, frontier, init
+from pytest_llmeval.cli import compare, fetch, frontier, init, merge, report, runs
 from pytest_llmeval.errors import LLMEvalError, installed_version
 from pytest_llmeval.reports.text import visible_lines
 
-_COMMANDS = (init, fetch, frontier)
+_COMMANDS = (init, fetch, frontier, compare, merge, report, runs)
 _USAGE_ERROR = 4
 _INTERRUPTED = 2
 

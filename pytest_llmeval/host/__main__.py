@@ -18,6 +18,7 @@ import msgspec
 
 from pytest_llmeval.cache import Cache
 from pytest_llmeval.host.ledger import Ledger
+from pytest_llmeval.host.machine import outlast_members
 from pytest_llmeval.host.remote import RemoteLane
 from pytest_llmeval.host.scheduler import Scheduler
 from pytest_llmeval.host.wire import HEARTBEAT_SECONDS, SETUP_VARIABLE, Plan, Response, Setup
@@ -29,7 +30,7 @@ def main() -> None:
     faulthandler.enable()
     setup = msgspec.json.decode(os.environ.pop(SETUP_VARIABLE), type=Setup)
     threading.excepthook = lambda crash: _die(crash.exc_value)
-    threading.Thread(target=_end_with_parent, args=(setup,), daemon=True).start()
+    threading.Thread(target=_end_with_the_run, args=(setup,), daemon=True).start()
     folder = None if setup.cache_folder is None else Path(setup.cache_folder)
     scheduler = Scheduler(Ledger(Cache(folder, setup.run_id), RemoteLane(setup.max_cost)))
     threading.Thread(target=_accept, args=(setup, scheduler), daemon=True).start()
@@ -45,11 +46,14 @@ def _die(error: BaseException | None) -> None:
     os._exit(1)
 
 
-def _end_with_parent(setup: Setup) -> None:
-    # A pipe would be held open by the parent's other children, and a pid can be reused.
-    while os.getppid() == setup.parent_pid:
-        time.sleep(_PARENT_CHECK_SECONDS)
-    shutil.rmtree(setup.address.folder, ignore_errors=True)
+def _end_with_the_run(setup: Setup) -> None:
+    if setup.parent_pid is None:
+        outlast_members(Path(setup.address.folder))
+    else:
+        # A pipe would be held open by the parent's other children, and a pid can be reused.
+        while os.getppid() == setup.parent_pid:
+            time.sleep(_PARENT_CHECK_SECONDS)
+        shutil.rmtree(setup.address.folder, ignore_errors=True)
     os._exit(0)
 
 

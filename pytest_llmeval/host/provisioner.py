@@ -25,6 +25,11 @@ from pytest_llmeval.settings import Settings
 _LONGEST_TEMP_PATH = 70
 
 
+def temp_folder() -> str:
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= _LONGEST_TEMP_PATH else "/tmp"
+
+
 class Provisioner:
     """Safe to call from any thread."""
 
@@ -63,6 +68,12 @@ class Provisioner:
             raise self._refused[spec]
         return self.found[spec]
 
+    def outcome(self, spec: str) -> str | StandIn | None:
+        """The hash of what `weights` found, or the stand-in that it chose."""
+        if spec in self.found:
+            return self.found[spec].sha256
+        return next((stand_in for stand_in in self.stand_ins if stand_in.wanted == spec), None)
+
     def _fetch(self, spec: str) -> None:
         stand_in = self._settings.if_unavailable
         is_gguf = not spec.startswith("checkpoint:")
@@ -85,8 +96,7 @@ class Provisioner:
     def private_folder(self) -> str:
         with self._starting:
             if self._folder is None:
-                short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
-                self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=None if short else "/tmp")
+                self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=temp_folder())
             return self._folder
 
     def host(self) -> Address:
@@ -106,6 +116,10 @@ class Provisioner:
 
     def _start(self) -> Address:
         address = Address(self.private_folder(), os.urandom(32))
+        self._process = self._spawn(address, os.getpid())
+        return address
+
+    def _spawn(self, address: Address, parent_pid: int | None) -> subprocess.Popen[bytes]:
         cache = None if self._cache_folder is None else str(self._cache_folder)
         # Listening before the host exists lets clients connect at once. Only the host keeps
         # the socket open, so they are refused from the moment that it dies.
@@ -115,12 +129,12 @@ class Provisioner:
             setup = Setup(
                 address,
                 listener.fileno(),
-                os.getpid(),
+                parent_pid,
                 cache,
                 self._run_id,
                 self._settings.max_cost,
             )
-            self._process = subprocess.Popen(
+            return subprocess.Popen(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],
                 cwd=self._root,
                 env={**self._environment, SETUP_VARIABLE: to_json(setup).decode()},
@@ -130,7 +144,6 @@ class Provisioner:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
-        return address
 
     def close(self) -> None:
         with self._starting:

@@ -37,7 +37,8 @@ class Setup(Struct, frozen=True):
 
     address: Address
     listener_fd: int
-    parent_pid: int
+    parent_pid: int | None
+    """`None` for a host that the workers of a machine share, and that ends with the last."""
     cache_folder: str | None
     run_id: str
     max_cost: float | None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.plugin.controller import Controller
     from pytest_llmeval.plugin.manifest import Manifest
     from pytest_llmeval.protocols import Weights
+    from pytest_llmeval.result import StandIn
 
 _CLOSED = ("stop", "the controller is gone")
 
@@ -54,6 +55,12 @@ class ChannelToController:
     def collected(self, manifest: Manifest) -> None:
         self._ask("collected", manifest)
 
+    def found(self, spec: str, outcome: str | StandIn) -> None:
+        self._ask("found", spec, outcome)
+
+    def say(self, message: str) -> None:
+        self._ask("say", message)
+
     def _ask(self, method: str, *arguments: object) -> Any:
         import pickle
 
@@ -78,7 +85,8 @@ class ChannelToController:
 
 
 class ChannelToWorker:
-    def __init__(self, channel: Any, controller: Callable[[], Controller]) -> None:
+    def __init__(self, channel: Any, controller: Callable[[], Controller], remote: bool) -> None:
+        self.remote = remote
         self._channel = channel
         self._controller = controller
         channel.setcallback(self._receive)

@@ -13,10 +13,12 @@ from pytest_llmeval.host.provisioner import Provisioner
 from pytest_llmeval.host.wire import Address
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.manifest import Manifest
+from pytest_llmeval.plugin.provisions import Provisions
 from pytest_llmeval.plugin.setup import Setup
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Weights
 from pytest_llmeval.reports.text import visible
+from pytest_llmeval.result import StandIn
 
 
 class Controller:
@@ -35,15 +37,16 @@ class Controller:
         self._run_id = run_id
         self._workers = workers
         self._setup = setup = Setup(session.config, project)
-        _ = setup.baseline
-        self._overwritten = setup.baselines.existing(setup.save_name) if setup.save_name else None
+        _ = setup.baseline, setup.overwritten
+        self._provisions = Provisions()
+        self._said: set[str] = set()
         self._provisioner = Provisioner(
             project.root,
             setup.settings,
             run_id=run_id,
             cache_folder=setup.cache_folder,
             environment=environment,
-            say=self._say,
+            say=self.say,
         )
         self._manifest: Manifest | None = None
         self._begun = False
@@ -53,7 +56,14 @@ class Controller:
         capture = self._config.pluginmanager.getplugin("capturemanager")
         in_a_test = capture is not None and not self._workers
         with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
-            return self._provisioner.weights(spec)
+            try:
+                return self._provisioner.weights(spec)
+            finally:
+                if outcome := self._provisioner.outcome(spec):
+                    self.found(spec, outcome)
+
+    def found(self, spec: str, outcome: str | StandIn) -> None:
+        self._provisions.note(spec, outcome)
 
     def private_folder(self) -> str:
         return self._provisioner.private_folder()
@@ -73,26 +83,36 @@ class Controller:
         manifest, setup = self._manifest or Manifest(), self._setup
         if manifest.error:
             raise FatalError(manifest.error)
-        wanted = manifest.selected or setup.baseline_name or setup.save_name
+        wanted = manifest.selected or manifest.shard or setup.baseline_name or setup.save_name
         if self._begun or setup.runs_nothing or not wanted:
             return
         self._begun = True
         from pytest_llmeval.plugin.reporter import Reporter
 
-        stand_ins = self._provisioner.stand_ins
-        if setup.baseline and setup.baseline_name:
-            setup.baseline.refuse_stand_ins(stand_ins, setup.baseline_name, "gated against")
-        if self._overwritten and setup.save_name:
-            self._overwritten.refuse_stand_ins(stand_ins, setup.save_name, "saved over")
+        if setup.settings.max_cost is not None and any(w.remote for w in self._workers):
+            raise FatalError(
+                "max_cost cannot be kept with remote workers, since each machine counts its own"
+                " spending. Use -n, or --llmeval-shard with a limit for each shard."
+            )
+        setup.refuse_stand_ins(self._provisions.stand_ins)
         reporter = Reporter(
-            self._session, setup, manifest, self._run_id, self._provisioner, self._workers
+            self._session,
+            setup,
+            manifest,
+            self._run_id,
+            self._provisions,
+            self._workers,
+            self.close,
         )
         self._config.pluginmanager.register(reporter, "llmeval-reporter")
 
     def close(self) -> None:
         self._provisioner.close()
 
-    def _say(self, message: str) -> None:
+    def say(self, message: str) -> None:
+        if message in self._said:  # By another remote worker.
+            return
+        self._said.add(message)
         terminal = self._config.pluginmanager.getplugin("terminalreporter")
         line = f"llmeval: {visible(message)}"
         if terminal is None:

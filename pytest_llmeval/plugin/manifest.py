@@ -7,6 +7,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from pytest_llmeval.host.wire import Provider
+from pytest_llmeval.result import Shard
+from pytest_llmeval.runs import Share
 
 RESULT_ATTRIBUTE = "llmeval_result"
 """The attribute of a test report that carries a `CaseResult`, as one JSON string."""
@@ -25,6 +27,8 @@ class Manifest(Struct):
     """Suite and id of every case in those files, selected or not."""
     error: str | None = None
     """Why the run cannot begin."""
+    shard: Shard | None = None
+    share: Share | None = None
 
 
 class Link(Provider, Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 from typing import Any
 
 import pytest
@@ -32,6 +33,12 @@ def add_options(parser: pytest.Parser) -> None:
         choices=("strict", "paired"),
         help="How --baseline judges: case by case, or by a paired test. It overrides the setting.",
     )
+    group.addoption(
+        "--llmeval-shard",
+        type=_shard,
+        metavar="I/N",
+        help="Run the I-th of N shares of the selected tests. llmeval merge joins them.",
+    )
     _add_with_short_spelling(
         group,
         "include-per-example",
@@ -44,6 +51,13 @@ def add_options(parser: pytest.Parser) -> None:
     _add_with_short_spelling(
         group, "save-baseline", metavar="NAME", help="Accept today's results as this baseline."
     )
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is no shard: give I/N, from 1/N to N/N")
+    return int(found[1]), int(found[2])
 
 
 def _add_with_short_spelling(group: pytest.OptionGroup, name: str, **attributes: Any) -> None:

@@ -21,6 +21,8 @@ from pytest_llmeval.project import Project, new_run_id
 
 if TYPE_CHECKING:
     from pytest_llmeval.plugin.controller import Controller
+    from pytest_llmeval.plugin.manifest import Link
+    from pytest_llmeval.plugin.remote import RemoteLink
     from pytest_llmeval.plugin.worker import Worker
 
 
@@ -33,21 +35,22 @@ class State:
         self._controller: Controller | None = None
         self._worker: Worker | None = None
         self._channels: list[ChannelToWorker] = []
-        here = config.invocation_params.dir
-        if self._handover:
-            root = Path(os.path.normpath(here / self._handover["root"]))
+        self._remote_link: RemoteLink | None = None
+        self._meeting = os.urandom(16).hex()
+        handover = self._handover or {}
+        self._run_id: str = handover.get("run_id") or new_run_id()
+        if "root" in handover:
+            root = Path(os.path.normpath(config.invocation_params.dir / handover["root"]))
             self.project = Project.find([root], root)
-            self._run_id: str = self._handover["run_id"]
         else:
             self.project = _find_project(config)
-            self._run_id = new_run_id()
 
     def start(self, session: pytest.Session) -> None:
         """Wrong settings and baselines are reported now, even if they hide every case."""
         self._session = session
         option = self._config.option
         wanted = self.project.file or option.llmeval_baseline or option.llmeval_save_baseline
-        if wanted and not self._handover:
+        if (wanted or option.llmeval_shard) and not self._handover:
             self.controller()
             self.project.require_case_folders()
 
@@ -67,25 +70,39 @@ class State:
             from pytest_llmeval.plugin.worker import Worker
 
             with usage_errors():
-                link = (
-                    ChannelToController(self._handover["channel"], self._session)
-                    if self._handover
-                    else self.controller()
-                )
                 self._worker = Worker(
-                    self._session, self.project, self._run_id, link, self._environment
+                    self._session, self.project, self._run_id, self._link(), self._environment
                 )
         return self._worker
 
+    def _link(self) -> Link:
+        if not self._handover:
+            return self.controller()
+        channel = ChannelToController(self._handover["channel"], self._session)
+        if "meeting" not in self._handover:
+            return channel
+        from pytest_llmeval.plugin.remote import RemoteLink
+        from pytest_llmeval.plugin.setup import Setup
+
+        setup, meeting = Setup(self._config, self.project), self._handover["meeting"]
+        self._remote_link = RemoteLink(channel, setup, self._run_id, meeting, self._environment)
+        return self._remote_link
+
     def connect_worker(self, node: Any) -> None:
-        channel = node.gateway.newchannel()
-        self._channels.append(ChannelToWorker(channel, self.controller))
-        root = os.path.relpath(self.project.root, self._config.invocation_params.dir)
-        node.workerinput["llmeval"] = {"channel": channel, "root": root, "run_id": self._run_id}
+        channel, spec = node.gateway.newchannel(), node.gateway.spec
+        remote = not spec.popen or bool(spec.via)
+        self._channels.append(ChannelToWorker(channel, self.controller, remote))
+        handover = node.workerinput["llmeval"] = {"channel": channel, "run_id": self._run_id}
+        if remote:
+            handover["meeting"] = self._meeting
+        else:
+            handover["root"] = os.path.relpath(
+                self.project.root, self._config.invocation_params.dir
+            )
 
     def announce_collection(self) -> None:
-        if self._worker is not None:
-            self._worker.prepare()
+        if self._worker is not None or self._config.option.llmeval_shard:
+            self.worker.prepare()
 
     def begin_run(self) -> None:
         if self._controller is not None:
@@ -94,6 +111,8 @@ class State:
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
+        if self._remote_link is not None:
+            self._remote_link.close()
         if self._controller is not None:
             self._controller.close()
 

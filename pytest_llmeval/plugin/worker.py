@@ -17,6 +17,7 @@ from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.setup import Setup
+from pytest_llmeval.plugin.sharding import keep_share
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.result import CaseResult
@@ -70,6 +71,9 @@ class Worker:
 
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""
+        shard = share = None
+        if self._setup.shard:
+            shard, share = keep_share(self._session, self._project, self.specs, *self._setup.shard)
         if self._setup.runs_nothing:
             return
         self._items = [item for item in self._session.items if isinstance(item, CaseItem)]
@@ -77,6 +81,7 @@ class Worker:
             manifest = self._prepare()
         except LLMEvalError as error:
             manifest = Manifest(error=str(error))
+        manifest.shard, manifest.share = shard, share
         self._link.collected(manifest)
 
     def _prepare(self) -> Manifest:

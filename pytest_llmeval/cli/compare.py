@@ -1,0 +1,49 @@
+"""Gate one run or baseline on another, as --baseline would, without running anything."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from pytest_llmeval.cli.stored import (
+    BASELINE_FORMS,
+    RUN_FORMS,
+    Shelf,
+    add_gate_option,
+    failing_tests,
+    show,
+)
+from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.markdown import render_markdown
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.text import listing
+from pytest_llmeval.reports.verdict import gate_summary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", metavar="A", help=f"Before: {RUN_FORMS}; {BASELINE_FORMS}.")
+    parser.add_argument("after", metavar="B", help="After, in any of the same forms.")
+    add_gate_option(parser)
+    parser.add_argument("--markdown", action="store_true", help="Print the Markdown report.")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="Write the reports to this folder.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shelf = Shelf()
+    after = shelf.as_run(arguments.after)
+    comparison, terms = shelf.compare(arguments.before, after, arguments.gate)
+    if comparison.passed and (failing := failing_tests(after, terms)):
+        comparison.passed = False
+        comparison.reasons.append(f"failed as tests: {listing(failing)}")
+    overview, code = Overview.of(after), int(not comparison.passed)
+    if arguments.out:
+        write_reports(arguments.out, overview, comparison)
+    for annotation in shelf.publish(overview, comparison, code):
+        # GitHub reads both streams, and the Markdown may be on its way to a file.
+        print(annotation, file=sys.stderr if arguments.markdown else sys.stdout)
+    if arguments.markdown:
+        print(render_markdown(overview, comparison), end="")
+    else:
+        show(gate_summary(comparison))
+    return code

@@ -1,0 +1,55 @@
+"""Write a run's reports again, from its stored results."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from pytest_llmeval.cli.stored import RUN_FORMS, Shelf, add_per_example_option, show
+from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
+from pytest_llmeval.reports import terminal
+from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.text import visible
+from pytest_llmeval.reports.verdict import gate_summary
+from pytest_llmeval.runs import read_run
+from pytest_llmeval.serial import read_versioned
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="RUN", help=f"The run: {RUN_FORMS}.")
+    parser.add_argument(
+        "--baseline", metavar="NAME", help="Compare with this, in place of the stored comparison."
+    )
+    add_per_example_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shelf = Shelf()
+    folder = shelf.folder(arguments.name)
+    stored = read_run(folder)
+    comparison: Comparison | None
+    if arguments.baseline:
+        comparison, _ = shelf.compare(arguments.baseline, stored, None)
+    else:
+        comparison = _stored_comparison(folder / "regression.json")
+    overview = Overview.of(stored)
+    per_example = arguments.include_per_example or _has_examples(folder)
+    write_reports(folder, overview, comparison, per_example=per_example)
+    show(terminal.summary(overview))
+    print(f"results: {visible(shelf.project.display(folder))}")
+    if not stored.info.completed:
+        print(f"INCOMPLETE: {len(stored.results)} of {stored.info.selected} reported")
+    if comparison:
+        show(gate_summary(comparison))
+    return 0
+
+
+def _stored_comparison(path: Path) -> Comparison | None:
+    if not path.exists():
+        return None
+    return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
+
+
+def _has_examples(folder: Path) -> bool:
+    return any(b'"per_example": [' in f.read_bytes() for f in folder.glob("leaderboard*.json"))

@@ -1,0 +1,81 @@
+"""Print a Markdown table of experiments: the newest run in each folder."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmeval.cli.stored import Shelf
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.project import Project
+from pytest_llmeval.reports import text
+from pytest_llmeval.reports.markup import code, table
+from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.result import Run
+from pytest_llmeval.runs import newest, read_info, read_run, run_folders
+from pytest_llmeval.settings import load_settings
+
+_TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
+_FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        type=Path,
+        metavar="FOLDER",
+        help="Runs, folders of runs, or projects. By default, every run of this project.",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.folders:
+        named = [(str(given), newest(_runs_in(given))) for given in arguments.folders]
+    else:
+        folders = _runs_in(Shelf().project.root)
+        folders.sort(key=lambda folder: read_info(folder).started, reverse=True)
+        named = [(folder.name, folder) for folder in folders]
+    rows = [row for name, folder in named for row in _rows(name, read_run(folder))]
+    print(table([*_TEXT_COLUMNS, *_FIGURES], rows, len(rows), left=len(_TEXT_COLUMNS)))
+    return 0
+
+
+def _runs_in(place: Path) -> list[Path]:
+    root = place.resolve()
+    project = Project.find([root], root)
+    settings = load_settings(project if project.root == root else Project(root))
+    # A project's own runs come before any that --llmeval-out left in its folder.
+    if found := run_folders(place / settings.results_dir) or run_folders(place):
+        return found
+    raise StoredFileError(f"no run in {place}. Give a run, a folder of runs, or a project.")
+
+
+def _rows(name: str, stored: Run) -> Iterator[list[str]]:
+    info = stored.info
+    state = "complete"
+    if not info.completed:
+        state = f"**incomplete** ({len(stored.results):,} of {info.selected:,})"
+    if info.shard:
+        state += f", shard {info.shard.index}/{info.shard.count}"
+    if info.stand_ins:
+        state += ", **stand-in**"
+    start = [code(name, 200), code(info.started[:19].replace("T", " ")), state]
+    models = Overview.of(stored).models
+    for model in models:
+        yield [*start, code(model.name), *_figures(model)]
+    if not models:
+        yield [*start, *["-"] * (1 + len(_FIGURES))]
+
+
+def _figures(model: ModelOverview) -> list[str]:
+    tally = model.tally
+    errors = f", {text.plural(tally.errors, 'error')}" * bool(tally.errors)
+    estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
+    return [
+        f"{tally.passed:,}/{tally.attempted:,}{errors}",
+        *(f"{value} ({interval})" if interval else value for value, interval in estimates),
+        text.duration(tally.latency_ms),
+        text.dollars(model.cost),
+    ]

@@ -1,0 +1,122 @@
+"""What the commands that work on stored runs share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.finishing import gate
+from pytest_llmeval.gate.baseline import Baseline
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.conversions import as_run, without_the_checkout
+from pytest_llmeval.gate.storage import BaselineStore
+from pytest_llmeval.gate.terms import Terms
+from pytest_llmeval.project import Project
+from pytest_llmeval.reports import github
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.terminal import Line
+from pytest_llmeval.result import Run, RunInfo
+from pytest_llmeval.runs import Selection, newest, read_run, read_selection, run_folders
+from pytest_llmeval.settings import Settings, load_settings, overridden
+
+RUN_FORMS = "a run's folder, a run id, or latest"
+BASELINE_FORMS = "a baseline's name or path, or git:REF:NAME"
+
+
+class Shelf:
+    """The runs and baselines that can be named from the current folder."""
+
+    def __init__(self) -> None:
+        self.here = Path.cwd()
+        self.project = Project.find([self.here], self.here)
+        self._settings = load_settings(self.project)
+        self.results_dir = self.project.root / self._settings.results_dir
+        self._baselines = BaselineStore(self.project, self._settings.baselines_dir, self.here)
+
+    def folder(self, name: str) -> Path:
+        if found := self._find_run(name):
+            return found
+        raise StoredFileError(f'no run "{name}". Give {RUN_FORMS}: llmeval runs lists them.')
+
+    def side(self, name: str) -> Run | Baseline:
+        if folder := self._find_run(name):
+            return read_run(folder)
+        if name.startswith("git:") or self._baselines.path(name).is_file():
+            return self._baselines.load(name)
+        raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
+
+    def compare(self, name: str, run: Run, mode: str | None) -> tuple[Comparison, Terms]:
+        """Gate `run` on the run or baseline of that name, from the stored files alone."""
+        before = self.side(name)
+        terms = Terms(self.project, self._settings_for(run, mode), self.here, name)
+        terms.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
+        terms.refuse_stand_ins(run.info.stand_ins)
+        selection = read_selection(Path(run.folder)) if run.folder else Selection()
+        judged = without_the_checkout(run, baseline, set(selection.unread_files))
+        can_accept = bool(run.folder) and not isinstance(before, Run)
+        comparison = gate(judged, terms, can_accept=can_accept)
+        assert comparison is not None
+        if isinstance(before, Run) and not before.info.completed:
+            comparison.passed = False
+            comparison.reasons.append("the run that it is compared with is incomplete")
+        return comparison, terms
+
+    def as_run(self, name: str) -> Run:
+        side = self.side(name)
+        return side if isinstance(side, Run) else as_run(side, name)
+
+    def publish(self, overview: Overview, comparison: Comparison | None, code: int) -> list[str]:
+        root = self.project.root
+        return github.publish(overview, comparison, root, os.environ, accepted=code == 0)
+
+    def _settings_for(self, run: Run, mode: str | None) -> Settings:
+        settings = self._settings if self.project.file else settings_of(run.info)
+        return overridden(settings, {"gate": mode}, "--gate") if mode else settings
+
+    def _find_run(self, name: str) -> Path | None:
+        if name == "latest":
+            if not (folders := run_folders(self.results_dir)):
+                raise StoredFileError(f"there is no run in {self.results_dir} yet.")
+            return newest(folders)
+        places = (self.here / name, self.results_dir / name)
+        return next((place for place in places if (place / "run.json").is_file()), None)
+
+
+def settings_of(info: RunInfo) -> Settings:
+    try:
+        return msgspec.convert(info.settings, Settings)
+    except msgspec.ValidationError as error:
+        raise StoredFileError(
+            f"cannot read the settings of run {info.run_id} ({error}). Use the version of"
+            " pytest-llmeval that made it."
+        ) from None
+
+
+def add_gate_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gate", choices=("strict", "paired"), help="How to judge. It overrides the setting."
+    )
+
+
+def add_per_example_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--include-per-example",
+        action="store_true",
+        help="Put each case's prompt, answer and score into leaderboard.json.",
+    )
+
+
+def failing_tests(run: Run, terms: Terms) -> list[str]:
+    """The cases whose tests pytest would fail. A strict xfail that passes fails no gate."""
+    policy = terms.policy(run.models)
+    return [f"{r.suite}::{r.id}" for r in run.results if policy.outcome(r).kind == "fail"]
+
+
+def show(lines: Iterable[Line]) -> None:
+    for line in lines:
+        print(line.text)

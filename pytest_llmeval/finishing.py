@@ -1,0 +1,102 @@
+"""From a run that has ended to its verdict, reports and baseline, for pytest and for commands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import Comparison, compare, floor_reasons
+from pytest_llmeval.gate.terms import Terms
+from pytest_llmeval.reports import terminal
+from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.terminal import Line
+from pytest_llmeval.reports.text import plural, visible, visible_lines
+from pytest_llmeval.reports.verdict import gate_summary
+from pytest_llmeval.result import Run
+from pytest_llmeval.runs import write_info
+
+
+def gate(run: Run, terms: Terms, *, can_accept: bool = True) -> Comparison | None:
+    """Without `can_accept`, the baseline is not one that pytest could be given."""
+    if terms.baseline is None or terms.baseline_name is None:
+        return None
+    name, root = terms.baseline_name, terms.project.root
+    comparison = compare(run, terms.baseline, name, terms.project, terms.settings)
+    add_commands(
+        comparison,
+        run.info,
+        name if can_accept else None,
+        lambda file: os.path.relpath(root / file, terms.here),
+    )
+    return comparison
+
+
+class Ending:
+    """Making one writes the run's files, and saves the baseline if that is asked for."""
+
+    def __init__(self, run: Run, terms: Terms, *, per_example: bool) -> None:
+        self._run = run
+        self._terms = terms
+        self.overview = Overview.of(run)
+        self.comparison = gate(run, terms)
+        self.problems = self._write(per_example) or self._incompleteness()
+        """What fails the run, though it may fail no case and no gate."""
+        self._saved: Line | None = None
+        if terms.save_name is not None:
+            self._save_baseline(terms.save_name)
+
+    @property
+    def gate_failure(self) -> str | None:
+        if self.comparison is not None:
+            *details, verdict = (line.text for line in gate_summary(self.comparison))
+            return None if self.comparison.passed else "\n".join([verdict, *details])
+        saving = self._terms.save_name is not None
+        reasons = [] if saving else list(floor_reasons(self._run, self._terms.settings))
+        return visible(f"GATE FAILED: {'; '.join(reasons)}") if reasons else None
+
+    def figures(self) -> Iterator[Line]:
+        yield from terminal.summary(self.overview)
+
+    def conclusion(self, *, cards_shown: bool) -> Iterator[Line]:
+        yield Line(f"results: {visible(self._terms.project.display(Path(self._run.folder)))}")
+        if self._saved:
+            yield self._saved
+        yield from (Line(visible_lines(problem), "bad") for problem in self.problems)
+        if self.comparison is not None:
+            yield from gate_summary(self.comparison, cards_shown=cards_shown)
+        elif failure := self.gate_failure:
+            yield Line(failure, "bad")
+
+    def _write(self, per_example: bool) -> list[str]:
+        folder = Path(self._run.folder)
+        try:
+            write_info(folder, self._run.info)
+            write_reports(folder, self.overview, self.comparison, per_example=per_example)
+        except StoredFileError as error:
+            return [str(error)]
+        return []
+
+    def _incompleteness(self) -> list[str]:
+        info, reported = self._run.info, len(self._run.results)
+        if info.completed:
+            return []
+        cause = f" ({info.stopped_by.strip()})" if info.stopped_by else ""
+        return [f"INCOMPLETE: {reported} of {plural(info.selected, 'case')} reported{cause}"]
+
+    def _save_baseline(self, name: str) -> None:
+        store, comparison = self._terms.baselines, self.comparison
+        try:
+            if self.problems:
+                raise StoredFileError("the run is incomplete")
+            if comparison and not comparison.passed and store.same(name, comparison.baseline):
+                raise StoredFileError("its gate failed. To accept that, leave out --baseline")
+            saved = store.save(name, self._run)
+        except StoredFileError as error:
+            self.problems.append(f"Baseline {name} NOT saved: {str(error).rstrip('.')}.")
+            return
+        path = self._terms.project.display(store.path(name))
+        self._saved = Line(visible(f"Saved {path}: {plural(len(saved.cases), 'case')}"), "good")

@@ -1,0 +1,49 @@
+"""What a run is judged by, whether pytest or a command does the judging."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pytest_llmeval.gate.baseline import Baseline
+from pytest_llmeval.gate.outcome import Policy
+from pytest_llmeval.gate.storage import BaselineStore
+from pytest_llmeval.project import Project
+from pytest_llmeval.result import StandIn
+from pytest_llmeval.settings import Settings
+
+
+class Terms:
+    def __init__(
+        self,
+        project: Project,
+        settings: Settings,
+        here: Path,
+        baseline_name: str | None = None,
+        save_name: str | None = None,
+    ) -> None:
+        self.project = project
+        self.settings = settings
+        self.here = here
+        self.baselines = BaselineStore(project, settings.baselines_dir, here)
+        self.baseline_name = baseline_name
+        self.save_name = save_name
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        return None if self.baseline_name is None else self.baselines.load(self.baseline_name)
+
+    @cached_property
+    def overwritten(self) -> Baseline | None:
+        return None if self.save_name is None else self.baselines.existing(self.save_name)
+
+    def policy(self, models: Collection[str]) -> Policy:
+        entries = self.baseline.entries_for(models) if self.baseline else {}
+        return Policy(self.baseline_name, entries, self.save_name, self.settings.gate)
+
+    def refuse_stand_ins(self, stand_ins: Sequence[StandIn]) -> None:
+        if self.baseline and self.baseline_name:
+            self.baseline.refuse_stand_ins(stand_ins, self.baseline_name, "gated against")
+        if self.overwritten and self.save_name:
+            self.overwritten.refuse_stand_ins(stand_ins, self.save_name, "saved over")

@@ -1,0 +1,57 @@
+"""The link of a worker that may be on another machine than the controller."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pytest_llmeval.host.machine import MachineProvisioner
+from pytest_llmeval.host.wire import Address
+from pytest_llmeval.plugin.channel import ChannelToController
+from pytest_llmeval.plugin.manifest import Manifest
+from pytest_llmeval.plugin.setup import Setup
+from pytest_llmeval.protocols import Weights
+
+
+class RemoteLink:
+    """Paths and sockets mean nothing there, so it finds its own, and reports what it found."""
+
+    def __init__(
+        self,
+        controller: ChannelToController,
+        setup: Setup,
+        run_id: str,
+        meeting: str,
+        environment: Mapping[str, str],
+    ) -> None:
+        self._controller = controller
+        self._machine = MachineProvisioner(
+            setup.project.root,
+            setup.settings,
+            run_id=run_id,
+            cache_folder=setup.cache_folder,
+            environment=environment,
+            say=controller.say,
+        )
+        self._machine.join(meeting)
+
+    def weights(self, spec: str) -> Weights:
+        try:
+            return self._machine.weights(spec)
+        finally:
+            if found := self._machine.outcome(spec):
+                self._controller.found(spec, found)
+
+    def private_folder(self) -> str:
+        return self._machine.private_folder()
+
+    def host(self) -> Address:
+        return self._machine.host()
+
+    def still_waiting(self) -> None:
+        self._controller.still_waiting()
+
+    def collected(self, manifest: Manifest) -> None:
+        self._controller.collected(manifest)
+
+    def close(self) -> None:
+        self._machine.close()
