@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, is_hard, scorer_of
+from pytest_llmeval.case import Answer, Check, is_hard, scorer_of
+from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.exchange import OUT_OF_TURNS
 from pytest_llmeval.result import CheckResult, NotRun, reaches, weighted_mean
@@ -31,12 +32,17 @@ def grade(answer: Answer) -> Grade:
     if case.max_turns and answer.reply.turn_count > case.max_turns:
         ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))
     judged: list[CheckResult] = []
+    for_the_judge: list[Check] = []
+    for check in case.checks:
+        if scorer_of(check) == "judge":
+            if isinstance(check, Rule) and check.settled_without_judge(answer):
+                judged.append(check(answer))
+            else:
+                for_the_judge.append(check)
     not_run: list[NotRun] = []
-    for check in sorted(
-        (c for c in case.checks if scorer_of(c) == "judge"), key=is_hard, reverse=True
-    ):
-        if not judge.enabled or _hard_failed([*ruled, *judged]):
-            why = "a hard fail has decided" if judge.enabled else "judge_mode is rule-only"
+    for check in sorted(for_the_judge, key=is_hard, reverse=True):
+        if (decided := _hard_failed([*ruled, *judged])) or not judge.enabled:
+            why = "a hard fail has decided" if decided else "judge_mode is rule-only"
             not_run.append(NotRun(getattr(check, "label", "judge"), why))
         else:
             judged.append(check(answer))
