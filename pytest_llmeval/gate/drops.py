@@ -13,6 +13,7 @@ from pytest_llmeval.gate.statistics import (
     Estimate,
     fewest_visible_breaks,
     mcnemar,
+    mcnemar_size,
     mean_interval,
     sign_flip,
 )
@@ -20,6 +21,8 @@ from pytest_llmeval.result import CaseResult, reaches
 from pytest_llmeval.settings import Settings
 
 FALSE_ALARM_RATE = 0.05
+# McNemar's test moves in steps and seldom uses all of its share. The score's test has the rest.
+_PASS_RATE_SHARE = 0.8
 
 Pair = tuple[Entry, CaseResult]
 
@@ -100,9 +103,11 @@ def _shifts(
     flips = _flips(pairs)
     moves = [round(result.score or 0.0, SCORE_DIGITS) - entry.score for entry, result in pairs]
     flips_p = moves_p = mcnemar(flips.count(-1), flips.count(1))
+    flips_alpha = moves_alpha = alpha
     # Where scores move only with the verdicts, the two tests are one, and need not share.
     if any((move > 0) - (move < 0) != flip for move, flip in zip(moves, flips, strict=True)):
-        alpha, moves_p = alpha / 2, sign_flip(moves)
+        moves_p, flips_alpha = sign_flip(moves), alpha * _PASS_RATE_SHARE
+        moves_alpha = alpha - mcnemar_size(len(flips) - flips.count(0), flips_alpha)
 
     def shift(
         measure: Literal["pass rate", "score"],
@@ -110,6 +115,7 @@ def _shifts(
         differences: Sequence[float],
         limit: float,
         p_value: float,
+        alpha: float,
     ) -> Shift:
         change = mean_interval(differences, -1.0, 1.0)
         assert change is not None
@@ -129,9 +135,9 @@ def _shifts(
         )
 
     passed = fmean(entry.status == "passed" for entry, _ in pairs)
-    yield shift("pass rate", passed, flips, settings.max_pass_rate_drop, flips_p)
+    yield shift("pass rate", passed, flips, settings.max_pass_rate_drop, flips_p, flips_alpha)
     scored = fmean(entry.score for entry, _ in pairs)
-    yield shift("score", scored, moves, settings.max_score_drop, moves_p)
+    yield shift("score", scored, moves, settings.max_score_drop, moves_p, moves_alpha)
 
 
 def _flips(pairs: Sequence[Pair]) -> list[int]:

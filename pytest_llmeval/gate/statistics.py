@@ -94,6 +94,12 @@ def mcnemar(worse: int, better: int) -> float:
     return min(1.0, total)
 
 
+def mcnemar_size(flips: int, alpha: float) -> float:
+    """How often the test at level `alpha` really fires on that many chance flips."""
+    levels = (mcnemar(worse, flips - worse) for worse in range(flips // 2, flips + 1))
+    return next((level for level in levels if level <= alpha), 0.0)
+
+
 def sign_flip(differences: Sequence[float]) -> float:
     """One-sided: the chance of so low a sum, were each difference as likely up as down.
 

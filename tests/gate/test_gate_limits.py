@@ -1,0 +1,80 @@
+import pytest
+from made_runs import gate, result, results, run_of
+
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.result import CheckResult
+
+
+def failed(comparison):
+    return {(shift.suite, shift.measure) for shift in comparison.shifts if shift.failed}
+
+
+def test_a_score_may_drop_as_far_as_the_limit():
+    assert gate(results([0.9] * 5), results([0.88] * 5)).passed
+    assert failed(gate(results([0.9] * 5), results([0.879] * 5))) == {(None, "score")}
+    assert gate(results([0.9] * 5), results([0.8] * 5), max_score_drop=0.1).passed
+
+
+def test_a_rise_in_one_suite_hides_no_drop_in_another():
+    before = results([0.8] * 5, "a") + results([0.8] * 5, "b")
+    assert failed(gate(before, results([0.7] * 5, "a") + results([0.9] * 5, "b"))) == {
+        ("a", "score")
+    }
+
+
+def test_the_paired_gate_needs_both_the_limit_and_the_test():
+    def paired(broken, **limits):
+        now = results([0] * broken + [1] * (100 - broken))
+        return gate(results([1] * 100), now, gate="paired", **limits)
+
+    assert paired(5).passed
+    assert failed(paired(6)) == {(None, "score"), (None, "pass rate")}
+    assert failed(paired(6, max_score_drop=0.06)) == {(None, "pass rate")}
+    assert paired(6, max_score_drop=0.06, max_pass_rate_drop=0.06).passed
+    assert "6.0 points (6 cases)" in str(paired(0).blind_spots[0])
+
+
+@pytest.mark.parametrize("mode", ["strict", "paired"])
+def test_xfails_neither_cause_a_drop_nor_hide_one(mode):
+    passing, failing = (results([score] * 10, xfail="known") for score in (1, 0))
+    assert gate(passing, failing, gate=mode).passed
+    high, low = ([result(f"c{n}", score) for n in range(10)] for score in (0.9, 0.7))
+    assert not gate(failing + high, passing + low, gate=mode).passed
+
+
+def test_only_the_strict_gate_leaves_drift_out_of_the_limits():
+    before, now = (results([score] * 10, greedy=True) for score in (0.9, 0.6))
+    assert gate(before, now).passed
+    assert not gate(before, now, gate="paired").passed
+
+
+def test_the_floor_counts_xfails_and_holds_for_each_model():
+    rows = results([1, 1]) + results([1, 0], model="weak", xfail="known")
+    assert gate(rows, rows, min_pass_rate=0.5).passed
+    assert gate(rows, rows, min_pass_rate=0.6).reasons == [
+        "weak passes 1 of 2, below min_pass_rate (0.6)"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("now", "limits", "offered"),
+    [
+        ([result(0, 0)], {}, True),
+        ([result(0, None)], {}, False),
+        ([result(0, 0, checks=[CheckResult("hard_fail", False, 0, hard=True)])], {}, False),
+        ([result(0, 1)], {"min_pass_rate": 0.9}, False),
+    ],
+)
+def test_saving_is_offered_only_where_it_helps(now, limits, offered):
+    now = [*now, result(1, 0)]
+    comparison = gate(results([1, 0]), now, **limits)
+    add_commands(comparison, run_of(now).info, "git:origin/main:main")
+    assert not comparison.passed
+    assert comparison.accept == ("pytest --save-baseline main" if offered else None)
+
+
+def test_models_are_compared_on_the_cases_that_both_answered():
+    lucky = results([0.6] * 10 + [None] * 10, model="lucky")
+    (contest,) = Overview.of(run_of(lucky + results([0.9] * 10 + [0] * 10))).contests
+    assert str(contest).startswith("m beats lucky on 10 shared cases")

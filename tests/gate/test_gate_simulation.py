@@ -1,0 +1,87 @@
+"""False alarms and catches of the paired gate. Run this file for the figures in docs/gate.md."""
+
+import itertools
+import json
+import random
+
+import pytest
+from made_runs import gate, result
+
+from pytest_llmeval.gate.statistics import fewest_visible_breaks, mcnemar
+
+CASES, SUITES, COINS = 200, 5, 40
+BROKEN = {
+    "nothing": (),
+    "spread": range(COINS, COINS + 20),
+    "one suite": range(COINS, COINS + 20 * SUITES, SUITES),
+}
+
+
+def draw(rng, broken, continuous):
+    """Case n is in suite n % 5, and the first 40 pass by the toss of a coin."""
+    rows = []
+    for n in range(CASES):
+        passes = rng.random() < 0.5 if n < COINS else n not in broken
+        score = float(passes)
+        if continuous:
+            score = rng.uniform(0.6, 1.0) if passes else rng.uniform(0.0, 0.4)
+        rows.append(result(n, score, f"s{n % SUITES}"))
+    return rows
+
+
+def red_share(broken, continuous, trials):
+    rng = random.Random(0)
+    pairs = ((draw(rng, (), continuous), draw(rng, broken, continuous)) for _ in range(trials))
+    return sum(not gate(*pair, gate="paired").passed for pair in pairs) / trials
+
+
+@pytest.mark.parametrize("continuous", [False, True], ids=["pass-fail", "continuous"])
+@pytest.mark.parametrize("broken", BROKEN)
+def test_few_false_alarms_and_few_misses(broken, continuous):
+    share = red_share(BROKEN[broken], continuous, trials=200)
+    assert share <= 0.05 if broken == "nothing" else share >= 0.90
+
+
+def test_a_noisy_judge_seldom_fails_an_unchanged_prompt(shared_folder):
+    lines = (shared_folder / "data/judge-noise/scores.jsonl").read_text().splitlines()
+    rows = [row for row in map(json.loads, lines) if row["skill"] == "slack-gif-creator"]
+    for mark in (0.5, 0.6, 0.7, 0.8, 1.0):
+        rounds = [
+            [result(r["id"], r["score"], pass_mark=mark) for r in rows if r["round"] == number]
+            for number in (6, 7, 8, 9)
+        ]
+        verdicts = [gate(*pair, gate="paired") for pair in itertools.permutations(rounds, 2)]
+        assert [verdict.compared for verdict in verdicts] == [23] * 12
+        assert sum(not verdict.passed for verdict in verdicts) <= 1
+
+
+@pytest.mark.parametrize("flips", [0, 6, 20, 100])
+def test_a_drop_of_the_blind_spots_size_is_seen_four_times_in_five(flips):
+    rng, breaks = random.Random(0), fewest_visible_breaks(flips, 0.025)
+    falls = [rng.getrandbits(flips).bit_count() for _ in range(2000)]
+
+    def power(broken):
+        return sum(mcnemar(broken + n, flips - n) <= 0.025 for n in falls) / len(falls)
+
+    assert power(breaks // 2) < 0.6
+    assert power(breaks) >= 0.78
+
+
+def blind_spot_power(trials):
+    rng, caught = random.Random(1), 0
+    for _ in range(trials):
+        before = draw(rng, (), False)
+        (spot,) = gate(before, draw(rng, (), False), gate="paired").blind_spots
+        broken = range(COINS, COINS + spot.breaks)
+        caught += not gate(draw(rng, (), False), draw(rng, broken, False), gate="paired").passed
+    return caught / trials
+
+
+def test_the_reported_blind_spot_holds_for_the_whole_gate():
+    assert 0.75 <= blind_spot_power(200) <= 0.95
+
+
+if __name__ == "__main__":
+    for noisy, (name, cases) in itertools.product([False, True], BROKEN.items()):
+        print("continuous" if noisy else "pass/fail", name, red_share(cases, noisy, 1000))
+    print("blind spot", blind_spot_power(1000))
