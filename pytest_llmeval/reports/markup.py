@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pytest_llmeval.reports.text import excerpt
 
-_PLAIN_WORD = re.compile(r"=|\(?[+-]?[^\W_]+(?:(?:['_-]|[.,](?=\d))[^\W_]+)*%?\)?[,.:;]?")
+_PLAIN_WORD = re.compile(r"=|\(?[+-]?[^\W_]+(?:(?:['_-]|(?<=\d)[.,](?=\d))[^\W_]+)*%?\)?[,.:;]?")
 _LIST_MARKER = re.compile(r"\A(\d+)([.)])(?= |\Z)")
 
 

@@ -1,0 +1,116 @@
+"""Runs built in memory, so that a report can be tested without starting pytest."""
+
+from pathlib import Path
+
+import msgspec
+
+from pytest_llmeval.exchange import Message, Step, Usage
+from pytest_llmeval.gate.baseline import Baseline
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import compare
+from pytest_llmeval.project import Project
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.result import (
+    CaseResult,
+    CheckResult,
+    Fingerprint,
+    Run,
+    RunInfo,
+    Sample,
+    StandIn,
+)
+from pytest_llmeval.settings import Settings
+
+HOSTILE = [
+    "</script><script>window.EVIL=1</script><!-- <script>",
+    "<img src=EVIL onerror=window.EVIL=1></details>",
+    "| EVIL | b \\| c \\\\|\n|---|---|\n# EVIL",
+    "[EVIL](x) ![EVIL](x) www.EVIL.example https://EVIL.example",
+    "```\n`` EVIL ` \n```\n~~~\n**EVIL** \\",
+    "@EVIL #1 :EVIL: _EVIL_ ~~EVIL~~ &EVIL; $EVIL$",
+    "::error::EVIL\n ::stop-commands::EVIL\r##[error]EVIL %0A,line=1",
+    "\x1b[2JEVIL\x00\u202e\u2028\ud800 {{ EVIL }}",
+]
+
+
+def result(case_id, passed=True, **fields):
+    fields = {
+        "suite": "geo",
+        "model": "small",
+        "status": "passed" if passed else "failed",
+        "score": float(passed),
+        "output": f"The capital is {'Canberra' if passed else 'Sydney'}.",
+        "checks": [CheckResult("must", passed, float(passed), "needs Canberra", "Canberra")],
+        "cached": False,
+        "answered_model": "small",
+        "file": "cases/geo.yaml",
+        "line": 7,
+        "messages": (Message("system", "Be brief."), Message("user", f"Question {case_id}?")),
+        "latency_ms": 12.0,
+    } | fields
+    return CaseResult(id=case_id, **fields)
+
+
+def error(case_id, message="the server is down", **fields):
+    return CaseResult.unanswered(("geo", case_id, "small"), "error", error=message, **fields)
+
+
+def run_of(results, **info):
+    info = {
+        "completed": True,
+        "selected": len(results),
+        "models": {r.model: r.model for r in results},
+        "settings": msgspec.to_builtins(Settings()),
+    } | info
+    return Run(RunInfo(run_id="run-1", started="2026-01-01T00:00:00+00:00", **info), results)
+
+
+def reported(results, before=None, gate="strict", **info):
+    """The overview and comparison that every report takes."""
+    run, comparison = run_of(results, **info), None
+    if before is not None:
+        baseline = Baseline.of(run_of(before))
+        comparison = compare(run, baseline, "main", Project(Path.cwd()), Settings(gate=gate))
+        add_commands(comparison, run.info, "main")
+    return Overview.of(run), comparison
+
+
+def regression(**info):
+    """One case broken by a new system prompt, one fixed, one flaky, and one as it was."""
+    before = [result("broken"), result("mended", False), result("steady"), result("shaky")]
+    samples = (Sample("Canberra", True, 1.0), Sample("Perth", False, 0.0))
+    routing = {"answered_by": "remote", "why": "the local reply was empty"}
+    steps = (Step("local", "tiny", rejected="empty"), Step("remote", "big", Usage(9, 4), 0.25))
+    now = [
+        result("steady", category="easy", steps=steps, cost=0.25, **routing),
+        result("mended", category="hard"),
+        result("broken", False, category="hard", fingerprint=Fingerprint(system="new")),
+        result("shaky", samples=samples, min_passes=1),
+    ]
+    return reported(now, before, **info)
+
+
+def hostile(texts):
+    """Each text in every place that a user or a model can fill."""
+    before, now = [], []
+    for text in texts:
+        names = dict.fromkeys(("suite", "model", "file", "answered_model", "category"), text)
+        before.append(result(text, output=f"was {text}", **names))
+        now.append(
+            result(
+                text,
+                False,
+                output=text,
+                checks=[CheckResult(text, False, 0.0, text, text, tag=text)],
+                messages=(Message("user", text),),
+                samples=(Sample(text, True, 1.0), Sample(text, False, 0.0)),
+                steps=(Step("local", text, rejected=text),),
+                tags=(text,),
+                metadata={"note": text},
+                why=text,
+                **names,
+            )
+        )
+        now.append(error(f"error {text}", text, file=text))
+    stand_ins = [StandIn(text, text, text) for text in texts]
+    return reported(now, before, completed=False, stopped_by=texts[0], stand_ins=stand_ins)

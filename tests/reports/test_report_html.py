@@ -1,0 +1,138 @@
+import re
+import shutil
+
+import pytest
+from report_helpers import HOSTILE, hostile, regression, reported, result
+
+from pytest_llmeval.exchange import Message
+from pytest_llmeval.reports.html import render_html
+
+ROWS = ".matrix tbody .name"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    programs = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    if (program := next(programs, None)) is None:
+        pytest.skip("no chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report, which must log no error and ask for nothing but itself."""
+    page, file = browser.new_page(offline=True), tmp_path / "report.html"
+    page.set_default_timeout(15_000)
+    problems, requests = [], set()
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: requests.add(request.url))
+
+    def show(overview, comparison):
+        file.write_text(render_html(overview, comparison), "utf-8")
+        page.goto(file.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert (problems, requests) == ([], {file.as_uri()})
+
+
+def rows(page):
+    return page.locator(ROWS).all_text_contents()
+
+
+def test_verdict_figures_and_filters(show):
+    page = show(*regression())
+    assert page.inner_text("main > :first-child h1") == "Gate failed"
+    assert "75%\n3 of 4 · 95%: 30%–95%" in page.inner_text(".tiles")
+    whisker = page.locator(".whisker").first.get_attribute("style")
+    assert re.fullmatch(r"left: 20\.6\d*%; width: 79\.3\d*%;", whisker)
+    assert rows(page) == ["broken", "steady", "mended", "shaky"]
+    page.select_option("[name=Category]", "hard")
+    assert rows(page) == ["broken", "mended"]
+    page.fill("[type=search]", "SYDNEY")
+    assert rows(page) == ["broken"]
+    page.click("button:text('1 fixed')")
+    assert rows(page) == ["mended"]
+    page.select_option("[name=Change]", "")
+    page.select_option("[name=Status]", "flaky")
+    assert rows(page) == ["shaky"]
+
+
+def test_the_evidence_is_within_reach_of_the_keyboard(show):
+    page = show(*regression())
+    for key in ("/", *["Tab"] * 5, "Enter"):
+        page.keyboard.press(key)
+    assert (page.inner_text("#panel del"), page.inner_text("#panel ins")) == ("Canberra", "Sydney")
+    for evidence in ("system prompt", "needs Canberra", "Be brief.", "cases/geo.yaml:7"):
+        assert evidence in page.inner_text("#panel")
+    page.keyboard.press("ArrowRight")
+    assert "the local reply was empty" in page.inner_text("#panel")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    assert "Perth" in page.inner_text("#panel")
+    page.keyboard.press("Escape")
+    assert page.locator(":focus").get_attribute("aria-label") == "broken, small: failed"
+
+
+def test_hostile_text_stays_text_and_fits_a_phone(show):
+    page = show(*hostile([*HOSTILE, "W" * 300]))
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator(".matrix button").first.click()
+    seen = ""
+    for _ in rows(page):
+        seen += page.text_content("#panel")
+        page.keyboard.press("ArrowRight")
+    assert all(text in seen for text in HOSTILE[:-1])
+    assert "\\u001b[2JEVIL\\u0000\\u202e" in seen
+    assert page.evaluate("[window.EVIL, document.scripts.length]") == [None, 2]
+    assert page.locator("img, main a").count() == 0
+
+
+def test_light_and_dark(show):
+    page = show(*reported([], completed=False))
+
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0]) < 128
+
+    assert page.inner_text("h1") == "Incomplete run"
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.click("#theme")
+    assert not is_dark()
+
+
+def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
+    results = [
+        result(f"q{n}", (n, model) != (4321, "b"), model=model)
+        for n in range(5000)
+        for model in "ab"
+    ]
+    page = show(*reported(results))
+    assert page.locator(".matrix .model").all_text_contents() == ["a", "b"]
+    assert page.locator(".matrix button").all_text_contents()[:2] == ["✓ 1.00", "✗ 0.00"]
+    assert (rows(page)[0], len(rows(page))) == ("q4321", 50)
+    page.click("text=Show more")
+    assert len(rows(page)) == 100
+    page.fill("[type=search]", "q4999")
+    assert rows(page) == ["q4999"]
+
+
+def test_a_removed_case_has_a_row(show):
+    files = {"files": ["cases/geo.yaml"]}
+    page = show(*reported([result("kept")], [result("kept"), result("gone")], **files))
+    assert rows(page) == ["gone", "kept"]
+    page.locator(".matrix button").first.click()
+    assert "now skipped or removed" in page.inner_text("#panel")
+
+
+def test_a_shared_system_prompt_is_stored_once():
+    messages = (Message("system", "A long preamble."), Message("user", "Well?"))
+    page = render_html(*reported([result(f"q{n}", messages=messages) for n in range(3)]))
+    assert page.count("A long preamble.") == 1

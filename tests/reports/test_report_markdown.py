@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from report_helpers import HOSTILE, error, hostile, regression, reported, result
+
+from pytest_llmeval.reports.markdown import MOST_BYTES, render_markdown
+from pytest_llmeval.reports.markup import code, prose, table
+from pytest_llmeval.reports.text import excerpt
+from pytest_llmeval.result import StandIn
+
+PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+GOOD, BAD, EXCUSED = result("good"), result("bad", False), result("known", False, xfail="hard")
+STRICT = result("strict", xfail="hard", xfail_strict=True)
+
+
+def tokens(markdown):
+    return [inner for token in PARSER.parse(markdown) for inner in token.children or [token]]
+
+
+def structure(found):
+    return [token.type for token in found if token.type not in ("text", "code_inline")]
+
+
+@pytest.mark.parametrize(
+    ("results", "options", "verdict"),
+    [
+        ([GOOD], {}, "✅ llmeval: Passed"),
+        ([GOOD, BAD], {"before": [GOOD, BAD]}, "✅ llmeval: Gate passed"),
+        ([GOOD, BAD], {}, "❌ llmeval: Failed"),
+        ([GOOD, error("down", xfail="hard")], {}, "❌ llmeval: Failed"),
+        ([GOOD, error("down")], {"before": [GOOD]}, "❌ llmeval: Gate failed"),
+        ([GOOD], {"completed": False, "selected": 2}, "❌ llmeval: Incomplete run"),
+        ([], {"completed": False, "before": [GOOD]}, "❌ llmeval: Incomplete run"),
+        ([GOOD, EXCUSED], {"settings": {"min_pass_rate": 0.9}}, "❌ llmeval: Failed"),
+        ([STRICT], {"before": [STRICT]}, "❌ llmeval: Failed"),
+        ([GOOD, EXCUSED], {}, "⚠️ llmeval: Only expected failures"),
+        ([result("no", status="skipped", score=None)], {}, "⚠️ llmeval: Nothing was checked"),
+        ([GOOD], {"stand_ins": [StandIn("a", "b", "c")]}, "⚠️ llmeval: Passed, on a stand-in model"),
+    ],
+)
+def test_the_verdict_comes_first_and_is_green_only_when_earned(results, options, verdict):
+    assert render_markdown(*reported(results, **options)).startswith(f"## {verdict}\n")
+
+
+def test_a_regression_is_explained():
+    page = render_markdown(*regression())
+    for expected in (
+        "- 1 regressed",
+        "`cases/geo.yaml:7`",
+        "- The capital is Canberra.\n+ The capital is Sydney.",
+        "[-Canberra-]{+Sydney+}",
+        "Flipped: `must Canberra`",
+        "Changed since the baseline: **system prompt**",
+        "pytest cases/geo.yaml::broken --baseline main",
+        "pytest --save-baseline main",
+        "Blind spot",
+        "| 3/4 | 75% (30-95%) |",
+        "`pass@2` 100%",
+        "| `geo::shaky` | 1/2 |",
+        "| `must` | 0.75 |",
+        "| `big` remote | 1 | 9 | 4 | $0.2500 |",
+    ):
+        assert expected in page
+
+
+def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
+    page = render_markdown(*regression(gate="paired"))
+    assert page.startswith("## ✅")
+    assert "[-Canberra-]{+Sydney+}" in page
+
+
+def test_the_ranking_says_which_models_are_alike():
+    passes = {"weak": 2, "strong": 20, "close": 19}
+    results = [result(f"q{n}", n < k, model=m) for m, k in passes.items() for n in range(20)]
+    page = render_markdown(*reported(results))
+    assert "| 1 | `strong` | 20/20 |" in page
+    assert "strong and close cannot be told apart" in page
+    assert "strong beats weak" in page
+
+
+@pytest.mark.parametrize("filler", ["😀", "`", "\x00", "|", "@ a "])
+def test_any_run_fits_a_comment(filler):
+    page = render_markdown(*hostile([f"{n}{filler * 450}" for n in range(21)]))
+    assert len(page.encode()) < MOST_BYTES
+    assert "more left out" in page
+
+
+@pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
+def test_hostile_text_makes_no_markup(text):
+    page = render_markdown(*hostile([text]))
+    found = tokens(page)
+    assert structure(found) == structure(tokens(render_markdown(*hostile(["harmless"]))))
+    # GitHub makes mentions, links and emoji of text that this parser leaves alone.
+    words = " ".join(t.content for t in found if t.type == "text").split()
+    assert {word.strip("().,") for word in words if "EVIL" in word} <= {"EVIL"}
+    html = {t.content.strip() for t in found if t.type == "html_block"}
+    assert html == {"<details><summary>", "</summary>", "</details>"}
+    assert "EVIL" in page
+    assert page.replace("\n", "").isprintable()
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.text("`|\\*_[]()<>!#@:-+=&;.1aw \n", min_size=1, max_size=20).filter(str.strip))
+def test_text_comes_back_as_it_went_in(text):
+    cells = [t for t in tokens(table(["a", "b"], [[code(text), "end"]], 1)) if t.content]
+    assert [t.content for t in cells] == ["a", "b", excerpt(text, 80), "end"]
+    words = "".join(token.content for token in tokens(prose(text)))
+    assert words.split() == excerpt(text, 80).split()
