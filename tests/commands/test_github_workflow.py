@@ -1,0 +1,66 @@
+"""The workflow in examples/github."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support import PLUGINS
+
+FILE = Path(__file__).parents[2] / "examples/github/evals.yml"
+WORKFLOW = yaml.safe_load(FILE.read_text())
+SCRIPTS = {step["name"]: step["run"] for step in WORKFLOW["jobs"]["gate"]["steps"] if "run" in step}
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
+def test_actionlint_accepts_it():
+    done = subprocess.run(["actionlint", FILE], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_it_can_only_read_and_pastes_nothing_into_a_shell():
+    assert WORKFLOW["permissions"] == {"contents": "read"}
+    assert [script for script in SCRIPTS.values() if "${{" in script] == []
+
+
+def test_a_pull_request_cannot_hide_a_regression_in_its_own_baseline(project):
+    summary = project.path / "summary.md"
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": " ".join(PLUGINS),
+        "GITHUB_ACTIONS": "true",
+        "GITHUB_WORKSPACE": str(project.path),
+        "GITHUB_STEP_SUMMARY": str(summary),
+        "BASE": "release/1",
+    }
+
+    def shell(script):
+        summary.unlink(missing_ok=True)
+        command = ["bash", "-e", "-c", script]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    gate = SCRIPTS["Gate on the committed baseline"]
+    target = SCRIPTS["Compare with the target branch"]
+    project.settings('model = "echo"')
+    project.write("cases/geo.yaml", "- {id: paris, prompt: Paris, must: Paris}")
+    assert project.run("--save-baseline=main").code == 0
+    commit = """
+        git init -q && git add baselines cases
+        git -c user.name=test -c user.email=test@example.com commit -qm base
+        git update-ref "refs/remotes/origin/$BASE" HEAD
+    """
+    assert shell(f"{commit}\n{gate}\n{target}").returncode == 0
+
+    project.write("cases/geo.yaml", "- {id: paris, prompt: Lyon, must: Paris}")
+    assert shell(gate).returncode == 1
+    assert project.run("--save-baseline=main").code == 0
+    assert shell(gate).returncode == 0
+    compared = shell(target)
+    assert compared.returncode == 1
+    assert "::error file=cases/geo.yaml,line=1" in compared.stdout
+    assert "git:origin/release/1:main" in summary.read_text()
+    assert (project.path / ".llmeval/ci/target/report.html").exists()
