@@ -1,15 +1,15 @@
 """How often the router's classifier picks the right route.
 
-    python benchmarks/classifier_accuracy.py [test|development] [--misses]
+    python benchmarks/classifier_accuracy.py [--misses]
 
-Both sets are model-written and model-labelled. The classifier is tuned on `development`. `test`
-was written afterwards: a change made to fit it spoils its figure, and calls for a new set.
+The prompts in classifier_holdout.jsonl are model-written and model-labelled, apart from the
+training prompts. A change made to fit them spoils the figure, and calls for a new set.
 """
 
 from __future__ import annotations
 
 import argparse
-import tomllib
+import json
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ from pytest_llmeval.routing.classifier import Classifier
 from pytest_llmeval.routing.routes import routes_with
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PROMPTS = Path(__file__).with_name("classifier_prompts")
+PROMPTS = Path(__file__).with_name("classifier_holdout.jsonl")
 
 
 class DirectEmbedder:
@@ -58,12 +58,14 @@ def report(title: str, classify: Classifier, prompts: dict[str, list[str]], miss
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the classifier's accuracy.")
-    parser.add_argument("set", nargs="?", choices=["test", "development"], default="test")
     parser.add_argument("--misses", action="store_true", help="list the misrouted prompts")
     options = parser.parse_args()
-    prompts = tomllib.loads((PROMPTS / f"{options.set}.toml").read_text(encoding="utf-8"))
+    prompts: dict[str, list[str]] = {}
+    with PROMPTS.open(encoding="utf-8") as lines:
+        for row in map(json.loads, lines):
+            prompts.setdefault(row["route"], []).append(row["prompt"])
     for title, embedder in ((MODEL, DirectEmbedder()), ("structure only", None)):
-        report(title, Classifier(routes_with({}), embedder), prompts, options.misses)
+        report(title, Classifier(routes_with({}), embedder, MODEL), prompts, options.misses)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,42 @@
-"""Chooses a route from a prompt's likeness to examples, and from its structure."""
+"""Chooses a route from a prompt's meaning and from its structure."""
 
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from importlib import resources
-from typing import NamedTuple
 
 from pytest_llmeval.protocols import Embedder, Vector, cosine
+from pytest_llmeval.routing.fitted import features_of, fitted_model
 from pytest_llmeval.routing.routes import GENERAL, Choice, Route
 from pytest_llmeval.routing.signals import Signal, instruction_of, signals_in
 
-# Scores are on the scale of a cosine. Remote routes cost money, so general starts ahead.
+# Remote routes cost money, so general starts ahead.
 _HEAD_START = 0.08
 _HEAD_START_WITHOUT_EMBEDDER = 0.22
+_LEAST_FITTED_SCORE = 0.35
+"""Below this, the fitted model is in doubt."""
 _LEAST_SIMILARITY = 0.25
 """Below this, one example is no nearer than another."""
 _USER_SIMILARITY = 0.40
 _USER_HEAD_START = 0.05
 
-
-class _Example(NamedTuple):
-    route: str
-    vector: Vector
-    is_users: bool
+_Examples = list[tuple[str, Vector]]
 
 
 class Classifier:
-    def __init__(self, routes: Mapping[str, Route], embedder: Embedder | None) -> None:
+    """Uses the fitted model if it is for `embedding_model`, and else the likeness to examples."""
+
+    def __init__(
+        self,
+        routes: Mapping[str, Route],
+        embedder: Embedder | None,
+        embedding_model: str | None = None,
+    ) -> None:
         self._routes = routes
         self._embedder = embedder
+        self._embedding_model = embedding_model
         self._choices: dict[str, Choice] = {}
 
     def __call__(self, prompt: str) -> Choice:
@@ -47,54 +53,73 @@ class Classifier:
             route = _best({GENERAL: _HEAD_START_WITHOUT_EMBEDDER}, signals)
             return _choice(route, "structure only (no embedder)", signals)
 
-        nearest, users = self._similarities(self._embedder.embed([instruction])[0])
-        # The signals know only the built-in routes, so they may not outvote a user's example.
-        if users:
-            route = max(users, key=users.__getitem__)
-            if users[route] >= max(_USER_SIMILARITY, max(nearest.values()) - _USER_HEAD_START):
-                return _choice(route, f"nearest example {users[route]:.2f}", signals)
+        vector = tuple(self._embedder.embed([instruction])[0])
+        # Signals and weights know only the built-in routes, so may not outvote a user's example.
+        if choice := self._by_users_examples(vector):
+            return choice
+        if self._embedding_model == fitted_model().embedding_model:
+            return self._by_weights(vector, features_of(prompt, instruction, signals), signals)
+        return self._by_examples(vector, signals)
 
-        scores = {name: max(nearest.get(name, 0), _LEAST_SIMILARITY) for name in self._routes}
-        scores[GENERAL] = scores.get(GENERAL, _LEAST_SIMILARITY) + _HEAD_START
-        for name in users.keys() - built_in_examples().keys():
-            del scores[name]
+    def _by_users_examples(self, vector: Vector) -> Choice | None:
+        users = _nearest(vector, self._users_examples)
+        if max(users.values(), default=0) < _USER_SIMILARITY:
+            return None
+        route = max(users, key=users.__getitem__)
+        rival = max(_nearest(vector, self._built_in_examples).values(), default=0)
+        if users[route] < rival - _USER_HEAD_START:
+            return None
+        return Choice(route, f"nearest example {users[route]:.2f}")
+
+    def _by_weights(
+        self, vector: Vector, features: dict[str, float], signals: list[Signal]
+    ) -> Choice:
+        fitted = fitted_model().scores(vector, features)
+        scores = {name: fitted[name] for name in fitted if name in self._routes or name == GENERAL}
+        route = _best(scores, [])
+        if scores[route] < _LEAST_FITTED_SCORE:
+            return Choice(GENERAL, "no route stands out")
+        return _choice(route, f"score {scores[route]:.2f}", signals)
+
+    def _by_examples(self, vector: Vector, signals: list[Signal]) -> Choice:
+        nearest = _nearest(vector, self._built_in_examples + self._users_examples)
+        scores = {
+            name: max(nearest.get(name, 0), _LEAST_SIMILARITY)
+            for name in built_in_examples()
+            if name in self._routes or name == GENERAL
+        }
+        scores[GENERAL] += _HEAD_START
         route = _best(scores, signals)
         return _choice(route, f"nearest example {nearest.get(route, 0):.2f}", signals)
 
-    def _similarities(self, vector: Vector) -> tuple[dict[str, float], dict[str, float]]:
-        """For each route, that of its nearest example: among all, and among the user's."""
-        vector = tuple(vector)
-        nearest: dict[str, float] = {}
-        users: dict[str, float] = {}
-        for example in self._examples:
-            similarity = cosine(vector, example.vector)
-            for best in (nearest, users) if example.is_users else (nearest,):
-                best[example.route] = max(similarity, best.get(example.route, -1))
-        return nearest, users
+    @cached_property
+    def _users_examples(self) -> _Examples:
+        return self._embedded({name: route.examples for name, route in self._routes.items()})
 
     @cached_property
-    def _examples(self) -> list[_Example]:
+    def _built_in_examples(self) -> _Examples:
+        return self._embedded({name: built_in_examples().get(name, ()) for name in self._routes})
+
+    def _embedded(self, examples: Mapping[str, Sequence[str]]) -> _Examples:
         assert self._embedder is not None
-        listed = [
-            (name, instruction_of(text), is_users)
-            for name, route in self._routes.items()
-            for is_users, texts in (
-                (False, built_in_examples().get(name, ())),
-                (True, route.examples),
-            )
-            for text in texts
-        ]
-        vectors = self._embedder.embed([text for _, text, _ in listed])
-        return [
-            _Example(name, tuple(vector), is_users)
-            for (name, _, is_users), vector in zip(listed, vectors, strict=True)
-        ]
+        names = [name for name, texts in examples.items() for _ in texts]
+        instructions = [instruction_of(text) for texts in examples.values() for text in texts]
+        vectors = self._embedder.embed(instructions) if instructions else []
+        return list(zip(names, map(tuple, vectors), strict=True))
 
 
 @cache
 def built_in_examples() -> Mapping[str, list[str]]:
     file = resources.files("pytest_llmeval.routing") / "examples.toml"
     return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def _nearest(vector: Vector, examples: _Examples) -> dict[str, float]:
+    """For each route, the similarity of its nearest example."""
+    nearest: dict[str, float] = {}
+    for route, example in examples:
+        nearest[route] = max(cosine(vector, example), nearest.get(route, -1))
+    return nearest
 
 
 def _best(scores: dict[str, float], signals: list[Signal]) -> str:

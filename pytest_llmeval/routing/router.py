@@ -135,7 +135,7 @@ class Router(Model):
                 f"{error}\nThe router's classifier needs it. To do without, set"
                 " classifier = false under [tool.llmeval.router]."
             ) from None
-        return Classifier(self._routes, embedder)
+        return Classifier(self._routes, embedder, self._source.settings.embedding_model)
 
     def _chosen(self, key: str) -> Any:
         return self._objects.get(key, getattr(self._settings, key))

@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from pytest_llmeval.models.embedding import EmbeddingService
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.routing.classifier import Classifier, built_in_examples
+from pytest_llmeval.routing.fitted import FittedModel, fitted_model
 from pytest_llmeval.routing.routes import Choice, Route, routes_with
 from pytest_llmeval.routing.signals import instruction_of
-from pytest_llmeval.settings import RouteSettings
+from pytest_llmeval.settings import RouteSettings, Settings
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROUTES = routes_with({})
 USER_ROUTES = routes_with(
     {
@@ -89,13 +91,14 @@ def test_a_prompt_like_no_example_is_general():
     assert Classifier(USER_ROUTES, WordEmbedder())("Zebras gallop.").route == "general"
 
 
-def test_a_users_route_wins_prompts_like_its_examples_even_against_signals():
+@pytest.mark.parametrize("model", [None, MINILM])
+def test_a_users_route_wins_prompts_like_its_examples_even_against_signals(model):
     expected = {
         "I was charged twice for my order.": "billing",
         "Write a SQL query to list all products.": "sql",
         "Write a Python function that reverses a list.": "code",
     }
-    assert routes_of(Classifier(USER_ROUTES, WordEmbedder()), expected) == expected
+    assert routes_of(Classifier(USER_ROUTES, WordEmbedder(), model), expected) == expected
 
 
 def test_a_users_examples_extend_a_built_in_route():
@@ -104,8 +107,9 @@ def test_a_users_examples_extend_a_built_in_route():
     assert Classifier(routes, WordEmbedder())("Finish my sudoku grid.").route == "logic"
 
 
-def test_only_the_given_routes_are_chosen():
-    classify = Classifier({"general": Route("general")}, WordEmbedder())
+@pytest.mark.parametrize("model", [None, MINILM])
+def test_only_the_given_routes_are_chosen(model):
+    classify = Classifier({"general": Route("general")}, WordEmbedder(), model)
     assert set(routes_of(classify, PLAIN).values()) == {"general"}
 
 
@@ -119,6 +123,30 @@ def test_examples_are_embedded_in_one_call_on_first_need_and_each_prompt_once():
     assert sorted(map(len, embedder.calls)) == [1, 1, examples]
     assert examples <= 120
     assert built_in_examples().keys() == ROUTES.keys()
+
+
+def test_the_fitted_model_is_for_the_default_embedder_and_the_built_in_routes():
+    assert fitted_model().embedding_model == Settings().embedding_model
+    assert fitted_model().routes == list(ROUTES)
+
+
+def test_the_fitted_model_embeds_no_built_in_example_and_says_why():
+    embedder = WordEmbedder()
+    choice = Classifier(ROUTES, embedder, MINILM)("Solve for x: 3x + 2 = 11")
+    assert embedder.calls == [["Solve for x: 3x + 2 = 11"]]
+    assert choice.route == "math"
+    assert re.fullmatch(r"score \d\.\d\d, math task, formula.*", choice.why)
+
+
+def test_the_fitted_model_sends_doubt_to_general(monkeypatch):
+    monkeypatch.setattr(FittedModel, "scores", lambda *_: {"general": 0.1, "code": 0.3})
+    choice = Classifier(ROUTES, WordEmbedder(), MINILM)("Hmm.")
+    assert choice == Choice("general", "no route stands out")
+
+
+def test_another_embedding_model_goes_by_the_examples():
+    why = Classifier(ROUTES, WordEmbedder(), "other/model")("Solve this riddle.").why
+    assert why.startswith("nearest example 1.00")
 
 
 @pytest.mark.parametrize("failing_call", [0, 1])
@@ -160,7 +188,7 @@ def test_any_text_gets_a_known_route_and_a_reason(prompt):
 
 @pytest.mark.real_model
 def test_minilm_routes_by_meaning():
-    weights = Store(Path.cwd(), print).weights("checkpoint:sentence-transformers/all-MiniLM-L6-v2")
+    weights = Store(Path.cwd(), print).weights(f"checkpoint:{MINILM}")
     embed = EmbeddingService(weights).load()
 
     class MiniLM:
@@ -173,4 +201,5 @@ def test_minilm_routes_by_meaning():
         "I need a SQL statement that lists every user by name.": "sql",
         "Get a fox, a hen and some grain over the river in a small boat.": "logic",
     }
-    assert routes_of(Classifier(USER_ROUTES, MiniLM()), expected) == expected
+    for model in (MINILM, None):
+        assert routes_of(Classifier(USER_ROUTES, MiniLM(), model), expected) == expected
