@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct, structs
 
 from pytest_llmeval.exchange import Message, Params, Reply, Request, Step, ToolOffer
-from pytest_llmeval.protocols import Embedder
+from pytest_llmeval.protocols import Embedder, Inferrer
 from pytest_llmeval.result import CheckResult
 
 
@@ -113,6 +113,7 @@ class Scorers(Struct, frozen=True):
     """The models that checks may call on. None is loaded before it is used."""
 
     embedder: Embedder
+    nli: Inferrer
     judge: Judge
 
 

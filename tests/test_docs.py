@@ -99,5 +99,6 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 def test_every_case_key_and_public_name_is_documented():
     keys = [*CASE_KEYS, *builtin_registry().checks]
-    assert [key for key in keys if f"`{key}`" not in read("docs/cases.md")] == []
+    manual = "".join(map(read, PAGES))
+    assert [key for key in keys if f"`{key}`" not in manual] == []
     assert [n for n in pytest_llmeval.__all__ if f"`{n}`" not in read("docs/extending.md")] == []

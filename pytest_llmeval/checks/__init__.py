@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_llmeval.checks import metrics
+from pytest_llmeval.checks.agrees import read_agrees
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
 from pytest_llmeval.checks.judge.rubric import read_rubric
 from pytest_llmeval.checks.metric import read_metric
@@ -18,6 +19,7 @@ def register(registry: Registry) -> None:
     registry.add_check_reader("must_not", read_must, cumulative=True)
     registry.add_check_reader("metric", read_metric, companions=("threshold", "extras"))
     registry.add_check_reader("similarity", read_similarity)
+    registry.add_check_reader("agrees", read_agrees)
     registry.add_check_reader("rubric", read_rubric)
     registry.add_check_reader("route", read_routed_as)
     registry.add_check_reader("answered_by", read_routed_as)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 
-from pytest_llmeval.cli import compare, fetch, frontier, init, merge, report, runs
+from pytest_llmeval.cli import commands
 from pytest_llmeval.errors import LLMEvalError, installed_version
 from pytest_llmeval.reports.text import visible_lines
 
-_COMMANDS = (init, fetch, frontier, compare, merge, report, runs)
 _USAGE_ERROR = 4
 _INTERRUPTED = 2
 
@@ -20,10 +21,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--version", action="version", version=installed_version("pytest-llmeval", "llmeval")
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], str(module.__doc__).splitlines()[0]
-        command = commands.add_parser(name, help=summary, description=module.__doc__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        name, summary = found.name.rstrip("_"), str(module.__doc__).splitlines()[0]
+        command = subparsers.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

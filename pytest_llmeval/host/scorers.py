@@ -6,6 +6,7 @@ from pytest_llmeval.case import Scorers
 from pytest_llmeval.checks.judge.panel import Panel
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.models.embedding import HostedEmbedder
+from pytest_llmeval.models.nli import HostedInferrer
 from pytest_llmeval.protocols import Backend
 from pytest_llmeval.settings import Settings
 
@@ -13,5 +14,6 @@ from pytest_llmeval.settings import Settings
 def make_scorers(settings: Settings, catalog: Catalog, backend: Backend) -> Scorers:
     return Scorers(
         embedder=HostedEmbedder(settings.embedding_model, backend),
+        nli=HostedInferrer(settings.nli_model, backend),
         judge=Panel(settings, catalog.build),
     )

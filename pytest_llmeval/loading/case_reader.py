@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from pytest_llmeval.case import Case
+from pytest_llmeval.case import Case, Check
 from pytest_llmeval.exchange import Message, Params
 from pytest_llmeval.loading.check_reader import CheckReader
 from pytest_llmeval.loading.dialogue import INPUT_KEYS, Dialogue, default_id, read_dialogue
@@ -97,7 +97,8 @@ class CaseReader:
         category = field("category", Node.text, None)
         repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
         reader = CheckReader(self._registry, self._includes, variables, category, self._note)
-        checks, targets = self._attempt(lambda: reader.read(fields), ([], tuple[str, ...]()))
+        unread: tuple[list[Check], tuple[str, ...]] = ([], ())
+        checks, targets = self._attempt(lambda: reader.read(fields), unread)
         default_system = self._defaults.get("system")
         dialogue = self._attempt(lambda: read_dialogue(node, fields, default_system), Dialogue([]))
         return Case(

@@ -2,7 +2,9 @@ import textwrap
 
 import pytest
 
-from pytest_llmeval.case import Answer
+from pytest_llmeval.case import Answer, Scorers
+from pytest_llmeval.checks.judge.panel import Panel
+from pytest_llmeval.settings import Settings
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.loading import load_file
@@ -32,6 +34,6 @@ def graded(load):
     def graded(checks, output):
         (case,) = load(f"- {{prompt: p, {checks}}}").cases
         reply = Reply(output)
-        return grade(Answer(reply.answer, reply, case, None))
+        return grade(Answer(reply.answer, reply, case, Scorers(None, None, Panel(Settings(), None))))
 
     return graded

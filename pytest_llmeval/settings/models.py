@@ -1,0 +1,52 @@
+"""The tables `local` and `models.NAME`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pytest_llmeval.settings.values import Count, Name
+
+
+class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """How GGUF models run."""
+
+    n_ctx: Count = 8192
+    """Most tokens of one prompt and its reply. A model trained on fewer gets its own limit."""
+    max_tokens: Count = 256
+    """Longest reply, for cases that set none."""
+    n_gpu_layers: Annotated[int, Meta(ge=-1)] = -1
+    """Layers to put on the GPU; -1 is all. The variable `LOCAL_N_GPU_LAYERS` overrides it."""
+    n_threads: Count | None = None
+    """CPU threads. By default, the cores that the process may use."""
+    batch_size: Annotated[int, Meta(ge=1, le=64)] = 16
+    """Most replies generated side by side."""
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars for a million tokens."""
+
+    input: Annotated[float, Meta(ge=0)]
+    """For the prompt."""
+    output: Annotated[float, Meta(ge=0)]
+    """For the reply."""
+
+
+class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A model with a name of its own."""
+
+    spec: Name
+    """What it runs, such as `gguf:models/tuned.gguf`."""
+    version: Name | None = None
+    """Caches the replies of your own code or server. Change it whenever they may change."""
+    base_url: Name | None = None
+    """Another server that speaks the API. It is sent no key but that of `api_key_env`."""
+    api_key_env: Name | None = None
+    """The environment variable that holds the key."""
+    max_concurrency: Count | None = None
+    """A limit of its own, in place of the one that all APIs share."""
+    price: Price | None = None
+    """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
+
+

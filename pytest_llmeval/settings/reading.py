@@ -1,0 +1,122 @@
+"""Validating settings, with a line and a fix for each mistake."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, get_args, get_origin
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct, structs
+
+from pytest_llmeval.errors import SettingsError, suggestion
+from pytest_llmeval.project import Project
+from pytest_llmeval.settings.main import Settings
+from pytest_llmeval.settings.models import ModelSettings
+
+S = TypeVar("S", bound=Struct)
+
+
+def overridden(table: S, changes: dict[str, Any], source: str) -> S:
+    """A table of settings with some of its keys changed, validated like those in a file."""
+    if problems := [problem for _, problem in _mistakes(type(table), changes, ())]:
+        raise SettingsError(f"{source}: {' '.join(problems)}")
+    return msgspec.convert(msgspec.to_builtins(table) | changes, type(table))
+
+
+def load_settings(project: Project) -> Settings:
+    """Validate a project's settings, and report every mistake with its line."""
+    if mistakes := list(_mistakes(Settings, project.table, ())):
+        assert project.file is not None
+        lines = project.file.read_text("utf-8", errors="replace").splitlines()
+        name = project.display(project.file)
+        raise SettingsError(
+            "\n".join(f"{name}:{_line_of(keys, lines)}: {problem}" for keys, problem in mistakes)
+        )
+    return _with_environment(msgspec.convert(project.table, Settings))
+
+
+def _with_environment(settings: Settings) -> Settings:
+    layers = os.environ.get("LOCAL_N_GPU_LAYERS", "").strip()
+    if not layers:
+        return settings
+    if not re.fullmatch(r"-1|[0-9]{1,6}", layers):
+        raise SettingsError(
+            f'LOCAL_N_GPU_LAYERS is "{layers}". Give a number of layers, or -1 for all.'
+        )
+    local = structs.replace(settings.local, n_gpu_layers=int(layers))
+    return structs.replace(settings, local=local)
+
+
+def url_problem(url: object) -> str | None:
+    """What is wrong with a server's URL, in words that do not quote it."""
+    if isinstance(url, str) and re.search("[@?#]", url):
+        return (
+            "holds credentials or a query. Leave them out: put the key in an"
+            " environment variable, and name that in api_key_env."
+        )
+    if isinstance(url, str) and re.fullmatch(r"[!-~]+", url):
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return None
+    return "is not a URL. Write it like http://localhost:8080/v1."
+
+
+def _variable_problem(name: object) -> str | None:
+    # Keys such as Fireworks' fw_... are valid names too, but have a long run with digits in it.
+    if (
+        isinstance(name, str)
+        and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+        and all(len(part) < 20 or part.isalpha() for part in name.split("_"))
+    ):
+        return None
+    return "must be the name of a variable, such as MY_API_KEY, and not the key itself."
+
+
+# Checked even in a model that is not used, since run.json records all the settings.
+_MAY_HOLD_SECRETS = {"base_url": url_problem, "api_key_env": _variable_problem}
+
+
+def _mistakes(
+    kind: Any, value: object, keys: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """msgspec stops at the first mistake and suggests nothing, so tables are walked here."""
+    dotted = ".".join(keys)
+    if isinstance(value, dict) and get_origin(kind) is dict:
+        for key, item in value.items():
+            yield from _mistakes(get_args(kind)[1], item, (*keys, key))
+    elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Struct):
+        fields = {field.name: field for field in structs.fields(kind)}
+        for key, item in value.items():
+            if kind is ModelSettings and key in _MAY_HOLD_SECRETS:
+                if problem := _MAY_HOLD_SECRETS[key](item):
+                    yield (*keys, key), f'setting "{dotted}.{key}" {problem}'
+            elif key in fields:
+                yield from _mistakes(fields[key].type, item, (*keys, key))
+            elif key == "tool" and not keys:
+                yield (key,), "llmeval.toml has its settings at the top. Drop [tool.llmeval]."
+            else:
+                name = ".".join((*keys, key))
+                yield (*keys, key), f'unknown setting "{name}". {suggestion(key, fields)}'
+        for field in fields.values():
+            if field.required and field.name not in value:
+                yield keys, f'"{dotted}" needs the setting "{field.name}".'
+    else:
+        try:
+            msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace(" | null", "").replace("`object`", "a table")
+            yield keys, f'setting "{dotted}" is {value!r}. {problem}.'
+
+
+def _line_of(keys: Sequence[str], lines: Sequence[str]) -> int:
+    """tomllib keeps no positions, so each key is looked for below the one before it."""
+    at = next((n for n, line in enumerate(lines) if re.match(r"\s*\[+tool\.llmeval", line)), 0)
+    for key in keys:
+        pattern = re.compile(rf"""^[^#]*?(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")
+        at = next((n for n in range(at, len(lines)) if pattern.match(lines[n])), at)
+    return at + 1
