@@ -54,6 +54,8 @@ class Case(Struct, frozen=True, kw_only=True):
     id: str
     file: str
     line: int
+    listed_in: str = ""
+    """The file that pytest collected, if `cases_from` took the case from another."""
     messages: tuple[Message, ...]
     follow_ups: tuple[str, ...] = ()
     """What the user says next, after each answer."""
@@ -64,6 +66,8 @@ class Case(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     checks_digest: str = ""
     """A hash of everything in the file that decides how an answer is scored."""
+    probes: dict[str, Probe] = {}
+    """What the suite's `metrics` measure in each reply, by their names."""
     targets: tuple[str, ...] = ()
     min_score: float | None = None
     allow_empty: bool = False
@@ -159,6 +163,11 @@ def _as_held(case: Case, exchanges: Sequence[Exchange]) -> Case:
 class Check(Protocol):
     def __call__(self, answer: Answer) -> CheckResult:
         """Score the answer. Raising makes the case an error, not a failure."""
+
+
+class Probe(Protocol):
+    def __call__(self, answer: Answer) -> float | None:
+        """One reply's value for a suite's metric, or `None` if it has none."""
 
 
 def scorer_of(check: Check) -> str:

@@ -179,6 +179,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     turns: int | None = None
     """How often the agent's model spoke on the way. If unset, once, and once for each call."""
+    logprobs: tuple[float, ...] | None = None
+    """The natural log of each token's probability, where the model tells."""
 
     @property
     def turn_count(self) -> int:

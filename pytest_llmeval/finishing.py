@@ -8,13 +8,15 @@ from pathlib import Path
 
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.commands import add_commands
-from pytest_llmeval.gate.compare import Comparison, compare, floor_reasons
+from pytest_llmeval.gate.compare import Comparison, compare
+from pytest_llmeval.gate.limits import limit_reasons
 from pytest_llmeval.gate.terms import Terms
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.metrics import metric_notes, metric_rows
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import plural, visible, visible_lines
+from pytest_llmeval.reports.text import plural, table, visible, visible_lines
 from pytest_llmeval.reports.verdict import gate_summary
 from pytest_llmeval.result import Run
 from pytest_llmeval.runs import write_info
@@ -55,11 +57,15 @@ class Ending:
             *details, verdict = (line.text for line in gate_summary(self.comparison))
             return None if self.comparison.passed else "\n".join([verdict, *details])
         saving = self._terms.save_name is not None
-        reasons = [] if saving else list(floor_reasons(self._run, self._terms.settings))
+        floor = self._terms.settings.min_pass_rate
+        reasons = [] if saving else list(limit_reasons(self._run, floor))
         return visible(f"GATE FAILED: {'; '.join(reasons)}") if reasons else None
 
     def figures(self) -> Iterator[Line]:
         yield from terminal.summary(self.overview)
+        if rows := metric_rows(self._run, self.comparison):
+            yield from map(Line, table(rows, text_columns=3))
+            yield from (Line(visible(note), "warning") for note in metric_notes(self._run))
 
     def conclusion(self, *, cards_shown: bool) -> Iterator[Line]:
         yield Line(f"results: {visible(self._terms.project.display(Path(self._run.folder)))}")

@@ -13,6 +13,7 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.project import new_run_id
 from pytest_llmeval.result import Run, RunInfo, Shard
 from pytest_llmeval.runs import Share, read_run, read_selection
+from pytest_llmeval.suite_metrics import figures
 
 
 class Part(NamedTuple):
@@ -70,7 +71,9 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
         shard=None,
         unselected=[case for case in infos[0].unselected if case not in reported],
     )
-    return Run(info, results, str(folder))
+    run = Run(info, results, str(folder))
+    info.metrics = figures(run)
+    return run
 
 
 def _read_shard(folder: Path) -> Part:

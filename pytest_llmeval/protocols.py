@@ -31,6 +31,10 @@ class Model(ABC):
         """Reply to each. A model that can batch does."""
         return [self.answer(request) for request in requests]
 
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        """Of the reply's tokens, given the request, or `None` if this model cannot tell."""
+        return reply.logprobs
+
     def expect(self, requests: Sequence[Request]) -> None:  # noqa: B027
         """Told what the run will ask, before it asks: the time to fetch weights or find a key."""
 

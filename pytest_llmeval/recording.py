@@ -16,6 +16,7 @@ def facts(case: Case) -> dict[str, Any]:
     return {
         "file": case.file,
         "line": case.line,
+        "listed_in": case.listed_in,
         "messages": case.messages,
         "targets": case.targets,
         "tags": case.tags,

@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, Check, Verdict
+from pytest_llmeval.case import Answer, Check, Probe, Verdict
 from pytest_llmeval.errors import CheckError, SettingsError
 from pytest_llmeval.node import Node
 from pytest_llmeval.protocols import Backend, Model
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.result import Better, CheckResult
 from pytest_llmeval.settings import ModelSettings, Settings
 
 CASE_KEYS = frozenset(
@@ -54,6 +54,19 @@ class MetricKind(Struct, frozen=True):
     validate: MetricValidator | None = None
 
 
+class SuiteMetricKind(Struct, frozen=True):
+    better: Better
+    read: Callable[[Node], Probe] | None = None
+    """Makes its probe. Without one, it is worked out from the results as a whole."""
+    persona_key: str | None = None
+    """The part of a persona that it needs, and that `read` is given."""
+    by_default: bool = False
+    """Whether a persona that has that part gets it unasked."""
+    at_most: float = math.inf
+    companion: str | None = None
+    """A metric that is reported beside it."""
+
+
 class ModelSource(Struct, frozen=True):
     """What a model kind makes its model from."""
 
@@ -77,6 +90,7 @@ class Registry:
         self.companions: dict[str, str] = {}
         """The key of the check that each companion belongs to."""
         self.metrics: dict[str, MetricKind] = {}
+        self.suite_metrics: dict[str, SuiteMetricKind] = {}
         self.model_kinds: dict[str, Callable[[ModelSource], object]] = {}
 
     def add_check(self, key: str, check: Callable[[Answer, Any], bool | Verdict]) -> None:
@@ -122,6 +136,15 @@ class Registry:
         `validate(targets, extras)` is called while collecting, and refuses with a `ValueError`.
         """
         _add(self.metrics, "metric", name, MetricKind(measure, threshold, validate))
+
+    def add_suite_metric(self, name: str, measure: Probe, *, better: Better = "higher") -> None:
+        """Let a suite's `metrics` name the mean of `measure(answer)`, which may give `None`."""
+        if better not in ("higher", "lower"):
+            raise SettingsError(f'"better" of the metric "{name}" must be "higher" or "lower"')
+        self.add_suite_metric_kind(name, SuiteMetricKind(better, lambda _: measure))
+
+    def add_suite_metric_kind(self, name: str, kind: SuiteMetricKind) -> None:
+        _add(self.suite_metrics, "suite metric", name, kind)
 
     def add_model_kind(self, kind: str, build: Callable[[ModelSource], object]) -> None:
         """Let specs say `kind:ARGUMENT`. `build` returns what `llmeval_model` may return."""

@@ -13,6 +13,9 @@ Status = Literal["passed", "failed", "error", "skipped"]
 Key = tuple[str, str, str]
 """Suite, id and model."""
 
+Better = Literal["higher", "lower"]
+
+KNOWLEDGE_TAG = "knowledge"
 RUN_SCHEMA = "llmeval.run.v1"
 ROUTING_CHECKS = ("route", "answered_by")
 
@@ -105,6 +108,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
 
     file: str = ""
     line: int = 0
+    listed_in: str = ""
     nodeid: str = ""
     messages: tuple[Message, ...] = ()
     targets: tuple[str, ...] = ()
@@ -135,6 +139,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     judging: tuple[Step, ...] = ()
     trace: Trace | None = None
     not_run: tuple[NotRun, ...] = ()
+    measures: dict[str, tuple[float, ...]] = {}
+    """For each of the suite's metrics, a value for each reply that has one."""
     device: str | None = None
     greedy: bool = False
     fingerprint: Fingerprint = Fingerprint()
@@ -166,6 +172,17 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> Key:
         return (self.suite, self.id, self.model)
+
+    @property
+    def collected_file(self) -> str:
+        return self.listed_in or self.file
+
+    @property
+    def replies(self) -> list[str]:
+        """All that the model said to the user: each sample, or each turn."""
+        if self.samples:
+            return [sample.output for sample in self.samples]
+        return [turn.answer for turn in self.trace.turns] if self.trace else [self.output]
 
     @property
     def checked(self) -> bool:
@@ -219,6 +236,51 @@ class Shard(Struct, frozen=True):
     """A hash of all the cases that were shared out."""
 
 
+class Goal(Struct, frozen=True, omit_defaults=True):
+    """A metric that a suite asks for, and its limits."""
+
+    suite: str
+    name: str
+    better: Better
+    file: str
+    line: int
+    min: float | None = None
+    max: float | None = None
+
+
+class Figure(Struct, frozen=True, omit_defaults=True):
+    """What one model came to on one of a suite's metrics."""
+
+    goal: Goal
+    model: str
+    value: float | None
+    """`None` where it is not available."""
+    count: int
+    """The replies or questions that it rests on."""
+    partial: bool = False
+    """Some of the suite's cases were not answered, so that no limit applies."""
+
+    @property
+    def key(self) -> Key:
+        return (self.goal.suite, self.goal.name, self.model)
+
+    @property
+    def limited(self) -> bool:
+        return self.goal.min is not None or self.goal.max is not None
+
+    @property
+    def breach(self) -> str | None:
+        if self.partial or not self.limited:
+            return None
+        if self.value is None:
+            return "is not available, and has a limit"
+        if self.goal.min is not None and not reaches(self.value, self.goal.min):
+            return f"is {self.value:g}, below its limit of {self.goal.min:g}"
+        if self.goal.max is not None and not reaches(self.goal.max, self.value):
+            return f"is {self.value:g}, above its limit of {self.goal.max:g}"
+        return None
+
+
 class RunInfo(Struct, kw_only=True):
     """`run.json`."""
 
@@ -246,6 +308,8 @@ class RunInfo(Struct, kw_only=True):
     options: list[str] = []
     """With `paths`, the arguments of pytest that would run the same models again."""
     shard: Shard | None = None
+    goals: list[Goal] = []
+    metrics: list[Figure] = []
     files: list[str] = []
     """The case files that were read."""
     searched: list[str] = []

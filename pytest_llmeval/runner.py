@@ -19,6 +19,7 @@ from pytest_llmeval.exchange import Reply, Request, RoutedError
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan, Provider, for_rehearsal
+from pytest_llmeval.measuring import measures, needs_logprobs
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.models.own_code import own_model
 from pytest_llmeval.protocols import Model
@@ -93,6 +94,8 @@ class Runner:
         work = [pair for pair in work if not self.skip_reason(pair[0], *_names(pair[1]))]
         for case, _ in work:
             self.prepare_scorers(case)
+        if reader := next(filter(None, (self._reader(case) for case, _ in work)), None):
+            reader.expect([])
         hosted = [
             (subject.name, Job(subject.spec, request, for_rehearsal(case)))
             for case, subject in work
@@ -116,6 +119,11 @@ class Runner:
         needed = sorted({name for check in case.checks if (name := scorer_of(check))})
         versions = [getattr(self.scorers, name).prepare() for name in needed]
         return short_digest(versions) if versions else ""
+
+    def _reader(self, case: Case) -> Model | None:
+        """The fixed model for log-probabilities, if there is one and `case` needs it."""
+        spec = self._settings.perplexity_model
+        return self.catalog.build(spec) if spec and needs_logprobs(case) else None
 
     def skip_reason(self, case: Case, *names: str | None) -> str | None:
         excuse = _excuse(case.skip, *names)
@@ -145,7 +153,10 @@ class Runner:
             if is_hit and result.lookup_ms is None:
                 result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
                 result.spent = 0.0
-            self._score(result, case, Answer.of(case, reply, talk.exchanges, self.scorers))
+            answer = Answer.of(case, reply, talk.exchanges, self.scorers)
+            if case.probes:
+                result.measures = measures(answer, request, subject.model, self._reader(case))
+            self._score(result, case, answer)
         except Exception as error:
             if isinstance(error, RoutedError):
                 record_routing(result, error.routing)

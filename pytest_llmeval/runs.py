@@ -27,6 +27,8 @@ _DERIVED_FILES = (
     "leaderboard*.json",
     "report.md",
     "report.html",
+    "conversations.md",
+    "knowledge_qa.md",
 )
 _SELECTION = "selection.json"
 _SELECTION_SCHEMA = "llmeval.selection.v1"

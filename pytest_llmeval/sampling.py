@@ -34,5 +34,9 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
         judging=tuple(step for sample in samples for step in sample.judging),
         cost=total_cost(sample.cost for sample in answered),
         spent=total_cost(sample.spent for sample in answered),
+        measures={
+            name: tuple(value for sample in samples for value in sample.measures.get(name, ()))
+            for name in {name: None for sample in samples for name in sample.measures}
+        },
         steps=tuple(step for sample in samples for step in sample.steps),
     )

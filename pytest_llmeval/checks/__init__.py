@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_llmeval.checks import metrics
+from pytest_llmeval.checks import metrics, probes
 from pytest_llmeval.checks.agrees import read_agrees
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
 from pytest_llmeval.checks.judge.rubric import read_rubric
@@ -26,3 +26,4 @@ def register(registry: Registry) -> None:
     registry.add_check_reader("max_latency_ms", read_max_latency)
     registry.add_check_reader("max_cost", read_max_cost)
     metrics.register(registry)
+    probes.register(registry)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.result import CaseResult, Fingerprint, Key, Run, StandIn
+from pytest_llmeval.result import Better, CaseResult, Figure, Fingerprint, Key, Run, StandIn
 
 BASELINE_SCHEMA = "llmeval.baseline.v1"
 
@@ -43,7 +43,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
             suite=result.suite,
             id=result.id,
             model=result.model,
-            file=result.file,
+            file=result.collected_file,
             prompt=prompt if len(prompt) <= _PROMPT_EXCERPT else prompt[:_PROMPT_EXCERPT] + "…",
             status="passed" if result.status == "passed" else "failed",
             score=round(result.score or 0.0, SCORE_DIGITS),
@@ -61,16 +61,41 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return (self.suite, self.id, self.model)
 
 
-class Baseline(Struct, frozen=True):
+class SavedFigure(Struct, frozen=True):
+    suite: str
+    name: str
+    model: str
+    better: Better
+    value: float | None
+
+    @classmethod
+    def of(cls, figure: Figure) -> SavedFigure:
+        value = None if figure.value is None else round(figure.value, SCORE_DIGITS)
+        return cls(*figure.key, figure.goal.better, value)
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.name, self.model)
+
+
+class Baseline(Struct, frozen=True, omit_defaults=True):
     schema: str
     local_models: list[str]
     """The GGUF models and stand-ins that ran."""
     cases: list[Entry]
+    metrics: list[SavedFigure] = []
+    """Of the suites that were run whole."""
 
     @classmethod
     def of(cls, run: Run) -> Baseline:
         entries = [Entry.of(result) for result in run.results if result.checked]
-        return cls(BASELINE_SCHEMA, run.info.local_models, sorted(entries, key=lambda e: e.key))
+        whole = [SavedFigure.of(figure) for figure in run.info.metrics if not figure.partial]
+        return cls(
+            BASELINE_SCHEMA,
+            run.info.local_models,
+            sorted(entries, key=lambda entry: entry.key),
+            sorted(whole, key=lambda figure: figure.key),
+        )
 
     @property
     def models(self) -> set[str]:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 
 from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import BELOW_FLOOR, Comparison
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.result import RunInfo
 
 _MOST_TESTS_NAMED = 30
@@ -18,12 +18,16 @@ def add_commands(
 ) -> None:
     """`baseline` is `None` where two runs were compared. `locate` gives a file's path from here."""
     worse = [case for case in comparison.cases if case.change in _WORSE]
-    tests = [f"{locate(case.file)}::{case.nodeid.partition('::')[2] or case.id}" for case in worse]
+    files = [locate(case.listed_in or case.file) for case in worse]
+    tests = [
+        f"{file}::{case.nodeid.partition('::')[2] or case.id}"
+        for file, case in zip(files, worse, strict=True)
+    ]
     # The rerun must be red until they are fixed, and green after. The paired gate would excuse
     # so few cases, and no gate passes on new cases alone.
     gated = comparison.mode == "strict" and any(case.score_before is not None for case in worse)
     if len(tests) > _MOST_TESTS_NAMED:
-        tests = list(dict.fromkeys(locate(case.file) for case in worse))
+        tests = list(dict.fromkeys(files))
         gated = comparison.compared > 0
     if tests:
         gate = ["--baseline", baseline] if baseline and gated else []
@@ -34,10 +38,10 @@ def add_commands(
 
 
 def _saving_helps(comparison: Comparison) -> bool:
-    """No baseline excuses an error, a hard fail or a pass rate below the floor."""
+    """No baseline excuses an error, a hard fail or a broken limit."""
     if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
         return False
-    return any(BELOW_FLOOR not in reason for reason in comparison.reasons)
+    return any(reason not in comparison.limits for reason in comparison.reasons)
 
 
 def _pytest(arguments: Sequence[str]) -> str:

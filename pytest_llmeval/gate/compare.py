@@ -10,13 +10,14 @@ from msgspec import Struct
 from pytest_llmeval.gate.baseline import Baseline, Entry
 from pytest_llmeval.gate.changes import Change, causes, classify, drifted, flipped_checks
 from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, shifts
+from pytest_llmeval.gate.limits import limit_reasons
 from pytest_llmeval.gate.presence import Presence
+from pytest_llmeval.gate.trends import Trend, trends
 from pytest_llmeval.project import Project
 from pytest_llmeval.result import CaseResult, Key, Run, reaches
 from pytest_llmeval.settings import GateMode, Settings
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
-BELOW_FLOOR = "below min_pass_rate"
 
 _BLOCKING = {
     Change.ERROR: "ended in an error",
@@ -37,6 +38,7 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether this case alone fails the gate."""
     file: str
     line: int = 0
+    listed_in: str = ""
     nodeid: str = ""
     score_before: float | None = None
     score: float | None = None
@@ -61,11 +63,14 @@ class Comparison(Struct, kw_only=True):
     passed: bool
     reasons: list[str]
     """Why the gate failed."""
+    limits: list[str] = []
+    """Those of the reasons that no baseline would excuse."""
     compared: int
     model_changed: tuple[str, str] | None
     counts: dict[Change, int]
     shifts: list[Shift] = []
     blind_spots: list[BlindSpot] = []
+    metrics: list[Trend] = []
     rerun: str | None = None
     """The command that runs just the cases that got worse."""
     accept: str | None = None
@@ -100,7 +105,8 @@ def compare(
                 f" more than max_drift ({settings.max_drift:.0%})"
             )
         reasons += _drop_reasons(found, several_models=len(run.models) > 1, strict=strict)
-        reasons += floor_reasons(run, settings)
+    limits = list(limit_reasons(run, settings.min_pass_rate))
+    reasons += limits
     changed = [
         _case_change(result, entries.get(result.key), change, change in blocking)
         for result, change in classified
@@ -111,25 +117,15 @@ def compare(
         mode=settings.gate,
         passed=not reasons,
         reasons=reasons,
+        limits=limits,
         compared=len(pairs),
         model_changed=_model_change(pairs),
         counts={change: counts[change] for change in Change if counts[change]},
         shifts=found,
         blind_spots=blind_spots(measured, found),
+        metrics=list(trends(run, baseline)),
         cases=[*changed, *absent],
     )
-
-
-def floor_reasons(run: Run, settings: Settings) -> Iterator[str]:
-    """`min_pass_rate` needs no baseline. It counts xfailed cases, like the leaderboard."""
-    floor = settings.min_pass_rate
-    if not floor or run.info.shard:
-        return
-    for model in dict.fromkeys(result.model for result in run.results):
-        tried = [r for r in run.results if r.model == model and r.status != "skipped"]
-        passed = sum(result.status == "passed" for result in tried)
-        if not reaches(passed / max(1, len(tried)), floor):
-            yield f"{model} passes {passed} of {len(tried)}, {BELOW_FLOOR} ({floor:g})"
 
 
 def _is_measured(pair: Pair, strict: bool) -> bool:
@@ -173,6 +169,7 @@ def _case_change(
         blocking=blocking,
         file=result.file,
         line=result.line,
+        listed_in=result.listed_in,
         nodeid=result.nodeid,
         score_before=before.score if before else None,
         score=result.score,

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from pytest_llmeval.exchange import Message
 from pytest_llmeval.gate.baseline import Baseline, Entry
-from pytest_llmeval.result import CaseResult, CheckResult, Run, RunInfo
+from pytest_llmeval.result import CaseResult, CheckResult, Figure, Goal, Run, RunInfo
 
 
 def as_run(baseline: Baseline, name: str) -> Run:
@@ -16,6 +16,10 @@ def as_run(baseline: Baseline, name: str) -> Run:
     results = [_result(entry) for entry in baseline.cases]
     models = {model: model for model in sorted(baseline.models)}
     info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
+    info.metrics = [
+        Figure(Goal(saved.suite, saved.name, saved.better, "", 0), saved.model, saved.value, 0)
+        for saved in baseline.metrics
+    ]
     return Run(info, results)
 
 

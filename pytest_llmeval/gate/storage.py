@@ -88,7 +88,11 @@ class BaselineStore:
             if kept := self._unselected(old, run):
                 cases = sorted([*baseline.cases, *kept], key=lambda entry: entry.key)
                 local_models = sorted({*old.local_models, *baseline.local_models})
-                baseline = Baseline(BASELINE_SCHEMA, local_models, cases)
+                unfinished = {(entry.suite, entry.model) for entry in kept}
+                earlier = [f for f in old.metrics if (f.suite, f.model) in unfinished]
+                figures = {figure.key: figure for figure in (*earlier, *baseline.metrics)}
+                metrics = [figures[key] for key in sorted(figures)]
+                baseline = Baseline(BASELINE_SCHEMA, local_models, cases, metrics)
         try:
             write_atomically(self.path(name), to_pretty_json(baseline))
         except OSError as error:

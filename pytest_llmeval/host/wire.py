@@ -61,7 +61,7 @@ def for_rehearsal(case: Case) -> Case:
     """
     kept = tuple(c for c in case.checks if _is_ours(c) and (scorer_of(c) == "judge" or is_hard(c)))
     judged = any(scorer_of(check) == "judge" for check in kept)
-    return structs.replace(case, checks=kept if judged else (), metadata={})
+    return structs.replace(case, checks=kept if judged else (), probes={}, metadata={})
 
 
 def _is_ours(check: Check) -> bool:

@@ -8,8 +8,15 @@ from typing import TypeVar
 from pytest_llmeval.case import Case, Check
 from pytest_llmeval.exchange import Message, Params
 from pytest_llmeval.loading.check_reader import CheckReader
-from pytest_llmeval.loading.dialogue import INPUT_KEYS, Dialogue, default_id, read_dialogue
+from pytest_llmeval.loading.dialogue import (
+    INPUT_KEYS,
+    Dialogue,
+    default_id,
+    read_dialogue,
+    with_last_turn_as_target,
+)
 from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags
+from pytest_llmeval.loading.goals import SuiteMetrics
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.loading.tools import read_tools
@@ -29,12 +36,14 @@ class CaseReader:
     def __init__(
         self,
         suite: str,
+        metrics: SuiteMetrics,
         registry: Registry,
         includes: Includes,
         mistakes: list[Mistake],
         warnings: list[Mistake],
     ) -> None:
         self._suite = suite
+        self._metrics = metrics
         self._registry = registry
         self._includes = includes
         self._mistakes = mistakes
@@ -44,9 +53,11 @@ class CaseReader:
         self._defaults: dict[str, Node] = {}
         self._place = ""
 
-    def set_defaults(self, node: Node) -> None:
+    def add_defaults(self, node: Node) -> None:
+        """They stand to the earlier defaults as a case stands to them."""
         self._place = '"defaults"'
-        self._defaults = self._known_fields(node.mapping(), self._known - {"id"})
+        given = self._known_fields(node.mapping(), self._known - {"id"})
+        self._defaults = self._with_defaults(given)
 
     def read(self, node: Node) -> Case | None:
         if not isinstance(node.value, dict):
@@ -58,7 +69,7 @@ class CaseReader:
         self._place = f'case "{name}"' if isinstance(name, str) else "this case"
         own = self._known_fields(node.value, self._known)
         try:
-            case = self._case(node, self._with_defaults(own))
+            case = self._case(node, self._with_defaults(with_last_turn_as_target(own)))
             if len(self._mistakes) > mistakes_before:
                 return None
             self._require_checks(node, own, case)
@@ -114,6 +125,7 @@ class CaseReader:
             params=field("params", read_params, Params()),
             checks=tuple(checks),
             checks_digest=reader.digest,
+            probes=self._metrics.probes,
             targets=targets,
             min_score=field("min_score", lambda n: n.number(0, 1), None),
             allow_empty=field("allow_empty", Node.flag, False),
@@ -146,7 +158,7 @@ class CaseReader:
         for key, owner in self._registry.companions.items():
             if key in own and owner not in own and owner not in self._defaults:
                 raise own[key].mistake(f'"{key}" has no "{owner}" to apply to', "Add or remove it.")
-        if not case.checks:
+        if not case.checks and not self._metrics.goals:
             fix = f"Add one of: {', '.join(self._registry.checks)}."
             raise node.mistake("nothing to check", fix)
 

@@ -45,6 +45,19 @@ def read_dialogue(case: Node, fields: Mapping[str, Node], default_system: Node |
     return Dialogue(opening, later)
 
 
+def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
+    """A row of a training set ends with the answer that is wanted."""
+    if "messages" not in fields or "targets" in fields or len(fields["messages"].items()) < 2:
+        return fields
+    *asked, last = fields["messages"].items()
+    if not isinstance(last.value, dict) or last.required("role").value != "assistant":
+        return fields
+    return fields | {
+        "messages": fields["messages"].with_value(asked),
+        "targets": last.required("content"),
+    }
+
+
 def default_id(dialogue: Dialogue, variables: Node | None) -> str:
     """Made without the system prompt, so that a new one is compared with the old."""
     said = [(role, node.value) for role, node in dialogue.opening if role != "system"]

@@ -8,7 +8,14 @@ from pytest_llmeval.loading.json_format import read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.node import Mistake, Node
 
-_READERS = {".yaml": read_yaml, ".yml": read_yaml, ".jsonl": read_jsonl}
+
+def _read_prompts(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+    lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
+    prompts = [Node(prompt, file, number, key="prompt") for number, prompt in lines if prompt]
+    return [Node([Node({"prompt": node}, file, node.line) for node in prompts], file, 1)]
+
+
+_READERS = {".yaml": read_yaml, ".yml": read_yaml, ".jsonl": read_jsonl, ".txt": _read_prompts}
 
 
 def read_documents(path: Path, file: str, mistakes: list[Mistake]) -> list[Node]:

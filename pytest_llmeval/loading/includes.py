@@ -15,12 +15,13 @@ class Includes:
         self._folder = path.parent
         self._project = project
         self._mistakes = mistakes
-        self._read: dict[str, tuple[Node, str]] = {}
+        self._read: dict[tuple[str, str], tuple[Node, str]] = {}
 
     def path(self, node: Node) -> Path:
-        """Beside the case file, or else from the project's folder, and never outside those."""
-        name, folders = node.text(), (self._folder, self._project.root)
-        roots = [folder.resolve() for folder in folders]
+        """Beside the file that names it, or else from the project's folder. Never outside."""
+        name, root = node.text(), self._project.root
+        folders = ((root / node.file).parent, root)
+        roots = [folder.resolve() for folder in (self._folder, root)]
         try:
             candidates = [(folder / name).resolve() for folder in folders]
             inside = [path for path in candidates if any(map(path.is_relative_to, roots))]
@@ -34,12 +35,12 @@ class Includes:
 
     def document(self, node: Node) -> tuple[Node, str]:
         """The file's content, and a hash of it."""
-        name = node.text()
+        name = (node.file, node.text())
         if name not in self._read:
             path = self.path(node)
             documents = read_documents(path, self._project.display(path), self._mistakes)
             if len(documents) != 1:
-                raise node.mistake(f'"{name}" holds {len(documents)} documents', "Keep one.")
+                raise node.mistake(f'"{node.value}" holds {len(documents)} documents', "Keep one.")
             documents[0].key = node.key
             self._read[name] = (documents[0], short_digest(documents[0].as_typed()))
         return self._read[name]

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.case import Case
 from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.loading.borrowing import Loan, read_loans, told_apart
 from pytest_llmeval.loading.case_reader import CaseReader
+from pytest_llmeval.loading.columns import as_case
 from pytest_llmeval.loading.documents import read_documents
+from pytest_llmeval.loading.goals import SuiteMetrics, read_metrics
 from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
+from pytest_llmeval.loading.shapes import file_fields
 from pytest_llmeval.node import Mistake, Node
 from pytest_llmeval.project import Project
 from pytest_llmeval.registry import Registry
+from pytest_llmeval.result import Goal
 
-_FILE_KEYS = ("suite", "defaults", "cases")
 _MOST_MISTAKES_SHOWN = 50
+_MOST_FILES_BORROWED = 1000
+_DEEPEST_BORROWING = 20
 
 Places = dict[tuple[str, str], tuple[str, int]]
 """The file and line of each case, by suite and id."""
@@ -26,20 +33,24 @@ Places = dict[tuple[str, str], tuple[str, int]]
 class LoadedFile(Struct):
     cases: list[Case]
     warnings: list[Mistake]
+    goals: list[Goal] = []
 
 
 def load_file(
-    path: Path, project: Project, registry: Registry, places: Places | None = None
+    path: Path,
+    project: Project,
+    registry: Registry,
+    places: Places | None = None,
+    *,
+    persona_prompt: str | None = None,
 ) -> LoadedFile:
     """`places` holds the cases of other files, whose ids are taken, and gains this file's."""
     file = project.display(path)
-    loaded = LoadedFile([], [])
-    mistakes: list[Mistake] = []
-    includes = Includes(path, project, mistakes)
+    reader = _FileReader(path, project, registry, persona_prompt)
+    loaded, mistakes = reader.loaded, reader.mistakes
     try:
         for document in read_documents(path, file, mistakes):
-            suite = project.suite_name(path)
-            loaded.cases += _cases(document, suite, registry, includes, mistakes, loaded.warnings)
+            reader.read(document)
     except Mistake as mistake:
         mistakes.append(mistake)
     mistakes += _repeated_ids(loaded.cases, {} if places is None else places)
@@ -52,35 +63,114 @@ def load_file(
     return loaded
 
 
-def _cases(
-    document: Node,
-    suite: str,
-    registry: Registry,
-    includes: Includes,
-    mistakes: list[Mistake],
-    warnings: list[Mistake],
-) -> Iterator[Case]:
-    fields: dict[str, Node] = {"cases": document}
-    if isinstance(document.value, dict):
-        fields = document.value
-        if "cases" not in fields and fields.keys() & {"prompt", "messages"}:
-            raise document.mistake("a case stands outside any list", 'Put "- " before it.')
-        unknown = [
-            node.unknown_key(_FILE_KEYS) for k, node in fields.items() if k not in _FILE_KEYS
-        ]
-        mistakes += unknown
-        if "cases" not in fields:
-            if not unknown:
-                fix = 'Add "cases": "suite" and "defaults" do not reach past a "---".'
-                mistakes.append(document.mistake('no "cases"', fix))
-            return
-    if not isinstance(fields["cases"].value, list):
-        raise fields["cases"].mistake("the cases are not a list", 'Start each one with "- ".')
-    name = fields["suite"].text() if "suite" in fields else suite
-    reader = CaseReader(name, registry, includes, mistakes, warnings)
-    if "defaults" in fields:
-        reader.set_defaults(fields["defaults"])
-    yield from filter(None, map(reader.read, fields["cases"].value))
+class _Scope(Struct, frozen=True):
+    """What a suite hands down to the files that it takes cases from."""
+
+    suite: str
+    metrics: SuiteMetrics
+    files: tuple[Path, ...]
+    defaults: tuple[Node, ...] = ()
+
+
+class _FileReader:
+    def __init__(
+        self, path: Path, project: Project, registry: Registry, persona_prompt: str | None
+    ) -> None:
+        self.loaded = LoadedFile([], [])
+        self.mistakes: list[Mistake] = []
+        self._path = path
+        self._project = project
+        self._registry = registry
+        self._persona_prompt = persona_prompt
+        self._includes = Includes(path, project, self.mistakes)
+        self._borrowed = 0
+
+    def read(self, document: Node) -> None:
+        fields = file_fields(document, self.mistakes)
+        suite = fields["suite"].text() if "suite" in fields else self._project.suite_name(self._path)
+        persona = self._persona(fields)
+        metrics = read_metrics(suite, fields, persona, self._registry, self.mistakes)
+        if metrics.goals and any(goal.suite == suite for goal in self.loaded.goals):
+            fix = 'Keep its cases in one document, or give each a "suite" of its own.'
+            raise document.mistake(f'the suite "{suite}" has metrics twice', fix)
+        self.loaded.goals += metrics.goals
+        file = self._project.display(self._path)
+        self.loaded.cases += (
+            case if case.file == file else structs.replace(case, listed_in=file)
+            for case in self._cases(fields, persona, _Scope(suite, metrics, (self._path.resolve(),)))
+        )
+
+    def _persona(self, fields: Mapping[str, Node]) -> dict[str, Node]:
+        return read_persona(fields["persona"], self._includes) if "persona" in fields else {}
+
+    def _cases(
+        self, fields: Mapping[str, Node], persona: Mapping[str, Node], scope: _Scope
+    ) -> Iterator[Case]:
+        defaults = list(scope.defaults)
+        if persona:
+            name, limited = self._persona_prompt, scope.metrics.limited
+            defaults.append(persona_defaults(fields["persona"], persona, name, limited))
+        defaults += [fields["defaults"]] if "defaults" in fields else []
+        scope = structs.replace(scope, defaults=tuple(defaults))
+        yield from self._read_rows(fields["cases"].items() if "cases" in fields else (), scope)
+        if "cases_from" in fields:
+            for loan in read_loans(fields["cases_from"], fields.get("fields")):
+                before = len(self.mistakes)
+                try:
+                    cases = list(self._borrow(loan, scope))
+                    if len(self.mistakes) == before:
+                        yield from loan.chosen(cases, self.mistakes)
+                except Mistake as mistake:
+                    self.mistakes.append(mistake)
+        yield from self._read_rows(knowledge_cases(persona), scope)
+
+    def _borrow(self, loan: Loan, scope: _Scope) -> Iterator[Case]:
+        path, self._borrowed = self._includes.path(loan.file), self._borrowed + 1
+        if path in scope.files:
+            raise loan.file.mistake(f'"{loan.file.value}" takes cases from itself', "End the loop.")
+        if len(scope.files) > _DEEPEST_BORROWING or self._borrowed > _MOST_FILES_BORROWED:
+            limits = f"{_MOST_FILES_BORROWED} files, or {_DEEPEST_BORROWING} deep"
+            raise loan.file.mistake(f'"cases_from" reaches more than {limits}', "Flatten it.")
+        scope = structs.replace(scope, files=(*scope.files, path))
+        before, found = len(self.mistakes), 0
+        for document in read_documents(path, self._project.display(path), self.mistakes):
+            for case in self._borrow_document(document, loan, scope):
+                found += 1
+                yield case
+        if not found and len(self.mistakes) == before:
+            raise loan.file.mistake(f'no cases in "{loan.file.value}"', "Add some.")
+
+    def _borrow_document(self, document: Node, loan: Loan, scope: _Scope) -> Iterable[Case]:
+        if loan.fields is not None:
+            rows = list(self._mapped(document.items(), loan.fields))
+        elif isinstance(document.value, list):
+            rows = document.value
+        else:
+            fields = file_fields(document, self.mistakes)
+            return self._cases(fields, self._persona(fields), scope)
+        cases = list(self._read_rows(rows, scope))
+        named = any(isinstance(row.value, dict) and "id" in row.value for row in rows)
+        return cases if named else told_apart(cases)
+
+    def _mapped(self, rows: Sequence[Node], fields: Node) -> Iterator[Node]:
+        for row in rows:
+            try:
+                yield as_case(row, fields)
+            except Mistake as mistake:
+                self.mistakes.append(mistake)
+
+    def _read_rows(self, rows: Iterable[Node], scope: _Scope) -> Iterator[Case]:
+        reader = CaseReader(
+            scope.suite,
+            scope.metrics,
+            self._registry,
+            self._includes,
+            self.mistakes,
+            self.loaded.warnings,
+        )
+        for defaults in scope.defaults:
+            reader.add_defaults(defaults)
+        return filter(None, map(reader.read, rows))
 
 
 def _repeated_ids(cases: Iterable[Case], places: Places) -> Iterator[Mistake]:

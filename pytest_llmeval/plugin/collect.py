@@ -122,7 +122,7 @@ class CaseItem(pytest.Function):
         return failure
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, self.case.line - 1, self.name
+        return self.path, 0 if self.case.listed_in else self.case.line - 1, self.name
 
     def _card(self, result: CaseResult) -> str:
         return card(

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from pytest_llmeval.host.wire import Provider
-from pytest_llmeval.result import Shard
+from pytest_llmeval.result import Goal, Shard
 from pytest_llmeval.runs import Share
 
 RESULT_ATTRIBUTE = "llmeval_result"
@@ -25,6 +25,7 @@ class Manifest(Struct):
     files: list[str] = []
     cases: list[tuple[str, str]] = []
     """Suite and id of every case in those files, selected or not."""
+    goals: list[Goal] = []
     error: str | None = None
     """Why the run cannot begin."""
     shard: Shard | None = None

@@ -50,6 +50,20 @@ def add_options(parser: pytest.Parser) -> None:
         metavar="I/N",
         help="Run the I-th of N shares of the selected tests. llmeval merge joins them.",
     )
+    group.addoption(
+        "--llmeval-max-samples",
+        type=_count,
+        metavar="N",
+        help="Run a seeded sample of N of the selected cases.",
+    )
+    group.addoption(
+        "--llmeval-sample-seed", type=int, default=0, metavar="N", help="Draw another sample."
+    )
+    group.addoption(
+        "--llmeval-persona-prompt",
+        metavar="NAME",
+        help="Which of a persona's system prompts to use. By default, its first.",
+    )
     _add_with_short_spelling(
         group,
         "include-per-example",
@@ -62,6 +76,12 @@ def add_options(parser: pytest.Parser) -> None:
     _add_with_short_spelling(
         group, "save-baseline", metavar="NAME", help="Accept today's results as this baseline."
     )
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,9}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no count: give a whole number from 1")
+    return int(text)
 
 
 def _shard(text: str) -> tuple[int, int]:

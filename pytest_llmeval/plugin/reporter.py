@@ -25,6 +25,7 @@ from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import visible_lines
 from pytest_llmeval.result import Run, RunInfo
+from pytest_llmeval.suite_metrics import figures
 
 _TONES: dict[str, dict[str, bool]] = {
     "plain": {},
@@ -79,6 +80,7 @@ class Reporter:
             paths=list(self._config.args) if self._config.args_source.name == "ARGS" else [],
             options=self._setup.repeatable_options,
             shard=manifest.shard,
+            goals=manifest.goals,
             files=manifest.files,
             searched=[project.display(p) for p in named_paths(self._config) if p.is_dir()],
         )
@@ -156,7 +158,9 @@ class Reporter:
         info.device = ", ".join(sorted({r.device for r in results if r.device})) or None
         reported = {(result.suite, result.id) for result in results}
         info.unselected = [case for case in self._manifest.cases if case not in reported]
-        return Run(info, results, str(self._folder.path))
+        run = Run(info, results, str(self._folder.path))
+        info.metrics = figures(run)
+        return run
 
     def _stand_in_refusal(self) -> str | None:
         """Behind a project's own fixture, a stand-in turns up only once the tests have begun."""

@@ -16,7 +16,7 @@ class Setup(Terms):
     def __init__(self, config: pytest.Config, project: Project) -> None:
         option, here = config.option, config.invocation_params.dir
         settings = load_settings(project)
-        for key in ("max_cost", "gate", "judge", "judge_mode"):
+        for key in ("max_cost", "gate", "judge", "judge_mode", "persona_prompt"):
             if (value := getattr(option, f"llmeval_{key}")) is not None:
                 settings = overridden(settings, {key: value}, f"--llmeval-{key.replace('_', '-')}")
         super().__init__(
@@ -25,12 +25,14 @@ class Setup(Terms):
         self.shard: tuple[int, int] | None = option.llmeval_shard
         if self.shard and self.save_name:
             raise SettingsError("a shard saves no baseline. Give --save-baseline to llmeval merge.")
+        self.max_samples: int | None = option.llmeval_max_samples
+        self.sample_seed: int = option.llmeval_sample_seed
         self.cache_folder = None if option.llmeval_no_cache else project.root / settings.cache_dir
         self.out: Path | None = here / option.llmeval_out if option.llmeval_out else None
         self.per_example: bool = option.llmeval_include_per_example
         self.repeatable_options = [
             f"--llmeval-{key.replace('_', '-')}={value}"
-            for key in ("model", "judge", "judge_mode", "gate")
+            for key in ("model", "judge", "judge_mode", "gate", "persona_prompt")
             for value in listed(getattr(option, f"llmeval_{key}") or ())
         ]
         self.runs_nothing = any(

@@ -16,12 +16,13 @@ from pytest_llmeval.loading.suite import Places
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
+from pytest_llmeval.plugin.sampling import keep_sample
 from pytest_llmeval.plugin.setup import Setup
 from pytest_llmeval.plugin.sharding import keep_share
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.recording import facts
-from pytest_llmeval.result import CaseResult
+from pytest_llmeval.result import CaseResult, Goal
 from pytest_llmeval.runner import Runner, Subject, builtin_registry
 from pytest_llmeval.serial import to_json
 
@@ -49,6 +50,7 @@ class Worker:
         self.policy = Policy()
         self._places: Places = {}
         self._files: dict[str, None] = {}
+        self._goals: dict[Path, list[Goal]] = {}
         self._marks: dict[str, pytest.MarkDecorator] = {}
         self._items: list[CaseItem] = []
         self._subjects: dict[str, Subject] = {}
@@ -57,7 +59,9 @@ class Worker:
         config.pluginmanager.register(self, "llmeval-worker")
 
     def load(self, path: Path) -> LoadedFile:
-        loaded = load_file(path, self._project, self._registry, self._places)
+        prompt = self._setup.settings.persona_prompt
+        loaded = load_file(path, self._project, self._registry, self._places, persona_prompt=prompt)
+        self._goals[path] = loaded.goals
         self._files[self._project.display(path)] = None
         return loaded
 
@@ -73,6 +77,8 @@ class Worker:
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""
         shard = share = None
+        if self._setup.max_samples:
+            keep_sample(self._session, self._setup.max_samples, self._setup.sample_seed)
         if self._setup.shard:
             shard, share = keep_share(self._session, self._project, self.specs, *self._setup.shard)
         if self._setup.runs_nothing:
@@ -105,7 +111,8 @@ class Worker:
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
         }
-        return Manifest(selected, models, overridden, list(self._files), list(self._places))
+        goals = [goal for own in self._goals.values() for goal in own]
+        return Manifest(selected, models, overridden, list(self._files), list(self._places), goals)
 
     def run(self, item: CaseItem, fixture_value: object) -> CaseResult:
         try:
@@ -145,7 +152,8 @@ class Worker:
         if not isinstance(item, CaseItem):
             return report
         if report.skipped and isinstance(report.longrepr, tuple):
-            report.longrepr = (str(item.path), item.case.line, report.longrepr[2])
+            file = str(self._project.root / item.case.file)
+            report.longrepr = (file, item.case.line, report.longrepr[2])
         result = None
         if call.when == "call" and item.result is not None:
             result, item.result = item.result, None

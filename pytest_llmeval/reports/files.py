@@ -9,6 +9,7 @@ from pytest_llmeval.reports.html import render_html
 from pytest_llmeval.reports.leaderboard import leaderboard_files
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.transcripts import transcript_files
 from pytest_llmeval.runs import write_file
 from pytest_llmeval.serial import to_pretty_json
 
@@ -23,3 +24,5 @@ def write_reports(
         write_file(folder / name, to_pretty_json(document))
     write_file(folder / "report.md", render_markdown(overview, comparison).encode())
     write_file(folder / "report.html", render_html(overview, comparison).encode())
+    for name, page in transcript_files(overview.run).items():
+        write_file(folder / name, page.encode())

@@ -11,6 +11,7 @@ from msgspec import structs
 from pytest_llmeval.exchange import Message
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.standing import Standing
 from pytest_llmeval.reports.tally import Tally
@@ -36,6 +37,7 @@ def render_html(overview: Overview, comparison: Comparison | None) -> str:
     return template("report.html.j2", visible=visible).render(
         standing=Standing.of(overview.run, comparison),
         info=overview.run.info,
+        metrics=metric_rows(overview.run, comparison),
         style=style,
         style_hash=_hash(style),
         script=script,

@@ -42,6 +42,9 @@ def _leaderboard(model: ModelOverview, info: RunInfo, per_example: bool) -> dict
             "score_interval": tally.score_interval,
             "pass_rate_interval": tally.pass_interval,
         }
+        own = [f for f in info.metrics if (f.goal.suite, f.model) == (suite, model.name)]
+        if own:
+            task["metrics"] = {figure.goal.name: figure.value for figure in own}
         if per_example:
             task["per_example"] = [_example(r) for r in results if r.status != "skipped"]
         tasks.append(task)

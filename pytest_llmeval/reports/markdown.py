@@ -10,6 +10,7 @@ from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.markup import code, left_out, prose, table
+from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.standing import Standing, complaints, culprits
 from pytest_llmeval.reports.tally import Tally
@@ -41,6 +42,7 @@ def render_markdown(overview: Overview, comparison: Comparison | None) -> str:
         sections = [
             Section("What failed", _some([_blame(*b) for b in blamed[:most]], len(blamed))),
             Section("Against the baseline", list(_changes(comparison, most))),
+            Section("Metrics", list(_metrics(overview, comparison, 3 * most))),
             Section("Leaderboard", list(_leaderboard(overview, most))),
         ]
         page = layout.render(
@@ -146,6 +148,13 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
         yield table(header, rows, most, left=3)
     if spots := comparison.blind_spots:
         yield _bullets([f"Blind spot of {spot.model}: {spot}" for spot in spots], most)
+
+
+def _metrics(overview: Overview, comparison: Comparison | None, most: int) -> Iterator[str]:
+    if found := metric_rows(overview.run, comparison):
+        header, *rows = found
+        cells = [[*map(code, row[:3]), *row[3:]] for row in rows]
+        yield table([title.capitalize() for title in header], cells, most, left=3)
 
 
 def _figures(tally: Tally) -> list[str]:

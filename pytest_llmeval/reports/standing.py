@@ -8,7 +8,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from pytest_llmeval.gate.compare import Comparison, floor_reasons
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.limits import limit_reasons
+from pytest_llmeval.reports.metrics import metric_notes
 from pytest_llmeval.reports.text import plural
 from pytest_llmeval.result import CaseResult, Run
 from pytest_llmeval.settings import Settings
@@ -85,8 +87,7 @@ def _reasons(run: Run, comparison: Comparison | None) -> Iterator[str]:
         yield f"{errors} ended in an error"
     if strict := sum(map(_breaks_strict_xfail, results)):
         yield f"{plural(strict, 'case')} passed despite a strict xfail"
-    floor = {"min_pass_rate": info.settings.get("min_pass_rate")}
-    yield from floor_reasons(run, msgspec.convert(floor, Settings))
+    yield from limit_reasons(run, info.settings.get("min_pass_rate"))
 
 
 def _summary(run: Run, comparison: Comparison | None) -> str:
@@ -114,3 +115,4 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"This is shard {shard.index} of {shard.count}. Merge them to judge the whole run."
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield f"{plural(cut_off, 'answer')} cut off by the length limit."
+    yield from metric_notes(run)

@@ -40,6 +40,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """`rule-only` runs with no judge. `--llmeval-judge-mode` overrides it."""
     judge_weights: Literal["hybrid"] | JudgeWeights | None = None
     """`{rules = 0.8, judge = 0.2}`, or `"hybrid"` for short. Unset, each check has its own."""
+    persona_prompt: Name | None = None
+    """Which of a persona's system prompts to use. `--llmeval-persona-prompt` overrides it."""
+    perplexity_model: Name | None = None
+    """The model that gives `mean_ppl` and `burstiness`. By default, the one that answered."""
     results_dir: Name = ".llmeval/runs"
     """Where each run makes its folder."""
     cache_dir: Name = ".llmeval/cache"

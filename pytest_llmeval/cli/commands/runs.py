@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_llmeval.cli.stored import Shelf
@@ -11,6 +11,7 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.project import Project
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.markup import code, table
+from pytest_llmeval.reports.metrics import shown
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.result import Run
 from pytest_llmeval.runs import newest, read_info, read_run, run_folders
@@ -37,8 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
         folders = _runs_in(Shelf().project.root)
         folders.sort(key=lambda folder: read_info(folder).started, reverse=True)
         named = [(folder.name, folder) for folder in folders]
-    rows = [row for name, folder in named for row in _rows(name, read_run(folder))]
+    stored = [(name, read_run(folder)) for name, folder in named]
+    rows = [row for name, each in stored for row in _rows(name, each)]
     print(table([*_TEXT_COLUMNS, *_FIGURES], rows, len(rows), left=len(_TEXT_COLUMNS)))
+    if metrics := _metrics_table(stored):
+        print(f"\n{metrics}")
     return 0
 
 
@@ -79,3 +83,22 @@ def _figures(model: ModelOverview) -> list[str]:
         text.duration(tally.latency_ms),
         text.dollars(model.cost),
     ]
+
+
+def _metrics_table(stored: Sequence[tuple[str, Run]]) -> str | None:
+    """A row for each run, model and suite, and a column for each metric."""
+    arrows: dict[str, str] = {}
+    cells: dict[tuple[str, str, str], dict[str, str]] = {}
+    for name, each in stored:
+        for figure in each.info.metrics:
+            goal = figure.goal
+            arrows[goal.name] = "↑" if goal.better == "higher" else "↓"
+            mark = " (partial)" if figure.partial else " ✗" * bool(figure.breach)
+            row = cells.setdefault((name, figure.model, goal.suite), {})
+            row[goal.name] = shown(figure.value) + mark
+    header = ["Run", "Model", "Suite", *(f"{code(name)} {arrow}" for name, arrow in arrows.items())]
+    rows = [
+        [*(code(part, 200) for part in key), *(values.get(name, "-") for name in arrows)]
+        for key, values in cells.items()
+    ]
+    return table(header, rows, len(rows), left=3) if rows else None

@@ -1,0 +1,43 @@
+"""The suites' metrics as one table, which every report shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.result import Figure, Run
+
+
+def metric_rows(run: Run, comparison: Comparison | None) -> list[list[str]]:
+    """With a header, or empty. The first three columns are names."""
+    trends = {trend.key: trend for trend in comparison.metrics} if comparison else {}
+    rows = [["suite", "model", "metric", "value", "better", "of", "limit"]]
+    rows[0] += ["baseline", "change"] * bool(trends)
+    for figure in run.info.metrics:
+        goal = figure.goal
+        row = [goal.suite, figure.model, goal.name, shown(figure.value), goal.better]
+        row += [f"{figure.count:,}" if figure.count else "-", _limit(figure)]
+        if trend := trends.get(figure.key):
+            row += [shown(trend.before), str(trend)]
+        rows.append(row + ["-"] * (len(rows[0]) - len(row)))
+    return rows if run.info.metrics else []
+
+
+def metric_notes(run: Run) -> Iterator[str]:
+    for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
+        yield (
+            f"Only part of {suite} was answered, so its metrics are held to no limit,"
+            " and compared with no baseline."
+        )
+
+
+def shown(value: float | None) -> str:
+    return "not available" if value is None else f"{value:,.3f}"
+
+
+def _limit(figure: Figure) -> str:
+    if not figure.limited:
+        return "-"
+    limits = (("≥", figure.goal.min), ("≤", figure.goal.max))
+    text = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
+    return f"{text} {'not applied' if figure.partial else '✗' if figure.breach else '✓'}"
