@@ -36,8 +36,8 @@ def publish(
     lines = []
     if summary := environment.get("GITHUB_STEP_SUMMARY"):
         try:
-            with Path(summary).open("ab") as file:
-                file.write(f"\n{render_markdown(overview, comparison)}".encode())
+            with Path(summary).open("ab") as page:
+                page.write(f"\n{render_markdown(overview, comparison)}".encode())
         except OSError as error:
             lines.append(_command("warning", [f"cannot write {summary}: {error.strerror}"]))
     if not environment.get("GITHUB_ACTIONS"):

@@ -93,5 +93,3 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     def spec_of(self, name: str) -> str:
         return self.models[name].spec if name in self.models else name
-
-

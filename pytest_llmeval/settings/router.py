@@ -46,5 +46,3 @@ class RouterSettings(Struct, frozen=True, forbid_unknown_fields=True):
     escalation: bool | Name = True
     """Decides whether a reply will do."""
     routes: dict[str, RouteSettings] = {}
-
-

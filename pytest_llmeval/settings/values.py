@@ -13,5 +13,3 @@ Name = Annotated[str, Meta(min_length=1)]
 
 def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
-
-

@@ -53,7 +53,9 @@ def test_unreadable(text):
 
 
 @pytest.mark.parametrize(
-    "score", ["1.1", "-0.1", "NaN", "Infinity", "true", '"1"', "null", "9" * 400], ids="{:.9}".format
+    "score",
+    ["1.1", "-0.1", "NaN", "Infinity", "true", '"1"', "null", "9" * 400],
+    ids="{:.9}".format,
 )
 def test_what_is_no_score(score):
     with pytest.raises(UnreadableVerdictError):

@@ -4,12 +4,12 @@ import pytest
 
 from pytest_llmeval.case import Answer, Scorers
 from pytest_llmeval.checks.judge.panel import Panel
-from pytest_llmeval.settings import Settings
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.loading import load_file
 from pytest_llmeval.project import Project
 from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.settings import Settings
 
 
 @pytest.fixture
@@ -34,6 +34,8 @@ def graded(load):
     def graded(checks, output):
         (case,) = load(f"- {{prompt: p, {checks}}}").cases
         reply = Reply(output)
-        return grade(Answer(reply.answer, reply, case, Scorers(None, None, Panel(Settings(), None))))
+        return grade(
+            Answer(reply.answer, reply, case, Scorers(None, None, Panel(Settings(), None)))
+        )
 
     return graded

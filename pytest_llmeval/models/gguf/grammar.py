@@ -30,7 +30,7 @@ class Grammar:
         data = candidates.ctypes.data_as(llama_cpp.llama_token_data_p)
         array = llama_cpp.llama_token_data_array(data, len(tokens), -1, False)
         llama_cpp.llama_sampler_apply(self._pointer, ctypes.pointer(array))
-        return np.isfinite(candidates["logit"])
+        return np.asarray(np.isfinite(candidates["logit"]))
 
     def accept(self, token: int) -> None:
         """Only for a token that is allowed: llama.cpp ends the process at any other."""
