@@ -28,7 +28,9 @@ def measures(
     }
 
 
-def _replies(answer: Answer, request: Request, author: Model, reader: Model | None) -> Iterator[Answer]:
+def _replies(
+    answer: Answer, request: Request, author: Model, reader: Model | None
+) -> Iterator[Answer]:
     for turn in range(1, len(answer.exchanges) + 1):
         own = answer.at_turn(turn, answer.case.targets)
         if needs_logprobs(answer.case):

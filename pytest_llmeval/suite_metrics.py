@@ -20,7 +20,7 @@ def figures(run: Run) -> list[Figure]:
     for result in run.results if results else ():
         results.get((result.suite, result.collected_file), []).append(result)
     unselected = {suite for suite, _ in info.unselected}
-    found = []
+    found: list[Figure] = []
     for (suite, file), own in results.items():
         cases = len({result.id for result in own})
         for model in sorted({result.model for result in own}):

@@ -12,6 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+THREAD_MANNERS = {"GOMP_SPINCOUNT": "1000"}
+"""OpenMP's threads wait by spinning. With less of it, a core that is shared is no ruin."""
+
 
 def usable_cores() -> int:
     """Cores that this process may really use: llama.cpp's threads spin, so too many is ruinous."""

@@ -5,7 +5,7 @@ import pytest
 from support import Project
 
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.system import models_folder
+from pytest_llmeval.system import THREAD_MANNERS, models_folder
 
 PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_")
 RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY")
@@ -13,6 +13,7 @@ RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMM
 # pytester moves HOME, and the models must not be downloaded again for each test.
 os.environ.setdefault("LLMEVAL_HOME", str(models_folder().parent))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ.update(THREAD_MANNERS)
 
 
 @pytest.fixture(autouse=True)

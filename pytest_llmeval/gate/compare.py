@@ -14,7 +14,7 @@ from pytest_llmeval.gate.limits import limit_reasons
 from pytest_llmeval.gate.presence import Presence
 from pytest_llmeval.gate.trends import Trend, trends
 from pytest_llmeval.project import Project
-from pytest_llmeval.result import CaseResult, Key, Run, reaches
+from pytest_llmeval.result import CaseResult, Key, Run
 from pytest_llmeval.settings import GateMode, Settings
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"

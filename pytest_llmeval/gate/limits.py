@@ -19,4 +19,5 @@ def limit_reasons(run: Run, min_pass_rate: float | None) -> Iterator[str]:
         tried = [r for r in run.results if r.model == model and r.status != "skipped"]
         passed = sum(result.status == "passed" for result in tried)
         if not reaches(passed / max(1, len(tried)), min_pass_rate):
-            yield f"{model} passes {passed} of {len(tried)}, below min_pass_rate ({min_pass_rate:g})"
+            share = f"{passed} of {len(tried)}"
+            yield f"{model} passes {share}, below min_pass_rate ({min_pass_rate:g})"

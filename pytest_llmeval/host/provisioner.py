@@ -20,6 +20,7 @@ from pytest_llmeval.protocols import Weights
 from pytest_llmeval.result import StandIn
 from pytest_llmeval.serial import to_json
 from pytest_llmeval.settings import Settings
+from pytest_llmeval.system import THREAD_MANNERS
 
 # The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
 _LONGEST_TEMP_PATH = 70
@@ -137,7 +138,11 @@ class Provisioner:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],
                 cwd=self._root,
-                env={**self._environment, SETUP_VARIABLE: to_json(setup).decode()},
+                env={
+                    **THREAD_MANNERS,
+                    **self._environment,
+                    SETUP_VARIABLE: to_json(setup).decode(),
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

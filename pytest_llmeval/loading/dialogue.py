@@ -60,8 +60,8 @@ def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
 
 def default_id(dialogue: Dialogue, variables: Node | None) -> str:
     """Made without the system prompt, so that a new one is compared with the old."""
-    said = [(role, node.value) for role, node in dialogue.opening if role != "system"]
-    later = [node.value for node in dialogue.follow_ups]
+    said = [(role, node.as_typed()) for role, node in dialogue.opening if role != "system"]
+    later = [node.as_typed() for node in dialogue.follow_ups]
     return short_digest(said, later, variables.as_typed() if variables else None)
 
 

@@ -87,7 +87,9 @@ class _FileReader:
 
     def read(self, document: Node) -> None:
         fields = file_fields(document, self.mistakes)
-        suite = fields["suite"].text() if "suite" in fields else self._project.suite_name(self._path)
+        suite = (
+            fields["suite"].text() if "suite" in fields else self._project.suite_name(self._path)
+        )
         persona = self._persona(fields)
         metrics = read_metrics(suite, fields, persona, self._registry, self.mistakes)
         if metrics.goals and any(goal.suite == suite for goal in self.loaded.goals):
@@ -97,7 +99,9 @@ class _FileReader:
         file = self._project.display(self._path)
         self.loaded.cases += (
             case if case.file == file else structs.replace(case, listed_in=file)
-            for case in self._cases(fields, persona, _Scope(suite, metrics, (self._path.resolve(),)))
+            for case in self._cases(
+                fields, persona, _Scope(suite, metrics, (self._path.resolve(),))
+            )
         )
 
     def _persona(self, fields: Mapping[str, Node]) -> dict[str, Node]:

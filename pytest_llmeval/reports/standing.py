@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.gate.compare import Comparison
@@ -13,7 +12,6 @@ from pytest_llmeval.gate.limits import limit_reasons
 from pytest_llmeval.reports.metrics import metric_notes
 from pytest_llmeval.reports.text import plural
 from pytest_llmeval.result import CaseResult, Run
-from pytest_llmeval.settings import Settings
 
 
 class Standing(Struct, frozen=True):
