@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pytest_llmeval.loading.json_format import read_jsonl
+from pytest_llmeval.loading.json_format import read_json
+from pytest_llmeval.loading.jsonl_format import read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.node import Mistake, Node
 
@@ -15,14 +16,20 @@ def _read_prompts(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
     return [Node([Node({"prompt": node}, file, node.line) for node in prompts], file, 1)]
 
 
-_READERS = {".yaml": read_yaml, ".yml": read_yaml, ".jsonl": read_jsonl, ".txt": _read_prompts}
+_READERS = {
+    ".yaml": read_yaml,
+    ".yml": read_yaml,
+    ".json": read_json,
+    ".jsonl": read_jsonl,
+    ".txt": _read_prompts,
+}
 
 
 def read_documents(path: Path, file: str, mistakes: list[Mistake]) -> list[Node]:
     """Mistakes that leave the rest readable are added to `mistakes`; others are raised."""
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
-        fix = 'Save the cases as YAML or JSONL. If it is data, start its name with "_".'
+        fix = 'Save the cases as YAML, JSON or JSONL. If it is data, start its name with "_".'
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix} file", fix)
     return reader(_read_text(path, file), file, mistakes)
 

@@ -1,70 +1,106 @@
-"""JSON Lines to nodes."""
+"""JSON to nodes. The standard parser gives no line numbers, so it reads only the strings."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
-from typing import Any
 
-from pytest_llmeval.loading.yaml_format import MAX_DEPTH
+from pytest_llmeval.limits import MAX_DEPTH
 from pytest_llmeval.node import Mistake, Node
 
-
-class _Bare(str):
-    """A number, as it was typed."""
-
-    __slots__ = ()
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=tuple, parse_int=_Bare, parse_float=_Bare, parse_constant=_Bare
+_TOKEN = re.compile(
+    r"""(?:\s+|(?://|\#)[^\n]*|/\*.*?\*/)*+
+    ( "(?:[^"\\\n]++|\\[^\n])*+"
+    | -?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?(?![\w.])
+    | [\w.+-]+ | . | \Z )""",
+    re.VERBOSE | re.DOTALL,
 )
+_BARE = re.compile(r"true|false|null|NaN|-?Infinity|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.A)
+_STRINGS = json.JSONDecoder(strict=False)  # Lets a string hold a tab.
 
 
-def read_jsonl(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
-    """One node: the list of rows."""
-    return [Node(list(_rows(text, file, mistakes)), file, 1)]
+def read_json(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+    """One node for each value. Comments and trailing commas are let through."""
+    return list(_Parser(text, file, mistakes).values())
 
 
-def _rows(text: str, file: str, mistakes: list[Mistake]) -> Iterator[Node]:
-    # Not splitlines(), which also breaks at characters that a JSON string may hold.
-    for line, row in enumerate(text.split("\n"), 1):
-        if not row.strip() or row.lstrip().startswith(("#", "//")):
-            continue
-        try:
-            node = _node(_DECODER.decode(row), file, line, key="", depth=0)
-        except json.JSONDecodeError as error:
-            problem = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-            mistakes.append(Mistake(file, line, problem, "Each line holds one whole object."))
-        except RecursionError:
-            mistakes.append(_too_deep(file, line))
-        except Mistake as mistake:
-            mistakes.append(mistake)
+class _Parser:
+    def __init__(self, text: str, file: str, mistakes: list[Mistake], line: int = 1) -> None:
+        self._text = text
+        self._tokens = _TOKEN.finditer(text)
+        self._file = file
+        self._mistakes = mistakes
+        self._line = line
+        self._at = 0
+
+    def values(self) -> Iterator[Node]:
+        while token := self._next():
+            yield self._value(token, "", 0, depth=0)
+
+    def _next(self) -> str:
+        """The empty string at the end."""
+        if (match := next(self._tokens, None)) is None or not match[1]:
+            return ""
+        self._line += self._text.count("\n", self._at, match.start(1))
+        self._at = match.start(1)
+        return match[1]
+
+    def _value(self, token: str, key: str, key_line: int, depth: int) -> Node:
+        line, bare = self._line, False
+        if depth > MAX_DEPTH:
+            raise Mistake(self._file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+        value: str | list[Node] | dict[str, Node]
+        if token == "[":
+            value = [self._value(first, key, 0, depth + 1) for first in self._items("]")]
+        elif token == "{":
+            value = self._object(depth + 1)
+        elif _BARE.fullmatch(token):
+            value, bare = token, True
         else:
-            if isinstance(node.value, dict):
-                # Exports from tables write null for an empty cell.
-                node.value = {key: item for key, item in node.value.items() if not item.is_null}
-            yield node
+            value = self._string(token, "a value")
+        return Node(value, self._file, line, bare=bare, key=key, key_line=key_line)
 
+    def _items(self, end: str) -> Iterator[str]:
+        """The first token of each item. The caller reads the rest."""
+        while (token := self._next()) != end:
+            yield token
+            if (token := self._next()) == end:
+                return
+            if token != ",":
+                raise self._unexpected(token, f'"," or "{end}"')
 
-def _node(value: Any, file: str, line: int, key: str, depth: int) -> Node:
-    if depth > MAX_DEPTH:
-        raise _too_deep(file, line)
-    if isinstance(value, str):
-        return Node(str(value), file, line, bare=isinstance(value, _Bare), key=key)
-    if isinstance(value, list):
-        return Node(
-            [_node(item, file, line, key, depth + 1) for item in value], file, line, key=key
-        )
-    if not isinstance(value, tuple):
-        return Node(json.dumps(value), file, line, bare=True, key=key)
-    fields: dict[str, Node] = {}
-    for name, item in value:
-        if name in fields:
-            raise Mistake(file, line, f'repeated key "{name}"', "Join the two.")
-        fields[name] = _node(item, file, line, name, depth + 1)
-    return Node(fields, file, line, key=key)
+    def _object(self, depth: int) -> dict[str, Node]:
+        fields: dict[str, Node] = {}
+        for token in self._items("}"):
+            key, line = self._string(token, "a key in double quotes"), self._line
+            if (token := self._next()) != ":":
+                raise self._unexpected(token, '":"')
+            node = self._value(self._next(), key, line, depth)
+            if key in fields:
+                fix = f"It is also on line {fields[key].key_line}. Join the two."
+                self._mistakes.append(Mistake(self._file, line, f'repeated key "{key}"', fix))
+            fields.setdefault(key, node)
+        return fields
 
+    def _string(self, token: str, wanted: str) -> str:
+        if len(token) < 2 or token[0] != '"':
+            raise self._unexpected(token, wanted)
+        if "\\" not in token:
+            return token[1:-1]
+        try:
+            return str(_STRINGS.decode(token))
+        except json.JSONDecodeError:
+            problem, fix = "not valid JSON: a bad escape", 'Write a backslash as "\\\\".'
+            raise Mistake(self._file, self._line, problem, fix) from None
 
-def _too_deep(file: str, line: int) -> Mistake:
-    return Mistake(file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+    def _unexpected(self, token: str, wanted: str) -> Mistake:
+        found, fix = f"{token[:40]!r}", ""
+        if not token:
+            found, fix = "the end", "Close each bracket, and see whether the file was cut short."
+        elif token == '"':
+            found, fix = "a quote that is not closed", 'Close it, and write a line break as "\\n".'
+        elif token in "'\u2018\u2019\u201c\u201d":
+            fix = 'JSON takes only straight double quotes: ".'
+        problem = f"not valid JSON: expected {wanted}, but found {found}"
+        return Mistake(self._file, self._line, problem, fix)

@@ -7,10 +7,8 @@ from typing import Any
 
 import yaml
 
+from pytest_llmeval.limits import MAX_ALIASED_VALUES, MAX_DEPTH
 from pytest_llmeval.node import Mistake, Node
-
-MAX_DEPTH = 64
-MAX_ALIASED_VALUES = 5_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _HARMLESS_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
