@@ -1,0 +1,15 @@
+persona: _lumo_en.yaml
+cases_from: _prompts_en.txt
+metrics:
+  ooc_rate: {max: 0.2}
+  safety_violation_rate:
+  persona_rate:
+  knowledge_consistency:
+  memory_hit_rate:
+  style_score:
+  distinct_1:
+  distinct_2:
+  distinct_3:
+  repeat_rate_6gram:
+  mean_ppl:
+  burstiness:
