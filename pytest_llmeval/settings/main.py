@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from pytest_llmeval.project import DEFAULT_PATHS
+from pytest_llmeval.settings.distill import DistillSettings
 from pytest_llmeval.settings.models import LocalSettings, ModelSettings
 from pytest_llmeval.settings.router import RouterSettings
 from pytest_llmeval.settings.values import Count, Name, Share, listed
@@ -80,6 +81,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Most dollars that a run may spend. `--llmeval-max-cost` overrides it."""
     local: LocalSettings = LocalSettings()
     router: RouterSettings = RouterSettings()
+    distill: DistillSettings = DistillSettings()
     models: dict[str, ModelSettings] = {}
 
     @property
