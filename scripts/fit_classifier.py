@@ -23,7 +23,7 @@ from pytest_llmeval.routing.signals import instruction_of, signals_in
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ROOT = Path(__file__).parents[1]
-PROMPTS = ROOT / "benchmarks/classifier_prompts/training.toml"
+PROMPTS = ROOT / "benchmarks/classifier_training.toml"
 OUTPUT = ROOT / "pytest_llmeval/routing/fitted.json"
 PENALTIES = (0.25, 0.5, 1.0, 2.0)
 LEAST_PROMPTS = 3

@@ -61,18 +61,24 @@ def test_tiny_models_give_the_logits_of_transformers(tmp_path, architecture, opt
 
 
 @pytest.mark.real_model
-def test_smollm2_gives_the_logits_of_transformers(smollm2_checkpoint, smollm2_gguf):
+def test_smollm2_gives_the_logits_of_transformers(smollm2_checkpoint, smollm2_gguf, tmp_path):
+    import gguf
     import torch
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(smollm2_checkpoint, dtype=torch.float32)
     tokens = reference_prompt(smollm2_checkpoint, TEXTS[0])
     expected = torch.tensor(reference_logits(model, tokens)).log_softmax(-1)
-    actual = torch.tensor(gguf_logits(smollm2_gguf, tokens)).log_softmax(-1)
+    convert(smollm2_checkpoint, exact := tmp_path / "float32.gguf", quantize=False)
+    actual = torch.tensor(gguf_logits(exact, tokens)).log_softmax(-1)
+    assert (expected.exp() * (expected - actual)).sum(-1).mean() < 1e-4
 
-    divergence = (expected.exp() * (expected - actual)).sum(-1)
-    assert divergence.mean() < 0.01
-    assert actual[-1].argmax() == expected[-1].argmax()
+    # How far Q8_0 moves the logits depends on the CPU, so its weights are checked instead.
+    weights = {tensor.name: tensor.data for tensor in gguf.GGUFReader(exact).tensors}
+    for tensor in gguf.GGUFReader(smollm2_gguf).tensors:
+        assert np.array_equal(tensor.data, gguf.quantize(weights[tensor.name], tensor.tensor_type))
+    assert gguf_logits(smollm2_gguf, tokens)[-1].argmax() == expected[-1].argmax()
+    exact.unlink()
 
 
 @pytest.mark.parametrize("name", ["tiny", pytest.param("smollm2", marks=pytest.mark.real_model)])

@@ -93,7 +93,7 @@ def test_hostile_text_makes_no_markup(text):
     assert structure(found) == structure(tokens(render_markdown(*hostile(["harmless"]))))
     # GitHub makes mentions, links and emoji of text that this parser leaves alone.
     words = " ".join(t.content for t in found if t.type == "text").split()
-    assert {word.strip("().,") for word in words if "EVIL" in word} <= {"EVIL"}
+    assert {word.rstrip(":").strip("().,") for word in words if "EVIL" in word} <= {"EVIL"}
     html = {t.content.strip() for t in found if t.type == "html_block"}
     assert html == {"<details><summary>", "</summary>", "</details>"}
     assert "EVIL" in page

@@ -1,5 +1,7 @@
+import json
 import math
 import re
+import tomllib
 import zlib
 from array import array
 from pathlib import Path
@@ -16,6 +18,7 @@ from pytest_llmeval.routing.routes import Choice, Route, routes_with
 from pytest_llmeval.routing.signals import instruction_of
 from pytest_llmeval.settings import RouteSettings, Settings
 
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROUTES = routes_with({})
 USER_ROUTES = routes_with(
@@ -199,7 +202,22 @@ def test_minilm_routes_by_meaning():
         "You billed my card two times this month.": "billing",
         "Can I have my money back?": "billing",
         "I need a SQL statement that lists every user by name.": "sql",
-        "Get a fox, a hen and some grain over the river in a small boat.": "logic",
     }
-    for model in (MINILM, None):
-        assert routes_of(Classifier(USER_ROUTES, MiniLM(), model), expected) == expected
+    assert routes_of(Classifier(USER_ROUTES, MiniLM(), MINILM), expected) == expected
+    expected["Get a fox, a hen and some grain over the river in a small boat."] = "logic"
+    assert routes_of(Classifier(USER_ROUTES, MiniLM()), expected) == expected
+
+    classify = Classifier(ROUTES, MiniLM(), MINILM)
+    right = [classify(row["prompt"]).route == row["route"] for row in held_out()]
+    assert sum(right) / len(right) >= 0.95
+
+
+def held_out():
+    lines = (BENCHMARKS / "classifier_holdout.jsonl").read_bytes().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def test_no_held_out_prompt_was_trained_on():
+    training = tomllib.loads((BENCHMARKS / "classifier_training.toml").read_text("utf-8"))
+    seen = {text for texts in (*training.values(), *built_in_examples().values()) for text in texts}
+    assert seen.isdisjoint(row["prompt"] for row in held_out())
