@@ -19,6 +19,10 @@ def add_options(parser: pytest.Parser) -> None:
         help="The model to evaluate, in place of the model setting. Repeat it for several.",
     )
     group.addoption(
+        "--llmeval-suite", metavar="NAME", help="Of the tests collected, run only this suite."
+    )
+    group.addoption("--llmeval-case", metavar="ID", help="Run only the cases with this id.")
+    group.addoption(
         "--llmeval-no-cache", action="store_true", help="Use no cached reply, and store none."
     )
     group.addoption("--llmeval-out", metavar="DIR", help="Write the run's files to this folder.")

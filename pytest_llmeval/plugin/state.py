@@ -101,7 +101,9 @@ class State:
             )
 
     def announce_collection(self) -> None:
-        if self._worker is not None or self._config.option.llmeval_shard:
+        option = self._config.option
+        chosen = option.llmeval_suite is not None or option.llmeval_case is not None
+        if self._worker is not None or option.llmeval_shard or chosen:
             self.worker.prepare()
 
     def begin_run(self) -> None:

@@ -19,6 +19,7 @@ from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.sampling import keep_sample
 from pytest_llmeval.plugin.setup import Setup
 from pytest_llmeval.plugin.sharding import keep_share
+from pytest_llmeval.plugin.suites import keep_suite
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.recording import facts
@@ -77,6 +78,11 @@ class Worker:
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""
         shard = share = None
+        try:
+            keep_suite(self._session, self._places)
+        except LLMEvalError as error:
+            self._link.collected(Manifest(error=str(error)))
+            return
         if self._setup.max_samples:
             keep_sample(self._session, self._setup.max_samples, self._setup.sample_seed)
         if self._setup.shard:

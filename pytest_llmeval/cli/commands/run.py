@@ -1,0 +1,30 @@
+"""Run one suite through pytest, and exit with pytest's code.
+
+What follows -- is passed on to pytest.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from pytest_llmeval.loading.finding import Suites
+from pytest_llmeval.project import Project
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--suite", required=True, metavar="NAME", help="Its suite key, or else its file's name."
+    )
+    parser.add_argument("--case", metavar="ID", help="Run only this case of the suite.")
+    parser.set_defaults(pytest_arguments=[])
+
+
+def run(arguments: argparse.Namespace) -> NoReturn:
+    here = Path.cwd()
+    chosen = Suites(Project.find([here], here)).arguments(arguments.suite, arguments.case, here)
+    # This process becomes pytest, so that signals reach it and nothing is left behind.
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", *chosen, *arguments.pytest_arguments])
