@@ -11,10 +11,12 @@ from pytest_llmeval.case import Case, Exchange, ScriptedTool, ToolOutcome
 from pytest_llmeval.exchange import (
     OUT_OF_TURNS,
     PARTIAL_REPLY,
+    SESSION,
     TOOL_USE,
     Message,
     Reply,
     Request,
+    Session,
     ToolCall,
     ToolUse,
     joined,
@@ -29,42 +31,55 @@ class Conversation:
         self.exchanges: list[Exchange] = []
         self._case = case
         self._model = model
-        self._turns_left = case.max_turns or default_max_turns * (1 + len(case.follow_ups))
+        self._default_max_turns = default_max_turns
         self._tools = {tool.offer.name: tool for tool in case.tools}
         self._used: Counter[tuple[str, int]] = Counter()
 
     def hold(self, request: Request) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
-        request = self._take_turn(request)
-        for prompt in self._case.follow_ups:
-            request = self._take_turn(_continued(request, Message("user", prompt)))
+        session = Session(timeout_ms=self._case.timeout_ms)
+        outer = SESSION.set(session)
+        try:
+            said = self._take_turn(request)
+            for prompt in self._case.follow_ups:
+                if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
+                    break
+                session.earlier.append(request)
+                request = _continued(said, Message("user", prompt))
+                said = self._take_turn(request)
+        finally:
+            SESSION.reset(outer)
         return joined([exchange.reply for exchange in self.exchanges])
 
     def _take_turn(self, request: Request) -> Request:
-        prompt, replies = request.prompt, []
+        prompt, allowed, replies = request.prompt, self._turns_allowed(), []
         try:
             while True:
-                replies.append(timed_answer(self._model, request))
-                self._turns_left -= 1
-                if not self._tools or replies[-1].stop_reason != TOOL_USE:
+                replies.append(reply := timed_answer(self._model, request))
+                if not (self._tools and reply.stop_reason == TOOL_USE and reply.tool_calls):
                     break
-                calls = tuple(map(self._run_tool, replies[-1].tool_calls))
-                stop = TOOL_USE if self._turns_left > 0 and calls else OUT_OF_TURNS
-                replies[-1] = structs.replace(
-                    replies[-1], tool_calls=calls, turns=1, stop_reason=stop
-                )
+                calls = tuple(map(self._run_tool, reply.tool_calls))
+                stop = TOOL_USE if len(replies) < allowed else OUT_OF_TURNS
+                replies[-1] = structs.replace(reply, tool_calls=calls, turns=1, stop_reason=stop)
                 if stop == OUT_OF_TURNS:
                     break
                 used = tuple(map(ToolUse.of, calls))
-                request = _continued(request, Message("assistant", replies[-1].answer, used))
+                request = _continued(request, Message("assistant", reply.answer, used))
         except BaseException as error:
-            if isinstance(partial := getattr(error, PARTIAL_REPLY, None), Reply):
+            # A router raises an error of its own, from that of its tier.
+            partial = getattr(error, PARTIAL_REPLY, getattr(error.__cause__, PARTIAL_REPLY, None))
+            if isinstance(partial, Reply):
                 replies.append(partial)
             raise
         finally:
             if replies:
                 self.exchanges.append(Exchange(prompt, joined(replies)))
         return _continued(request, Message("assistant", replies[-1].answer))
+
+    def _turns_allowed(self) -> int:
+        if self._case.max_turns is None:
+            return self._default_max_turns
+        return self._case.max_turns - sum(e.reply.turn_count for e in self.exchanges)
 
     def _run_tool(self, call: ToolCall) -> ToolCall:
         if call.error is not None:  # Its arguments could not be read.

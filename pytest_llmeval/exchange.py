@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from pytest_llmeval.errors import ModelError
 
@@ -24,7 +26,10 @@ OUT_OF_TURNS = "max_turns"
 """The `stop_reason` of an agent that was stopped before it had an answer."""
 
 
-class ToolCall(Struct, frozen=True, omit_defaults=True):
+_DEEPEST = 50
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A call that an agent made, and what came of it."""
 
     name: str
@@ -32,6 +37,20 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
     result: Any = None
     error: str | None = None
     id: str = ""
+
+    def cleaned(self, clean: Callable[[str], str]) -> ToolCall:
+        """With each text passed through `clean`, and no nesting too deep to be stored."""
+        return ToolCall(*(_cleaned(part, clean, _DEEPEST) for part in structs.astuple(self)))
+
+
+def _cleaned(value: Any, clean: Callable[[str], str], depth: int) -> Any:
+    if isinstance(value, dict | list) and not depth:
+        return "…"
+    if isinstance(value, dict):
+        return {clean(key): _cleaned(item, clean, depth - 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(item, clean, depth - 1) for item in value]
+    return clean(value) if isinstance(value, str) else value
 
 
 class ToolOffer(Struct, frozen=True):
@@ -198,6 +217,22 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     def answer(self) -> str:
         """The text without a reasoning model's `<think>` block."""
         return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text
+
+
+class Session(Struct):
+    """The conversation that is under way. It is no part of a request, which keys the cache."""
+
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    timeout_ms: float | None = None
+    earlier: list[Request] = []
+    """What was asked in each user turn before this one."""
+
+
+SESSION: ContextVar[Session | None] = ContextVar("llmeval_session", default=None)
+
+
+def timed_out(limit_ms: float) -> ModelError:
+    return ModelError(f"timed out after {limit_ms:g} ms. Raise timeout_ms if it needs longer.")
 
 
 PARTIAL_REPLY = "llmeval_partial_reply"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,8 +15,8 @@ from pytest_llmeval.cache import Cache
 from pytest_llmeval.case import Answer, Case, Excuse, scorer_of
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.conversation import Conversation
-from pytest_llmeval.errors import FatalError, ModelError, describe
-from pytest_llmeval.exchange import Reply, Request, RoutedError
+from pytest_llmeval.errors import FatalError, describe
+from pytest_llmeval.exchange import Reply, Request, RoutedError, timed_out
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan, Provider, for_rehearsal
@@ -171,15 +172,14 @@ class Runner:
         """A case may queue in the host for long, so there only the work on it is timed."""
         limit = case.timeout_ms or self._settings.timeout_ms
         try:
-            if not subject.model.runs_in_host:
-                with time_limit(limit / 1000):
-                    return talk.hold(request)
-            reply = talk.hold(request)
-            if case.timeout_ms is None or (reply.latency_ms or 0.0) <= limit:
-                return reply
+            with nullcontext() if subject.model.runs_in_host else time_limit(limit / 1000):
+                reply = talk.hold(request)
         except TimeIsUp:
-            pass
-        raise ModelError(f"timed out after {limit:g} ms. Raise timeout_ms if it needs longer.")
+            raise timed_out(limit) from None
+        # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
+        if case.timeout_ms is not None and (reply.latency_ms or 0.0) > limit:
+            raise timed_out(limit)
+        return reply
 
     def _score(self, result: CaseResult, case: Case, answer: Answer) -> None:
         result.messages = answer.case.messages

@@ -72,6 +72,9 @@ def exclusive(lock_file: Path) -> Iterator[None]:
         yield
 
 
+_RING_AGAIN_SECONDS = 1.0
+
+
 class TimeIsUp(BaseException):
     """Not an `Exception`, so that the code which ran too long cannot swallow it by accident."""
 
@@ -98,8 +101,11 @@ def time_limit(seconds: float) -> Iterator[None]:
 
     handler = signal.signal(signal.SIGALRM, ring)
     try:
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        # A bare `except:` swallows even this, so it rings again, and the clock has the last word.
+        signal.setitimer(signal.ITIMER_REAL, seconds, _RING_AGAIN_SECONDS)
         yield
+        if time.monotonic() - started > seconds:
+            raise TimeIsUp
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)

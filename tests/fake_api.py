@@ -49,6 +49,8 @@ class Raw:
     """Seconds between two bytes of the body."""
     cut_at: int | None = None
     """Close the connection after this many bytes of the body."""
+    stall: bool = False
+    """With `cut_at`, fall silent there and keep the connection open."""
 
     def raw(self, seen):
         return self
@@ -66,7 +68,7 @@ class Say:
     output_tokens: int = 5
     cached_tokens: int = 0
     tool_calls: tuple = ()
-    """Pairs of a name and its arguments."""
+    """Pairs of a name and its arguments. Text in their place is sent as it is."""
     delay: float = 0.0
 
     def raw(self, seen):
@@ -93,7 +95,8 @@ class Say:
     def _chat(self):
         message = {"role": "assistant", "content": self.text}
         for n, (name, arguments) in enumerate(self.tool_calls):
-            function = {"name": name, "arguments": json.dumps(arguments)}
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            function = {"name": name, "arguments": text}
             call = {"id": f"call-{n}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
         stop = self.stop or ("tool_calls" if self.tool_calls else "stop")
@@ -217,6 +220,8 @@ class _Handler(BaseHTTPRequestHandler):
         for piece in [bytes([byte]) for byte in data] if raw.trickle else [data]:
             self.wfile.write(piece)
             self.server.api.closed.wait(raw.trickle)
+        if raw.stall:
+            self.server.api.closed.wait()
 
     def log_message(self, *_):
         pass

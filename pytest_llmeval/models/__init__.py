@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from pytest_llmeval.models.agent.model import AgentModel
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.api.model import ApiModel
 from pytest_llmeval.models.gguf.model import gguf_model
@@ -11,7 +12,7 @@ from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
 from pytest_llmeval.registry import Registry
 
-WORKER_KINDS = frozenset({"python", "replay"})
+WORKER_KINDS = frozenset({"python", "agent", "replay"})
 """Built-in kinds that run the project's own code or files, and so never run in the host."""
 
 
@@ -20,5 +21,6 @@ def register(registry: Registry) -> None:
     for kind in PROVIDERS:
         registry.add_model_kind(kind, partial(ApiModel, kind))
     registry.add_model_kind("python", PythonModel)
+    registry.add_model_kind("agent", AgentModel)
     registry.add_model_kind("replay", ReplayModel)
     registry.add_model_kind("echo", EchoModel)

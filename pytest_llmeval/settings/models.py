@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pytest_llmeval.settings.agent import AgentSettings
 from pytest_llmeval.settings.values import Count, Name
 
 
@@ -48,3 +49,4 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A limit of its own, in place of the one that all APIs share."""
     price: Price | None = None
     """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
+    agent: AgentSettings = AgentSettings()

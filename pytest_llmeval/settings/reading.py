@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args, get_origin
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct, structs
 
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.project import Project
+from pytest_llmeval.settings import secrets
+from pytest_llmeval.settings.agent import AgentSettings
 from pytest_llmeval.settings.main import Settings
 from pytest_llmeval.settings.models import ModelSettings
 
@@ -51,34 +51,15 @@ def _with_environment(settings: Settings) -> Settings:
     return structs.replace(settings, local=local)
 
 
-def url_problem(url: object) -> str | None:
-    """What is wrong with a server's URL, in words that do not quote it."""
-    if isinstance(url, str) and re.search("[@?#]", url):
-        return (
-            "holds credentials or a query. Leave them out: put the key in an"
-            " environment variable, and name that in api_key_env."
-        )
-    if isinstance(url, str) and re.fullmatch(r"[!-~]+", url):
-        with contextlib.suppress(ValueError):
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                return None
-    return "is not a URL. Write it like http://localhost:8080/v1."
-
-
-def _variable_problem(name: object) -> str | None:
-    # Keys such as Fireworks' fw_... are valid names too, but have a long run with digits in it.
-    if (
-        isinstance(name, str)
-        and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
-        and all(len(part) < 20 or part.isalpha() for part in name.split("_"))
-    ):
-        return None
-    return "must be the name of a variable, such as MY_API_KEY, and not the key itself."
-
-
 # Checked even in a model that is not used, since run.json records all the settings.
-_MAY_HOLD_SECRETS = {"base_url": url_problem, "api_key_env": _variable_problem}
+_MAY_HOLD_SECRETS: dict[tuple[type, str], Callable[[object], str | None]] = {
+    (Settings, "model"): secrets.spec_problem,
+    (ModelSettings, "spec"): secrets.spec_problem,
+    (ModelSettings, "base_url"): secrets.url_problem,
+    (ModelSettings, "api_key_env"): secrets.variable_problem,
+    (AgentSettings, "headers"): secrets.headers_problem,
+    (AgentSettings, "body"): secrets.body_problem,
+}
 
 
 def _mistakes(
@@ -92,9 +73,9 @@ def _mistakes(
     elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Struct):
         fields = {field.name: field for field in structs.fields(kind)}
         for key, item in value.items():
-            if kind is ModelSettings and key in _MAY_HOLD_SECRETS:
-                if problem := _MAY_HOLD_SECRETS[key](item):
-                    yield (*keys, key), f'setting "{dotted}.{key}" {problem}'
+            guard = _MAY_HOLD_SECRETS.get((kind, key))
+            if guard and (problem := guard(item)):
+                yield (*keys, key), f'setting "{".".join((*keys, key))}" {problem}'
             elif key in fields:
                 yield from _mistakes(fields[key].type, item, (*keys, key))
             elif key == "tool" and not keys:

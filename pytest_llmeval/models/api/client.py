@@ -18,14 +18,12 @@ from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
 from pytest_llmeval.exchange import Reply, Request, Usage
 from pytest_llmeval.models.api import dialects
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.faults import Faults
+from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults
 from pytest_llmeval.models.api.prices import Tariff
 from pytest_llmeval.serial import well_formed
 
 PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
-_SHORTEST_SECRET = 8
-"""A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""
 _SCHEMA_REFUSED = re.compile(
     rb"(response|output)[ _.]?(format|config)|structured.output|schema|grammar", re.IGNORECASE
 )
@@ -51,7 +49,7 @@ class Client:
         self._tariff = tariff
         self._timeout = timeout
         self._faults = Faults(name, endpoint, key)
-        self._clean = self._faults.scrub if len(key or "") >= _SHORTEST_SECRET else well_formed
+        self._clean = self._faults.scrub if len(key or "") >= SHORTEST_SECRET else well_formed
         self._is_anthropic = endpoint.sdk == "anthropic"
         self._sdk = import_optional(endpoint.sdk, endpoint.sdk, name)
         try:

@@ -21,6 +21,8 @@ from pytest_llmeval.errors import (
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.serial import well_formed
 
+SHORTEST_SECRET = 8
+"""A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""
 _LONGEST_QUOTE = 300
 _TURNED_AWAY = (409, 429, 503, 529)
 """Statuses worth another try that come before any work is done."""
@@ -43,8 +45,7 @@ class Faults:
     def __init__(self, name: str, endpoint: Endpoint, key: str | None) -> None:
         self._name = name
         self._endpoint = endpoint
-        spellings = _spellings(key) if key else set()
-        self._spellings = sorted(spellings, key=len, reverse=True)
+        self._spellings = sorted(spellings(key) if key else (), key=len, reverse=True)
 
     def scrub(self, text: str) -> str:
         for spelling in self._spellings:
@@ -103,8 +104,12 @@ class Faults:
         return self._line(text).rstrip(".") or "(nothing)"
 
     def _line(self, text: str) -> str:
-        line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", self.scrub(text)).split())
-        return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
+        return one_line(self.scrub(text))
+
+
+def one_line(text: str) -> str:
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -120,7 +125,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _spellings(key: str) -> set[str]:
+def spellings(key: str) -> set[str]:
     """The key as text, JSON and URLs write it."""
     in_json = json.dumps(key)[1:-1]
     return {key, in_json, in_json.replace("/", "\\/"), quote(key), quote(key, safe="")}

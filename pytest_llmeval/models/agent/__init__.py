@@ -1,0 +1,1 @@
+"""An agent behind a URL, which answers with JSON or a stream of events."""

@@ -1,0 +1,139 @@
+"""What an agent has sent so far, as a reply."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import structs
+
+from pytest_llmeval.exchange import Reply, ToolCall, Usage
+from pytest_llmeval.models.agent.payload import Payload, Unreadable, decoded, plain
+from pytest_llmeval.settings import AgentEvents, AgentSettings, listed
+
+_UNNAMED = "message"
+_UNSAFE_TO_MISS = re.compile("tool|error|fail")
+"""A check that a tool was never called would pass, were its event passed over."""
+
+
+class Transcript:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.done = False
+        self._fields = settings.fields
+        self._kinds = _kinds(settings.events)
+        self._pieces: list[str] = []
+        self._calls: list[ToolCall] = []
+        self._open: list[int] = []
+        self._last_kind = ""
+        self._unknown: dict[str, None] = {}
+        self._turns: int | None = None
+        self._usage: Usage | None = None
+
+    def reply(self) -> Reply:
+        text, calls = "".join(self._pieces), tuple(self._calls)
+        return Reply(text, usage=self._usage, tool_calls=calls, turns=self._turns)
+
+    def take_json(self, value: object) -> None:
+        payload = Payload(value, self._fields)
+        self._take_summary(payload)
+        if (text := payload.text()) is None:
+            raise payload.lacking("text", "a reply")
+        self._pieces = [text]
+
+    def take_event(self, name: str, data: str) -> None:
+        payload = Payload(decoded(data), self._fields)
+        kind = "done" if data.strip() == "[DONE]" else self._kind_of(name, payload)
+        if kind == "ignore" or (kind == "text" and not data):
+            return
+        if kind == "error":
+            raise Unreadable(f"reported an error: {payload.error() or payload.text() or data}")
+        if kind == "tool_call":
+            self._open.append(len(self._calls))
+            call = payload.call()
+            # Here `data` is the event's envelope, and not what the tool returned.
+            wrapped = isinstance(payload.value, dict) and call.result is payload.value.get("data")
+            self._calls.append(structs.replace(call, result=None) if wrapped else call)
+        elif kind in ("tool_result", "tool_error"):
+            self._take_outcome(payload, failed=kind == "tool_error")
+        else:
+            self._take_summary(payload)
+            self._take_words(kind, payload)
+        self._last_kind, self.done = kind, kind == "done"
+
+    def close_stream(self) -> None:
+        passed_over = f" It sent unknown events: {', '.join(self._unknown)}." * bool(self._unknown)
+        if not self.done and self._last_kind != "final":
+            raise Unreadable(
+                f"closed its stream before a done or final event.{passed_over}"
+                " If it has another name for them, set agent.events.done"
+            )
+        if self._unknown and not self._pieces:
+            raise Unreadable(f"sent no text.{passed_over} Name them in agent.events")
+
+    def _kind_of(self, line: str, payload: Payload) -> str:
+        inner = payload.string("event")
+        names = [name for name in (line != _UNNAMED and line, inner) if name] or [_UNNAMED]
+        kinds = [self._kinds[plain(name)] for name in names if plain(name) in self._kinds]
+        # `event: chunk` may be the wrapping of all events, whatever their own types.
+        if specific := [kind for kind in kinds if kind != "text"]:
+            return specific[0]
+        for name in names:
+            if plain(name) not in self._kinds and _UNSAFE_TO_MISS.search(plain(name)):
+                raise Unreadable(
+                    f'sent the unknown event "{name}". Say what it is under agent.events,'
+                    " or list it in agent.events.ignore"
+                )
+        if not kinds:
+            self._unknown[names[0]] = None
+        return "text" if kinds else "ignore"
+
+    def _take_words(self, kind: str, payload: Payload) -> None:
+        # The data of `done` is often a mere status, which must not replace the answer.
+        if kind == "done" and (self._pieces or not isinstance(payload.value, dict)):
+            return
+        if (text := payload.text()) is None:
+            if kind == "text" or (kind == "final" and not self._pieces):
+                raise payload.lacking("text", "an event")
+        elif kind != "text":
+            self._pieces = [text] if text else self._pieces
+        elif self._pieces and self._last_kind.startswith("tool"):
+            self._pieces.append(f"\n\n{text}")
+        else:
+            self._pieces.append(text)
+
+    def _take_summary(self, payload: Payload) -> None:
+        if len(calls := payload.calls()) > len(self._calls):
+            self._calls, self._open = calls, []
+        self._turns = payload.count("turns") or self._turns
+        read, written = payload.count("input_tokens"), payload.count("output_tokens")
+        if read is not None and written is not None:
+            self._usage = Usage(read, written)
+        if error := payload.error():
+            raise Unreadable(f"reported an error: {error}")
+
+    def _take_outcome(self, payload: Payload, *, failed: bool) -> None:
+        outcome = payload.call(failed=failed, named=False)
+        place = next((n for n in self._open if _answers(outcome, self._calls[n])), None)
+        if place is None:  # Some agents tell of a call only once it has run.
+            self._calls.append(payload.call(failed=failed))
+            return
+        self._open.remove(place)
+        call = self._calls[place]
+        self._calls[place] = structs.replace(
+            call,
+            arguments=call.arguments or outcome.arguments,
+            result=outcome.result,
+            error=outcome.error,
+        )
+
+
+def _answers(outcome: ToolCall, call: ToolCall) -> bool:
+    if outcome.id and call.id:
+        return outcome.id == call.id
+    return outcome.name in ("", call.name)
+
+
+def _kinds(events: AgentEvents) -> dict[str, str]:
+    """A name that the settings give wins over the same name among the defaults."""
+    given, defaults = structs.asdict(events), structs.asdict(AgentEvents())
+    ordered = sorted(given, key=lambda kind: given[kind] != defaults[kind])
+    return {plain(name): kind for kind in ordered for name in listed(given[kind])}
