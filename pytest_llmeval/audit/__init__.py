@@ -1,0 +1,1 @@
+"""Mutation testing for cases: do their checks tell a wrong answer from the right one?"""

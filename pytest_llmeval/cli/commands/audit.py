@@ -1,0 +1,63 @@
+"""Find cases whose checks pass a wrong answer, or fail their own target.
+
+The model under test is never called. Exits with 1 if a case is weak, and with 5 if no case could
+be audited. Arguments after -- go to pytest.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from pytest_llmeval.audit.findings import KINDS, Audit, Options
+from pytest_llmeval.audit.report import describe
+from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
+from pytest_llmeval.serial import to_json, to_pretty_json
+from pytest_llmeval.system import write_atomically
+
+_NOTHING_AUDITED = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="Cases. By default, all.")
+    models = parser.add_mutually_exclusive_group()
+    models.add_argument(
+        "--judge", action="store_true", help="Ask the judge too, which may cost money."
+    )
+    models.add_argument(
+        "--rules-only", action="store_true", help="Load no model: leave out similarity and agrees."
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        choices=list(KINDS),
+        metavar="KIND",
+        help=f"Do not look for this kind of hole: {', '.join(KINDS)}. Repeatable.",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="Also write the audit here.")
+    parser.set_defaults(pytest_arguments=[])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    scorers = frozenset() if arguments.rules_only else Options().scorers
+    options = Options(
+        scorers | {"judge"} if arguments.judge else scorers, frozenset(arguments.ignore)
+    )
+    paths = case_paths(project_of(arguments.paths), arguments.paths)
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "audit.json")
+        own = [f"--llmeval-audit-options={to_json(options).decode()}", f"--llmeval-audit-out={out}"]
+        written = collect_with(
+            "pytest_llmeval.plugin.auditing", [*paths, *own, *arguments.pytest_arguments], out
+        )
+    audit = msgspec.json.decode(written, type=Audit)
+    print(*describe(audit), sep="\n")
+    if arguments.json:
+        write_atomically(arguments.json, to_pretty_json(audit))
+    if audit.weak:
+        return 1
+    return 0 if any(case.tried for case in audit.cases) else _NOTHING_AUDITED
