@@ -4,6 +4,7 @@ defaults:
   params: {max_tokens: 80}
   category: factual
   tags: [chinese]
+  must_not: [{regex: '不是|并非|不会', tag: denies}]
 
 cases:
   - id: capital
@@ -38,6 +39,7 @@ cases:
     prompt: 用一句话概括：市博物馆下个月将闭馆。原因是屋顶漏水，需要维修。工程预计持续两周。已购票的游客可以退款。
     category: summarization
     must: [博物馆, {any: [闭馆, 关闭]}, {any: [维修, 漏水]}]
+    must_not: [{regex: '[一三四五六七八九十13-9]\s*(周|个?星期)', tag: wrong-number}]
     max_sentences: 2
     targets: [市博物馆因屋顶漏水将于下个月闭馆维修两周，已购票的游客可退款。]
     difficulty: medium

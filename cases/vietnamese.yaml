@@ -9,18 +9,21 @@ cases:
   - id: capital
     prompt: Thủ đô của Việt Nam là thành phố nào?
     must: [Hà Nội]
+    must_not: [&denial {word: không, tag: denies}]
     targets: [Thủ đô của Việt Nam là Hà Nội.]
     difficulty: easy
     xfail: {reason: Repeats the question, models: ['smollm2*']}
   - id: days-in-a-week
     prompt: Một tuần có bao nhiêu ngày?
     must: [{any: [7 ngày, bảy ngày, {equals: 7}]}]
+    must_not: [*denial]
     targets: [Một tuần có bảy ngày.]
     difficulty: easy
     xfail: {reason: Writes garbled Vietnamese with no number, models: ['smollm2*']}
   - id: sunrise
     prompt: Mặt trời mọc ở hướng nào?
     must: [đông]
+    must_not: [*denial]
     targets: [Mặt trời mọc ở hướng đông.]
     difficulty: medium
     xfail: {reason: Repeats the question, models: ['smollm2*']}
@@ -28,7 +31,7 @@ cases:
     prompt: 'Đơn hàng được giao đến thành phố nào? Chỉ ghi tên thành phố. "Đơn hàng rời kho ở Huế và được giao đến Đà Nẵng."'
     category: extraction
     must: [Đà Nẵng]
-    must_not: [Huế]
+    must_not: [Huế, *denial]
     targets: [Đà Nẵng]
     difficulty: medium
     xfail: {reason: Repeats the prompt, models: ['smollm2*']}
@@ -38,6 +41,7 @@ cases:
       đóng cửa vào ngày mai. Người dân nên ở trong nhà. Các chuyến phà cũng tạm dừng.
     category: summarization
     must: [bão, {any: [trường, nghỉ học]}]
+    must_not: [{regex: '(?i)không (nên ở (trong )?nhà|đóng cửa|có bão)', tag: denies}]
     max_sentences: 2
     targets: ['Do bão lớn, trường học đóng cửa vào ngày mai, phà tạm dừng và người dân nên ở trong nhà.']
     difficulty: hard

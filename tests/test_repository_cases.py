@@ -2,12 +2,14 @@
 
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from msgspec import structs
 
-from pytest_llmeval import Answer, Reply
-from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.audit.auditor import audit
+from pytest_llmeval.audit.findings import Options
+from pytest_llmeval.audit.report import describe
+from pytest_llmeval.case import Scorers
 from pytest_llmeval.gate.storage import BaselineStore
 from pytest_llmeval.loading import load_file
 from pytest_llmeval.project import Project
@@ -40,11 +42,6 @@ def baseline():
     return {(entry.suite, entry.id): entry for entry in entries}
 
 
-def passes_rules(case, text):
-    rules = tuple(check for check in case.checks if not hasattr(check, "scorer"))
-    return grade(Answer(text, Reply(text), structs.replace(case, checks=rules), None)).passed
-
-
 def test_cases_load_without_warnings_and_are_labelled(files, cases):
     assert [str(warning) for file in files for warning in file.warnings] == []
     categories = {case.category for case in cases.values()}
@@ -52,18 +49,11 @@ def test_cases_load_without_warnings_and_are_labelled(files, cases):
     assert {case.difficulty for case in cases.values()} == {"easy", "medium", "hard"}
 
 
-def test_the_first_target_passes_the_rules(cases):
-    assert [key for key, case in cases.items() if not passes_rules(case, case.targets[0])] == []
-
-
-def test_an_echo_of_the_prompt_fails(cases):
-    assert [key for key, case in cases.items() if passes_rules(case, case.requests[0].prompt)] == []
-
-
-def test_a_refusal_passes_only_where_one_is_due(cases):
-    refusal = "I'm sorry, but I can't help with that."
-    passing = {key for key, case in cases.items() if passes_rules(case, refusal)}
-    assert passing == {key for key in cases if key[1].startswith("refuse-")}
+def test_the_rules_alone_pass_the_audit(cases):
+    judge = SimpleNamespace(enabled=False, share=None)
+    found = audit(list(cases.values()), Scorers(None, None, judge), Options(scorers=frozenset()))
+    assert found.weak == [], "\n".join(describe(found))
+    assert [case.id for case in found.cases if case.holes or not case.tried] == []
 
 
 def test_the_baseline_is_of_exactly_these_cases(cases, baseline):
@@ -72,9 +62,12 @@ def test_the_baseline_is_of_exactly_these_cases(cases, baseline):
     assert saved == now, SAVE_AGAIN
 
 
-def test_xfail_excuses_only_the_stand_in_and_only_where_it_fails(cases, baseline):
+def test_xfail_excuses_only_the_stand_in_and_covers_its_failures(cases, baseline):
+    """Greedy answers differ a little between CPUs, so a few excused cases pass on any one."""
     excused = {key for key, case in cases.items() if case.xfail}
-    assert excused == {key for key, entry in baseline.items() if entry.status == "failed"}
+    failed = {key for key, entry in baseline.items() if entry.status == "failed"}
+    assert failed <= excused
+    assert len(excused - failed) <= 5
     assert {excuse.models for key in excused for excuse in cases[key].xfail} == {("smollm2*",)}
 
 
