@@ -99,6 +99,11 @@ def test_answers_that_may_be_right_raise_no_alarm(bench):
         - {{id: moon, prompt: Who led Apollo 11, targets: [Neil led Apollo 11.], must: [Neil]}}
         - {{id: copy, prompt: hello, targets: [hello], metric: exact_match}}
         - {{id: either, prompt: Pick a digit., targets: [2, 7], metric: exact_match}}
+        - id: code
+          prompt: Write f.
+          targets: [ok]
+          metric: code_exec
+          extras: {{io_pairs: [[1, 2]]}}
         - id: sum
           prompt: Add the apples.
           targets: [9]

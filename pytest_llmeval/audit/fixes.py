@@ -64,6 +64,5 @@ def _candidates(mutant: Mutant, turn: Turn) -> Iterator[tuple[str, str]]:
     if mutant.kind in ("echo", "other", "negated"):
         words = [word for word in _WORD.findall(mutant.text) if content_words(word)]
         if mutant.kind == "echo":
-            asked = re.split(r"(?<=[.!?])\s+|\n", mutant.text.strip())[-1]
-            words = [" ".join(asked.split()[:4])[:40], *words]
+            words = [" ".join(mutant.text.split()[:4])[:40], *words]
         yield from (("must_not", word) for word in words if fold(word))

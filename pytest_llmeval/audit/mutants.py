@@ -11,7 +11,6 @@ from pytest_llmeval.audit import language
 from pytest_llmeval.audit.negation import negate
 from pytest_llmeval.audit.numbers import numbers_in, with_number_changed
 from pytest_llmeval.audit.turns import Turn
-from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold, has_phrase
 
@@ -51,7 +50,7 @@ def _candidates(turn: Turn, others: Sequence[Turn]) -> Iterator[Mutant]:
         return
     yield from (Mutant("other", text) for text in _other_targets(turn, others, may_refuse))
     target = turn.targets[0]
-    if _CODE.search(target) or _metrics(turn, "code_exec"):
+    if _CODE.search(target) or turn.metrics("code_exec"):
         return
     if tongue and not target.lstrip().startswith(("{", "[", "<")):
         yield Mutant("negated", negate(target, tongue, language.key_words(target, turn.prompt)))
@@ -95,7 +94,7 @@ def _holds(text: str, target: str, key: set[str]) -> bool:
 def _number_changes(turn: Turn, target: str) -> Iterator[Mutant]:
     numbers, given = numbers_in(target), numbers_in(turn.prompt)
     tolerance = 0.0
-    if numeric := _metrics(turn, "numeric"):
+    if numeric := turn.metrics("numeric"):
         # The numbers before the last are only the working.
         chosen = sorted(numbers, key=lambda value: target.rfind(numbers[value]))[-1:]
         tolerance = max(float(check.extras.get("tolerance", 0)) for check in numeric)
@@ -115,7 +114,3 @@ def _retells(turn: Turn, target: str) -> bool:
         or len(words) >= _SOURCE_TEXT_WORDS
         or language.content_words(target) <= words
     )
-
-
-def _metrics(turn: Turn, name: str) -> list[MetricCheck]:
-    return [check for check in turn.checks if isinstance(check, MetricCheck) and check.name == name]

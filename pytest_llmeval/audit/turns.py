@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+import re
+
+from msgspec import Struct, structs
 
 from pytest_llmeval.case import Case, Check, OnTurn, is_hard
+from pytest_llmeval.checks.metric import MetricCheck
+
+_PYTHON = re.compile(r"\b(def|lambda|return)\b")
 
 
 class Turn(Struct, frozen=True):
@@ -20,6 +25,9 @@ class Turn(Struct, frozen=True):
     @property
     def checks(self) -> list[Check]:
         return [unwrapped(check) for check in self.case.checks if self.is_checked_by(check)]
+
+    def metrics(self, name: str) -> list[MetricCheck]:
+        return [c for c in self.checks if isinstance(c, MetricCheck) and c.name == name]
 
     def is_checked_by(self, check: Check) -> bool:
         return check.turn == self.number if isinstance(check, OnTurn) else self.is_last
@@ -37,7 +45,15 @@ def turns_of(case: Case) -> list[Turn]:
     prompts = (case.requests[0].prompt, *case.follow_ups)
     targets = {check.turn: check.targets for check in case.checks if isinstance(check, OnTurn)}
     targets[len(prompts)] = targets.get(len(prompts)) or case.targets
-    return [Turn(case, n, prompt, targets.get(n, ())) for n, prompt in enumerate(prompts, 1)]
+    turns = (Turn(case, n, prompt, targets.get(n, ())) for n, prompt in enumerate(prompts, 1))
+    return [_without_placeholders(turn) for turn in turns]
+
+
+def _without_placeholders(turn: Turn) -> Turn:
+    """`code_exec` reads no target, so data sets fill that column with anything."""
+    if not turn.metrics("code_exec"):
+        return turn
+    return structs.replace(turn, targets=tuple(filter(_PYTHON.search, turn.targets)))
 
 
 def unwrapped(check: Check) -> Check:
