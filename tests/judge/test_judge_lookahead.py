@@ -8,7 +8,7 @@ from pytest_llmeval.exchange import Message, Reply
 from pytest_llmeval.host.ledger import Ledger
 from pytest_llmeval.host.lookahead import LookAhead
 from pytest_llmeval.host.remote import RemoteLane
-from pytest_llmeval.host.wire import Job, Plan, judged_part
+from pytest_llmeval.host.wire import Job, Plan, for_rehearsal
 from pytest_llmeval.models.gguf.model import GgufService
 from pytest_llmeval.protocols import Weights
 from pytest_llmeval.settings import Settings
@@ -26,7 +26,7 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
     case = load(tmp_path, "hard_fail: q0\nmust: [{judge: It is short.}]")
     cases = [structs.replace(case, messages=(Message("user", f"q{n}"),)) for n in range(10)]
     spec = "gguf:a.gguf"
-    jobs = [Job(spec, case.requests[0], judged_part(case)) for case in cases]
+    jobs = [Job(spec, case.requests[0], for_rehearsal(case)) for case in cases]
     weights = {spec: Weights("a", "a.gguf", "0")}
     plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge=spec), ["gguf"], weights)
     ahead = LookAhead(plan, Ledger(Cache(None, "run"), RemoteLane(None)), lambda work: None)

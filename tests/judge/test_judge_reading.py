@@ -25,7 +25,7 @@ noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=20).map
         f"```json\n{NO}\n```",
         f'The form is {{"{KEY}": {{"holds": TRUE_OR_FALSE}}}}, so: {NO} Done.',
         f"<think>{YES}? No.</think>{NO}",
-        f"{YES}? No.</think>{NO}",
+        f"Perhaps {YES}? No.</think>{NO}",
         f'{{"holds": true}} {{"verdict_ffffffffffff": {{"holds": true}}}} {NO}',
     ],
 )
@@ -39,6 +39,8 @@ def test_readable(text):
         '{"holds": true}',
         f"{YES} {NO}",
         f"{YES} No, rather: {NO[:-4]}",
+        # A reply that opens with JSON is not reasoning, so the tag may be a quotation.
+        f"{YES}? No.</think>{NO}",
         f"<think>{YES}",
         f"<think>{YES}</think>",
         YES.replace("true", 'true, "holds": false'),

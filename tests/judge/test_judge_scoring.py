@@ -6,7 +6,7 @@ from judge_helpers import Scripted, answer_for, graded, holds, key_of, load, sco
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.errors import CheckError, FatalError, ModelError
 from pytest_llmeval.exchange import Reply
-from pytest_llmeval.settings import JudgeWeights
+from pytest_llmeval.settings.main import JudgeWeights
 
 RUBRIC = (
     "rubric: [{name: a, description: A., weight: 3},"
