@@ -20,6 +20,7 @@ from pytest_llmeval.project import Project
 from pytest_llmeval.reports import github
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import Line
+from pytest_llmeval.reports.text import listing
 from pytest_llmeval.result import Run, RunInfo
 from pytest_llmeval.runs import Selection, newest, read_run, read_selection, run_folders
 from pytest_llmeval.settings import Settings, load_settings, overridden
@@ -52,7 +53,17 @@ class Shelf:
 
     def compare(self, name: str, run: Run, mode: str | None) -> tuple[Comparison, Terms]:
         """Gate `run` on the run or baseline of that name, from the stored files alone."""
-        before = self.side(name)
+        return self._compare(self.side(name), name, run, mode)
+
+    def compare_runs(self, before: Run, after: Run) -> Comparison:
+        """The verdict of `llmeval compare`."""
+        comparison, terms = self._compare(before, Path(before.folder).name, after, None)
+        count_failing_tests(comparison, after, terms)
+        return comparison
+
+    def _compare(
+        self, before: Run | Baseline, name: str, run: Run, mode: str | None
+    ) -> tuple[Comparison, Terms]:
         terms = Terms(self.project, self._settings_for(run, mode), self.here, name)
         terms.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
         terms.refuse_stand_ins(run.info.stand_ins)
@@ -115,6 +126,12 @@ def failing_tests(run: Run, terms: Terms) -> list[str]:
     """The cases whose tests pytest would fail. A strict xfail that passes fails no gate."""
     policy = terms.policy(run.models)
     return [f"{r.suite}::{r.id}" for r in run.results if policy.outcome(r).kind == "fail"]
+
+
+def count_failing_tests(comparison: Comparison, run: Run, terms: Terms) -> None:
+    if comparison.passed and (failing := failing_tests(run, terms)):
+        comparison.passed = False
+        comparison.reasons.append(f"failed as tests: {listing(failing)}")
 
 
 def show(lines: Iterable[Line]) -> None:

@@ -38,7 +38,8 @@ class State:
         self._remote_link: RemoteLink | None = None
         self._meeting = os.urandom(16).hex()
         handover = self._handover or {}
-        self._run_id: str = handover.get("run_id") or new_run_id()
+        served = config.getoption("llmeval_run_id", None)
+        self._run_id: str = handover.get("run_id") or served or new_run_id()
         if "root" in handover:
             root = Path(os.path.normpath(config.invocation_params.dir / handover["root"]))
             self.project = Project.find([root], root)
