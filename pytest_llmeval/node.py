@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from typing import Any
 
 from pytest_llmeval.errors import LLMEvalError, suggestion
@@ -12,7 +13,18 @@ from pytest_llmeval.errors import LLMEvalError, suggestion
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,4000})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[0-9]+,[0-9]{1,2})")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+# One misspelt column is an unknown key in every row.
+_suggestion = lru_cache(maxsize=256)(suggestion)
+
+
+def as_written(value: object) -> object:
+    """A flag or null as a file spells it."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return "null" if value is None else value
 
 
 class Mistake(LLMEvalError):
@@ -32,7 +44,7 @@ class Mistake(LLMEvalError):
 class Node:
     """Text, a list or a mapping. What a scalar means is up to the key that reads it."""
 
-    __slots__ = ("bare", "file", "key", "key_line", "line", "value")
+    __slots__ = ("bare", "file", "key", "key_line", "line", "value", "verbatim")
 
     def __init__(
         self,
@@ -52,18 +64,33 @@ class Node:
         self.key = key
         """The key that it stands under, also when it is an item of a list."""
         self.key_line = key_line or line
+        self.verbatim = False
+        """From a data set, so that its braces are no template."""
 
     def with_value(self, value: str | list[Node] | dict[str, Node]) -> Node:
-        return Node(
+        node = Node(
             value, self.file, self.line, bare=self.bare, key=self.key, key_line=self.key_line
         )
+        node.verbatim = self.verbatim
+        return node
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it."""
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            if not isinstance(node.value, str):
+                waiting += node.value.values() if isinstance(node.value, dict) else node.value
 
     def mistake(self, problem: str, fix: str = "") -> Mistake:
         return Mistake(self.file, self.line, problem, fix)
 
     def unknown_key(self, known: Collection[str]) -> Mistake:
         problem = f'unknown key "{self.key}"'
-        return Mistake(self.file, self.key_line, problem, suggestion(self.key, known))
+        fix = _suggestion(self.key, frozenset(known))
+        if self.key != self.key.strip() or not self.key.isprintable():
+            fix = f"It holds a character that does not show: {self.key!a}. Retype it."
+        return Mistake(self.file, self.key_line, problem, fix)
 
     @property
     def is_null(self) -> bool:
@@ -90,8 +117,10 @@ class Node:
         return name
 
     def number(self, low: float = -math.inf, high: float = math.inf) -> float:
+        text = self.text().strip()
         try:
-            number = float(self.text())
+            # "0,7" can mean only one thing, unlike "1,000".
+            number = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
         except ValueError:
             number = math.nan
         if not (math.isfinite(number) and low <= number <= high):
@@ -99,7 +128,7 @@ class Node:
         return number
 
     def integer(self, low: float = -math.inf, high: float = math.inf) -> int:
-        text = self.text().strip()
+        text = self.text().strip().removesuffix(".0")
         if not re.fullmatch(r"-?[0-9]{1,18}", text) or not low <= int(text) <= high:
             raise self._not_a("a whole number", low, high)
         return int(text)

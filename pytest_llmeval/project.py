@@ -5,7 +5,9 @@ Every pytest run imports this, so it uses the standard library alone.
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import time
 import tomllib
 from collections.abc import Iterable
@@ -16,6 +18,16 @@ from pytest_llmeval.errors import SettingsError
 
 CASE_SUFFIXES = frozenset({".yaml", ".yml", ".jsonl", ".json", ".csv", ".tsv"})
 DEFAULT_PATHS = ("cases",)
+
+_TOML_FIXES = (
+    ("[\u2018\u2019\u201c\u201d]", "Use straight quotes in place of the curly ones."),
+    ("[\xa0\u200b\u3000]", "Retype the line: it holds a no-break or invisible space."),
+    (r'"[^"]*\\', "Put text with a backslash in single quotes."),
+    (r"= *(True|False|TRUE|FALSE)", "Write true or false in small letters."),
+    (r"= *\d+,\d", "Write a decimal point in place of the comma."),
+    (r"= *[A-Za-z]", "Put quotes around text."),
+    (r"^ *[\w-]+ *:", 'Write "=" in place of ":".'),
+)
 
 
 class Project:
@@ -68,7 +80,7 @@ class Project:
         """Whether `path` is a case file even when nobody names it on the command line."""
         if path.suffix.lower() not in CASE_SUFFIXES:
             return False
-        if folder := self._case_folder_of(path):
+        if folder := self.case_folder_of(path):
             return not _is_data(path.relative_to(folder))
         if not path.stem.endswith(".eval"):
             return False
@@ -76,14 +88,14 @@ class Project:
         return not _is_data(path.relative_to(self.root) if inside else Path(path.name))
 
     def suite_name(self, path: Path) -> str:
-        folder = self._case_folder_of(path)
+        folder = self.case_folder_of(path)
         return path.relative_to(folder).with_suffix("").as_posix() if folder else path.stem
 
     def display(self, path: Path) -> str:
         """`path` as messages and stored files give it: the same in every checkout."""
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
-    def _case_folder_of(self, path: Path) -> Path | None:
+    def case_folder_of(self, path: Path) -> Path | None:
         return next((folder for folder in self.case_folders if folder in path.parents), None)
 
 
@@ -97,14 +109,31 @@ def _is_data(relative: Path) -> bool:
     return any(part.startswith(("_", ".", "~$")) for part in relative.parts)
 
 
+def decode_text(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with any line ends."""
+    text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined keep a byte-order mark each, and DOS ended its files with Ctrl-Z.
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+
+
 def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:
     try:
         data = path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return {}
-    if only_with.encode() not in data:
+    except OSError as error:
+        if only_with:
+            return {}
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}") from None
+    if only_with.encode() not in data.replace(b"\0", b""):
         return {}
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise SettingsError(f"{path}: not valid TOML: {error}") from None
+        return tomllib.loads(text := decode_text(data))
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path}: not UTF-8 text. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}.{_toml_fix(text, error)}") from None
+
+
+def _toml_fix(text: str, error: Exception) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    return next((f" {fix}" for pattern, fix in _TOML_FIXES if re.search(pattern, line)), "")

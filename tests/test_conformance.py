@@ -1,16 +1,10 @@
 import json
 import re
 
-# A row is left out while it uses one of these.
-NOT_BUILT = {
-    "CSV": lambda row: row.get("name", "").endswith(".csv"),
-}
-
 
 def read_rows(shared_folder, name):
     lines = (shared_folder / "conformance" / name).read_bytes().splitlines()
-    rows = [json.loads(line) for line in lines]
-    return [row for row in rows if not any(uses(row) for uses in NOT_BUILT.values())]
+    return [json.loads(line) for line in lines]
 
 
 def test_checks(project, shared_folder):

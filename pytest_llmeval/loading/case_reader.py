@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from pytest_llmeval.case import Case, Check
 from pytest_llmeval.exchange import Message, Params
+from pytest_llmeval.limits import MAX_DEFAULTED_VALUES
+from pytest_llmeval.loading.allowance import Allowance
 from pytest_llmeval.loading.check_reader import CheckReader
 from pytest_llmeval.loading.dialogue import (
     INPUT_KEYS,
@@ -30,6 +32,10 @@ _NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", 
 _MOST_REPEATS = 1000
 
 
+def known_keys(registry: Registry) -> set[str]:
+    return {*CASE_KEYS, *registry.checks, *registry.companions}
+
+
 class CaseReader:
     """Reads the cases of one document, and notes every mistake instead of stopping at one."""
 
@@ -39,6 +45,7 @@ class CaseReader:
         metrics: SuiteMetrics,
         registry: Registry,
         includes: Includes,
+        allowance: Allowance,
         mistakes: list[Mistake],
         warnings: list[Mistake],
     ) -> None:
@@ -46,15 +53,19 @@ class CaseReader:
         self._metrics = metrics
         self._registry = registry
         self._includes = includes
+        self._allowance = allowance
         self._mistakes = mistakes
         self._warnings = warnings
-        self._known = {*CASE_KEYS, *registry.checks, *registry.companions}
+        self._known = known_keys(registry)
         self._cumulative = {"tags", *(key for key, k in registry.checks.items() if k.cumulative)}
         self._defaults: dict[str, Node] = {}
         self._place = ""
 
-    def add_defaults(self, node: Node) -> None:
+    def add_defaults(self, node: Node, cases: int) -> None:
         """They stand to the earlier defaults as a case stands to them."""
+        if sum(1 for _ in node.walk()) * cases > MAX_DEFAULTED_VALUES:
+            problem = f'"defaults" hands out more than {MAX_DEFAULTED_VALUES:,} values'
+            raise node.mistake(problem, "Make it smaller, or split the file.")
         self._place = '"defaults"'
         given = self._known_fields(node.mapping(), self._known - {"id"})
         self._defaults = self._with_defaults(given)
@@ -69,7 +80,11 @@ class CaseReader:
         self._place = f'case "{name}"' if isinstance(name, str) else "this case"
         own = self._known_fields(node.value, self._known)
         try:
-            case = self._case(node, self._with_defaults(with_last_turn_as_target(own)))
+            fields = with_last_turn_as_target(own)
+            if fields is not own and "vars" not in own and "vars" not in self._defaults:
+                for part in own["messages"].walk():  # A training row's braces are its own.
+                    part.verbatim = True
+            case = self._case(node, self._with_defaults(fields))
             if len(self._mistakes) > mistakes_before:
                 return None
             self._require_checks(node, own, case)
@@ -104,7 +119,7 @@ class CaseReader:
         def field(key: str, read: Callable[[Node], T], default: T) -> T:
             return self._attempt(lambda: read(fields[key]), default) if key in fields else default
 
-        variables = Variables(fields["vars"].mapping() if "vars" in fields else {})
+        variables = Variables(field("vars", self._read_vars, {}), self._allowance)
         category = field("category", Node.text, None)
         repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
         reader = CheckReader(self._registry, self._includes, variables, category, self._note)
@@ -138,6 +153,14 @@ class CaseReader:
             xfail=field("xfail", read_excuses, ()),
             skip=field("skip", read_excuses, ()),
         )
+
+    def _read_vars(self, node: Node) -> dict[str, Node]:
+        for name, value in node.mapping().items():
+            if value.bare and value.value == "":  # As from {city: Paris, France}.
+                fix = 'Put quotes around text that holds a comma, or write "" for none.'
+                doubt = value.mistake(f'the variable "{name}" has no value', fix)
+                self._warnings.append(doubt.within(self._place))
+        return node.mapping()
 
     def _said(self, content: Node, variables: Variables) -> str:
         def render() -> str:

@@ -2,49 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Struct
 
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.templates import Variables
+from pytest_llmeval.loading.allowance import Allowance
+from pytest_llmeval.loading.cells import structured
+from pytest_llmeval.loading.csv_format import Cell, plain_name
+from pytest_llmeval.loading.templates import Variables, is_template
+from pytest_llmeval.loading.traps import Traps
 from pytest_llmeval.node import Mistake, Node
 
+_EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
 
-def as_case(row: Node, fields: Node) -> Node:
+
+def named_columns(fields: Node) -> set[str]:
+    """The names that `fields` may mean as columns, by which a table's header is found."""
+    texts = [node.value for node in fields.walk() if isinstance(node.value, str)]
+    words = (re.findall(r"""(?<=["'])[\w ]+(?=["'])|\w+""", t) for t in texts if is_template(t))
+    return {*texts, *(word for found in words for word in found)}
+
+
+def as_cases(
+    rows: Sequence[Node], fields: Node, keys: Collection[str], allowance: Allowance, traps: Traps
+) -> Iterator[Node]:
     """`fields` has a case's shape, with a column's name or a template for each value."""
-    if not isinstance(row.value, dict):
-        raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
-    case = {key: _filled(node, row, row.value) for key, node in fields.mapping().items()}
-    prompt = case.get("prompt")
-    if prompt and isinstance(prompt.value, list):  # As in the "input" of OpenAI's evals.
-        case["messages"] = case.pop("prompt")
-    return row.with_value(case)
-
-
-def _filled(node: Node, row: Node, columns: Mapping[str, Node]) -> Node:
-    value: str | list[Node] | dict[str, Node]
-    if isinstance(node.value, dict):
-        value = {key: _filled(item, row, columns) for key, item in node.value.items()}
-    elif isinstance(node.value, list):
-        value = [_filled(item, row, columns) for item in node.value]
-    elif "{{" in node.value or "{%" in node.value:
+    before = len(traps.mistakes)
+    for row in rows:
+        if not isinstance(row.value, dict):
+            raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
+    names = list(dict.fromkeys(name for row in rows for name in row.mapping()))
+    traps.mistakes.extend(n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys)
+    paths = {}
+    for node in fields.walk() if rows else ():
+        if isinstance(node.value, str) and not is_template(node.value) and node.key != "role":
+            try:
+                paths[node.value] = _path(node, names, rows)
+            except Mistake as mistake:
+                traps.mistakes.append(mistake)
+    if len(traps.mistakes) > before:
+        return
+    aliases = {plain_name(name): name for name in names} | {name: name for name in names}
+    table = _Table(paths, aliases, allowance, traps)
+    for number, row in enumerate(rows, 1):
         try:
-            value = Variables(columns).render(node)
+            yield _Row(row, number, table).as_case(fields)
         except Mistake as mistake:
-            raise mistake.within(f"the row at {row.file}:{row.line}") from None
-    else:
-        column = _column(node, row, columns)
-        return Node(column.value, row.file, column.line, bare=column.bare, key=node.key)
-    return Node(value, row.file, row.line, key=node.key)
+            traps.mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
 
 
-def _column(name: Node, row: Node, columns: Mapping[str, Node]) -> Node:
+def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
     """A dot reaches into a mapping, unless the column's own name has one."""
-    if (path := name.text()) in columns:
-        return columns[path]
-    found = row
-    for step in path.split("."):
-        if not isinstance(found.value, dict) or step not in found.value:
-            fix = f'{suggestion(path, columns)} A fixed value belongs in "defaults".'
-            raise row.mistake(f'no column "{path}", which {name.file}:{name.line} names', fix)
-        found = found.value[step]
-    return found
+    text = name.text()
+    alike = [column for column in names if plain_name(column) == plain_name(text)]
+    path = [text] if text in names else alike if len(alike) == 1 else text.split(".")
+    if all(_follow(row, path) is None for row in rows):
+        fix = f'{suggestion(text, names)} A fixed value belongs in "defaults".'
+        raise name.mistake(f'no column "{text}" in {rows[0].file}', fix)
+    return path
+
+
+def _follow(node: Node, path: Sequence[str]) -> Node | None:
+    for step in path:
+        if not isinstance(node.value, dict) or step not in node.value:
+            return None
+        node = node.value[step]
+    return node
+
+
+class _Table(Struct, frozen=True):
+    paths: dict[str, list[str]]
+    aliases: dict[str, str]
+    """The column behind each name that a template may use."""
+    allowance: Allowance
+    traps: Traps
+
+
+class _Row:
+    def __init__(self, row: Node, number: int, table: _Table) -> None:
+        self._row = row
+        self._number = number
+        self._table = table
+
+    def as_case(self, fields: Node) -> Node:
+        case = self._mapping(fields)
+        if "prompt" in case and isinstance(case["prompt"].value, list):
+            case["messages"] = case.pop("prompt")  # As in the "input" of OpenAI's evals.
+        if "messages" in case:
+            case["messages"].value = list(map(_message, case["messages"].items()))
+        made = self._row.with_value(case)
+        for node in made.walk():
+            node.verbatim = True
+        return made
+
+    def _mapping(self, node: Node) -> dict[str, Node]:
+        filled = ((key, self._filled(item)) for key, item in node.mapping().items())
+        return {key: item for key, item in filled if item is not None}
+
+    def _filled(self, node: Node) -> Node | None:
+        """`None` where the row has no value."""
+        value: str | list[Node] | dict[str, Node]
+        if isinstance(node.value, dict):
+            value = self._mapping(node)
+        elif isinstance(node.value, list):
+            parts = filter(None, map(self._filled, node.value))
+            value = [item for part in parts for item in part.items()]
+        elif is_template(node.value):
+            value = self._variables.render(node)
+        elif node.key == "role" and node.value not in self._table.aliases:
+            value = node.value
+        else:
+            return self._column(self._table.paths.get(node.value, [node.value]), node.key)
+        return Node(value, self._row.file, self._row.line, key=node.key) if value else None
+
+    def _column(self, path: Sequence[str], key: str) -> Node | None:
+        found = _follow(self._row, path)
+        if found is None or found.value == "" or (found.is_null and not isinstance(found, Cell)):
+            return None
+        node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
+        return structured(node, self._table.traps) if isinstance(found, Cell) else node
+
+    @cached_property
+    def _variables(self) -> Variables:
+        row, empty = self._row.mapping(), self._row.with_value("")
+        columns = {alias: row.get(name, empty) for alias, name in self._table.aliases.items()}
+        number = Node(str(self._number), self._row.file, self._row.line, bare=True)
+        given = {"row": self._row.with_value(columns), "row_number": number}
+        return Variables(given | columns, self._table.allowance)
+
+
+def _message(node: Node) -> Node:
+    """OpenAI's evals write a worked example as system messages with a `name`."""
+    if not isinstance(node.value, dict) or "name" not in node.value:
+        return node
+    fields = dict(node.value)
+    name = fields.pop("name")
+    if role := _EXAMPLE_ROLES.get(str(name.value)):
+        fields["role"] = name.with_value(role)
+    return node.with_value(fields)

@@ -2,43 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 
+from pytest_llmeval.limits import MAX_FILE_BYTES
+from pytest_llmeval.loading.cells import with_keys
+from pytest_llmeval.loading.csv_format import read_table
 from pytest_llmeval.loading.json_format import read_json
 from pytest_llmeval.loading.jsonl_format import read_jsonl
+from pytest_llmeval.loading.traps import Traps
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.node import Mistake, Node
+from pytest_llmeval.project import decode_text
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *_DELIMITERS, ".txt")
 
 
-def _read_prompts(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+def read_documents(
+    path: Path,
+    file: str,
+    mistakes: list[Mistake],
+    warnings: list[Mistake] | None = None,
+    *,
+    columns: Collection[str] = (),
+    data_set: bool = False,
+) -> list[Node]:
+    """Mistakes that leave the rest readable are added to `mistakes`; others are raised.
+
+    A table's header is found by the `columns` that it may have. A data set keeps its own
+    column names, and its text is not doubted.
+    """
+    if (suffix := path.suffix.lower()) not in _SUFFIXES:
+        fix = f"Save it as one of: {', '.join(_SUFFIXES)}."
+        raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
+    text = _read_text(path, file)
+    traps = Traps([], []) if data_set else Traps(mistakes, [] if warnings is None else warnings)
+    if suffix == ".txt":
+        return [_prompts(text, file)]
+    if suffix in _DELIMITERS:
+        rows = read_table(text, file, mistakes, _DELIMITERS[suffix], columns)
+        return [Node(rows if data_set else with_keys(rows, traps), file, 1)]
+    if suffix in (".yaml", ".yml"):
+        documents = read_yaml(text, file, mistakes, traps)
+    else:
+        documents = (read_json if suffix == ".json" else read_jsonl)(text, file, mistakes)
+    traps.look_at_escapes(text, documents)
+    return documents
+
+
+def _prompts(text: str, file: str) -> Node:
     lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
     prompts = [Node(prompt, file, number, key="prompt") for number, prompt in lines if prompt]
-    return [Node([Node({"prompt": node}, file, node.line) for node in prompts], file, 1)]
-
-
-_READERS = {
-    ".yaml": read_yaml,
-    ".yml": read_yaml,
-    ".json": read_json,
-    ".jsonl": read_jsonl,
-    ".txt": _read_prompts,
-}
-
-
-def read_documents(path: Path, file: str, mistakes: list[Mistake]) -> list[Node]:
-    """Mistakes that leave the rest readable are added to `mistakes`; others are raised."""
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
-        fix = 'Save the cases as YAML, JSON or JSONL. If it is data, start its name with "_".'
-        raise Mistake(file, 1, f"cases cannot be read from a {path.suffix} file", fix)
-    return reader(_read_text(path, file), file, mistakes)
+    return Node([Node({"prompt": node}, file, node.line) for node in prompts], file, 1)
 
 
 def _read_text(path: Path, file: str) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise Mistake(file, 1, f"larger than {MAX_FILE_BYTES / 1e6:g} MB", "Split it.")
+        data = path.read_bytes()
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise Mistake(file, 1, "a workbook or an archive, not text", 'Save as "CSV UTF-8".')
+        return decode_text(data)
     except OSError as error:
         raise Mistake(file, 1, f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Mistake(file, line, "not UTF-8 text", "Save the file as UTF-8.") from None
+        fix = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
+        raise Mistake(file, line, "not UTF-8 text", fix) from None

@@ -20,13 +20,28 @@ _BARE = re.compile(r"true|false|null|NaN|-?Infinity|-?(0|[1-9]\d*)(\.\d+)?([eE][
 _STRINGS = json.JSONDecoder(strict=False)  # Lets a string hold a tab.
 
 
-def read_json(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+def read_json(text: str, file: str, mistakes: list[Mistake], line: int = 1) -> list[Node]:
     """One node for each value. Comments and trailing commas are let through."""
-    return list(_Parser(text, file, mistakes).values())
+    values = list(_Parser(text, file, mistakes, line).values())
+    for value in values:
+        for row in value.value if isinstance(value.value, list) else ():
+            without_nulls(row)
+    return values
+
+
+def without_nulls(row: Node) -> Node:
+    """Exports from tables write null for an empty cell, and pandas writes NaN."""
+    if isinstance(row.value, dict):
+        row.value = {
+            key: item
+            for key, item in row.value.items()
+            if not (item.bare and item.value in ("null", "NaN"))
+        }
+    return row
 
 
 class _Parser:
-    def __init__(self, text: str, file: str, mistakes: list[Mistake], line: int = 1) -> None:
+    def __init__(self, text: str, file: str, mistakes: list[Mistake], line: int) -> None:
         self._text = text
         self._tokens = _TOKEN.finditer(text)
         self._file = file
@@ -36,7 +51,8 @@ class _Parser:
 
     def values(self) -> Iterator[Node]:
         while token := self._next():
-            yield self._value(token, "", 0, depth=0)
+            if token != ",":
+                yield self._value(token, "", 0, depth=0)
 
     def _next(self) -> str:
         """The empty string at the end."""
@@ -100,6 +116,8 @@ class _Parser:
             found, fix = "the end", "Close each bracket, and see whether the file was cut short."
         elif token == '"':
             found, fix = "a quote that is not closed", 'Close it, and write a line break as "\\n".'
+        elif token in ("True", "False", "None"):
+            fix = "JSON writes true, false and null."
         elif token in "'\u2018\u2019\u201c\u201d":
             fix = 'JSON takes only straight double quotes: ".'
         problem = f"not valid JSON: expected {wanted}, but found {found}"

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+from pytest_llmeval.loading.dialogue import INPUT_KEYS
 from pytest_llmeval.node import Mistake, Node
 
 FILE_KEYS = ("suite", "defaults", "cases", "cases_from", "fields", "metrics", "persona")
+
+
+def with_lone_cases_listed(documents: list[Node]) -> list[Node]:
+    """Several documents of one case each, as in JSON Lines under another name, are one list."""
+    if len(documents) > 1 and all(map(_is_case, documents)):
+        return [documents[0].with_value(documents)]
+    return documents
+
+
+def _is_case(node: Node) -> bool:
+    keys = node.value.keys() if isinstance(node.value, dict) else set()
+    return "cases" not in keys and not keys.isdisjoint(INPUT_KEYS)
 
 
 def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
     """Any shape, as the keys of a suite. With no source of cases it is empty."""
     if not isinstance(document.value, dict):
         return {"cases": _list_of_cases(document)}
-    fields = document.value
-    if "cases" not in fields and fields.keys() & {"prompt", "messages"}:
-        raise document.mistake("a case stands outside any list", 'Put "- " before it.')
+    fields = {key: node for key, node in document.value.items() if key != "$schema"}
+    if _is_case(document):
+        fix = 'Put "- " before it, or in JSON, [ ] around it.'
+        raise document.mistake("a case stands outside any list", fix)
     unknown = [node.unknown_key(FILE_KEYS) for key, node in fields.items() if key not in FILE_KEYS]
     mistakes += unknown
     if fields.keys().isdisjoint(("cases", "cases_from", "persona")):

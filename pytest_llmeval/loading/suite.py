@@ -9,25 +9,26 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.case import Case
 from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.limits import MAX_BORROWED_FILES, MAX_BORROWING_DEPTH
+from pytest_llmeval.loading.allowance import Allowance, FileRefused
 from pytest_llmeval.loading.borrowing import Loan, read_loans, told_apart
-from pytest_llmeval.loading.case_reader import CaseReader
-from pytest_llmeval.loading.columns import as_case
+from pytest_llmeval.loading.case_reader import CaseReader, known_keys
+from pytest_llmeval.loading.columns import as_cases, named_columns
 from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.goals import SuiteMetrics, read_metrics
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
-from pytest_llmeval.loading.shapes import file_fields
+from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
+from pytest_llmeval.loading.traps import Traps
 from pytest_llmeval.node import Mistake, Node
 from pytest_llmeval.project import Project
 from pytest_llmeval.registry import Registry
 from pytest_llmeval.result import Goal
 
 _MOST_MISTAKES_SHOWN = 50
-_MOST_FILES_BORROWED = 1000
-_DEEPEST_BORROWING = 20
 
-Places = dict[tuple[str, str], tuple[str, int]]
-"""The file and line of each case, by suite and id."""
+Places = dict[tuple[str, str], tuple[str, int, str]]
+"""The file and line of each case, and the file that borrows it, by suite and id."""
 
 
 class LoadedFile(Struct):
@@ -49,10 +50,11 @@ def load_file(
     reader = _FileReader(path, project, registry, persona_prompt)
     loaded, mistakes = reader.loaded, reader.mistakes
     try:
-        for document in read_documents(path, file, mistakes):
-            reader.read(document)
+        reader.read()
     except Mistake as mistake:
         mistakes.append(mistake)
+    except FileRefused as refusal:
+        mistakes.append(refusal.mistake)
     mistakes += _repeated_ids(loaded.cases, {} if places is None else places)
     if not mistakes and not loaded.cases:
         fix = 'Add some, or start the file\'s name with "_" if it is data.'
@@ -82,10 +84,34 @@ class _FileReader:
         self._project = project
         self._registry = registry
         self._persona_prompt = persona_prompt
-        self._includes = Includes(path, project, self.mistakes)
+        self._includes = Includes(path, project, self.mistakes, self.loaded.warnings)
+        self._allowance = Allowance()
         self._borrowed = 0
 
-    def read(self, document: Node) -> None:
+    def read(self) -> None:
+        if not self._includes.holds(self._path):
+            fix = 'Copy the file into it, or name its real folder in "paths".'
+            raise Mistake(self._project.display(self._path), 1, "a link out of the project", fix)
+        for document in self._documents(self._path):
+            try:
+                self._read_suite(document)
+            except Mistake as mistake:
+                self.mistakes.append(mistake)
+
+    def _documents(self, path: Path, fields: Node | None = None) -> list[Node]:
+        documents = read_documents(
+            path,
+            self._project.display(path),
+            self.mistakes,
+            self.loaded.warnings,
+            columns=named_columns(fields) if fields else known_keys(self._registry),
+            data_set=fields is not None,
+        )
+        if fields and len(documents) > 1:
+            return [documents[0].with_value([row for part in documents for row in part.items()])]
+        return with_lone_cases_listed(documents)
+
+    def _read_suite(self, document: Node) -> None:
         fields = file_fields(document, self.mistakes)
         suite = (
             fields["suite"].text() if "suite" in fields else self._project.suite_name(self._path)
@@ -126,18 +152,18 @@ class _FileReader:
                         yield from loan.chosen(cases, self.mistakes)
                 except Mistake as mistake:
                     self.mistakes.append(mistake)
-        yield from self._read_rows(knowledge_cases(persona), scope)
+        yield from self._read_rows(list(knowledge_cases(persona)), scope)
 
     def _borrow(self, loan: Loan, scope: _Scope) -> Iterator[Case]:
         path, self._borrowed = self._includes.path(loan.file), self._borrowed + 1
-        if path in scope.files:
+        if path.resolve() in scope.files:
             raise loan.file.mistake(f'"{loan.file.value}" takes cases from itself', "End the loop.")
-        if len(scope.files) > _DEEPEST_BORROWING or self._borrowed > _MOST_FILES_BORROWED:
-            limits = f"{_MOST_FILES_BORROWED} files, or {_DEEPEST_BORROWING} deep"
+        if len(scope.files) > MAX_BORROWING_DEPTH or self._borrowed > MAX_BORROWED_FILES:
+            limits = f"{MAX_BORROWED_FILES} files, or {MAX_BORROWING_DEPTH} deep"
             raise loan.file.mistake(f'"cases_from" reaches more than {limits}', "Flatten it.")
-        scope = structs.replace(scope, files=(*scope.files, path))
+        scope = structs.replace(scope, files=(*scope.files, path.resolve()))
         before, found = len(self.mistakes), 0
-        for document in read_documents(path, self._project.display(path), self.mistakes):
+        for document in self._documents(path, loan.fields):
             for case in self._borrow_document(document, loan, scope):
                 found += 1
                 yield case
@@ -146,7 +172,8 @@ class _FileReader:
 
     def _borrow_document(self, document: Node, loan: Loan, scope: _Scope) -> Iterable[Case]:
         if loan.fields is not None:
-            rows = list(self._mapped(document.items(), loan.fields))
+            keys, traps = known_keys(self._registry), Traps(self.mistakes, self.loaded.warnings)
+            rows = list(as_cases(document.items(), loan.fields, keys, self._allowance, traps))
         elif isinstance(document.value, list):
             rows = document.value
         else:
@@ -156,37 +183,32 @@ class _FileReader:
         named = any(isinstance(row.value, dict) and "id" in row.value for row in rows)
         return cases if named else told_apart(cases)
 
-    def _mapped(self, rows: Sequence[Node], fields: Node) -> Iterator[Node]:
-        for row in rows:
-            try:
-                yield as_case(row, fields)
-            except Mistake as mistake:
-                self.mistakes.append(mistake)
-
-    def _read_rows(self, rows: Iterable[Node], scope: _Scope) -> Iterator[Case]:
+    def _read_rows(self, rows: Sequence[Node], scope: _Scope) -> Iterator[Case]:
         reader = CaseReader(
             scope.suite,
             scope.metrics,
             self._registry,
             self._includes,
+            self._allowance,
             self.mistakes,
             self.loaded.warnings,
         )
         for defaults in scope.defaults:
-            reader.add_defaults(defaults)
+            reader.add_defaults(defaults, len(rows))
         return filter(None, map(reader.read, rows))
 
 
 def _repeated_ids(cases: Iterable[Case], places: Places) -> Iterator[Mistake]:
     # By id alone within a file, since a test's name leaves out the suite.
-    here: dict[str, tuple[str, int]] = {}
+    here: dict[str, tuple[str, int, str]] = {}
     for case in cases:
-        place = (case.file, case.line)
+        place = (case.file, case.line, case.listed_in)
         first = places.setdefault((case.suite, case.id), place)
         if first != place or case.id in here:
-            file, line = here.get(case.id, first)
-            fix = f'It is also at {file}:{line}. Give each case an "id" of its own.'
-            yield Mistake(*place, f'repeated id "{case.id}" in suite "{case.suite}"', fix)
+            file, line, borrower = here.get(case.id, first)
+            other = f"{file}:{line}" + (f", which {borrower} takes" if borrower else "")
+            fix = f'It is also at {other}. Give each case an "id" of its own.'
+            yield Mistake(*place[:2], f'repeated id "{case.id}" in suite "{case.suite}"', fix)
         here.setdefault(case.id, place)
 
 
@@ -195,6 +217,7 @@ def _distinct(mistakes: Iterable[Mistake]) -> list[Mistake]:
     first: dict[tuple[str, int, str, str], Mistake] = {}
     for mistake in mistakes:
         problem = mistake.problem.partition(' in case "')[0].removesuffix(" in this case")
+        problem = problem.partition(" in the row at ")[0]
         first.setdefault((mistake.file, mistake.line, problem, mistake.fix), mistake)
     return [first[key] for key in sorted(first, key=lambda key: key[:2])]
 

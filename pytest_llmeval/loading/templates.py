@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_llmeval.errors import describe, suggestion
-from pytest_llmeval.node import Mistake, Node
-
-if TYPE_CHECKING:
-    from jinja2 import Environment, Template
+from pytest_llmeval.loading.allowance import Allowance, FileRefused, OverLimit
+from pytest_llmeval.node import Mistake, Node, as_written
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _SINGLE_BRACES = re.compile(r"(?<![{$\\^_}A-Za-z0-9])\{([^\W\d]\w+)\}(?!\})")
 _DOUBLE_BRACES = re.compile(r"\{\{\s*([^\W\d]\w*)\s*\}\}")
+_PLAIN_VARIABLE = re.compile(r"(?<!\{)\{\{ *([A-Za-z_][A-Za-z0-9_]*) *\}\}")
+_NEEDS_JINJA = re.compile(r"\{[{%#]|\r")
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
 
 
 class Variables:
     """A case's `vars`. A case with none has no templates, so braces are plain text."""
 
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, Node], allowance: Allowance) -> None:
         self._values = {name: _value(node) for name, node in nodes.items()}
+        self._allowance = allowance
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -30,12 +34,32 @@ class Variables:
     def render(self, node: Node) -> str:
         source = node.value
         assert isinstance(source, str)
-        if not self._values or ("{{" not in source and "{%" not in source):
+        if not self._values or node.verbatim or not is_template(source):
             return source
         try:
-            return _compile(source).render(self._values)
+            self._allowance.start()
+            self._allowance.finish(output := self._render(source))
+        except OverLimit as error:
+            problem = f'the template of "{node.key}" {error}'
+            raise FileRefused(node.mistake(problem, "Make it smaller.")) from None
         except Exception as error:  # A template can raise whatever Python can.
             raise self._mistake(node, error) from None
+        return output
+
+    def _render(self, source: str) -> str:
+        """Most templates only name variables, and compiling one takes far longer than that."""
+        parts = _PLAIN_VARIABLE.split(source)
+        names = parts[1::2]
+        if any(map(_NEEDS_JINJA.search, parts[::2])) or not all(map(self._is_scalar, names)):
+            from pytest_llmeval.loading import sandbox
+
+            return sandbox.render(source, self._values, self._allowance)
+        parts[1::2] = [str(as_written(self._values[name])) for name in names]
+        self._allowance.expect(sum(map(len, parts)))
+        return "".join(parts)
+
+    def _is_scalar(self, name: str) -> bool:
+        return name in self._values and not isinstance(self._values[name], list | dict)
 
     def _mistake(self, node: Node, error: Exception) -> Mistake:
         if undefined := re.fullmatch(r"'(\w+)' is undefined", str(error)):
@@ -46,7 +70,7 @@ class Variables:
 
     def unfilled(self, node: Node) -> Iterator[Mistake]:
         """What looks like a placeholder, outside code, but will reach the model as it stands."""
-        if not isinstance(node.value, str) or "{" not in node.value:
+        if not isinstance(node.value, str) or node.verbatim or "{" not in node.value:
             return
         prose = _CODE.sub("", node.value)
         patterns = [_SINGLE_BRACES] if self._values else [_SINGLE_BRACES, _DOUBLE_BRACES]
@@ -63,25 +87,4 @@ def _value(node: Node) -> Any:
     if isinstance(node.value, list):
         return [_value(item) for item in node.value]
     value = node.data()
-    return value if str(_as_typed(value)) == node.value else node.value
-
-
-def _as_typed(value: object) -> object:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return "null" if value is None else value
-
-
-@lru_cache(maxsize=512)
-def _compile(source: str) -> Template:
-    return _environment().from_string(source)
-
-
-@cache
-def _environment() -> Environment:
-    from jinja2 import StrictUndefined
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    return ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined, keep_trailing_newline=True, finalize=_as_typed
-    )
+    return value if str(as_written(value)) == node.value else node.value

@@ -2,65 +2,101 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from pytest_llmeval.limits import MAX_ALIASED_VALUES, MAX_DEPTH
+from pytest_llmeval.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
+from pytest_llmeval.loading.traps import Traps
 from pytest_llmeval.node import Mistake, Node
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _HARMLESS_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+_CAUSES = (
+    (r"^ *(- +)*\t|^ *-\t", "The line is indented with a tab. Use spaces."),
+    ("^[ -]*[\xa0\u3000]|:[\xa0\u3000]", "The line holds a no-break or wide space. Retype it."),
+    (r"^(<{7}|={7}|>{7})", "Resolve the merge conflict."),
+    ("(^|[-:,[{]) *[\u2018\u201c]", "Curly quotes do not quote. Use straight ones."),
+)
 
 
-def read_yaml(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+def read_yaml(
+    text: str, file: str, mistakes: list[Mistake], traps: Traps, key: str = ""
+) -> list[Node]:
     """One node for each document."""
+    lines = _LINE_BREAK.split(text)
     try:
-        return list(_Builder(text, file, mistakes).documents())
+        return list(_Builder(text, lines, file, mistakes, traps).documents(key))
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        problem = f"not valid YAML: {error.problem}"
-        if error.context and error.context_mark:
-            problem += f" ({error.context} from line {error.context_mark.line + 1})"
-        fix = 'Check the indentation, and put quotes around text that holds ": " or brackets.'
-        raise Mistake(file, mark.line + 1 if mark else 1, problem, fix) from None
+        raise _not_yaml(error, lines, file) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1
         problem = f"YAML cannot hold the character U+{error.character:04X}"
         raise Mistake(file, line, problem, "Write it as an escape in double quotes.") from None
 
 
+def _not_yaml(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake:
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 1
+    problem = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    if "escape" in problem or "hex" in problem:
+        return Mistake(file, line, problem, "Put text with a backslash in single quotes.")
+    # The parser often stops one line after the cause.
+    for near in (line, line - 1):
+        for pattern, fix in _CAUSES if 0 < near <= len(lines) else ():
+            if re.search(pattern, lines[near - 1]):
+                return Mistake(file, near, problem, fix)
+    fix = 'Check the indentation, and put quotes around text that holds ": " or brackets.'
+    return Mistake(file, line, problem, fix)
+
+
+class _Anchored(NamedTuple):
+    node: Node
+    values: int
+    characters: int
+    height: int
+
+
 class _Builder:
-    def __init__(self, text: str, file: str, mistakes: list[Mistake]) -> None:
+    def __init__(
+        self, text: str, lines: list[str], file: str, mistakes: list[Mistake], traps: Traps
+    ) -> None:
         self._next: Any = _LOADER(text).get_event
+        self._lines = lines
         self._file = file
         self._mistakes = mistakes
-        self._anchors: dict[str, tuple[Node, int]] = {}
-        self._values = 0
-        self._aliased = 0
+        self._traps = traps
+        self._anchors: dict[str, _Anchored] = {}
+        self._values = self._characters = self._deepest = 0
+        self._aliased_values = self._aliased_characters = 0
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self, key: str) -> Iterator[Node]:
         while (event := self._next()) is not None:
             if isinstance(event, yaml.DocumentStartEvent):
-                document = self._node(self._next(), "", 0, depth=0)
+                document = self._node(self._next(), key, 0, depth=0)
                 if not document.is_null:
                     yield document
 
     def _node(self, event: Any, key: str, key_line: int, depth: int) -> Node:
         line, kind = event.start_mark.line + 1, type(event)
         if kind is yaml.AliasEvent:
-            return self._alias(event.anchor, line, key, key_line)
+            return self._alias(event.anchor, line, key, key_line, depth)
         if event.tag not in _HARMLESS_TAGS:
             fix = 'Remove it, or put quotes around text that starts with "!".'
-            raise Mistake(self._file, line, f'the YAML tag "{event.tag}" is not supported', fix)
-        if depth > MAX_DEPTH:
-            raise Mistake(self._file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
-        values_before = self._values
+            problem = f'the YAML tag "{event.tag}" is not supported'
+            self._mistakes.append(Mistake(self._file, line, problem, fix))
+        values, characters, deepest = self._values, self._characters, self._deepest
         self._values += 1
+        self._deepest = self._allowed(depth, line)
         value: str | list[Node] | dict[str, Node]
         if kind is yaml.ScalarEvent:
             value = event.value
+            self._characters += len(value)
         elif kind is yaml.SequenceStartEvent:
             value = []
             while type(item := self._next()) is not yaml.SequenceEndEvent:
@@ -69,37 +105,56 @@ class _Builder:
             value = self._mapping(depth + 1)
         bare = kind is yaml.ScalarEvent and not event.style and event.tag is None
         node = Node(value, self._file, line, bare=bare, key=key, key_line=key_line)
+        if bare and key and (end := event.end_mark).line < len(self._lines):
+            later = self._lines[line : end.line + 1]
+            self._traps.look_at_plain(node, self._lines[end.line], end.column, later)
         if event.anchor:
-            self._anchors[event.anchor] = (node, self._values - values_before)
+            sizes = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = _Anchored(node, *sizes)
+        self._deepest = max(deepest, self._deepest)
         return node
+
+    def _allowed(self, depth: int, line: int) -> int:
+        if depth > MAX_DEPTH:
+            raise Mistake(self._file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+        return depth
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._node(event, "", 0, depth)
+            name = key.value if isinstance(key.value, str) else ""
+            node = self._node(self._next(), name, key.line, depth)
             if not isinstance(key.value, str):
                 fix = 'Put quotes around text that starts with "{{".'
-                raise key.mistake("a key is a list or a mapping", fix)
-            node = self._node(self._next(), key.value, key.line, depth)
-            if key.value == "<<" and key.bare:
+                self._mistakes.append(key.mistake("a key is a list or a mapping", fix))
+            elif name == "<<" and key.bare:
                 for source in node.items():
                     merged = source.mapping() | merged
-            elif key.value in own:
-                fix = f"It is also on line {own[key.value].key_line}. Join the two."
-                self._mistakes.append(key.mistake(f'repeated key "{key.value}"', fix))
+            elif name in own:
+                fix = f"It is also on line {own[name].key_line}. Join the two."
+                self._mistakes.append(key.mistake(f'repeated key "{name}"', fix))
             else:
-                own[key.value] = node
+                own[name] = node
         return merged | own if merged else own
 
-    def _alias(self, anchor: str, line: int, key: str, key_line: int) -> Node:
+    def _alias(self, anchor: str, line: int, key: str, key_line: int, depth: int) -> Node:
         if anchor not in self._anchors:
             fix = f'Define &{anchor} first, or put quotes around text that starts with "*".'
-            raise Mistake(self._file, line, f'unknown alias "*{anchor}"', fix)
-        node, size = self._anchors[anchor]
-        self._values += size
-        self._aliased += size
-        if self._aliased > MAX_ALIASED_VALUES:
-            problem = f"aliases expand to more than {MAX_ALIASED_VALUES:,} values"
-            raise Mistake(self._file, line, problem, 'Use "defaults" for what cases share.')
+            self._mistakes.append(Mistake(self._file, line, f'unknown alias "*{anchor}"', fix))
+            return Node(f"*{anchor}", self._file, line, key=key, key_line=key_line)
+        node, values, characters, height = self._anchors[anchor]
+        self._deepest = max(self._deepest, self._allowed(depth + height, line))
+        self._values += values
+        self._characters += characters
+        self._aliased_values += values
+        self._aliased_characters += characters
+        for count, most, what in (
+            (self._aliased_values, MAX_ALIASED_VALUES, "values"),
+            (self._aliased_characters, MAX_ALIASED_CHARACTERS, "characters"),
+        ):
+            if count > most:
+                problem = f"aliases expand to more than {most:,} {what}"
+                raise Mistake(self._file, line, problem, 'Use "defaults" for what cases share.')
         return Node(node.value, self._file, line, bare=node.bare, key=key, key_line=key_line)

@@ -1,0 +1,138 @@
+"""CSV and TSV, as spreadsheets save them, to rows of cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from pytest_llmeval.limits import MAX_FILE_BYTES
+from pytest_llmeval.node import Mistake, Node
+
+_Row = tuple[int, list[str]]
+"""The line that a row starts on, and its cells."""
+
+_DELIMITERS = ",;\t|"
+_ROWS_SEARCHED = 30
+_FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
+
+
+class Cell(Node):
+    """Text whose structure, if it has any, depends on the key that it is given to."""
+
+    __slots__ = ()
+
+
+def plain_name(name: str) -> str:
+    """`Must Not` as `must_not`."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().lower())
+
+
+def read_table(
+    text: str, file: str, mistakes: list[Mistake], usual: str, columns: Collection[str]
+) -> list[Node]:
+    """A mapping for each row, by the names in the header. An empty cell is null."""
+    if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):  # For Excel.
+        text = text[declared.end() - 1 :]
+    delimiters = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
+    before = csv.field_size_limit(MAX_FILE_BYTES)
+    try:
+        delimiter, place = _find_header(text, delimiters, set(map(plain_name, columns)))
+        rows = list(_rows(text, delimiter, file, mistakes))
+    finally:
+        csv.field_size_limit(before)
+    if place >= len(rows):
+        return []
+    header = rows[place]
+    mistakes += _stray_rows(rows[:place], header, file)
+    names = _names(header, file, mistakes)
+    return [
+        _mapping(row, names, header[0], file, mistakes)
+        for row in rows[place + 1 :]
+        if any(row[1]) and row[1] != header[1] and not _is_comment(row[1], len(header[1]))
+    ]
+
+
+def _rows(text: str, delimiter: str, file: str, mistakes: list[Mistake]) -> Iterator[_Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            problem = "a cell starts with a quote, but does not end with one"
+            fix = 'Put quotes around the whole cell, and write each quote inside it as "".'
+            mistakes.append(Mistake(file, line, problem, fix))
+            cells = []
+        # Text of several lines may be code, whose indentation counts.
+        yield line, [cell if "\n" in cell.strip() else cell.strip() for cell in cells]
+
+
+def _find_header(text: str, delimiters: str, known: set[str]) -> tuple[str, int]:
+    """The delimiter and row that give the most known names, or else the most cells."""
+    ranked = [((0, 0), delimiters[0], 0)]
+    for delimiter in delimiters:
+        with suppress(ValueError, TypeError):  # A declared delimiter that csv cannot take.
+            rows = islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED)
+            for place, (_, cells) in enumerate(rows):
+                named = len(known & {plain_name(cell).partition(".")[0] for cell in cells})
+                ranked.append(((named, 0 if named else min(2, _filled(cells))), delimiter, place))
+    # Of equals, the first row wins, and then the usual delimiter.
+    _, delimiter, place = max(ranked, key=lambda entry: (entry[0], -entry[2]))
+    return delimiter, place
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_comment(cells: Sequence[str], width: int) -> bool:
+    return len(cells) == 1 < width and cells[0].startswith("# ")
+
+
+def _stray_rows(above: Sequence[_Row], header: _Row, file: str) -> Iterator[Mistake]:
+    """A title is passed over. But sorting a sheet can move cases above its header."""
+    for line, cells in reversed(above):
+        if not any(cells):
+            return
+        if _filled(cells) > 1 and not cells[0].startswith("#"):
+            fix = "Move it below the header, or if it is a title, put an empty row after it."
+            yield Mistake(file, line, f"a row stands above the header on line {header[0]}", fix)
+
+
+def _names(header: _Row, file: str, mistakes: list[Mistake]) -> list[str]:
+    seen: set[str] = set()
+    for name in filter(None, header[1]):
+        if name in seen:
+            fix = 'Rename one. For a list, number them: "must 1", "must 2".'
+            mistakes.append(Mistake(file, header[0], f'repeated column "{name}"', fix))
+        seen.add(name)
+    return header[1]
+
+
+def _mapping(
+    row: _Row, names: Sequence[str], header_line: int, file: str, mistakes: list[Mistake]
+) -> Node:
+    line, cells = row
+    fields: dict[str, Node] = {}
+    for place, text in enumerate(cells):
+        if name := names[place] if place < len(names) else "":
+            if _FAILED_FORMULA.fullmatch(text):
+                fix = f'Mend the formula, or write ="{text}" if it is text.'
+                mistakes.append(Mistake(file, line, f'"{name}" is {text}', fix))
+            text = kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(text)) else text
+            fields[name] = Cell(text, file, line, bare=True, key=name, key_line=header_line)
+        elif text and place < len(names):
+            problem, fix = f"column {place + 1} has no name", "Name it, or remove it."
+            mistakes.append(Mistake(file, header_line, problem, fix))
+        elif text:
+            fix = "Put quotes around a cell that holds the delimiter, or name the column."
+            mistakes.append(Mistake(file, line, "a row has more cells than the header", fix))
+    return Node(fields, file, line)

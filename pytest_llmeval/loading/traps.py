@@ -1,0 +1,59 @@
+"""Text that parses, but not as its author meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from pytest_llmeval.node import Mistake, Node
+
+# A matcher that is misread may never match, and then "must_not" passes whatever is said.
+_MATCHER_KEYS = frozenset({"must", "must_not", "hard_fail", "any", "regex", "contains", "word"})
+_PROSE_KEYS = _MATCHER_KEYS | {"prompt", "system", "content", "user", "turns", "targets", "equals"}
+_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v"}
+_CONTROL = re.compile("[\a\b\f\v]")
+_IN_CURLY_QUOTES = re.compile(
+    "\u201c[^\u201d]*\u201d?|\u2018[^\u2019]*\u2019?|\u201e[^\u201c]*\u201c?"
+)
+_COMMENT = re.compile(r"[ \t]*#[^\s#]\S{0,20}|( # \S{0,20})")
+_THOUSANDS = re.compile(r",\d{3}(?![\d,])|,\d{3},\d{3}(?!\d)")
+
+
+class Traps(Struct, frozen=True):
+    mistakes: list[Mistake]
+    warnings: list[Mistake]
+
+    def look_at_escapes(self, text: str, documents: Iterable[Node]) -> None:
+        if not re.search(r"\\[abfv]", text):
+            return
+        for node in (node for document in documents for node in document.walk()):
+            if isinstance(node.value, str) and (found := _CONTROL.search(node.value)):
+                letter = _ESCAPES[found[0]]
+                problem = f'"\\{letter}" in "{node.key}" is read as a control character'
+                fix = f'Write "\\\\{letter}", or in YAML use single quotes.'
+                self._report(node, node.mistake(problem, fix))
+
+    def look_at_plain(self, node: Node, line: str, end: int, later_lines: Iterable[str]) -> None:
+        """Of YAML text without quotes, which ends at `end` of `line`."""
+        text = str(node.value)
+        if _IN_CURLY_QUOTES.fullmatch(text):
+            problem = f'the curly quotes in "{node.key}" are read as part of its text'
+            fix = "Use straight quotes, or put straight ones around them."
+            self._report(node, node.mistake(problem, fix))
+        if any(later.lstrip().startswith("- ") for later in later_lines):
+            problem = f'a line that starts with "- " is read as more text of "{node.key}"'
+            fix = 'Indent the items of a list alike, or start text of several lines with "|".'
+            self._report(node, node.mistake(problem, fix))
+        if (lost := _COMMENT.match(line, end)) and (not lost[1] or node.key in _PROSE_KEYS):
+            problem = f'"{node.key}" ends before "{lost[0].strip()}", which starts a comment'
+            fix = 'Put quotes around the text, or two spaces before "# " if it is a comment.'
+            self.warnings.append(node.mistake(problem, fix))
+        if (rest := _THOUSANDS.match(line, end)) and re.search(r"(?<![\d.])\d{1,3}$", text):
+            problem = f'"{text}{rest[0]}" in "{node.key}" is split at the comma'
+            fix = "Put quotes around it, or a space after the comma if these are two."
+            self.warnings.append(node.mistake(problem, fix))
+
+    def _report(self, node: Node, mistake: Mistake) -> None:
+        (self.mistakes if node.key in _MATCHER_KEYS else self.warnings).append(mistake)
