@@ -113,7 +113,10 @@ def decode_text(data: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, with any line ends."""
     text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     # Files that were joined keep a byte-order mark each, and DOS ended its files with Ctrl-Z.
-    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    if text.startswith("```") and text.rstrip().endswith("\n```"):  # Copied with its code fence.
+        return text[text.index("\n") : text.rindex("```")]
+    return text
 
 
 def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:

@@ -15,6 +15,7 @@ _TEXT_KEYS = ("id", "prompt", "system", "content", "category", "difficulty")
 _FORBIDDING_KEYS = ("must_not", "hard_fail", "forbid_tools")
 _A_LINE_AN_ITEM = ("must", *_FORBIDDING_KEYS, "expect_tools", "keywords")
 _LIST_KEYS = (*_A_LINE_AN_ITEM, "targets", "tags", "turns")
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _NUMBERED = re.compile(r"(.+?)[_.]?\d+")
 
 
@@ -63,6 +64,9 @@ def _joined(first: Node, second: Node, traps: Traps) -> Node:
 def structured(cell: Node, traps: Traps) -> Node:
     """What a cell means under its key. A mistake is noted, and the cell stays text."""
     text, key = str(cell.value).strip(), cell.key
+    if _ROUNDED.fullmatch(text) and key in ("id", *_LIST_KEYS):
+        fix = "Format the column as text, and type the number again."
+        traps.warnings.append(cell.mistake(f'"{key}" is {text}, as a spreadsheet rounds it', fix))
     if key in _TEXT_KEYS:
         return cell
     is_mapping = text.startswith("{") and not text.startswith(("{{", "{%")) and key != "targets"

@@ -7,7 +7,6 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 
 from pytest_llmeval.limits import MAX_FILE_BYTES
@@ -19,6 +18,7 @@ _Row = tuple[int, list[str]]
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED = 30
 _FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
+_TOTALS = re.compile(r"(grand )?totals?:?(\t[-+\d.,% ]*)+", re.IGNORECASE)
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
 
 
@@ -26,6 +26,11 @@ class Cell(Node):
     """Text whose structure, if it has any, depends on the key that it is given to."""
 
     __slots__ = ()
+
+    def unknown_key(self, known: Collection[str]) -> Mistake:
+        if not (fix := super().unknown_key(known).fix).startswith("Did"):
+            fix = f'Name it "metadata.{self.key}" to keep it, or map the columns with "fields".'
+        return Mistake(self.file, self.key_line, f'unknown column "{self.key}"', fix)
 
 
 def plain_name(name: str) -> str:
@@ -37,7 +42,7 @@ def read_table(
     text: str, file: str, mistakes: list[Mistake], usual: str, columns: Collection[str]
 ) -> list[Node]:
     """A mapping for each row, by the names in the header. An empty cell is null."""
-    if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):  # For Excel.
+    if declared := re.match(r'"?sep=([^"\n\0 ])"?[,;\t ]*\n', text, re.IGNORECASE):  # For Excel.
         text = text[declared.end() - 1 :]
     delimiters = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
     before = csv.field_size_limit(MAX_FILE_BYTES)
@@ -79,11 +84,10 @@ def _find_header(text: str, delimiters: str, known: set[str]) -> tuple[str, int]
     """The delimiter and row that give the most known names, or else the most cells."""
     ranked = [((0, 0), delimiters[0], 0)]
     for delimiter in delimiters:
-        with suppress(ValueError, TypeError):  # A declared delimiter that csv cannot take.
-            rows = islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED)
-            for place, (_, cells) in enumerate(rows):
-                named = len(known & {plain_name(cell).partition(".")[0] for cell in cells})
-                ranked.append(((named, 0 if named else min(2, _filled(cells))), delimiter, place))
+        rows = islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED)
+        for place, (_, cells) in enumerate(rows):
+            named = len(known & {plain_name(cell).partition(".")[0] for cell in cells})
+            ranked.append(((named, 0 if named else min(2, _filled(cells))), delimiter, place))
     # Of equals, the first row wins, and then the usual delimiter.
     _, delimiter, place = max(ranked, key=lambda entry: (entry[0], -entry[2]))
     return delimiter, place
@@ -122,6 +126,8 @@ def _mapping(
 ) -> Node:
     line, cells = row
     fields: dict[str, Node] = {}
+    if _TOTALS.fullmatch("\t".join(cells)):
+        mistakes.append(Mistake(file, line, "a row of totals is no case", "Remove it."))
     for place, text in enumerate(cells):
         if name := names[place] if place < len(names) else "":
             if _FAILED_FORMULA.fullmatch(text):

@@ -48,6 +48,8 @@ def read_params(node: Node) -> Params:
         if field.is_null:
             continue
         given = [item.as_typed() for item in field.items()] if name == "stop" else field.as_typed()
+        if name in ("temperature", "top_p"):
+            given = field.number(0)
         try:
             values[name] = getattr(msgspec.convert({name: given}, Params, strict=False), name)
         except msgspec.ValidationError as error:

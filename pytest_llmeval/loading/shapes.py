@@ -38,6 +38,10 @@ def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
     if "fields" in fields and "cases_from" not in fields:
         fix = 'It says how to read the rows of "cases_from". Add that, or remove it.'
         mistakes.append(fields["fields"].mistake('"fields" has no "cases_from"', fix))
+    if "defaults" in fields and not isinstance(fields["defaults"].value, dict):
+        mistakes.append(
+            fields.pop("defaults").mistake('"defaults" is not a mapping', "Write key: value.")
+        )
     if "cases" in fields:
         _list_of_cases(fields["cases"])
     return fields

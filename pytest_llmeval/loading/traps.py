@@ -18,6 +18,7 @@ _IN_CURLY_QUOTES = re.compile(
     "\u201c[^\u201d]*\u201d?|\u2018[^\u2019]*\u2019?|\u201e[^\u201c]*\u201c?"
 )
 _COMMENT = re.compile(r"[ \t]*#[^\s#]\S{0,20}|( # \S{0,20})")
+_KEY_WITHOUT_SPACE = re.compile(r"(regex|contains|equals|word|any|judge)[:\uff1a]|\w+:[\xa0\u3000]")
 _THOUSANDS = re.compile(r",\d{3}(?![\d,])|,\d{3},\d{3}(?!\d)")
 
 
@@ -41,6 +42,10 @@ class Traps(Struct, frozen=True):
         if _IN_CURLY_QUOTES.fullmatch(text):
             problem = f'the curly quotes in "{node.key}" are read as part of its text'
             fix = "Use straight quotes, or put straight ones around them."
+            self._report(node, node.mistake(problem, fix))
+        if (key := _KEY_WITHOUT_SPACE.match(text)) and node.key not in _PROSE_KEYS - _MATCHER_KEYS:
+            problem = f"{key[0]!a} is read as text, not as a key"
+            fix = 'Follow a key with ":" and a plain space, or put quotes around text.'
             self._report(node, node.mistake(problem, fix))
         if any(later.lstrip().startswith("- ") for later in later_lines):
             problem = f'a line that starts with "- " is read as more text of "{node.key}"'
