@@ -8,7 +8,7 @@ from gguf_helpers import answers, ask, content
 from msgspec import structs
 
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.gguf.grammar import Grammar
+from pytest_llmeval.models.gguf.grammar import Grammar, unfinished_character
 
 PROPERTIES = {
     'a "b" \\ 名\n': {"type": "string", "minLength": 2, "maxLength": 12},
@@ -30,7 +30,16 @@ def test_replies_fit_and_are_the_same_alone_and_batched(tiny_engine):
     del together[2]
     for reply in together:
         assert reply.stop_reason == "stop"
+        assert "\ufffd" not in reply.text
         jsonschema.validate(json.loads(reply.text), SCHEMA)
+
+
+def test_only_the_start_of_a_real_character_may_be_written():
+    encoded = (chr(n).encode() for n in range(0x800, 0x110000, 64) if not 0xD800 <= n < 0xE000)
+    starts = {data[:2] for data in encoded}
+    for pair in (bytes([lead, second]) for lead in range(0xE0, 256) for second in range(256)):
+        assert unfinished_character(b"a" + pair) == (pair if pair in starts else None)
+    assert unfinished_character("名".encode()) == b""
 
 
 @pytest.mark.parametrize(
