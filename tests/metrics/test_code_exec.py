@@ -47,6 +47,7 @@ RIGHT = {
     "in a list": "1. Code:\n   ```python\n   def f(x):\n       return x + x\n   ```",
     "noise": f"{DOUBLE}print('x' * 10**7)\nif __name__ == '__main__':\n    input()",
     "builtins": "def f(x): return eval(f'{x} * 2', {}) if hasattr(x, 'real') else locals()",
+    "text buffer": "import io\ndef f(x): return len(io.StringIO('ab' * x).read())",
     "modules": """
 import sys, hashlib, statistics, collections.abc, datetime, dataclasses, random, decimal
 sys.setrecursionlimit(5000)
@@ -73,6 +74,8 @@ def test_every_listed_module_can_be_imported(either):
 
 WRONG = {
     "import os": (f"import os\n{DOUBLE}", "os may not be imported"),
+    "sibling module": (f"import urllib.request\n{DOUBLE}", "may not be imported"),
+    "io.open": (f"import io\nio.open('a', 'w')\n{DOUBLE}", "open is not allowed"),
     "prose": ("I cannot do that.", "SyntaxError"),
     "exit": ("def f(x): raise SystemExit(0)", "exited early"),
     "hard exit": (f"{OS}os._exit(0)", "exited early"),
@@ -113,6 +116,7 @@ def test_the_verdict_is_out_of_reach(plain, answer, reason, extras):
         ("def f(): raise SystemExit", "try: c()\n    except BaseException: pass", 0),
         ("def f(): return 'x' * 2**25", "assert c()", 0),
         ("def f(): int('x')", "try: c()\n    except ValueError: return\n    assert 0", 1),
+        ("f = lambda: 1", "return c() == 4", 0),
         ("def f(a): a.sort()", "a = [2, 1]; c(a); assert a == [1, 2]", 1),
         ("def f(n=0): yield from range(n)", "assert list(c(n=2)) == [0, 1]", 1),
         ("class f:\n    def get(self): return 4", "assert c().get() == 4", 1),

@@ -116,7 +116,7 @@ def _run_test(job: dict[str, Any], function: Any, graded: GradedProcess) -> str:
         names[job["entry_point"]] = function
         exec(compile(job["test"], "<test>", "exec", dont_inherit=True), names)
         check: Any = names["check"]
-        check(function)
+        returned = check(function)
     except Unsendable as error:
         raise BrokenTest(f"passes a {error}, but only data can reach the answer") from None
     except _Undefined as error:
@@ -132,7 +132,7 @@ def _run_test(job: dict[str, Any], function: Any, graded: GradedProcess) -> str:
         return f"{_describe(error)} at test line {line}: {source:.200}"
     if not graded.calls and not graded.ended:
         raise BrokenTest("never calls the candidate")
-    return ""
+    return "check returned False" if returned is False else ""
 
 
 def _origin(error: Exception) -> tuple[int, bool]:

@@ -18,7 +18,8 @@ MODULES = frozenset(
         *("difflib", "enum", "fractions", "functools", "graphlib", "hashlib", "heapq"),
         *("itertools", "json", "keyword", "math", "numbers", "operator", "pprint", "queue"),
         *("random", "re", "statistics", "string", "struct", "textwrap", "time", "types"),
-        *("typing", "unicodedata", "warnings", "zlib", "ast"),
+        *("typing", "unicodedata", "warnings", "zlib", "ast", "html", "io", "ipaddress"),
+        "urllib.parse",
     }
 )
 # Imported by the interpreter's C code on behalf of its caller.
@@ -63,7 +64,7 @@ def reduced_builtins() -> dict[str, Any]:
     def import_harmless(name: str, *args: Any, **kwargs: Any) -> ModuleType:
         if name == "sys":
             return small_sys
-        if name.partition(".")[0] not in MODULES | _IMPLICIT:
+        if (MODULES | _IMPLICIT).isdisjoint((name, name.partition(".")[0])):
             raise ImportError(f"{name} may not be imported here")
         return __import__(name, *args, **kwargs)
 
