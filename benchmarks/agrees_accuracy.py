@@ -1,0 +1,50 @@
+"""Measure `agrees` and `similarity` on model-written pairs: python benchmarks/agrees_accuracy.py
+
+Each row of agrees_pairs.tsv has a target, a wrong fact and a paraphrase. The rows were written
+before the check was tuned: develop on others, or the figures will flatter it.
+"""
+
+import contextlib
+import csv
+import sys
+from collections import Counter
+from pathlib import Path
+
+from pytest_llmeval.checks import agrees, similarity
+from pytest_llmeval.library import Workbench
+from pytest_llmeval.project import Project
+from pytest_llmeval.protocols import cosine
+from pytest_llmeval.reports.text import table
+
+GOAL = 0.9
+CHECKS = ("agrees", "similarity")
+OUTCOMES = {"wrong": "rejected", "paraphrase": "accepted"}
+
+
+def main() -> int:
+    with Path(__file__).with_name("agrees_pairs.tsv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    right: Counter[tuple[str, str, str]] = Counter()
+    with contextlib.closing(Workbench(Project.find([Path.cwd()], Path.cwd()))) as workbench:
+        scorers = workbench.runner.scorers
+        for row in rows:
+            for column in OUTCOMES:
+                said, target = row[column], row["target"]
+                _, score = agrees.agreement(scorers.nli, row["prompt"], [target], said)
+                near = cosine(*scorers.embedder.embed([said, target]))
+                passes = (score >= agrees.DEFAULT_THRESHOLD, near >= similarity.DEFAULT_THRESHOLD)
+                for check, passed in zip(CHECKS, passes, strict=True):
+                    for kind in (row["kind"], "all"):
+                        right[kind, check, column] += passed == (column == "paraphrase")
+                if passes[0] != (column == "paraphrase"):
+                    print(f"{column} at {score:.2f}: {target} / {said}", flush=True)
+    sizes = Counter(row["kind"] for row in rows) + Counter(all=len(rows))
+    cells = [(check, column) for check in CHECKS for column in OUTCOMES]
+    header = ["kind", "rows", *(f"{check} {OUTCOMES[column]}" for check, column in cells)]
+    body = [[kind, str(n), *(str(right[kind, *c]) for c in cells)] for kind, n in sizes.items()]
+    print(*table([header, *body]), sep="\n")
+    return int(any(right["all", "agrees", column] < GOAL * len(rows) for column in OUTCOMES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
