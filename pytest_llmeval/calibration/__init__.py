@@ -1,0 +1,1 @@
+"""Comparing checks with answers that a person has labelled."""
