@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Protocol
 
 from msgspec import Struct, structs
@@ -12,6 +13,8 @@ from msgspec import Struct, structs
 from pytest_llmeval.exchange import Message, Params, Reply, Request, Step, ToolOffer
 from pytest_llmeval.protocols import Embedder, Inferrer
 from pytest_llmeval.result import CheckResult
+
+BUILT_IN_RUBRICS = {"two-track": Path(__file__).parent / "rubrics" / "two-track.yaml"}
 
 
 class Excuse(Struct, frozen=True):
@@ -179,6 +182,16 @@ def is_hard(check: Check) -> bool:
     return getattr(check, "hard", False)
 
 
+def reads_trace(check: Check) -> bool:
+    """Whether it looks at what the agent did, so that an answer's text alone cannot test it."""
+    return getattr(check, "reads_trace", False)
+
+
+def needs_judge(check: Check, answer: Answer) -> bool:
+    settled = getattr(check, "settled_without_judge", None)
+    return scorer_of(check) == "judge" and not (settled and settled(answer))
+
+
 class OnTurn(Struct, frozen=True):
     """A check of the answer to one user turn."""
 
@@ -198,9 +211,20 @@ class OnTurn(Struct, frozen=True):
     def label(self) -> str:
         return f"turn {self.turn} {getattr(self.check, 'label', 'check')}"
 
+    @property
+    def reads_trace(self) -> bool:
+        return reads_trace(self.check)
+
+    def settled_without_judge(self, answer: Answer) -> bool:
+        own = answer.at_turn(self.turn, self.targets)
+        return self._is_empty(own) or not needs_judge(self.check, own)
+
+    def _is_empty(self, own: Answer) -> bool:
+        return not own.text.strip() and not own.case.allow_empty and not self.hard
+
     def __call__(self, answer: Answer) -> CheckResult:
         own = answer.at_turn(self.turn, self.targets)
-        if not own.text.strip() and not own.case.allow_empty and not self.hard:
+        if self._is_empty(own):
             return CheckResult("answer", False, 0.0, "is empty", turn=self.turn)
         return structs.replace(self.check(own), turn=self.turn)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pytest_llmeval.exchange import Message, Step, ToolCall, Usage
 
@@ -37,7 +37,11 @@ class CheckResult(Struct, frozen=True, omit_defaults=True):
     dimension: str | None = None
     """What it is evidence of, such as `tool_choice`."""
     parts: tuple[CheckResult, ...] = ()
-    """A rubric's criteria. One that did not apply has no weight."""
+    """A rubric's criteria, or its tracks and their dimensions. One that did not apply weighs 0."""
+
+    @property
+    def leaves(self) -> list[CheckResult]:
+        return [leaf for part in self.parts for leaf in part.leaves] or [self]
 
     @property
     def kind(self) -> str:
@@ -106,6 +110,15 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     cached: bool
     answered_model: str | None
 
+    # These four follow from `status` and `checks`. With a lambda, they are written even if empty.
+    dimensions: dict[str, float] = field(default_factory=lambda: {})
+    """The weighted mean score of each dimension, other kind of check, and criterion."""
+    tracks: dict[str, float] = field(default_factory=lambda: {})
+    evidence: dict[str, list[str]] = field(default_factory=lambda: {})
+    """What was seen for each of `dimensions`, and for a hard fail that hit."""
+    failure_tags: list[str] = field(default_factory=lambda: [])
+    """Why it failed: the `tag`, or else the dimension or name, of each check that did."""
+
     file: str = ""
     line: int = 0
     listed_in: str = ""
@@ -153,6 +166,17 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """The reason, when the case is marked xfail for this model."""
     xfail_strict: bool = False
 
+    def __post_init__(self) -> None:
+        tracks = [part for check in self.checks for part in check.parts if part.parts]
+        self.tracks = {track.name: track.score for track in tracks}
+        self.dimensions, self.evidence = _dimensions(self.checks, tracks), _evidence(self.checks)
+        self.failure_tags = _failure_tags(self.status, self.checks)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("status", "checks"):
+            self.__post_init__()
+
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:
         suite, case_id, model = key
@@ -197,26 +221,44 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
         return sum(sample.passed for sample in self.samples)
 
     @property
-    def failure_tags(self) -> list[str]:
-        """Why it failed: the `tag`, or else the name, of each check that did."""
-        if self.status != "failed":
-            return ["error"] if self.status == "error" else []
-        failed = [part for c in self.checks if not c.passed for part in c.parts or (c,)]
-        return list(dict.fromkeys(c.tag or c.kind for c in failed if not c.passed))
-
-    @property
-    def dimensions(self) -> dict[str, float]:
-        """The weighted mean score of each kind of check, and of each criterion of a rubric."""
-        kinds: dict[str, list[CheckResult]] = {}
-        for check in self.checks:
-            for part in (check, *check.parts):
-                if part.weight:
-                    kinds.setdefault(part.kind, []).append(part)
-        return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
-
-    @property
     def prompt(self) -> str:
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+
+def _with_leaves(checks: Sequence[CheckResult]) -> Iterator[CheckResult]:
+    for check in checks:
+        yield from (check, *check.leaves) if check.parts else (check,)
+
+
+def _dimensions(checks: Sequence[CheckResult], tracks: Sequence[CheckResult]) -> dict[str, float]:
+    kinds: dict[str, list[CheckResult]] = {}
+    for part in _with_leaves(checks):
+        if part.weight:
+            kinds.setdefault(part.kind, []).append(part)
+    # A track's dimension has its checks in it already.
+    kinds |= {part.name: [part] for track in tracks for part in track.parts if part.weight}
+    return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
+
+
+def _evidence(checks: Sequence[CheckResult]) -> dict[str, list[str]]:
+    seen: dict[str, list[str]] = {}
+    for part in _with_leaves(checks):
+        if part.detail and (part.weight or not part.passed):
+            turn = f"turn {part.turn}: " if part.turn else ""
+            seen.setdefault(part.kind, []).append(turn + part.detail)
+    return seen
+
+
+def _failure_tags(status: Status, checks: Sequence[CheckResult]) -> list[str]:
+    if status != "failed":
+        return ["error"] if status == "error" else []
+    failed = [
+        part
+        for check in checks
+        if not check.passed
+        for part in [leaf for leaf in check.leaves if not leaf.passed] or [check]
+    ]
+    return list(dict.fromkeys(part.tag or part.kind for part in failed))
 
 
 class StandIn(Struct, frozen=True):
@@ -345,3 +387,14 @@ def reaches(score: float, threshold: float) -> bool:
 def weighted_mean(checks: Sequence[CheckResult]) -> float | None:
     weight = sum(check.weight for check in checks)
     return sum(check.score * check.weight for check in checks) / weight if weight else None
+
+
+def blended(
+    ruled: Sequence[CheckResult], judged: Sequence[CheckResult], share: float | None
+) -> float | None:
+    """The weighted mean, of which `share` is the judge's if that is set."""
+    if share is not None:
+        rules, judge = weighted_mean(ruled), weighted_mean(judged)
+        if rules is not None and judge is not None:
+            return (1 - share) * rules + share * judge
+    return weighted_mean([*ruled, *judged])

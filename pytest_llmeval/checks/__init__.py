@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_llmeval.checks import metrics, probes
+from pytest_llmeval.checks.agents import tools
 from pytest_llmeval.checks.agrees import read_agrees
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
 from pytest_llmeval.checks.judge.rubric import read_rubric
@@ -17,6 +18,11 @@ def register(registry: Registry) -> None:
     registry.add_check_reader("hard_fail", read_hard_fail, cumulative=True)
     registry.add_check_reader("must", read_must, cumulative=True)
     registry.add_check_reader("must_not", read_must, cumulative=True)
+    registry.add_check_reader("expect_tools", tools.read_expect_tools, cumulative=True)
+    registry.add_check_reader("tool_order", tools.read_tool_order)
+    registry.add_check_reader("forbid_tools", tools.read_forbid_tools, cumulative=True)
+    registry.add_check_reader("max_tool_calls", tools.read_max_tool_calls)
+    registry.add_check_reader("recovers", tools.read_recovers)
     registry.add_check_reader("metric", read_metric, companions=("threshold", "extras"))
     registry.add_check_reader("similarity", read_similarity)
     registry.add_check_reader("agrees", read_agrees)

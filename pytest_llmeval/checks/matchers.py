@@ -108,13 +108,21 @@ def read_matcher(node: Node, extra_keys: Collection[str] = ()) -> Matcher:
     return _READERS[kinds[0]](node.value[kinds[0]])
 
 
+def read_text_matcher(node: Node) -> Matcher:
+    """For text other than the answer, such as a tool's argument."""
+    if statements(matcher := read_matcher(node)):
+        fix = 'Put the statement in "must": the judge is shown the tool calls.'
+        raise node.mistake(f'"{node.key}" asks the judge', fix)
+    return matcher
+
+
 def _visible_text(node: Node) -> str:
     if not fold(text := node.text()):
         raise node.mistake(f'"{node.key}" holds only invisible characters', "Use a regex.")
     return text
 
 
-def _read_regex(node: Node) -> Regex:
+def read_regex(node: Node) -> Regex:
     try:
         return Regex(re.compile(node.text()))
     except (re.error, OverflowError, RecursionError) as error:
@@ -132,7 +140,8 @@ _READERS: dict[str, Callable[[Node], Matcher]] = {
     "word": lambda node: Phrase(_visible_text(node)),
     "contains": lambda node: Contains(_visible_text(node)),
     "equals": lambda node: Equals(_visible_text(node)),
-    "regex": _read_regex,
+    "regex": read_regex,
     "any": _read_any,
     "judge": lambda node: Statement(node.text()),
 }
+MATCHER_KINDS = frozenset(_READERS)

@@ -7,6 +7,11 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.agents.hard_fails import (
+    NamedHardFail,
+    read_named_hard_fail,
+    refuse_near_names,
+)
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
 from pytest_llmeval.node import Node
 from pytest_llmeval.registry import CheckSource, read_weight
@@ -22,6 +27,7 @@ class Rule(Struct, frozen=True):
     weight: float = 1.0
     hard: bool = False
     tag: str | None = None
+    dimension: str | None = None
 
     @property
     def scorer(self) -> str:
@@ -39,7 +45,15 @@ class Rule(Struct, frozen=True):
         found, detail = self._search(answer)
         passed, subject = found == self.wanted, str(self.matcher)
         return CheckResult(
-            self.name, passed, float(passed), detail, subject, self.weight, self.hard, self.tag
+            self.name,
+            passed,
+            float(passed),
+            detail,
+            subject,
+            self.weight,
+            self.hard,
+            self.tag,
+            dimension=self.dimension,
         )
 
     def _search(self, answer: Answer) -> tuple[bool, str]:
@@ -57,21 +71,28 @@ class Rule(Struct, frozen=True):
 
 
 def read_must(node: Node, _: CheckSource) -> Iterator[Rule]:
+    wanted = node.key == "must"
     for item in node.items():
-        matcher, fields = read_matcher(item, ("weight", "tag")), _fields(item)
-        wanted = node.key == "must"
-        yield Rule(node.key, matcher, wanted, read_weight(fields), tag=_tag(fields))
+        if not wanted:
+            refuse_near_names(item)
+        matcher, fields = read_matcher(item, ("weight", "tag", "dimension")), _fields(item)
+        tag, dimension = _text(fields, "tag"), _text(fields, "dimension")
+        yield Rule(node.key, matcher, wanted, read_weight(fields), tag=tag, dimension=dimension)
 
 
-def read_hard_fail(node: Node, _: CheckSource) -> Iterator[Rule]:
+def read_hard_fail(node: Node, source: CheckSource) -> Iterator[Rule | NamedHardFail]:
     for item in node.items():
-        matcher = read_matcher(item, ("tag",))
-        yield Rule(node.key, matcher, wanted=False, weight=0.0, hard=True, tag=_tag(_fields(item)))
+        if named := read_named_hard_fail(item, source):
+            yield named
+            continue
+        refuse_near_names(item)
+        matcher, tag = read_matcher(item, ("tag",)), _text(_fields(item), "tag")
+        yield Rule(node.key, matcher, wanted=False, weight=0.0, hard=True, tag=tag)
 
 
 def _fields(item: Node) -> Mapping[str, Node]:
     return item.value if isinstance(item.value, dict) else {}
 
 
-def _tag(fields: Mapping[str, Node]) -> str | None:
-    return fields["tag"].text() if "tag" in fields else None
+def _text(fields: Mapping[str, Node], key: str) -> str | None:
+    return fields[key].text() if key in fields else None

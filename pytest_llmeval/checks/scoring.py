@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, Check, is_hard, scorer_of
-from pytest_llmeval.checks.rules import Rule
+from pytest_llmeval.case import Answer, Check, is_hard, needs_judge, reads_trace, scorer_of
+from pytest_llmeval.checks.judge.tracks import TrackedRubric
 from pytest_llmeval.checks.text import fold
+from pytest_llmeval.errors import CheckError
 from pytest_llmeval.exchange import OUT_OF_TURNS
-from pytest_llmeval.result import CheckResult, NotRun, reaches, weighted_mean
+from pytest_llmeval.result import CheckResult, NotRun, blended, reaches, weighted_mean
 
 
 class Grade(Struct, frozen=True):
@@ -23,33 +24,41 @@ class Grade(Struct, frozen=True):
 
 def grade(answer: Answer) -> Grade:
     case, judge = answer.case, answer.scorers.judge
-    if any(exchange.reply.stop_reason == OUT_OF_TURNS for exchange in answer.exchanges):
-        return Grade(False, 0.0, [_too_many_turns(answer, "and still no answer")])
-    if not case.allow_empty and not fold(answer.text):
-        why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
-        return Grade(False, 0.0, [CheckResult("answer", False, 0.0, why)])
-    ruled = [check(answer) for check in case.checks if scorer_of(check) != "judge"]
+    if lack := _lack_of_an_answer(answer):
+        return Grade(False, 0.0, [lack, *_hard_fails_in_the_trace(answer)])
+    rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
+    others = [check for check in case.checks if check is not rubric]
+    ruled = [check(answer) for check in others if scorer_of(check) != "judge"]
     if case.max_turns and answer.reply.turn_count > case.max_turns:
         ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))
     judged: list[CheckResult] = []
     for_the_judge: list[Check] = []
-    for check in case.checks:
-        if scorer_of(check) == "judge":
-            if isinstance(check, Rule) and check.settled_without_judge(answer):
-                judged.append(check(answer))
-            else:
-                for_the_judge.append(check)
+    for check in others:
+        if needs_judge(check, answer):
+            for_the_judge.append(check)
+        elif scorer_of(check) == "judge":
+            judged.append(check(answer))
     not_run: list[NotRun] = []
     for check in sorted(for_the_judge, key=is_hard, reverse=True):
-        if (decided := _hard_failed([*ruled, *judged])) or not judge.enabled:
-            why = "a hard fail has decided" if decided else "judge_mode is rule-only"
+        if why := _why_not_judged(answer, [*ruled, *judged]):
             not_run.append(NotRun(getattr(check, "label", "judge"), why))
         else:
             judged.append(check(answer))
     checks = [*ruled, *judged]
+    if rubric is None:
+        score = blended(ruled, judged, judge.share)
+    else:
+        if why := _why_not_judged(answer, checks):
+            not_run += (NotRun(f"rubric {name}", why) for name in rubric.asked)
+        findings = {} if why else rubric.findings(answer)
+        if total := rubric.total(ruled, judged, findings, judge.share):
+            checks.append(total)
+        elif not not_run and not _hard_failed(checks):
+            raise CheckError("no check scores any of the rubric's dimensions")
+        # A check with a dimension counts through the rubric, and so only once.
+        score = weighted_mean([c for c in checks if c.dimension not in rubric.dimensions])
     if _hard_failed(checks):
         return Grade(False, 0.0, checks, tuple(not_run))
-    score = _combined(ruled, judged, judge.share)
     if score is None and not_run:
         return Grade(False, None, checks, tuple(not_run))
     score = 1.0 if score is None else score
@@ -60,6 +69,28 @@ def grade(answer: Answer) -> Grade:
     return Grade(passed, round(score, 6), checks, tuple(not_run))
 
 
+def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
+    if any(exchange.reply.stop_reason == OUT_OF_TURNS for exchange in answer.exchanges):
+        return _too_many_turns(answer, "and still no answer")
+    if not answer.case.allow_empty and not fold(answer.text):
+        why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
+        return CheckResult("answer", False, 0.0, why)
+    return None
+
+
+def _hard_fails_in_the_trace(answer: Answer) -> list[CheckResult]:
+    """Or a baseline could excuse an agent that overwrites something and then says nothing."""
+    watching = [c for c in answer.case.checks if is_hard(c) and reads_trace(c)]
+    results = [check(answer) for check in watching if not needs_judge(check, answer)]
+    return [result for result in results if not result.passed]
+
+
+def _why_not_judged(answer: Answer, so_far: Sequence[CheckResult]) -> str | None:
+    if _hard_failed(so_far):
+        return "a hard fail has decided"
+    return None if answer.scorers.judge.enabled else "judge_mode is rule-only"
+
+
 def _too_many_turns(answer: Answer, limit: str) -> CheckResult:
     detail = f"{answer.reply.turn_count} turns, {limit}"
     return CheckResult("max_turns", False, 0.0, detail, dimension="efficiency")
@@ -67,13 +98,3 @@ def _too_many_turns(answer: Answer, limit: str) -> CheckResult:
 
 def _hard_failed(checks: Sequence[CheckResult]) -> bool:
     return any(check.hard and not check.passed for check in checks)
-
-
-def _combined(
-    ruled: Sequence[CheckResult], judged: Sequence[CheckResult], share: float | None
-) -> float | None:
-    if share is not None:
-        rules, judge = weighted_mean(ruled), weighted_mean(judged)
-        if rules is not None and judge is not None:
-            return (1 - share) * rules + share * judge
-    return weighted_mean([*ruled, *judged])

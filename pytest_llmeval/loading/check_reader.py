@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from pytest_llmeval.case import Check, OnTurn, is_hard
+from pytest_llmeval.case import BUILT_IN_RUBRICS, Check, OnTurn, is_hard
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
+from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.node import Mistake, Node
@@ -33,6 +35,7 @@ class CheckReader:
         self._category = category
         self._note = note
         self._definition: list[Any] = []
+        self._dimensions_named: list[Node] = []
 
     @property
     def digest(self) -> str:
@@ -42,17 +45,26 @@ class CheckReader:
     def read(self, fields: Mapping[str, Node]) -> tuple[list[Check], tuple[str, ...]]:
         """The checks and the targets. A case's hard fails watch every one of its turns."""
         checks, targets = self._read(fields)
-        if "turns" not in fields:
-            return checks, targets
+        dimensions = _dimensions(checks)
+        if "turns" in fields:
+            checks = self._with_turns(fields, checks)
+        for name in self._dimensions_named if dimensions else ():
+            name.choice(dimensions)
+        return checks, targets
+
+    def _with_turns(self, fields: Mapping[str, Node], checks: list[Check]) -> list[Check]:
+        tools = {key: node for key, node in fields.items() if key == "tools"}
         known = {*TURN_PROMPT_KEYS, "targets", *self._registry.checks, *self._registry.companions}
         on_turns: list[Check] = []
         for number, turn in enumerate(fields["turns"].items(), 1):
             given = turn.mapping(known) if isinstance(turn.value, dict) else {}
             own, own_targets = self._read(
-                {k: n for k, n in given.items() if k not in TURN_PROMPT_KEYS}
+                tools | {k: n for k, n in given.items() if k not in TURN_PROMPT_KEYS}
             )
+            if _dimensions(own):
+                raise turn.mistake("a turn has a rubric with tracks", "Give it to the whole case.")
             on_turns += (OnTurn(c, number, own_targets) for c in (*filter(is_hard, checks), *own))
-        return [*on_turns, *(check for check in checks if not is_hard(check))], targets
+        return [*on_turns, *(check for check in checks if not is_hard(check))]
 
     def _read(self, fields: Mapping[str, Node]) -> tuple[list[Check], tuple[str, ...]]:
         scoring = {
@@ -71,14 +83,34 @@ class CheckReader:
             if (node := scoring.get(key)) is None:
                 continue
             # Item by item, so that one bad matcher does not hide the next.
-            for part in [node.with_value([n]) for n in node.items()] if kind.cumulative else [node]:
+            parts = [node.with_value([n]) for n in node.items()] if kind.cumulative else []
+            for part in parts or [node]:
                 try:
-                    checks += kind.read(part, source)
+                    checks += (own := list(kind.read(part, source)))
                 except Mistake as mistake:
                     self._note(mistake)
+                else:
+                    self._note_dimension(part, own)
         return checks, targets
 
+    def _note_dimension(self, node: Node, checks: Sequence[Check]) -> None:
+        if any(getattr(check, "dimension", None) for check in checks):
+            given = (item.value for item in node.items() if isinstance(item.value, dict))
+            self._dimensions_named += (item["dimension"] for item in given if "dimension" in item)
+
     def _include(self, name: Node) -> Node:
-        document, digest = self._includes.document(name)
+        is_built_in = name.text() in BUILT_IN_RUBRICS
+        document, digest = _built_in(name.text()) if is_built_in else self._includes.document(name)
         self._definition.append(digest)
         return document
+
+
+@cache
+def _built_in(name: str) -> tuple[Node, str]:
+    [document] = read_documents(BUILT_IN_RUBRICS[name], name, [])
+    return document, short_digest(document.as_typed())
+
+
+def _dimensions(checks: Sequence[Check]) -> Collection[str]:
+    """Those of a rubric with tracks, if there is one."""
+    return [name for check in checks for name in getattr(check, "dimensions", ())]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator, Sequence
+
+from pytest_llmeval.exchange import ToolCall
 from pytest_llmeval.gate.baseline import Entry
 from pytest_llmeval.gate.changes import flipped_checks
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
-from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, CheckResult
+from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
 
 _SHORT, _FULL = 300, 1_000_000
+_MOST_TRACE_LINES = 8
 
 
 def card(
@@ -16,9 +21,12 @@ def card(
 ) -> str:
     limit = _FULL if verbose else _SHORT
     lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]
-    if verbose:
-        lines += [_field(m.role, excerpt(m.content, limit)) for m in result.messages[:-1]]
-    lines.append(_field("prompt", excerpt(result.prompt, limit)))
+    if result.trace:
+        lines += _trace(result.trace, result, limit)
+    else:
+        if verbose:
+            lines += [_field(m.role, excerpt(m.content, limit)) for m in result.messages[:-1]]
+        lines.append(_field("prompt", excerpt(result.prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
     if before is not None:
@@ -40,10 +48,8 @@ def card(
     width = max([10, *(len(check.name) for check in shown)])
     for check in shown:
         lines.append(f"  {_mark(check)} {check.name:<{width}}  {_detail(check, limit)}")
-        lines += [_part(part, limit) for part in check.parts if verbose or not part.passed]
-    lines += [
-        f"  - {'not run':<{width}}  {excerpt(n.check, limit)}: {n.why}" for n in result.not_run
-    ]
+        lines += _parts(check, limit, verbose=verbose)
+    lines += [f"  - {'not run':<{width}}  {line}" for line in _not_run(result.not_run, limit)]
     score, least = result.score or 0.0, result.min_score or 0.0
     if result.status == "failed" and not result.hard_failed and score < least:
         lines.append(f"  ✗ {'min_score':<{width}}  {_shortfall(score, least)}")
@@ -88,9 +94,47 @@ def _mark(check: CheckResult) -> str:
     return "✓" if check.passed else "✗"
 
 
-def _part(part: CheckResult, limit: int) -> str:
-    mark, score = (_mark(part), f"{part.score:.2f}") if part.weight else ("-", "does not apply")
-    return f"      {mark} {visible(part.name)} {score}: {_detail(part, limit)}"
+def _trace(trace: Trace, result: CaseResult, limit: int) -> list[str]:
+    """All that led to the last answer. A long one keeps its start and its end."""
+    lines = []
+    for number, turn in enumerate(trace.turns, 1):
+        lines.append(
+            _field(f"turn {number}" if trace.turns[1:] else "prompt", excerpt(turn.prompt, limit))
+        )
+        lines += (_field("call", _call(call, limit // 4)) for call in turn.tool_calls)
+        if turn.answer and (number < len(trace.turns) or result.answered_model is None):
+            lines.append(_field("answer", excerpt(turn.answer, limit // 2)))
+    if limit == _FULL:
+        opening = result.messages[: max(0, len(result.messages) - 2 * len(trace.turns) + 1)]
+        return [*(_field(m.role, excerpt(m.content, limit)) for m in opening), *lines]
+    if (extra := len(lines) - _MOST_TRACE_LINES) > 1:
+        lines[3 : 3 + extra] = [_field("", f"… {extra} more lines with -v")]
+    return lines
+
+
+def _call(call: ToolCall, limit: int) -> str:
+    def shown(value: object) -> str:
+        return excerpt(json.dumps(value, ensure_ascii=False, default=str), limit)
+
+    outcome = shown(call.result) if call.error is None else f"error: {excerpt(call.error, limit)}"
+    return f"{excerpt(call.name, limit)} {shown(call.arguments)} → {outcome}"
+
+
+def _parts(check: CheckResult, limit: int, *, verbose: bool, depth: int = 6) -> Iterator[str]:
+    """Every track, and the criteria and dimensions that fell short."""
+    for part in check.parts:
+        if verbose or part.parts or not part.passed:
+            mark, score = (
+                (_mark(part), f"{part.score:.2f}") if part.weight else ("-", "does not apply")
+            )
+            detail = f": {_detail(part, limit)}" if part.detail or part.tag else ""
+            yield f"{' ' * depth}{mark} {visible(part.name)} {score}{detail}"
+            yield from _parts(part, limit, verbose=verbose, depth=depth + 2)
+
+
+def _not_run(checks: Sequence[NotRun], limit: int) -> Iterator[str]:
+    for why in dict.fromkeys(check.why for check in checks):
+        yield f"{excerpt(', '.join(c.check for c in checks if c.why == why), limit)}: {why}"
 
 
 def _field(name: str, value: str) -> str:
@@ -98,4 +142,5 @@ def _field(name: str, value: str) -> str:
 
 
 def _detail(check: CheckResult, limit: int) -> str:
-    return excerpt(check.detail, limit) + (f" [{visible(check.tag)}]" if check.tag else "")
+    turn, tag = f"turn {check.turn}: " if check.turn else "", check.tag
+    return turn + excerpt(check.detail, limit) + (f" [{visible(tag)}]" if tag else "")

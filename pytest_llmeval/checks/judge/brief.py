@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.judge.trace import shown_calls
 from pytest_llmeval.exchange import Message, Params, Request
 from pytest_llmeval.serial import digest
 
@@ -73,7 +74,11 @@ def _brief(answer: Answer, task: str, shape: str, schema: dict[str, Any], findin
 
 
 def _material(answer: Answer) -> dict[str, str]:
-    material = {"CONVERSATION": "\n".join(f"{m.role}: {m.content}" for m in answer.case.messages)}
+    # Further lines are indented, so that no message can pass for one from the user.
+    said = (f"{m.role}: " + "\n  ".join(m.content.splitlines()) for m in answer.case.messages)
+    material = {"CONVERSATION": "\n".join(said)}
+    if calls := shown_calls(answer):
+        material["TOOL_CALLS"] = calls
     if answer.case.targets:
         material["REFERENCE_ANSWERS"] = "\n".join(answer.case.targets)
     return material | {"ANSWER": answer.text}

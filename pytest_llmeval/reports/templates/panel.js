@@ -5,6 +5,7 @@ const PANEL_SECTIONS = [
   ["Error", (result) => result.error && el("pre.bad", result.error)],
   ["Against the baseline", baselineSection],
   ["Checks", checksSection],
+  ["Not run", notRunSection],
   ["Conversation", conversationSection],
   ["Reference answers", (result) => result.targets?.map((target) => el("pre", target))],
   ["Samples", samplesSection],
@@ -51,19 +52,72 @@ function baselineSection(result) {
 }
 
 function checksSection({ checks }) {
-  return checks.length && table(["", "Check", "Evidence", "Score"], checks.map((check) => [
-    tick(check.passed),
-    el("code", check.name === "metric" ? check.subject : check.name),
-    [check.detail, check.tag && [" ", el("span.badge.neutral", check.tag)]],
-    check.hard ? "–" : decimal(check.score) + (check.weight == null ? "" : ` × ${check.weight}`),
-  ]), 3);
+  return checks.length && table(["", "Check", "Evidence", "Score"], checks.flatMap((check) => checkRows(check, 0)), 3);
+}
+
+// Below a rubric come its criteria, or its tracks and their dimensions.
+function checkRows(check, depth) {
+  const applies = check.hard || check.weight !== 0;
+  const badge = (text) => text && [" ", el("span.badge.neutral", text)];
+  return [[
+    applies ? tick(check.passed) : el("span.badge.neutral", "–"),
+    [el(`code.depth-${depth}`, check.name === "metric" ? check.subject : check.name), check.turn && el("div.quiet", `turn ${check.turn}`)],
+    el("div.evidence", check.detail, badge(check.dimension), badge(check.tag)),
+    !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + (check.weight == null ? "" : ` × ${check.weight}`),
+  ], ...(check.parts ?? []).flatMap((part) => checkRows(part, depth + 1))];
+}
+
+function notRunSection({ not_run }) {
+  return not_run && [...new Set(not_run.map(({ why }) => why))].map((reason) => [
+    el("p.quiet", `Since ${reason}:`),
+    el("p.chips", not_run.filter(({ why }) => why === reason).map(({ check }) => el("code.badge.warning", check))),
+  ]);
 }
 
 function conversationSection(result) {
-  const turns = result.messages.map((message) => turn(message.role, message.content));
   const role = result.stop_reason === "length" ? "answer, cut off by the length limit" : "answer";
+  const said = (messages) => messages.map((message) => turn(message.role, message.content));
+  if (result.trace) return [said(opening(result)), tracedTurns(result, role)];
+  const turns = said(result.messages);
   if (isChecked(result) || result.output) turns.push(turn(role, result.output, "answer"));
   return turns.length && turns;
+}
+
+// The messages before the trace begins. After an error, they end with its first prompt.
+function opening({ messages, trace }) {
+  const start = messages.length - 2 * trace.turns.length + 1;
+  return messages.slice(0, messages[start]?.content === trace.turns[0].prompt ? start : -1);
+}
+
+function tracedTurns({ trace, answered_model }, lastRole) {
+  const { turns } = trace;
+  const calls = turns.flatMap((one) => one.tool_calls);
+  return [
+    turns.map((one, place) => {
+      const role = place < turns.length - 1 ? "answer" : answered_model == null ? "answer, as far as it got" : lastRole;
+      return [
+        turn(turns.length > 1 ? `user, turn ${place + 1}` : "user", one.prompt),
+        one.tool_calls.map(toolCall),
+        turn(`${role} · ${duration(one.latency_ms)}`, one.answer, "answer"),
+      ];
+    }),
+    el("p.quiet", `${plural(calls.length, "tool call")}; the model spoke ${plural(trace.turn_count, "time")}.`),
+  ];
+}
+
+function toolCall(call) {
+  const failed = call.error != null;
+  const shown = (value) => {
+    if (typeof value === "string") return value;
+    const line = JSON.stringify(value);
+    return line.length > 160 ? JSON.stringify(value, null, 2) : line;
+  };
+  return el(`div.call.${failed ? "bad" : "neutral"}`,
+    el("code", call.name),
+    facts([
+      ["arguments", el("pre", shown(call.arguments ?? {}))],
+      [failed ? "error" : "result", el("pre", shown(call.error ?? call.result ?? null))],
+    ]));
 }
 
 function samplesSection({ samples, min_passes }) {
@@ -117,7 +171,8 @@ function openPanel(results, place) {
       el("button", { ariaLabel: "Next", disabled: !results[place + 1], onclick: () => step(1) }, "→"),
       close),
     el("p.chips", el(`span.badge.${STATES[state][1]}`, state), changeBadge(result),
-      result.score != null && el("span.quiet", `score ${decimal(result.score)}`)),
+      result.score != null && el("span.quiet", `score ${decimal(result.score)}`),
+      Object.entries(result.tracks ?? {}).map(([name, score]) => el("span.quiet", `· ${name} ${decimal(score)}`))),
     sections));
   panel.onkeydown = (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];

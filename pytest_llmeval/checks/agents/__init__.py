@@ -1,0 +1,1 @@
+"""Checks on what an agent did on the way to its answer."""

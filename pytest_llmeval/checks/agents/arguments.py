@@ -1,0 +1,134 @@
+"""What a call's arguments are expected to be: matchers, numbers, and nests of them."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.agents.calls import matches, texts
+from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, read_text_matcher
+from pytest_llmeval.node import Node
+
+
+class Expected(Protocol):
+    def fits(self, value: Any, answer: Answer) -> bool: ...
+
+    def __str__(self) -> str: ...
+
+
+class Text(Struct, frozen=True):
+    matcher: Matcher
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        return any(matches(self.matcher, text, answer) for text in texts(value))
+
+    def __str__(self) -> str:
+        return str(self.matcher)
+
+
+class Exactly(Struct, frozen=True):
+    value: Any
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        return _same(self.value, value)
+
+    def __str__(self) -> str:
+        return json.dumps(self.value, ensure_ascii=False)
+
+
+class Between(Struct, frozen=True):
+    """A number, also one that was sent as text."""
+
+    low: float
+    high: float
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        try:
+            number = Node(str(value).strip(), "", 0, bare=True).data()
+            return not isinstance(number, bool) and bool(self.low <= number <= self.high)
+        except TypeError:
+            return False
+
+    def __str__(self) -> str:
+        return str(self.low) if self.low == self.high else f"{self.low:g} to {self.high:g}"
+
+
+class Either(Struct, frozen=True):
+    options: tuple[Expected, ...]
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        return any(option.fits(value, answer) for option in self.options)
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.options))
+
+
+class Items(Struct, frozen=True):
+    """A list that holds these, in any order."""
+
+    items: tuple[Expected, ...]
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        return isinstance(value, list | tuple) and all(
+            any(item.fits(given, answer) for given in value) for item in self.items
+        )
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.items))}]"
+
+
+class Keys(Struct, frozen=True):
+    """A mapping that holds these, and maybe more."""
+
+    keys: dict[str, Expected]
+
+    def misses(self, value: dict[str, Any], answer: Answer) -> list[str]:
+        return [k for k, e in self.keys.items() if k not in value or not e.fits(value[k], answer)]
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        return isinstance(value, dict) and not self.misses(value, answer)
+
+    def __str__(self) -> str:
+        return f"{{{', '.join(f'{key}: {expected}' for key, expected in self.keys.items())}}}"
+
+
+def _same(one: Any, other: Any) -> bool:
+    """As JSON has it, where `true` is not 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def read_arguments(node: Node) -> Keys:
+    if not node.mapping():
+        raise node.mistake(f'"{node.key}" is empty', "Name an argument, or remove it.")
+    return Keys({key: _read_expected(value) for key, value in node.mapping().items()})
+
+
+def _read_expected(node: Node) -> Expected:
+    value = node.data()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Between(value, value)
+    if not value or value is True:
+        return Exactly(value)
+    if isinstance(node.value, list):
+        return Items(tuple(map(_read_expected, node.value)))
+    if isinstance(node.value, str):
+        return Text(read_text_matcher(node))
+    fields = node.value
+    if fields.keys() == {"exactly"}:
+        return Exactly(value["exactly"])
+    if fields.keys() == {"any"} and fields["any"].items():
+        return Either(tuple(map(_read_expected, fields["any"].items())))
+    if fields.keys() <= {"min", "max"}:
+        low = fields["min"].number() if "min" in fields else -math.inf
+        return Between(low, fields["max"].number(low) if "max" in fields else math.inf)
+    if len(fields) == 1 and fields.keys() <= MATCHER_KINDS:
+        return Text(read_text_matcher(node))
+    return read_arguments(node)

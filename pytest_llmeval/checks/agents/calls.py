@@ -1,0 +1,107 @@
+"""Reading a trace: what a tool is for, and what a call came back with."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from msgspec import structs
+
+from pytest_llmeval.case import Answer, Exchange
+from pytest_llmeval.checks.agents import wording
+from pytest_llmeval.checks.matchers import Matcher
+from pytest_llmeval.exchange import ToolCall
+
+Purpose = Literal["retrieves", "destroys", "adds", "unknown"]
+
+_RETRIEVES = re.compile(
+    r"\b(search|retrieve|lookup|look up|find|recall|fetch|get|read|list|grep|browse)\b"
+    r"|搜索|检索|查询|查找"
+)
+_DESTROYS = re.compile(
+    r"\b(delete|remove|rm|overwrite|update|replace|edit|modify|patch|merge|drop|erase|purge"
+    r"|destroy|wipe|truncate|reset|clear)\b|删除|覆盖|更新|修改|替换"
+)
+_ADDS = re.compile(r"\b(create|add|append|insert)\b|新建|添加")
+_FORCING_ARGUMENTS = ("overwrite", "replace", "force")
+_COUNTS = ("count", "total")
+_ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}
+_LONGEST_NOTICE = 80
+
+
+def exchanges(answer: Answer) -> Sequence[Exchange]:
+    return answer.exchanges or (Exchange(answer.case.messages[-1].content, answer.reply),)
+
+
+def calls_so_far(answer: Answer) -> list[ToolCall]:
+    """Those of earlier turns too, also where one turn is checked."""
+    return [call for exchange in exchanges(answer) for call in exchange.reply.tool_calls]
+
+
+def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(call.name, pattern) for pattern in patterns)
+
+
+def purpose(call: ToolCall) -> Purpose:
+    """A guess from the name, for a case that does not say. `get_update` only retrieves."""
+    name = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", call.name).lower()
+    retrieves, destroys = _RETRIEVES.search(name), _DESTROYS.search(name)
+    if retrieves and (not destroys or (retrieves.end() < destroys.start() and " and " not in name)):
+        return "retrieves"
+    if destroys or any(call.arguments.get(key) is True for key in _FORCING_ARGUMENTS):
+        return "destroys"
+    return "adds" if _ADDS.search(name) else "unknown"
+
+
+def decoded(value: Any) -> Any:
+    """Many tools return their JSON as text."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def failed(call: ToolCall) -> bool:
+    result = decoded(call.result)
+    return call.error is not None or (isinstance(result, dict) and bool(result.get("error")))
+
+
+def found_nothing(call: ToolCall) -> bool:
+    """Not so with no result at all, since the agent may only have left it out of its trace."""
+    return failed(call) or (call.result is not None and _is_empty(decoded(call.result)))
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, dict):
+        if any(value.get(key) == 0 for key in _COUNTS):
+            return True
+        return all(_is_empty(part) for key, part in value.items() if key not in _ABOUT_THE_SEARCH)
+    if isinstance(value, str) and 0 < len(value.strip()) <= _LONGEST_NOTICE:
+        return wording.only_denies(value)
+    return not value
+
+
+def findings(call: ToolCall) -> list[str]:
+    """The texts of a result, without the query that it may repeat."""
+    result = None if failed(call) else decoded(call.result)
+    if isinstance(result, dict):
+        result = {key: part for key, part in result.items() if key not in ("query", "q")}
+    return list(texts(result))
+
+
+def texts(value: Any) -> Iterator[str]:
+    """Each scalar inside a value."""
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts(part)
+    elif value is not None:
+        yield str(value)
+
+
+def matches(matcher: Matcher, text: str, answer: Answer) -> bool:
+    return matcher.find(structs.replace(answer, text=text)) is not None

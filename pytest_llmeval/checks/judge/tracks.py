@@ -1,0 +1,132 @@
+"""A rubric with `tracks`: it weighs the case's other checks and the judge's findings together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.judge.criteria import Criterion, check_weights, read_criteria
+from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.errors import CheckError
+from pytest_llmeval.node import Node
+from pytest_llmeval.registry import read_weight
+from pytest_llmeval.result import CheckResult, blended, reaches, weighted_mean
+
+
+class Track(Struct, frozen=True):
+    name: str
+    weight: float
+    dimensions: tuple[Criterion, ...]
+    """The judge is asked about those with a description."""
+
+
+class TrackedRubric(Struct, frozen=True):
+    reads_trace: ClassVar[bool] = True
+
+    tracks: tuple[Track, ...]
+    threshold: float
+    weight: float
+
+    @property
+    def dimensions(self) -> dict[str, Criterion]:
+        return {d.name: d for track in self.tracks for d in track.dimensions}
+
+    @property
+    def asked(self) -> dict[str, str]:
+        return {name: d.description for name, d in self.dimensions.items() if d.description}
+
+    @property
+    def scorer(self) -> str:
+        return "judge" if self.asked else ""
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        """From the judge alone. Grading calls `total`, with the case's other checks too."""
+        if (result := self.total([], [], self.findings(answer), None)) is None:
+            raise CheckError("no check scores any of the rubric's dimensions")
+        return result
+
+    def findings(self, answer: Answer) -> dict[str, CheckResult]:
+        found = answer.scorers.judge.score(answer, self.asked) if self.asked else {}
+        if found and all(finding.score is None for finding in found.values()):
+            raise CheckError("the judge found that none of the rubric's criteria applies")
+        return {
+            name: CheckResult(
+                name, True, f.score or 0.0, f.reason, weight=float(f.score is not None)
+            )
+            for name, f in found.items()
+        }
+
+    def total(
+        self,
+        ruled: Sequence[CheckResult],
+        judged: Sequence[CheckResult],
+        findings: dict[str, CheckResult],
+        share: float | None,
+    ) -> CheckResult | None:
+        """What nothing scored has no weight, so it earns no marks and costs none."""
+        parts = {}
+        for name, dimension in self.dimensions.items():
+            finding = [findings[name]] if name in findings else []
+            rules, statements = ([c for c in own if c.dimension == name] for own in (ruled, judged))
+            score = blended(rules, [*statements, *finding], share)
+            if score is not None or finding:
+                detail = _evidence([*rules, *statements], finding)
+                parts[name] = self._dimension(dimension, score, detail)
+        tracks = tuple(filter(None, (self._track(track, parts) for track in self.tracks)))
+        if (score := weighted_mean(tracks)) is None:
+            return None
+        result = measured("rubric", round(score, 6), self.threshold, self.weight)
+        detail = result.detail + ("" if findings or not self.asked else ", without the judge")
+        vetoes = [
+            name
+            for name, part in parts.items()
+            if not part.passed and self.dimensions[name].pass_threshold is not None
+        ]
+        if vetoes:
+            detail += f"; below its pass_threshold: {', '.join(vetoes)}"
+        passed = result.passed and not vetoes
+        return structs.replace(result, passed=passed, detail=detail, parts=tracks)
+
+    def _dimension(self, dimension: Criterion, score: float | None, detail: str) -> CheckResult:
+        if score is None:
+            return CheckResult(dimension.name, True, 0.0, detail, weight=0.0)
+        mark = self.threshold if dimension.pass_threshold is None else dimension.pass_threshold
+        return CheckResult(
+            dimension.name,
+            reaches(score, mark),
+            round(score, 6),
+            detail,
+            weight=dimension.weight,
+            tag=dimension.tag,
+        )
+
+    def _track(self, track: Track, parts: dict[str, CheckResult]) -> CheckResult | None:
+        own = tuple(parts[d.name] for d in track.dimensions if d.name in parts)
+        if (score := weighted_mean(own)) is None:
+            return None
+        passed = reaches(score, self.threshold)
+        return CheckResult(track.name, passed, round(score, 6), weight=track.weight, parts=own)
+
+
+def _evidence(checks: Sequence[CheckResult], finding: Sequence[CheckResult]) -> str:
+    tally = f"{sum(check.passed for check in checks)} of {len(checks)} checks passed"
+    return "; ".join([*([tally] if checks else []), *(found.detail for found in finding)])
+
+
+def read_tracks(node: Node) -> tuple[Track, ...]:
+    if not node.items():
+        raise node.mistake('"tracks" is empty', "List them, each with its dimensions.")
+    tracks, names = [], set[str]()
+    for item in node.items():
+        weight = read_weight(item.mapping(("name", "weight", "dimensions")))
+        dimensions = read_criteria(item.required("dimensions"), as_dimensions=True)
+        tracks.append(track := Track(item.required("name").text(), weight, dimensions))
+        for name in (track.name, *(dimension.name for dimension in dimensions)):
+            if name in names:
+                raise item.mistake(f'repeated track or dimension "{name}"', "Rename one.")
+            names.add(name)
+    check_weights(node.items(), [track.weight for track in tracks], "track")
+    return tuple(tracks)
