@@ -34,6 +34,7 @@ class Conversation:
         self._default_max_turns = default_max_turns
         self._tools = {tool.offer.name: tool for tool in case.tools}
         self._used: Counter[tuple[str, int]] = Counter()
+        self._calls_made = 0
 
     def hold(self, request: Request) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
@@ -82,6 +83,9 @@ class Conversation:
         return self._case.max_turns - sum(e.reply.turn_count for e in self.exchanges)
 
     def _run_tool(self, call: ToolCall) -> ToolCall:
+        self._calls_made += 1
+        if not call.id:  # Some servers give none, and still want one with the result.
+            call = structs.replace(call, id=f"call_{self._calls_made}")
         if call.error is not None:  # Its arguments could not be read.
             return call
         tool = self._tools.get(call.name)

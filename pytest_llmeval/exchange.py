@@ -73,7 +73,8 @@ class ToolUse(Struct, frozen=True):
     def of(cls, call: ToolCall) -> ToolUse:
         outcome = call.result if call.error is None else call.error
         text = outcome if isinstance(outcome, str) else json.dumps(outcome, ensure_ascii=False)
-        return cls(call.id, call.name, json.dumps(call.arguments), text, call.error is not None)
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        return cls(call.id, call.name, arguments, text, call.error is not None)
 
 
 class Message(Struct, frozen=True, omit_defaults=True):

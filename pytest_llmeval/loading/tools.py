@@ -39,6 +39,8 @@ def _read_tool(node: Node) -> ScriptedTool:
         raise node.mistake(f'the tool "{name}" has no clear outcome', fix)
     if "results" in fields:
         outcomes = tuple(map(_read_listed_outcome, fields["results"].items()))
+        if not outcomes:
+            raise fields["results"].mistake('"results" is empty', "List what the tool returns.")
     else:
         outcomes = (_read_outcome(fields),)
     description = fields["description"].text() if "description" in fields else ""

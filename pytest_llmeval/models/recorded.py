@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct, structs
 
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.exchange import SESSION, Reply, Request, ToolCall
+from pytest_llmeval.models.agent.payload import Payload, Unreadable
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.settings import AgentFields
 
 
 class EchoModel(Model):
@@ -26,14 +29,61 @@ class EchoModel(Model):
         return Reply(request.prompt, model=self.name, cost=0.0)
 
 
+class _Turn(Struct):
+    output: str
+    tool_calls: list[Any] | None = None
+
+
+class _TracedTurn(Struct):
+    answer: str
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+class _Trace(Struct):
+    turns: Annotated[list[_TracedTurn], Meta(min_length=1)]
+    turn_count: int
+
+
 class _Recording(Struct):
     """Other keys are let through, so that a run's `results.jsonl` can be replayed."""
 
     id: str | int
-    output: str
+    output: str | None = None
     suite: str | None = None
     stop_reason: str = "stop"
     status: str | None = None
+    tool_calls: list[Any] | None = None
+    turns: Annotated[list[str | _Turn], Meta(min_length=1)] | Annotated[int, Meta(ge=1)] | None = (
+        None
+    )
+    """The answer to each user turn, or else how often the model spoke."""
+    trace: _Trace | None = None
+
+    def replies(self) -> list[Reply]:
+        """One for each user turn."""
+        if self.trace:
+            replies = [Reply(t.answer, tool_calls=t.tool_calls, turns=1) for t in self.trace.turns]
+            # A trace has only the total, which is also all that `max_turns` looks at.
+            rest = max(1, self.trace.turn_count - len(replies) + 1)
+            text = replies[-1].text if self.output is None else self.output
+            replies[-1] = structs.replace(replies[-1], text=text, turns=rest)
+        elif isinstance(self.turns, list):
+            if self.tool_calls or self.output is not None:
+                raise ValueError('with a list of "turns", "output" and "tool_calls" go inside it')
+            turns = [_Turn(turn) if isinstance(turn, str) else turn for turn in self.turns]
+            replies = [Reply(turn.output, tool_calls=_calls(turn.tool_calls)) for turn in turns]
+        elif self.output is None:
+            raise ValueError("Object missing required field `output`")
+        else:
+            replies = [Reply(self.output, tool_calls=_calls(self.tool_calls), turns=self.turns)]
+        return [*replies[:-1], structs.replace(replies[-1], stop_reason=self.stop_reason)]
+
+
+def _calls(given: list[Any] | None) -> tuple[ToolCall, ...]:
+    try:
+        return tuple(Payload(item, AgentFields()).call() for item in given or ())
+    except Unreadable:
+        raise ValueError('a tool call has no "name"') from None
 
 
 class ReplayModel(Model):
@@ -53,26 +103,33 @@ class ReplayModel(Model):
         if found is None:
             row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        return Reply(found.output, found.stop_reason, model=self.name, cost=0.0)
+        turn = len(session.earlier) if (session := SESSION.get()) else 0
+        if turn >= len(found):
+            raise ModelError(
+                f"{self._file} has no answer to turn {turn + 1} of this case."
+                ' Give its line "turns": a list with an answer for each.'
+            )
+        return structs.replace(found[turn], model=self.name, cost=0.0)
 
     @cached_property
-    def _recordings(self) -> dict[tuple[str | None, str], _Recording]:
+    def _recordings(self) -> dict[tuple[str | None, str], list[Reply]]:
         try:
             text = self._path.read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise FatalError(f"cannot read the recorded answers in {self._file}: {error}") from None
-        recordings: dict[tuple[str | None, str], _Recording] = {}
+        recordings: dict[tuple[str | None, str], list[Reply]] = {}
         for number, line in enumerate(text.split("\n"), 1):
             if not line.strip() or line.lstrip().startswith("#"):
                 continue
             try:
                 row = msgspec.convert(json.loads(line), _Recording)
+                if row.status in ("error", "skipped"):
+                    continue
+                replies = row.replies()
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 fix = 'Each line is {"id": ..., "output": ...}.'
                 raise FatalError(f"{self._file}:{number}: {error}. {fix}") from None
-            if row.status in ("error", "skipped"):
-                continue
-            if recordings.setdefault((row.suite, str(row.id)), row) is not row:
+            if recordings.setdefault((row.suite, str(row.id)), replies) is not replies:
                 fix = 'Keep one, or tell them apart with "suite".'
                 raise FatalError(f'{self._file}:{number}: repeated id "{row.id}". {fix}')
         return recordings

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from msgspec import structs
 
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.exchange import SESSION, Reply, Request
 from pytest_llmeval.serial import digest, short_digest
 
 _CLOSING = " .?!…。？！"
@@ -63,6 +63,9 @@ class EquivalenceCache:
     def answer(self, request: Request) -> Reply:
         if request in self._groups:
             return self._planned(request, self._groups[request])
+        if (session := SESSION.get()) and session.earlier:
+            # Which case met a later turn first would depend on the order of the workers.
+            return self._answer(request)
         started = time.perf_counter()
         if (key := self._key_of(request)) in self._unplanned:
             return _hit(*self._unplanned[key], started)
@@ -94,8 +97,10 @@ class EquivalenceCache:
         return reply
 
     def _key_of(self, request: Request) -> str | None:
-        # The samples of a repeated case are meant to be independent.
-        return self._key(request) if self._key and not request.sample else None
+        # The samples of a repeated case are meant to be independent. With tools, one prompt is
+        # asked again after each result, and its letter case may matter to the arguments.
+        shareable = not request.sample and not request.tools
+        return self._key(request) if self._key and shareable else None
 
 
 def _hit(earlier: Request, reply: Reply, started: float) -> Reply:

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.errors import ContextOverflowError, ModelError
 from pytest_llmeval.exchange import (
+    TOOL_USE,
     Reply,
     Request,
     RoutedError,
@@ -50,8 +51,11 @@ class Climb:
 
     def through(self, tiers: Sequence[Tier]) -> Reply:
         wanted = None
-        if self._route.tier == "remote":
-            remote = [tier for tier in tiers if tier.place == "remote"]
+        remote = [tier for tier in tiers if tier.place == "remote"]
+        if self._original.tools and remote:
+            self._notes.append("tools go to a remote tier")
+            tiers = remote
+        elif self._route.tier == "remote":
             wanted = None if remote else f"the route {self._route.name} is remote"
             tiers = remote or tiers[-1:]
         *lower, last = tiers
@@ -106,7 +110,7 @@ class Climb:
         return reply, rejected
 
     def _rejection(self, request: Request, reply: Reply) -> str | None:
-        if self._escalation is None:
+        if self._escalation is None or (request.tools and reply.stop_reason == TOOL_USE):
             return None
         if reason := self._escalation(request, reply):
             return str(reason)

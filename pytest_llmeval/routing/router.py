@@ -100,13 +100,16 @@ class Router(Model):
         if (route := self._routes.get(choice.route)) is None:
             advice = suggestion(choice.route, self._routes)
             raise ModelError(f'the classifier chose the unknown route "{choice.route}". {advice}')
-        handled = self._handle(request, route) if self._handle else request
+        # A handler asks for a direct answer, which would talk the model out of its tools.
+        handled = self._handle(request, route) if self._handle and not request.tools else request
         return Climb(request, handled, route, choice, self._escalation).through(self._tiers)
 
     def _sum(self, request: Request) -> Reply | None:
         started = time.perf_counter()
         lone_question = sum(message.role != "system" for message in request.messages) == 1
-        if not self._solve or not lone_question or (result := self._solve(request.prompt)) is None:
+        if not self._solve or not lone_question or request.tools:
+            return None
+        if (result := self._solve(request.prompt)) is None:
             return None
         return Reply(
             str(result),

@@ -133,6 +133,7 @@ class Client:
             model=self._clean(completion.model or self._model),
             latency_ms=latency_ms,
             cost=self._tariff.cost(tokens),
+            tool_calls=tuple(call.cleaned(self._clean) for call in completion.tool_calls),
         )
 
 

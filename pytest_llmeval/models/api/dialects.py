@@ -5,13 +5,15 @@ Neither SDK checks a reply with the status 200, so its JSON is validated here.
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.exchange import Request
+from pytest_llmeval.exchange import TOOL_USE, Request, ToolCall
+from pytest_llmeval.models.api import messages
 from pytest_llmeval.models.api.prices import Tokens
 from pytest_llmeval.serial import well_formed
 
@@ -29,11 +31,15 @@ class Completion(Struct, frozen=True):
     stop_reason: str
     model: str | None
     tokens: Tokens | None
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class _Block(Struct):
     type: str
     text: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
 
 
 class _MessageUsage(Struct):
@@ -50,9 +56,20 @@ class _Message(Struct):
     usage: _MessageUsage | None = None
 
 
+class _Function(Struct):
+    name: str
+    arguments: Any = None
+
+
+class _ChatCall(Struct):
+    function: _Function
+    id: str | None = None
+
+
 class _Said(Struct):
     content: str | list[_Block] | None = None
     refusal: str | None = None
+    tool_calls: list[_ChatCall] | None = None
 
 
 class _Choice(Struct):
@@ -80,12 +97,13 @@ class _Chat(Struct):
 
 def anthropic_arguments(request: Request) -> dict[str, Any]:
     """The protocol has no seed, and the SDK has no arguments for sampling."""
-    params, messages = request.params, _messages(request)
-    system = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
+    params = request.params
+    system = "\n\n".join(well_formed(m.content) for m in request.messages if m.role == "system")
     schema = _schema(request)
     return _given(
         output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
-        messages=[message for message in messages if message["role"] != "system"],
+        messages=messages.anthropic_messages(request),
+        tools=messages.anthropic_tools(request) or None,
         system=system or None,
         max_tokens=params.max_tokens,
         stop_sequences=_stops(request),
@@ -98,7 +116,8 @@ def openai_arguments(request: Request, length_name: str) -> dict[str, Any]:
     described = {"name": "reply", "strict": True, "schema": schema}
     return _given(
         response_format=schema and {"type": "json_schema", "json_schema": described},
-        messages=_messages(request),
+        messages=messages.openai_messages(request),
+        tools=messages.openai_tools(request) or None,
         temperature=params.temperature,
         top_p=params.top_p,
         seed=None if params.seed is None else params.seed + request.sample,
@@ -114,7 +133,9 @@ def read_anthropic(body: object) -> Completion:
     if usage := message.usage:
         read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         tokens = Tokens(usage.input_tokens + read + written, usage.output_tokens, read, written)
-    return Completion(_text(message.content), _stop(message.stop_reason), message.model, tokens)
+    calls = [_call(b.id, b.name, b.input) for b in message.content if b.type == "tool_use"]
+    said = Completion(_text(message.content), _stop(message.stop_reason), message.model, tokens)
+    return _with_calls(said, calls)
 
 
 def read_openai(body: object) -> Completion:
@@ -126,10 +147,12 @@ def read_openai(body: object) -> Completion:
         raise ValueError("it broke off with an error")
     if choice.message.refusal and not content:
         content, stop = choice.message.refusal, "refusal"
-    if content is None and stop == "stop":
+    made = choice.message.tool_calls or ()
+    calls = [_call(call.id, call.function.name, call.function.arguments) for call in made]
+    if content is None and stop == "stop" and not calls:
         raise ValueError("it has no content")
     text = _text(content) if isinstance(content, list) else content or ""
-    return Completion(text, stop, chat.model, _chat_tokens(chat.usage))
+    return _with_calls(Completion(text, stop, chat.model, _chat_tokens(chat.usage)), calls)
 
 
 def _chat_tokens(usage: _ChatUsage | None) -> Tokens | None:
@@ -152,8 +175,24 @@ def _stop(reason: str | None) -> str:
     return _STOP_REASONS.get(reason or "", reason or "")
 
 
-def _messages(request: Request) -> list[dict[str, str]]:
-    return [{"role": m.role, "content": well_formed(m.content)} for m in request.messages]
+def _call(call_id: str | None, name: str | None, arguments: object) -> ToolCall:
+    """Arguments that cannot be read are the model's mistake, and it is told so."""
+    if not name:
+        raise ValueError("a tool call has no name")
+    found = {} if arguments in (None, "") else arguments
+    with contextlib.suppress(ValueError, RecursionError):
+        found = json.loads(found) if isinstance(found, str) else found
+    if isinstance(found, dict):
+        return ToolCall(name, found, id=call_id or "")
+    problem = f"the arguments are not a JSON object: {arguments}"
+    return ToolCall(name, error=problem, id=call_id or "")
+
+
+def _with_calls(completion: Completion, calls: list[ToolCall]) -> Completion:
+    """Some servers give a plain stop with calls. Those of a reply that was cut off are not run."""
+    if not calls or completion.stop_reason not in ("stop", "tool_calls", TOOL_USE):
+        return completion
+    return structs.replace(completion, stop_reason=TOOL_USE, tool_calls=tuple(calls))
 
 
 def _schema(request: Request) -> dict[str, Any] | None:

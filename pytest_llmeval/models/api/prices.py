@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct
 
 from pytest_llmeval.exchange import Request
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.serial import to_json, well_formed
 from pytest_llmeval.settings import Price
 
 # Room for what a chat template adds: a preamble, and the marks around each message.
@@ -16,6 +16,9 @@ _PREAMBLE_TOKENS = 256
 _TOKENS_AROUND_MESSAGE = 16
 # Room for the instructions that a provider writes around a JSON Schema.
 _TOKENS_AROUND_SCHEMA = 512
+# The same for tools: once for all of them, and the marks around each tool, call and result.
+_TOKENS_AROUND_TOOLS = 1024
+_TOKENS_AROUND_TOOL = 64
 
 
 class Tokens(Struct, frozen=True):
@@ -50,6 +53,11 @@ class Tariff(Struct, frozen=True):
         )
         if request.json_schema:
             prompt += _most_tokens(request.json_schema) + _TOKENS_AROUND_SCHEMA
+        uses = [use for message in request.messages for use in message.tool_uses]
+        if parts := [*request.tools, *uses]:
+            prompt += _TOKENS_AROUND_TOOLS + sum(
+                _most_tokens(to_json(part).decode()) + _TOKENS_AROUND_TOOL for part in parts
+            )
         # A write to the provider's cache can cost extra, and some prices go by the hour.
         now = datetime.now(UTC)
         costs = [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pytest_llmeval.errors import ModelUnavailableError, SettingsError
+from pytest_llmeval.errors import ModelError, ModelUnavailableError, SettingsError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.gguf.build import built_backends, engine_version
 from pytest_llmeval.models.gguf.presets import PRESETS
@@ -51,6 +51,11 @@ class GgufModel(Model):
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        if any(request.tools for request in requests):
+            raise ModelError(
+                f'{self.name} cannot be given "tools". Serve it with llama-server as an openai:'
+                ' model with a base_url, or give the router a "remote" model.'
+            )
         service = GgufService(self._weights.path, self._settings)
         plain = [request.unlabelled() for request in requests]
         calls = [Call(service, request, digest(self._cache_scope, request)) for request in plain]
