@@ -54,7 +54,7 @@ def test_arguments(tmp_path, holds, fails):
 def test_one_call_must_have_all_the_arguments(tmp_path):
     reply = says("Done.", call("f", a=1, b=0), call("f", a=0, b=2))
     result = graded(tmp_path, "expect_tools: {name: f, arguments: {a: 1, b: 2}}", reply)
-    assert (result.passed, result.checks[1].detail) == (False, "f: b is 0, wanted 2")
+    assert (result.passed, result.checks[1].detail) == (False, "f: a is 0, wanted 1")
 
 
 @pytest.mark.parametrize(

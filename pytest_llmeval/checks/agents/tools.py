@@ -70,7 +70,7 @@ class CalledWith(Struct, frozen=True):
         given = [call.arguments for call in answer.reply.tool_calls if is_named(call, [self.tool])]
         if not given:
             return False, f"no call of {self.tool} with {self.arguments}"
-        nearest = min(given, key=lambda arguments: len(self.arguments.misses(arguments, answer)))
+        nearest = min(reversed(given), key=lambda one: len(self.arguments.misses(one, answer)))
         faults = [
             f"{key} is {_shown(nearest[key]) if key in nearest else 'missing'},"
             f" wanted {self.arguments.keys[key]}"

@@ -63,7 +63,7 @@ function checkRows(check, depth) {
     applies ? tick(check.passed) : el("span.badge.neutral", "–"),
     [el(`code.depth-${depth}`, check.name === "metric" ? check.subject : check.name), check.turn && el("div.quiet", `turn ${check.turn}`)],
     el("div.evidence", check.detail, badge(check.dimension), badge(check.tag)),
-    !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + (check.weight == null ? "" : ` × ${check.weight}`),
+    !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + ((check.weight ?? 1) === 1 ? "" : ` × ${check.weight}`),
   ], ...(check.parts ?? []).flatMap((part) => checkRows(part, depth + 1))];
 }
 
