@@ -8,8 +8,8 @@ MAX_DEPTH = 64
 
 MAX_ALIASED_VALUES = 5_000_000
 MAX_ALIASED_CHARACTERS = 100_000_000
-MAX_DEFAULTED_VALUES = 20_000_000
-"""The values in `defaults`, times the cases that take them."""
+MAX_SHARED_VALUES = 20_000_000
+"""The values in `defaults` or `fields`, times the cases that take them."""
 
 MAX_BORROWED_FILES = 1000
 MAX_BORROWING_DEPTH = 20

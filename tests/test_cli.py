@@ -1,5 +1,6 @@
 """The `llmeval` command, against a hub on loopback."""
 
+import json
 import sys
 import tomllib
 from pathlib import Path
@@ -32,6 +33,9 @@ def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
     assert settings_in(project.path) == {"router": {"local": "qwen2.5-3b"}}
     assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
     assert len(project.run("cases/").rows) == 3
+    link = (project.path / "cases/starter.yaml").read_text().splitlines()[0]
+    schema = project.path / "cases" / link.removeprefix("# yaml-language-server: $schema=")
+    assert "must_not" in json.loads(schema.read_text())["definitions"]["case"]["properties"]
 
 
 def test_init_names_a_stand_in_when_it_cannot(llmeval, project):

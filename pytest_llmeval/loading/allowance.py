@@ -1,4 +1,4 @@
-"""What the templates of one file may still use: characters and CPU time."""
+"""What one file may still use: values for its cases, characters and CPU time for its templates."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import ItemsView, KeysView, ValuesView
 
 from pytest_llmeval import limits
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.node import Mistake
+from pytest_llmeval.node import Mistake, Node
 
 ITEM_SIZE = 10
 """What an item of a list counts as, in characters."""
@@ -23,6 +23,13 @@ class FileRefused(LLMEvalError):
     def __init__(self, mistake: Mistake) -> None:
         super().__init__(mistake)
         self.mistake = mistake
+
+
+def require_modest(shared: Node, cases: int) -> None:
+    """Of `defaults` or `fields`, which are copied into each case."""
+    if sum(1 for _ in shared.walk()) * cases > limits.MAX_SHARED_VALUES:
+        problem = f'"{shared.key}" hands out more than {limits.MAX_SHARED_VALUES:,} values'
+        raise shared.mistake(problem, "Make it smaller, or split the file.")
 
 
 class Allowance:

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from pytest_llmeval.case import Case, Check
 from pytest_llmeval.exchange import Message, Params
-from pytest_llmeval.limits import MAX_DEFAULTED_VALUES
-from pytest_llmeval.loading.allowance import Allowance
+from pytest_llmeval.loading.allowance import Allowance, require_modest
 from pytest_llmeval.loading.check_reader import CheckReader
 from pytest_llmeval.loading.dialogue import (
     INPUT_KEYS,
@@ -63,9 +62,7 @@ class CaseReader:
 
     def add_defaults(self, node: Node, cases: int) -> None:
         """They stand to the earlier defaults as a case stands to them."""
-        if sum(1 for _ in node.walk()) * cases > MAX_DEFAULTED_VALUES:
-            problem = f'"defaults" hands out more than {MAX_DEFAULTED_VALUES:,} values'
-            raise node.mistake(problem, "Make it smaller, or split the file.")
+        require_modest(node, cases)
         self._place = '"defaults"'
         given = self._known_fields(node.mapping(), self._known - {"id"})
         self._defaults = self._with_defaults(given)

@@ -9,7 +9,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.allowance import Allowance
+from pytest_llmeval.loading.allowance import Allowance, require_modest
 from pytest_llmeval.loading.cells import structured
 from pytest_llmeval.loading.csv_format import Cell, plain_name
 from pytest_llmeval.loading.templates import Variables, is_template
@@ -31,6 +31,7 @@ def as_cases(
 ) -> Iterator[Node]:
     """`fields` has a case's shape, with a column's name or a template for each value."""
     before = len(traps.mistakes)
+    require_modest(fields, len(rows))
     for row in rows:
         if not isinstance(row.value, dict):
             raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
@@ -92,7 +93,8 @@ class _Row:
         if "prompt" in case and isinstance(case["prompt"].value, list):
             case["messages"] = case.pop("prompt")  # As in the "input" of OpenAI's evals.
         if "messages" in case:
-            case["messages"].value = list(map(_message, case["messages"].items()))
+            messages = case["messages"]
+            case["messages"] = messages.with_value(list(map(_message, messages.items())))
         made = self._row.with_value(case)
         for node in made.walk():
             node.verbatim = True

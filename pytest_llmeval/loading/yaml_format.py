@@ -44,6 +44,8 @@ def _not_yaml(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mista
     problem = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    if "nesting depth" in problem:  # The parser's own limit, which it may meet first.
+        return _too_deep(file, line)
     if "escape" in problem or "hex" in problem:
         return Mistake(file, line, problem, "Put text with a backslash in single quotes.")
     # The parser often stops one line after the cause.
@@ -53,6 +55,10 @@ def _not_yaml(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mista
                 return Mistake(file, near, problem, fix)
     fix = 'Check the indentation, and put quotes around text that holds ": " or brackets.'
     return Mistake(file, line, problem, fix)
+
+
+def _too_deep(file: str, line: int) -> Mistake:
+    return Mistake(file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
 
 
 class _Anchored(NamedTuple):
@@ -116,7 +122,7 @@ class _Builder:
 
     def _allowed(self, depth: int, line: int) -> int:
         if depth > MAX_DEPTH:
-            raise Mistake(self._file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+            raise _too_deep(self._file, line)
         return depth
 
     def _mapping(self, depth: int) -> dict[str, Node]:

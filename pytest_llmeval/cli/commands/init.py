@@ -1,4 +1,4 @@
-"""Start a project: settings, and a few cases that run as they are."""
+"""Start a project: settings, a few cases that run as they are, and a schema for editors."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from importlib import resources
 from pathlib import Path
 
 from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, installed_version
+from pytest_llmeval.loading.schema import case_file_schema
 from pytest_llmeval.models import hub
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.project import Project
+from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.serial import to_pretty_json
 
+_SCHEMA_FILE = "_schema.json"
 _SETTINGS = f"""\
 # {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
 [router]
@@ -41,7 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
         _write(project, root / "llmeval.toml", _stand_in_setting() + _SETTINGS)
     starter = resources.files("pytest_llmeval.cli").joinpath("starter.yaml").read_text("utf-8")
     folder = next(iter(project.case_folders), root / "cases")
-    _write(project, folder / "starter.yaml", starter)
+    link = f"# yaml-language-server: $schema={_SCHEMA_FILE}\n"
+    _write(project, folder / "starter.yaml", link + starter)
+    schema = to_pretty_json(case_file_schema(builtin_registry())).decode()
+    _write(project, folder / _SCHEMA_FILE, schema)
     try:
         installed_version("llama-cpp-python", "The local model")
     except MissingPackageError:
