@@ -103,7 +103,8 @@ def test_input_and_ideal(tmp_path):
 
 
 def test_a_table_keeps_its_own_column_names_and_its_braces(tmp_path):
-    rows = "Quiz\nNo.;Question Text;Answer;Avoid;Notes\n1;Is {x1} {{ a }}?;[A, B];C;n\n2;Why?;{{ D }}\n"
+    rows = "Quiz\nNo.;Question Text;Answer;Avoid;Notes\n"
+    rows += "1;Is {x1} {{ a }}?;[A, B];C;n\n2;Why?;{{ D }}\n"
     write(tmp_path / "q.csv", rows)
     loaded = load(
         tmp_path,
