@@ -16,7 +16,7 @@ _FORBIDDING_KEYS = ("must_not", "hard_fail", "forbid_tools")
 _A_LINE_AN_ITEM = ("must", *_FORBIDDING_KEYS, "expect_tools", "keywords")
 _LIST_KEYS = (*_A_LINE_AN_ITEM, "targets", "tags", "turns")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
-_NUMBERED = re.compile(r"(.+?)[_.]?\d+")
+_NUMBERED = re.compile(r"([a-z_]+?)[_.]?\d+")
 
 
 def with_keys(rows: Iterable[Node], traps: Traps) -> list[Node]:

@@ -33,6 +33,7 @@ _METHODS = """capitalize casefold count endswith find get index isalpha isdigit 
     splitlines startswith strip title upper values zfill"""
 _SCANNING = ("trim", "strip", "lstrip", "rstrip", "rsplit", "rpartition")
 _ITEMIZING = ("list", "sort", "groupby", "batch", "slice", "join", "unique")
+_SPLITTING = ("split", "rsplit", "splitlines", "title", "wordcount", "urlencode")
 _FORMAT_FIELD = re.compile(r"%(?:\([^()%]*\))?[-#0 +]*(\*|\d*)(?:\.(\*|\d*))?")
 
 _allowance: ContextVar[Allowance] = ContextVar("allowance")
@@ -65,7 +66,7 @@ def _environment() -> _Sandbox:
         "(charged)": _charged,
         "(timed)": _timed,
     }
-    environment.tests = {name: _metered("", test) for name, test in environment.tests.items()}
+    environment.tests = {name: _metered(name, test) for name, test in environment.tests.items()}
     del environment.globals["lipsum"]
     environment.globals["namespace"] = _Namespace
     return environment
@@ -85,6 +86,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         ):
             raise SecurityError(f'"{attr}" is not offered')
         return super().is_safe_attribute(obj, attr, value)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _allowance.get().tick()  # A filter such as `sort` may take a long path for each item.
+        return super().getitem(obj, argument)
 
     def wrap_str_format(self, value: Any) -> None:
         """Leaves `str.format` to be refused. The `format` filter does its work."""
@@ -115,6 +120,8 @@ def _expect(name: str, subject: Any, arguments: list[Any]) -> None:
     longest = max((size(value) for value in arguments if not isinstance(value, int)), default=0)
     if name in _ITEMIZING and isinstance(subject, str):
         allowance.expect(ITEM_SIZE * len(subject))
+    if name in _SPLITTING:
+        allowance.expect(ITEM_SIZE * size(subject) // 3)
     if name in ("center", "zfill"):
         allowance.expect(number)
     elif name in ("batch", "slice"):
@@ -135,6 +142,8 @@ def _expect(name: str, subject: Any, arguments: list[Any]) -> None:
                 raise SecurityError('a name in a format holds "(" or "%"')
             widths = (number if width == "*" else int(width or 0) for width in field.groups())
             allowance.expect(total := total + sum(widths) + longest + ITEM_SIZE)
+    elif name in ("odd", "even", "divisibleby") and isinstance(subject, str):
+        raise SecurityError(f'"{name}" tests numbers only')  # Its "%" would format the text.
     elif name == "round":
         allowance.expect_digits(number)
     elif name == "sum" and any(isinstance(value, list | tuple) for value in arguments):
@@ -183,6 +192,8 @@ class _Metering(NodeTransformer):
             node.nodes = [_through("(charged)", part) for part in node.nodes]
         elif isinstance(node, nodes.For):
             node.iter = _through("(timed)", node.iter)
+            if node.recursive:  # Its inner rounds do not pass through `iter`.
+                node.body.append(nodes.ExprStmt(_through("(charged)", nodes.Const(""))))
         elif (
             isinstance(node, nodes.List | nodes.Dict | nodes.Compare)
             or (isinstance(node, nodes.Tuple) and node.ctx == "load")

@@ -137,7 +137,8 @@ class _Builder:
                 self._mistakes.append(key.mistake("a key is a list or a mapping", fix))
             elif name == "<<" and key.bare:
                 for source in node.items():
-                    merged = source.mapping() | merged
+                    for name, item in source.mapping().items():
+                        merged.setdefault(name, item)
             elif name in own:
                 fix = f"It is also on line {own[name].key_line}. Join the two."
                 self._mistakes.append(key.mistake(f'repeated key "{name}"', fix))

@@ -41,6 +41,8 @@ TEMPLATES = [
     "{% set n = n * n %}" * 50,
     "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
     "{% macro f(k) %}{% if k %}{{ f(k - 1) }}{{ f(k - 1) }}{% endif %}{% endmacro %}{{ f(50) }}",
+    '{{ (["x"] * 99999) | sort(attribute="0." * 99999 ~ "0") }}',
+    '{{ ("\u4e00 " * 9000000).split() }}',
     "{{ n + 1 }}" * 5000,
 ]
 UNDER_A_CAP = """
@@ -123,6 +125,7 @@ def test_the_templates_of_a_file_share_a_limit(tmp_path, monkeypatch):
         "{% set s = namespace(t=0) %}{% for i in range(n) %}{% set s.t = i %}{% endfor %}{{ s.t }}",
         "{% macro m(x) %}<{{ x }}>{% endmacro %}{{ m(a) }} {{ ','.join(items).replace('a', 'c') }}",
         "{{ absent | default('none') }}{% if absent is not defined and n in [3] %}!{% endif %}",
+        "{% for x in [[1], 2] recursive %}{{ loop(x) if x is iterable else x }}{% endfor %}",
         "{% filter upper %}{{ a }}{% endfilter %}{% raw %}{{ b }}{% endraw %}",
     ],
 )
@@ -140,6 +143,7 @@ def test_ordinary_templates_render_as_in_jinja2(tmp_path, template):
         "{{ a['__class__'] }}",
         "{{ a.ljust(5) }}",
         "{{ lipsum(5) }}",
+        "{{ '%9d' is odd }}",
         "{% include 'a.json' %}",
     ],
 )

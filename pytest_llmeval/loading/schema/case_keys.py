@@ -55,7 +55,7 @@ _CRITERIA = some(
 )
 _RUBRIC = keys(
     criteria=_CRITERIA,
-    tracks=ANYTHING,
+    tracks=some(keys("name", "dimensions", name=TEXT, weight=WEIGHT, dimensions=ANYTHING)),
     file=TEXT,
     threshold=SHARE,
     pass_threshold=SHARE,
