@@ -112,6 +112,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     json_schema: str | None = None
     """A JSON Schema, as text, that the reply must fit. A model that can be held to it is."""
     tools: tuple[ToolOffer, ...] = ()
+    given_reply: str | None = None
+    """For a local model to read in place of writing its own, and give the `logprobs` of."""
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
@@ -121,6 +123,17 @@ class Request(Struct, frozen=True, omit_defaults=True):
     def unlabelled(self) -> Request:
         """Only what shapes the reply."""
         return structs.replace(self, suite="", case_id="")
+
+    def with_instruction(self, instruction: str | None) -> Request:
+        """With more at the end of its system prompt."""
+        if not instruction:
+            return self
+        first, *rest = self.messages
+        if first.role == "system":
+            messages = (Message("system", f"{first.content}\n{instruction}"), *rest)
+        else:
+            messages = (Message("system", instruction), first, *rest)
+        return structs.replace(self, messages=messages)
 
     @property
     def prompt(self) -> str:
@@ -164,6 +177,8 @@ class Routing(Struct, frozen=True):
     version: str = ""
     """Changes whenever the router treats the request in another way."""
     lookup_ms: float | None = None
+    tier: int | None = None
+    """The place in the chain of the model that answered."""
 
 
 class RoutedError(ModelError):
@@ -172,6 +187,15 @@ class RoutedError(ModelError):
     def __init__(self, message: str, routing: Routing) -> None:
         super().__init__(message)
         self.routing = routing
+
+
+class Passage(Struct, frozen=True):
+    """A memory that was added to the system prompt."""
+
+    source: str
+    """Its `file:line`."""
+    text: str
+    similarity: float
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
@@ -201,6 +225,9 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """How often the agent's model spoke on the way. If unset, once, and once for each call."""
     logprobs: tuple[float, ...] | None = None
     """The natural log of each token's probability, where the model tells."""
+    sent: tuple[Message, ...] = ()
+    """What the model was really given, if a router or retrieval added to the request."""
+    retrieved: tuple[Passage, ...] = ()
 
     @property
     def turn_count(self) -> int:
@@ -258,6 +285,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
     return structs.replace(
         replies[-1],
         tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
+        retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),
         turns=sum(reply.turn_count for reply in replies),
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(reply.cost for reply in replies),

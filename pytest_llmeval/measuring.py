@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import structs
 
-from pytest_llmeval.case import Answer, Case
+from pytest_llmeval.case import Answer, Case, Probe
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.protocols import Model
+from pytest_llmeval.settings import Settings
 
 
-def needs_logprobs(case: Case) -> bool:
-    return any(getattr(probe, "needs_logprobs", False) for probe in case.probes.values())
+def logprob_probes(case: Case) -> dict[str, Probe]:
+    return {name: p for name, p in case.probes.items() if getattr(p, "needs_logprobs", False)}
+
+
+def fixed_reader(case: Case, settings: Settings, build: Callable[[str], Model]) -> Model | None:
+    """The `perplexity_model`, if there is one and `case` needs it."""
+    spec = settings.perplexity_model
+    return build(spec) if spec and logprob_probes(case) else None
 
 
 def measures(
@@ -33,8 +40,8 @@ def _replies(
 ) -> Iterator[Answer]:
     for turn in range(1, len(answer.exchanges) + 1):
         own = answer.at_turn(turn, answer.case.targets)
-        if needs_logprobs(answer.case):
-            asked = structs.replace(request, messages=own.case.messages)
+        if logprob_probes(answer.case):
+            asked = structs.replace(request, messages=own.reply.sent or own.case.messages)
             # The reader is given the bare text, so that it cannot pass on the author's figures.
             found = (
                 reader.logprobs(asked, Reply(own.reply.text))

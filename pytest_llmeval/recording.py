@@ -37,6 +37,7 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.device = reply.device
     result.greedy = reply.greedy
     result.confidence = reply.confidence
+    result.retrieved = reply.retrieved
     result.cost = result.spent = reply.cost
     if reply.routing:
         record_routing(result, reply.routing)

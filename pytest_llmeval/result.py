@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from pytest_llmeval.exchange import Message, Step, ToolCall, Usage
+from pytest_llmeval.exchange import Message, Passage, Step, ToolCall, Usage
 
 Status = Literal["passed", "failed", "error", "skipped"]
 Key = tuple[str, str, str]
@@ -151,6 +151,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     judging: tuple[Step, ...] = ()
     trace: Trace | None = None
+    retrieved: tuple[Passage, ...] = ()
     not_run: tuple[NotRun, ...] = ()
     measures: dict[str, tuple[float, ...]] = {}
     """For each of the suite's metrics, a value for each reply that has one."""

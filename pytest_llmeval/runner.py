@@ -20,9 +20,10 @@ from pytest_llmeval.exchange import Reply, Request, RoutedError, timed_out
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan, Provider, for_rehearsal
-from pytest_llmeval.measuring import measures, needs_logprobs
+from pytest_llmeval.measuring import fixed_reader, measures
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.models.own_code import own_model
+from pytest_llmeval.models.retrieval import Retrieving
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.recording import facts, fingerprint, record_reply, record_routing, trace_of
 from pytest_llmeval.registry import Registry
@@ -78,8 +79,9 @@ class Runner:
         model = self.catalog.build(spec)
         if wanted := [case for case in cases if not self.skip_reason(case, name)]:
             model.expect([request for case in wanted for request in case.requests])
-        stand_in = self._settings.if_unavailable
-        return Subject(stand_in if stand_in and model.stands_in else name, model, spec)
+        if model.stands_in and (stand_in := self._settings.if_unavailable):
+            name = f"{stand_in}+rag" if isinstance(model, Retrieving) else stand_in
+        return Subject(name, model, spec)
 
     def own_subject(self, name: str, code: object, cases: Sequence[Case]) -> Subject:
         """The same, for what a `llmeval_model` fixture returned."""
@@ -122,9 +124,7 @@ class Runner:
         return short_digest(versions) if versions else ""
 
     def _reader(self, case: Case) -> Model | None:
-        """The fixed model for log-probabilities, if there is one and `case` needs it."""
-        spec = self._settings.perplexity_model
-        return self.catalog.build(spec) if spec and needs_logprobs(case) else None
+        return fixed_reader(case, self._settings, self.catalog.build)
 
     def skip_reason(self, case: Case, *names: str | None) -> str | None:
         excuse = _excuse(case.skip, *names)

@@ -18,6 +18,7 @@ from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.host.ledger import Ledger
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan
+from pytest_llmeval.measuring import fixed_reader, measures
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.protocols import Call, Model, RemoteService, SingleService, Weights
 from pytest_llmeval.registry import Registry
@@ -42,7 +43,7 @@ class Rehearsal:
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._weights = plan.weights
         self._ledger = ledger
-        self._max_turns = plan.settings.max_turns
+        self._settings = plan.settings
         self._stop_at_apis = False
         self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, os.environ)
         self._scorers = make_scorers(plan.settings, self._catalog, self)
@@ -61,10 +62,15 @@ class Rehearsal:
         """
         self._stop_at_apis = stop_at_apis
         try:
-            talk = Conversation(job.case, self._catalog.build(job.spec), self._max_turns)
+            case, model = job.case, self._catalog.build(job.spec)
+            talk = Conversation(case, model, self._settings.max_turns)
             reply = talk.hold(job.request)
-            if job.case.checks:
-                grade(Answer.of(job.case, reply, talk.exchanges, self._scorers))
+            answer = Answer.of(case, reply, talk.exchanges, self._scorers)
+            if case.probes:
+                reader = fixed_reader(case, self._settings, self._catalog.build)
+                measures(answer, job.request, model, reader)
+            if case.checks:
+                grade(answer)
         except _Waiting as waiting:
             return waiting.calls
         except LLMEvalError:

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.case import Case, Check, OnTurn, is_hard, scorer_of
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Request
+from pytest_llmeval.measuring import logprob_probes
 from pytest_llmeval.protocols import Call, Weights
 from pytest_llmeval.settings import Settings
 
@@ -61,7 +62,9 @@ def for_rehearsal(case: Case) -> Case:
     """
     kept = tuple(c for c in case.checks if _is_ours(c) and (scorer_of(c) == "judge" or is_hard(c)))
     judged = any(scorer_of(check) == "judge" for check in kept)
-    return structs.replace(case, checks=kept if judged else (), probes={}, metadata={})
+    return structs.replace(
+        case, checks=kept if judged else (), probes=logprob_probes(case), metadata={}
+    )
 
 
 def _is_ours(check: Check) -> bool:

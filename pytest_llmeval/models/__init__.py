@@ -7,6 +7,7 @@ from functools import partial
 from pytest_llmeval.models.agent.model import AgentModel
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.api.model import ApiModel
+from pytest_llmeval.models.checkpoint.model import CheckpointModel
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
@@ -18,6 +19,7 @@ WORKER_KINDS = frozenset({"python", "agent", "replay"})
 
 def register(registry: Registry) -> None:
     registry.add_model_kind("gguf", gguf_model)
+    registry.add_model_kind("transformers", CheckpointModel)
     for kind in PROVIDERS:
         registry.add_model_kind(kind, partial(ApiModel, kind))
     registry.add_model_kind("python", PythonModel)

@@ -10,10 +10,14 @@ from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.adapter import Sharing
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.own_code import as_model
+from pytest_llmeval.models.retrieval import Retrieving
 from pytest_llmeval.models.versioned import Versioned
 from pytest_llmeval.protocols import Backend, Model
 from pytest_llmeval.registry import ModelSource, Registry
+from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import ModelSettings, Settings
+
+_FOR_KINDS = {"lora": ["gguf"], "base": ["transformers"], "batch_size": ["gguf", "transformers"]}
 
 
 def name_specs(given: Iterable[str]) -> dict[str, str]:
@@ -89,8 +93,13 @@ class Catalog:
         if kind not in self._kinds:
             known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
             raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')
+        for key, kinds in _FOR_KINDS.items():
+            if getattr(options, key) is not None and kind not in kinds:
+                raise SettingsError(
+                    f'the model "{name}" sets "{key}", which is only for {" and ".join(kinds)}.'
+                )
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
         if options.version and not model.runs_in_host:
-            return Versioned(model, (spec, options.version), self._backend)
-        return model
+            model = Versioned(model, (digest(spec, options.agent), options.version), self._backend)
+        return Retrieving(model, options.rag, source) if options.rag else model

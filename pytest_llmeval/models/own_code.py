@@ -69,6 +69,9 @@ class SubclassModel(Model):
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         return [as_reply(reply, self.name) for reply in self._model.answer_all(requests)]
 
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        return self._model.logprobs(request, reply)
+
 
 class FunctionModel(Model):
     def __init__(self, function: Callable[..., object], name: str) -> None:
@@ -108,6 +111,9 @@ class PythonModel(Model):
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         return self._model.answer_all(requests)
+
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        return self._model.logprobs(request, reply)
 
     @cached_property
     def _model(self) -> Model:

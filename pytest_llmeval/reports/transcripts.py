@@ -37,6 +37,7 @@ def _page(title: str, results: Sequence[CaseResult]) -> Iterator[str]:
             yield _fenced("\n".join(_said(result)))
             notes = [f"**{flag}**" for n, flag in _FLAGS.items() if any(result.measures.get(n, ()))]
             notes += [code(line, 300) for line in complaints(result)]
+            notes += [f"Recalled {code(p.source)}: {code(p.text, 300)}" for p in result.retrieved]
             if notes:
                 yield "\n".join(f"- {note}" for note in notes)
 

@@ -28,6 +28,7 @@ from pytest_llmeval.serial import short_digest
 class Tier(Struct, frozen=True):
     place: Literal["local", "remote"]
     model: Model
+    number: int
 
 
 class Climb:
@@ -107,7 +108,7 @@ class Climb:
             rejected,
         )
         self._steps.append(step)
-        return reply, rejected
+        return structs.replace(reply, sent=reply.sent or request.messages), rejected
 
     def _rejection(self, request: Request, reply: Reply) -> str | None:
         if self._escalation is None or (request.tools and reply.stop_reason == TOOL_USE):
@@ -137,7 +138,8 @@ class Climb:
         added = (self._handled.system, self._handled.params) if self._by_handler else None
         version = short_digest(self._route.name, added, [step.model for step in self._steps])
         why = "; ".join(self._notes)
-        return Routing(last.place, self._route.name, why, tuple(self._steps), wanted, version)
+        steps = tuple(self._steps)
+        return Routing(last.place, self._route.name, why, steps, wanted, version, tier=last.number)
 
 
 def _without_sentinel(text: str) -> str:

@@ -6,7 +6,7 @@ import re
 
 from msgspec import structs
 
-from pytest_llmeval.exchange import Message, Params, Request
+from pytest_llmeval.exchange import Params, Request
 from pytest_llmeval.routing.routes import GENERAL, Route
 
 SENTINEL = "__ESCALATE__"
@@ -28,7 +28,7 @@ def handle(request: Request, route: Route) -> Request:
         return request
     handler = _handler(request, route)
     params = request.params.over(Params(max_tokens=handler.max_tokens))
-    return structs.replace(with_instruction(request, handler.system), params=params)
+    return structs.replace(request.with_instruction(handler.system), params=params)
 
 
 def _handler(request: Request, route: Route) -> Route:
@@ -39,19 +39,8 @@ def _handler(request: Request, route: Route) -> Route:
 
 
 def allowing_escalation(request: Request) -> Request:
-    return with_instruction(request, _MAY_ESCALATE)
+    return request.with_instruction(_MAY_ESCALATE)
 
 
 def demanding_an_answer(request: Request) -> Request:
-    return with_instruction(request, _MUST_ANSWER)
-
-
-def with_instruction(request: Request, instruction: str | None) -> Request:
-    if not instruction:
-        return request
-    first, *rest = request.messages
-    if first.role == "system":
-        messages = (Message("system", f"{first.content}\n{instruction}"), *rest)
-    else:
-        messages = (Message("system", instruction), first, *rest)
-    return structs.replace(request, messages=messages)
+    return request.with_instruction(_MUST_ANSWER)

@@ -47,7 +47,8 @@ class Router(Model):
         self._objects = objects = objects or {}
         self._settings = settings = _settings_of(source, objects)
         self._routes = routes_with(settings.routes)
-        self._tiers = [tier for place in PLACES for tier in self._tiers_of(place)]
+        chain = [(place, model) for place in PLACES for model in self._models_at(place)]
+        self._tiers = [Tier(place, model, number) for number, (place, model) in enumerate(chain)]
         if not self._tiers:
             raise SettingsError('the router has no model. Set "local" or "remote".')
         self._own_layers = any(_is_own(self._chosen(layer)) for layer in LAYERS)
@@ -85,6 +86,10 @@ class Router(Model):
 
     def answer(self, request: Request) -> Reply:
         return self._cache.answer(request)
+
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        tier = reply.routing.tier if reply.routing else None
+        return None if tier is None else self._tiers[tier].model.logprobs(request, reply)
 
     def _answer_once(self, request: Request) -> Reply:
         if all(tier.model.runs_in_host for tier in self._tiers):
@@ -143,13 +148,10 @@ class Router(Model):
     def _chosen(self, key: str) -> Any:
         return self._objects.get(key, getattr(self._settings, key))
 
-    def _tiers_of(self, place: Literal["local", "remote"]) -> list[Tier]:
+    def _models_at(self, place: Literal["local", "remote"]) -> list[Model]:
         chosen = self._chosen(place) or ()
         return [
-            Tier(
-                place,
-                self._source.build(given) if isinstance(given, str) else as_model(given, place),
-            )
+            self._source.build(given) if isinstance(given, str) else as_model(given, place)
             for given in (chosen if isinstance(chosen, list | tuple) else [chosen])
         ]
 

@@ -2,7 +2,7 @@
 
 from pytest_llmeval.settings.agent import AgentEvents, AgentFields, AgentSettings
 from pytest_llmeval.settings.main import GateMode, Settings
-from pytest_llmeval.settings.models import LocalSettings, ModelSettings, Price
+from pytest_llmeval.settings.models import LocalSettings, ModelSettings, Price, RagSettings
 from pytest_llmeval.settings.reading import load_settings, overridden
 from pytest_llmeval.settings.router import RouterSettings, RouteSettings
 from pytest_llmeval.settings.secrets import url_problem
@@ -16,6 +16,7 @@ __all__ = [
     "LocalSettings",
     "ModelSettings",
     "Price",
+    "RagSettings",
     "RouteSettings",
     "RouterSettings",
     "Settings",

@@ -11,7 +11,7 @@ from pytest_llmeval.settings.values import Count, Name
 
 
 class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """How GGUF models run."""
+    """How GGUF and `transformers:` models run."""
 
     n_ctx: Count = 8192
     """Most tokens of one prompt and its reply. A model trained on fewer gets its own limit."""
@@ -34,6 +34,17 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """For the reply."""
 
 
+class RagSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Adds the memories that are nearest to the prompt to the system prompt."""
+
+    path: Name
+    """A file or folder of memories: `.txt`, `.md`, or `.jsonl` with `text`."""
+    top_k: Count = 3
+    """How many to add."""
+    heading: str = "Things that you remember:"
+    """The line above them."""
+
+
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A model with a name of its own."""
 
@@ -49,4 +60,11 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A limit of its own, in place of the one that all APIs share."""
     price: Price | None = None
     """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
+    lora: Name | None = None
+    """For a GGUF model: a LoRA adapter, in GGUF form too."""
+    base: Name | None = None
+    """For a `transformers:` adapter: its base model, in place of the one that it names."""
+    batch_size: Annotated[int, Meta(ge=1, le=64)] | None = None
+    """For a GGUF or `transformers:` model: in place of `local.batch_size`."""
+    rag: RagSettings | None = None
     agent: AgentSettings = AgentSettings()

@@ -78,6 +78,8 @@ def _mistakes(
                 yield (*keys, key), f'setting "{".".join((*keys, key))}" {problem}'
             elif key in fields:
                 yield from _mistakes(fields[key].type, item, (*keys, key))
+            elif key == "rag" and not keys:
+                yield (key,), '"rag" belongs to a model. Put it under [models.NAME], with a spec.'
             elif key == "tool" and not keys:
                 yield (key,), "llmeval.toml has its settings at the top. Drop [tool.llmeval]."
             else:

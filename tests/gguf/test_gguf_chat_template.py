@@ -2,7 +2,7 @@ import pytest
 from gguf_helpers import CHATML, ask
 
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.gguf.chat_template import ChatTemplate
+from pytest_llmeval.models.chat_template import ChatTemplate
 
 
 def pieces(vocabulary, source, prompt):

@@ -6,7 +6,7 @@ from gguf_helpers import ask
 
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.gguf.completion import Completion
-from pytest_llmeval.models.gguf.sampling import Sampler
+from pytest_llmeval.models.sampler import Sampler
 
 
 @pytest.fixture

@@ -36,5 +36,5 @@ def test_mistakes(tmp_path, text, message):
 def test_an_unknown_system_prompt_is_refused(tmp_path):
     path = tmp_path / "a.yaml"
     path.write_text("cases: [{prompt: p}]\npersona: {system_prompts: {short: Hi.}}")
-    with pytest.raises(CaseFileError, match='no system prompt "shrt". Did you mean "short"'):
+    with pytest.raises(CaseFileError, match=r'no system prompt "shrt"\. Did you mean "short"'):
         load_file(path, Project(tmp_path), builtin_registry(), persona_prompt="shrt")

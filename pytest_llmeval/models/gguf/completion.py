@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmeval.exchange import Reply, Request, Usage
-from pytest_llmeval.models.gguf.sampling import Sampler
+from pytest_llmeval.models.reading import Reading
+from pytest_llmeval.models.sampler import Sampler
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.grammar import Grammar
@@ -32,6 +33,7 @@ class Completion:
         self.room_needed = len(prompt) + max_tokens
         self.last_token = prompt[-1]
         """The token that the model has yet to read."""
+        self.last_position = len(prompt) - 1
         self._max_tokens = max_tokens
         self._vocabulary = vocabulary
         self._sampler = Sampler(request, grammar)
@@ -40,16 +42,12 @@ class Completion:
         self._text = bytearray()
         self._probabilities: list[float] = []
 
-    @property
-    def last_position(self) -> int:
-        return len(self.prompt) + len(self._probabilities) - 1
-
     def advance(self, logits: NDArray[np.float32]) -> Reply | None:
         """Add the next token, and return the reply if that ends it."""
         token, probability = self._sampler.choose(logits)
         if self._vocabulary.ends_reply(token):
             return self._reply("stop")
-        self.last_token = token
+        self.last_token, self.last_position = token, self.last_position + 1
         self._probabilities.append(probability)
         searched = len(self._text)
         self._text += self._vocabulary.piece(token)
@@ -74,3 +72,22 @@ class Completion:
         """Some templates write `<think>` themselves; without it, thoughts pass for the answer."""
         ending = b"".join(map(self._vocabulary.piece, self.prompt[-10:]))
         return "<think>" if self._may_think and ending.rstrip().endswith(b"<think>") else ""
+
+
+class GivenCompletion(Completion):
+    """Follows a given reply, in the same batches as those that are generated."""
+
+    def __init__(
+        self,
+        index: int,
+        request: Request,
+        prompt: list[int],
+        given: list[int],
+        vocabulary: Vocabulary,
+    ) -> None:
+        super().__init__(index, request, prompt, len(given), vocabulary)
+        self._reading = Reading(given)
+
+    def advance(self, logits: NDArray[np.float32]) -> Reply | None:
+        self.last_token, self.last_position = self._reading.follow(logits), self.last_position + 1
+        return self._reading.reply

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 from jinja2 import TemplateError
 from msgspec import structs
 
-from pytest_llmeval.errors import ContextOverflowError, FatalError, ModelError, import_optional
+from pytest_llmeval.errors import FatalError, ModelError, import_optional
 from pytest_llmeval.exchange import Reply, Request
-from pytest_llmeval.models.gguf.chat_template import ChatTemplate
+from pytest_llmeval.models.chat_template import ChatTemplate
+from pytest_llmeval.models.local import require_room
 from pytest_llmeval.settings import LocalSettings
 from pytest_llmeval.system import usable_cores
 
@@ -30,14 +31,14 @@ class Engine:
     device: str
     """What really runs the model: `cpu`, or say `cuda (NVIDIA H100), 37/37 layers`."""
 
-    def __init__(self, path: Path, settings: LocalSettings) -> None:
+    def __init__(self, path: Path, settings: LocalSettings, lora: Path | None = None) -> None:
         import_optional("llama_cpp", "llama-cpp-python", "Running a GGUF model")
         from pytest_llmeval.models.gguf.native import LoadedModel
 
         self._settings = settings
         self._calls: weakref.WeakSet[Generator[Finished, None, None]] = weakref.WeakSet()
         self._closed = False
-        self._model = LoadedModel(path, settings.n_gpu_layers)
+        self._model = LoadedModel(path, settings.n_gpu_layers, lora)
         self.device = self._model.device
         self._limit = min(settings.n_ctx, self._model.trained_context)
         try:
@@ -79,10 +80,18 @@ class Engine:
             yield from self._run(completions)
 
     def _completion(self, index: int, request: Request, stack: contextlib.ExitStack) -> Completion:
-        from pytest_llmeval.models.gguf.completion import Completion
+        from pytest_llmeval.models.gguf.completion import Completion, GivenCompletion
         from pytest_llmeval.models.gguf.grammar import Grammar
 
-        prompt, vocabulary, grammar = self._prompt(request), self._model.vocabulary, None
+        given = self._template.reply_tokens(request.given_reply or "")
+        prompt, vocabulary, grammar = (
+            self._template.tokens(request.messages),
+            self._model.vocabulary,
+            None,
+        )
+        require_room(len(prompt) + len(given), self._limit, self._model.trained_context)
+        if given:
+            return GivenCompletion(index, request, prompt, given, vocabulary)
         if request.json_schema:
             grammar = Grammar(vocabulary, request.json_schema)
             stack.callback(grammar.close)
@@ -108,21 +117,6 @@ class Engine:
         if isinstance(outcome, ModelError):
             return outcome
         return structs.replace(outcome, device=self.device)
-
-    def _prompt(self, request: Request) -> list[int]:
-        prompt = self._template.tokens(request.messages)
-        if len(prompt) < self._limit:
-            return prompt
-        trained = self._model.trained_context
-        fix = (
-            f"Raise n_ctx under [tool.llmeval.local]; this model takes up to {trained}."
-            if len(prompt) < trained
-            else f"Shorten it, or use another model: this one was trained on {trained}."
-        )
-        raise ContextOverflowError(
-            f"The prompt has {len(prompt)} tokens, and the context holds {self._limit}"
-            f" for prompt and reply together. {fix}"
-        )
 
 
 def _chat_template(model: LoadedModel, path: Path) -> ChatTemplate:

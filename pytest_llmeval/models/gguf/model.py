@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
-
-from pytest_llmeval.errors import ModelError, ModelUnavailableError, SettingsError
+from pytest_llmeval.errors import ModelUnavailableError, SettingsError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.gguf.build import built_backends, engine_version
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.protocols import BatchService, Call, Model, Steps, Weights, results_of
+from pytest_llmeval.models.local import LocalModel, Prepared
+from pytest_llmeval.protocols import BatchService, Model, Steps
 from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import LocalSettings
@@ -23,69 +22,37 @@ _ENGINE_REVISION = 1
 
 class GgufService(BatchService, frozen=True):
     path: str
+    lora: str | None
     settings: LocalSettings
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
         from pytest_llmeval.models.gguf.engine import Engine
 
-        return Engine(Path(self.path), self.settings).generate
+        lora = Path(self.lora) if self.lora else None
+        return Engine(Path(self.path), self.settings, lora).generate
 
 
-class GgufModel(Model):
+class GgufModel(LocalModel):
     def __init__(self, source: ModelSource) -> None:
         if not source.argument:
             raise SettingsError("gguf: needs a file. Write gguf:PATH or gguf:OWNER/REPO/FILE.")
+        super().__init__(source)
         self.spec = source.argument if source.argument in PRESETS else f"gguf:{source.argument}"
         self.name = self.spec
-        self._backend = source.backend
-        self._settings = source.settings.local
 
-    @property
-    def runs_in_host(self) -> bool:
-        return True
-
-    def expect(self, requests: Sequence[Request]) -> None:
-        _ = self._weights
-
-    def answer(self, request: Request) -> Reply:
-        return self.answer_all([request])[0]
-
-    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        if any(request.tools for request in requests):
-            raise ModelError(
-                f'{self.name} cannot be given "tools". Serve it with llama-server as an openai:'
-                ' model with a base_url, or give the router a "remote" model.'
-            )
-        service = GgufService(self._weights.path, self._settings)
-        plain = [request.unlabelled() for request in requests]
-        calls = [Call(service, request, digest(self._cache_scope, request)) for request in plain]
-        return [
-            structs.replace(
-                reply,
-                model=self._weights.name,
-                version=self._version,
-                cost=0.0,
-                greedy=not request.params.temperature,
-            )
-            for request, reply in zip(plain, results_of(self._backend, calls), strict=True)
-        ]
-
-    @cached_property
-    def _weights(self) -> Weights:
-        engine_version()  # Nobody should wait for a download that nothing can run.
-        return self._backend.weights(self.spec)
-
-    @cached_property
-    def _version(self) -> str:
-        """The chat template is part of the file, and so of its hash."""
-        limits = (self._settings.n_ctx, self._settings.max_tokens)
-        return digest(self._weights.sha256, engine_version(), _ENGINE_REVISION, limits)
-
-    @cached_property
-    def _cache_scope(self) -> str:
-        """Another device rounds differently. To the gate that is drift, but it is no cache hit."""
-        backends = built_backends()
-        return digest(self._version, backends, self._settings.n_gpu_layers if backends else 0)
+    def _prepare(self) -> Prepared:
+        engine = engine_version()  # Nobody should wait for a download that nothing can run.
+        settings, lora, backends = self._settings, self._options.lora, built_backends()
+        files = [self._backend.weights(self.spec)]
+        files += [self._backend.weights(f"gguf:{lora}")] if lora else []
+        # The chat template is part of the file, and so of its hash.
+        hashes, limits = [file.sha256 for file in files], (settings.n_ctx, settings.max_tokens)
+        return Prepared(
+            "+".join(file.name for file in files),
+            GgufService(files[0].path, files[1].path if lora else None, settings),
+            digest(*hashes, engine, _ENGINE_REVISION, limits),
+            (backends, settings.n_gpu_layers if backends else 0),
+        )
 
 
 class _WithStandIn(Model):
@@ -117,9 +84,13 @@ class _WithStandIn(Model):
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         return self._model.answer_all(requests)
 
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        return self._model.logprobs(request, reply)
+
 
 def gguf_model(source: ModelSource) -> Model:
     model, stand_in = GgufModel(source), source.settings.if_unavailable
-    if stand_in is None or model.spec == source.settings.spec_of(stand_in):
+    # An adapter fits only the model that it was trained on.
+    if stand_in is None or source.options.lora or model.spec == source.settings.spec_of(stand_in):
         return model
     return _WithStandIn(model, lambda: source.build(stand_in))

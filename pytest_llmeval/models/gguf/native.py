@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -75,7 +75,7 @@ class Vocabulary:
 class LoadedModel:
     """The weights of a GGUF file. Those of a split one are found from its first part."""
 
-    def __init__(self, path: Path, n_gpu_layers: int) -> None:
+    def __init__(self, path: Path, n_gpu_layers: int, lora: Path | None = None) -> None:
         _check_is_gguf(path)
         llama_cpp.llama_backend_init()
         params = llama_cpp.llama_model_default_params()
@@ -93,6 +93,19 @@ class LoadedModel:
             release_mapped_pages(path)
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
+        self.adapter = self._load_adapter(lora, path) if lora else None
+
+    def _load_adapter(self, lora: Path, path: Path) -> Any:
+        """It is freed with the model."""
+        with transcribed() as transcript:
+            adapter = llama_cpp.llama_adapter_lora_init(self.pointer, bytes(lora))
+        if not adapter:
+            self.close()
+            raise FatalError(
+                f"Cannot apply {lora} to {path} ({transcript.cause}). Give an adapter of that"
+                " model, made with llama.cpp's convert_lora_to_gguf.py."
+            )
+        return adapter
 
     def metadata(self, key: str) -> str:
         """A value from the file's header, or "" if it has none."""
@@ -144,6 +157,10 @@ class Context:
                 f"llama.cpp cannot make room for {slots} x {slot_size} tokens ({transcript.cause})."
                 " Lower batch_size or n_ctx under [tool.llmeval.local]."
             )
+        if model.adapter:
+            adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(model.adapter)
+            with transcribed():
+                llama_cpp.llama_set_adapters_lora(pointer, adapters, 1, (ctypes.c_float * 1)(1.0))
         self.slots = slots
         self.slot_size = slot_size
         self._pointer = pointer

@@ -1,4 +1,4 @@
-"""Turns messages into tokens, by the chat template in the GGUF file."""
+"""Turns messages into tokens, by a model's own chat template."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pytest_llmeval.errors import ModelError, describe
 from pytest_llmeval.exchange import Message
-
-if TYPE_CHECKING:
-    from pytest_llmeval.models.gguf.native import Vocabulary
 
 # Today's date in a prompt would change the answers overnight.
 _TODAY = date(2025, 1, 1)
@@ -26,6 +23,15 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARK = "\ud800"
 # transformers' own tag for the part of a chat that is trained on. It prints its body.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
+
+
+class Vocabulary(Protocol):
+    bos_text: str
+    eos_text: str
+
+    def special_texts(self) -> list[str]: ...
+
+    def tokenize(self, text: bytes, *, parse_special: bool) -> list[int]: ...
 
 
 class ChatTemplate:
@@ -52,6 +58,10 @@ class ChatTemplate:
         if not tokens:
             raise ModelError("The model's chat template made an empty prompt of these messages.")
         return tokens
+
+    def reply_tokens(self, text: str) -> list[int]:
+        encoded = self._as_text(text).encode(errors="ignore")
+        return self._vocabulary.tokenize(encoded, parse_special=False) if encoded else []
 
     def _render(self, messages: Sequence[Message]) -> str:
         try:

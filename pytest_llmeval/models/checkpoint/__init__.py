@@ -1,0 +1,1 @@
+"""`transformers:`, a Hugging Face checkpoint or a PEFT adapter on one."""

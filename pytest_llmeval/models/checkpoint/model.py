@@ -1,0 +1,76 @@
+"""`transformers:NAME_OR_PATH`, as the processes outside the host see it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pytest_llmeval.errors import FatalError, SettingsError, installed_version
+from pytest_llmeval.exchange import Request
+from pytest_llmeval.models.local import LocalModel, Prepared
+from pytest_llmeval.protocols import BatchService, Steps, Weights
+from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.serial import digest
+from pytest_llmeval.settings import LocalSettings
+
+# Raise this when a change to the engine can change a reply, so that cached ones are not reused.
+_ENGINE_REVISION = 1
+
+
+class CheckpointService(BatchService, frozen=True):
+    base: Weights
+    adapter: Weights | None
+    settings: LocalSettings
+
+    def load(self) -> Callable[[Sequence[Request]], Steps]:
+        from pytest_llmeval.models.checkpoint.engine import Engine
+
+        return Engine(self.base, self.adapter, self.settings).generate
+
+
+class CheckpointModel(LocalModel):
+    def __init__(self, source: ModelSource) -> None:
+        if not source.argument:
+            raise SettingsError("transformers: needs a model. Write transformers:NAME_OR_PATH.")
+        super().__init__(source)
+        self.name = f"transformers:{source.argument}"
+        self._place = source.argument
+
+    def _prepare(self) -> Prepared:
+        packages = [installed_version(name, self.name) for name in ("transformers", "torch")]
+        settings, own = self._settings, self._backend.weights(f"checkpoint:{self._place}")
+        base, adapter = own, None
+        if (named := self._base_of(own)) is not None:
+            packages.append(installed_version("peft", "A LoRA adapter"))
+            base, adapter = self._base_weights(named), own
+        limits = (settings.n_ctx, settings.max_tokens)
+        return Prepared(
+            own.name,
+            CheckpointService(base, adapter, settings),
+            digest(base.sha256, own.sha256, packages, _ENGINE_REVISION, limits),
+            bool(settings.n_gpu_layers),
+        )
+
+    def _base_of(self, weights: Weights) -> str | None:
+        config = Path(weights.path, "adapter_config.json")
+        if not config.exists():
+            if self._options.base:
+                raise SettingsError(f'{self.name} is no adapter, so it takes no "base".')
+            return None
+        try:
+            named = self._options.base or json.loads(config.read_bytes())["base_model_name_or_path"]
+        except (OSError, ValueError, LookupError, TypeError):
+            named = None
+        if not named or not isinstance(named, str):
+            raise FatalError(f'{config} names no base model. Set "base" in the model\'s table.')
+        return named
+
+    def _base_weights(self, named: str) -> Weights:
+        try:
+            return self._backend.weights(f"checkpoint:{named}")
+        except FatalError as error:
+            raise FatalError(
+                f"cannot find the base model of {self.name}: {error}\n"
+                'If it has moved, set "base" in the model\'s table.'
+            ) from None

@@ -1,0 +1,90 @@
+"""What the models that generate in the host have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.errors import ContextOverflowError, ModelError
+from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.protocols import BatchService, Call, Model, results_of
+from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.serial import digest
+
+
+
+class Prepared(Struct, frozen=True):
+    name: str
+    service: BatchService
+    version: str
+    device: object
+    """Another device rounds differently. To the gate that is drift, but it is no cache hit."""
+
+
+class LocalModel(Model):
+    def __init__(self, source: ModelSource) -> None:
+        self._backend = source.backend
+        self._options = source.options
+        settings = source.settings.local
+        batch_size = source.options.batch_size or settings.batch_size
+        self._settings = structs.replace(settings, batch_size=batch_size)
+
+    @abstractmethod
+    def _prepare(self) -> Prepared:
+        """Find or fetch the weights."""
+
+    @property
+    def runs_in_host(self) -> bool:
+        return True
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        _ = self._prepared
+
+    def answer(self, request: Request) -> Reply:
+        return self.answer_all([request])[0]
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        if any(request.tools for request in requests):
+            raise ModelError(
+                f'{self.name} cannot be given "tools". Serve it with llama-server as an openai:'
+                ' model with a base_url, or give the router a "remote" model.'
+            )
+        prepared, plain = self._prepared, [request.unlabelled() for request in requests]
+        scope = (prepared.version, prepared.device)
+        calls = [Call(prepared.service, request, digest(scope, request)) for request in plain]
+        return [
+            structs.replace(
+                reply,
+                model=prepared.name,
+                version=prepared.version,
+                cost=0.0,
+                greedy=not request.params.temperature,
+            )
+            for request, reply in zip(plain, results_of(self._backend, calls), strict=True)
+        ]
+
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        if not reply.text:
+            return ()
+        return self.answer(Request(request.messages, given_reply=reply.text)).logprobs
+
+    @cached_property
+    def _prepared(self) -> Prepared:
+        return self._prepare()
+
+
+def require_room(tokens: int, limit: int, trained: int) -> None:
+    if tokens < limit:
+        return
+    fix = (
+        f"Raise n_ctx under [tool.llmeval.local]; this model takes up to {trained}."
+        if tokens < trained
+        else f"Shorten it, or use another model: this one was trained on {trained}."
+    )
+    raise ContextOverflowError(
+        f"The prompt has {tokens} tokens, and the context holds {limit}"
+        f" for prompt and reply together. {fix}"
+    )
