@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,6 @@ import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.project import Project
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
 from pytest_llmeval.serial import read_versioned, to_json, to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
@@ -74,15 +72,6 @@ def current_commit(root: Path) -> str | None:
     except OSError:
         return None
     return done.stdout.decode().strip() if done.returncode == 0 else None
-
-
-def case_files(project: Project) -> Iterator[str]:
-    """Those in the folders of the `paths` setting."""
-    for top in project.case_folders:
-        for folder, inner, names in os.walk(top):
-            inner[:] = [name for name in inner if not name.startswith((".", "_"))]
-            paths = (Path(folder, name) for name in names)
-            yield from map(project.display, filter(project.holds_cases, paths))
 
 
 def run_folders(place: Path) -> list[Path]:

@@ -13,6 +13,7 @@ import pytest
 from pytest_llmeval import runs
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.finishing import Ending
+from pytest_llmeval.loading.finding import suite_files
 from pytest_llmeval.models.gguf.build import unused_gpu_advice
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.manifest import Manifest
@@ -59,7 +60,8 @@ class Reporter:
         self._info = self._describe(run_id)
         path = setup.out or setup.project.root / setup.settings.results_dir / run_id
         self._folder = runs.RunFolder(path, self._info)
-        unread = sorted(set(runs.case_files(setup.project)).difference(manifest.files))
+        present = {setup.project.display(path) for path in suite_files(setup.project)}
+        unread = sorted(present.difference(manifest.files))
         self._selection = runs.Selection(unread_files=unread, share=manifest.share)
         # No test has run yet, so whatever has failed is a collector.
         self._collection_failed = session.testsfailed > 0

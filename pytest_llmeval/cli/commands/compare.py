@@ -11,13 +11,12 @@ from pytest_llmeval.cli.stored import (
     RUN_FORMS,
     Shelf,
     add_gate_option,
-    failing_tests,
+    count_failing_tests,
     show,
 )
 from pytest_llmeval.reports.files import write_reports
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.text import listing
 from pytest_llmeval.reports.verdict import gate_summary
 
 
@@ -33,9 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     shelf = Shelf()
     after = shelf.as_run(arguments.after)
     comparison, terms = shelf.compare(arguments.before, after, arguments.gate)
-    if comparison.passed and (failing := failing_tests(after, terms)):
-        comparison.passed = False
-        comparison.reasons.append(f"failed as tests: {listing(failing)}")
+    count_failing_tests(comparison, after, terms)
     overview, code = Overview.of(after), int(not comparison.passed)
     if arguments.out:
         write_reports(arguments.out, overview, comparison)
