@@ -52,7 +52,11 @@ def _wait_for(pending: Awaitable[object]) -> object:
         except (SystemExit, KeyboardInterrupt) as error:  # These would end the loop's thread.
             raise ModelError(describe(error)) from error
 
-    return asyncio.run_coroutine_threadsafe(result(), _event_loop()).result()
+    future = asyncio.run_coroutine_threadsafe(result(), _event_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After a timeout, it would run on beside the next case.
 
 
 @cache

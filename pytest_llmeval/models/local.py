@@ -15,7 +15,6 @@ from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.serial import digest
 
 
-
 class Prepared(Struct, frozen=True):
     name: str
     service: BatchService
