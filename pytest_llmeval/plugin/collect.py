@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,10 +23,18 @@ if TYPE_CHECKING:
 FIXTURE = "llmeval_model"
 
 
-class CaseFile(pytest.File):
+class CaseFile(pytest.Module):
+    """A `Module`, since pytest gives module-scoped fixtures to nothing else."""
+
     def __init__(self, *, worker: Worker, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.worker = worker
+
+    def _getobj(self) -> ModuleType:
+        """There is nothing to import."""
+        module = ModuleType(self.path.stem)
+        module.__file__ = str(self.path)
+        return module
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
         cases = self._load()

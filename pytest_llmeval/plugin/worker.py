@@ -141,12 +141,13 @@ class Worker:
     def _sharing_fixture(self, item: CaseItem) -> list[Case]:
         """The cases that will get this same object, and so may share a batch."""
         winner = item._fixtureinfo.name2fixturedefs[FIXTURE][-1]
-        if winner.scope == "function":
+        if winner.scope in ("function", "class"):
             return [item.case]
         return [
             other.case
             for other in self._items
             if other._fixtureinfo.name2fixturedefs[FIXTURE][-1] is winner
+            and (winner.scope != "module" or other.path == item.path)
             and not _has_skip_mark(other)
         ]
 
