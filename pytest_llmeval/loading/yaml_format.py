@@ -36,6 +36,10 @@ def read_yaml(
         line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1
         problem = f"YAML cannot hold the character U+{error.character:04X}"
         raise Mistake(file, line, problem, "Write it as an escape in double quotes.") from None
+    except (OverflowError, ValueError) as error:  # Without libyaml, a bad "\U" escape.
+        line = text.count("\n", 0, max(0, text.find("\\U"))) + 1
+        fix = "Put text with a backslash in single quotes."
+        raise Mistake(file, line, f"not valid YAML: {error}", fix) from None
 
 
 def _not_yaml(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mistake:

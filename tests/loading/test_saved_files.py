@@ -6,9 +6,11 @@ import json
 import random
 
 import pytest
+import yaml
 from loading_helpers import load, meaning, refusal, rules, said, write
 
 from pytest_llmeval.errors import CaseFileError, SettingsError
+from pytest_llmeval.loading import yaml_format
 from pytest_llmeval.loading.json_format import read_json
 from pytest_llmeval.project import Project
 
@@ -207,6 +209,12 @@ def test_a_fault_in_the_settings_is_named(tmp_path, text, words):
     write(tmp_path / "llmeval.toml", text)
     with pytest.raises(SettingsError, match=words):
         Project.find([tmp_path], tmp_path)
+
+
+def test_without_libyaml(tmp_path, expected, monkeypatch):
+    monkeypatch.setattr(yaml_format, "_LOADER", yaml.SafeLoader)
+    assert meaning(load(tmp_path, YAML)) == expected
+    assert refusal(tmp_path, '- a\n- "\\U99999999"').startswith("a.yaml:2: not valid YAML")
 
 
 def some_text(rng):
