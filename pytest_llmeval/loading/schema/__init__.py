@@ -10,6 +10,7 @@ from pytest_llmeval.loading.persona import PERSONA_KEYS
 from pytest_llmeval.loading.schema.case_keys import KEYS, MATCHER
 from pytest_llmeval.loading.schema.parts import (
     ANYTHING,
+    DEFINITIONS,
     FLAG,
     NULL,
     TEXT,
@@ -33,11 +34,14 @@ def case_file_schema(registry: Registry) -> Shape:
     names = sorted(known_keys(registry))
     checks = ["targets", *registry.checks, *registry.companions]
     definitions = {
+        **DEFINITIONS,
         "case": _mapping(names),
         "turn": _mapping(checks, **dict.fromkeys(TURN_PROMPT_KEYS, TEXT)),
         "fields": keys(**dict.fromkeys(names, ANYTHING)),
         "matcher": MATCHER,
         "metric": one_of(registry.metrics),
+        "suite-metric": one_of(registry.suite_metrics),
+        "limits": either(NULL, FLAG, _NUMBER, keys(min=_NUMBER, max=_NUMBER)),
         **{f"key.{name}": described(*KEYS.get(name, _UNDESCRIBED)) for name in names},
     }
     # Not "anyOf", for which an editor marks the whole file in place of the misspelt key.
@@ -58,8 +62,7 @@ def _mapping(names: Iterable[str], **more: Shape) -> Shape:
 
 def _suite_keys(registry: Registry, names: Iterable[str]) -> dict[str, Shape]:
     loan = keys("file", file=TEXT, ids=TEXTS, tags=TEXTS, fields=ref("fields"))
-    name = one_of(registry.suite_metrics)
-    limits = either(NULL, FLAG, _NUMBER, keys(min=_NUMBER, max=_NUMBER))
+    name, limits = ref("suite-metric"), ref("limits")
     metric = either(
         name,
         keys("name", name=name, min=_NUMBER, max=_NUMBER),

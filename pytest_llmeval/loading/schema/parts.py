@@ -9,11 +9,7 @@ Shape = dict[str, Any]
 
 ANYTHING: Shape = {}
 NULL: Shape = {"type": "null"}
-TEXT: Shape = {"type": ["string", "number", "boolean"]}
-"""Text is kept as typed, so what an editor takes for a number is text too."""
 MAPPING: Shape = {"type": "object"}
-FLAG: Shape = {"enum": [True, False, "yes", "no", "on", "off"]}
-TEMPLATE: Shape = {"type": "string", "pattern": r"\{[{%]"}
 
 
 def ref(name: str) -> Shape:
@@ -57,6 +53,15 @@ def described(description: str, shape: Shape) -> Shape:
     return {"description": description, **({"allOf": [shape]} if "$ref" in shape else shape)}
 
 
-TEXTS = some(TEXT)
-SHARE = number(0, 1)
-WEIGHT = number(0)
+TEXT, TEXTS, FLAG, TEMPLATE, SHARE, WEIGHT = map(
+    ref, ("text", "texts", "flag", "template", "share", "weight")
+)
+DEFINITIONS = {
+    # Text is kept as typed, so what an editor takes for a number is text too.
+    "text": {"type": ["string", "number", "boolean"]},
+    "texts": some(TEXT),
+    "flag": {"enum": [True, False, "yes", "no", "on", "off"]},
+    "template": {"type": "string", "pattern": r"\{[{%]"},
+    "share": number(0, 1),
+    "weight": number(0),
+}
