@@ -1,12 +1,15 @@
 BIN := .venv/bin
 
-.PHONY: eval test lint setup clean
+.PHONY: eval test bench lint setup clean
 
 eval: setup
 	$(BIN)/pytest cases/ -n 4 $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+bench: setup
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

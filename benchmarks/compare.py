@@ -1,75 +1,127 @@
-"""Compare the plugin with a plain session fixture, on one GGUF. See docs/performance.md."""
+"""Run the comparisons of docs/performance.md, and print a table for each."""
 
 import argparse
-import statistics
+import tempfile
+from functools import cache
 from pathlib import Path
 
-from contenders import CONTENDERS, Questions
-from measure import measure
-from questions import QUESTIONS
+import peers
+import workloads
+from generation import compare_generation
+from local_models import LlamaServer, PlainFixture, Plugin
+from measure import race
+from overheads import BarePytest, Echo, Inspect, Promptfoo, PydanticEvals, SlowApi, WarmRerun
+from random_weights import write_random_qwen
 
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system import usable_cores
 
-TIMED = ("llmeval-n4", "plain-n4", "plain-n0")
-WATCHED = ("llmeval-n0", "llmeval-n4", "llmeval-shuffled")
+
+@cache
+def smollm2() -> Path:
+    return Path(Store(Path.cwd(), print).weights("smollm2-135m").path).resolve()
 
 
-def compare_time(names: list[str], weights: Path, questions: Questions, rounds: int) -> None:
-    times: dict[str, list[float]] = {name: [] for name in names}
-    words = {}
-    for number in range(rounds):
-        for name in reversed(names) if number % 2 else names:
-            found = measure(CONTENDERS[name], weights, questions, memory=False)
-            times[name].append(found.seconds)
-            words[name] = sum(len(answer.split()) for answer in found.answers.values())
-            print(f"round {number + 1}: {name} {found.seconds:.1f} s", flush=True)
-    first = statistics.median(times[names[0]])
-    _heading("Run", "Median", "Range", f"Time against {names[0]}", "Words written")
-    for name, seconds in times.items():
-        median, spread = statistics.median(seconds), f"{min(seconds):.1f} to {max(seconds):.1f} s"
-        _row(name, f"{median:.1f} s", spread, f"{median / first:.2f}", words[name])
+def on_smollm2(title: str, work: workloads.Workload, rounds: int) -> None:
+    contenders = {
+        "llmeval -n 4": Plugin(smollm2(), work, 4),
+        "plain fixture -n 4": PlainFixture(smollm2(), work, 4),
+        "plain fixture": PlainFixture(smollm2(), work, 0),
+        "llama-server -np 16": LlamaServer(smollm2(), work, peers.llama_server()),
+    }
+    race(title, contenders, rounds)
 
 
-def compare_memory(names: list[str], weights: Path, questions: Questions) -> None:
-    _heading("Run", "Peak summed PSS", "Processes that map the weights", f"Answers as {names[0]}")
-    first = None
-    for name in names:
-        found = measure(CONTENDERS[name], weights, questions, memory=True)
-        first = first or found.answers
-        same = sum(found.answers[key] == first[key] for key in questions)
-        _row(name, f"{found.peak_pss / 1e6:.0f} MB", len(found.mappers), f"{same} of {len(first)}")
+def questions(rounds: int) -> None:
+    on_smollm2("200 short questions", workloads.questions(), rounds)
 
 
-def _heading(*titles: str) -> None:
-    print()
-    _row(*titles)
-    print("|---" * len(titles) + "|")
+def workers(rounds: int) -> None:
+    work = workloads.questions()
+    contenders = {
+        "llmeval": Plugin(smollm2(), work, 0),
+        "llmeval -n 4": Plugin(smollm2(), work, 4),
+        "llmeval -n 4, shuffled": Plugin(smollm2(), work, 4, shuffled=True),
+    }
+    race("200 short questions, by workers and order", contenders, rounds)
 
 
-def _row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def generation(rounds: int) -> None:
+    compare_generation(smollm2(), workloads.questions(), rounds)
+
+
+def summaries(rounds: int) -> None:
+    on_smollm2("100 summaries of 300 words", workloads.summaries(), rounds)
+
+
+def mixed(rounds: int) -> None:
+    on_smollm2("54 short and 6 long prompts", workloads.mixed(), rounds)
+
+
+def large(rounds: int) -> None:
+    work = workloads.questions(24, max_tokens=12)
+    with tempfile.TemporaryDirectory() as folder:
+        write_random_qwen(weights := Path(folder, "random-3b.gguf"), smollm2())
+        contenders = {
+            "llmeval -n 4": Plugin(weights, work, 4),
+            "llmeval": Plugin(weights, work, 0),
+            "plain fixture -n 4": PlainFixture(weights, work, 4),
+        }
+        race("24 questions on random weights in the shape of Qwen2.5-3B", contenders, rounds)
+
+
+def echo(rounds: int) -> None:
+    race("10,000 trivial cases", {"pytest": BarePytest(10_000), "llmeval": Echo(10_000)}, rounds)
+
+
+def runners(rounds: int) -> None:
+    kinds = {"llmeval": Echo, "pydantic-evals": PydanticEvals, "promptfoo": Promptfoo}
+    contenders = {name: kind(10_000) for name, kind in (kinds | {"Inspect": Inspect}).items()}
+    race("10,000 trivial cases, beside other eval runners", contenders, rounds)
+
+
+def scale(rounds: int) -> None:
+    race("Ten times the cases", {"10,000": Echo(10_000), "100,000": Echo(100_000)}, rounds)
+
+
+def warm(rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rerun = WarmRerun(Path(folder))
+        race(
+            "Warm rerun of cases/",
+            {"pytest": BarePytest(rerun.count), "llmeval": rerun},
+            5 * rounds,
+        )
+
+
+def api(rounds: int) -> None:
+    race("200 cases, 200 ms each, 20 at a time (ideal: 2 s)", {"llmeval": SlowApi(200)}, rounds)
+
+
+def unrelated(rounds: int) -> None:
+    contenders = {"without": BarePytest(1), "with the plugin": BarePytest(1, ("llmeval",))}
+    race("An unrelated pytest run", contenders, 10 * rounds)
+
+
+COMPARISONS = {
+    comparison.__name__: comparison
+    for comparison in (
+        *(questions, workers, generation, summaries, mixed, large),
+        *(echo, runners, scale, warm, api, unrelated),
+    )
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="smollm2-135m", help="A preset or a gguf: spec.")
-    parser.add_argument("--questions", type=int, default=len(QUESTIONS), metavar="N")
-    parser.add_argument("--rounds", type=int, default=3, help="Timed runs of each contender.")
-    parser.add_argument("--only", choices=("time", "memory"), help="Make one of the two tables.")
-    parser.add_argument(
-        "--contenders", nargs="+", choices=CONTENDERS, help="The first is the reference."
-    )
+    parser.add_argument("names", nargs="*", help=f"Some of: {', '.join(COMPARISONS)}.")
+    parser.add_argument("--rounds", type=int, default=3, help="Runs of each contender.")
     options = parser.parse_args()
-    if not 1 <= options.questions <= len(QUESTIONS) or options.rounds < 1:
-        parser.error(f"give 1 to {len(QUESTIONS)} questions, and at least 1 round")
-    weights = Path(Store(Path.cwd(), print).weights(options.model).path).resolve()
-    questions = {f"q{n:03}": text for n, text in enumerate(QUESTIONS[: options.questions])}
-    print(f"{options.model}, {len(questions)} questions, {usable_cores()} cores")
-    if options.only != "memory":
-        compare_time(options.contenders or list(TIMED), weights, questions, options.rounds)
-    if options.only != "time":
-        compare_memory(options.contenders or list(WATCHED), weights, questions)
+    if options.rounds < 1 or not COMPARISONS.keys() >= set(options.names):
+        parser.error(f"give at least 1 round, and some of: {', '.join(COMPARISONS)}")
+    print(f"{usable_cores()} cores")
+    for name in options.names or COMPARISONS:
+        COMPARISONS[name](options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""200 distinct short questions, generated from model-written lists."""
+"""The prompts that local models are timed on, generated from model-written lists."""
+
+import random
+from dataclasses import dataclass
 
 SYSTEM = "You are a helpful assistant. Answer the question in one short sentence."
-MAX_TOKENS = 48
 
 _TOPICS = {
     "What is the capital of {}?": (
@@ -48,3 +50,47 @@ _TOPICS = {
 # Topics take turns, so that the first few questions are as varied as all of them.
 _BY_TOPIC = [[form.format(item) for item in items.split(", ")] for form, items in _TOPICS.items()]
 QUESTIONS = [question for turn in zip(*_BY_TOPIC, strict=True) for question in turn]
+
+_WHO = ("The council", "A local farmer", "The new librarian", "Our night shift", "The ferry crew")
+_DID = ("repaired", "counted", "sold", "inspected", "moved", "painted", "ordered", "lost")
+_WHAT = ("the old pumps", "forty crates of pears", "the school's chairs", "two rowing boats")
+_WHY = ("before the storm", "to save money", "after a long dispute", "with help from the mill")
+
+
+@dataclass(frozen=True)
+class Workload:
+    prompts: dict[str, str]
+    """By id."""
+    system: str = SYSTEM
+    max_tokens: int = 48
+    n_ctx: int = 512
+    """Room for the longest prompt and its reply."""
+
+
+def questions(count: int = len(QUESTIONS), max_tokens: int = 48) -> Workload:
+    return Workload(_numbered(QUESTIONS[:count]), max_tokens=max_tokens)
+
+
+def summaries(count: int = 100) -> Workload:
+    texts = [_report(seed, 300) for seed in range(count)]
+    return Workload(_numbered(texts), "Summarize the text in one sentence.")
+
+
+def mixed(count: int = 60) -> Workload:
+    """Every tenth prompt is a text of 300 to 900 words."""
+    texts = [
+        f"Summarize: {_report(n, 300 + 300 * (n % 3))}" if n % 10 == 5 else QUESTIONS[n]
+        for n in range(count)
+    ]
+    return Workload(_numbered(texts), n_ctx=1280)
+
+
+def _report(seed: int, words: int) -> str:
+    pick, text = random.Random(seed).choice, []
+    while len(text) < words:
+        text += f"{pick(_WHO)} {pick(_DID)} {pick(_WHAT)} {pick(_WHY)}.".split()
+    return " ".join(text)
+
+
+def _numbered(texts: list[str]) -> dict[str, str]:
+    return {f"q{number:03}": text for number, text in enumerate(texts)}
