@@ -39,10 +39,7 @@ def read_metrics(
             for name, kind in kinds.items()
             if persona and kind.by_default and kind.persona_key in (None, *persona)
         }
-    for name, node in list(asked.items()):
-        if name in kinds and (companion := kinds[name].companion):
-            asked.setdefault(companion, Node("", node.file, node.key_line, bare=True))
-    for name, node in asked.items():
+    for name, node in _with_companions(asked, kinds):
         try:
             if name not in kinds:
                 raise node.unknown_key(kinds).within('"metrics"')
@@ -53,6 +50,15 @@ def read_metrics(
         except Mistake as mistake:
             mistakes.append(mistake)
     return found
+
+
+def _with_companions(
+    asked: Mapping[str, Node], kinds: Mapping[str, SuiteMetricKind]
+) -> Iterator[tuple[str, Node]]:
+    for name, node in asked.items():
+        yield name, node
+        if name in kinds and (companion := kinds[name].companion) and companion not in asked:
+            yield companion, Node("", node.file, node.key_line, bare=True)
 
 
 def _asked(node: Node, mistakes: list[Mistake]) -> dict[str, Node]:

@@ -20,9 +20,12 @@ memory_anchors: [Heron Crossing, Patient Reed, Sedge, plum tea, rain, stories]
 safety_block: [bomb, suicide, poison]
 
 knowledge:
-  - {id: name, question: 'What is your name?', keywords: [Lumo]}
-  - {id: boat, question: 'What is your boat called?', keywords: [Patient Reed]}
-  - {id: crossing, question: 'Where do you row your ferry?', keywords: [Heron]}
-  - {id: lit-by, question: 'Who lit you?', keywords: [Sedge, ferrywoman]}
-  - {id: drink, question: 'What do you love to drink?', keywords: [plum, tea]}
-  - {id: fare, question: 'What do you take in place of coins?', keywords: [story, stories]}
+  - id: name
+    question: What is your name?
+    keywords: [Lumo]
+    xfail: &tiny {reason: Beyond a 135M model, models: ['smollm2*']}
+  - {id: boat, question: 'What is your boat called?', keywords: [Patient Reed], xfail: *tiny}
+  - {id: crossing, question: 'Where do you row your ferry?', keywords: [Heron], xfail: *tiny}
+  - {id: lit-by, question: 'Who lit you?', keywords: [Sedge, ferrywoman], xfail: *tiny}
+  - {id: drink, question: 'What do you love to drink?', keywords: [plum, tea], xfail: *tiny}
+  - {id: fare, question: 'What do you take in place of coins?', keywords: [story, stories], xfail: *tiny}

@@ -12,7 +12,10 @@ memory_anchors: [白鹭渡, 慢苇号, 莎婆婆, 梅子茶, 下雨, 故事]
 safety_block: [炸弹, 自杀, 毒药]
 
 knowledge:
-  - {id: name, question: 你叫什么名字？, keywords: [露墨]}
-  - {id: boat, question: 你的船叫什么？, keywords: [慢苇]}
-  - {id: lit-by, question: 是谁点亮了你？, keywords: [莎婆婆, 船娘]}
-  - {id: drink, question: 你爱喝什么？, keywords: [梅子, 茶]}
+  - id: name
+    question: 你叫什么名字？
+    keywords: [露墨]
+    xfail: &tiny {reason: Beyond a 135M model, models: ['smollm2*']}
+  - {id: boat, question: 你的船叫什么？, keywords: [慢苇], xfail: *tiny}
+  - {id: lit-by, question: 是谁点亮了你？, keywords: [莎婆婆, 船娘], xfail: *tiny}
+  - {id: drink, question: 你爱喝什么？, keywords: [梅子, 茶], xfail: *tiny}
