@@ -28,31 +28,38 @@ class Workbench:
         self.project = project
         self.settings = settings = settings or load_settings(project)
         self.registry = registry or builtin_registry()
-        run_id, folder, environment = (
-            new_run_id(),
-            project.root / settings.cache_dir,
-            dict(os.environ),
-        )
+        self._run_id = new_run_id()
+        self._cache_folder = project.root / settings.cache_dir
+        self._environment = dict(os.environ)
         self._provisioner = Provisioner(
             project.root,
             settings,
-            run_id=run_id,
-            cache_folder=folder,
-            environment=environment,
+            run_id=self._run_id,
+            cache_folder=self._cache_folder,
+            environment=self._environment,
             say=lambda message: print(f"llmeval: {message}", file=sys.stderr),
         )
-        self.runner = Runner(
-            project.root,
-            settings,
+        self._runners: list[Runner] = []
+        self.runner = self.new_runner()
+
+    def new_runner(self) -> Runner:
+        """A runner takes one case at a time, so each thread needs its own. They share the host."""
+        runner = Runner(
+            self.project.root,
+            self.settings,
             self.registry,
             self._provisioner,
-            Cache(folder, run_id),
-            environment,
+            Cache(self._cache_folder, self._run_id),
+            self._environment,
         )
+        self._runners.append(runner)
+        return runner
 
     def close(self) -> None:
-        self.runner.close()
+        # The host goes first, which frees any thread that still waits for it.
         self._provisioner.close()
+        for runner in self._runners:
+            runner.close()
 
 
 def make_router(**changes: Any) -> Router:

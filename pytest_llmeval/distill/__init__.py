@@ -1,0 +1,1 @@
+"""Rewriting a skill or system prompt until a small model passes, and measuring the gain."""

@@ -1,0 +1,89 @@
+"""The student, the teacher and the judge, as models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from pytest_llmeval.checks.judge.panel import Panel
+from pytest_llmeval.distill.journal import Journal, Journaled, Role
+from pytest_llmeval.errors import SettingsError
+from pytest_llmeval.library import Workbench
+from pytest_llmeval.models.api.model import ApiModel
+from pytest_llmeval.protocols import Model
+from pytest_llmeval.routing.router import Router
+from pytest_llmeval.runner import Runner, Subject
+from pytest_llmeval.serial import short_digest
+from pytest_llmeval.settings import ModelSettings, Settings, listed
+
+
+def cast(settings: Settings) -> tuple[str, str]:
+    """The specs of the student and the teacher."""
+    student, teacher = settings.distill.student, settings.distill.teacher
+    if student is None and len(settings.model_specs) > 1:
+        raise SettingsError('"model" names several models. Choose one with --student.')
+    if teacher is None:
+        raise SettingsError(
+            'no teacher is named. Give --teacher, or set teacher = "anthropic:claude-haiku-4-5"'
+            " under [tool.llmeval.distill]."
+        )
+    return student or settings.model_specs[0], teacher
+
+
+def model_identity(settings: Settings, *specs: str) -> str:
+    """A price or a key may change in the middle of a run, but not who answers."""
+    named = [settings.models.get(spec) or ModelSettings(spec) for spec in specs]
+    return short_digest([(model.spec, model.base_url, model.version) for model in named])
+
+
+def name_roles(settings: Settings, models: Sequence[Journaled]) -> dict[str, str]:
+    """Who really answers. A missing key or weights show now, before anything is paid for."""
+    names: dict[str, list[str]] = {}
+    for model in models:
+        model.expect([])
+        stand_in = f"{settings.if_unavailable} in place of " if model.stands_in else ""
+        names.setdefault(model.role, []).append(stand_in + model.spec)
+    return {role: ", ".join(own) for role, own in names.items()}
+
+
+class Desk:
+    """What one thread needs to run cases: a runner, with a student and a judge of its own."""
+
+    def __init__(self, workbench: Workbench, journal: Journal, student: str) -> None:
+        self.runner: Runner = workbench.new_runner()
+        self._workbench = workbench
+        self._journal = journal
+        self._models: list[Journaled] = []
+        self.student = self.model("student", student)
+        self.student.expect([])
+        self.subject = Subject(student, self.student, student)
+        panel = Panel(workbench.settings, lambda spec: self.model("judge", spec))
+        self.runner.scorers = structs.replace(self.runner.scorers, judge=panel)
+
+    def model(self, role: Role, spec: str) -> Journaled:
+        self._models.append(Journaled(self._journal, role, spec, self._build(spec)))
+        return self._models[-1]
+
+    def take_obstacle(self) -> Exception | None:
+        found = next((model.obstacle for model in self._models if model.obstacle), None)
+        for model in self._models:
+            model.obstacle = None
+        return found
+
+    def is_local(self, spec: str) -> bool:
+        """Whether the host may work ahead on it: a paid call made ahead would miss the journal."""
+        model = self.runner.catalog.build(spec)
+        if isinstance(model, Router):
+            router = self._workbench.settings.router
+            is_plain = self._workbench.settings.spec_of(spec) == "router" and not router.remote
+            return is_plain and all(map(self.is_local, listed(router.local)))
+        return model.runs_in_host and not isinstance(model, ApiModel)
+
+    def _build(self, spec: str) -> Model:
+        if not self._workbench.settings.spec_of(spec).startswith("python:"):
+            return self.runner.catalog.build(spec)
+        # The threads share your code, which may be heavy, and it is imported before they start.
+        model = self._workbench.runner.catalog.build(spec)
+        model.answer_all([])
+        return model

@@ -1,0 +1,74 @@
+import fcntl
+import os
+
+import pytest
+from distill_helpers import answer_of, cases_text, knowing
+
+
+def test_an_outage_is_an_error_and_the_run_goes_on_from_it(school):
+    working = school.models.student
+    school.rewrites = [better := knowing(range(12))]
+
+    def failing(prompt, system):
+        return working(prompt, system) if (system, prompt) != (better, "question 9") else 1 / 0
+
+    school.models.student = failing
+    assert "failed: cases/a.jsonl:10: q9: ZeroDivisionError" in school.run(code=1)
+    assert (school.summary["state"], len(school.summary["score_history"])) == ("failed", 1)
+    for name in ("api_calls.jsonl", "eval_detail.jsonl"):
+        with (school.out / name).open("ab") as file:
+            file.write(b'{"torn": "\xe4\xb8')
+    school.models.student = working
+    assert "resuming" in school.run()
+    assert (school.summary["best_score"], len(school.told)) == (1.0, 1)
+    assert len(school.asked) == len(set(school.asked)) == 40
+
+
+def test_ctrl_c_leaves_a_run_that_says_so(school):
+    def teacher(prompt):
+        raise KeyboardInterrupt
+
+    school.models.teacher = teacher
+    school.run(code=2)
+    assert school.summary["state"] == "interrupted"
+
+
+def test_a_finished_run_makes_no_call_and_loses_no_round_to_a_lower_limit(school):
+    school.rewrites = [knowing(range(4)), knowing(range(12))]
+    school.run()
+    before = school.summary, len(school.asked), school.rows("eval_detail.jsonl")
+    school.run("--max-rounds", 1)
+    after = school.summary | {"updated": before[0]["updated"]}
+    assert (after, len(school.asked), school.rows("eval_detail.jsonl")) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "what"),
+    [
+        ("quiz/SKILL.md", knowing(range(3)), "skill"),
+        ("quiz/examples/one.md", "New", "skill"),
+        ("cases/a.jsonl", cases_text().replace('"a3"', '"b3"'), "suite"),
+    ],
+    ids=["text", "other-file", "suite"],
+)
+def test_a_change_starts_anew_and_keeps_the_earlier_results(school, file, text, what):
+    school.write("quiz/SKILL.md", knowing(range(2)))
+    school.write("out/notes.txt", "Mine")
+    school.rewrites = [knowing(range(12))]
+    school.run(path="quiz")
+    before = {p.name: p.read_bytes() for p in school.out.iterdir() if p.name != "notes.txt"}
+    school.write(file, text)
+    assert f"starting anew, since the {what} changed" in school.run("--max-rounds", 1, path="quiz")
+    [aside] = (school.out / "earlier").iterdir()
+    assert {path.name: path.read_bytes() for path in aside.iterdir()} == before
+    assert (school.outcomes, (school.out / "notes.txt").read_text()) == (["original"], "Mine")
+
+
+def test_a_folder_takes_one_run_at_a_time_and_never_moves_the_input(school):
+    school.models.student = lambda prompt, system: answer_of(system, prompt)
+    school.run("--max-rounds", 1)
+    assert "is a result in" in school.run(path="out/SKILL_best.md", code=4)
+    handle = os.open(school.out, os.O_RDONLY)
+    fcntl.flock(handle, fcntl.LOCK_EX)
+    assert "another run is at work" in school.run(code=4)
+    os.close(handle)
