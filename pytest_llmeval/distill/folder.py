@@ -10,19 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmeval.distill.journal import now
-from pytest_llmeval.distill.pages import OVERVIEW, PAGE, SUMMARY, read_summary, render_page
+from pytest_llmeval.distill.pages import OVERVIEW, read_summary, render_page
 from pytest_llmeval.distill.skill import Skill
-from pytest_llmeval.distill.summary import Summary
+from pytest_llmeval.distill.summary import BEST, CALLS, DETAIL, LOG, PAGE, SUMMARY, Summary
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.project import new_run_id
 from pytest_llmeval.reports.text import visible_lines
 from pytest_llmeval.serial import to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
-
-BEST = "SKILL_best.md"
-CALLS = "api_calls.jsonl"
-DETAIL = "eval_detail.jsonl"
-LOG = "run.log"
 
 # The summary moves last: until it has, a run that is killed will take the move up again.
 _OURS = ("SKILL_round_*.md", BEST, CALLS, DETAIL, LOG, PAGE, SUMMARY)

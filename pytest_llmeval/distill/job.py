@@ -11,25 +11,24 @@ from msgspec import structs
 from pytest_llmeval.case import Case, scorer_of
 from pytest_llmeval.distill import hooks, proof, suite, wording
 from pytest_llmeval.distill.classroom import Classroom
-from pytest_llmeval.distill.folder import BEST, CALLS, DETAIL, Folder
+from pytest_llmeval.distill.folder import Folder
 from pytest_llmeval.distill.journal import CostLimitError, Journal, Lines, now
 from pytest_llmeval.distill.loop import Loop
-from pytest_llmeval.distill.pages import PAGE, write_overview
-from pytest_llmeval.distill.roles import Desk, cast, model_identity, name_roles
+from pytest_llmeval.distill.pages import write_overview
+from pytest_llmeval.distill.roles import Desk, cast, model_identity, roll_call
 from pytest_llmeval.distill.rubrics import Rubrics, lacks_rubric
 from pytest_llmeval.distill.skill import Skill
-from pytest_llmeval.distill.summary import Round, Summary
+from pytest_llmeval.distill.summary import CALLS, DETAIL, Round, Summary
 from pytest_llmeval.errors import LLMEvalError, SettingsError, StoredFileError
 from pytest_llmeval.library import Workbench
 from pytest_llmeval.node import Mistake
 from pytest_llmeval.project import Project
-from pytest_llmeval.reports.text import plural
 from pytest_llmeval.serial import short_digest
 from pytest_llmeval.settings import Settings, listed
 
 
 class Job:
-    """Making one checks the input, and writes nothing."""
+    """Making one checks the input, and calls no model."""
 
     def __init__(
         self,
@@ -54,6 +53,16 @@ class Job:
         self._judges = self._needed_judges()
         cache = project.root / settings.cache_dir / "rubrics"
         self._rubrics = Rubrics(skill.text, self._cases, self._folder.path / "rubrics", cache)
+        # A slip has to show now. Later it would count as a change, and put a run aside.
+        if self._rubrics.are_written:
+            self._rubrics.applied(self._registry)
+        self._roles = {
+            "student": [self._student],
+            "teacher": [self._teacher],
+            "judge": self._judges,
+        }
+        with contextlib.closing(Workbench(project, settings, self._registry)) as workbench:
+            self._models = roll_call(workbench, self._roles)
 
     def run(self) -> Summary:
         """Its `state` is `failed` after an outage. Either way, the same job goes on from here."""
@@ -73,20 +82,20 @@ class Job:
                 raise
             finally:
                 self._save(summary, journal)
-            self._conclude(summary)
+            self._folder.say(wording.closing(summary, self._project.display(self._folder.path)))
         return summary
 
-    def _needed_judges(self) -> tuple[str, ...]:
+    def _needed_judges(self) -> list[str]:
         def judged(case: Case) -> bool:
             asks = any(scorer_of(check) == "judge" for check in case.checks)
             return lacks_rubric(case) or (asks and self._settings.judge_mode != "rule-only")
 
         if (case := next(filter(judged, self._all), None)) is None:
-            return ()
+            return []
         if not self._settings.judge:
             problem = f"{case.file}:{case.line}: {case.id} needs a judge, and none is named"
             raise SettingsError(f'{problem}. Give --judge, or set "judge".')
-        return listed(self._settings.judge)
+        return list(listed(self._settings.judge))
 
     def _fresh_summary(self) -> Summary:
         settings, out = self._settings, self._folder.path
@@ -99,6 +108,7 @@ class Job:
         return Summary(
             skill=self._skill.name,
             started=now(),
+            models=self._models,
             training=[case.id for case in self._cases.training],
             held_out=[case.id for case in self._cases.held_out],
             notes=notes,
@@ -106,9 +116,11 @@ class Job:
                 "skill": self._skill.digest(out),
                 "suite": self._cases.digest,
                 "conftest": short_digest([file.read_bytes() for file in self._conftests]),
-                "student": model_identity(settings, self._student),
-                "teacher": model_identity(settings, self._teacher),
-                "judge": short_digest(model_identity(settings, *self._judges), judging),
+                **{
+                    role: short_digest(model_identity(settings, *specs), self._models.get(role))
+                    for role, specs in self._roles.items()
+                },
+                "way of judging": short_digest(judging),
                 "rubrics": self._rubrics.digest,
             },
         )
@@ -128,27 +140,8 @@ class Job:
             Desk(workbench, journal, self._student) for _ in range(settings.distill.batch_size)
         ]
         teacher = desks[0].model("teacher", self._teacher)
-        judges = [desks[0].model("judge", spec) for spec in self._judges]
-        models = name_roles(settings, [desks[0].student, teacher, *judges])
-        if summary.rounds and models != summary.models:
-            raise SettingsError(f"this run began with {summary.models}. Give another --out.")
-        summary.models = models
-        folder.say(
-            f"{summary.skill}: {plural(len(summary.training), 'training case')},"
-            f" {len(summary.held_out)} held out; "
-            + ", ".join(f"{role} {name}" for role, name in summary.models.items())
-        )
-        for note in summary.notes:
-            folder.say(f"note: {note}")
-        if not all(file.exists() for file in self._rubrics.files.values()):
-            summary.inputs.pop("rubrics", None)  # Until all are written, a change is our own.
-        self._save(summary, journal)
-        self._rubrics.write_missing(lambda: judges[0])
-        summary.inputs["rubrics"] = self._rubrics.digest
-        self._save(summary, journal)
-        if self._rubrics.files:
-            folder.say(f"rubrics: {self._project.display(folder.path / 'rubrics')}")
-        cases = self._rubrics.applied(self._registry)
+        folder.say(wording.opening(summary))
+        cases = self._with_rubrics(summary, journal, desks[0])
 
         def round_ended(ended: Round) -> None:
             self._save(summary, journal)
@@ -167,6 +160,17 @@ class Job:
         except CostLimitError:
             summary.stop_reason = "max_cost"
 
+    def _with_rubrics(self, summary: Summary, journal: Journal, desk: Desk) -> suite.Split:
+        if not self._rubrics.are_written:
+            summary.inputs.pop("rubrics", None)  # Until they all are, a change is our own.
+            self._save(summary, journal)
+            self._rubrics.write_missing(desk.model("judge", self._judges[0]))
+            summary.inputs["rubrics"] = self._rubrics.digest
+        self._save(summary, journal)
+        if self._rubrics.files:
+            self._folder.say(f"rubrics: {self._project.display(self._folder.path / 'rubrics')}")
+        return self._rubrics.applied(self._registry)
+
     def _save(self, summary: Summary, journal: Journal) -> None:
         answered = [entry for entry in journal.entries if entry.reply]
         summary.calls, summary.cost = len(answered), round(journal.spent(), 6)
@@ -176,15 +180,3 @@ class Job:
             # A neighbour's broken summary must not end this run.
             with contextlib.suppress(StoredFileError, OSError):
                 write_overview(parent)
-
-    def _conclude(self, summary: Summary) -> None:
-        say, out = self._folder.say, self._project.display(self._folder.path)
-        if summary.stop_reason:
-            say(f"stopped, since {wording.STOPS[summary.stop_reason]}")
-        if history := summary.score_history:
-            scores = f"{history[0]:.3f} to {max(history):.3f} on the training cases"
-            say(f"best: round {summary.best_round}, {scores}, in {out}/{BEST}")
-        say(f"{wording.verdict(summary)}: {wording.evidence(summary)}")
-        for flag in wording.flags(summary):
-            say(f"warning, {flag}")
-        say(f"{plural(summary.calls, 'call')}, cost {wording.cost(summary)}; see {out}/{PAGE}")

@@ -119,8 +119,8 @@ class Journaled(Model):
         self.obstacle: CostLimitError | ContextOverflowError | None = None
         """A result keeps only the words of its error, and these two are no mere outage."""
         self._journal = journal
-        self.role: Role = role
-        self.spec = spec
+        self._role: Role = role
+        self._spec = spec
         self._model = model
 
     @property
@@ -137,9 +137,9 @@ class Journaled(Model):
     def answer(self, request: Request) -> Reply:
         self.busy_since = time.monotonic()
         try:
-            return self._journal.answer(self.role, self.spec, self._model, request)
+            return self._journal.answer(self._role, self._spec, self._model, request)
         except (CostLimitError, ContextOverflowError) as error:
-            if self.role == "student" or isinstance(error, CostLimitError):
+            if self._role == "student" or isinstance(error, CostLimitError):
                 self.obstacle = error
             raise
         finally:

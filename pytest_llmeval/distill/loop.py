@@ -14,6 +14,7 @@ from pytest_llmeval.distill.suite import Split
 from pytest_llmeval.distill.summary import Round, StopReason, Summary
 from pytest_llmeval.distill.teacher import rewrite_request
 from pytest_llmeval.errors import ContextOverflowError
+from pytest_llmeval.gate.statistics import Estimate
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.result import CaseResult
 from pytest_llmeval.settings.distill import DistillSettings
@@ -70,7 +71,10 @@ class Loop:
             self._classroom.run(r.text, self._cases.held_out, r.round, "held_out")
             for r in (first, best)
         )
-        self._summary.gain = gain = proof.gain(before, after)
+        gain = proof.gain(before, after)
+        if gain and best is first:
+            gain = structs.replace(gain, change=Estimate(0.0, 0.0, 0.0))
+        self._summary.gain = gain
         self._summary.overfitted = proof.overfitted(best.score - first.score, gain)
 
     def _stop_reason(self) -> StopReason | None:

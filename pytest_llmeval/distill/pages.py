@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pytest_llmeval.distill import wording
-from pytest_llmeval.distill.summary import SCHEMA, Summary
+from pytest_llmeval.distill.summary import PAGE, SCHEMA, SUMMARY, Summary
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.reports.templating import source, template
 from pytest_llmeval.reports.text import visible_lines
 from pytest_llmeval.serial import read_versioned, to_json, well_formed
 from pytest_llmeval.system import write_atomically
 
-SUMMARY = "summary.json"
-PAGE = "report.html"
 OVERVIEW = "overview.html"
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
@@ -37,14 +37,24 @@ def model_identity(settings: Settings, *specs: str) -> str:
     return short_digest([(model.spec, model.base_url, model.version) for model in named])
 
 
-def name_roles(settings: Settings, models: Sequence[Journaled]) -> dict[str, str]:
-    """Who really answers. A missing key or weights show now, before anything is paid for."""
-    names: dict[str, list[str]] = {}
-    for model in models:
-        model.expect([])
-        stand_in = f"{settings.if_unavailable} in place of " if model.stands_in else ""
-        names.setdefault(model.role, []).append(stand_in + model.spec)
-    return {role: ", ".join(own) for role, own in names.items()}
+def roll_call(workbench: Workbench, roles: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Who will really answer. A misspelt name or a missing key shows here."""
+
+    def name(spec: str) -> str:
+        (model := _model(workbench, workbench.runner, spec)).expect([])
+        stand_in = workbench.settings.if_unavailable
+        return f"{stand_in} in place of {spec}" if model.stands_in else spec
+
+    return {role: ", ".join(map(name, specs)) for role, specs in roles.items() if specs}
+
+
+def _model(workbench: Workbench, runner: Runner, spec: str) -> Model:
+    if not workbench.settings.spec_of(spec).startswith("python:"):
+        return runner.catalog.build(spec)
+    # The threads share your code, which may be heavy, and it is imported before they start.
+    model = workbench.runner.catalog.build(spec)
+    model.answer_all([])
+    return model
 
 
 class Desk:
@@ -62,7 +72,8 @@ class Desk:
         self.runner.scorers = structs.replace(self.runner.scorers, judge=panel)
 
     def model(self, role: Role, spec: str) -> Journaled:
-        self._models.append(Journaled(self._journal, role, spec, self._build(spec)))
+        model = _model(self._workbench, self.runner, spec)
+        self._models.append(Journaled(self._journal, role, spec, model))
         return self._models[-1]
 
     def take_obstacle(self) -> Exception | None:
@@ -79,11 +90,3 @@ class Desk:
             is_plain = self._workbench.settings.spec_of(spec) == "router" and not router.remote
             return is_plain and all(map(self.is_local, listed(router.local)))
         return model.runs_in_host and not isinstance(model, ApiModel)
-
-    def _build(self, spec: str) -> Model:
-        if not self._workbench.settings.spec_of(spec).startswith("python:"):
-            return self.runner.catalog.build(spec)
-        # The threads share your code, which may be heavy, and it is imported before they start.
-        model = self._workbench.runner.catalog.build(spec)
-        model.answer_all([])
-        return model

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +12,8 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.case import Case
-from pytest_llmeval.checks.judge.rubric import Rubric, read_rubric
+from pytest_llmeval.case import Case, Check
+from pytest_llmeval.checks.judge.rubric import read_rubric
 from pytest_llmeval.distill.suite import Split, without_rubric
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.exchange import Params, Request
@@ -29,11 +29,12 @@ _MOST_EXAMPLES = 8
 _FRESH_TRIES = 2
 _HEADER = "# Written by a model. If you edit it, the next run starts anew with your words.\n"
 _SYSTEM = (
-    "You write the rubric by which a judge will score answers to one kind of task. Give three to"
-    " six criteria. Each must be something that can be seen in an answer, and must suit every task"
+    "You write the rubric by which a judge will score answers to one kind of task. Give five"
+    " criteria. Each must be something that can be seen in an answer, and must suit every task"
     " of this kind, not only the examples. The judge is also shown each task, and what is expected"
     " of it, so let one criterion ask how far that is met. Reply with one JSON object and nothing"
-    ' else: {"criteria": [{"name": SHORT_NAME, "description": ONE_SENTENCE, "weight": 1_TO_5}]}'
+    ' else: {"criteria": {"1": {"name": SHORT_NAME, "description": ONE_SENTENCE,'
+    ' "weight": 1_TO_5}, "2": ...}}'
 )
 _CRITERION = {
     "name": {"type": "string", "maxLength": 40},
@@ -49,7 +50,10 @@ class _Criterion(Struct):
 
 
 class _Written(Struct):
-    criteria: Annotated[list[_Criterion], Meta(min_length=1)]
+    criteria: (
+        Annotated[dict[str, _Criterion], Meta(min_length=1)]
+        | Annotated[list[_Criterion], Meta(min_length=1)]
+    )
 
 
 def lacks_rubric(case: Case) -> bool:
@@ -67,16 +71,20 @@ class Rubrics:
         self.files = {case.category: folder / _file_name(case.category, key) for case in lacking}
 
     @property
+    def are_written(self) -> bool:
+        return all(file.exists() for file in self.files.values())
+
+    @property
     def digest(self) -> str:
         return short_digest([f.read_bytes() if f.exists() else b"" for f in self.files.values()])
 
-    def write_missing(self, author: Callable[[], Model]) -> None:
+    def write_missing(self, author: Model) -> None:
         """Another run on the same text and cases gets the same rubrics, so the two compare."""
         for workflow, file in self.files.items():
             if not file.exists():
                 if not (cached := self._cache / file.name).exists():
                     own = [case for case in self._cases.training if case.category == workflow]
-                    written = _generate(author(), _request(self._text, workflow, own))
+                    written = _generate(author, _request(self._text, workflow, own))
                     make_ignored_folder(self._cache)
                     write_atomically(cached, written)
                 write_atomically(file, cached.read_bytes())
@@ -108,7 +116,8 @@ def _request(text: str, workflow: str | None, cases: Sequence[Case]) -> Request:
         lines += [f"Expected: {str(expected)[:800]}"] if expected else []
         parts.append("\n".join(["<example>", *lines, "</example>"]))
     request = Request.of("\n\n".join([*parts, "Write the rubric."]), _SYSTEM, Params(2048))
-    criteria = {"type": "array", "items": _object(_CRITERION), "minItems": 1, "maxItems": 6}
+    # Not a list, whose length no schema that every model takes can limit.
+    criteria = _object(dict.fromkeys("12345", _object(_CRITERION)))
     return structs.replace(request, json_schema=json.dumps(_object({"criteria": criteria})))
 
 
@@ -125,7 +134,8 @@ def _generate(author: Model, request: Request) -> bytes:
         text = reply.answer
         try:
             written = msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1], type=_Written)
-            return _as_yaml(written.criteria)
+            given = written.criteria
+            return _as_yaml([*given.values()] if isinstance(given, dict) else given)
         except (msgspec.DecodeError, UnicodeError) as error:
             tries += not reply.cached
             if tries == _FRESH_TRIES:
@@ -145,7 +155,7 @@ def _as_yaml(criteria: Sequence[_Criterion]) -> bytes:
     return (_HEADER + body).encode()
 
 
-def _read(file: Path, registry: Registry) -> Rubric:
+def _read(file: Path, registry: Registry) -> Check:
     def include(name: Node) -> Node:
         raise name.mistake("this rubric names another file", "Put the criteria here.")
 

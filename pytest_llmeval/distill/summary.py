@@ -10,6 +10,13 @@ from pytest_llmeval.gate.statistics import Estimate
 
 SCHEMA = "llmeval.distill.v1"
 
+SUMMARY = "summary.json"
+BEST = "SKILL_best.md"
+CALLS = "api_calls.jsonl"
+DETAIL = "eval_detail.jsonl"
+LOG = "run.log"
+PAGE = "report.html"
+
 Outcome = Literal["original", "kept", "dropped", "restored"]
 StopReason = Literal["target_score", "converged", "max_rounds", "max_cost"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_llmeval.distill.summary import Gain, Round, Summary
+from pytest_llmeval.distill.summary import BEST, PAGE, Gain, Round, Summary
 from pytest_llmeval.reports.text import plural
 
 STOPS = {
@@ -13,6 +13,23 @@ STOPS = {
 }
 _FEWEST_FOR_PROOF = 6
 _MOST_COPIES_SHOWN = 5
+
+
+def opening(summary: Summary) -> str:
+    cases = f"{plural(len(summary.training), 'training case')}, {len(summary.held_out)} held out"
+    roles = ", ".join(f"{role} {name}" for role, name in summary.models.items())
+    return "\n".join([f"{summary.skill}: {cases}; {roles}", *(f"note: {n}" for n in summary.notes)])
+
+
+def closing(summary: Summary, out: str) -> str:
+    lines = [f"stopped, since {STOPS[summary.stop_reason]}"] if summary.stop_reason else []
+    if history := summary.score_history:
+        scores = f"{history[0]:.3f} to {max(history):.3f} on the training cases"
+        lines.append(f"best: round {summary.best_round}, {scores}, in {out}/{BEST}")
+    lines.append(f"{verdict(summary)}: {evidence(summary)}")
+    lines += [f"warning, {flag}" for flag in flags(summary)]
+    lines.append(f"{plural(summary.calls, 'call')}, cost {cost(summary)}; see {out}/{PAGE}")
+    return "\n".join(lines)
 
 
 def round_line(ended: Round) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_llmeval.loading.dialogue import INPUT_KEYS
+from pytest_llmeval.loading.skill_cases import skill_fields
 from pytest_llmeval.node import Mistake, Node
 
 FILE_KEYS = ("suite", "defaults", "cases", "cases_from", "fields", "metrics", "persona")
@@ -25,6 +26,8 @@ def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
     if not isinstance(document.value, dict):
         return {"cases": _list_of_cases(document)}
     fields = {key: node for key, node in document.value.items() if key != "$schema"}
+    if "test_cases" in fields:
+        fields = skill_fields(fields, mistakes)
     if _is_case(document):
         fix = 'Put "- " before it, or in JSON, [ ] around it.'
         raise document.mistake("a case stands outside any list", fix)

@@ -33,10 +33,11 @@ def test_ctrl_c_leaves_a_run_that_says_so(school):
     assert school.summary["state"] == "interrupted"
 
 
-def test_a_finished_run_makes_no_call_and_loses_no_round_to_a_lower_limit(school):
+def test_a_finished_run_makes_no_call_and_loses_nothing_to_a_typo_or_a_lower_limit(school):
     school.rewrites = [knowing(range(4)), knowing(range(12))]
     school.run()
     before = school.summary, len(school.asked), school.rows("eval_detail.jsonl")
+    school.run("--teacher", "misspelt", code=4)
     school.run("--max-rounds", 1)
     after = school.summary | {"updated": before[0]["updated"]}
     assert (after, len(school.asked), school.rows("eval_detail.jsonl")) == before

@@ -3,7 +3,9 @@ import re
 
 import pytest
 
-RUBRIC = {"criteria": [{"name": "tidy", "description": "It is tidy.", "weight": 0.4}]}
+from pytest_llmeval.models.gguf.gbnf import gbnf
+
+RUBRIC = {"criteria": {"1": {"name": "tidy", "description": "It is tidy.", "weight": 0.4}}}
 
 
 @pytest.fixture
@@ -13,8 +15,9 @@ def judge(school):
     class Prompts(list):
         first = ()
 
-    def answer(prompt):
+    def answer(prompt, request):
         seen.append(prompt)
+        assert gbnf(request.json_schema), "a local judge can be held to it"
         if prompt.endswith("Write the rubric."):
             return seen.first.pop(0) if seen.first else f"```json\n{json.dumps(RUBRIC)}\n```"
         names = re.findall(r"^- (\w+): ", prompt.rpartition("<<<END")[2], re.MULTILINE)
@@ -70,3 +73,18 @@ def test_an_unreadable_rubric_is_an_error_that_a_rerun_can_mend(school, judge):
     assert "wrote no rubric that can be read" in run(school, "--cases", "prompts.txt", code=1)
     assert "resuming" in run(school, "--cases", "prompts.txt")
     assert (len(written(judge)), school.summary["best_score"]) == (3, 0.5)
+
+
+def test_a_real_skill_and_its_cases(school, judge, shared_folder):
+    skills = shared_folder / "data" / "skills"
+    options = ("--cases", skills / "internal-comms-cases.json", "--judge", "python:school:judge")
+    school.run(*options, "--max-rounds", 1, path=str(skills / "internal-comms"))
+    summary, cases = school.summary, json.loads(options[1].read_bytes())["test_cases"]
+    assert (len(summary["training"]), len(summary["held_out"]), len(written(judge))) == (19, 8, 5)
+    for case in cases:
+        expected = case["expected_behavior"][:200]
+        assert any(expected in prompt for prompt in judge[5:])
+        shown = any(expected in prompt for prompt in written(judge))
+        assert shown == (case["id"] in summary["training"])
+    checks = [row["checks"] for row in school.rows("eval_detail.jsonl")]
+    assert {part["name"] for [rubric] in checks for part in rubric["parts"]} == {"tidy"}

@@ -1,11 +1,8 @@
-# Name the city in a customer's message, and say little else. The cases are model-written.
+# Name the city in a customer's message, and say nothing else. The cases are model-written.
 defaults:
   prompt: "{{ message }}"
-  params: {max_tokens: 24}
-  must:
-    - "{{ city }}"
-    # The city, within an answer of at most 40 characters.
-    - regex: '(?s)\A(?=.{1,40}\Z).*{{ city }}'
+  params: {max_tokens: 12, stop: "\n"}
+  must: [{equals: "{{ city }}"}]
 cases:
   - {id: lisbon, vars: {city: Lisbon, message: "We land in Lisbon on Friday and need a taxi."}}
   - {id: vienna, vars: {city: Vienna, message: "Is breakfast included at our hotel in Vienna?"}}
