@@ -1,0 +1,1 @@
+"""A small knowledge-base agent: its notes, its policy and its server."""
