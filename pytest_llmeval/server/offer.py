@@ -13,7 +13,7 @@ from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.project import Project
 from pytest_llmeval.server.process import Pytest, tail
 from pytest_llmeval.server.refusal import Refusal
-from pytest_llmeval.server.shapes import CaseList, RunRequest
+from pytest_llmeval.server.shapes import CaseList, ListedCase, RunRequest
 from pytest_llmeval.settings import Settings
 
 _COLLECTION_SECONDS = 120
@@ -42,11 +42,9 @@ class Offer:
                 self._listing = self._collect(files)
                 self._stamp, self._expires = stamp, time.monotonic() + _KEPT_SECONDS
             listing = self._listing
-        if suite is None:
-            return listing
-        if suite not in listing.suites:
+        if suite is not None and suite not in listing.suites:
             raise _refusal(404, unknown("suite", suite, listing.suites), listing)
-        return listing.model_copy(update={"cases": [c for c in listing.cases if c.suite == suite]})
+        return self._with_models(listing, [c for c in listing.cases if suite in (None, c.suite)])
 
     def check(self, request: RunRequest) -> None:
         if request.model is not None and request.model not in self._models:
@@ -92,8 +90,14 @@ class Offer:
                     listing = CaseList.model_validate_json(out.read_bytes())
                 if code != 0 and not listing.problems:
                     listing.problems.append(f"pytest exited with {code}: {tail(log)}")
-        listing.suites, listing.models = suites, sorted(self._models)
+        listing.suites = suites
         return listing
+
+    def _with_models(self, listing: CaseList, cases: list[ListedCase]) -> CaseList:
+        """None is offered where a fixture gives every case its model, since it would be refused."""
+        own = bool(cases) and all(case.own_model for case in cases)
+        models = [] if own else sorted(self._models)
+        return listing.model_copy(update={"cases": cases, "models": models})
 
 
 def _version(path: Path) -> tuple[int, int] | None:

@@ -54,6 +54,8 @@ class Between(Struct, frozen=True):
             return False
 
     def __str__(self) -> str:
+        if math.isinf(self.low) != math.isinf(self.high):
+            return f"at most {self.high:g}" if math.isinf(self.low) else f"at least {self.low:g}"
         return str(self.low) if self.low == self.high else f"{self.low:g} to {self.high:g}"
 
 
