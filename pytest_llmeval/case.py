@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.exchange import Message, Params, Reply, Request, Step, ToolOffer
+from pytest_llmeval.exchange import GivenFile, Message, Params, Reply, Request, Step, ToolOffer
 from pytest_llmeval.protocols import Embedder, Inferrer
 from pytest_llmeval.result import CheckResult
 
@@ -63,6 +63,7 @@ class Case(Struct, frozen=True, kw_only=True):
     follow_ups: tuple[str, ...] = ()
     """What the user says next, after each answer."""
     tools: tuple[ScriptedTool, ...] = ()
+    fixture_files: tuple[GivenFile, ...] = ()
     max_turns: int | None = None
     timeout_ms: float | None = None
     params: Params = Params()
@@ -88,8 +89,9 @@ class Case(Struct, frozen=True, kw_only=True):
         """One for each sample. They count from 1, and 0 is a case that is not repeated."""
         samples = range(1, self.repeat + 1) if self.repeat > 1 else (0,)
         tools = tuple(tool.offer for tool in self.tools)
+        files = self.fixture_files
         return [
-            Request(self.messages, self.params, n, self.suite, self.id, tools=tools)
+            Request(self.messages, self.params, n, self.suite, self.id, tools=tools, files=files)
             for n in samples
         ]
 
@@ -141,6 +143,9 @@ class Answer(Struct, frozen=True):
     def of(
         cls, case: Case, reply: Reply, exchanges: Sequence[Exchange], scorers: Scorers
     ) -> Answer:
+        replies = [exchange.reply for exchange in exchanges]
+        if reply.files and all(r.wrote_something or r.answer.strip() for r in replies or [reply]):
+            case = structs.replace(case, allow_empty=True)  # Its files are its answer.
         return cls(reply.answer, reply, _as_held(case, exchanges), scorers, [], tuple(exchanges))
 
     def at_turn(self, turn: int, targets: tuple[str, ...]) -> Answer:

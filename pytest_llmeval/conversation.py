@@ -13,6 +13,7 @@ from pytest_llmeval.exchange import (
     PARTIAL_REPLY,
     SESSION,
     TOOL_USE,
+    GivenFile,
     Message,
     Reply,
     Request,
@@ -41,19 +42,21 @@ class Conversation:
         session = Session(timeout_ms=self._case.timeout_ms)
         outer = SESSION.set(session)
         try:
-            said = self._take_turn(request)
+            said = self._take_turn(request, session)
             for prompt in self._case.follow_ups:
                 if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
                     break
                 session.earlier.append(request)
+                said = _with_files_of(said, self.exchanges[-1].reply)
                 request = _continued(said, Message("user", prompt))
-                said = self._take_turn(request)
+                said = self._take_turn(request, session)
         finally:
             SESSION.reset(outer)
         return joined([exchange.reply for exchange in self.exchanges])
 
-    def _take_turn(self, request: Request) -> Request:
+    def _take_turn(self, request: Request, session: Session) -> Request:
         prompt, allowed, replies = request.prompt, self._turns_allowed(), []
+        session.turns_left = None if self._case.max_turns is None else allowed
         try:
             while True:
                 replies.append(reply := timed_answer(self._model, request))
@@ -117,3 +120,10 @@ def _folded(value: object) -> str:
 
 def _continued(request: Request, message: Message) -> Request:
     return structs.replace(request, messages=(*request.messages, message))
+
+
+def _with_files_of(request: Request, reply: Reply) -> Request:
+    """What a program wrote in one turn is in its folder for the next."""
+    written = [GivenFile(file.path, file.content) for file in reply.files if not file.unread]
+    files = {file.path: file for file in (*request.files, *written)}
+    return structs.replace(request, files=tuple(files.values()))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, structs
@@ -77,11 +79,75 @@ class ToolUse(Struct, frozen=True):
         return cls(call.id, call.name, arguments, text, call.error is not None)
 
 
+class Image(Struct, frozen=True):
+    media_type: str
+    content: bytes
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.content).decode()
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+class GivenFile(Struct, frozen=True, omit_defaults=True):
+    """A file that a program finds in its working folder."""
+
+    path: str
+    content: bytes
+    executable: bool = False
+
+    @classmethod
+    def read(cls, source: Path, path: str) -> GivenFile:
+        return cls(path, source.read_bytes(), bool(source.stat().st_mode & 0o100))
+
+
+_IMAGE_TYPES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+}
+
+
+class WrittenFile(Struct, frozen=True, omit_defaults=True):
+    """A file that a program made or changed."""
+
+    path: str
+    """From its working folder, with `/`."""
+    size: int
+    content: bytes = b""
+    unread: str | None = None
+    """Why `content` is left empty."""
+    is_special: bool = False
+    """A link, a pipe or the like."""
+
+    @property
+    def text(self) -> str | None:
+        """`None` unless it is UTF-8 text."""
+        if self.unread or b"\0" in self.content:
+            return None
+        try:
+            return self.content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            return None
+
+    @property
+    def image(self) -> Image | None:
+        """Told by its first bytes, whatever its name."""
+        kinds = (kind for kind, start in _IMAGE_TYPES.items() if start.match(self.content))
+        return next((Image(kind, self.content) for kind in kinds), None)
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str
     tool_uses: tuple[ToolUse, ...] = ()
     """The calls that the assistant made with these words, each with its outcome."""
+    images: tuple[Image, ...] = ()
+    """For a model that sees."""
 
 
 class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -114,6 +180,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     tools: tuple[ToolOffer, ...] = ()
     given_reply: str | None = None
     """For a local model to read in place of writing its own, and give the `logprobs` of."""
+    files: tuple[GivenFile, ...] = ()
+    """The case's `fixture_files`."""
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
@@ -162,6 +230,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     confidence: float | None = None
     rejected: str | None = None
     """Why its reply would not do."""
+    unseen: tuple[str, ...] = ()
+    """The written files of which a judge was told only the name."""
 
 
 class Routing(Struct, frozen=True):
@@ -228,6 +298,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     sent: tuple[Message, ...] = ()
     """What the model was really given, if a router or retrieval added to the request."""
     retrieved: tuple[Passage, ...] = ()
+    files: tuple[WrittenFile, ...] = ()
+    """What a program wrote or changed in its working folder."""
+    more_files: bool = False
+    """It wrote more than `files` may hold."""
+
+    @property
+    def wrote_something(self) -> bool:
+        return any(file.size for file in self.files)
 
     @property
     def turn_count(self) -> int:
@@ -252,11 +330,22 @@ class Session(Struct):
 
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     timeout_ms: float | None = None
+    turns_left: int | None = None
+    """Of the case's `max_turns`, if it has any."""
     earlier: list[Request] = []
     """What was asked in each user turn before this one."""
 
 
 SESSION: ContextVar[Session | None] = ContextVar("llmeval_session", default=None)
+
+
+def refuse_files(model: str, requests: Iterable[Request]) -> None:
+    """Or the case would be scored on an answer that never had them."""
+    if any(request.files for request in requests):
+        raise ModelError(
+            f'{model} cannot be given "fixture_files". Use a command: model, or put their text'
+            " into the prompt."
+        )
 
 
 def timed_out(limit_ms: float) -> ModelError:
@@ -286,6 +375,8 @@ def joined(replies: Sequence[Reply]) -> Reply:
         replies[-1],
         tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
         retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),
+        files=tuple({file.path: file for reply in replies for file in reply.files}.values()),
+        more_files=any(reply.more_files for reply in replies),
         turns=sum(reply.turn_count for reply in replies),
         usage=total_usage(reply.usage for reply in replies),
         cost=total_cost(reply.cost for reply in replies),

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_llmeval.case import Case, Exchange
-from pytest_llmeval.exchange import Reply, Routing, total_cost
-from pytest_llmeval.result import CaseResult, Fingerprint, Trace, TracedTurn
+from pytest_llmeval.exchange import Reply, Routing, WrittenFile, total_cost
+from pytest_llmeval.result import CaseResult, FileShown, Fingerprint, Trace, TracedTurn
 from pytest_llmeval.serial import short_digest
+
+_CHARACTERS_OF_A_FILE, _CHARACTERS_OF_ALL_FILES = 2000, 8000
+_BYTES_OF_ALL_IMAGES = 48_000
 
 
 def facts(case: Case) -> dict[str, Any]:
@@ -38,9 +42,31 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.greedy = reply.greedy
     result.confidence = reply.confidence
     result.retrieved = reply.retrieved
+    result.files, result.more_files = tuple(_shown(reply.files)), reply.more_files
     result.cost = result.spent = reply.cost
     if reply.routing:
         record_routing(result, reply.routing)
+
+
+def _shown(files: Sequence[WrittenFile]) -> Iterator[FileShown]:
+    characters, image_bytes = _CHARACTERS_OF_ALL_FILES, _BYTES_OF_ALL_IMAGES
+    for file in files:
+        if file.unread:
+            yield FileShown(file.path, file.size, note=f"not read, since {file.unread}")
+            continue
+        facts = (file.path, file.size, hashlib.sha256(file.content).hexdigest())
+        if (text := file.text) is not None:
+            kept = text[: min(characters, _CHARACTERS_OF_A_FILE)]
+            characters -= len(kept)
+            note = f"{len(text) - len(kept):,} characters left out" if kept != text else None
+            yield FileShown(*facts, text=kept, note=note)
+        elif file.image and len(file.content) <= image_bytes:
+            image_bytes -= len(file.content)
+            yield FileShown(*facts, image=file.image.url)
+        else:
+            yield FileShown(
+                *facts, note="an image, too large to keep" if file.image else "not text"
+            )
 
 
 def record_routing(result: CaseResult, routing: Routing) -> None:
@@ -67,7 +93,7 @@ def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trac
 def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) -> Fingerprint:
     said = [message for message in case.messages if message.role != "system"]
     return Fingerprint(
-        prompt=short_digest(said, *case.follow_ups, *case.tools),
+        prompt=short_digest(said, *case.follow_ups, *case.tools, *case.fixture_files),
         system=short_digest([m.content for m in case.messages if m.role == "system"]),
         params=short_digest(case.params),
         checks=case.checks_digest,

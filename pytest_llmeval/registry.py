@@ -21,7 +21,7 @@ from pytest_llmeval.settings import ModelSettings, Settings
 CASE_KEYS = frozenset(
     {
         *("id", "prompt", "messages", "system", "vars", "params"),
-        *("turns", "tools", "max_turns", "timeout_ms"),
+        *("turns", "tools", "fixture_files", "max_turns", "timeout_ms"),
         *("targets", "min_score", "allow_empty", "repeat", "min_passes"),
         *("tags", "category", "difficulty", "metadata", "xfail", "skip"),
     }

@@ -76,6 +76,19 @@ class Trace(Struct, frozen=True):
         return [call for turn in self.turns for call in turn.tool_calls]
 
 
+class FileShown(Struct, frozen=True, omit_defaults=True):
+    """A file that a program wrote. Only as much of it is kept as a reader needs."""
+
+    path: str
+    size: int
+    sha256: str = ""
+    text: str | None = None
+    image: str | None = None
+    """A small one, as a `data:` URL."""
+    note: str | None = None
+    """What is not kept of it."""
+
+
 class Sample(Struct, frozen=True):
     """One of a case's repeats."""
 
@@ -151,6 +164,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     judging: tuple[Step, ...] = ()
     trace: Trace | None = None
+    files: tuple[FileShown, ...] = ()
+    more_files: bool = False
     retrieved: tuple[Passage, ...] = ()
     not_run: tuple[NotRun, ...] = ()
     measures: dict[str, tuple[float, ...]] = {}
@@ -208,6 +223,10 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
         if self.samples:
             return [sample.output for sample in self.samples]
         return [turn.answer for turn in self.trace.turns] if self.trace else [self.output]
+
+    @property
+    def unseen_by_judge(self) -> list[str]:
+        return list(dict.fromkeys(path for step in self.judging for path in step.unseen))
 
     @property
     def checked(self) -> bool:

@@ -6,6 +6,7 @@ from pytest_llmeval.checks import metrics, probes
 from pytest_llmeval.checks.agents import tools
 from pytest_llmeval.checks.agrees import read_agrees
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
+from pytest_llmeval.checks.files import read_files
 from pytest_llmeval.checks.judge.rubric import read_rubric
 from pytest_llmeval.checks.metric import read_metric
 from pytest_llmeval.checks.rules import read_hard_fail, read_must
@@ -23,6 +24,7 @@ def register(registry: Registry) -> None:
     registry.add_check_reader("forbid_tools", tools.read_forbid_tools, cumulative=True)
     registry.add_check_reader("max_tool_calls", tools.read_max_tool_calls)
     registry.add_check_reader("recovers", tools.read_recovers)
+    registry.add_check_reader("files", read_files, cumulative=True)
     registry.add_check_reader("metric", read_metric, companions=("threshold", "extras"))
     registry.add_check_reader("similarity", read_similarity)
     registry.add_check_reader("agrees", read_agrees)

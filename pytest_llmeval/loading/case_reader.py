@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pytest_llmeval.case import Case, Check
-from pytest_llmeval.exchange import Message, Params
+from pytest_llmeval.exchange import GivenFile, Message, Params
 from pytest_llmeval.loading.allowance import Allowance, require_modest
 from pytest_llmeval.loading.check_reader import CheckReader
 from pytest_llmeval.loading.dialogue import (
@@ -17,6 +17,7 @@ from pytest_llmeval.loading.dialogue import (
     with_last_turn_as_target,
 )
 from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags
+from pytest_llmeval.loading.fixture_files import read_fixture_files
 from pytest_llmeval.loading.goals import SuiteMetrics
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
@@ -56,7 +57,8 @@ class CaseReader:
         self._mistakes = mistakes
         self._warnings = warnings
         self._known = known_keys(registry)
-        self._cumulative = {"tags", *(key for key, k in registry.checks.items() if k.cumulative)}
+        self._cumulative = {key for key, kind in registry.checks.items() if kind.cumulative}
+        self._cumulative |= {"tags", "fixture_files"}
         self._defaults: dict[str, Node] = {}
         self._place = ""
 
@@ -132,6 +134,7 @@ class CaseReader:
             messages=tuple(Message(role, self._said(n, variables)) for role, n in dialogue.opening),
             follow_ups=tuple(self._said(prompt, variables) for prompt in dialogue.follow_ups),
             tools=field("tools", read_tools, ()),
+            fixture_files=field("fixture_files", lambda n: self._files(n, variables), ()),
             max_turns=field("max_turns", lambda n: n.integer(1 + len(dialogue.follow_ups)), None),
             timeout_ms=field("timeout_ms", lambda n: n.number(1, 1e9), None),
             params=field("params", read_params, Params()),
@@ -150,6 +153,9 @@ class CaseReader:
             xfail=field("xfail", read_excuses, ()),
             skip=field("skip", read_excuses, ()),
         )
+
+    def _files(self, node: Node, variables: Variables) -> tuple[GivenFile, ...]:
+        return read_fixture_files(node.map_text(variables.render), self._includes)
 
     def _read_vars(self, node: Node) -> dict[str, Node]:
         for name, value in node.mapping().items():

@@ -8,12 +8,13 @@ from pytest_llmeval.models.agent.model import AgentModel
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.api.model import ApiModel
 from pytest_llmeval.models.checkpoint.model import CheckpointModel
+from pytest_llmeval.models.command.model import CommandModel
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
 from pytest_llmeval.registry import Registry
 
-WORKER_KINDS = frozenset({"python", "agent", "replay"})
+WORKER_KINDS = frozenset({"python", "agent", "command", "replay"})
 """Built-in kinds that run the project's own code or files, and so never run in the host."""
 
 
@@ -24,5 +25,6 @@ def register(registry: Registry) -> None:
         registry.add_model_kind(kind, partial(ApiModel, kind))
     registry.add_model_kind("python", PythonModel)
     registry.add_model_kind("agent", AgentModel)
+    registry.add_model_kind("command", CommandModel)
     registry.add_model_kind("replay", ReplayModel)
     registry.add_model_kind("echo", EchoModel)

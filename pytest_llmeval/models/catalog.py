@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.adapter import Sharing
+from pytest_llmeval.models.api.endpoint import PROVIDERS
+from pytest_llmeval.models.command.model import CommandModel
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.own_code import as_model
 from pytest_llmeval.models.retrieval import Retrieving
@@ -17,7 +19,14 @@ from pytest_llmeval.registry import ModelSource, Registry
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import ModelSettings, Settings
 
-_FOR_KINDS = {"lora": ["gguf"], "base": ["transformers"], "batch_size": ["gguf", "transformers"]}
+_FOR_KINDS = {
+    "lora": ["gguf"],
+    "base": ["transformers"],
+    "batch_size": ["gguf", "transformers"],
+    "vision": list(PROVIDERS),
+    "command": ["command"],
+}
+_UNSET = ModelSettings("")
 
 
 def name_specs(given: Iterable[str]) -> dict[str, str]:
@@ -94,12 +103,15 @@ class Catalog:
             known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
             raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')
         for key, kinds in _FOR_KINDS.items():
-            if getattr(options, key) is not None and kind not in kinds:
+            if getattr(options, key) != getattr(_UNSET, key) and kind not in kinds:
                 raise SettingsError(
                     f'the model "{name}" sets "{key}", which is only for {" and ".join(kinds)}.'
                 )
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
-        if options.version and not model.runs_in_host:
+        if options.version and isinstance(model, CommandModel):
+            identity = (model.version, options.version)
+            model = Versioned(model, identity, self._backend, model.turn_limit)
+        elif options.version and not model.runs_in_host:
             model = Versioned(model, (digest(spec, options.agent), options.version), self._backend)
         return Retrieving(model, options.rag, source) if options.rag else model

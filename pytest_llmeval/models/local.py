@@ -9,7 +9,7 @@ from functools import cached_property
 from msgspec import Struct, structs
 
 from pytest_llmeval.errors import ContextOverflowError, ModelError
-from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.exchange import Reply, Request, refuse_files
 from pytest_llmeval.protocols import BatchService, Call, Model, results_of
 from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.serial import digest
@@ -46,6 +46,7 @@ class LocalModel(Model):
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        refuse_files(self.name, requests)
         if any(request.tools for request in requests):
             raise ModelError(
                 f'{self.name} cannot be given "tools". Serve it with llama-server as an openai:'

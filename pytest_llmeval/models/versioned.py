@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -14,7 +14,15 @@ from pytest_llmeval.serial import digest
 class Versioned(Model):
     """Caches a model that could change unseen, on its owner's word that it has not."""
 
-    def __init__(self, model: Model, identity: tuple[str, str], backend: Backend) -> None:
+    def __init__(
+        self,
+        model: Model,
+        identity: tuple[str, str],
+        backend: Backend,
+        scope: Callable[[], object] | None = None,
+    ) -> None:
+        """`scope` gives what shapes a reply at the time of asking, and is not in its request."""
+        self._scope = scope
         self.name = model.name
         self._model = model
         self._identity = identity
@@ -40,4 +48,6 @@ class Versioned(Model):
         return msgspec.structs.replace(reply, version=digest(self._identity))
 
     def _key(self, request: Request) -> str:
-        return digest("versioned", self._identity, request)
+        return digest(
+            "versioned", self._identity, request, *([self._scope()] if self._scope else [])
+        )

@@ -29,6 +29,12 @@ def card(
         lines.append(_field("prompt", excerpt(result.prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
+    if result.files:
+        names = ", ".join(file.path for file in result.files) + (", …" * result.more_files)
+        lines.append(_field("files", excerpt(names, limit)))
+    if unseen := result.unseen_by_judge:
+        names = excerpt(", ".join(unseen), limit)
+        lines.append(_field("unseen", f"the judge was told only the name of {names}"))
     if before is not None:
         lines += blame(before.output, result.output, 2 * limit)
     if result.samples:

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pytest_llmeval.settings.agent import AgentSettings
+from pytest_llmeval.settings.command import CommandSettings
 from pytest_llmeval.settings.values import Count, Name
 
 
@@ -66,5 +67,8 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """For a `transformers:` adapter: its base model, in place of the one that it names."""
     batch_size: Annotated[int, Meta(ge=1, le=64)] | None = None
     """For a GGUF or `transformers:` model: in place of `local.batch_size`."""
+    vision: bool | None = None
+    """Whether an API, as a judge, is sent images. By default, Anthropic's and OpenAI's own are."""
     rag: RagSettings | None = None
     agent: AgentSettings = AgentSettings()
+    command: CommandSettings = CommandSettings()

@@ -77,3 +77,16 @@ def body_problem(body: object) -> str | None:
         if isinstance(value, str) and _SECRET_NAME.search(name) and not VARIABLE.search(value):
             return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
     return None
+
+
+def env_problem(variables: object) -> str | None:
+    if not isinstance(variables, dict):
+        return 'must be a table, such as {MY_KEY = "${OPENROUTER_API_KEY}"}.'
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            return "has a name that no variable can have. Use letters, digits and _."
+        if not isinstance(value, str) or "\0" in value:
+            return f"must give {name} text, in quotes."
+        if value and _SECRET_NAME.search(name) and not VARIABLE.search(value):
+            return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
+    return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from pytest_llmeval.case import Answer, Finding
 from pytest_llmeval.checks.judge.brief import Brief, rubric_brief, statement_brief
 from pytest_llmeval.checks.judge.reading import UnreadableVerdictError, read_scores, read_statement
 from pytest_llmeval.errors import CheckError, FatalError, ModelError
-from pytest_llmeval.exchange import Reply, Request, Step
+from pytest_llmeval.exchange import Reply, Step
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import ModelSettings, Settings, listed
@@ -41,12 +41,13 @@ class Panel:
         return digest(self._identity, stand_ins, self._samples, self.share)
 
     def holds(self, answer: Answer, statement: str) -> Finding:
-        brief = statement_brief(answer, statement)
-        return _median(self._ask(answer, brief, lambda text: read_statement(text, brief.key)))
+        return _median(
+            self._ask(answer, partial(statement_brief, answer, statement), read_statement)
+        )
 
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
-        brief = rubric_brief(answer, criteria)
-        verdicts = self._ask(answer, brief, lambda text: read_scores(text, brief.key, criteria))
+        write = partial(rubric_brief, answer, criteria)
+        verdicts = self._ask(answer, write, lambda text, key: read_scores(text, key, criteria))
         return {name: _median([verdict[name] for verdict in verdicts]) for name in criteria}
 
     @cached_property
@@ -61,38 +62,48 @@ class Panel:
             model.expect([])
         return models
 
-    def _ask(self, answer: Answer, brief: Brief, read: Callable[[str], T]) -> list[T]:
+    def _ask(
+        self, answer: Answer, write: Callable[..., Brief], read: Callable[[str, str], T]
+    ) -> list[T]:
         """One member that fails is an error: the others' median would be another judge's."""
+        verdicts: list[T] = []
         try:
-            return [
-                self._read(answer, model, request, reply, read)
-                for model in self._models
-                for request, reply in self._sample(answer, model, brief.request)
-            ]
+            for model in self._models:
+                brief = write(sees=getattr(model, "sees", False))
+                verdicts += (
+                    self._read(answer, model, asked, reply, read)
+                    for asked, reply in self._sample(answer, model, brief)
+                )
         except ModelError as error:
             raise CheckError(f"the judge failed: {error}") from error
+        return verdicts
 
-    def _sample(self, answer: Answer, model: Model, first: Request) -> list[tuple[Request, Reply]]:
+    def _sample(self, answer: Answer, model: Model, first: Brief) -> list[tuple[Brief, Reply]]:
         """Only a greedy model is given a temperature. APIs sample anyway, and some refuse one."""
         [reply] = _call(answer, model, [first])
-        params = first.params
+        params = first.request.params
         if reply.greedy:
             params = structs.replace(params, temperature=_ENSEMBLE_TEMPERATURE)
-        more = [structs.replace(first, params=params, sample=n) for n in range(1, self._samples)]
+        more = [_varied(first, params=params, sample=n) for n in range(1, self._samples)]
         replies = _call(answer, model, more) if more else []
         return [(first, reply), *zip(more, replies, strict=True)]
 
     def _read(
-        self, answer: Answer, model: Model, request: Request, reply: Reply, read: Callable[[str], T]
+        self,
+        answer: Answer,
+        model: Model,
+        brief: Brief,
+        reply: Reply,
+        read: Callable[[str, str], T],
     ) -> T:
         """An unreadable reply from the cache is asked for anew, or the error would never end."""
         try:
             if reply.cut_off:
                 raise UnreadableVerdictError("it was cut off")
-            return read(reply.text)
+            return read(reply.text, brief.key)
         except UnreadableVerdictError as error:
-            if reply.cached and request.sample < _MOST_STALE_VERDICTS * self._samples:
-                again = structs.replace(request, sample=request.sample + self._samples)
+            if reply.cached and brief.request.sample < _MOST_STALE_VERDICTS * self._samples:
+                again = _varied(brief, sample=brief.request.sample + self._samples)
                 return self._read(answer, model, again, _call(answer, model, [again])[0], read)
             raise CheckError(
                 f"the verdict of {reply.model or model.name} cannot be read, since {error}:"
@@ -100,13 +111,18 @@ class Panel:
             ) from None
 
 
-def _call(answer: Answer, model: Model, requests: Sequence[Request]) -> list[Reply]:
+def _varied(brief: Brief, **changes: object) -> Brief:
+    return structs.replace(brief, request=structs.replace(brief.request, **changes))
+
+
+def _call(answer: Answer, model: Model, briefs: Sequence[Brief]) -> list[Reply]:
     """A reply is put on the account before it is read: an unreadable one is paid for too."""
-    replies = model.answer_all(requests)
-    answer.judging.extend(
-        Step("judge", r.model or model.name, r.usage, r.cost, r.latency_ms or 0.0, r.cached)
-        for r in replies
-    )
+    replies = model.answer_all([brief.request for brief in briefs])
+    for brief, reply in zip(briefs, replies, strict=True):
+        name, took = reply.model or model.name, reply.latency_ms or 0.0
+        answer.judging.append(
+            Step("judge", name, reply.usage, reply.cost, took, reply.cached, unseen=brief.unseen)
+        )
     return replies
 
 

@@ -22,10 +22,10 @@ def shown_calls(answer: Answer) -> str:
     half, left_out = MOST_CALLS // 2, len(calls) - MOST_CALLS
     if left_out > 0:
         calls = calls[:half] + calls[-half:]
-    room = _fair_share([len(text) for _, call in calls for text in _texts(call)])
+    room = fair_share([len(text) for _, call in calls for text in _texts(call)], MOST_CHARACTERS)
     lines = []
     for turn, call in calls:
-        arguments, outcome = (_cut(text, room) for text in _texts(call))
+        arguments, outcome = (cut(text, room) for text in _texts(call))
         lines.append(
             f"turn {turn} of {len(replies)}: {_json(call.name[:_LONGEST_NAME])} with {arguments}"
             f" {'returned' if call.error is None else 'failed with'} {outcome}"
@@ -43,15 +43,15 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _fair_share(lengths: Sequence[int]) -> int:
+def fair_share(lengths: Sequence[int], most: int) -> int:
     """The length to cut at. What short texts do not need goes to the long ones."""
-    left = MOST_CHARACTERS
+    left = most
     for done, length in enumerate(sorted(lengths)):
         if length > (share := left // (len(lengths) - done)):
             return share
         left -= length
-    return MOST_CHARACTERS
+    return most
 
 
-def _cut(text: str, room: int) -> str:
+def cut(text: str, room: int) -> str:
     return text if len(text) <= room else f"{text[:room]}[{len(text) - room} characters left out]"

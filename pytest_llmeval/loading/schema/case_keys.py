@@ -113,6 +113,10 @@ KEYS: dict[str, tuple[str, Shape]] = {
     "vars": ("Values for Jinja2 templates. Without it, braces are text.", MAPPING),
     "params": ("How to generate.", keys(**{k: either(v, NULL) for k, v in _PARAMS.items()})),
     "tools": ("Tools that the model is offered, with scripted results.", some(_TOOL)),
+    "fixture_files": (
+        "Files that a command: model finds in its folder.",
+        either(NULL, some(either(TEXT, keys("file", **{"file": TEXT, "as": TEXT})))),
+    ),
     "max_turns": ("Most turns that the model may take.", integer(1)),
     "timeout_ms": ("Time after which the case is an error.", number(1)),
     "targets": ("Reference answers. The best match counts.", TEXTS),
@@ -129,6 +133,10 @@ KEYS: dict[str, tuple[str, Shape]] = {
     "must": ("Matchers that all have to hold.", _RULES),
     "must_not": ("Matchers that all have to miss.", _RULES),
     "hard_fail": ("Matchers of which one hit scores the case 0.", _hard_fails()),
+    "files": (
+        "Files that a command: model must write, and matchers for their text.",
+        some(either(TEXT, keys("path", path=TEXT, must=_MATCHERS, must_not=_MATCHERS, **_LABELS))),
+    ),
     "metric": ("A function of the answer and the targets.", some(either(ref("metric"), _METRIC))),
     "threshold": ("The pass mark of metric.", SHARE),
     "extras": ("Options of metric.", MAPPING),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_llmeval.exchange import Message, Request
+from pytest_llmeval.exchange import Image, Message, Request
 from pytest_llmeval.serial import to_json
 
 Json = dict[str, Any]
@@ -39,9 +39,24 @@ def _tools(request: Request, schema_name: str) -> list[Json]:
     )
 
 
+def _content(message: Message, written: Callable[[Image], Json]) -> str | list[Json]:
+    if not message.images:
+        return message.content
+    return [*map(written, message.images), {"type": "text", "text": message.content}]
+
+
+def _anthropic_image(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+    return {"type": "image", "source": source}
+
+
+def _openai_image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": image.url}}
+
+
 def _as_anthropic(message: Message) -> Iterator[Json]:
     if not (uses := message.tool_uses):
-        yield {"role": message.role, "content": message.content}
+        yield {"role": message.role, "content": _content(message, _anthropic_image)}
         return
     # A text block may not be blank, and the results of parallel calls must share one message.
     words = [{"type": "text", "text": message.content}] if message.content.strip() else []
@@ -59,7 +74,7 @@ def _as_anthropic(message: Message) -> Iterator[Json]:
 
 def _as_openai(message: Message) -> Iterator[Json]:
     if not (uses := message.tool_uses):
-        yield {"role": message.role, "content": message.content}
+        yield {"role": message.role, "content": _content(message, _openai_image)}
         return
     calls = [
         {"id": u.id, "type": "function", "function": {"name": u.name, "arguments": u.arguments}}

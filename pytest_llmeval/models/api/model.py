@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from msgspec import structs
 
 from pytest_llmeval.errors import SettingsError, installed_version
-from pytest_llmeval.exchange import Params, Reply, Request
+from pytest_llmeval.exchange import Params, Reply, Request, refuse_files
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.models.api.prices import Tariff, Tokens
 from pytest_llmeval.protocols import Call, Limits, Model, RemoteService, results_of
@@ -50,6 +50,9 @@ class ApiModel(Model):
         self._service = ApiService(
             self.name, limits, endpoint, source.argument, tariff, settings.request_timeout
         )
+        has_eyes = kind in ("anthropic", "openai") and not endpoint.custom
+        self.sees = has_eyes if options.vision is None else options.vision
+        """Whether a request may hold images."""
         self._backend = source.backend
         self._environment = source.environment
         self._defaults = Params(max_tokens=settings.api_max_tokens)
@@ -73,6 +76,7 @@ class ApiModel(Model):
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        refuse_files(self.name, requests)
         calls = [
             Call(self._service, request, digest(self._version, request), self._max_age)
             for request in map(self.canonical, requests)

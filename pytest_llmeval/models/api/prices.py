@@ -19,6 +19,8 @@ _TOKENS_AROUND_SCHEMA = 512
 # The same for tools: once for all of them, and the marks around each tool, call and result.
 _TOKENS_AROUND_TOOLS = 1024
 _TOKENS_AROUND_TOOL = 64
+# Providers scale an image down. The dearest, gpt-4o-mini, then counts up to 48,169 tokens.
+_TOKENS_OF_IMAGE = 50_000
 
 
 class Tokens(Struct, frozen=True):
@@ -51,6 +53,7 @@ class Tariff(Struct, frozen=True):
         prompt = _PREAMBLE_TOKENS + sum(
             _most_tokens(message.content) + _TOKENS_AROUND_MESSAGE for message in request.messages
         )
+        prompt += _TOKENS_OF_IMAGE * sum(len(message.images) for message in request.messages)
         if request.json_schema:
             prompt += _most_tokens(request.json_schema) + _TOKENS_AROUND_SCHEMA
         uses = [use for message in request.messages for use in message.tool_uses]

@@ -7,6 +7,7 @@ const PANEL_SECTIONS = [
   ["Checks", checksSection],
   ["Not run", notRunSection],
   ["Conversation", conversationSection],
+  ["Files written", filesSection],
   ["Reference answers", (result) => result.targets?.map((target) => el("pre", target))],
   ["Samples", samplesSection],
   ["Routing", routingSection],
@@ -118,6 +119,20 @@ function toolCall(call) {
       ["arguments", el("pre", shown(call.arguments ?? {}))],
       [failed ? "error" : "result", el("pre", shown(call.error ?? call.result ?? null))],
     ]));
+}
+
+function filesSection({ files, more_files, judging }) {
+  const unseen = new Set(judging?.flatMap((step) => step.unseen ?? []));
+  // Results can come from a file, so only what is plainly a picture becomes one.
+  const isPicture = (url) => /^data:image\/(png|jpeg|gif|webp);base64,/.test(url ?? "");
+  return files && [
+    files.map((file) => el("div.call.neutral",
+      el("div", el("code", file.path), el("span.quiet", ` ${count(file.size)} bytes`, file.note && `; ${file.note}`)),
+      unseen.has(file.path) && el("p.chips", el("span.badge.warning", "the judge was told only its name")),
+      file.text && el("pre", file.text),
+      isPicture(file.image) && el("div.scroll", el("img", { src: file.image, alt: visible(file.path) })))),
+    more_files && el("p.quiet", "It wrote more files than command.max_files."),
+  ];
 }
 
 function samplesSection({ samples, min_passes }) {

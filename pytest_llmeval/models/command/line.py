@@ -1,0 +1,101 @@
+"""From a spec and a request to a program's arguments and input. No shell is involved."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_llmeval.errors import FatalError, ModelError, SettingsError
+from pytest_llmeval.exchange import Request
+from pytest_llmeval.serial import well_formed
+from pytest_llmeval.settings.command import CommandSettings
+
+CLAUDE_CODE = "claude-code"
+
+_PLACEHOLDER = re.compile(r"\{(prompt|system|skill|max_turns|project)\}")
+_CLAUDE_CODE = (
+    *("claude", "--print", "--output-format", "stream-json", "--verbose"),
+    *("--max-turns", "{max_turns}", "--permission-mode", "acceptEdits"),
+)
+
+
+class CommandLine:
+    def __init__(self, argument: str, settings: CommandSettings, root: Path) -> None:
+        try:
+            words = shlex.split(argument)
+        except ValueError as error:
+            raise SettingsError(f"cannot split command:{argument}. {error}.") from None
+        if not words or not words[0]:
+            raise SettingsError("command: needs a program. Write command:./agent.py.")
+        self.is_preset = words[0] == CLAUDE_CODE
+        if self.is_preset:
+            model = ("--model", settings.model) if settings.model else ()
+            skill = ("--allowedTools", "Skill") if settings.skill else ()
+            words[:1] = (*_CLAUDE_CODE, *skill, *model)
+        elif settings.model:
+            raise SettingsError(
+                f'"command.model" is only for command:{CLAUDE_CODE}. Put it in "command.args".'
+            )
+        self._program, *self._words = (*words, *settings.args)
+        self._program = self._program.replace("{project}", str(root))
+        if _PLACEHOLDER.search(words[0].replace("{project}", "")):
+            raise SettingsError(f"command:{argument} has a placeholder for its program. Name one.")
+        self._root = root
+
+    def program(self, search_path: str | None) -> str:
+        """A bare name is looked for on the PATH first, and any other in the project's folder."""
+        found = None if "/" in self._program else shutil.which(self._program, path=search_path)
+        # Links are not followed: a virtual environment's Python is one.
+        path = Path(found or self._root / self._program).absolute()
+        if not path.is_file():
+            raise FatalError(
+                f'no program "{self._program}". Put it on the PATH, or give its path from the'
+                " project's folder."
+            )
+        if not os.access(path, os.X_OK):
+            raise FatalError(f'"{self._program}" cannot be run. Make it executable: chmod +x.')
+        return str(path)
+
+    def filled(
+        self, prompt: str, system: str, others: Mapping[str, str]
+    ) -> tuple[list[str], bytes]:
+        """The arguments, and what goes to stdin."""
+        words = self._words
+        if system and not self._takes("system"):
+            if self.is_preset:
+                words = ["--append-system-prompt", "{system}", *words]
+            else:
+                prompt = f"{system}\n\n{prompt}"
+        values = {**others, "prompt": prompt, "system": system, "project": str(self._root)}
+        arguments = [_fill(word, values, "--" in words[:place]) for place, word in enumerate(words)]
+        return arguments, b"" if self._takes("prompt") else prompt.encode()
+
+    def _takes(self, name: str) -> bool:
+        return any(f"{{{name}}}" in word for word in self._words)
+
+
+def _fill(word: str, values: Mapping[str, str], after_options: bool) -> str:
+    """In one pass, so that a prompt's own braces stay as they are."""
+    filled = _PLACEHOLDER.sub(lambda match: values[match[1]], word)
+    if "\0" in filled:
+        raise ModelError("an argument cannot hold a NUL. Let the program read stdin instead.")
+    # To many parsers, @NAME is a file of further arguments, even after "--".
+    marks = ("@",) if after_options else ("@", "-")
+    return f" {filled}" if filled.startswith(marks) and not word.startswith(marks) else filled
+
+
+def prompt_of(request: Request) -> str:
+    """A program has no memory, so after the first turn it is given the whole conversation."""
+    said = [message for message in request.messages if message.role != "system"]
+    if len(said) == 1:
+        return well_formed(said[0].content)
+    # Further lines are indented, so that no answer can pass for a message from the user.
+    return well_formed("\n".join(f"{m.role}: " + "\n  ".join(m.content.splitlines()) for m in said))
+
+
+def system_of(request: Request) -> str:
+    return well_formed("\n\n".join(m.content for m in request.messages if m.role == "system"))

@@ -1,0 +1,123 @@
+"""`command:PROGRAM`. It runs from the test's process, and several threads may ask at once."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from msgspec import structs
+
+from pytest_llmeval.errors import ModelError, SettingsError
+from pytest_llmeval.exchange import SESSION, Reply, Request, Session, keeping_partial, timed_out
+from pytest_llmeval.models.api.faults import one_line
+from pytest_llmeval.models.api.prices import Tariff, Tokens
+from pytest_llmeval.models.command.environment import Environment
+from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of
+from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
+from pytest_llmeval.models.command.skill import Skill
+from pytest_llmeval.models.command.workspace import Workspace, fresh_workspace
+from pytest_llmeval.processes import Program
+from pytest_llmeval.protocols import Model
+from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.serial import digest
+from pytest_llmeval.settings.secrets import env_problem
+
+_STDERR_LINES, _STDERR_CHARACTERS = 10, 1500
+
+
+class CommandModel(Model):
+    def __init__(self, source: ModelSource) -> None:
+        options, settings = source.options, source.options.command
+        if os.name != "posix":
+            raise SettingsError("command: needs Linux or macOS. On Windows, use WSL.")
+        if options.api_key_env or options.base_url:
+            raise SettingsError(
+                'command: takes no "api_key_env" or "base_url". Name the variables that the'
+                ' program reads in "command.env".'
+            )
+        if problem := env_problem(settings.env):
+            raise SettingsError(f'setting "command.env" {problem}')
+        self.name = f"command:{source.argument}"
+        self._line = CommandLine(source.argument, settings, source.root)
+        if self._line.is_preset:
+            settings = structs.replace(settings, output="stream-json")
+        self._settings = settings
+        self._timeout_ms = source.settings.timeout_ms
+        self._tariff = Tariff(self.name, options.price, None)
+        under = ".claude/skills" if self._line.is_preset else "skills"
+        self._skill = Skill.read(source.root / settings.skill, under) if settings.skill else None
+        self.version = digest(source.argument, settings, self._skill)
+
+    def turn_limit(self) -> int:
+        session = SESSION.get() or Session()
+        return (
+            self._settings.max_turns if session.turns_left is None else max(1, session.turns_left)
+        )
+
+    def answer(self, request: Request) -> Reply:
+        if request.tools:
+            raise ModelError(f'{self.name} runs its own tools. Remove "tools" from the case.')
+        environment = Environment(self.name, self._settings.env)
+        skill = self._skill.copy(system_of(request)) if self._skill else []
+        with fresh_workspace([*skill, *request.files]) as workspace:
+            reply = self._run(request, workspace, environment)
+            files, more = workspace.written(self._settings, environment)
+        return structs.replace(reply, files=files, more_files=more)
+
+    def _run(self, request: Request, workspace: Workspace, environment: Environment) -> Reply:
+        program, given = self._program(request, workspace, environment)
+        output, started = Output(self._settings, self.turn_limit()), time.perf_counter()
+        limit = (SESSION.get() or Session()).timeout_ms or self._timeout_ms
+
+        def so_far() -> Reply:
+            return self._finished(output.reply(), environment, started)
+
+        with keeping_partial(so_far):
+            try:
+                output.finish(program.run(given, limit / 1000, output.take))
+            except OutOfTurns:
+                return so_far()
+            except TimeoutError:
+                problem = str(timed_out(limit))
+            except OSError as error:
+                problem = f"{self.name} cannot be started: {error.strerror}"
+            except Unusable as error:
+                problem = f"{self.name} {one_line(environment.scrub(str(error)))}"
+            else:
+                return so_far()
+            # Out here it is chained to no error that may quote a secret.
+            raise ModelError(problem + _end_of_stderr(program, environment))
+
+    def _program(
+        self, request: Request, workspace: Workspace, environment: Environment
+    ) -> tuple[Program, bytes]:
+        skill = str(workspace.folder / self._skill.place) if self._skill else ""
+        facts = {"skill": skill, "max_turns": str(self.turn_limit())}
+        system = "" if self._skill else system_of(request)
+        arguments, given = self._line.filled(prompt_of(request), system, facts)
+        variables = {f"LLMEVAL_{name.upper()}": value for name, value in facts.items() if value}
+        variables |= workspace.variables | environment.variables
+        path = self._line.program(variables.get("PATH"))
+        return Program([path, *arguments], workspace.folder, variables), given
+
+    def _finished(self, reply: Reply, environment: Environment, started: float) -> Reply:
+        usage, cost, scrub = reply.usage, reply.cost, environment.scrub
+        if self._tariff.price:
+            tokens = Tokens(usage.input_tokens, usage.output_tokens) if usage else None
+            cost = self._tariff.cost(tokens)
+        return structs.replace(
+            reply,
+            text=scrub(reply.text),
+            tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls),
+            model=one_line(scrub(reply.model)) or self.name,
+            latency_ms=(time.perf_counter() - started) * 1000,
+            version=self.version,
+            cost=cost,
+        )
+
+
+def _end_of_stderr(program: Program, environment: Environment) -> str:
+    """Scrubbed before it is cut, or half a secret could be left."""
+    text = environment.scrub(program.errors.decode(errors="replace"))[-_STDERR_CHARACTERS:]
+    lines = text.strip().splitlines()[-_STDERR_LINES:]
+    return "\nIts stderr ends:\n" + "\n".join(lines) if lines else ""

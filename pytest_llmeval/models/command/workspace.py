@@ -1,0 +1,96 @@
+"""The folders of one run of a program, and what it wrote there."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.exchange import GivenFile, WrittenFile
+from pytest_llmeval.models.command.environment import Environment
+from pytest_llmeval.processes import read_plain_file
+from pytest_llmeval.settings.command import CommandSettings
+
+_BY_PRODUCTS = frozenset({".git", ".venv", "node_modules", "__pycache__", ".pytest_cache"})
+
+
+class Workspace:
+    def __init__(self, top: Path, files: Iterable[GivenFile]) -> None:
+        self.folder = top / "work"
+        self.variables = {"HOME": str(top / "home"), "TMPDIR": str(top / "tmp")}
+        self._given = {file.path: file for file in files}
+        for name in ("work", "home", "tmp"):
+            (top / name).mkdir()
+        for file in self._given.values():
+            self._put(file)
+
+    def _put(self, file: GivenFile) -> None:
+        path = Path(os.path.normpath(self.folder / file.path))
+        if not path.is_relative_to(self.folder):
+            raise ModelError(f'the file "{file.path}" would lie outside the working folder')
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.content)
+            path.chmod(0o755 if file.executable else 0o644)
+        except OSError as error:
+            raise ModelError(f'cannot make the file "{file.path}": {error.strerror}') from None
+
+    def written(
+        self, limits: CommandSettings, environment: Environment
+    ) -> tuple[tuple[WrittenFile, ...], bool]:
+        """The files that are new or changed, and whether there are more of them."""
+        files: list[WrittenFile] = []
+        room = limits.max_file_bytes
+        for path, facts in self._walk():
+            name = path.relative_to(self.folder).as_posix()
+            if self._is_as_given(path, name, facts):
+                continue
+            if len(files) == limits.max_files:
+                return tuple(files), True
+            content, why = _read(path, facts, room)
+            room -= len(content)
+            is_special = not stat.S_ISREG(facts.st_mode)
+            size = 0 if is_special else facts.st_size
+            content = environment.scrub_bytes(content)
+            files.append(WrittenFile(environment.scrub(name), size, content, why, is_special))
+        return tuple(files), False
+
+    def _is_as_given(self, path: Path, name: str, facts: os.stat_result) -> bool:
+        given = self._given.get(name)
+        if given is None or len(given.content) != facts.st_size:
+            return False
+        return _read(path, facts, facts.st_size) == (given.content, None)
+
+    def _walk(self) -> Iterator[tuple[Path, os.stat_result]]:
+        """The upper folders first, where an agent leaves its results. No link is followed."""
+        waiting = deque([] if self.folder.is_symlink() else [self.folder])
+        while waiting:
+            with contextlib.suppress(OSError):
+                for path in sorted(waiting.popleft().iterdir()):
+                    if not stat.S_ISDIR((facts := path.lstat()).st_mode):
+                        yield path, facts
+                    elif path.name not in _BY_PRODUCTS:
+                        waiting.append(path)
+
+
+def _read(path: Path, facts: os.stat_result, room: int) -> tuple[bytes, str | None]:
+    """The content, or why there is none."""
+    if not stat.S_ISREG(facts.st_mode):
+        return b"", "it is a link" if stat.S_ISLNK(facts.st_mode) else "it is no plain file"
+    if facts.st_size > room:
+        return b"", "it is past command.max_file_bytes"
+    try:
+        return read_plain_file(path, facts.st_size), None
+    except OSError as error:
+        return b"", str(error.strerror).lower()
+
+
+@contextlib.contextmanager
+def fresh_workspace(files: Iterable[GivenFile]) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="llmeval-", ignore_cleanup_errors=True) as top:
+        yield Workspace(Path(top).resolve(), files)

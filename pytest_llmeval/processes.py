@@ -1,0 +1,131 @@
+"""Running a program so that nothing of it outlives the call. This needs POSIX."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, cast
+
+_CHUNK = 1 << 16
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 0.5
+_ERRORS_KEPT = 1 << 16
+# It stays in our group, so a terminal's Ctrl-C reaches it whichever thread waits for the
+# program, and its input ends when this process is killed.
+_WATCHER = 'end="kill -s KILL -- -$1"; trap "$end; exit" INT TERM HUP; read -r line; $end'
+
+
+class Program:
+    """One run, in a process group of its own. It uses no signal handler, so any thread may wait."""
+
+    def __init__(
+        self, arguments: Sequence[str], folder: Path, variables: Mapping[str, str]
+    ) -> None:
+        self.errors = b""
+        """The end of its stderr so far."""
+        self._arguments = arguments
+        self._folder = folder
+        self._variables = variables
+
+    def run(self, given: bytes, seconds: float, take: Callable[[bytes], None]) -> int:
+        """Hand each piece of its stdout to `take`, which may raise. Gives its exit status.
+
+        Raises `TimeoutError`, or another `OSError` if it cannot be started.
+        """
+        deadline = time.monotonic() + seconds
+        with self._started() as process, selectors.DefaultSelector() as pipes:
+            stdin, stdout, stderr = filter(None, (process.stdin, process.stdout, process.stderr))
+            os.set_blocking(stdin.fileno(), False)
+            pipes.register(stdin, selectors.EVENT_WRITE)
+            pipes.register(stdout, selectors.EVENT_READ, take)
+            pipes.register(stderr, selectors.EVENT_READ, self._take_errors)
+            unsent = memoryview(given)
+            while process.poll() is None:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                if pipes.get_map():
+                    unsent = _move(pipes, pipes.select(min(left, _POLL_SECONDS)), unsent)
+                else:
+                    _wait(process, left)
+            # A child may hold the pipes open for ever, so only what is in them now is read.
+            _signal_group(process, signal.SIGKILL)
+            deadline = time.monotonic() + _GRACE_SECONDS
+            while ready := pipes.select(0):
+                _move(pipes, ready, memoryview(b""))
+                if time.monotonic() > deadline and not any(k.data is take for k, _ in ready):
+                    break
+            return process.returncode
+
+    def _take_errors(self, piece: bytes) -> None:
+        self.errors = (self.errors + piece)[-_ERRORS_KEPT:]
+
+    @contextlib.contextmanager
+    def _started(self) -> Iterator[subprocess.Popen[bytes]]:
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        with contextlib.ExitStack() as ending:
+            process = subprocess.Popen(
+                self._arguments,
+                cwd=self._folder,
+                env=self._variables,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+            )
+            ending.enter_context(process)
+            ending.callback(_signal_group, process, signal.SIGKILL)
+            watching = ["/bin/sh", "-c", _WATCHER, "llmeval-watcher", str(process.pid)]
+            watcher = subprocess.Popen(watching, env={}, stdin=pipe, stdout=nowhere, stderr=nowhere)
+            ending.enter_context(watcher)
+            ending.callback(watcher.kill)
+            # Asked first, an agent can end the tools that it runs in other groups.
+            ending.callback(_wait, process, _GRACE_SECONDS)
+            ending.callback(_signal_group, process, signal.SIGTERM)
+            yield process
+
+
+def _move(
+    pipes: selectors.BaseSelector,
+    ready: Sequence[tuple[selectors.SelectorKey, int]],
+    unsent: memoryview,
+) -> memoryview:
+    """Read and write what can be without waiting. Gives the input that is left."""
+    for key, _ in ready:
+        if key.data is None:
+            try:
+                unsent = unsent[os.write(key.fd, unsent[:_CHUNK]) :]
+            except BlockingIOError:
+                continue
+            except BrokenPipeError:
+                unsent = memoryview(b"")
+            if not unsent:
+                pipes.unregister(key.fileobj)
+                cast("IO[bytes]", key.fileobj).close()
+        elif piece := os.read(key.fd, _CHUNK):
+            key.data(piece)
+        else:
+            pipes.unregister(key.fileobj)
+    return unsent
+
+
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+
+
+def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    # macOS refuses to signal a group that holds only zombies.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+
+
+def read_plain_file(path: Path, most: int) -> bytes:
+    """Up to `most` bytes. It follows no link, and does not wait on a named pipe."""
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read(most) or b""
