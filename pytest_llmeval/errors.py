@@ -55,6 +55,10 @@ class ModelUnavailableError(FatalError):
     """A model's weights cannot be fetched."""
 
 
+class CostLimitError(FatalError):
+    """The next call could cost more than the run has left."""
+
+
 class MissingPackageError(FatalError):
     """An optional package is not installed."""
 

@@ -4,6 +4,8 @@ docs/files.md states them, in one table.
 """
 
 MAX_FILE_BYTES = 100_000_000
+MAX_FILE_VALUES = 5_000_000
+"""Counted before it is parsed, as its line breaks, commas, semicolons and tabs."""
 MAX_DEPTH = 64
 
 MAX_ALIASED_VALUES = 5_000_000

@@ -12,14 +12,14 @@ from pytest_llmeval.case import Case, scorer_of
 from pytest_llmeval.distill import hooks, proof, suite, wording
 from pytest_llmeval.distill.classroom import Classroom
 from pytest_llmeval.distill.folder import Folder
-from pytest_llmeval.distill.journal import CostLimitError, Journal, Lines, now
+from pytest_llmeval.distill.journal import Journal, Lines, now
 from pytest_llmeval.distill.loop import Loop
 from pytest_llmeval.distill.pages import write_overview
 from pytest_llmeval.distill.roles import Desk, cast, model_identity, roll_call
 from pytest_llmeval.distill.rubrics import Rubrics, lacks_rubric
 from pytest_llmeval.distill.skill import Skill
 from pytest_llmeval.distill.summary import CALLS, DETAIL, Round, Summary
-from pytest_llmeval.errors import LLMEvalError, SettingsError, StoredFileError
+from pytest_llmeval.errors import CostLimitError, LLMEvalError, SettingsError, StoredFileError
 from pytest_llmeval.library import Workbench
 from pytest_llmeval.node import Mistake
 from pytest_llmeval.project import Project

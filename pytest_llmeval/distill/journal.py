@@ -12,19 +12,18 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, structs
 
-from pytest_llmeval.errors import ContextOverflowError, FatalError, StoredFileError, describe
+from pytest_llmeval.errors import (
+    ContextOverflowError,
+    CostLimitError,
+    StoredFileError,
+    describe,
+)
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.protocols import Model, timed_answer
 from pytest_llmeval.serial import digest, to_json
 
 Role = Literal["student", "judge", "teacher"]
 Stage = Literal["rubrics", "rewrite", "gate1", "training", "held_out"]
-
-_AT_THE_LIMIT = "stopped at the cost limit"
-
-
-class CostLimitError(FatalError):
-    pass
 
 
 class Lines:
@@ -93,12 +92,12 @@ class Journal:
         entry = Entry(now(), self.round, self.stage, role, name, key, 0.0, request.case_id, prompt)
         # The host keeps the limit for APIs. This is for your own code, which tells a cost after.
         if self.limit is not None and self.spent() > self.limit:
-            raise CostLimitError(_AT_THE_LIMIT)
+            raise CostLimitError("stopped at the cost limit")
         try:
             reply = timed_answer(model, request)
+        except CostLimitError:
+            raise
         except Exception as error:
-            if isinstance(error, FatalError) and _AT_THE_LIMIT in str(error):
-                raise CostLimitError(_AT_THE_LIMIT) from None
             self._add(structs.replace(entry, error=describe(error)))
             raise
         self._add(structs.replace(entry, spent=0.0 if reply.cached else reply.cost, reply=reply))

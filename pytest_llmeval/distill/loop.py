@@ -8,12 +8,12 @@ from msgspec import structs
 
 from pytest_llmeval.distill import proof, rules
 from pytest_llmeval.distill.classroom import Classroom
-from pytest_llmeval.distill.journal import CostLimitError, Journal
+from pytest_llmeval.distill.journal import Journal
 from pytest_llmeval.distill.skill import unwrapped
 from pytest_llmeval.distill.suite import Split
 from pytest_llmeval.distill.summary import Round, StopReason, Summary
 from pytest_llmeval.distill.teacher import rewrite_request
-from pytest_llmeval.errors import ContextOverflowError
+from pytest_llmeval.errors import ContextOverflowError, CostLimitError
 from pytest_llmeval.gate.statistics import Estimate
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.result import CaseResult

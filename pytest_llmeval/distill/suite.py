@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.case import Case, Check
 from pytest_llmeval.checks.judge.rubric import Rubric
-from pytest_llmeval.errors import CaseFileError, SettingsError
+from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.exchange import Message, Request
 from pytest_llmeval.loading import load_file
 from pytest_llmeval.loading.skill_cases import EXPECTED
@@ -21,8 +20,6 @@ from pytest_llmeval.registry import Registry
 from pytest_llmeval.serial import digest, short_digest
 
 HOLDOUT_TAG = "holdout"
-
-_PLACEHOLDER = "to be generated"
 
 
 class Lesson(Case, frozen=True, kw_only=True):
@@ -72,35 +69,9 @@ def load_cases(
     files: Sequence[Path], project: Project, registry: Registry, persona_prompt: str | None
 ) -> list[Case]:
     """Unlike under pytest, a case may have nothing to check: it will get a rubric."""
-    cases: list[Case] = []
     places: Places = {}
-    for file in files:
-        taken = dict(places)
-        try:
-            cases += load_file(file, project, registry, places, persona_prompt=persona_prompt).cases
-        except CaseFileError as error:
-            if ": nothing to check in " not in str(error):
-                raise
-            places = taken
-            cases += _unchecked(file, project, registry, places, persona_prompt)
-    return cases
-
-
-def _unchecked(
-    file: Path, project: Project, registry: Registry, places: Places, persona_prompt: str | None
-) -> list[Case]:
-    """Reads `file` through a suite that lends each of its cases a check, and takes that back."""
-    lender = {
-        "suite": project.suite_name(file),
-        "defaults": {"rubric": [{"name": _PLACEHOLDER, "description": _PLACEHOLDER}]},
-        "cases_from": str(file),
-    }
-    home = project if file.is_relative_to(project.root) else Project(file.parent)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "suite.json")
-        path.write_text(json.dumps(lender))
-        cases = load_file(path, home, registry, places, persona_prompt=persona_prompt).cases
-    return [structs.replace(c, checks=without_rubric(c, _PLACEHOLDER), listed_in="") for c in cases]
+    load = partial(load_file, persona_prompt=persona_prompt, need_checks=False)
+    return [case for file in files for case in load(file, project, registry, places).cases]
 
 
 def without_rubric(case: Case, criterion: str) -> tuple[Check, ...]:

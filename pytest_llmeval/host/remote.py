@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from pytest_llmeval.errors import (
     ContextOverflowError,
+    CostLimitError,
     FatalError,
     LLMEvalError,
     ModelError,
@@ -46,7 +47,7 @@ class Budget:
             )
         while self._spent + sum(self._held) + most > limit:
             if not self._held:
-                raise FatalError(
+                raise CostLimitError(
                     f"stopped at the cost limit of ${limit:g}: ${self._spent:.4f} is spent, and the"
                     f" next call could cost ${most:.4f}. Raise --llmeval-max-cost,"
                     " or lower max_tokens."

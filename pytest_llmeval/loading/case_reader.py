@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from pytest_llmeval.case import Case, Check
+from pytest_llmeval.case import Case, Check, Probe
 from pytest_llmeval.exchange import GivenFile, Message, Params
 from pytest_llmeval.loading.allowance import Allowance, require_modest
 from pytest_llmeval.loading.check_reader import CheckReader
@@ -18,7 +18,6 @@ from pytest_llmeval.loading.dialogue import (
 )
 from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags
 from pytest_llmeval.loading.fixture_files import read_fixture_files
-from pytest_llmeval.loading.goals import SuiteMetrics
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.loading.tools import read_tools
@@ -42,7 +41,8 @@ class CaseReader:
     def __init__(
         self,
         suite: str,
-        metrics: SuiteMetrics,
+        probes: dict[str, Probe],
+        need_checks: bool,
         registry: Registry,
         includes: Includes,
         allowance: Allowance,
@@ -50,7 +50,8 @@ class CaseReader:
         warnings: list[Mistake],
     ) -> None:
         self._suite = suite
-        self._metrics = metrics
+        self._probes = probes
+        self._need_checks = need_checks
         self._registry = registry
         self._includes = includes
         self._allowance = allowance
@@ -140,7 +141,7 @@ class CaseReader:
             params=field("params", read_params, Params()),
             checks=tuple(checks),
             checks_digest=reader.digest,
-            probes=self._metrics.probes,
+            probes=self._probes,
             targets=targets,
             min_score=field("min_score", lambda n: n.number(0, 1), None),
             allow_empty=field("allow_empty", Node.flag, False),
@@ -184,7 +185,7 @@ class CaseReader:
         for key, owner in self._registry.companions.items():
             if key in own and owner not in own and owner not in self._defaults:
                 raise own[key].mistake(f'"{key}" has no "{owner}" to apply to', "Add or remove it.")
-        if not case.checks and not self._metrics.goals:
+        if not case.checks and self._need_checks:
             fix = f"Add one of: {', '.join(self._registry.checks)}."
             raise node.mistake("nothing to check", fix)
 

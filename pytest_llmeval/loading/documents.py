@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from pytest_llmeval.limits import MAX_FILE_BYTES
+from pytest_llmeval.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.loading.cells import with_keys
 from pytest_llmeval.loading.csv_format import read_table
 from pytest_llmeval.loading.json_format import read_json
@@ -37,6 +37,8 @@ def read_documents(
         fix = f"Save it as one of: {', '.join(_SUFFIXES)}."
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
     text = _read_text(path, file)
+    if sum(map(text.count, "\n,;\t")) > MAX_FILE_VALUES:
+        raise Mistake(file, 1, f"more than {MAX_FILE_VALUES:,} lines and values", "Split it.")
     traps = Traps([], []) if data_set else Traps(mistakes, [] if warnings is None else warnings)
     if suffix == ".txt":
         return [_prompts(text, file)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -44,13 +46,15 @@ def load_file(
     places: Places | None = None,
     *,
     persona_prompt: str | None = None,
+    need_checks: bool = True,
 ) -> LoadedFile:
     """`places` holds the cases of other files, whose ids are taken, and gains this file's."""
     file = project.display(path)
-    reader = _FileReader(path, project, registry, persona_prompt)
+    reader = _FileReader(path, project, registry, persona_prompt, need_checks)
     loaded, mistakes = reader.loaded, reader.mistakes
     try:
-        reader.read()
+        with _without_gc():
+            reader.read()
     except Mistake as mistake:
         mistakes.append(mistake)
     except FileRefused as refusal:
@@ -65,6 +69,18 @@ def load_file(
     return loaded
 
 
+@contextlib.contextmanager
+def _without_gc() -> Iterator[None]:
+    """Loading makes many objects and no garbage, so the collector would only walk them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Scope(Struct, frozen=True):
     """What a suite hands down to the files that it takes cases from."""
 
@@ -76,7 +92,12 @@ class _Scope(Struct, frozen=True):
 
 class _FileReader:
     def __init__(
-        self, path: Path, project: Project, registry: Registry, persona_prompt: str | None
+        self,
+        path: Path,
+        project: Project,
+        registry: Registry,
+        persona_prompt: str | None,
+        need_checks: bool,
     ) -> None:
         self.loaded = LoadedFile([], [])
         self.mistakes: list[Mistake] = []
@@ -86,6 +107,7 @@ class _FileReader:
         self._persona_prompt = persona_prompt
         self._includes = Includes(path, project, self.mistakes, self.loaded.warnings)
         self._allowance = Allowance()
+        self._need_checks = need_checks
         self._borrowed = 0
 
     def read(self) -> None:
@@ -186,7 +208,8 @@ class _FileReader:
     def _read_rows(self, rows: Sequence[Node], scope: _Scope) -> Iterator[Case]:
         reader = CaseReader(
             scope.suite,
-            scope.metrics,
+            scope.metrics.probes,
+            self._need_checks and not scope.metrics.goals,
             self._registry,
             self._includes,
             self._allowance,

@@ -105,6 +105,12 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     assert refusal(tmp_path, "cases_from: big.txt").startswith("big.txt:1: larger than 100 MB")
 
 
+def test_a_file_of_countless_small_values_is_refused_unparsed(tmp_path):
+    (path := tmp_path / "a.yaml").write_text(f"[{'1,' * (limits.MAX_FILE_VALUES + 1)}]")
+    with pytest.raises(CaseFileError, match="more than 5,000,000 lines and values"):
+        load_file(path, Project(tmp_path), builtin_registry())
+
+
 def test_the_templates_of_a_file_share_a_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_TEMPLATE_CHARACTERS", 250)
     rows = [

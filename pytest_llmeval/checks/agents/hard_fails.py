@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+from functools import lru_cache
 from typing import ClassVar
 
 from msgspec import Struct
@@ -99,6 +100,7 @@ def refuse_near_names(item: Node) -> None:
             raise item.mistake(f'"{text}" looks like a built-in hard fail', fix)
 
 
+@lru_cache(maxsize=4096)
 def _nearest_name(text: str) -> str | None:
     """What is written like a name may be further off than what is written like a phrase."""
     cutoff = 0.7 if re.fullmatch(r"[A-Za-z]+([_-][A-Za-z]+)+", text) else 0.88
