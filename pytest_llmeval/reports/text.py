@@ -32,7 +32,7 @@ def visible_lines(text: str) -> str:
 
 def excerpt(text: str, limit: int) -> str:
     text = text.strip()
-    if len(text) > limit:
+    if len(text) > limit + len("… (+20 characters)"):
         text = f"{text[:limit]}… (+{len(text) - limit:,} characters)"
     return visible(text)
 

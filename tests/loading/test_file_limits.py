@@ -106,9 +106,8 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def test_a_file_of_countless_small_values_is_refused_unparsed(tmp_path):
-    (path := tmp_path / "a.yaml").write_text(f"[{'1,' * (limits.MAX_FILE_VALUES + 1)}]")
-    with pytest.raises(CaseFileError, match="more than 5,000,000 lines and values"):
-        load_file(path, Project(tmp_path), builtin_registry())
+    message = refusal(tmp_path, f"[{'1,' * (limits.MAX_FILE_VALUES + 1)}]")
+    assert "more than 5,000,000 lines and values" in message
 
 
 def test_the_templates_of_a_file_share_a_limit(tmp_path, monkeypatch):
