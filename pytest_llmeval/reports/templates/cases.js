@@ -32,12 +32,13 @@ function caseRows(results) {
   const rows = new Map();
   for (const result of results) {
     const key = JSON.stringify([result.suite, result.id]);
-    if (!rows.has(key)) rows.set(key, { results: [], urgency: Infinity });
+    if (!rows.has(key)) rows.set(key, { results: [], urgency: Infinity, score: 1 });
     const row = rows.get(key);
     row.results.push(result);
     row.urgency = Math.min(row.urgency, urgency(result));
+    row.score = Math.min(row.score, result.score ?? 1);
   }
-  return [...rows.values()].sort((one, other) => one.urgency - other.urgency);
+  return [...rows.values()].sort((one, other) => one.urgency - other.urgency || one.score - other.score);
 }
 
 function filterMenu(name, results) {
@@ -74,7 +75,9 @@ function casesSection(section, results, models) {
 
   function drawRow({ results: own }) {
     const [first] = own;
-    return el("tr",
+    // A click that ends a selection of text is no wish to open the case.
+    const onclick = ({ target }) => { if (!target.closest("button") && getSelection().isCollapsed) open(first); };
+    return el("tr", { onclick },
       el("th", { scope: "row" }, el("div.name", clip(first.id, 120)), el("div.quiet", clip(first.suite, 80))),
       el("td.wide", el("div.excerpt", clip(promptOf(first), 200)),
         single && el("div.excerpt.quiet", clip(first.error ?? first.skip ?? first.output, 200))),
