@@ -107,3 +107,4 @@ def test_limits_end_the_program(bench):
     assert [call.name for call in slow.trace.tool_calls] == ["say", "sleep"]
     [flood] = bench.run(cases[:1], named("command:yes", "command.max_output_bytes = 100000"))
     assert "printed over 100,000 bytes" in flood.error
+    assert len(flood.trace.turns[0].answer) == 4000

@@ -23,6 +23,7 @@ from pytest_llmeval.serial import digest
 from pytest_llmeval.settings.secrets import env_problem
 
 _STDERR_LINES, _STDERR_CHARACTERS = 10, 1500
+_CHARACTERS_AFTER_AN_ERROR = 4000
 
 
 class CommandModel(Model):
@@ -72,7 +73,11 @@ class CommandModel(Model):
         def so_far() -> Reply:
             return self._finished(output.reply(), environment, started)
 
-        with keeping_partial(so_far):
+        def as_evidence() -> Reply:
+            reply = so_far()
+            return structs.replace(reply, text=reply.text[-_CHARACTERS_AFTER_AN_ERROR:])
+
+        with keeping_partial(as_evidence):
             try:
                 output.finish(program.run(given, limit / 1000, output.take))
             except OutOfTurns:
