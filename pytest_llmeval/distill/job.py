@@ -15,7 +15,7 @@ from pytest_llmeval.distill.folder import Folder
 from pytest_llmeval.distill.journal import Journal, Lines, now
 from pytest_llmeval.distill.loop import Loop
 from pytest_llmeval.distill.pages import write_overview
-from pytest_llmeval.distill.roles import Desk, cast, model_identity, roll_call
+from pytest_llmeval.distill.roles import Desk, cast, model_identity, roll_call, with_skill
 from pytest_llmeval.distill.rubrics import Rubrics, lacks_rubric
 from pytest_llmeval.distill.skill import Skill
 from pytest_llmeval.distill.summary import CALLS, DETAIL, Round, Summary
@@ -39,9 +39,9 @@ class Job:
         out: Path | None,
     ) -> None:
         self._project = project
-        self._settings = settings
         self._skill = skill
         self._student, self._teacher = cast(settings)
+        self._settings = settings = with_skill(settings, self._student, skill.folder)
         self._shelf = project.root / settings.distill.out_dir
         self._folder = Folder(out or self._shelf / skill.name, skill)
         files = suite.case_files(project, case_paths)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec import structs
 
@@ -29,6 +30,16 @@ def cast(settings: Settings) -> tuple[str, str]:
             " under [tool.llmeval.distill]."
         )
     return student or settings.model_specs[0], teacher
+
+
+def with_skill(settings: Settings, student: str, folder: Path | None) -> Settings:
+    """A `command:` student is given the whole folder of the skill under work."""
+    model = settings.models.get(student) or ModelSettings(student)
+    if folder is None or not model.spec.startswith("command:"):
+        return settings
+    command = structs.replace(model.command, skill=str(folder))
+    models = settings.models | {student: structs.replace(model, command=command)}
+    return structs.replace(settings, models=models)
 
 
 def model_identity(settings: Settings, *specs: str) -> str:

@@ -10,15 +10,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_llmeval.errors import SettingsError, StoredFileError
+from pytest_llmeval.models.command.skill import FRONT_MATTER, SKILL_FILE
 from pytest_llmeval.serial import short_digest, well_formed
 from pytest_llmeval.system import write_atomically
 
-SKILL_FILE = "SKILL.md"
-
-# It has to open with a key: two rules with prose between them are part of the text.
-_FRONT_MATTER = re.compile(
-    r"---[ \t]*\r?\n(?:[ \t]*(?:#.*)?\r?\n)*[\"']?[\w-]+[\"']?:.*\n(?:.*\n)*?---[ \t]*(?:\r?\n|\Z)"
-)
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(markdown|md|text|txt|plaintext|yaml|)[ \t]*\n", re.I)
 _PREAMBLE = re.compile(r"(?:sure|certainly|okay|here|below)\b.{0,160}:\n+(?=```|~~~|---)", re.I)
 
@@ -94,7 +89,7 @@ def unwrapped(reply: str, previous: str) -> str:
 
 
 def _without_front_matter(text: str) -> str:
-    return text[found.end() :] if (found := _FRONT_MATTER.match(text)) else text
+    return text[found.end() :] if (found := FRONT_MATTER.match(text)) else text
 
 
 def _unfenced(text: str, previous: str) -> str:
@@ -103,7 +98,7 @@ def _unfenced(text: str, previous: str) -> str:
     rest = text[preamble.end() :] if preamble else text
     opening = _FENCE.match(f"{rest}\n")
     if opening is None or previous.startswith(opening[0]):
-        return rest if _FRONT_MATTER.match(rest) else text
+        return rest if FRONT_MATTER.match(rest) else text
     inner = rest[opening.end() :]
     marks = list(re.finditer(rf"^{opening[1]}.*$", inner, re.MULTILINE))
     if len(marks) % 2 == 0:  # It was never closed.

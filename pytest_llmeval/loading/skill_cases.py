@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.registry import CASE_KEYS
 
 EXPECTED = "expected_behavior"
 """The key of such a case, and the name of the criterion that it becomes."""
 
-_FILE_KEYS = ("test_cases", "skill", "version", "description", "suite", "defaults", "metrics")
+SKILL_FILE_KEYS = ("test_cases", "skill", "version", "description", "suite", "defaults", "metrics")
 _KEPT_AS_METADATA = ("name", EXPECTED)
 
 
 def skill_fields(fields: dict[str, Node], mistakes: list[Mistake]) -> dict[str, Node]:
-    mistakes += [n.unknown_key(_FILE_KEYS) for key, n in fields.items() if key not in _FILE_KEYS]
+    mistakes += [
+        n.unknown_key(SKILL_FILE_KEYS) for key, n in fields.items() if key not in SKILL_FILE_KEYS
+    ]
     listed = fields["test_cases"]
     if not isinstance(listed.value, list):
         raise listed.mistake('"test_cases" is not a list', "Give a list of cases.")
@@ -43,10 +44,6 @@ def _as_case(row: Node) -> Node:
         expected = kept[EXPECTED]
         criterion = {"name": expected.with_value(EXPECTED), "description": expected}
         case["rubric"] = expected.with_value([expected.with_value(criterion)])
-    if (files := case.get("fixture_files")) is not None:
-        if files.is_null or not files.value:
-            del case["fixture_files"]
-        elif "fixture_files" not in CASE_KEYS:
-            problem = '"fixture_files" need a command: model, which this version does not have'
-            raise files.mistake(problem, "Put the files' text into the prompt.")
+    if (files := case.get("fixture_files")) and (files.is_null or not files.value):
+        del case["fixture_files"]
     return row.with_value(case)

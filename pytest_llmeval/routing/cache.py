@@ -99,7 +99,7 @@ class EquivalenceCache:
     def _key_of(self, request: Request) -> str | None:
         # The samples of a repeated case are meant to be independent. With tools, one prompt is
         # asked again after each result, and its letter case may matter to the arguments.
-        shareable = not request.sample and not request.tools
+        shareable = not (request.sample or request.tools or request.files)
         return self._key(request) if self._key and shareable else None
 
 

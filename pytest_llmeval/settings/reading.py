@@ -14,6 +14,7 @@ from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.project import Project
 from pytest_llmeval.settings import secrets
 from pytest_llmeval.settings.agent import AgentSettings
+from pytest_llmeval.settings.command import CommandSettings
 from pytest_llmeval.settings.main import Settings
 from pytest_llmeval.settings.models import ModelSettings
 
@@ -59,6 +60,7 @@ _MAY_HOLD_SECRETS: dict[tuple[type, str], Callable[[object], str | None]] = {
     (ModelSettings, "api_key_env"): secrets.variable_problem,
     (AgentSettings, "headers"): secrets.headers_problem,
     (AgentSettings, "body"): secrets.body_problem,
+    (CommandSettings, "env"): secrets.env_problem,
 }
 
 

@@ -5,7 +5,6 @@ import pytest
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading import load_file
 from pytest_llmeval.project import Project
-from pytest_llmeval.registry import CASE_KEYS
 from pytest_llmeval.runner import builtin_registry
 
 CASE = {"id": "a", "workflow": "edit", "name": "A", "prompt": "Hi", "expected_behavior": "out.md"}
@@ -31,9 +30,3 @@ def test_mistakes_have_their_lines(tmp_path):
     assert first.startswith('skill.json:9: unknown key "promt"')
     assert second.startswith('skill.json:17: a case has both "workflow" and "category"')
     assert third == 'skill.json:20: unknown key "skil". Did you mean "skill"?'
-
-
-@pytest.mark.skipif("fixture_files" in CASE_KEYS, reason="cases have this key")
-def test_fixture_files_are_never_ignored(tmp_path):
-    with pytest.raises(CaseFileError, match='"fixture_files" need a command: model'):
-        load(tmp_path, CASE | {"fixture_files": ["a.docx"]})

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from agent_helpers import call, graded, load_case, says
 from judge_helpers import Scripted, holds
+from trace_helpers import call, graded, load_case, says
 
 from pytest_llmeval.errors import CaseFileError, CheckError, ModelError
 

@@ -1,7 +1,7 @@
 """Checks on an agent's tool calls."""
 
 import pytest
-from agent_helpers import call, graded, load_case, says
+from trace_helpers import call, graded, load_case, says
 
 from pytest_llmeval.errors import CaseFileError
 

@@ -4,8 +4,8 @@ import pickle
 import shutil
 
 import pytest
-from agent_helpers import call, graded, load_case, says
 from judge_helpers import Scripted, holds, key_of, scores
+from trace_helpers import call, graded, load_case, says
 
 from pytest_llmeval.case import BUILT_IN_RUBRICS
 from pytest_llmeval.checks.judge.trace import MOST_CHARACTERS

@@ -14,6 +14,7 @@ from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.schema import case_file_schema
 from pytest_llmeval.loading.schema.case_keys import KEYS
 from pytest_llmeval.loading.shapes import FILE_KEYS
+from pytest_llmeval.loading.skill_cases import SKILL_FILE_KEYS
 from pytest_llmeval.project import Project
 from pytest_llmeval.runner import builtin_registry
 
@@ -24,7 +25,7 @@ SCHEMA = case_file_schema(REGISTRY)
 def test_it_is_a_schema_and_describes_every_built_in_key():
     Draft7Validator.check_schema(SCHEMA)
     assert known_keys(REGISTRY) - KEYS.keys() == set()
-    assert SCHEMA["properties"].keys() == {*FILE_KEYS, "$schema"}
+    assert SCHEMA["properties"].keys() == {*FILE_KEYS, *SKILL_FILE_KEYS, "$schema"}
 
 
 def case_files():

@@ -62,6 +62,7 @@ def _mapping(names: Iterable[str], **more: Shape) -> Shape:
 
 def _suite_keys(registry: Registry, names: Iterable[str]) -> dict[str, Shape]:
     loan = keys("file", file=TEXT, ids=TEXTS, tags=TEXTS, fields=ref("fields"))
+    skill_case = _mapping(names, workflow=TEXT, name=TEXT, expected_behavior=TEXT)
     name, limits = ref("suite-metric"), ref("limits")
     metric = either(
         name,
@@ -70,6 +71,8 @@ def _suite_keys(registry: Registry, names: Iterable[str]) -> dict[str, Shape]:
     )
     return {
         "$schema": TEXT,
+        "test_cases": described("The cases of a skill.", listed(skill_case)),
+        **dict.fromkeys(("skill", "version", "description"), ANYTHING),
         "suite": described("The suite's name. By default, the file's.", TEXT),
         "defaults": described(
             "Keys that every case takes.", _mapping(n for n in names if n != "id")

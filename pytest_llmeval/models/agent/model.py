@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
-from pytest_llmeval.exchange import SESSION, Reply, Request, Session, keeping_partial, timed_out
+from pytest_llmeval.exchange import (
+    SESSION,
+    Reply,
+    Request,
+    Session,
+    keeping_partial,
+    refuse_files,
+    timed_out,
+)
 from pytest_llmeval.models.agent.outgoing import Outgoing
 from pytest_llmeval.models.agent.payload import Refused, Unreadable
 from pytest_llmeval.models.agent.transcript import Transcript
@@ -46,6 +54,7 @@ class AgentModel(Model):
     def answer(self, request: Request) -> Reply:
         if request.tools:
             raise ModelError(f'{self.name} runs its own tools. Remove "tools" from the case.')
+        refuse_files(self.name, [request])
         session = SESSION.get() or Session()
         # Where a cache answered the earlier turns, the agent's session has yet to hear them.
         for earlier in session.earlier[self._turns_heard.get(session.id, 0) :]:

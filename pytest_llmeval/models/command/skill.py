@@ -15,9 +15,8 @@ SKILL_FILE = "SKILL.md"
 
 _MOST_BYTES = 32_000_000
 # It has to open with a key: two rules with prose between them are part of the text.
-_FRONT_MATTER = re.compile(
-    rb"(?:\xef\xbb\xbf)?---[ \t]*\r?\n(?:[ \t]*(?:#.*)?\r?\n)*[\"']?[\w-]+[\"']?:.*\n"
-    rb"(?:.*\n)*?---[ \t]*(?:\r?\n|\Z)"
+FRONT_MATTER = re.compile(
+    r"---[ \t]*\r?\n(?:[ \t]*(?:#.*)?\r?\n)*[\"']?[\w-]+[\"']?:.*\n(?:.*\n)*?---[ \t]*(?:\r?\n|\Z)"
 )
 
 
@@ -64,5 +63,7 @@ class Skill(Struct, frozen=True):
 def _with_text(original: bytes, text: str) -> bytes:
     if not text:
         return original
-    new, head = f"{text.rstrip()}\n".encode(), _FRONT_MATTER.match(original)
-    return head[0].rstrip() + b"\n\n" + new if head and not _FRONT_MATTER.match(new) else new
+    new, head = f"{text.rstrip()}\n", FRONT_MATTER.match(original.decode("utf-8-sig", "replace"))
+    return (
+        f"{head[0].rstrip()}\n\n{new}" if head and not FRONT_MATTER.match(new) else new
+    ).encode()
