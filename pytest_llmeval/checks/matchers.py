@@ -9,6 +9,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
+from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
+from pytest_llmeval.checks.literal import LITERAL_KINDS, read_literal, read_near
 from pytest_llmeval.checks.text import fold, has_phrase
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.node import Node
@@ -51,6 +54,16 @@ class Equals(Struct, frozen=True):
         return f'exactly "{self.text}"'
 
 
+class StartsWith(Struct, frozen=True):
+    text: str
+
+    def find(self, answer: Answer) -> str | None:
+        return str(self) if fold(answer.text).startswith(fold(self.text)) else None
+
+    def __str__(self) -> str:
+        return f'the opening "{self.text}"'
+
+
 class Regex(Struct, frozen=True):
     pattern: re.Pattern[str]
 
@@ -84,28 +97,77 @@ class AnyOf(Struct, frozen=True):
         return f"any of {', '.join(map(str, self.options))}"
 
 
+class AllOf(Struct, frozen=True):
+    parts: tuple[Matcher, ...]
+
+    def find(self, answer: Answer) -> str | None:
+        return str(self) if all(part.find(answer) for part in self.parts) else None
+
+    def __str__(self) -> str:
+        return f"all of ({', '.join(map(str, self.parts))})"
+
+
+class Not(Struct, frozen=True):
+    matcher: Matcher
+
+    def find(self, answer: Answer) -> str | None:
+        return None if self.matcher.find(answer) else str(self)
+
+    def __str__(self) -> str:
+        return f"the absence of {self.matcher}"
+
+
+class Within(Struct, frozen=True):
+    """A limit as a matcher, which can be weighted or negated."""
+
+    check: MaxLatency | MaxCost
+    words: str
+
+    def find(self, answer: Answer) -> str | None:
+        return result.detail if (result := self.check(answer)).passed else None
+
+    def __str__(self) -> str:
+        return self.words.format(self.check.limit)
+
+
 def statements(matcher: Matcher) -> list[str]:
     if isinstance(matcher, AnyOf):
         return [statement for option in matcher.options for statement in statements(option)]
     return [matcher.text] if isinstance(matcher, Statement) else []
 
 
-def read_matcher(node: Node, extra_keys: Collection[str] = ()) -> Matcher:
+def read_matcher(
+    node: Node, extra_keys: Collection[str] = (), ignore: Node | None = None
+) -> Matcher:
+    """`ignore` is that of the group that it stands in."""
     if not isinstance(node.value, dict):
         if isinstance(node.value, list):
             fix = "For alternatives, write {any: [...]}."
             raise node.mistake(f'"{node.key}" has a list inside its list', fix)
-        return Phrase(_visible_text(node))
-    known = [*_READERS, *extra_keys]
+        return _read_kind("word", node, ignore)
+    known = [*_KINDS, "ignore", *extra_keys]
     for key, field in node.value.items():
         if key not in known:
             fix = f'{suggestion(key, known)} If it is text that holds ": ", put quotes around it.'
             raise field.mistake(f'unknown matcher "{key}"', fix)
-    kinds = [key for key in node.value if key in _READERS]
+    kinds = [key for key in node.value if key in _KINDS]
     if len(kinds) != 1:
-        fix = f"Give exactly one of: {', '.join(_READERS)}."
+        fix = f"Give exactly one of: {', '.join(_KINDS)}."
         raise node.mistake(f'a matcher of "{node.key}" has {len(kinds)} kinds', fix)
-    return _READERS[kinds[0]](node.value[kinds[0]])
+    return _read_kind(kinds[0], node.value[kinds[0]], node.value.get("ignore", ignore))
+
+
+def _read_kind(kind: str, node: Node, ignore: Node | None) -> Matcher:
+    if kind in _GROUPS:
+        return _read_group(kind, node, ignore)
+    if ignore is None:
+        return _READERS[kind](node)
+    if kind == "contains_json":
+        return read_json(node, anywhere=True, ignore=ignore)
+    if kind not in LITERAL_KINDS:
+        fix = f"It is for: {', '.join(sorted(LITERAL_KINDS))}, contains_json."
+        raise node.mistake(f'"ignore" does not apply to "{kind}"', fix)
+    return read_literal(kind, node, ignore)
 
 
 def read_text_matcher(node: Node) -> Matcher:
@@ -130,10 +192,16 @@ def read_regex(node: Node) -> Regex:
         raise node.mistake(f'bad regex "{node.value}"', fix) from None
 
 
-def _read_any(node: Node) -> AnyOf:
-    if not node.items():
-        raise node.mistake('"any" is empty', "List the alternatives.")
-    return AnyOf(tuple(read_matcher(item) for item in node.items()))
+def _read_group(kind: str, node: Node, ignore: Node | None) -> Matcher:
+    if not (parts := tuple(read_matcher(item, (), ignore) for item in node.items())):
+        fix = "List the alternatives." if kind == "any" else "Give it a matcher."
+        raise node.mistake(f'"{kind}" is empty', fix)
+    if kind == "any":
+        return AnyOf(parts)
+    if any(map(statements, parts)):
+        fix = 'Make the statement an item of "must" or "must_not".'
+        raise node.mistake(f'"{kind}" asks the judge', fix)
+    return AllOf(parts) if kind == "all" else Not(parts[0] if len(parts) == 1 else AnyOf(parts))
 
 
 _READERS: dict[str, Callable[[Node], Matcher]] = {
@@ -141,7 +209,16 @@ _READERS: dict[str, Callable[[Node], Matcher]] = {
     "contains": lambda node: Contains(_visible_text(node)),
     "equals": lambda node: Equals(_visible_text(node)),
     "regex": read_regex,
-    "any": _read_any,
     "judge": lambda node: Statement(node.text()),
+    "starts_with": lambda node: StartsWith(_visible_text(node)),
+    "near": read_near,
+    "is_json": lambda node: read_json(node, anywhere=False),
+    "contains_json": lambda node: read_json(node, anywhere=True),
+    "equals_json": lambda node: EqualsJson(node.data()),
+    "max_latency_ms": lambda node: Within(MaxLatency(node.number(0)), "a reply within {:g} ms"),
+    "max_cost": lambda node: Within(MaxCost(node.number(0)), "a cost within ${:g}"),
 }
-MATCHER_KINDS = frozenset(_READERS)
+_GROUPS = ("any", "all", "not")
+_KINDS = (*_READERS, *_GROUPS)
+MATCHER_KINDS = frozenset({"word", "contains", "equals", "starts_with", "regex", "any", "judge"})
+"""Those that a tool's argument may be. The other names are too likely to be its own keys."""

@@ -1,0 +1,130 @@
+"""`is_json`, `contains_json` and `equals_json`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import yaml
+from msgspec import Struct
+
+from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.metrics import json_schema
+from pytest_llmeval.errors import CheckError, MissingPackageError
+from pytest_llmeval.node import Node
+
+_MOST_FALSE_STARTS = 200
+_STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|://\S*)|//.*""")
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no JSON value")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse)
+
+
+class HasJson(Struct, frozen=True):
+    schema: dict[str, Any] | None
+    anywhere: bool
+    loose: bool = False
+
+    def find(self, answer: Answer) -> str | None:
+        values = _objects(answer.text, self.loose) if self.anywhere else _whole(answer.text)
+        return str(self) if any(map(self._fits, values)) else None
+
+    def _fits(self, value: object) -> bool:
+        if self.schema is None:
+            return True
+        return json_schema.json_schema(json.dumps(value), (), {"schema": self.schema}) == 1
+
+    def __str__(self) -> str:
+        what = "a JSON object" if self.anywhere else "pure JSON"
+        return what if self.schema is None else f"{what} that fits the schema"
+
+
+class EqualsJson(Struct, frozen=True):
+    value: Any
+
+    def find(self, answer: Answer) -> str | None:
+        return str(self) if any(_same(self.value, v) for v in _whole(answer.text)) else None
+
+    def __str__(self) -> str:
+        return f"the JSON {json.dumps(self.value, ensure_ascii=False)}"
+
+
+def read_json(node: Node, *, anywhere: bool, ignore: Node | None = None) -> HasJson:
+    loose = ignore is not None and ignore.choice(("nothing", "syntax")) == "syntax"
+    if node.as_flag():
+        return HasJson(None, anywhere, loose)
+    if not isinstance(node.value, dict):
+        fix = 'Give true, or a JSON Schema. For the opposite, use "must_not".'
+        raise node.mistake(f'"{node.key}" is {node.as_typed()!r}', fix)
+    try:
+        json_schema.validate((), {"schema": node.data()})
+    except (CheckError, MissingPackageError) as error:
+        problem, _, fix = str(error).replace("extras.schema", node.key).partition(". ")
+        lead = f'"{node.key}" ' if isinstance(error, CheckError) else ""
+        raise node.mistake(lead + problem, fix) from None
+    return HasJson(node.data(), anywhere, loose)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Python's own `==` takes true for 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def _whole(text: str) -> Iterator[object]:
+    with suppress(ValueError, RecursionError):
+        yield _DECODER.decode(text)
+
+
+def _objects(text: str, loose: bool) -> Iterator[object]:
+    """Those that stand in no other."""
+    end = false_starts = 0
+    while (start := text.find("{", end)) >= 0:
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            value, end = _loose_object(text, start) if loose else (None, start + 1)
+        if value is not None:
+            yield value
+        elif (false_starts := false_starts + 1) > _MOST_FALSE_STARTS:
+            raise CheckError(f'more than {_MOST_FALSE_STARTS} "{{" in the answer start no JSON')
+
+
+def _loose_object(text: str, start: int) -> tuple[object, int]:
+    """With bare or single-quoted text, comments, a last comma or missing closing braces."""
+    depth, end = 0, len(text)
+    for brace in re.compile("[{}]").finditer(text, start):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            end = brace.end()
+            break
+    source = _STRING_OR_COMMENT.sub(lambda m: m[1] or "", text[start:end]).replace("\t", " ")
+    try:
+        value = yaml.load(source + "}" * depth, _LooseLoader)
+        return json.loads(json.dumps(value)), end
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError):
+        return None, start + 1
+
+
+class _LooseLoader(yaml.BaseLoader):
+    """It builds only text, lists and mappings, and JSON's own scalars."""
+
+    def fetch_alias(self) -> None:
+        raise ValueError("an alias")
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level > 32:
+            raise ValueError("too deep")
+        super().fetch_flow_collection_start(token)
+
+    def construct_scalar(self, node: Any) -> Any:
+        return Node(node.value, "", 0, bare=not node.style).data()

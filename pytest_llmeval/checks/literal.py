@@ -1,0 +1,71 @@
+"""Matchers that take text as it stands, and forgive at most its letter case."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from pytest_llmeval.case import Answer
+from pytest_llmeval.errors import MissingPackageError, import_optional
+from pytest_llmeval.node import Node
+
+_KINDS: dict[str, tuple[str, Callable[[str, str], bool]]] = {
+    "contains": ("the text", operator.contains),
+    "equals": ("exactly", operator.eq),
+    "starts_with": ("the opening", str.startswith),
+}
+LITERAL_KINDS = frozenset(_KINDS)
+
+
+class Literal(Struct, frozen=True):
+    kind: str
+    text: str
+    ignores_case: bool
+
+    def find(self, answer: Answer) -> str | None:
+        texts = (answer.text, self.text)
+        holds = _KINDS[self.kind][1](*(map(str.lower, texts) if self.ignores_case else texts))
+        return str(self) if holds else None
+
+    def __str__(self) -> str:
+        manner = "in any letter case" if self.ignores_case else "as typed"
+        return f'{_KINDS[self.kind][0]} "{self.text}" {manner}'
+
+
+def read_literal(kind: str, node: Node, ignore: Node) -> Literal:
+    # White space is text here. Empty text is in every answer, so only `equals` can mean it.
+    is_blank = isinstance(node.value, str) and not node.bare and not node.value.strip()
+    text = str(node.value) if is_blank and (node.value or kind == "equals") else node.text()
+    return Literal(kind, text, ignore.choice(("nothing", "case")) == "case")
+
+
+class Near(Struct, frozen=True):
+    """Levenshtein distance: a character put in, taken out or replaced is one edit."""
+
+    text: str
+    edits: int
+
+    def find(self, answer: Answer) -> str | None:
+        edits = _distance()(answer.text, self.text, score_cutoff=self.edits)
+        return f'"{self.text}" at edit distance {edits}' if edits <= self.edits else None
+
+    def __str__(self) -> str:
+        return f'"{self.text}" within edit distance {self.edits}'
+
+
+def read_near(node: Node) -> Near:
+    node.mapping(("text", "edits"))
+    try:
+        _distance()
+    except MissingPackageError as error:
+        problem, _, fix = str(error).partition(". ")
+        raise node.mistake(problem, fix) from None
+    return Near(node.required("text").text(), node.required("edits").integer(0, 1e9))
+
+
+def _distance() -> Callable[..., int]:
+    module = import_optional("rapidfuzz.distance.Levenshtein", "rapidfuzz", '"near"')
+    distance: Callable[..., int] = module.distance
+    return distance

@@ -1,0 +1,77 @@
+"""Write cases and settings from a promptfoo config.
+
+Exits with 1 if something could not be carried over. A case that this affects is marked skip.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.node import Mistake
+from pytest_llmeval.project import Project
+from pytest_llmeval.reports.text import visible_lines
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("tool", choices=["promptfoo"], help="The tool that the file is for.")
+    add("file", type=Path, metavar="FILE", help="Its config, in YAML or JSON.")
+    add("--out", type=Path, metavar="DIR", help="The project to write into. By default, this one.")
+    add("--name", help="The suite's name. By default, from the config's.")
+    add("--force", action="store_true", help="Replace case files. Settings are never replaced.")
+    add(
+        "--root",
+        type=Path,
+        metavar="DIR",
+        help="The folder that may be read. By default, the config's git repository, or its folder.",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pytest_llmeval.importing.promptfoo import import_config
+
+    imported = import_config(arguments.file, arguments.root, arguments.name)
+    start = (arguments.out or Path()).absolute()
+    project = Project.find([start], start)
+    if arguments.out and project.root != start:
+        project = Project(start)
+    folder = next(iter(project.case_folders), project.root / "cases")
+    files = {folder / name: text.encode() for name, text in imported.files.items()}
+    for path, content in files.items():
+        if path.is_symlink() or (path.exists() and not arguments.force and _differs(path, content)):
+            fix = "Choose another --name" + ("" if path.is_symlink() else ", or give --force")
+            raise StoredFileError(f"{project.display(path)} exists, so nothing was written. {fix}.")
+    if project.file is None:
+        files[project.root / "llmeval.toml"] = imported.settings.encode()
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        print(f"wrote {project.display(path)}")
+    if project.file and _differs(project.file, imported.settings.encode()):
+        prefix = "[tool.llmeval." if project.file.name == "pyproject.toml" else "["
+        print(f"kept  {project.file.name}. For the config's providers, it would need:")
+        settings = imported.settings.replace("\n[", f"\n{prefix}")
+        print(textwrap.indent(visible_lines(settings.rstrip()), "  "))
+    _list("Worth a look", imported.notes)
+    _list("Not carried over", imported.losses)
+    skipped = f", {imported.skipped} marked skip" if imported.skipped else ""
+    print(f"\n{imported.cases} case{'' if imported.cases == 1 else 's'}{skipped}")
+    move = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(project.root))} && "
+    print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/")
+    return 1 if imported.losses else 0
+
+
+def _differs(path: Path, content: bytes) -> bool:
+    return path.read_bytes() != content
+
+
+def _list(heading: str, items: Sequence[Mistake]) -> None:
+    if items:
+        print(f"\n{heading}:")
+    for item in items:
+        print(textwrap.indent(visible_lines(str(item)), "  "))

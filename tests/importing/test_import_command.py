@@ -1,0 +1,184 @@
+import copy
+import json
+import random
+import tomllib
+
+import pytest
+
+HEAD = "prompts: ['{{q}}']\nproviders: [echo]\n"
+CHECK = "assert: [{type: contains, value: a}]"
+SMALL = f"{HEAD}tests: [{{vars: {{q: a}}, {CHECK}}}]\n"
+
+
+def test_the_file_is_one_to_keep(imported, home):
+    outcome = imported("""
+        description: Capitals
+        prompts: ['Capital of {{country}}?']
+        providers: [{id: echo, config: {temperature: 0}}]
+        defaultTest: {assert: [{type: contains, value: '{{city}}'}]}
+        tests:
+          - {description: An easy one, vars: {country: France, city: Paris}}
+          - vars: {country: [Holland, The Netherlands], city: Amsterdam}
+            assert: [{type: not-icontains, value: hague, weight: 2}]
+    """)
+    assert list(outcome.sent) == ["an-easy-one", "holland", "the-netherlands"]
+    assert (home / "cases/promptfoo.yaml").read_text().splitlines()[:16] == [
+        "# Capitals",
+        "# Imported from promptfooconfig.yaml.",
+        "defaults:",
+        "  prompt: Capital of {{country}}?",
+        "  params: {temperature: 0}",
+        "  must:",
+        "    - {contains: '{{city}}', ignore: nothing}",
+        "  allow_empty: true",
+        "cases:",
+        "  - id: an-easy-one",
+        "    vars: {country: France, city: Paris}",
+        "  - id: holland",
+        "    vars: {country: Holland, city: Amsterdam}",
+        "    must_not:",
+        "      - {contains: hague, ignore: case, weight: 2}",
+        "  - id: the-netherlands",
+    ]
+
+
+def test_ids_that_would_clash_survive_reordering(imported):
+    tests = [f"- {{description: same, vars: {{q: {q}}}, {CHECK}}}\n" for q in "ab"]
+    first = imported(f"{HEAD}tests:\n{''.join(tests)}").sent
+    assert len(first) == 2
+    assert imported(f"{HEAD}tests:\n{''.join(tests[::-1])}", options=["--force"]).sent == first
+
+
+def test_prompts_tests_and_vars_come_from_files(imported, home):
+    outcome = imported(
+        """
+        prompts: [file://p/*.txt, {id: 'file://chat.json', label: Chat}]
+        providers: [echo]
+        defaultTest: file://default.yaml
+        tests: [file://t/*.yaml]
+        """,
+        {
+            "p/two.txt": "One {{q}}\n---\nTwo {{ q | dump }}\n",
+            "chat.json": '[{"role":"system","content":"Be"},{"role":"user","content":"{{q}}"}]',
+            "default.yaml": CHECK,
+            "t/a.yaml": "- vars: {q: 'file://doc.md'}",
+            "doc.md": ' say "{{x}}"\n',
+        },
+    )
+    assert outcome.code == 0
+    assert sorted([m.content for m in case.messages] for case in outcome.cases) == [
+        ["Be", 'say "{{x}}"'],
+        ['One say "{{x}}"'],
+        [r'Two "say \"{{x}}\""'],
+    ]
+    assert "cases_from: _tests.yaml" in (home / "cases/promptfoo/chat.yaml").read_text()
+
+
+def test_a_csv_row_is_a_test(imported):
+    table = "q,__expected,__expected2,__description,__threshold\nx,Note: a,icontains: B,Row 1,0.5\n"
+    outcome = imported(f"{HEAD}tests: file://t.csv", {"t.csv": table})
+    assert outcome.sent == {"row-1": "x"}
+    assert list(filter(outcome.passes, ["Note: a", "b", "note: a"])) == ["Note: a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        (f"{CHECK[:-1]}, {{type: javascript, value: 'true'}}]", 'the assertion "javascript"'),
+        ("assert: [{type: contians, value: a}]", 'unknown assertion "contians". Did you mean'),
+        ("asserts: [{type: contains, value: a}]", 'unknown key "asserts". Did you mean "assert"'),
+        (f"vars: {{{CHECK}}}", '"assert" is under "vars"'),
+        ("vars: {q: a}", "a test with nothing to check"),
+        ("assert: [{type: contains, value: a, transform: x}]", 'the "transform" of an assertion'),
+        (f"{CHECK}, options: {{transform: x}}", 'the option "transform"'),
+        (f"{CHECK}, vars: {{q: 'file://make.py'}}", '"make.py" is code, which is not run'),
+        (f"{CHECK}, vars: {{q: '{{{{ env.HOME }}}}'}}", "the template reads the environment"),
+        ("assert: [{type: not-regex, value: '(?i)a'}]", "the regex /(?i)a/"),
+        (r'assert: [{type: not-regex, value: "\ba"}]', "the value holds a control character"),
+        ("assert: [{type: is-json, value: {format: email}}]", "the schema's"),
+        ("assert: [{type: is-json, value: {type: thing}}]", '"is_json" has an invalid schema'),
+        ("assert: [{type: equals, value: '{{ 1 | round }}'}]", 'the template uses "round"'),
+    ],
+)
+def test_a_loss_is_listed_with_its_place_and_skips_its_case(one_test, test, message):
+    outcome = one_test(test)
+    assert outcome.code == 1
+    assert f"promptfooconfig.yaml:4: {message}" in outcome.text
+    assert "promptfooconfig.yaml:4" in outcome.cases[0].skip[0].reason
+
+
+@pytest.mark.parametrize(
+    "key", ["defaultTests: {}", "extensions: [a.js]", "defaultTest: file://no.yaml"]
+)
+def test_a_loss_that_may_touch_any_case_skips_them_all(imported, key):
+    outcome = imported(SMALL + key)
+    assert (outcome.code, [bool(case.skip) for case in outcome.cases]) == (1, [True])
+
+
+@pytest.mark.parametrize("name", ["../secret.txt", "link.txt", "../*.txt", "l*.txt", "*/../../s*"])
+def test_nothing_outside_the_project_is_read(imported, home, name):
+    (home.parent / "secret.txt").write_text("hunter2")
+    (home / "link.txt").symlink_to(home.parent / "secret.txt")
+    config = SMALL.replace("q: a", f"q: 'file://{name}'")
+    assert imported(config).code == 1
+    assert "hunter2" not in (home / "cases/promptfoo.yaml").read_text()
+    if name == "../secret.txt":
+        assert imported(config, options=["--root", "..", "--force"]).sent == {"secret": "hunter2"}
+
+
+def test_providers_are_mapped_and_no_key_is_copied(imported, home):
+    providers = """
+  - {id: 'anthropic:messages:claude-haiku-4-5', config: {apiKey: sk-hunter2, temperature: 1}}
+  - {id: 'openai:chat:m', label: Own, config: {apiBaseUrl: 'http://127.0.0.1:9/v1', apiKeyEnvar: K}}
+  - https://127.0.0.1/?key=hunter2"""
+    outcome = imported(SMALL.replace(" [echo]", providers))
+    assert tomllib.loads((home / "llmeval.toml").read_text()) == {
+        "model": ["anthropic:claude-haiku-4-5", "own"],
+        "models": {
+            "own": {"spec": "openai:m", "base_url": "http://127.0.0.1:9/v1", "api_key_env": "K"}
+        },
+    }
+    assert outcome.code == 1
+    assert '"temperature" differs between providers' in outcome.text
+    assert 'promptfooconfig.yaml:5: the provider "https"' in outcome.text
+    assert "hunter2" not in outcome.text + (home / "cases/promptfoo.yaml").read_text()
+
+
+def test_the_default_model_does_not_stand_in_for_a_lost_provider(imported, home):
+    imported(SMALL.replace("echo", "'file://app.py'"))
+    assert (home / "llmeval.toml").read_text() == 'model = "TODO-name-a-model"\n'
+
+
+def test_files_are_replaced_only_when_asked_and_settings_never(imported, home):
+    imported(SMALL, {"llmeval.toml": "model = 'router'\n"})
+    changed = SMALL.replace("q: a", "q: b")
+    refused = imported(changed)
+    assert (refused.code, refused.sent) == (4, {"a": "a"})
+    forced = imported(changed, options=["--force"])
+    assert (forced.code, forced.sent) == (0, {"b": "b"})
+    assert 'model = "echo"' in forced.text
+    assert (home / "llmeval.toml").read_text() == "model = 'router'\n"
+
+
+def test_a_config_of_any_shape_gives_cases_that_load_or_a_message(imported):
+    assertions = [{"type": kind, "value": "a"} for kind in ("regex", "similar", "llm-rubric")]
+    assertions += [{"type": "assert-set", "threshold": 0.5, "assert": [{"type": "is-json"}]}]
+    test = {"vars": {"q": ["a"]}, "assert": assertions, "options": {"provider": "echo"}}
+    whole = {
+        "prompts": [{"raw": "{{q}}", "label": "x"}],
+        "providers": [{"id": "echo", "config": {"seed": 1}}],
+        "defaultTest": {"threshold": 0.5, "metadata": {"a": 1}},
+        "tests": [test],
+        "scenarios": [{"config": [{"assert": assertions[:1]}], "tests": []}],
+    }
+    chance, codes = random.Random(3), set()
+    for _ in range(60):
+        place = config = copy.deepcopy(whole)
+        while True:
+            key = chance.choice(list(place) if isinstance(place, dict) else range(len(place)))
+            if not (place[key] and isinstance(place[key], dict | list)) or chance.random() < 0.25:
+                break
+            place = place[key]
+        place[key] = chance.choice([None, "", [], {}, -1, "{{", [[]], {"a": None}, "file://", True])
+        codes.add(imported(json.dumps(config), options=["--force"]).code)
+    assert codes == {0, 1, 4}
