@@ -1,6 +1,6 @@
 """Do imported cases pass and fail as they do in promptfoo itself?
 
-    python benchmarks/promptfoo_verdicts.py PATH_OF_PROMPTFOO [--tests 2000] [--seed 1]
+    python benchmarks/promptfoo_verdicts.py PATH_OF_PROMPTFOO [--tests 3000] [--seed 2]
 
 Both grade the same answer: the one that promptfoo's echo provider gave. What each would send to a
 model is compared too. For `similar` and `llm-rubric`, both get one toy embedder and one toy judge,
@@ -150,8 +150,8 @@ def outcome_of(case, result):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("promptfoo", type=os.path.abspath)
-    parser.add_argument("--tests", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--tests", type=int, default=3000)
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     with ThreadingHTTPServer(("127.0.0.1", 0), ToyServer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

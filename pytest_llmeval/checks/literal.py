@@ -35,9 +35,8 @@ class Literal(Struct, frozen=True):
 
 
 def read_literal(kind: str, node: Node, ignore: Node) -> Literal:
-    # White space is text here. Empty text is in every answer, so only `equals` can mean it.
-    is_blank = isinstance(node.value, str) and not node.bare and not node.value.strip()
-    text = str(node.value) if is_blank and (node.value or kind == "equals") else node.text()
+    # Empty text is in every answer, so only `equals` can mean it.
+    text = "" if kind == "equals" and node.value == "" and not node.bare else _text(node)
     return Literal(kind, text, ignore.choice(("nothing", "case")) == "case")
 
 
@@ -62,7 +61,12 @@ def read_near(node: Node) -> Near:
     except MissingPackageError as error:
         problem, _, fix = str(error).partition(". ")
         raise node.mistake(problem, fix) from None
-    return Near(node.required("text").text(), node.required("edits").integer(0, 1e9))
+    return Near(_text(node.required("text")), node.required("edits").integer(0, 1e9))
+
+
+def _text(node: Node) -> str:
+    """White space is text here."""
+    return node.value if isinstance(node.value, str) and node.value.isspace() else node.text()
 
 
 def _distance() -> Callable[..., int]:
