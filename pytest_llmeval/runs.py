@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
-from pytest_llmeval.serial import read_versioned, to_json, to_pretty_json
+from pytest_llmeval.serial import read_versioned, to_pretty_json
 from pytest_llmeval.system import make_ignored_folder, write_atomically
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
@@ -141,7 +141,7 @@ class RunFolder:
             self._results = (path / "results.jsonl").open("wb", buffering=0)
 
     def append(self, result: CaseResult) -> None:
-        line = to_json(result) + b"\n"
+        line = result.row() + b"\n"
         with _writing(self.path):
             while line:
                 line = line[self._results.write(line) :]

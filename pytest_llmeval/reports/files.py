@@ -23,6 +23,6 @@ def write_reports(
     for name, document in documents.items():
         write_file(folder / name, to_pretty_json(document))
     write_file(folder / "report.md", render_markdown(overview, comparison).encode())
-    write_file(folder / "report.html", render_html(overview, comparison).encode())
+    write_file(folder / "report.html", render_html(overview, comparison))
     for name, page in transcript_files(overview.run).items():
         write_file(folder / name, page.encode())

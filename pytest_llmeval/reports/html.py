@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import structs
@@ -21,6 +22,7 @@ from pytest_llmeval.reports.verdict import CHANGE_TITLES
 from pytest_llmeval.result import CaseResult
 from pytest_llmeval.serial import to_json
 
+_DATA_HERE = "<!-- data -->"
 _SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
 _NOT_SHOWN = {
     field.name: field.default
@@ -29,12 +31,10 @@ _NOT_SHOWN = {
 }
 
 
-def render_html(overview: Overview, comparison: Comparison | None) -> str:
+def render_html(overview: Overview, comparison: Comparison | None) -> bytes:
     style = source("report.css")
     script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
-    # Without a "<", no text can end the element that holds the data.
-    data = to_json(_page_data(overview, comparison)).replace(b"<", b"\\u003c").decode()
-    return template("report.html.j2", visible=visible).render(
+    page = template("report.html.j2", visible=visible).render(
         standing=Standing.of(overview.run, comparison),
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
@@ -42,8 +42,24 @@ def render_html(overview: Overview, comparison: Comparison | None) -> str:
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        data=data,
+        data=_DATA_HERE,
     )
+    # The data is most of the page, and as text it would be copied many times.
+    before, _, after = page.encode().rpartition(_DATA_HERE.encode())
+    return b"".join([before, *_page_json(overview, comparison), after])
+
+
+def _page_json(overview: Overview, comparison: Comparison | None) -> Iterator[bytes]:
+    """A field that is added to `CaseResult` reaches the page with no change here."""
+    yield _embedded(_page_data(overview, comparison))[:-1] + b',"results":['
+    for place, result in enumerate(overview.run.results):
+        yield b"," * bool(place) + _embedded(structs.replace(result, **_NOT_SHOWN))
+    yield b"]}"
+
+
+def _embedded(value: object) -> bytes:
+    """Without a "<", no text can end the element that holds the data."""
+    return to_json(value).replace(b"<", b"\\u003c")
 
 
 def _hash(text: str) -> str:
@@ -51,7 +67,6 @@ def _hash(text: str) -> str:
 
 
 def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, Any]:
-    """A field that is added to `CaseResult` reaches the page with no change here."""
     results, info = overview.run.results, overview.run.info
     # A long system prompt is stored once, however many cases share it.
     places: dict[Message, int] = {}
@@ -61,7 +76,6 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
         "models": [_model(model) for model in overview.models],
         "contests": [str(contest) for contest in overview.contests],
         "gate": _gate(comparison) if comparison else None,
-        "results": [structs.replace(result, **_NOT_SHOWN) for result in results],
         "messages": list(places),
         "conversations": conversations,
     }

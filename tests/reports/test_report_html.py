@@ -31,7 +31,7 @@ def show(browser, tmp_path):
     page.on("request", lambda request: requests.add(request.url))
 
     def show(overview, comparison):
-        file.write_text(render_html(overview, comparison), "utf-8")
+        file.write_bytes(render_html(overview, comparison))
         page.goto(file.as_uri())
         return page
 
@@ -134,5 +134,5 @@ def test_a_removed_case_has_a_row(show):
 
 def test_a_shared_system_prompt_is_stored_once():
     messages = (Message("system", "A long preamble."), Message("user", "Well?"))
-    page = render_html(*reported([result(f"q{n}", messages=messages) for n in range(3)]))
+    page = render_html(*reported([result(f"q{n}", messages=messages) for n in range(3)])).decode()
     assert page.count("A long preamble.") == 1

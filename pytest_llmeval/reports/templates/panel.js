@@ -187,7 +187,7 @@ function openPanel(results, place) {
       close),
     el("p.chips", el(`span.badge.${STATES[state][1]}`, state), changeBadge(result),
       result.score != null && el("span.quiet", `score ${decimal(result.score)}`),
-      Object.entries(result.tracks ?? {}).map(([name, score]) => el("span.quiet", `· ${name} ${decimal(score)}`))),
+      result.checks.flatMap((check) => check.parts ?? []).filter((part) => part.parts).map(({ name, score }) => el("span.quiet", `· ${name} ${decimal(score)}`))),
     sections));
   panel.onkeydown = (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
