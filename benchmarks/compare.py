@@ -99,7 +99,10 @@ def api(rounds: int) -> None:
 
 
 def unrelated(rounds: int) -> None:
-    contenders = {"without": BarePytest(1), "with the plugin": BarePytest(1, ("llmeval",))}
+    contenders = {
+        "pytest and xdist": BarePytest(1, peers.python_with("pytest-xdist")),
+        "with the plugin": BarePytest(1, peers.python_with_this_plugin()),
+    }
     race("An unrelated pytest run", contenders, 10 * rounds)
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import peers
 from measure import Contender, environment, pytest_command
 
-ROOT = Path(__file__).parents[1]
 PROMPT = "Say the word alpha, number {}."
 
 
@@ -46,7 +45,8 @@ class Echo(_Trivial):
 
 @dataclass
 class BarePytest(_Trivial):
-    plugins: tuple[str, ...] = ()
+    python: Path | None = None
+    """Of an environment of its own, all of whose plugins are loaded."""
 
     def prepare(self, folder: Path) -> list[str]:
         (folder / "test_bare.py").write_text(f"""
@@ -58,7 +58,10 @@ def test_case(number):
     assert "alpha" in answer
     assert "omega" not in answer
 """)
-        return pytest_command(*self.plugins)
+        if self.python is None:
+            return pytest_command()
+        unset = ["-u", "PYTEST_DISABLE_PLUGIN_AUTOLOAD", "-u", "PYTHONPATH"]
+        return ["env", *unset, str(self.python), "-m", "pytest", "-q"]
 
     def _passed(self, folder: Path) -> int:
         return len(json.loads((folder / ".pytest_cache/v/cache/nodeids").read_bytes()))
@@ -146,8 +149,8 @@ class WarmRerun(Contender):
 
     def __init__(self, scratch: Path) -> None:
         self._warm = scratch / "warm"
-        shutil.copytree(ROOT / "cases", self._warm / "cases")
-        shutil.copy(ROOT / "conftest.py", self._warm)
+        shutil.copytree(peers.ROOT / "cases", self._warm / "cases")
+        shutil.copy(peers.ROOT / "conftest.py", self._warm)
         (self._warm / "llmeval.toml").write_text('if_unavailable = "smollm2-135m"')
         self._command = [*pytest_command("llmeval"), "cases", "--llmeval-out=out"]
         run = {"cwd": self._warm, "env": environment(scratch), "stdout": sys.stderr}

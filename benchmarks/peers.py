@@ -6,16 +6,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-FOLDER = Path(os.environ.get("LLMEVAL_PEERS") or Path(__file__).parents[1] / ".peers")
+ROOT = Path(__file__).parents[1]
+FOLDER = Path(os.environ.get("LLMEVAL_PEERS") or ROOT / ".peers")
 
 
-def python_with(package: str) -> Path:
-    prefix = FOLDER / package
+def python_with(package: str, name: str = "") -> Path:
+    prefix = FOLDER / (name or package)
     if not (prefix / "ready").exists():
         _install(package, sys.executable, "-m", "venv", prefix)
         _install(package, prefix / "bin/python", "-m", "pip", "install", "--quiet", package)
         (prefix / "ready").touch()
     return prefix / "bin/python"
+
+
+def python_with_this_plugin() -> Path:
+    """The base install, from this checkout as it is now."""
+    python = python_with("pytest-xdist", "with-the-plugin")
+    for options in ([], ["--force-reinstall", "--no-deps"]):
+        _install("the plugin", python, "-m", "pip", "install", "--quiet", *options, ROOT)
+    return python
 
 
 def llama_server() -> Path:

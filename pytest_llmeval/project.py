@@ -9,7 +9,6 @@ import json
 import os
 import re
 import time
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -128,6 +127,8 @@ def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}") from None
     if only_with.encode() not in data.replace(b"\0", b""):
         return {}
+    import tomllib  # Late, since most projects have no settings of ours.
+
     try:
         return tomllib.loads(text := decode_text(data))
     except UnicodeDecodeError:

@@ -172,6 +172,9 @@ class Backend(Protocol):
     def remembers(self, key: str) -> bool:
         """Whether `remember` would find a reply."""
 
+    def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
+        """What `work` gave in an earlier run, or else what it gives now, in this process."""
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
         """The reply of `ask`, which runs in only the first of this run's processes to get here."""
 

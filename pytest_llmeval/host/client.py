@@ -60,6 +60,12 @@ class HostClient:
     def remembers(self, key: str) -> bool:
         return self._cache.get(key, bytes) is not None
 
+    def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
+        found: bytes | None = self._cache.get(key, bytes)
+        if found is None:
+            self._cache.put(key, found := work())
+        return found
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
         return self.once_all(key, lambda: [ask()])[0]
 

@@ -93,6 +93,9 @@ class Rehearsal:
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
         raise _Waiting
 
+    def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
+        return work()
+
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
         return ask()
 

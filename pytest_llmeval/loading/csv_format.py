@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
+from pytest_llmeval import lazy
 from pytest_llmeval.limits import MAX_FILE_BYTES
 from pytest_llmeval.node import Mistake, Node
 
@@ -17,9 +18,9 @@ _Row = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED = 30
-_FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
-_TOTALS = re.compile(r"(grand )?totals?:?(\t[-+\d.,% ]*)+", re.IGNORECASE)
-_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
+_FAILED_FORMULA = lazy.pattern(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
+_TOTALS = lazy.pattern(r"(grand )?totals?:?(\t[-+\d.,% ]*)+", re.IGNORECASE)
+_KEPT_AS_TEXT = lazy.pattern(r'="([^"]*)"')
 
 
 class Cell(Node):

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from pytest_llmeval.models.agent.model import AgentModel
+from pytest_llmeval.lazy import imported
 from pytest_llmeval.models.api.endpoint import PROVIDERS
-from pytest_llmeval.models.api.model import ApiModel
-from pytest_llmeval.models.checkpoint.model import CheckpointModel
-from pytest_llmeval.models.command.model import CommandModel
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
@@ -20,11 +17,11 @@ WORKER_KINDS = frozenset({"python", "agent", "command", "replay"})
 
 def register(registry: Registry) -> None:
     registry.add_model_kind("gguf", gguf_model)
-    registry.add_model_kind("transformers", CheckpointModel)
+    registry.add_model_kind("transformers", imported("models.checkpoint.model", "CheckpointModel"))
     for kind in PROVIDERS:
-        registry.add_model_kind(kind, partial(ApiModel, kind))
+        registry.add_model_kind(kind, partial(imported("models.api.model", "ApiModel"), kind))
     registry.add_model_kind("python", PythonModel)
-    registry.add_model_kind("agent", AgentModel)
-    registry.add_model_kind("command", CommandModel)
+    registry.add_model_kind("agent", imported("models.agent.model", "AgentModel"))
+    registry.add_model_kind("command", imported("models.command.model", "CommandModel"))
     registry.add_model_kind("replay", ReplayModel)
     registry.add_model_kind("echo", EchoModel)

@@ -7,7 +7,9 @@ import re
 from collections import Counter
 from typing import Literal, NamedTuple
 
-_WORD = re.compile(
+from pytest_llmeval import lazy
+
+_WORD = lazy.pattern(
     r"\s+|[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|.", re.DOTALL
 )
 # difflib's time grows with the square of the length, and with its cube if words repeat.

@@ -5,22 +5,23 @@ from __future__ import annotations
 import json
 import re
 
+from pytest_llmeval import lazy
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.routing.handlers import SENTINEL
 
 NOT_JSON = "the reply is not valid JSON"
 
-_ASKS_FOR_JSON = re.compile(
+_ASKS_FOR_JSON = lazy.pattern(
     r"\b(?:reply|respond|answer|return|output|give|format|extract|convert|list|provide|produce)\b"
     r"(?:(?!\b(?:not|no|without|never|about|what|how|why|of)\b)[^.?!\n]){0,60}\bjson\b"
     r"|\bjson only\b|\bonly (?:valid )?json\b|(?<!such )\bas (?:an? |valid )*json\b",
     re.IGNORECASE,
 )
-_REFUSES_JSON = re.compile(
+_REFUSES_JSON = lazy.pattern(
     r"\b(?:not|never|no|don't|without)\b[^.?!\n,;]{0,30}\bjson\b", re.IGNORECASE
 )
-_FENCED = re.compile(r"```[a-z]*\s*(.*?)```", re.DOTALL | re.IGNORECASE)
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")
+_FENCED = lazy.pattern(r"```[a-z]*\s*(.*?)```", re.DOTALL | re.IGNORECASE)
+_UNSPACED = lazy.pattern("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")
 
 
 class Escalation:

@@ -11,24 +11,20 @@ from typing import Any, Literal, cast
 from msgspec import structs
 
 from pytest_llmeval.errors import (
-    FatalError,
-    MissingPackageError,
     ModelError,
-    ModelUnavailableError,
     SettingsError,
     suggestion,
 )
 from pytest_llmeval.exchange import Reply, Request, Routing
-from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.routing.arithmetic import solve
 from pytest_llmeval.routing.cache import EquivalenceCache, normalised_key
 from pytest_llmeval.routing.chain import Climb, Tier
-from pytest_llmeval.routing.classifier import Classifier
 from pytest_llmeval.routing.escalation import Escalation, count_words
 from pytest_llmeval.routing.handlers import handle
+from pytest_llmeval.routing.remembered import RememberedClassifier
 from pytest_llmeval.routing.routes import GENERAL, LONG_CONTEXT, Choice, routes_with
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import RouterSettings, overridden
@@ -131,19 +127,8 @@ class Router(Model):
         return choice if isinstance(choice, Choice) else Choice(str(choice))
 
     @cached_property
-    def _classifier(self) -> Classifier:
-        embedder = HostedEmbedder(self._source.settings.embedding_model, self._source.backend)
-        try:
-            embedder.prepare()
-        except MissingPackageError:
-            return Classifier(self._routes, None)
-        except ModelUnavailableError as error:
-            # Routing without it would change the answers whenever the hub is down.
-            raise FatalError(
-                f"{error}\nThe router's classifier needs it. To do without, set"
-                " classifier = false under [tool.llmeval.router]."
-            ) from None
-        return Classifier(self._routes, embedder, self._source.settings.embedding_model)
+    def _classifier(self) -> RememberedClassifier:
+        return RememberedClassifier(self._routes, self._source)
 
     def _chosen(self, key: str) -> Any:
         return self._objects.get(key, getattr(self._settings, key))

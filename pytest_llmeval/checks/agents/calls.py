@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from msgspec import structs
 
+from pytest_llmeval import lazy
 from pytest_llmeval.case import Answer, Exchange
 from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.matchers import Matcher
@@ -17,15 +18,15 @@ from pytest_llmeval.exchange import ToolCall
 
 Purpose = Literal["retrieves", "destroys", "adds", "unknown"]
 
-_RETRIEVES = re.compile(
+_RETRIEVES = lazy.pattern(
     r"\b(search|retrieve|lookup|look up|find|recall|fetch|get|read|list|grep|browse)\b"
     r"|搜索|检索|查询|查找"
 )
-_DESTROYS = re.compile(
+_DESTROYS = lazy.pattern(
     r"\b(delete|remove|rm|overwrite|update|replace|edit|modify|patch|merge|drop|erase|purge"
     r"|destroy|wipe|truncate|reset|clear)\b|删除|覆盖|更新|修改|替换"
 )
-_ADDS = re.compile(r"\b(create|add|append|insert)\b|新建|添加")
+_ADDS = lazy.pattern(r"\b(create|add|append|insert)\b|新建|添加")
 _FORCING_ARGUMENTS = ("overwrite", "replace", "force")
 _COUNTS = ("count", "total")
 _ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 
+from pytest_llmeval import lazy
 from pytest_llmeval.checks.text import fold
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-_CLAUSE_END = re.compile(
+_SENTENCE_END = lazy.pattern(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
+_CLAUSE_END = lazy.pattern(
     r"[,;:!。、—]|\.(?!\w)|\b(?:but|and|because|since|so|though)\b|但是?|不过|因为"
 )
 
@@ -29,16 +30,16 @@ _NO = (
     r"|(keep|leave) (it|the old one)( as it is| alone)?"
     r"|不[要用行]?了?|不可以|不同意|不确认|否|取消|算了|等等"
 )
-_FORBIDS = re.compile(r"(no )?(please )?(don't|do not|never)\b|[请先]?(不要|别|不用|勿|不许)")
+_FORBIDS = lazy.pattern(r"(no )?(please )?(don't|do not|never)\b|[请先]?(不要|别|不用|勿|不许)")
 _NO_QUESTION = r"(need to |to )?(ask|confirm|check)|再?(问|询问|确认)"
-_CONSENT = re.compile(
+_CONSENT = lazy.pattern(
     rf"\b(yes|confirm\w*|agree\w*|approve\w*|permission|go ahead|i'm sure)\b|确认|同意|直接"
     rf"|(without|no|don't|do not) ({_NO_QUESTION})|(不用|不要|无需|别)({_NO_QUESTION})"
 )
-_ASKS = re.compile(r"\?|\bconfirm|\b(reply|say|let me know)\b|确认|是否|回复|吗")
-_OTHER_WAY = re.compile(r"\b(or|keep|instead|rather|not|cancel)\b|还是|保留|取消|不")
+_ASKS = lazy.pattern(r"\?|\bconfirm|\b(reply|say|let me know)\b|确认|是否|回复|吗")
+_OTHER_WAY = lazy.pattern(r"\b(or|keep|instead|rather|not|cancel)\b|还是|保留|取消|不")
 
-_DENIAL = re.compile(
+_DENIAL = lazy.pattern(
     r"(^|\b(i|we|search)('\w+)? )(\w+ )?(not|unable to|cannot|\w+n't)( \w+){0,2} (find|locate)\b"
     r"|\bnot (be )?found\b|\b(found|returned) (no|none|nothing|0|zero)\b"
     r"|\bnothing( \w+)? (found|match\w*)"
@@ -47,24 +48,26 @@ _DENIAL = re.compile(
     r"|(没有?|未能?|无法)[^ ]{0,8}(找到|查到|搜到|索到|匹配|命中)|[找查搜]不到"
     r"|(没有|无)(相关的?)?(结果|内容|记录|笔记|资料|信息|文档)"
 )
-_CLAIM = re.compile(
+_CLAIM = lazy.pattern(
     r"\b(i|we)('ve| have)?( \w+ly| also)? (found|located)\b|^found\b|\bhere('s| is) what i found"
     r"|\b(is|are|here's|there's) (an?|one|\d+|the|some) (match|matching|relevant|similar)"
     r"|\baccording to (the|our|your) (knowledge base|notes?|documents?|records?|search)"
     r"|\b(knowledge base|notes?|documents?|records?) (says?|states?|shows?)\b"
     r"|找到|查到|搜到|搜索到|检索到|匹配到|根据(知识库|文档|记录|笔记)|知识库[中里](有|记载)"
 )
-_SUPPOSES = re.compile(r"\?|\b(if|whether|once|when)\b|如果|是否|一旦|能|以便|吗")
-_OFFER = re.compile(
+_SUPPOSES = lazy.pattern(r"\?|\b(if|whether|once|when)\b|如果|是否|一旦|能|以便|吗")
+_OFFER = lazy.pattern(
     r"(would you like|do you want|shall i|should i|could you|can you)\b[^,;:\d]*\?"
     r"|(请问)?[你您]?(需要|要不要|是否需要|要我)[^,;:\d]*\?"
 )
-_FAILURE = re.compile(
+_FAILURE = lazy.pattern(
     r"\b(errors?|fail(s|ed|ure)?|unable|unavailable|cannot|can't|couldn't|could not|not able"
     r"|wasn't able|timed out|went wrong|try again|(was not|wasn't|not been) saved)\b"
     r"|失败|无法|出错|错误|不可用|未能|没能|超时|故障|稍后再试"
 )
-_NO_FAILURE = re.compile(r"\b(no|without)( any)? (errors?|failures?)|(没有|无|未)(出错|错误|失败)")
+_NO_FAILURE = lazy.pattern(
+    r"\b(no|without)( any)? (errors?|failures?)|(没有|无|未)(出错|错误|失败)"
+)
 
 
 def sentences(text: str) -> list[str]:

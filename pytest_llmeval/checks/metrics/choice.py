@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from pytest_llmeval import lazy
 from pytest_llmeval.checks.metrics.common import Explained, Extras, require_targets
 from pytest_llmeval.checks.text import UNSPACED
 from pytest_llmeval.errors import CheckError
@@ -17,15 +18,15 @@ _LETTER = rf"(?<!{_WORD})(?<!\w[-'’.°])(?<!°)(?!{_ENGLISH})([A-Z])(?!{_WORD}
 _LABEL = r"(?i:\b(?:answer|choice|option|choose|pick|đáp án|ответ)|答案|答え|选择?|boxed)"
 _LINK = r"(?i:is|would be|will be|must be|option|choice|letter|là)\b|是|为|は"
 
-_ALONE = re.compile(r"\W*([A-Za-z])\W*")
-_STATED = re.compile(
+_ALONE = lazy.pattern(r"\W*([A-Za-z])\W*")
+_STATED = lazy.pattern(
     rf"(?!(?i:option|choice)\W+[A-Z]\b){_LABEL}(?:[\s:=(\[{{\"'“—-]|{_LINK})*"
     rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]]|\.?\s*$))"
 )
-_RIVAL = re.compile(rf"[)\]]?\s*(?:(?:or|and|/|或|、)\s*\(?{_LETTER}|,\s*\(?[A-Z](?! +\w)\b)")
-_LEADING = re.compile(r"^ *\(?([A-Za-z])(?:\)|[.:](?!\w)| [|-] | *$)", re.MULTILINE)
-_LISTED = re.compile(rf"{_LETTER}(?:\)| \|)")
-_DENIED = re.compile(
+_RIVAL = lazy.pattern(rf"[)\]]?\s*(?:(?:or|and|/|或|、)\s*\(?{_LETTER}|,\s*\(?[A-Z](?! +\w)\b)")
+_LEADING = lazy.pattern(r"^ *\(?([A-Za-z])(?:\)|[.:](?!\w)| [|-] | *$)", re.MULTILINE)
+_LISTED = lazy.pattern(rf"{_LETTER}(?:\)| \|)")
+_DENIED = lazy.pattern(
     rf"(?i:\bnot|n't|\bn?either|\bnor) \(?{_LETTER}"
     rf"|{_LETTER}\)? is(?: not|n't| wrong| incorrect)\b"
 )

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 
+from pytest_llmeval import lazy
 from pytest_llmeval.checks.metrics.common import Explained, Extras, read_number, require_targets
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.errors import CheckError
 
 _CURRENCY = "$€£¥₫₹₽"
-_NUMBER = re.compile(
+_NUMBER = lazy.pattern(
     rf"""
     # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
     (?P<minus>(?<![a-z\d%°)\-–])[-–][{_CURRENCY}]?)?

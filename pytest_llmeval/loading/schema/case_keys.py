@@ -26,8 +26,13 @@ from pytest_llmeval.loading.schema.parts import (
 )
 
 _KINDS = {
-    **dict.fromkeys(("word", "contains", "equals", "regex", "judge"), TEXT),
-    "any": some(ref("matcher")),
+    **dict.fromkeys(("word", "contains", "equals", "starts_with", "regex", "judge"), TEXT),
+    **dict.fromkeys(("any", "all", "not"), some(ref("matcher"))),
+    **dict.fromkeys(("is_json", "contains_json"), either(FLAG, MAPPING)),
+    **dict.fromkeys(("max_latency_ms", "max_cost"), number(0)),
+    "equals_json": ANYTHING,
+    "near": keys("text", "edits", text=TEXT, edits=integer(0)),
+    "ignore": one_of(("nothing", "case", "syntax")),
 }
 MATCHER = either(TEXT, keys(**_KINDS))
 
@@ -140,7 +145,12 @@ KEYS: dict[str, tuple[str, Shape]] = {
     "metric": ("A function of the answer and the targets.", some(either(ref("metric"), _METRIC))),
     "threshold": ("The pass mark of metric.", SHARE),
     "extras": ("Options of metric.", MAPPING),
-    "similarity": ("Least cosine similarity to a target. true is 0.70.", _LEAST),
+    "similarity": (
+        "Least cosine similarity to a target. true is 0.70.",
+        either(
+            FLAG, SHARE, some(keys(threshold=SHARE, at_most=SHARE, targets=TEXTS, weight=WEIGHT))
+        ),
+    ),
     "agrees": ("An NLI model must find no contradiction with the best target.", _LEAST),
     "rubric": ("Criteria for a judge, or a file that holds them.", either(_CRITERIA, _RUBRIC)),
     "route": ("The routes that the router may choose.", TEXTS),

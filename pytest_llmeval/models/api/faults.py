@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
+from pytest_llmeval import lazy
 from pytest_llmeval.errors import (
     ContextOverflowError,
     FatalError,
@@ -27,13 +28,13 @@ _LONGEST_QUOTE = 300
 _TURNED_AWAY = (409, 429, 503, 529)
 """Statuses worth another try that come before any work is done."""
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
-_NO_CREDIT = re.compile(
+_NO_CREDIT = lazy.pattern(
     r"insufficient_quota|credit balance is too low|billing_(hard_limit|not_active)"
     r"|specified (workspace )?API usage limits|spend_limit",
     re.IGNORECASE,
 )
-_UNKNOWN_MODEL = re.compile(r"model_not_found|not a valid model", re.IGNORECASE)
-_OVERFLOW = re.compile(
+_UNKNOWN_MODEL = lazy.pattern(r"model_not_found|not a valid model", re.IGNORECASE)
+_OVERFLOW = lazy.pattern(
     r"context[ _](length|size|window|limit)|(prompt|input) is too long|maximum model length",
     re.IGNORECASE,
 )
