@@ -1,98 +1,194 @@
-"""Replies and embeddings from earlier runs, in SQLite."""
+"""Replies and embeddings from earlier runs, in SQLite.
+
+All of it can be made again, so a fault here is a warning and never an error.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import math
+import os
 import sqlite3
+import sys
 import threading
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from pytest_llmeval.errors import FatalError
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.serial import to_json
-from pytest_llmeval.system import make_ignored_folder
+from pytest_llmeval.system import folder_locked, make_ignored_folder
 
-_FILE = "cache-v1.sqlite3"
+CACHE_FILE = "cache-v2.sqlite3"
+BUSY_SECONDS = 30
+
 _TABLE = """
 CREATE TABLE IF NOT EXISTS entries (
-    key TEXT PRIMARY KEY, value BLOB NOT NULL, run TEXT NOT NULL, stored REAL NOT NULL
+    key TEXT PRIMARY KEY, value BLOB NOT NULL, run TEXT NOT NULL, stored REAL NOT NULL,
+    checksum INTEGER NOT NULL
 )
 """
-_BUSY_SECONDS = 30
+_GET = """
+SELECT CAST(value AS BLOB), CAST(checksum AS INTEGER) FROM entries
+WHERE key = ? AND run != ? AND stored > ?
+"""
+_PUT = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)"
+# The statements are sound, so a plain error means that the table is not as it was made.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+
+def _print(message: str) -> None:
+    print(f"llmeval: {message}", file=sys.stderr)
 
 
 class Cache:
     """Shared by threads, processes and runs. With no folder, it holds nothing."""
 
-    def __init__(self, folder: Path | None, run_id: str) -> None:
-        self._path = None if folder is None else folder / _FILE
+    def __init__(
+        self, folder: Path | None, run_id: str, say: Callable[[str], None] = _print
+    ) -> None:
+        self.warnings: tuple[str, ...] = ()
+        self._path = None if folder is None else folder / CACHE_FILE
         self._run_id = run_id
+        self._say = say
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
+        self._opened: os.stat_result | None = None
+        self._writable = True
 
     def get(self, key: str, kind: type, max_age: float = math.inf) -> Any | None:
         """What another run stored. This run's results are fresh, and come from their source."""
-        with self._using():
-            if self._path is None or (self._connection is None and not self._path.exists()):
-                return None
-            query = "SELECT value FROM entries WHERE key = ? AND run != ? AND stored > ?"
-            row = (
-                self._connect()
-                .execute(query, (key, self._run_id, time.time() - max_age))
-                .fetchone()
-            )
-        if row is None:
+        if self._path is None or (self._connection is None and not os.access(self._path, os.F_OK)):
             return None
-        value: Any = row[0] if kind is bytes else msgspec.json.decode(row[0], type=kind)
-        return msgspec.structs.replace(value, cached=True) if isinstance(value, Reply) else value
+        if (row := self._execute(_GET, (key, self._run_id, time.time() - max_age))) is None:
+            return None
+        data, checksum = row
+        with contextlib.suppress(msgspec.DecodeError):
+            # SQLite does not notice a changed byte, which could turn a wrong answer right.
+            if data is not None and checksum == _checksum(key, data):
+                value: Any = data if kind is bytes else msgspec.json.decode(data, type=kind)
+                is_reply = isinstance(value, Reply)
+                return msgspec.structs.replace(value, cached=True) if is_reply else value
+        self.warn(f"the cache {self._path} had corrupt entries, which were rebuilt.")
+        return None
 
     def put(self, key: str, value: object) -> None:
         if self._path is None:
             return
         data = value if isinstance(value, bytes) else to_json(value)
-        with self._using():
-            row = (key, data, self._run_id, time.time())
-            self._connect().execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+        self._execute(_PUT, (key, data, self._run_id, time.time(), _checksum(key, data)))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings += (message,)
+            self._say(message)
 
     def close(self) -> None:
         with self._lock:
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
+            self._disconnect()
 
-    @contextlib.contextmanager
-    def _using(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except TimeoutError:  # A test's own alarm, which says nothing about the cache.
-            raise
-        except (sqlite3.Error, OSError) as error:
-            raise FatalError(
-                f"cannot use the cache {self._path}: {error}."
-                " Delete it, set cache_dir to another folder, or pass --llmeval-no-cache."
-            ) from None
+    def _execute(self, statement: str, values: tuple[object, ...]) -> Any:
+        """Each fault costs one step: a new file, then no writing, then no cache."""
+        with self._lock:
+            rebuilt = False
+            while (path := self._path) and (self._writable or statement is _GET):
+                try:
+                    if statement is _PUT and self._connection and not self._is_current(path):
+                        self._disconnect()  # Another process has rebuilt it.
+                    return self._connect(path).execute(statement, values).fetchone()
+                except TimeoutError:  # A test's own alarm, which says nothing about the cache.
+                    raise
+                except FAULTS as error:
+                    if is_damage(error) and not rebuilt and self._discard(path):
+                        rebuilt = True
+                    else:
+                        self._step_down(path, error)
+            return None
 
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is None:
-            assert self._path is not None
-            make_ignored_folder(self._path.parent)
-            connection = sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    def _step_down(self, path: Path, error: Exception) -> None:
+        self._disconnect()
+        if self._writable:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self.warn(
+                f"cannot write to the cache {path} ({cause}), so new answers are not kept."
+                " Make room, or set cache_dir to a folder that can be written to."
             )
-            _prepare(connection)
-            self._connection = connection
+        else:
+            self._path = None
+        self._writable = False
+
+    def _discard(self, path: Path) -> bool:
+        try:
+            with folder_locked(path.parent):
+                # Of the processes that meet the same damage, only the first removes the file.
+                is_first = self._is_current(path)
+                self._disconnect()
+                if is_first:
+                    remove_cache(path)
+        except OSError:
+            return False
+        self.warn(f"the cache {path} was corrupt, and was rebuilt.")
+        return True
+
+    def _is_current(self, path: Path) -> bool:
+        try:
+            return self._opened is not None and os.path.samestat(self._opened, path.stat())
+        except FileNotFoundError:
+            return False
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        if self._connection is not None:
+            return self._connection
+        if not self._writable:
+            address = f"{path.absolute().as_uri()}?immutable=1"
+            self._connection = sqlite3.connect(address, uri=True, check_same_thread=False)
+            return self._connection
+        make_ignored_folder(path.parent)
+        with folder_locked(path.parent):
+            # Kept open even if it is damaged, so that no new file can get the same number.
+            self._connection = sqlite3.connect(
+                path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._opened = path.stat()
+            try:
+                _prepare(self._connection)
+            except BaseException as error:
+                if not is_damage(error):
+                    self._disconnect()
+                raise
         return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection = self._opened = None
+
+
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in _DAMAGE or isinstance(error, UnicodeDecodeError)
+
+
+def cache_files(path: Path) -> list[Path]:
+    return [path.with_name(path.name + ending) for ending in ("-wal", "-shm", "")]
+
+
+def remove_cache(path: Path) -> None:
+    for file in cache_files(path):
+        file.unlink(missing_ok=True)
+
+
+def _checksum(key: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(key.encode()))
 
 
 def _prepare(connection: sqlite3.Connection) -> None:
-    deadline = time.monotonic() + _BUSY_SECONDS
+    deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

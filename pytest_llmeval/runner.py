@@ -27,6 +27,7 @@ from pytest_llmeval.models.retrieval import Retrieving
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.recording import facts, fingerprint, record_reply, record_routing, trace_of
 from pytest_llmeval.registry import Registry
+from pytest_llmeval.reply_size import refuse_oversized, shortened
 from pytest_llmeval.result import CaseResult
 from pytest_llmeval.sampling import combine
 from pytest_llmeval.serial import short_digest
@@ -163,6 +164,7 @@ class Runner:
                 record_routing(result, error.routing)
                 result.answered_by = None
             result.error, result.fatal = describe(error), isinstance(error, FatalError)
+            talk.exchanges = shortened(talk.exchanges)
         finally:
             self._client.job = None
         result.trace = trace_of(case, talk.exchanges, always=result.answered_model is None)
@@ -176,6 +178,7 @@ class Runner:
                 reply = talk.hold(request)
         except TimeIsUp:
             raise timed_out(limit) from None
+        refuse_oversized(talk.exchanges)
         # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
         if case.timeout_ms is not None and (reply.latency_ms or 0.0) > limit:
             raise timed_out(limit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import platform
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from msgspec import Struct
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
 from pytest_llmeval.serial import read_versioned, to_pretty_json
-from pytest_llmeval.system import make_ignored_folder, write_atomically
+from pytest_llmeval.system import lock, make_ignored_folder, unlock, write_atomically
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
 _DERIVED_FILES = (
@@ -28,6 +29,7 @@ _DERIVED_FILES = (
     "conversations.md",
     "knowledge_qa.md",
 )
+_RESULTS = "results.jsonl"
 _SELECTION = "selection.json"
 _SELECTION_SCHEMA = "llmeval.selection.v1"
 
@@ -131,14 +133,20 @@ class RunFolder:
 
     def __init__(self, path: Path, info: RunInfo) -> None:
         self.path = path
-        with _writing(path):
+        with _writing(path), contextlib.ExitStack() as on_failure:
             make_ignored_folder(path)
+            self._results = on_failure.enter_context((path / _RESULTS).open("ab", buffering=0))
+            if not lock(self._results, wait=False):
+                raise StoredFileError(
+                    f"another run is writing to {path}. Give each its own --llmeval-out."
+                )
             # A folder that is used again must not keep the verdict of the run before.
             if (path / "run.json").exists():
                 _remove_reports(path)
                 (path / _SELECTION).unlink(missing_ok=True)
             write_info(path, info)
-            self._results = (path / "results.jsonl").open("wb", buffering=0)
+            self._results.truncate(0)
+            on_failure.pop_all()
 
     def append(self, result: CaseResult) -> None:
         line = result.row() + b"\n"
@@ -151,7 +159,22 @@ class RunFolder:
             write_file(self.path / _SELECTION, to_pretty_json(selection))
 
     def close(self) -> None:
-        self._results.close()
+        if not self._results.closed:
+            unlock(self._results)
+            self._results.close()
+
+
+def in_progress(folder: Path) -> bool:
+    """`run.json` cannot tell, since a killed run looks the same."""
+    with contextlib.suppress(FileNotFoundError), (folder / _RESULTS).open("rb") as file:
+        return not lock(file, wait=False, shared=True)
+    return False
+
+
+def own_files(folder: Path) -> list[Path]:
+    """What a run wrote, and the drafts that a kill left. `run.json` comes last."""
+    patterns = (*_DERIVED_FILES, _SELECTION, _RESULTS, f".*.{'[0-9a-f]' * 8}.tmp", "run.json")
+    return [file for pattern in patterns for file in folder.glob(pattern)]
 
 
 def write_run(run: Run, unread_files: list[str]) -> None:
@@ -183,7 +206,9 @@ def _writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        full = "Make room, as with llmeval cache --keep-runs 10, or choose"
+        fix = full if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
         raise StoredFileError(
             f"cannot write the run to {folder}: {error.strerror}."
-            " Choose another folder with --llmeval-out."
+            f" {fix} another folder with --llmeval-out."
         ) from None

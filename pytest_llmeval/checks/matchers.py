@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
 from pytest_llmeval.checks.literal import LITERAL_KINDS, read_literal, read_near
@@ -68,8 +69,8 @@ class Regex(Struct, frozen=True):
     pattern: re.Pattern[str]
 
     def find(self, answer: Answer) -> str | None:
-        match = self.pattern.search(answer.text)
-        return f'"{match[0][:200]}" by {self}' if match else None
+        match = search(self.pattern, answer.text, f"{answer.case.file}:{answer.case.line}")
+        return None if match is None else f'"{match[:200]}" by {self}'
 
     def __str__(self) -> str:
         return f"/{self.pattern.pattern}/"

@@ -13,7 +13,7 @@ from pytest_llmeval.gate.presence import Presence
 from pytest_llmeval.project import Project
 from pytest_llmeval.result import Run
 from pytest_llmeval.serial import read_versioned, to_pretty_json
-from pytest_llmeval.system import write_atomically
+from pytest_llmeval.system import folder_locked, write_atomically
 
 _GIT = "git:"
 
@@ -83,6 +83,19 @@ class BaselineStore:
         baseline = Baseline.of(run)
         if not baseline.cases:
             raise StoredFileError("no case was checked")
+        path = self.path(name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Two runs that each save a selection must both end up in it.
+            with folder_locked(path.parent):
+                baseline = self._over_the_old(name, baseline, run)
+                drafts = Path(run.folder) if run.folder else None
+                write_atomically(path, to_pretty_json(baseline), drafts=drafts)
+        except OSError as error:
+            raise StoredFileError(f"cannot write {path}: {error.strerror}") from None
+        return baseline
+
+    def _over_the_old(self, name: str, baseline: Baseline, run: Run) -> Baseline:
         if old := self.existing(name):
             old.refuse_stand_ins(run.info.stand_ins, name, "saved over")
             if kept := self._unselected(old, run):
@@ -93,10 +106,6 @@ class BaselineStore:
                 figures = {figure.key: figure for figure in (*earlier, *baseline.metrics)}
                 metrics = [figures[key] for key in sorted(figures)]
                 baseline = Baseline(BASELINE_SCHEMA, local_models, cases, metrics)
-        try:
-            write_atomically(self.path(name), to_pretty_json(baseline))
-        except OSError as error:
-            raise StoredFileError(f"cannot write {self.path(name)}: {error.strerror}") from None
         return baseline
 
     def _unselected(self, old: Baseline, run: Run) -> list[Entry]:

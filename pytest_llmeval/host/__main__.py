@@ -6,15 +6,11 @@ import contextlib
 import faulthandler
 import os
 import shutil
-import socket
 import threading
-import time
 import traceback
 from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from pathlib import Path
-
-import msgspec
 
 from pytest_llmeval.cache import Cache
 from pytest_llmeval.host.ledger import Ledger
@@ -22,18 +18,18 @@ from pytest_llmeval.host.machine import outlast_members
 from pytest_llmeval.host.remote import RemoteLane
 from pytest_llmeval.host.scheduler import Scheduler
 from pytest_llmeval.host.wire import HEARTBEAT_SECONDS, SETUP_VARIABLE, Plan, Response, Setup
-
-_PARENT_CHECK_SECONDS = 0.2
+from pytest_llmeval.system import services
 
 
 def main() -> None:
     faulthandler.enable()
-    setup = msgspec.json.decode(os.environ.pop(SETUP_VARIABLE), type=Setup)
+    setup = Setup.from_text(os.environ.pop(SETUP_VARIABLE))
     threading.excepthook = lambda crash: _die(crash.exc_value)
     threading.Thread(target=_end_with_the_run, args=(setup,), daemon=True).start()
     folder = None if setup.cache_folder is None else Path(setup.cache_folder)
-    scheduler = Scheduler(Ledger(Cache(folder, setup.run_id), RemoteLane(setup.max_cost)))
-    threading.Thread(target=_accept, args=(setup, scheduler), daemon=True).start()
+    cache = Cache(folder, setup.run_id)
+    scheduler = Scheduler(Ledger(cache, RemoteLane(setup.max_cost)))
+    threading.Thread(target=_accept, args=(setup, scheduler, cache), daemon=True).start()
     try:
         scheduler.work_forever()
     except BaseException as error:
@@ -50,23 +46,20 @@ def _end_with_the_run(setup: Setup) -> None:
     if setup.parent_pid is None:
         outlast_members(Path(setup.address.folder))
     else:
-        # A pipe would be held open by the parent's other children, and a pid can be reused.
-        while os.getppid() == setup.parent_pid:
-            time.sleep(_PARENT_CHECK_SECONDS)
+        services.outlast_starter(setup.address.socket, setup.parent_pid)
         shutil.rmtree(setup.address.folder, ignore_errors=True)
     os._exit(0)
 
 
-def _accept(setup: Setup, scheduler: Scheduler) -> None:
-    listener = socket.socket(fileno=setup.listener_fd)
-    listener.set_inheritable(False)
+def _accept(setup: Setup, scheduler: Scheduler, cache: Cache) -> None:
+    listener = services.listen(setup.address.socket)
     while True:
         client = connection.Connection(listener.accept()[0].detach())
-        arguments = (client, setup.address.key, scheduler)
+        arguments = (client, setup.address.key, scheduler, cache)
         threading.Thread(target=_serve, args=arguments, daemon=True).start()
 
 
-def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler) -> None:
+def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler, cache: Cache) -> None:
     with client, contextlib.suppress(OSError, EOFError, AuthenticationError):
         connection.deliver_challenge(client, key)
         connection.answer_challenge(client, key)
@@ -78,7 +71,8 @@ def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler) -> N
             awaited = scheduler.submit(message)
             while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
                 client.send(Response(message.number, None))
-            client.send(Response(message.number, [future.result() for future in awaited]))
+            results = [future.result() for future in awaited]
+            client.send(Response(message.number, results, cache.warnings))
 
 
 main()

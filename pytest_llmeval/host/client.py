@@ -127,22 +127,19 @@ class HostClient:
             response = connection.recv()
             if response.number != question.number:
                 raise ConnectionError("it answered another question")
+            for warning in response.warnings:
+                self._cache.warn(warning)
             if response.results is not None:
                 return list(response.results)
             self._provider.still_waiting()
 
 
 def _connect(address: Address) -> Connection:
-    import socket
-    import struct
     from multiprocessing import connection
 
-    with socket.socket(socket.AF_UNIX) as raw:
-        raw.setblocking(True)
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            raw.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", SILENCE_SECONDS, 0))
-        raw.connect(address.socket)
-        connected = connection.Connection(raw.detach())
+    from pytest_llmeval.system import services
+
+    connected = connection.Connection(services.connect(address.socket, SILENCE_SECONDS))
     connection.answer_challenge(connected, address.key)
     connection.deliver_challenge(connected, address.key)
     return connected
@@ -153,6 +150,6 @@ def _obituary(address: Address, error: BaseException) -> str:
         return f"the model host gave no sign of life for {SILENCE_SECONDS} s"
     message = "the model host died (killed, crashed or out of memory). Rerun to go on from here."
     with contextlib.suppress(OSError):
-        if lines := Path(address.log).read_text(errors="replace").strip().splitlines():
+        if lines := Path(address.log).read_text("utf-8", errors="replace").strip().splitlines():
             message += " Its last words:\n" + "\n".join(lines[-8:])
     return message

@@ -7,19 +7,19 @@ none of them, since any may end or crash first: it ends when the last lock is re
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
-import stat
 import threading
 from pathlib import Path
 from typing import BinaryIO
 
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.host.provisioner import Provisioner, temp_folder
+from pytest_llmeval.host.provisioner import Provisioner
 from pytest_llmeval.host.wire import Address
 from pytest_llmeval.serial import digest
-from pytest_llmeval.system import exclusive
+from pytest_llmeval.system import exclusive, lock, unlock
+from pytest_llmeval.system.locks import CAN_SHARE_LOCKS
+from pytest_llmeval.system.services import is_private, temp_folder, user_id
 
 _MEMBERS = "members"
 
@@ -27,7 +27,9 @@ _MEMBERS = "members"
 class MachineProvisioner(Provisioner):
     def join(self, meeting: str) -> None:
         """`meeting` is a random word that only the workers of this run know."""
-        folder = Path(temp_folder(), f"llmeval-{digest(meeting, os.getuid())[:16]}")
+        if not CAN_SHARE_LOCKS:
+            raise FatalError("remote workers need Linux or macOS. Use -n, or --llmeval-shard.")
+        folder = Path(temp_folder(), f"llmeval-{digest(meeting, user_id())[:16]}")
         try:
             while (membership := _enter(folder)) is None:
                 pass
@@ -50,16 +52,15 @@ class MachineProvisioner(Provisioner):
     def close(self) -> None:
         with self._starting, self._membership as membership:
             self._closed = True
-            fcntl.flock(membership, fcntl.LOCK_UN)
-            with contextlib.suppress(BlockingIOError):  # Others are still at work.
-                fcntl.flock(membership, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            unlock(membership)
+            if lock(membership, wait=False):  # Or else others are still at work.
                 _clear(Path(self.private_folder()), membership)
 
 
 def outlast_members(folder: Path) -> None:
     """Return when the last worker has left, with the folder removed."""
     with contextlib.suppress(FileNotFoundError), (folder / _MEMBERS).open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock(file)
         _clear(folder, file)
 
 
@@ -68,13 +69,12 @@ def _enter(folder: Path) -> BinaryIO | None:
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     try:
-        found = folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o77:
+        if not is_private(folder):
             raise PermissionError(f"{folder} is not private")
         file = (folder / _MEMBERS).open("a+b")
     except FileNotFoundError:
         return None
-    fcntl.flock(file, fcntl.LOCK_SH)
+    lock(file, shared=True)
     if _is_current(folder, file):
         return file
     file.close()

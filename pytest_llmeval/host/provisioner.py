@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,17 +17,8 @@ from pytest_llmeval.models.gguf.presets import SMALLEST
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.protocols import Weights
 from pytest_llmeval.result import StandIn
-from pytest_llmeval.serial import to_json
 from pytest_llmeval.settings import Settings
-from pytest_llmeval.system import THREAD_MANNERS
-
-# The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
-_LONGEST_TEMP_PATH = 70
-
-
-def temp_folder() -> str:
-    usual = tempfile.gettempdir()
-    return usual if len(os.fsencode(usual)) <= _LONGEST_TEMP_PATH else "/tmp"
+from pytest_llmeval.system import THREAD_MANNERS, services
 
 
 class Provisioner:
@@ -97,7 +87,11 @@ class Provisioner:
     def private_folder(self) -> str:
         with self._starting:
             if self._folder is None:
-                self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=temp_folder())
+                try:
+                    self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=services.temp_folder())
+                except OSError as error:
+                    fix = "Set TMPDIR to a folder with room."
+                    raise FatalError(f"cannot make a temporary folder: {error}. {fix}") from None
             return self._folder
 
     def host(self) -> Address:
@@ -122,32 +116,16 @@ class Provisioner:
 
     def _spawn(self, address: Address, parent_pid: int | None) -> subprocess.Popen[bytes]:
         cache = None if self._cache_folder is None else str(self._cache_folder)
-        # Listening before the host exists lets clients connect at once. Only the host keeps
-        # the socket open, so they are refused from the moment that it dies.
-        with socket.socket(socket.AF_UNIX) as listener, Path(address.log).open("wb") as log:
-            listener.bind(address.socket)
-            listener.listen(socket.SOMAXCONN)
-            setup = Setup(
-                address,
-                listener.fileno(),
-                parent_pid,
-                cache,
-                self._run_id,
-                self._settings.max_cost,
-            )
-            return subprocess.Popen(
+        setup = Setup(address, parent_pid, cache, self._run_id, self._settings.max_cost)
+        with Path(address.log).open("wb") as log:
+            return services.start(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],
+                address.socket,
+                {**THREAD_MANNERS, **self._environment, SETUP_VARIABLE: setup.as_text()},
                 cwd=self._root,
-                env={
-                    **THREAD_MANNERS,
-                    **self._environment,
-                    SETUP_VARIABLE: to_json(setup).decode(),
-                },
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
             )
 
     def close(self) -> None:

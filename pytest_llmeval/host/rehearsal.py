@@ -22,6 +22,7 @@ from pytest_llmeval.measuring import fixed_reader, measures
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.protocols import Call, Model, RemoteService, SingleService, Weights
 from pytest_llmeval.registry import Registry
+from pytest_llmeval.reply_size import refuse_oversized
 
 
 class _Waiting(BaseException):
@@ -65,6 +66,7 @@ class Rehearsal:
             case, model = job.case, self._catalog.build(job.spec)
             talk = Conversation(case, model, self._settings.max_turns)
             reply = talk.hold(job.request)
+            refuse_oversized(talk.exchanges)
             answer = Answer.of(case, reply, talk.exchanges, self._scorers)
             if case.probes:
                 reader = fixed_reader(case, self._settings, self._catalog.build)

@@ -1,14 +1,15 @@
 """What passes between a run and its host.
 
-Messages are pickled. That is safe because the socket lies in a folder that only its owner can
-enter, and both ends prove that they know a random key before anything is unpickled.
+Messages are pickled. That is safe because both ends prove that they know a random key before
+anything is unpickled. A Unix socket also lies in a folder that only its owner can enter.
 """
 
 from __future__ import annotations
 
+import json
 from typing import Any, Protocol
 
-from msgspec import Struct, structs
+from msgspec import Struct, convert, structs, to_builtins
 
 from pytest_llmeval.case import Case, Check, OnTurn, is_hard, scorer_of
 from pytest_llmeval.errors import LLMEvalError
@@ -38,12 +39,19 @@ class Setup(Struct, frozen=True):
     """What the host is started with."""
 
     address: Address
-    listener_fd: int
     parent_pid: int | None
     """`None` for a host that the workers of a machine share, and that ends with the last."""
     cache_folder: str | None
     run_id: str
     max_cost: float | None
+
+    def as_text(self) -> str:
+        """ASCII, and true to a path whose bytes the locale cannot decode."""
+        return json.dumps(to_builtins(self))
+
+    @classmethod
+    def from_text(cls, text: str) -> Setup:
+        return convert(json.loads(text), cls)
 
 
 class Job(Struct, frozen=True):
@@ -95,6 +103,8 @@ class Response(Struct, frozen=True):
     number: int
     results: list[Any] | None
     """`None` is a heartbeat: the host is alive, and still working."""
+    warnings: tuple[str, ...] = ()
+    """All that the host's cache has warned of so far."""
 
 
 class Provider(Protocol):

@@ -52,7 +52,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     from pytest_llmeval.plugin.collect import CaseFile
 
-    return CaseFile.from_parent(parent, path=file_path, worker=state.worker)
+    return CaseFile.at(file_path, parent, state.worker)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -61,6 +61,9 @@ class ChannelToController:
     def say(self, message: str) -> None:
         self._ask("say", message)
 
+    def warn(self, message: str) -> None:
+        self._ask("warn", message)
+
     def _ask(self, method: str, *arguments: object) -> Any:
         import pickle
 

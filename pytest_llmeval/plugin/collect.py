@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +19,14 @@ from pytest_llmeval.gate.outcome import Outcome
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.result import CaseResult
+from pytest_llmeval.serial import well_formed
 
 if TYPE_CHECKING:
     from pytest_llmeval.plugin.worker import Worker
 
 FIXTURE = "llmeval_model"
+
+_PLACES = itertools.count()
 
 
 class CaseFile(pytest.Module):
@@ -29,6 +35,15 @@ class CaseFile(pytest.Module):
     def __init__(self, *, worker: Worker, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.worker = worker
+
+    @classmethod
+    def at(cls, path: Path, parent: pytest.Collector, worker: Worker) -> CaseFile:
+        file = cls.from_parent(parent, path=path, worker=worker)
+        if well_formed(file.nodeid) == file.nodeid:
+            return file
+        # The locale could not decode its name, which would break JUnit and xdist.
+        nodeid = os.fsencode(file.nodeid).decode("ascii", "backslashreplace")
+        return cls.from_parent(parent, path=path, worker=worker, nodeid=nodeid)
 
     def _getobj(self) -> ModuleType:
         """There is nothing to import."""
@@ -56,7 +71,7 @@ class CaseFile(pytest.Module):
         for case in cases:
             yield CaseItem.from_parent(
                 parent,
-                name=case.id,
+                name=_test_name(case.id),
                 callobj=_needs_the_model,
                 fixtureinfo=self._fixtures,
                 case=case,
@@ -89,6 +104,14 @@ class ModelGroup(pytest.Collector):
         return self._file.items(self, self._cases, self.name)
 
 
+def _test_name(case_id: str) -> str:
+    """pytest puts it in the environment, which under LANG=C takes only ASCII."""
+    if case_id.isascii() or sys.platform == "win32":
+        return case_id
+    encoding = sys.getfilesystemencoding()
+    return case_id.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def _needs_the_model(llmeval_model: object) -> None:
     """Never called: its signature is what gives a case its fixtures."""
 
@@ -103,6 +126,8 @@ class CaseItem(pytest.Function):
         """`None` when the project's own fixture gives the model."""
         self.result: CaseResult | None = None
         self.outcome = Outcome("pass")
+        self.place = next(_PLACES)
+        self._failure: CaseResult | None = None
         self._worker = worker
         for tag in case.tags:
             self.add_marker(worker.mark(tag))
@@ -110,13 +135,15 @@ class CaseItem(pytest.Function):
             self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
 
     def runtest(self) -> None:
-        result = self.result = self._worker.run(self, self.funcargs[FIXTURE])
+        # A plugin may rerun an error. A wrong answer stands, or luck could pass the gate.
+        result = self.result = self._failure or self._worker.run(self, self.funcargs[FIXTURE])
         outcome = self.outcome = self._worker.policy.outcome(result)
         if outcome.kind == "skip":
             pytest.skip(visible(outcome.note))
         if outcome.kind == "xfail":
             pytest.xfail(visible(outcome.note))  # Under --runxfail, this returns.
         if outcome.kind in ("fail", "xfail"):
+            self._failure = result if result.status == "failed" else None
             pytest.fail(self._card(result), pytrace=False)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]

@@ -50,6 +50,8 @@ class Controller:
         )
         self._manifest: Manifest | None = None
         self._begun = False
+        self._warnings: dict[str, None] = {}
+        self._config.pluginmanager.register(self, "llmeval-controller")
 
     def weights(self, spec: str) -> Weights:
         """Output is let through, since a download shows its progress."""
@@ -103,8 +105,18 @@ class Controller:
             self._provisions,
             self._workers,
             self.close,
+            self._warnings,
         )
         self._config.pluginmanager.register(reporter, "llmeval-reporter")
+
+    def warn(self, message: str) -> None:
+        self._warnings[message] = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self) -> None:
+        """A run of plain tests has no summary of ours to hold the warnings."""
+        for message in () if self._begun else self._warnings:
+            self.say(message)
 
     def close(self) -> None:
         self._provisioner.close()

@@ -36,3 +36,6 @@ class Link(Provider, Protocol):
     """The controller, as a worker sees it."""
 
     def collected(self, manifest: Manifest) -> None: ...
+
+    def warn(self, message: str) -> None:
+        """Put a line in the summary, once however many workers send it."""

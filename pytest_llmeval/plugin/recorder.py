@@ -17,6 +17,7 @@ class Recorder:
         self._selected = manifest.selected
         self._running: dict[str, CaseResult] = {}
         self._ended: dict[str, CaseResult] = {}
+        self._to_be_rerun: set[str] = set()
         self._fatal_reports: dict[str, pytest.TestReport] = {}
         self._first_fatal: str | None = None
 
@@ -29,7 +30,12 @@ class Recorder:
             self._running[nodeid] = _DECODER.decode(payload)
             if report.failed and self._running[nodeid].fatal:
                 self._fatal_reports[nodeid] = report
-        if report.when in ("setup", "call"):
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures: the last try is the result.
+            self._to_be_rerun.add(nodeid)
+            self._running.pop(nodeid, None)
+        elif report.when != "teardown":
+            self._to_be_rerun.discard(nodeid)
+        if report.when in ("setup", "call") or nodeid in self._to_be_rerun:
             return None
         result = self._running.pop(nodeid, None) or self._blank(nodeid)
         if report.failed:

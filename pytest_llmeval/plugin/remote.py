@@ -53,5 +53,8 @@ class RemoteLink:
     def collected(self, manifest: Manifest) -> None:
         self._controller.collected(manifest)
 
+    def warn(self, message: str) -> None:
+        self._controller.warn(message)
+
     def close(self) -> None:
         self._machine.close()

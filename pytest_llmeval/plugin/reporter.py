@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from typing import Any
 
 import msgspec
@@ -24,7 +24,7 @@ from pytest_llmeval.plugin.state import named_paths
 from pytest_llmeval.plugin.verdict import fail_run
 from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import visible_lines
+from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.result import Run, RunInfo
 from pytest_llmeval.suite_metrics import figures
 
@@ -48,6 +48,7 @@ class Reporter:
         provisions: Provisions,
         workers: Sequence[ChannelToWorker],
         end_host: Callable[[], None],
+        warnings: Collection[str],
     ) -> None:
         self._session = session
         self._config = session.config
@@ -56,6 +57,7 @@ class Reporter:
         self._provisions = provisions
         self._end_host = end_host
         self._workers = workers
+        self._warnings = warnings
         self._recorder = Recorder(manifest)
         self._info = self._describe(run_id)
         path = setup.out or setup.project.root / setup.settings.results_dir / run_id
@@ -118,14 +120,15 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # First, so that workers which still wait for the host can end.
         self._end_host()
-        self._folder.close()
         self._write_selection()
         share = self._selection.share
         if share and share.tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The other shards have them all.
         run = self._finished_run()
         ending = Ending(run, self._setup, per_example=self._setup.per_example)
+        self._folder.close()
         self._lines += [*ending.figures(), *self._device_advice(run)]
+        self._lines += [Line(visible(f"warning: {text}"), "warning") for text in self._warnings]
         self._lines += ending.conclusion(cards_shown=True)
         problems = ending.problems or self._hidden_errors(run)
         if failure := ending.gate_failure:

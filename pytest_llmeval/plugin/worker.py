@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ class Worker:
         self._link = link
         self._setup = setup = Setup(config, project)
         self._registry = builtin_registry()
-        cache = Cache(setup.cache_folder, run_id)
+        cache = Cache(setup.cache_folder, run_id, link.warn)
         self._runner = Runner(
             project.root, setup.settings, self._registry, link, cache, environment
         )
@@ -89,7 +90,9 @@ class Worker:
             shard, share = keep_share(self._session, self._project, self.specs, *self._setup.shard)
         if self._setup.runs_nothing:
             return
-        self._items = [item for item in self._session.items if isinstance(item, CaseItem)]
+        # As they were collected: a plugin that shuffles tests must not change what is batched.
+        selected = (item for item in self._session.items if isinstance(item, CaseItem))
+        self._items = sorted(selected, key=attrgetter("place"))
         try:
             manifest = self._prepare()
         except LLMEvalError as error:

@@ -13,7 +13,7 @@ from pytest_llmeval.exchange import Reply
 
 
 class Engine:
-    def __init__(self, path, settings):
+    def __init__(self, path, settings, lora=None):
         _note("loads", {"pid": os.getpid(), "n_gpu_layers": settings.n_gpu_layers})
 
     def generate(self, requests):

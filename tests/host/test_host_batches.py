@@ -3,6 +3,7 @@
 import pytest
 from host_helpers import FAKE, numbered, take_log, use_fake_engine, write_echo_cases
 
+from pytest_llmeval.cache import CACHE_FILE
 from pytest_llmeval.host.lookahead import BLOCK_SIZE
 
 PROMPTS = numbered(2 * BLOCK_SIZE + 5)
@@ -94,13 +95,23 @@ def test_the_cache_keeps_replies_by_prompt_params_and_weights_but_no_errors(proj
     assert run()[1] == [["a", "refuse", "b"]]
 
 
-def test_a_damaged_cache_stops_the_run_and_names_its_file(project):
+def test_a_damaged_cache_is_rebuilt_and_the_summary_says_so(project):
     write_echo_cases(project, ["a", "b"])
-    project.write(".llmeval/cache/cache-v1.sqlite3", "not a database " * 100)
+    project.write(f".llmeval/cache/{CACHE_FILE}", "not a database " * 100)
+    project.workers = 2
     ran = project.run("cases", model=FAKE)
-    assert (ran.code, ran.statuses) == (1, {"a": "error"})
-    assert "cache-v1.sqlite3" in ran.rows[0]["error"]
-    assert "--llmeval-no-cache" in ran.rows[0]["error"]
+    assert (ran.code, ran.text.count("was corrupt, and was rebuilt")) == (0, 1)
+    project.workers = 0
+    assert [row["cached"] for row in project.run("cases", model=FAKE).rows] == [True, True]
+
+
+def test_a_host_without_unix_sockets_answers_and_passes_on_its_warning(project):
+    write_echo_cases(project, ["a", "b"])
+    with (project.path / "sitecustomize.py").open("a") as file:
+        file.write("import socket\ndel socket.AF_UNIX\n")
+    project.write(".llmeval/cache", "a file, which only the host finds out when it writes")
+    ran = project.run("cases", model=FAKE)
+    assert (ran.code, ran.text.count("warning: cannot write to the cache")) == (0, 1)
 
 
 @pytest.mark.parametrize(

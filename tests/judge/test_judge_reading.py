@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.case import Finding
 from pytest_llmeval.checks.judge.reading import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.serial import well_formed
 
 KEY = "verdict_0123456789ab"
 YES, NO = (json.dumps({KEY: {"holds": value}}) for value in (True, False))
@@ -68,7 +69,9 @@ def test_what_is_no_score(score):
 @given(noise, st.floats(0, 1), st.sampled_from(["{}", "```json\n{}\n```", "<think>x</think>{}"]))
 def test_nothing_quoted_in_a_reason_changes_the_verdict(reason, score, wrapping):
     text = json.dumps({KEY: {"a": {"reason": reason, "score": score}}}, ensure_ascii=False)
-    assert read_scores(wrapping.format(text), KEY, ["a"]) == {"a": Finding(score, reason)}
+    assert read_scores(wrapping.format(text), KEY, ["a"]) == {
+        "a": Finding(score, well_formed(reason))
+    }
 
 
 @seeded

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from pytest_llmeval.case import Finding
 from pytest_llmeval.errors import CheckError
+from pytest_llmeval.serial import well_formed
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ class _Score(Struct):
 
 def read_statement(text: str, key: str) -> Finding:
     verdict = _convert(_verdict(text, key), _Statement)
-    return Finding(float(verdict.holds), verdict.reason)
+    return Finding(float(verdict.holds), well_formed(verdict.reason))
 
 
 def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Finding]:
@@ -47,7 +48,7 @@ def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Findin
         given = _convert(verdict[name], _Score)
         if given.applies and given.score is None:
             raise UnreadableVerdictError(f'it gives no score for "{name}"')
-        findings[name] = Finding(given.score if given.applies else None, given.reason)
+        findings[name] = Finding(given.score if given.applies else None, well_formed(given.reason))
     return findings
 
 

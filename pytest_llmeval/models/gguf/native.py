@@ -19,7 +19,7 @@ from pytest_llmeval.models.gguf.device import (
     registered_gpus,
 )
 from pytest_llmeval.models.gguf.llama_log import transcribed
-from pytest_llmeval.models.gguf.mapped_pages import release_mapped_pages
+from pytest_llmeval.system.mapped_pages import release_mapped_pages
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""

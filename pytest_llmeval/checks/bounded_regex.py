@@ -1,0 +1,98 @@
+"""`re.search` that cannot run for ever.
+
+Only a signal stops `re`, and only on the main thread. Elsewhere the search is made in a second
+process, as it is for a long text, in which `re` may go for minutes without looking for a signal.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import re
+import subprocess
+import sys
+import threading
+
+from pytest_llmeval.errors import CheckError
+from pytest_llmeval.system import TimeIsUp, can_interrupt, within_cpu_time
+
+MAX_REGEX_SECONDS = 2.0
+
+Span = tuple[int, int]
+
+_LONGEST_TEXT_IN_PROCESS = 50_000
+# faulthandler's watchdog needs neither a signal nor the interpreter's lock, which `re` keeps.
+_SEARCHER = """
+import faulthandler, pickle, sys
+while True:
+    pattern, text, seconds = pickle.load(sys.stdin.buffer)
+    faulthandler.dump_traceback_later(seconds, exit=True)
+    match = pattern.search(text)
+    faulthandler.cancel_dump_traceback_later()
+    pickle.dump(match and match.span(), sys.stdout.buffer)
+    sys.stdout.buffer.flush()
+"""
+
+
+def search(pattern: re.Pattern[str], text: str, place: str) -> str | None:
+    """The first match. `place` is the `file:line` to blame if the time runs out."""
+    try:
+        if len(text) <= _LONGEST_TEXT_IN_PROCESS and can_interrupt():
+            match = within_cpu_time(MAX_REGEX_SECONDS, lambda: pattern.search(text))
+            return match[0] if match else None
+        span = _searcher.search(pattern, text)
+    except TimeIsUp:
+        raise CheckError(
+            f"{place}: the regex /{pattern.pattern}/ took over {MAX_REGEX_SECONDS:g} s on"
+            f" {len(text):,} characters. Avoid a repeat inside a repeat, as in (a+)+, and a"
+            " leading .*"
+        ) from None
+    return text[slice(*span)] if span else None
+
+
+class _Searcher:
+    """Started at the first need, and again after a search that ran out of time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._owner = os.getpid()
+
+    def search(self, pattern: re.Pattern[str], text: str) -> Span | None:
+        with self._lock:
+            process = self._running()
+            assert process.stdin is not None
+            assert process.stdout is not None
+            try:
+                pickle.dump((pattern, str.__str__(text), MAX_REGEX_SECONDS), process.stdin)
+                process.stdin.flush()
+                span: Span | None = pickle.load(process.stdout)
+            except BaseException as error:
+                self.close()  # Or its answer could reach the next search.
+                raise TimeIsUp if isinstance(error, EOFError) else error from None
+            return span
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._owner != os.getpid():  # A fork must not share its parent's.
+            self._owner, self._process = os.getpid(), None
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _SEARCHER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        return self._process
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None and self._owner == os.getpid():
+            with contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+
+
+_searcher = _Searcher()
+atexit.register(_searcher.close)

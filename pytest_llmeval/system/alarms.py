@@ -1,0 +1,65 @@
+"""Interrupting code that runs too long."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_RING_AGAIN_SECONDS = 1.0
+
+
+class TimeIsUp(BaseException):
+    """Not an `Exception`, so that the code which ran too long cannot swallow it by accident."""
+
+
+def can_interrupt() -> bool:
+    return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+
+
+def _ring(number: int, frame: object) -> None:
+    raise TimeIsUp
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise `TimeIsUp` in the block when `seconds` have passed.
+
+    That takes an alarm signal. Where there is none to be had, it is raised when the block ends.
+    """
+    started = time.monotonic()
+    # pytest-timeout uses the same alarm. If that is due first, it is left alone.
+    if not can_interrupt() or 0 < (other := signal.getitimer(signal.ITIMER_REAL)[0]) <= seconds:
+        yield
+        if time.monotonic() - started > seconds:
+            raise TimeIsUp
+        return
+
+    handler = signal.signal(signal.SIGALRM, _ring)
+    try:
+        # A bare `except:` swallows even this, so it rings again, and the clock has the last word.
+        signal.setitimer(signal.ITIMER_REAL, seconds, _RING_AGAIN_SECONDS)
+        yield
+        if time.monotonic() - started > seconds:
+            raise TimeIsUp
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        if other:
+            signal.setitimer(signal.ITIMER_REAL, max(0.001, other - (time.monotonic() - started)))
+
+
+def within_cpu_time(seconds: float, work: Callable[[], T]) -> T:
+    """Raise `TimeIsUp` in `work` when it has computed for `seconds`. Only if `can_interrupt`."""
+    handler = signal.signal(signal.SIGVTALRM, _ring)
+    other = signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        return work()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, *other)
+        signal.signal(signal.SIGVTALRM, handler or signal.SIG_DFL)

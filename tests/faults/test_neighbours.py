@@ -1,0 +1,75 @@
+"""Beside other plugins. scripts/compatibility.sh runs this on other versions of pytest."""
+
+from importlib.util import find_spec
+
+import pytest
+import support
+
+NEIGHBOURS = ("pytest_cov", "timeout", "rerunfailures", "randomly", "asyncio")
+APP = """
+import asyncio, collections, time
+
+asked = collections.Counter()
+
+def answer(prompt):
+    asked[prompt] += 1
+    if prompt == "outage" and asked[prompt] == 1:
+        raise ConnectionError
+    if prompt == "slow":
+        time.sleep(60)
+    return "no" if prompt == "lucky" and asked[prompt] == 1 else "yes"
+
+async def later(prompt):
+    await asyncio.sleep(0)
+    return "yes"
+"""
+
+
+@pytest.fixture
+def run(project, monkeypatch):
+    monkeypatch.setattr(support, "PLUGINS", ("-p", "llmeval"))
+    project.write("app.py", APP)
+
+    def run(prompts, *options, function="answer"):
+        rows = [{"id": p, "prompt": p, "must": "yes", "tags": ["own_tag"]} for p in prompts]
+        project.write_jsonl("cases/a.jsonl", rows)
+        strict = ("--strict-markers", "-Werror", "-pno:cacheprovider")
+        return project.run(*strict, *options, model=f"python:app:{function}")
+
+    return run
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_rerun_mends_an_error_but_not_a_wrong_answer(run, workers):
+    if workers and not find_spec("xdist"):
+        pytest.skip("xdist is not installed")
+    options = ["-prerunfailures", "--reruns=2", *(["-pxdist", f"-n{workers}"] if workers else [])]
+    # Naming xdist with -p, as these runs must, makes pytest warn in each worker.
+    options.append("-Wignore::pytest.PytestAssertRewriteWarning")
+    ran = run(["lucky", "outage", "plain"], *options)
+    rows = sorted((row["id"], row["status"]) for row in ran.rows)
+    assert rows == [("lucky", "failed"), ("outage", "passed"), ("plain", "passed")]
+    assert (ran.code, ran.json("run.json")["completed"]) == (1, True)
+
+
+def test_beside_them_all_the_baseline_is_the_same(run, project):
+    prompts, saved = [f"q{number}" for number in range(12)], project.path / "baselines/main.json"
+    assert run(prompts, "--save-baseline=main", function="later").code == 0
+    alone = saved.read_bytes()
+    saved.unlink()
+    options = [f"-p{name}" for name in NEIGHBOURS]
+    options += ["--cov=app", "--timeout=60", "--timeout-method=thread"]
+    options += ["--randomly-seed=1", "--asyncio-mode=auto"]
+    options += ["-oasyncio_default_fixture_loop_scope=function"]
+    ran = run(prompts, *options, "--save-baseline=main", function="later")
+    assert (ran.code, saved.read_bytes()) == (0, alone)
+    assert [row["id"] for row in ran.rows] != prompts
+
+
+@pytest.mark.parametrize("method", ["signal", "thread"])
+def test_a_timeout_is_never_green(run, project, method):
+    options = ("-ptimeout", "--timeout=0.3", f"--timeout-method={method}", "--save-baseline=main")
+    ran = run(["slow"], *options)
+    assert ran.code == 1
+    assert ran.statuses == ({"slow": "error"} if method == "signal" else {})
+    assert not (project.path / "baselines/main.json").exists()
