@@ -140,6 +140,7 @@ class RunFolder:
                 raise StoredFileError(
                     f"another run is writing to {path}. Give each its own --llmeval-out."
                 )
+            on_failure.callback(_remove_if_never_begun, path)
             # A folder that is used again must not keep the verdict of the run before.
             if (path / "run.json").exists():
                 _remove_reports(path)
@@ -162,6 +163,13 @@ class RunFolder:
         if not self._results.closed:
             unlock(self._results)
             self._results.close()
+
+
+def _remove_if_never_begun(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if not (folder / "run.json").exists() and not (folder / _RESULTS).stat().st_size:
+            (folder / _RESULTS).unlink()
+            folder.rmdir()
 
 
 def in_progress(folder: Path) -> bool:

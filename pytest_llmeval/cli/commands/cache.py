@@ -44,12 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
     verb = "Would remove" if arguments.dry_run else "Removed"
     if arguments.older_than is not None or arguments.keep_runs is not None:
         old = _old_runs(stored_runs(shelf.results_dir), before, arguments.keep_runs)
+        size = sum(each.size for each in old)
         for each in old:
             if arguments.dry_run:
                 print(f"  {visible(each.folder.name)}")
             elif not each.remove():
                 print(f"Left what no run wrote in {visible(project.display(each.folder))}.")
-        print(f"{verb} {plural(len(old), 'run')} ({_size(sum(each.size for each in old))}).")
+        print(f"{verb} {plural(len(old), 'run')} ({_size(size)}).")
     if arguments.older_than is not None or arguments.keep_entries is not None:
         count = prune_cache(cache, before, arguments.keep_entries, dry_run=arguments.dry_run)
         print(f"{verb} {count:,} of the cache's entries.")
