@@ -10,7 +10,7 @@ unset PYTHONPATH
 [ $# -gt 0 ] || set -- 'pytest==8.2.*' 'pytest==9.*'
 
 check() {
-    (cd "$root" && "$bin/pytest" -q -p no:cacheprovider -p no:randomly "$@" \
+    (cd "$root" && "$bin/pytest" -q -p no:cacheprovider -p no:randomly -p no:asyncio "$@" \
         tests/faults/test_neighbours.py)
 }
 

@@ -1,6 +1,6 @@
 """Beside other plugins. scripts/compatibility.sh runs this on other versions of pytest."""
 
-from importlib.util import find_spec
+from importlib import metadata
 
 import pytest
 import support
@@ -41,7 +41,7 @@ def run(project, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_rerun_mends_an_error_but_not_a_wrong_answer(run, workers):
-    if workers and not find_spec("xdist"):
+    if workers and not any(metadata.distributions(name="pytest-xdist")):
         pytest.skip("xdist is not installed")
     options = ["-prerunfailures", "--reruns=2", *(["-pxdist", f"-n{workers}"] if workers else [])]
     # Naming xdist with -p, as these runs must, makes pytest warn in each worker.
