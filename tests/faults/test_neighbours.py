@@ -25,8 +25,15 @@ async def later(prompt):
 """
 
 
+def require(package):
+    if not any(metadata.distributions(name=package)):
+        pytest.skip(f"{package} is not installed")
+
+
 @pytest.fixture
 def run(project, monkeypatch):
+    for package in ("cov", "timeout", "rerunfailures", "randomly", "asyncio"):
+        require(f"pytest-{package}")
     monkeypatch.setattr(support, "PLUGINS", ("-p", "llmeval"))
     project.write("app.py", APP)
 
@@ -41,8 +48,8 @@ def run(project, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_rerun_mends_an_error_but_not_a_wrong_answer(run, workers):
-    if workers and not any(metadata.distributions(name="pytest-xdist")):
-        pytest.skip("xdist is not installed")
+    if workers:
+        require("pytest-xdist")
     options = ["-prerunfailures", "--reruns=2", *(["-pxdist", f"-n{workers}"] if workers else [])]
     # Naming xdist with -p, as these runs must, makes pytest warn in each worker.
     options.append("-Wignore::pytest.PytestAssertRewriteWarning")
