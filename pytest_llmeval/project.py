@@ -88,7 +88,9 @@ class Project:
 
     def suite_name(self, path: Path) -> str:
         folder = self.case_folder_of(path)
-        return path.relative_to(folder).with_suffix("").as_posix() if folder else path.stem
+        name = path.relative_to(folder).with_suffix("").as_posix() if folder else path.stem
+        # The same under LANG=C, or the suite would not be found in its baseline.
+        return os.fsencode(name).decode("utf-8", "replace")
 
     def display(self, path: Path) -> str:
         """`path` as messages and stored files give it: the same in every checkout."""

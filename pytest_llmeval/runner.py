@@ -14,22 +14,28 @@ from pytest_llmeval import checks, models, routing
 from pytest_llmeval.cache import Cache
 from pytest_llmeval.case import Answer, Case, Excuse, scorer_of
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.conversation import Conversation
 from pytest_llmeval.errors import FatalError, describe
 from pytest_llmeval.exchange import Reply, Request, RoutedError, timed_out
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan, Provider, for_rehearsal
-from pytest_llmeval.measuring import fixed_reader, measures
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.models.own_code import own_model
 from pytest_llmeval.models.retrieval import Retrieving
 from pytest_llmeval.protocols import Model
-from pytest_llmeval.recording import facts, fingerprint, record_reply, record_routing, trace_of
 from pytest_llmeval.registry import Registry
-from pytest_llmeval.reply_size import refuse_oversized, shortened
 from pytest_llmeval.result import CaseResult
-from pytest_llmeval.sampling import combine
+from pytest_llmeval.running.conversation import Conversation
+from pytest_llmeval.running.measuring import fixed_reader, measures
+from pytest_llmeval.running.recording import (
+    facts,
+    fingerprint,
+    record_reply,
+    record_routing,
+    trace_of,
+)
+from pytest_llmeval.running.repeats import combine
+from pytest_llmeval.running.reply_size import refuse_oversized, shortened
 from pytest_llmeval.serial import short_digest
 from pytest_llmeval.settings import Settings
 from pytest_llmeval.system import TimeIsUp, time_limit

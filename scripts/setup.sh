@@ -51,3 +51,7 @@ fi
 
 echo "==> Installing the other packages. PyTorch is the largest: up to a few GB."
 "${pip[@]}" --editable '.[all,dev]'
+
+# Plugins that one test runs beside. Installed as usual, they would shuffle and slow every run.
+"${pip[@]}" --quiet --no-deps --upgrade --target .venv/neighbours \
+  coverage pytest-{asyncio,cov,randomly,rerunfailures,timeout}

@@ -12,17 +12,17 @@ from typing import Any
 from pytest_llmeval import models, routing
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.conversation import Conversation
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.host.ledger import Ledger
 from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Job, Plan
-from pytest_llmeval.measuring import fixed_reader, measures
 from pytest_llmeval.models.catalog import Catalog
 from pytest_llmeval.protocols import Call, Model, RemoteService, SingleService, Weights
 from pytest_llmeval.registry import Registry
-from pytest_llmeval.reply_size import refuse_oversized
+from pytest_llmeval.running.conversation import Conversation
+from pytest_llmeval.running.measuring import fixed_reader, measures
+from pytest_llmeval.running.reply_size import refuse_oversized
 
 
 class _Waiting(BaseException):

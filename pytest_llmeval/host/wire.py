@@ -14,8 +14,8 @@ from msgspec import Struct, convert, structs, to_builtins
 from pytest_llmeval.case import Case, Check, OnTurn, is_hard, scorer_of
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Request
-from pytest_llmeval.measuring import logprob_probes
 from pytest_llmeval.protocols import Call, Weights
+from pytest_llmeval.running.measuring import logprob_probes
 from pytest_llmeval.settings import Settings
 
 SETUP_VARIABLE = "LLMEVAL_HOST_SETUP"

@@ -16,6 +16,10 @@ class Setup(Terms):
     def __init__(self, config: pytest.Config, project: Project) -> None:
         option, here = config.option, config.invocation_params.dir
         settings = load_settings(project)
+        if option.llmeval_judge:  # Naming one is asking for it, whatever the settings say.
+            settings = overridden(
+                settings, {"judge_mode": "capability-assisted"}, "--llmeval-judge"
+            )
         for key in ("max_cost", "gate", "judge", "judge_mode", "persona_prompt"):
             if (value := getattr(option, f"llmeval_{key}")) is not None:
                 settings = overridden(settings, {key: value}, f"--llmeval-{key.replace('_', '-')}")

@@ -7,6 +7,7 @@ cases. Without xdist one process is both. Neither is made, or imported, until it
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -16,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.plugin.channel import ChannelToController, ChannelToWorker
 from pytest_llmeval.project import Project, new_run_id
 
 if TYPE_CHECKING:
+    from pytest_llmeval.plugin.channel import ChannelToWorker
     from pytest_llmeval.plugin.controller import Controller
     from pytest_llmeval.plugin.manifest import Link
     from pytest_llmeval.plugin.remote import RemoteLink
@@ -36,6 +37,7 @@ class State:
         self._worker: Worker | None = None
         self._channels: list[ChannelToWorker] = []
         self._remote_link: RemoteLink | None = None
+        self._froze = False
         self._meeting = os.urandom(16).hex()
         handover = self._handover or {}
         served = config.getoption("llmeval_run_id", None)
@@ -68,6 +70,7 @@ class State:
     @property
     def worker(self) -> Worker:
         if self._worker is None:
+            self._spare_the_collector()
             from pytest_llmeval.plugin.worker import Worker
 
             with usage_errors():
@@ -79,6 +82,8 @@ class State:
     def _link(self) -> Link:
         if not self._handover:
             return self.controller()
+        from pytest_llmeval.plugin.channel import ChannelToController
+
         channel = ChannelToController(self._handover["channel"], self._session)
         if "meeting" not in self._handover:
             return channel
@@ -90,6 +95,8 @@ class State:
         return self._remote_link
 
     def connect_worker(self, node: Any) -> None:
+        from pytest_llmeval.plugin.channel import ChannelToWorker
+
         channel, spec = node.gateway.newchannel(), node.gateway.spec
         remote = not spec.popen or bool(spec.via)
         self._channels.append(ChannelToWorker(channel, self.controller, remote))
@@ -106,12 +113,20 @@ class State:
         chosen = option.llmeval_suite is not None or option.llmeval_case is not None
         if self._worker is not None or option.llmeval_shard or chosen:
             self.worker.prepare()
+            self._spare_the_collector()
+
+    def _spare_the_collector(self) -> None:
+        """Modules and tests last as long as the run, and walking them again takes a tenth of it."""
+        gc.freeze()
+        self._froze = True
 
     def begin_run(self) -> None:
         if self._controller is not None:
             self._controller.begin()
 
     def close(self) -> None:
+        if self._froze:
+            gc.unfreeze()
         if self._worker is not None:
             self._worker.close()
         if self._remote_link is not None:

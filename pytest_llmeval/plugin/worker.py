@@ -23,9 +23,9 @@ from pytest_llmeval.plugin.sharding import keep_share
 from pytest_llmeval.plugin.suites import keep_suite
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
-from pytest_llmeval.recording import facts
 from pytest_llmeval.result import CaseResult, Goal
 from pytest_llmeval.runner import Runner, Subject, builtin_registry
+from pytest_llmeval.running.recording import facts
 from pytest_llmeval.serial import to_json
 
 

@@ -184,7 +184,7 @@ def test_the_group_ends_with_its_caller(tmp_path, send, number, in_thread):
     plan = f"sleep 0.2\nchild {pid_file}\nsleep 60".encode()
     script = f"""if 1:
         import signal, sys, threading
-        from pytest_llmeval.processes import Program
+        from pytest_llmeval.system.processes import Program
         signal.signal(signal.SIGINT, signal.default_int_handler)
         program = Program([sys.executable, "-IS", {str(TOY_FILE)!r}], ".", {{}})
         work = lambda: program.run({plan!r}, 60, len)

@@ -1,11 +1,16 @@
 """Beside other plugins. scripts/compatibility.sh runs this on other versions of pytest."""
 
+import os
+import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 import support
 
 NEIGHBOURS = ("pytest_cov", "timeout", "rerunfailures", "randomly", "asyncio")
+# scripts/setup.sh keeps them here, so that they take no part in any other run.
+APART = str(Path(sys.prefix, "neighbours"))
 APP = """
 import asyncio, collections, time
 
@@ -26,7 +31,7 @@ async def later(prompt):
 
 
 def require(package):
-    if not any(metadata.distributions(name=package)):
+    if not any(metadata.distributions(name=package, path=[*sys.path, APART])):
         pytest.skip(f"{package} is not installed")
 
 
@@ -34,6 +39,7 @@ def require(package):
 def run(project, monkeypatch):
     for package in ("cov", "timeout", "rerunfailures", "randomly", "asyncio"):
         require(f"pytest-{package}")
+    monkeypatch.setenv("PYTHONPATH", APART, prepend=os.pathsep)
     monkeypatch.setattr(support, "PLUGINS", ("-p", "llmeval"))
     project.write("app.py", APP)
 

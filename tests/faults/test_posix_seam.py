@@ -11,7 +11,7 @@ POSIX_ONLY = re.compile(
     r"fcntl|resource|pwd|grp|termios|AF_UNIX|[gs]etitimer|killpg|pass_fds|preexec_fn|fork|setsid"
     r"|start_new_session|getuid|sched_getaffinity|SIG(KILL|ALRM|VTALRM|HUP)|/proc/.*"
 )
-SEAM = ("system/", "processes.py")
+SEAM = ("system/",)
 # Features that docs/faults.md lists as needing POSIX.
 NEED_POSIX = (
     "distill/folder.py",

@@ -4,12 +4,12 @@ from judge_helpers import answer_for
 
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.conversation import Conversation
 from pytest_llmeval.exchange import Reply, ToolCall
 from pytest_llmeval.loading import load_file
 from pytest_llmeval.project import Project
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.running.conversation import Conversation
 
 REGISTRY = builtin_registry()
 

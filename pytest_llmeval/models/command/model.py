@@ -16,11 +16,11 @@ from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
 from pytest_llmeval.models.command.skill import Skill
 from pytest_llmeval.models.command.workspace import Workspace, fresh_workspace
-from pytest_llmeval.processes import Program
 from pytest_llmeval.protocols import Model
 from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings.secrets import env_problem
+from pytest_llmeval.system.processes import Program
 
 _STDERR_LINES, _STDERR_CHARACTERS = 10, 1500
 _CHARACTERS_AFTER_AN_ERROR = 4000

@@ -1,0 +1,1 @@
+"""The steps of running one case, which the runner takes and the host rehearses."""
