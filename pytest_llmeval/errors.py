@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -81,14 +82,21 @@ def import_optional(module: str, package: str, purpose: str) -> ModuleType:
         raise MissingPackageError.of(package, purpose) from None
 
 
-def installed_version(package: str, purpose: str) -> str:
-    """The version of an extra's package, found without the seconds that importing it takes."""
+@functools.cache
+def version_of(package: str) -> str | None:
+    """Found without the seconds that importing the package may take."""
     from importlib import metadata
 
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
-        raise MissingPackageError.of(package, purpose) from None
+        return None
+
+
+def installed_version(package: str, purpose: str) -> str:
+    if (version := version_of(package)) is None:
+        raise MissingPackageError.of(package, purpose)
+    return version
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -8,13 +8,12 @@ import platform
 import subprocess
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.errors import StoredFileError, version_of
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
 from pytest_llmeval.serial import read_versioned, to_pretty_json
 from pytest_llmeval.system import lock, make_ignored_folder, unlock, write_atomically
@@ -61,11 +60,8 @@ def now() -> str:
 
 
 def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
+    installed = {package: version for package in _PACKAGES if (version := version_of(package))}
+    return {"python": platform.python_version(), **installed}
 
 
 def current_commit(root: Path) -> str | None:

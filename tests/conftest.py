@@ -14,6 +14,8 @@ RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMM
 os.environ.setdefault("LLMEVAL_HOME", str(models_folder().parent))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.update(THREAD_MANNERS)
+if "PYTEST_XDIST_WORKER" in os.environ:  # The other cores are busy with other tests.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,8 @@ import pytest
 
 # Only these are loaded: the others that are installed would double the time of every run.
 PLUGINS = ("-p", "llmeval", "-p", "xdist")
+XDIST = ("-n", "--tx", "--dist")
+"""A run with none of these options starts sooner without xdist."""
 
 
 @dataclass
@@ -69,6 +71,8 @@ class Project:
     def run(self, *args, model="echo", timeout=240):
         """Run pytest in a process of its own. With `model=None`, the settings choose."""
         options = [*PLUGINS, *(["-n", self.workers] if self.workers else [])]
+        if "xdist" in options and not any(str(a).startswith(XDIST) for a in (*options, *args)):
+            options = ["-p", "llmeval"]
         options += [] if model is None else [f"--llmeval-model={model}"]
         before = set(self.path.glob(".llmeval/runs/*"))
         with mock.patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"):

@@ -72,5 +72,5 @@ def test_xfail_excuses_only_the_stand_in_and_covers_its_failures(cases, baseline
 
 
 def test_the_benchmark_has_200_distinct_questions():
-    questions = runpy.run_path(str(ROOT / "benchmarks" / "questions.py"))["QUESTIONS"]
+    questions = runpy.run_path(str(ROOT / "benchmarks" / "workloads.py"))["QUESTIONS"]
     assert len(set(questions)) == len(questions) == 200

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +11,9 @@ from urllib.parse import quote
 from pytest_llmeval.distill import wording
 from pytest_llmeval.distill.summary import PAGE, SCHEMA, SUMMARY, Summary
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.reports.templating import source, template
+from pytest_llmeval.reports.templating import embedded, policy_hash, source, template
 from pytest_llmeval.reports.text import visible_lines
-from pytest_llmeval.serial import read_versioned, to_json, well_formed
+from pytest_llmeval.serial import read_versioned, well_formed
 from pytest_llmeval.system import write_atomically
 
 OVERVIEW = "overview.html"
@@ -58,27 +56,22 @@ def write_overview(folder: Path) -> Path:
 
 
 def _render(title: str, data: dict[str, Any], **content: object) -> bytes:
-    style = source("report.css") + source(str(_TEMPLATES / "distill.css"))
-    scripts = ("dom.js", "diff.js", str(_TEMPLATES / "distill.js"))
-    script = "\n".join(['"use strict";', *map(source, scripts)])
-    page = template(str(_TEMPLATES / "distill.html.j2"), visible=visible_lines).render(
+    style = source("report.css") + source("distill.css", _TEMPLATES)
+    scripts = (source("dom.js"), source("diff.js"), source("distill.js", _TEMPLATES))
+    script = "\n".join(['"use strict";', *scripts])
+    page = template("distill.html.j2", _TEMPLATES, visible=visible_lines).render(
         title=title,
         style=style,
-        style_hash=_hash(style),
+        style_hash=policy_hash(style),
         script=script,
-        script_hash=_hash(script),
-        # Without a "<", no text can end the element that holds the data.
-        data=to_json(data).replace(b"<", b"\\u003c").decode(),
+        script_hash=policy_hash(script),
+        data=embedded(data).decode(),
         wording=wording,
         points=_points,
         height=_height,
         **content,
     )
     return well_formed(page).encode()
-
-
-def _hash(text: str) -> str:
-    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
 def _height(score: float) -> float:

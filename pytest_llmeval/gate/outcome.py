@@ -19,6 +19,9 @@ class Outcome(Struct, frozen=True):
     """The baseline's entry, if the case passed there and fails now."""
 
 
+PASS = Outcome("pass")
+
+
 class Policy(Struct, frozen=True):
     baseline: str | None = None
     entries: dict[Key, Entry] = {}
@@ -32,7 +35,7 @@ class Policy(Struct, frozen=True):
             return Outcome("fail")
         if result.status == "passed":
             if result.xfail is None:
-                return Outcome("pass")
+                return PASS
             if result.xfail_strict:
                 return Outcome(
                     "fail", f"passes, but has a strict xfail ({result.xfail}): remove it"

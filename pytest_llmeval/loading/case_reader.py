@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _MERGED_BY_KEY = ("vars", "params")
 _NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
+_NO_PARAMS = Params()
 _MOST_REPEATS = 1000
 
 
@@ -138,7 +139,7 @@ class CaseReader:
             fixture_files=field("fixture_files", lambda n: self._files(n, variables), ()),
             max_turns=field("max_turns", lambda n: n.integer(1 + len(dialogue.follow_ups)), None),
             timeout_ms=field("timeout_ms", lambda n: n.number(1, 1e9), None),
-            params=field("params", read_params, Params()),
+            params=field("params", read_params, _NO_PARAMS),
             checks=tuple(checks),
             checks_digest=reader.digest,
             probes=self._probes,

@@ -15,7 +15,7 @@ import pytest
 
 from pytest_llmeval.case import Case
 from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
-from pytest_llmeval.gate.outcome import Outcome
+from pytest_llmeval.gate.outcome import PASS
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.result import CaseResult
@@ -125,7 +125,7 @@ class CaseItem(pytest.Function):
         self.model = model
         """`None` when the project's own fixture gives the model."""
         self.result: CaseResult | None = None
-        self.outcome = Outcome("pass")
+        self.outcome = PASS
         self.place = next(_PLACES)
         self._failure: CaseResult | None = None
         self._worker = worker

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 import pytest
+from msgspec import structs
 
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Manifest
-from pytest_llmeval.result import CaseResult
+from pytest_llmeval.result import CaseResult, Fingerprint
 
 _DECODER = msgspec.json.Decoder(CaseResult)
+_REPEATED = ("suite", "model", "answered_model", "file", "stop_reason", "device", "category")
 _SEE_BELOW = "stopped the run: see INCOMPLETE below"
 
 
@@ -20,6 +24,7 @@ class Recorder:
         self._to_be_rerun: set[str] = set()
         self._fatal_reports: dict[str, pytest.TestReport] = {}
         self._first_fatal: str | None = None
+        self._shared: dict[Any, Any] = {}
 
     def take(self, report: pytest.TestReport) -> CaseResult | None:
         """The result of a case, if this report is its last."""
@@ -27,7 +32,7 @@ class Recorder:
         if nodeid not in self._selected:
             return None
         if (payload := report.__dict__.pop(RESULT_ATTRIBUTE, None)) is not None:
-            self._running[nodeid] = _DECODER.decode(payload)
+            self._running[nodeid] = self._compact(_DECODER.decode(payload))
             if report.failed and self._running[nodeid].fatal:
                 self._fatal_reports[nodeid] = report
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: the last try is the result.
@@ -47,6 +52,18 @@ class Recorder:
         self._ended[nodeid] = result
         if result.fatal:
             self._point_to_summary(result)
+        return result
+
+    def _compact(self, result: CaseResult) -> CaseResult:
+        """Results repeat their names, system prompts and passed checks."""
+        share = self._shared.setdefault
+        for name in _REPEATED:
+            value = getattr(result, name)
+            setattr(result, name, share(value, value))
+        result.messages = tuple(share(m, m) if m.role == "system" else m for m in result.messages)
+        result.checks = [share(c, c) if c.score == 1 else c for c in result.checks]
+        prompt, *others = structs.astuple(result.fingerprint)
+        result.fingerprint = Fingerprint(prompt, *map(share, others, others))
         return result
 
     def _point_to_summary(self, result: CaseResult) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
+import io
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +16,10 @@ from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.standing import Standing
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.templating import source, template
+from pytest_llmeval.reports.templating import embedded, policy_hash, source, template
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.reports.verdict import CHANGE_TITLES
 from pytest_llmeval.result import CaseResult
-from pytest_llmeval.serial import to_json
 
 _DATA_HERE = "<!-- data -->"
 _SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
@@ -39,31 +38,24 @@ def render_html(overview: Overview, comparison: Comparison | None) -> bytes:
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
         style=style,
-        style_hash=_hash(style),
+        style_hash=policy_hash(style),
         script=script,
-        script_hash=_hash(script),
+        script_hash=policy_hash(script),
         data=_DATA_HERE,
     )
     # The data is most of the page, and as text it would be copied many times.
     before, _, after = page.encode().rpartition(_DATA_HERE.encode())
-    return b"".join([before, *_page_json(overview, comparison), after])
+    whole = io.BytesIO()
+    whole.writelines(itertools.chain([before], _page_json(overview, comparison), [after]))
+    return whole.getvalue()
 
 
 def _page_json(overview: Overview, comparison: Comparison | None) -> Iterator[bytes]:
     """A field that is added to `CaseResult` reaches the page with no change here."""
-    yield _embedded(_page_data(overview, comparison))[:-1] + b',"results":['
+    yield embedded(_page_data(overview, comparison))[:-1] + b',"results":['
     for place, result in enumerate(overview.run.results):
-        yield b"," * bool(place) + _embedded(structs.replace(result, **_NOT_SHOWN))
+        yield b"," * bool(place) + embedded(structs.replace(result, **_NOT_SHOWN))
     yield b"]}"
-
-
-def _embedded(value: object) -> bytes:
-    """Without a "<", no text can end the element that holds the data."""
-    return to_json(value).replace(b"<", b"\\u003c")
-
-
-def _hash(text: str) -> str:
-    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
 def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, Any]:

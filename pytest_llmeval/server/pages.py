@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import jinja2
-
+from pytest_llmeval.reports.templating import policy_hash, source, template
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.server.jobs import ACTIVE
 from pytest_llmeval.server.shapes import RunSummary
 
-_LOADER = jinja2.PackageLoader("pytest_llmeval.server")
-_TEMPLATES = jinja2.Environment(
-    loader=_LOADER,
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 def index(runs: Sequence[RunSummary], offset: int, most: int) -> str:
@@ -38,10 +29,10 @@ def docs(openapi: Mapping[str, Any]) -> str:
 
 
 def _page(name: str, **values: object) -> str:
-    style = _LOADER.get_source(_TEMPLATES, "pages.css")[0]
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    template = _TEMPLATES.get_template(f"{name}.html.j2")
-    return template.render(style=style, style_hash=f"sha256-{digest}", **values)
+    style = source("pages.css", _TEMPLATES)
+    filters: dict[str, Any] = {"visible": visible, "visible_lines": visible_lines, "type": _type}
+    page = template(f"{name}.html.j2", _TEMPLATES, **filters)
+    return page.render(style=style, style_hash=policy_hash(style), **values)
 
 
 def _type(schema: Mapping[str, Any]) -> str:
@@ -53,6 +44,3 @@ def _type(schema: Mapping[str, Any]) -> str:
     if "anyOf" in schema:
         return " | ".join(map(_type, schema["anyOf"]))
     return f"{_type(schema['items'])}[]" if "items" in schema else str(schema.get("type", "any"))
-
-
-_TEMPLATES.filters.update(visible=visible, visible_lines=visible_lines, type=_type)

@@ -21,7 +21,7 @@ class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
     n_gpu_layers: Annotated[int, Meta(ge=-1)] = -1
     """Layers to put on the GPU; -1 is all. The variable `LOCAL_N_GPU_LAYERS` overrides it."""
     n_threads: Count | None = None
-    """CPU threads. By default, the cores that the process may use."""
+    """CPU threads. By default, the cores that the process may use, up to `OMP_NUM_THREADS`."""
     batch_size: Annotated[int, Meta(ge=1, le=64)] = 16
     """Most replies generated side by side."""
 

@@ -15,7 +15,9 @@ THREAD_MANNERS = {"GOMP_SPINCOUNT": "1000"}
 def usable_cores() -> int:
     """Cores that this process may really use: llama.cpp's threads spin, so too many is ruinous."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min(cores // _threads_per_core(), _cgroup_quota() or cores))
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    most = int(asked) if asked.isdecimal() else 0
+    return max(1, min(cores // _threads_per_core(), _cgroup_quota() or cores, most or cores))
 
 
 def _threads_per_core() -> int:

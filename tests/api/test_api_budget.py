@@ -5,7 +5,7 @@ import queue
 import pytest
 from fake_api import Fail, Raw, Say
 
-from pytest_llmeval.errors import FatalError
+from pytest_llmeval.errors import CostLimitError
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.host.remote import RemoteLane
 from pytest_llmeval.settings import Price
@@ -31,11 +31,11 @@ def outcomes(api, build, backend):
     ("step", "second"),
     [
         (Say(output_tokens=100), Reply),
-        (Say(output_tokens=900), FatalError),
+        (Say(output_tokens=900), CostLimitError),
         (Fail(429), Reply),
         (Fail(400, "prompt is too long"), Reply),
-        (Fail(500), FatalError),
-        (Raw(b"<html>"), FatalError),
+        (Fail(500), CostLimitError),
+        (Raw(b"<html>"), CostLimitError),
     ],
 )
 def test_only_what_may_be_billed_counts(api, outcomes, step, second):
