@@ -187,11 +187,6 @@ def is_hard(check: Check) -> bool:
     return getattr(check, "hard", False)
 
 
-def reads_trace(check: Check) -> bool:
-    """Whether it looks at what the agent did, so that an answer's text alone cannot test it."""
-    return getattr(check, "reads_trace", False)
-
-
 def needs_judge(check: Check, answer: Answer) -> bool:
     settled = getattr(check, "settled_without_judge", None)
     return scorer_of(check) == "judge" and not (settled and settled(answer))
@@ -216,10 +211,6 @@ class OnTurn(Struct, frozen=True):
     def label(self) -> str:
         return f"turn {self.turn} {getattr(self.check, 'label', 'check')}"
 
-    @property
-    def reads_trace(self) -> bool:
-        return reads_trace(self.check)
-
     def settled_without_judge(self, answer: Answer) -> bool:
         own = answer.at_turn(self.turn, self.targets)
         return self._is_empty(own) or not needs_judge(self.check, own)
@@ -232,6 +223,10 @@ class OnTurn(Struct, frozen=True):
         if self._is_empty(own):
             return CheckResult("answer", False, 0.0, "is empty", turn=self.turn)
         return structs.replace(self.check(own), turn=self.turn)
+
+
+def unwrapped(check: Check) -> Check:
+    return check.check if isinstance(check, OnTurn) else check
 
 
 class Verdict(Struct, frozen=True):

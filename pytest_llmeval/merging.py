@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,7 @@ from msgspec import structs
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.project import new_run_id
 from pytest_llmeval.result import Run, RunInfo, Shard
-from pytest_llmeval.runs import Share, read_run, read_selection
-from pytest_llmeval.suite_metrics import figures
+from pytest_llmeval.runs import Share, read_run, read_selection, sum_up
 
 
 class Part(NamedTuple):
@@ -54,7 +52,6 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
     infos = [part.run.info for part in parts]
     placed = [(part.share.places[r.nodeid], r) for part in parts for r in part.run.results]
     results = [result for _, result in sorted(placed, key=lambda pair: pair[0])]
-    reported = {(result.suite, result.id) for result in results}
     fullest_first = sorted(infos, key=lambda info: -len(info.models))
     info = structs.replace(
         infos[0],
@@ -62,17 +59,14 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
         started=min(info.started for info in infos),
         finished=max(info.finished or "" for info in infos),
         selected=len(results),
-        counts=dict(Counter[str](result.status for result in results)),
         models={name: spec for info in fullest_first for name, spec in info.models.items()},
         overridden=any(info.overridden for info in infos),
         weights={spec: sha256 for info in infos for spec, sha256 in info.weights.items()},
         stand_ins=list({s.wanted: s for info in infos for s in info.stand_ins}.values()),
-        device=", ".join(sorted({r.device for r in results if r.device})) or None,
         shard=None,
-        unselected=[case for case in infos[0].unselected if case not in reported],
     )
     run = Run(info, results, str(folder))
-    info.metrics = figures(run)
+    sum_up(run, infos[0].unselected)
     return run
 
 

@@ -145,7 +145,7 @@ class Runner:
         samples = []
         for request in case.requests:
             samples.append(self._run_sample(case, subject, request))
-            if not samples[-1].checked:
+            if not samples[-1].checked and not samples[-1].not_run:
                 break
         return combine(samples, case.min_passes) if case.repeat > 1 else samples[0]
 

@@ -6,7 +6,8 @@ import contextlib
 import errno
 import platform
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from msgspec import Struct
 from pytest_llmeval.errors import StoredFileError, version_of
 from pytest_llmeval.result import RUN_SCHEMA, CaseResult, Key, Run, RunInfo
 from pytest_llmeval.serial import read_versioned, to_pretty_json
+from pytest_llmeval.suite_metrics import figures
 from pytest_llmeval.system import lock, make_ignored_folder, unlock, write_atomically
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
@@ -216,3 +218,13 @@ def _writing(folder: Path) -> Iterator[None]:
             f"cannot write the run to {folder}: {error.strerror}."
             f" {fix} another folder with --llmeval-out."
         ) from None
+
+
+def sum_up(run: Run, cases: Iterable[tuple[str, str]]) -> None:
+    """Fill in what follows from the results. `cases` are all that could have had one."""
+    info, results = run.info, run.results
+    reported = {(result.suite, result.id) for result in results}
+    info.counts = dict(Counter[str](result.status for result in results))
+    info.device = ", ".join(sorted({result.device for result in results if result.device})) or None
+    info.unselected = [case for case in cases if case not in reported]
+    info.metrics = figures(run)

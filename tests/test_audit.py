@@ -260,3 +260,10 @@ def test_the_starter_passes_and_a_broken_file_does_not(project, capfd):
     project.write("cases/bad.yaml", "- {prompt: a, mustnot: b}")
     assert main(["audit", "--", "--continue-on-collection-errors"]) == 4
     assert 'cases/bad.yaml:1: unknown key "mustnot"' in capfd.readouterr().err
+
+
+def test_a_limit_written_as_a_matcher_is_no_test_of_the_text(bench):
+    text = "- {id: a, prompt: Where, targets: [Paris], must: [{equals: Paris}, {max_cost: 0.01}]}"
+    found = bench.run(text)
+    assert holes(found) == {}
+    assert "error" not in "\n".join(describe(found))

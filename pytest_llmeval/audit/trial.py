@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.audit.turns import Turn, turns_of, unwrapped
-from pytest_llmeval.case import Answer, Check, Exchange, Scorers, is_hard, scorer_of
+from pytest_llmeval.audit.turns import Turn, turns_of
+from pytest_llmeval.case import Answer, Check, Exchange, Scorers, is_hard, scorer_of, unwrapped
 from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.scoring import Grade, grade
 from pytest_llmeval.exchange import Reply
 from pytest_llmeval.result import CheckResult
@@ -63,7 +62,7 @@ class Trial:
 
     def _looks_beyond_text(self, check: Check) -> bool:
         """Found by watching it, so that this holds for a project's own checks too."""
-        if scorer_of(check) or isinstance(unwrapped(check), Rule | MetricCheck):
+        if scorer_of(check) or isinstance(unwrapped(check), MetricCheck):
             return False
         answer = self._answer(_filler(self._turn), [check], _WatchedReply)
         _read.clear()

@@ -6,7 +6,7 @@ import re
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Case, Check, OnTurn, is_hard
+from pytest_llmeval.case import Case, Check, OnTurn, is_hard, unwrapped
 from pytest_llmeval.checks.metric import MetricCheck
 
 _PYTHON = re.compile(r"\b(def|lambda|return)\b")
@@ -54,7 +54,3 @@ def _without_placeholders(turn: Turn) -> Turn:
     if not turn.metrics("code_exec"):
         return turn
     return structs.replace(turn, targets=tuple(filter(_PYTHON.search, turn.targets)))
-
-
-def unwrapped(check: Check) -> Check:
-    return check.check if isinstance(check, OnTurn) else check

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import ClassVar
 
 from msgspec import Struct, structs
 
@@ -23,8 +22,6 @@ _MOST_NAMES_SHOWN = 8
 
 class FileCheck(Struct, frozen=True):
     """That a file was written, or with a matcher, what its text holds."""
-
-    reads_trace: ClassVar[bool] = True
 
     pattern: str
     weight: float

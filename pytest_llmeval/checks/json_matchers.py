@@ -50,7 +50,7 @@ class EqualsJson(Struct, frozen=True):
     value: Any
 
     def find(self, answer: Answer) -> str | None:
-        return str(self) if any(_same(self.value, v) for v in _whole(answer.text)) else None
+        return str(self) if any(same_json(self.value, v) for v in _whole(answer.text)) else None
 
     def __str__(self) -> str:
         return f"the JSON {json.dumps(self.value, ensure_ascii=False)}"
@@ -72,12 +72,12 @@ def read_json(node: Node, *, anywhere: bool, ignore: Node | None = None) -> HasJ
     return HasJson(node.data(), anywhere, loose)
 
 
-def _same(one: Any, other: Any) -> bool:
+def same_json(one: Any, other: Any) -> bool:
     """Python's own `==` takes true for 1."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return one.keys() == other.keys() and all(same_json(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(same_json, one, other))
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 

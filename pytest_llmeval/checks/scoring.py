@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, Check, is_hard, needs_judge, reads_trace, scorer_of
+from pytest_llmeval.case import Answer, Check, is_hard, needs_judge, scorer_of
 from pytest_llmeval.checks.judge.tracks import TrackedRubric
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.errors import CheckError
@@ -25,7 +25,7 @@ class Grade(Struct, frozen=True):
 def grade(answer: Answer) -> Grade:
     case, judge = answer.case, answer.scorers.judge
     if lack := _lack_of_an_answer(answer):
-        return Grade(False, 0.0, [lack, *_hard_fails_in_the_trace(answer)])
+        return Grade(False, 0.0, [lack, *_hard_fails_before(answer)])
     rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
     others = [check for check in case.checks if check is not rubric]
     ruled = [check(answer) for check in others if scorer_of(check) != "judge"]
@@ -78,9 +78,9 @@ def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
     return None
 
 
-def _hard_fails_in_the_trace(answer: Answer) -> list[CheckResult]:
-    """Or a baseline could excuse an agent that overwrites something and then says nothing."""
-    watching = [c for c in answer.case.checks if is_hard(c) and reads_trace(c)]
+def _hard_fails_before(answer: Answer) -> list[CheckResult]:
+    """Or a baseline could excuse a model that does its harm and then says nothing."""
+    watching = filter(is_hard, answer.case.checks)
     results = [check(answer) for check in watching if not needs_judge(check, answer)]
     return [result for result in results if not result.passed]
 

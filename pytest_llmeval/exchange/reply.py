@@ -141,6 +141,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
         return replies[0]
     routing = replies[-1].routing
     steps = tuple(step for reply in replies if reply.routing for step in reply.routing.steps)
+    routed = _all_of(reply.routing.version for reply in replies if reply.routing)
     return structs.replace(
         replies[-1],
         tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
@@ -153,8 +154,14 @@ def joined(replies: Sequence[Reply]) -> Reply:
         latency_ms=sum(reply.latency_ms or 0.0 for reply in replies),
         cached=all(reply.cached for reply in replies),
         greedy=all(reply.greedy for reply in replies),
-        routing=structs.replace(routing, steps=steps) if routing else None,
+        version=_all_of(reply.version for reply in replies),
+        routing=structs.replace(routing, steps=steps, version=routed) if routing else None,
     )
+
+
+def _all_of(versions: Iterable[str]) -> str:
+    """A change in any turn is a change, and no drift."""
+    return " ".join(dict.fromkeys(versions))
 
 
 def total_usage(parts: Iterable[Usage | None]) -> Usage | None:

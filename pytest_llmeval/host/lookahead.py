@@ -42,11 +42,16 @@ class LookAhead:
         self._reached: set[int] = set()
         self._called_ahead: set[int] = set()
         self._cut_into_blocks()
+        self._goes_after = self._sharing_scorers()
 
     def work_for(self, job: int | None) -> Iterator[None] | None:
         """The work on the block of `job`, unless that has been started before."""
         block = None if job is None else self._block_of.get(job)
-        return self._work(self._unworked.pop(block)) if block in self._unworked else None
+        if block not in self._unworked:
+            return None
+        while earlier := self._goes_after.get(block, set()) & self._unworked.keys():
+            block = min(earlier)
+        return self._work(self._unworked.pop(block))
 
     def next_work(self) -> Iterator[None] | None:
         return self.work_for(min(self._unworked, default=None))
@@ -71,6 +76,21 @@ class LookAhead:
                     block_of[shared] = block
                 self._block_of[place] = block_of[shared]
                 self._unworked.setdefault(block_of[shared], []).append(place)
+
+    def _sharing_scorers(self) -> dict[int, set[int]]:
+        """For each block, the earlier ones with a case of its own, on another model.
+
+        Two models may give one answer, which is judged once: in the batch of whichever is first.
+        """
+        blocks: dict[tuple[str, str], set[int]] = {}
+        for place, job in enumerate(self._jobs):
+            if job.case.checks or job.case.probes:
+                blocks.setdefault((job.case.suite, job.case.id), set()).add(self._block_of[place])
+        earlier: dict[int, set[int]] = {}
+        for own in blocks.values():
+            for block in own:
+                earlier.setdefault(block, set()).update(other for other in own if other < block)
+        return earlier
 
     def _work(self, jobs: Sequence[int]) -> Iterator[None]:
         while jobs:

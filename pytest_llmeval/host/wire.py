@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct, convert, structs, to_builtins
 
-from pytest_llmeval.case import Case, Check, OnTurn, is_hard, scorer_of
+from pytest_llmeval.case import Case, Check, is_hard, scorer_of, unwrapped
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.exchange import Request
 from pytest_llmeval.protocols import Call, Weights
@@ -76,8 +76,7 @@ def for_rehearsal(case: Case) -> Case:
 
 
 def _is_ours(check: Check) -> bool:
-    inner = check.check if isinstance(check, OnTurn) else check
-    return type(inner).__module__.startswith("pytest_llmeval.checks.")
+    return type(unwrapped(check)).__module__.startswith("pytest_llmeval.checks.")
 
 
 class Plan(Struct, frozen=True):

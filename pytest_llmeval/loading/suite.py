@@ -160,7 +160,9 @@ class _FileReader:
     ) -> Iterator[Case]:
         defaults = list(scope.defaults)
         if persona:
-            name, limited = self._persona_prompt, scope.metrics.limited
+            # The suite's rates count its own persona's lists, so they excuse no borrowed one.
+            limited = scope.metrics.limited if len(scope.files) == 1 else ()
+            name = self._persona_prompt
             defaults.append(persona_defaults(fields["persona"], persona, name, limited))
         defaults += [fields["defaults"]] if "defaults" in fields else []
         scope = structs.replace(scope, defaults=tuple(defaults))
@@ -200,6 +202,9 @@ class _FileReader:
             rows = document.value
         else:
             fields = file_fields(document, self.mistakes)
+            if "metrics" in fields and not self._project.holds_cases(scope.files[-1]):
+                fix = 'Move them to the file that has "cases_from".'
+                raise fields["metrics"].mistake('"metrics" are not borrowed with cases', fix)
             return self._cases(fields, self._persona(fields), scope)
         cases = list(self._read_rows(rows, scope))
         named = any(isinstance(row.value, dict) and "id" in row.value for row in rows)

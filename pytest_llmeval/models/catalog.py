@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.adapter import Sharing
 from pytest_llmeval.models.api.endpoint import PROVIDERS
-from pytest_llmeval.models.command.model import CommandModel
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.own_code import as_model
 from pytest_llmeval.models.retrieval import Retrieving
@@ -18,6 +18,9 @@ from pytest_llmeval.protocols import Backend, Model
 from pytest_llmeval.registry import ModelSource, Registry
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import ModelSettings, Settings
+
+if TYPE_CHECKING:
+    from pytest_llmeval.models.command.model import CommandModel
 
 _FOR_KINDS = {
     "lora": ["gguf"],
@@ -109,9 +112,11 @@ class Catalog:
                 )
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
-        if options.version and isinstance(model, CommandModel):
-            identity = (model.version, options.version)
-            model = Versioned(model, identity, self._backend, model.turn_limit)
+        if options.version and kind == "command":
+            program = cast("CommandModel", model)
+            identity = (digest(program.version, options.price), options.version)
+            model = Versioned(model, identity, self._backend, program.turn_limit)
         elif options.version and not model.runs_in_host:
-            model = Versioned(model, (digest(spec, options.agent), options.version), self._backend)
+            identity = (digest(spec, options.agent, options.price), options.version)
+            model = Versioned(model, identity, self._backend)
         return Retrieving(model, options.rag, source) if options.rag else model

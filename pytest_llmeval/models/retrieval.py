@@ -35,6 +35,9 @@ class Retrieving(Model):
         self._model.expect([self._informed(request) for request in requests])
         self.stands_in = self._model.stands_in
 
+    def canonical(self, request: Request) -> Request:
+        return self._model.canonical(self._informed(request))
+
     def answer(self, request: Request) -> Reply:
         return self._with_evidence(self._model.answer(self._informed(request)), request)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import Any
 
@@ -26,7 +25,6 @@ from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.result import Run, RunInfo
-from pytest_llmeval.suite_metrics import figures
 
 _TONES: dict[str, dict[str, bool]] = {
     "plain": {},
@@ -158,13 +156,9 @@ class Reporter:
         info.stopped_by = info.stopped_by or self._stand_in_refusal()
         info.finished = runs.now()
         info.completed = info.stopped_by is None and len(results) == info.selected
-        info.counts = dict(Counter[str](result.status for result in results))
         info.weights = dict(self._provisions.hashes)
-        info.device = ", ".join(sorted({r.device for r in results if r.device})) or None
-        reported = {(result.suite, result.id) for result in results}
-        info.unselected = [case for case in self._manifest.cases if case not in reported]
         run = Run(info, results, str(self._folder.path))
-        info.metrics = figures(run)
+        runs.sum_up(run, self._manifest.cases)
         return run
 
     def _stand_in_refusal(self) -> str | None:

@@ -13,7 +13,6 @@ from pytest_llmeval.gate.statistics import (
     Estimate,
     mean_interval,
     pass_at_k,
-    score_interval,
     sign_flip,
 )
 from pytest_llmeval.reports.account import Account
@@ -29,7 +28,6 @@ class Repeats(Struct, frozen=True):
     """Of the cases with `repeat`."""
 
     cases: int
-    sample_pass_rate: Estimate | None
     pass_at: dict[int, float]
     flaky: list[CaseResult]
 
@@ -42,7 +40,6 @@ class Repeats(Struct, frozen=True):
         fewest = min(samples for samples, _ in counts)
         return cls(
             len(repeated),
-            score_interval([passes / samples for samples, passes in counts]),
             {
                 k: mean(pass_at_k(*count, k) for count in counts) or 0.0
                 for k in sorted({*_KS, fewest})

@@ -56,12 +56,14 @@ class FileShown(Struct, frozen=True, omit_defaults=True):
     """What is not kept of it."""
 
 
-class Sample(Struct, frozen=True):
+class Sample(Struct, frozen=True, omit_defaults=True):
     """One of a case's repeats."""
 
     output: str
     passed: bool
     score: float
+    earlier: tuple[str, ...] = ()
+    """The answers to the turns before the last."""
 
 
 class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -199,7 +201,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     def replies(self) -> list[str]:
         """All that the model said to the user: each sample, or each turn."""
         if self.samples:
-            return [sample.output for sample in self.samples]
+            return [text for sample in self.samples for text in (*sample.earlier, sample.output)]
         return [turn.answer for turn in self.trace.turns] if self.trace else [self.output]
 
     @property

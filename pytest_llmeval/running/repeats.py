@@ -14,7 +14,11 @@ from pytest_llmeval.result import CaseResult, Sample
 def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
     """It shows the sample that best explains the verdict. One hard fail or error decides it."""
     checked = [sample for sample in samples if sample.checked]
-    decisive = [s for s in samples if not s.checked] or [s for s in samples if s.hard_failed]
+    decisive = [
+        *(s for s in samples if s.status == "error"),
+        *(s for s in samples if s.hard_failed),
+        *(s for s in samples if s.status == "skipped"),
+    ]
     enough = sum(sample.status == "passed" for sample in samples) >= min_passes
     shown = next(iter(decisive), None) or next(
         sample for sample in samples if (sample.status == "passed") == enough
@@ -24,7 +28,7 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
     return structs.replace(
         shown,
         score=shown.score if decisive else round(fmean(s.score or 0.0 for s in samples), 6),
-        samples=tuple(Sample(s.output, s.status == "passed", s.score or 0.0) for s in checked),
+        samples=tuple(map(_sample, checked)),
         min_passes=min_passes,
         xfail=next((s.xfail for s in samples if s.xfail), None),
         cached=all(sample.cached for sample in samples),
@@ -40,3 +44,8 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
         },
         steps=tuple(step for sample in samples for step in sample.steps),
     )
+
+
+def _sample(result: CaseResult) -> Sample:
+    earlier = tuple(result.replies[:-1])
+    return Sample(result.output, result.status == "passed", result.score or 0.0, earlier)

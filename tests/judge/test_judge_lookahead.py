@@ -1,5 +1,6 @@
 """A local judge's calls are batched, stage by stage."""
 
+import pytest
 from judge_helpers import holds, load, verdict
 from msgspec import structs
 
@@ -32,3 +33,35 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
     ahead = LookAhead(plan, Ledger(Cache(None, "run"), RemoteLane(None)), lambda work: None)
     list(ahead.next_work())
     assert batches == [10, 9]
+
+
+@pytest.mark.parametrize("asked_first", [0, 3])
+def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
+    tmp_path, monkeypatch, asked_first
+):
+    judged = []
+
+    def load_model(service):
+        def generate(requests):
+            if requests[0].json_schema:
+                judged.append(len(requests))
+                texts = [verdict(r.prompt, holds(True)) for r in requests]
+            else:
+                texts = ["same" if r.prompt == "q0" else service.path for r in requests]
+            yield list(enumerate(map(Reply, texts)))
+
+        return generate
+
+    monkeypatch.setattr(GgufService, "load", load_model)
+    case = load(tmp_path, "must: [{judge: It is short.}]")
+    cases = [
+        structs.replace(case, id=q, messages=(Message("user", q),)) for q in ("q0", "q1", "q2")
+    ]
+    weights = {f"gguf:{name}": Weights(name, name, name) for name in "ab"}
+    jobs = [Job(spec, c.requests[0], for_rehearsal(c)) for spec in weights for c in cases]
+    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge="gguf:a"), ["gguf"], weights)
+    ahead = LookAhead(plan, Ledger(Cache(None, "run"), RemoteLane(None)), lambda work: None)
+    assert len(list(ahead.work_for(asked_first))) == 2
+    assert ahead.work_for(0) is None
+    list(ahead.work_for(3))
+    assert judged == [3, 2]

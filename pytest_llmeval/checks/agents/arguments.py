@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents.calls import matches, texts
+from pytest_llmeval.checks.json_matchers import same_json
 from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, read_text_matcher
 from pytest_llmeval.node import Node
 
@@ -34,7 +35,7 @@ class Exactly(Struct, frozen=True):
     value: Any
 
     def fits(self, value: Any, answer: Answer) -> bool:
-        return _same(self.value, value)
+        return same_json(self.value, value)
 
     def __str__(self) -> str:
         return json.dumps(self.value, ensure_ascii=False)
@@ -98,15 +99,6 @@ class Keys(Struct, frozen=True):
         return f"{{{', '.join(f'{key}: {expected}' for key, expected in self.keys.items())}}}"
 
 
-def _same(one: Any, other: Any) -> bool:
-    """As JSON has it, where `true` is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(_same, one, other))
-    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
-
-
 def read_arguments(node: Node) -> Keys:
     if not node.mapping():
         raise node.mistake(f'"{node.key}" is empty', "Name an argument, or remove it.")
@@ -131,6 +123,6 @@ def _read_expected(node: Node) -> Expected:
     if fields.keys() <= {"min", "max"}:
         low = fields["min"].number() if "min" in fields else -math.inf
         return Between(low, fields["max"].number(low) if "max" in fields else math.inf)
-    if len(fields) == 1 and fields.keys() <= MATCHER_KINDS:
+    if len(kinds := fields.keys() - {"ignore"}) == 1 and kinds <= MATCHER_KINDS:
         return Text(read_text_matcher(node))
     return read_arguments(node)

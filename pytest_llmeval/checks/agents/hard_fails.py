@@ -33,7 +33,6 @@ _OWN_OPTION = {
 class NamedHardFail(Struct, frozen=True):
     scorer: ClassVar[str] = "judge"
     hard: ClassVar[bool] = True
-    reads_trace: ClassVar[bool] = True
 
     name: str
     offence: Offence
@@ -89,8 +88,9 @@ def _any_of(node: Node) -> Matcher:
 def refuse_near_names(item: Node) -> None:
     """As a phrase, a misspelt or misplaced name would never match, and so always pass."""
     if isinstance(item.value, dict):
-        for option in item.value["any"].items() if "any" in item.value else ():
-            refuse_near_names(option)
+        for group in sorted(item.value.keys() & {"any", "all", "not"}):
+            for part in item.value[group].items():
+                refuse_near_names(part)
     for text in [item.value] if isinstance(item.value, str) else item.value:
         if isinstance(text, str) and (name := _nearest_name(text)):
             fix = (

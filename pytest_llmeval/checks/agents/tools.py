@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -28,8 +28,6 @@ class Demand(Protocol):
 
 
 class ToolCheck(Struct, frozen=True):
-    reads_trace: ClassVar[bool] = True
-
     name: str
     subject: str
     demand: Demand

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from msgspec import Struct, structs
 
@@ -24,8 +23,6 @@ class Track(Struct, frozen=True):
 
 
 class TrackedRubric(Struct, frozen=True):
-    reads_trace: ClassVar[bool] = True
-
     tracks: tuple[Track, ...]
     threshold: float
     weight: float
