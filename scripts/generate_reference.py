@@ -108,7 +108,8 @@ def _arguments(parser: argparse.ArgumentParser) -> str:
     for action in parser._actions:
         if isinstance(action, argparse._HelpAction | argparse._SubParsersAction):
             continue
-        value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
+        named = action.metavar or "|".join(action.choices or ()) or action.dest.upper()
+        value = "" if action.nargs == 0 else str(named)
         value += " ..." if action.nargs in ("*", "+") else ""
         usage = f"{', '.join(action.option_strings)} {value}".strip()
         rows.append((f"`{usage}`", action.help or ""))

@@ -36,7 +36,7 @@ def add_options(parser: pytest.Parser) -> None:
         "--llmeval-judge",
         action="append",
         metavar="SPEC",
-        help="The model that scores rubrics, in place of the judge setting. Repeat it for a panel.",
+        help="The judge, in place of the settings judge and judge_mode. Repeat it for a panel.",
     )
     group.addoption(
         "--llmeval-judge-mode",

@@ -63,7 +63,7 @@ class Recorder:
         result.messages = tuple(share(m, m) if m.role == "system" else m for m in result.messages)
         result.checks = [share(c, c) if c.score == 1 else c for c in result.checks]
         prompt, *others = structs.astuple(result.fingerprint)
-        result.fingerprint = Fingerprint(prompt, *map(share, others, others))
+        result.fingerprint = Fingerprint(prompt, *(share(part, part) for part in others))
         return result
 
     def _point_to_summary(self, result: CaseResult) -> None:

@@ -133,17 +133,11 @@ def test_a_failing_decode_is_fatal(tiny_engine, freed_contexts, monkeypatch):
     assert len(freed_contexts) == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Mapped pages are released only on Linux")
-def test_mapped_weights_are_resident_only_once_they_are_used(tiny_gguf, tmp_path):
-    def resident():
-        [mapping] = [m for m in psutil.Process().memory_maps() if m.path == str(tiny_gguf)]
-        return mapping.rss
-
-    (tmp_path / "link.gguf").symlink_to(tiny_gguf)
-    with open_engine(tmp_path / "link.gguf") as engine:
-        assert resident() == 0
-        answers(engine, [ask("Hi", max_tokens=1)])
-        assert resident() > 0
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil lists mappings only on Linux")
+def test_weights_for_the_cpu_are_not_also_mapped(tiny_gguf):
+    with open_engine(tiny_gguf) as engine:
+        assert answers(engine, [ask("Hi", max_tokens=1)])[0].usage.output_tokens == 1
+        assert str(tiny_gguf) not in {mapping.path for mapping in psutil.Process().memory_maps()}
 
 
 def test_a_split_gguf_loads_from_its_first_file(tiny_gguf, tiny_engine, tmp_path):

@@ -131,3 +131,11 @@ def test_every_verdict_of_a_local_judge_is_read(project):
     assert [len(row["judging"]) for row in ran.rows] == [1, 1, 2]
     errors = {row["error"] for row in ran.rows if "error" in row}
     assert errors <= {"the judge found that none of the rubric's criteria applies"}
+
+
+def test_naming_a_judge_ends_rule_only(project):
+    project.settings('judge_mode = "rule-only"')
+    project.write("cases/a.yaml", "- {id: a, prompt: p, must: [{judge: It is kind.}]}")
+    assert project.run().statuses == {"a": "skipped"}
+    # An echo holds no verdict.
+    assert project.run("--llmeval-judge=echo").statuses == {"a": "error"}

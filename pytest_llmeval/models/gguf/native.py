@@ -19,7 +19,6 @@ from pytest_llmeval.models.gguf.device import (
     registered_gpus,
 )
 from pytest_llmeval.models.gguf.llama_log import transcribed
-from pytest_llmeval.system.mapped_pages import release_mapped_pages
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""
@@ -80,6 +79,10 @@ class LoadedModel:
         llama_cpp.llama_backend_init()
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = n_gpu_layers
+        if not (n_gpu_layers and llama_cpp.llama_supports_gpu_offload()):
+            # For the CPU, Q4 tensors are copied into a faster layout. Mapped, they would be
+            # resident twice: 1.3 GB more on a 3B model.
+            params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         with transcribed() as transcript:
             pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not pointer:
@@ -89,8 +92,6 @@ class LoadedModel:
             )
         self.pointer = pointer
         self.device = describe_device(layer_placement(transcript.lines), registered_gpus())
-        if self.device == CPU:
-            release_mapped_pages(path)
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
         self.adapter = self._load_adapter(lora, path) if lora else None
