@@ -1,6 +1,8 @@
 """Run the comparisons of docs/performance.md, and print a table for each."""
 
 import argparse
+import multiprocessing
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -126,9 +128,14 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 1 or not COMPARISONS.keys() >= set(options.names):
         parser.error(f"give at least 1 round, and some of: {', '.join(COMPARISONS)}")
-    print(f"{usable_cores()} cores")
+    print(f"{usable_cores()} cores", flush=True)
     for name in options.names or COMPARISONS:
-        COMPARISONS[name](options.rounds)
+        # A child's peak RSS starts at its parent's, which must not grow with each comparison.
+        process = multiprocessing.Process(target=COMPARISONS[name], args=(options.rounds,))
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(f"{name} failed")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import statistics
 import sys
 import tempfile
@@ -84,7 +85,8 @@ def _run(contender: Contender, found: Measurement) -> None:
         if status:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
-        if not contender.forks:
+        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if not contender.forks and usage.ru_maxrss > inherited:
             found.memory = usage.ru_maxrss * 1024
         found.answers = contender.answers(folder)
 
@@ -119,7 +121,7 @@ def _tabulate(title: str, found: Mapping[str, Measurement]) -> None:
             f"{each.median:.3f} s",
             f"{min(each.seconds):.3f} to {max(each.seconds):.3f}",
             f"{statistics.median(ratios):.2f}",
-            f"{each.memory / 1e6:.0f} MB",
+            f"{each.memory / 1e6:.0f} MB" if each.memory else "-",
             f"{same} of {len(each.answers)}" if each.answers else "-",
             sum(len(text.split()) for text in each.answers.values()) or "-",
         )

@@ -20,6 +20,8 @@ class Model(ABC):
     """Anything that answers requests. The `llmeval_model` fixture gives one."""
 
     name: str = ""
+    can_hang: bool = True
+    """If not, no alarm is set for its `timeout_ms`."""
     stands_in: bool = False
     """True once it has turned out that the `if_unavailable` model answers in its place."""
 

@@ -179,8 +179,9 @@ class Runner:
     def _hold(self, talk: Conversation, case: Case, subject: Subject, request: Request) -> Reply:
         """A case may queue in the host for long, so there only the work on it is timed."""
         limit = case.timeout_ms or self._settings.timeout_ms
+        watched = subject.model.can_hang and not subject.model.runs_in_host
         try:
-            with nullcontext() if subject.model.runs_in_host else time_limit(limit / 1000):
+            with time_limit(limit / 1000) if watched else nullcontext():
                 reply = talk.hold(request)
         except TimeIsUp:
             raise timed_out(limit) from None

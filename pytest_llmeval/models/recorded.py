@@ -20,6 +20,7 @@ from pytest_llmeval.settings import AgentFields
 
 class EchoModel(Model):
     name = "echo"
+    can_hang = False
 
     def __init__(self, source: ModelSource) -> None:
         if source.argument:
@@ -87,6 +88,8 @@ def _calls(given: list[Any] | None) -> tuple[ToolCall, ...]:
 
 
 class ReplayModel(Model):
+    can_hang = False
+
     def __init__(self, source: ModelSource) -> None:
         self.name = f"replay:{source.argument}"
         self._file = source.argument

@@ -72,6 +72,6 @@ def pytest_xdist_node_collection_finished(node: Any) -> None:
 
 
 @pytest.fixture(scope="session")
-def llmeval_model(pytestconfig: pytest.Config) -> Model:
+def llmeval_model(request: pytest.FixtureRequest) -> Model:
     """The model under test. Call it with a prompt, or override it to test your own application."""
-    return pytestconfig.stash[_STATE].worker.first_model()
+    return request.config.stash[_STATE].worker.first_model()

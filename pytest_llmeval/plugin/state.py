@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -125,7 +126,8 @@ class State:
             self._controller.begin()
 
     def close(self) -> None:
-        if self._froze:
+        # A process that ends with pytest would only collect it all, just before it exits.
+        if self._froze and not _is_pytest_itself():
             gc.unfreeze()
         if self._worker is not None:
             self._worker.close()
@@ -133,6 +135,11 @@ class State:
             self._remote_link.close()
         if self._controller is not None:
             self._controller.close()
+
+
+def _is_pytest_itself() -> bool:
+    program = Path(sys.argv[0]) if sys.argv else Path()
+    return "pytest" in (program.stem, program.parent.name)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from pytest_llmeval.case import Case, Exchange
@@ -90,14 +91,18 @@ def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trac
     return Trace(turns, sum(reply.turn_count for reply in replies))
 
 
+_common_digest = lru_cache(maxsize=64)(short_digest)
+"""Of what most cases share."""
+
+
 def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) -> Fingerprint:
     said = [message for message in case.messages if message.role != "system"]
     return Fingerprint(
         prompt=short_digest(said, *case.follow_ups, *case.tools, *case.fixture_files),
-        system=short_digest([m.content for m in case.messages if m.role == "system"]),
-        params=short_digest(case.params),
+        system=_common_digest(tuple(m.content for m in case.messages if m.role == "system")),
+        params=_common_digest(case.params),
         checks=case.checks_digest,
-        model=short_digest(model_name, reply.version),
+        model=_common_digest(model_name, reply.version),
         scoring=scorers,
         routing=reply.routing.version if reply.routing else "",
     )
