@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from support import Project
 
+from pytest_llmeval.errors import version_of
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system import THREAD_MANNERS, models_folder
 
@@ -24,6 +25,7 @@ def _clean_environment(monkeypatch):
         if name.startswith(PROVIDER_PREFIXES) or name in RUN_VARIABLES:
             monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    version_of.cache_clear()  # Some tests hide a package.
 
 
 @pytest.fixture
