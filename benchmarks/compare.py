@@ -56,10 +56,6 @@ def summaries(rounds: int) -> None:
     on_smollm2("100 summaries of 300 words", workloads.summaries(), rounds)
 
 
-def few_summaries(rounds: int) -> None:
-    on_smollm2("32 summaries of 300 words", workloads.summaries(32), rounds)
-
-
 def mixed(rounds: int) -> None:
     on_smollm2("54 short and 6 long prompts", workloads.mixed(), rounds)
 
@@ -115,7 +111,7 @@ def unrelated(rounds: int) -> None:
 COMPARISONS = {
     comparison.__name__: comparison
     for comparison in (
-        *(questions, workers, generation, summaries, few_summaries, mixed, large),
+        *(questions, workers, generation, summaries, mixed, large),
         *(echo, runners, scale, warm, api, unrelated),
     )
 }
