@@ -54,8 +54,10 @@ class Ending:
     @property
     def gate_failure(self) -> str | None:
         if self.comparison is not None:
+            if self.comparison.passed:
+                return None
             *details, verdict = (line.text for line in gate_summary(self.comparison))
-            return None if self.comparison.passed else "\n".join([verdict, *details])
+            return "\n".join([verdict, *details])
         saving = self._terms.save_name is not None
         floor = self._terms.settings.min_pass_rate
         reasons = [] if saving else list(limit_reasons(self._run, floor))

@@ -65,6 +65,23 @@ class Model(ABC):
         return [reply.answer for reply in self.answer_all(requests)]
 
 
+class DeferredModel(Model):
+    """Stands for a model that is made, or chosen, only when it is first needed."""
+
+    @property
+    @abstractmethod
+    def _model(self) -> Model: ...
+
+    def answer(self, request: Request) -> Reply:
+        return self._model.answer(request)
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        return self._model.answer_all(requests)
+
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        return self._model.logprobs(request, reply)
+
+
 def timed_answer(model: Model, request: Request) -> Reply:
     """The reply, with the time that the call took unless the model knows better."""
     started = time.perf_counter()

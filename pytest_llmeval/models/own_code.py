@@ -15,7 +15,7 @@ from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.adapter import AdapterModel, Sharing
 from pytest_llmeval.models.calling import as_reply, call
 from pytest_llmeval.models.versioned import Versioned
-from pytest_llmeval.protocols import Backend, Model
+from pytest_llmeval.protocols import Backend, DeferredModel, Model
 from pytest_llmeval.registry import ModelSource
 
 _ARGUMENTS: dict[str, Callable[[Request], object]] = {
@@ -92,7 +92,7 @@ class FunctionModel(Model):
         return as_reply(call(self._function, *first, **named), self.name)
 
 
-class PythonModel(Model):
+class PythonModel(DeferredModel):
     """`python:MODULE:FUNCTION`. Even the import waits for the first test's fixtures."""
 
     def __init__(self, source: ModelSource) -> None:
@@ -105,15 +105,6 @@ class PythonModel(Model):
 
     def expect(self, requests: Sequence[Request]) -> None:
         self._expected = requests
-
-    def answer(self, request: Request) -> Reply:
-        return self._model.answer(request)
-
-    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        return self._model.answer_all(requests)
-
-    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
 
     @cached_property
     def _model(self) -> Model:

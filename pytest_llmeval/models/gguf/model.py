@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
-from pytest_llmeval.exchange import Reply, Request
+from pytest_llmeval.exchange import Request
 from pytest_llmeval.models.gguf.build import built_backends, engine_version
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.local import LocalModel, Prepared
-from pytest_llmeval.protocols import BatchService, Model, Steps
+from pytest_llmeval.protocols import BatchService, DeferredModel, Model, Steps
 from pytest_llmeval.registry import ModelSource
 from pytest_llmeval.serial import digest
 from pytest_llmeval.settings import LocalSettings
@@ -55,7 +55,7 @@ class GgufModel(LocalModel):
         )
 
 
-class _WithStandIn(Model):
+class _WithStandIn(DeferredModel):
     def __init__(self, wanted: GgufModel, stand_in: Callable[[], Model]) -> None:
         self.name = wanted.name
         self._wanted = wanted
@@ -77,15 +77,6 @@ class _WithStandIn(Model):
 
     def expect(self, requests: Sequence[Request]) -> None:
         self._model.expect(requests)
-
-    def answer(self, request: Request) -> Reply:
-        return self._model.answer(request)
-
-    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        return self._model.answer_all(requests)
-
-    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
 
 
 def gguf_model(source: ModelSource) -> Model:
