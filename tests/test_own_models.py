@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_llmeval import ModelError, Request
+from pytest_llmeval import Model, ModelError, Request
 from pytest_llmeval.errors import FatalError, SettingsError
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.models.own_code import as_model, import_object
@@ -172,3 +172,24 @@ def test_the_three_hooks(any_project):
     any_project.run(model="say:hello")
     told = json.loads((any_project.path / "told.json").read_text())
     assert told == [{"a": "passed", "b": "failed", "c": "error"}, 3, False]
+
+
+def test_an_async_model_class_answers_several_prompts():
+    class Later(Model):
+        async def answer(self, request):
+            return await later(request.prompt)
+
+    assert as_model(Later, "mine").generate(["a", "b"]) == ["a!", "b!"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [(lambda requests: ["one"], "a list of 2"), (lambda requests: 1 / 0, "ZeroDivisionError")],
+)
+def test_a_broken_batch_of_a_model_class_is_a_model_error(batch, message):
+    class Batching(Model):
+        answer = None
+        answer_all = staticmethod(batch)
+
+    with pytest.raises(ModelError, match=message):
+        as_model(Batching, "mine").generate(["a", "b"])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from pathlib import Path
 
-from pytest_llmeval.errors import FatalError, SettingsError, describe
+from pytest_llmeval.errors import FatalError, ModelError, SettingsError, describe
 from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.adapter import AdapterModel, Sharing
 from pytest_llmeval.models.calling import as_reply, call
@@ -67,7 +67,12 @@ class SubclassModel(Model):
         return as_reply(call(self._model.answer, request), self.name)
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        return [as_reply(reply, self.name) for reply in self._model.answer_all(requests)]
+        if type(self._model).answer_all is Model.answer_all:  # It would not await an answer.
+            return super().answer_all(requests)
+        replies = call(self._model.answer_all, requests)
+        if not isinstance(replies, list | tuple) or len(replies) != len(requests):
+            raise ModelError(f"{self.name}.answer_all must return a list of {len(requests)}")
+        return [as_reply(reply, self.name) for reply in replies]
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         return self._model.logprobs(request, reply)
