@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +15,7 @@ from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.project import new_run_id
 from pytest_llmeval.reports.text import visible_lines
 from pytest_llmeval.serial import to_pretty_json
-from pytest_llmeval.system import make_ignored_folder, write_atomically
+from pytest_llmeval.system import folder_locked, make_ignored_folder, write_atomically
 
 # The summary moves last: until it has, a run that is killed will take the move up again.
 _OURS = ("SKILL_round_*.md", BEST, CALLS, DETAIL, LOG, PAGE, SUMMARY)
@@ -40,16 +38,11 @@ class Folder:
             raise SettingsError(
                 f"{self._skill.file} is a result in {self.path}. Give another --out."
             )
-        handle = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with folder_locked(self.path, wait=False) as ours:
+            if not ours:
                 fix = "Wait for it, or give another --out."
-                raise SettingsError(f"another run is at work in {self.path}. {fix}") from None
+                raise SettingsError(f"another run is at work in {self.path}. {fix}")
             yield
-        finally:
-            os.close(handle)
 
     def resumed(self, fresh: Summary) -> Summary:
         """The run that is here, if it had the same inputs. Any other is put aside."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pytest_llmeval.case import Exchange
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.exchange import Reply
+from pytest_llmeval.limits import MAX_REPLY_CHARACTERS
 from pytest_llmeval.serial import to_json
 
-MAX_REPLY_CHARACTERS = 10_000_000
 _KEPT_CHARACTERS = 2000
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,10 +14,11 @@ from pytest_llmeval.errors import FatalError, LLMEvalError, StoredFileError, des
 from pytest_llmeval.project import new_run_id
 from pytest_llmeval.runs import now, read_info, write_file
 from pytest_llmeval.serial import read_versioned, to_pretty_json
-from pytest_llmeval.server.process import Pytest, tail
+from pytest_llmeval.server.process import start_pytest, tail
 from pytest_llmeval.server.refusal import Refusal
 from pytest_llmeval.server.shapes import RunRequest, Status
-from pytest_llmeval.system import make_ignored_folder
+from pytest_llmeval.system import exclusive, make_ignored_folder
+from pytest_llmeval.system.groups import KeptGroup
 
 ACTIVE = ("queued", "running")
 
@@ -60,18 +60,16 @@ class Jobs:
         self._changed = threading.Condition()
         self._jobs: dict[str, Job] = {}
         self._unended: deque[Job] = deque()
-        self._pytest: Pytest | None = None
+        self._pytest: KeptGroup | None = None
         self._stopping = False
         self._worker = threading.Thread(target=self._work, daemon=True)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         make_ignored_folder(self._records)
-        with (self._records / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FatalError(f"another llmeval serve uses {self._results_dir}.") from None
+        with exclusive(self._records / "lock", wait=False) as ours:
+            if not ours:
+                raise FatalError(f"another llmeval serve uses {self._results_dir}.")
             self._recover()
             self._worker.start()
             try:
@@ -139,7 +137,7 @@ class Jobs:
         with self._changed:
             if self._stopping:
                 return None
-            pytest = self._pytest = Pytest(self._root, [*arguments, *own], self._log(job))
+            pytest = self._pytest = start_pytest(self._root, [*arguments, *own], self._log(job))
             self._mark(job, "running")
         return pytest.wait(self._seconds)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_llmeval.loading.finding import Suites, as_argument, suite_files, unknown
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.project import Project
-from pytest_llmeval.server.process import Pytest, tail
+from pytest_llmeval.server.process import start_pytest, tail
 from pytest_llmeval.server.refusal import Refusal
 from pytest_llmeval.server.shapes import CaseList, ListedCase, RunRequest
 from pytest_llmeval.settings import Settings
@@ -83,7 +83,7 @@ class Offer:
                 out, log = Path(folder, "cases.json"), Path(folder, "log")
                 named = [*(as_argument(file, root) for file in files), *self._options]
                 arguments = [*named, "--collect-only", "-qq", f"--llmeval-listing={out}"]
-                code = Pytest(root, arguments, log).wait(_COLLECTION_SECONDS)
+                code = start_pytest(root, arguments, log).wait(_COLLECTION_SECONDS)
                 if code is None:
                     listing.problems.append(f"collecting took more than {_COLLECTION_SECONDS} s")
                 elif out.exists():

@@ -34,7 +34,7 @@ def lock(file: IO[Any], *, wait: bool = True, shared: bool = False) -> bool:
     """Whether the lock was had. It lasts until `unlock`, or until the file is closed."""
     if _fcntl:
         mode = _fcntl.LOCK_SH if shared else _fcntl.LOCK_EX
-        return _flock(file.fileno(), mode if wait else mode | _fcntl.LOCK_NB)
+        return _flock(file.fileno(), mode, wait=wait)
     while _msvcrt and not _lock_far_byte(file.fileno(), _msvcrt.LK_NBLCK):
         if not wait:
             return False
@@ -51,40 +51,39 @@ def unlock(file: IO[Any]) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(lock_file: Path) -> Iterator[None]:
-    """Wait until no other process holds `lock_file`."""
+def exclusive(lock_file: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Wait until no other process holds `lock_file`, or without `wait` tell whether none did."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     with lock_file.open("ab") as file:
-        lock(file)
         try:
-            yield
+            yield lock(file, wait=wait)
         finally:
             unlock(file)
 
 
 @contextlib.contextmanager
-def folder_locked(folder: Path) -> Iterator[None]:
+def folder_locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
     """The same for a folder, which gets no lock file and may be read-only."""
     if not _fcntl:
         import hashlib
         import tempfile
 
         name = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
-        with exclusive(Path(tempfile.gettempdir(), f"llmeval-{name}.lock")):
-            yield
+        with exclusive(Path(tempfile.gettempdir(), f"llmeval-{name}.lock"), wait=wait) as ours:
+            yield ours
         return
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor, ours = os.open(folder, os.O_RDONLY), True
     try:
         with contextlib.suppress(OSError):  # NFS locks only what is open for writing.
-            _flock(descriptor, _fcntl.LOCK_EX)
-        yield
+            ours = _flock(descriptor, _fcntl.LOCK_EX, wait=wait)
+        yield ours
     finally:
         os.close(descriptor)
 
 
-def _flock(descriptor: int, mode: int) -> bool:
+def _flock(descriptor: int, mode: int, *, wait: bool = True) -> bool:
     try:
-        _fcntl.flock(descriptor, mode)
+        _fcntl.flock(descriptor, mode if wait else mode | _fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:

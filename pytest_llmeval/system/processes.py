@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import selectors
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, cast
+
+from pytest_llmeval.system.groups import kill_group, start_group, terminate_group
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.05
@@ -54,7 +55,7 @@ class Program:
                 else:
                     _wait(process, left)
             # A child may hold the pipes open for ever, so only what is in them now is read.
-            _signal_group(process, signal.SIGKILL)
+            kill_group(process)
             deadline = time.monotonic() + _GRACE_SECONDS
             while ready := pipes.select(0):
                 _move(pipes, ready, memoryview(b""))
@@ -69,24 +70,23 @@ class Program:
     def _started(self) -> Iterator[subprocess.Popen[bytes]]:
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
         with contextlib.ExitStack() as ending:
-            process = subprocess.Popen(
+            process = start_group(
                 self._arguments,
                 cwd=self._folder,
                 env=self._variables,
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
-                start_new_session=True,
             )
             ending.enter_context(process)
-            ending.callback(_signal_group, process, signal.SIGKILL)
+            ending.callback(kill_group, process)
             watching = ["/bin/sh", "-c", _WATCHER, "llmeval-watcher", str(process.pid)]
             watcher = subprocess.Popen(watching, env={}, stdin=pipe, stdout=nowhere, stderr=nowhere)
             ending.enter_context(watcher)
             ending.callback(watcher.kill)
             # Asked first, an agent can end the tools that it runs in other groups.
             ending.callback(_wait, process, _GRACE_SECONDS)
-            ending.callback(_signal_group, process, signal.SIGTERM)
+            ending.callback(terminate_group, process)
             yield process
 
 
@@ -117,12 +117,6 @@ def _move(
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    # macOS refuses to signal a group that holds only zombies.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
 
 
 def read_plain_file(path: Path, most: int) -> bytes:

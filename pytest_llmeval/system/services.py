@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.groups import start_group
 from pytest_llmeval.system.locks import exclusive, lock
 
 _POSIX = hasattr(socket, "AF_UNIX") and sys.platform != "win32"
@@ -57,9 +58,7 @@ def start(
         listener.bind(socket_file)
         listener.listen(socket.SOMAXCONN)
         env = {**env, _LISTENER_VARIABLE: str(listener.fileno())}
-        return subprocess.Popen(
-            command, env=env, pass_fds=[listener.fileno()], start_new_session=True, **options
-        )
+        return start_group(command, env=env, pass_fds=[listener.fileno()], **options)
 
 
 def _start_on_a_port(

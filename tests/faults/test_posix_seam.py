@@ -6,20 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest_llmeval
+from pytest_llmeval.system import folder_locked
 
 POSIX_ONLY = re.compile(
     r"fcntl|resource|pwd|grp|termios|AF_UNIX|[gs]etitimer|killpg|pass_fds|preexec_fn|fork|setsid"
     r"|start_new_session|getuid|sched_getaffinity|SIG(KILL|ALRM|VTALRM|HUP)|/proc/.*"
 )
-SEAM = ("system/",)
-# Features that docs/faults.md lists as needing POSIX.
-NEED_POSIX = (
-    "distill/folder.py",
-    "checks/metrics/sandbox",
-    "server/jobs.py",
-    "server/keeper.py",
-    "server/process.py",
-)
+# The second is the program that runs inside the sandbox, where the package cannot be imported.
+SEAM = ("system/", "checks/metrics/sandboxed/")
 
 WITHOUT_POSIX = """
 import signal, socket, sys
@@ -48,7 +42,7 @@ def test_posix_calls_stay_behind_the_seam():
         if any(map(POSIX_ONLY.fullmatch, names_in(file)))
     }
     assert "system/services.py" in users
-    assert {name for name in users if not name.startswith(SEAM + NEED_POSIX)} == set()
+    assert {name for name in users if not name.startswith(SEAM)} == set()
 
 
 def test_the_base_plugin_and_the_command_work_without_them(project):
@@ -61,3 +55,12 @@ def test_the_base_plugin_and_the_command_work_without_them(project):
     assert (ran.code, ran.outcomes) == (0, {"passed": 3})
     assert "hi None" in [row["output"] for row in ran.rows]
     assert project.pytester.run(sys.executable, "-m", "pytest_llmeval", "cache").ret == 0
+    importing = "import pytest_llmeval.distill.job, pytest_llmeval.server.jobs"
+    assert project.pytester.runpython_c(importing).ret == 0
+
+
+def test_a_locked_folder_says_so_to_one_who_will_not_wait(tmp_path):
+    with folder_locked(tmp_path) as first, folder_locked(tmp_path, wait=False) as second:
+        assert (first, second) == (True, False)
+    with folder_locked(tmp_path, wait=False) as afterwards:
+        assert afterwards

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.errors import CheckError
+from pytest_llmeval.system.groups import kill_group, start_group
 
 _PROGRAM = Path(__file__).resolve().with_name("sandboxed")
 _START = "import sys; sys.path.append(sys.argv[1]); from sandboxed.checker import main; main()"
@@ -49,14 +48,13 @@ def _converse(command: list[str], request: bytes, seconds: float) -> bytes:
     # A socket, since another process could open a pipe again by way of /proc.
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryDirectory(prefix="llmeval-code-") as folder:
-        process = subprocess.Popen(
+        process = start_group(
             command,
             stdin=theirs.fileno(),
             stdout=theirs.fileno(),
             stderr=theirs.fileno(),
             cwd=folder,
             env={"PYTHONHASHSEED": "0"},
-            start_new_session=True,
         )
         said = b""
         try:
@@ -68,8 +66,7 @@ def _converse(command: list[str], request: bytes, seconds: float) -> bytes:
                 while more := ours.recv(65536):
                     said += more
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill_group(process)
             process.wait()
         return said
 
