@@ -16,18 +16,24 @@ from pytest_llmeval.loading.dialogue import (
     read_dialogue,
     with_last_turn_as_target,
 )
-from pytest_llmeval.loading.fields import read_excuses, read_id, read_params, read_tags
+from pytest_llmeval.loading.fields import (
+    NULL_MEANS_UNSET,
+    read_excuses,
+    read_id,
+    read_params,
+    read_tags,
+)
 from pytest_llmeval.loading.fixture_files import read_fixture_files
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.loading.tools import read_tools
+from pytest_llmeval.loading.traps import swallowed_checks
 from pytest_llmeval.node import Mistake, Node
 from pytest_llmeval.registry import CASE_KEYS, Registry
 
 T = TypeVar("T")
 
 _MERGED_BY_KEY = ("vars", "params")
-_NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
 _NO_PARAMS = Params()
 _MOST_REPEATS = 1000
 
@@ -113,7 +119,7 @@ class CaseReader:
         return {
             key: field
             for key, field in fields.items()
-            if not (key in _NULL_MEANS_UNSET and field.is_null)
+            if not (key in NULL_MEANS_UNSET and field.is_null)
         }
 
     def _case(self, node: Node, fields: dict[str, Node]) -> Case:
@@ -126,6 +132,8 @@ class CaseReader:
         reader = CheckReader(self._registry, self._includes, variables, category, self._note)
         unread: tuple[list[Check], tuple[str, ...]] = ([], ())
         checks, targets = self._attempt(lambda: reader.read(fields), unread)
+        doubts = (*reader.doubts, *swallowed_checks(fields))
+        self._warnings += (doubt.within(self._place) for doubt in doubts)
         default_system = self._defaults.get("system")
         dialogue = self._attempt(lambda: read_dialogue(node, fields, default_system), Dialogue([]))
         return Case(

@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from pytest_llmeval.loading.csv_format import plain_name
+from pytest_llmeval.loading.forbidden import FORBIDDING_KEYS
 from pytest_llmeval.loading.traps import Traps
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.node import Mistake, Node
 
 _TEXT_KEYS = ("id", "prompt", "system", "content", "category", "difficulty")
-_FORBIDDING_KEYS = ("must_not", "hard_fail", "forbid_tools")
+_FORBIDDING_KEYS = (*FORBIDDING_KEYS, "forbid_tools")
 _A_LINE_AN_ITEM = ("must", *_FORBIDDING_KEYS, "expect_tools", "keywords")
 _LIST_KEYS = (*_A_LINE_AN_ITEM, "targets", "tags", "turns")
+_BULLET = re.compile("^[-*\u2022] +")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_SEPARATOR = re.compile("[;|\uff0c\uff1b\u3001]|,(?!\\d{3})")
 _NUMBERED = re.compile(r"([a-z_]+?)[_.]?\d+")
 
 
@@ -74,7 +77,7 @@ def structured(cell: Node, traps: Traps) -> Node:
         return _parsed(cell, text, traps)
     if key == "tags":
         return _listed(cell, re.split(r"[,;|\n]", text))
-    if key in _FORBIDDING_KEYS and re.search(r"[;|]|,(?!\d{3})", text) and "{{" not in text:
+    if key in _FORBIDDING_KEYS and _SEPARATOR.search(text) and "{{" not in text:
         # As one phrase it would hardly ever be found, and the check would always pass.
         fix = 'Write [one, two] for a list, or ["one, two"] for one phrase.'
         traps.mistakes.append(cell.mistake(f'"{text}" in "{key}" may be a list', fix))
@@ -82,7 +85,8 @@ def structured(cell: Node, traps: Traps) -> Node:
 
 
 def _listed(cell: Node, parts: Iterable[str]) -> Node:
-    return cell.with_value([cell.with_value(part.strip()) for part in parts if part.strip()])
+    items = (_BULLET.sub("", part.strip()) for part in parts)
+    return cell.with_value([cell.with_value(item) for item in items if item])
 
 
 def _parsed(cell: Node, text: str, traps: Traps) -> Node:

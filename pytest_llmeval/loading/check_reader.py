@@ -9,6 +9,7 @@ from typing import Any
 from pytest_llmeval.case import BUILT_IN_RUBRICS, Check, OnTurn, is_hard
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
 from pytest_llmeval.loading.documents import read_documents
+from pytest_llmeval.loading.forbidden import FORBIDDING_KEYS, misread_phrases
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.node import Mistake, Node
@@ -29,6 +30,7 @@ class CheckReader:
         category: str | None,
         note: Callable[[Mistake], None],
     ) -> None:
+        self.doubts: list[Mistake] = []
         self._registry = registry
         self._includes = includes
         self._variables = variables
@@ -82,6 +84,8 @@ class CheckReader:
         for key, kind in self._registry.checks.items():
             if (node := scoring.get(key)) is None:
                 continue
+            if key in FORBIDDING_KEYS:
+                self.doubts += misread_phrases(node, self._variables.names)
             # Item by item, so that one bad matcher does not hide the next.
             parts = [node.with_value([n]) for n in node.items()] if kind.cumulative else []
             for part in parts or [node]:

@@ -18,6 +18,7 @@ _Row = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED = 30
+_LONGEST_NAME = 200
 _FAILED_FORMULA = lazy.pattern(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 _TOTALS = lazy.pattern(r"(grand )?totals?:?(\t[-+\d.,% ]*)+", re.IGNORECASE)
 _KEPT_AS_TEXT = lazy.pattern(r'="([^"]*)"')
@@ -46,9 +47,10 @@ def read_table(
     if declared := re.match(r'"?sep=([^"\n\0 ])"?[,;\t ]*\n', text, re.IGNORECASE):  # For Excel.
         text = text[declared.end() - 1 :]
     delimiters = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
+    known = set(map(plain_name, columns))
     before = csv.field_size_limit(MAX_FILE_BYTES)
     try:
-        delimiter, place = _find_header(text, delimiters, set(map(plain_name, columns)))
+        delimiter, place = _find_header(text, delimiters, known)
         rows = list(_rows(text, delimiter, file, mistakes))
     finally:
         csv.field_size_limit(before)
@@ -56,6 +58,7 @@ def read_table(
         return []
     header = rows[place]
     mistakes += _stray_rows(rows[:place], header, file)
+    mistakes += _other_headers(rows, header, known, file)
     names = _names(header, file, mistakes)
     return [
         _mapping(row, names, header[0], file, mistakes)
@@ -87,7 +90,7 @@ def _find_header(text: str, delimiters: str, known: set[str]) -> tuple[str, int]
     for delimiter in delimiters:
         rows = islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED)
         for place, (_, cells) in enumerate(rows):
-            named = len(known & {plain_name(cell).partition(".")[0] for cell in cells})
+            named = len(known & set(map(_column, cells)))
             ranked.append(((named, 0 if named else min(2, _filled(cells))), delimiter, place))
     # Of equals, the first row wins, and then the usual delimiter.
     _, delimiter, place = max(ranked, key=lambda entry: (entry[0], -entry[2]))
@@ -110,6 +113,21 @@ def _stray_rows(above: Sequence[_Row], header: _Row, file: str) -> Iterator[Mist
         if _filled(cells) > 1 and not cells[0].startswith("#"):
             fix = "Move it below the header, or if it is a title, put an empty row after it."
             yield Mistake(file, line, f"a row stands above the header on line {header[0]}", fix)
+
+
+def _other_headers(
+    rows: Sequence[_Row], header: _Row, known: set[str], file: str
+) -> Iterator[Mistake]:
+    """The rows of a second table would be lost, or read under the wrong names."""
+    for line, cells in rows:
+        is_named = all(_column(cell) in known for cell in cells if cell)
+        if is_named and len(set(cells) - {""}) > 1 and cells != header[1]:
+            problem = f"a header that differs from the one on line {header[0]}"
+            yield Mistake(file, line, problem, "Give each table a file of its own.")
+
+
+def _column(cell: str) -> str:
+    return plain_name(cell[:_LONGEST_NAME]).partition(".")[0]
 
 
 def _names(header: _Row, file: str, mistakes: list[Mistake]) -> list[str]:

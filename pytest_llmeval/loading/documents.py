@@ -36,7 +36,7 @@ def read_documents(
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         fix = f"Save it as one of: {', '.join(_SUFFIXES)}."
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
-    text = _read_text(path, file)
+    text = read_text(path, file)
     if sum(map(text.count, "\n,;\t")) > MAX_FILE_VALUES:
         raise Mistake(file, 1, f"more than {MAX_FILE_VALUES:,} lines and values", "Split it.")
     traps = Traps([], []) if data_set else Traps(mistakes, [] if warnings is None else warnings)
@@ -59,7 +59,7 @@ def _prompts(text: str, file: str) -> Node:
     return Node([Node({"prompt": node}, file, node.line) for node in prompts], file, 1)
 
 
-def _read_text(path: Path, file: str) -> str:
+def read_text(path: Path, file: str) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise Mistake(file, 1, f"larger than {MAX_FILE_BYTES / 1e6:g} MB", "Split it.")
@@ -71,5 +71,9 @@ def _read_text(path: Path, file: str) -> str:
         raise Mistake(file, 1, f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        fix = 'Save the file as UTF-8 (in Excel, "CSV UTF-8").'
-        raise Mistake(file, line, "not UTF-8 text", fix) from None
+        near = error.object[max(0, error.start - 20) : error.end].rpartition(b"\n")[2]
+        problem = f"not UTF-8 text, at {str(near).removeprefix('b')}"
+        fix = "Save the file as UTF-8."
+        if path.suffix.lower() in _DELIMITERS:
+            fix = 'Excel\'s plain "CSV" is Windows-1252 or the like. Save it as "CSV UTF-8".'
+        raise Mistake(file, line, problem, fix) from None

@@ -10,6 +10,9 @@ from pytest_llmeval.case import Excuse
 from pytest_llmeval.exchange import Params
 from pytest_llmeval.node import Node
 
+NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
+"""With null, a case does without its default for these."""
+
 # As marks, these would make pytest or a common plugin act on the case.
 _RESERVED_TAGS = frozenset(
     {
@@ -18,6 +21,11 @@ _RESERVED_TAGS = frozenset(
     }
 )
 _TAG = re.compile(r"[^\W_][\w.+/-]*")
+# What fills the other rows of a "skip" column. As a reason, it would skip them all.
+_MEANS_NO = re.compile(
+    r"[\W_]*|0([.,]0)?|[nf]|n/?a|nan|null|none|nil|nein|non|falsch|faux|falso|onwaar|ложь|否|不",
+    re.IGNORECASE,
+)
 
 
 def read_id(node: Node) -> str:
@@ -69,6 +77,9 @@ def read_excuses(node: Node) -> tuple[Excuse, ...]:
 def _read_excuse(node: Node, key: str) -> Excuse:
     unexplained = f"marked {key}"
     if not isinstance(node.value, dict):
+        if _MEANS_NO.fullmatch(node.text().strip()):
+            fix = "Write false for no, and true or a reason for yes."
+            raise node.mistake(f'"{key}" is "{node.value}"', fix)
         return Excuse(unexplained if node.as_flag() else node.text())
     fields = node.mapping(
         ("reason", "models", "strict") if key == "xfail" else ("reason", "models")

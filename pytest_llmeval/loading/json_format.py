@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pytest_llmeval.limits import MAX_DEPTH
+from pytest_llmeval.loading.fields import NULL_MEANS_UNSET
 from pytest_llmeval.node import Mistake, Node
 
 _TOKEN = re.compile(
@@ -24,18 +25,23 @@ def read_json(text: str, file: str, mistakes: list[Mistake], line: int = 1) -> l
     """One node for each value. Comments and trailing commas are let through."""
     values = list(_Parser(text, file, mistakes, line).values())
     for value in values:
-        for row in value.value if isinstance(value.value, list) else ():
-            without_nulls(row)
+        if isinstance(value.value, list):
+            for row in value.value:
+                without_nulls(row)
+        elif isinstance(value.value, dict):
+            cases = value.value.get("cases") or value.value.get("test_cases")
+            for row in cases.items() if cases else ():
+                without_nulls(row, but=NULL_MEANS_UNSET)
     return values
 
 
-def without_nulls(row: Node) -> Node:
+def without_nulls(row: Node, but: Collection[str] = ()) -> Node:
     """Exports from tables write null for an empty cell, and pandas writes NaN."""
     if isinstance(row.value, dict):
         row.value = {
             key: item
             for key, item in row.value.items()
-            if not (item.bare and item.value in ("null", "NaN"))
+            if key in but or not (item.bare and item.value in ("null", "NaN"))
         }
     return row
 

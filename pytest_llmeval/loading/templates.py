@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pytest_llmeval.errors import describe, suggestion
@@ -30,6 +30,10 @@ class Variables:
 
     def __bool__(self) -> bool:
         return bool(self._values)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._values.keys()
 
     def render(self, node: Node) -> str:
         source = node.value

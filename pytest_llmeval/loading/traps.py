@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -20,6 +20,21 @@ _IN_CURLY_QUOTES = re.compile(
 _COMMENT = re.compile(r"[ \t]*#[^\s#]\S{0,20}|( # \S{0,20})")
 _KEY_WITHOUT_SPACE = re.compile(r"(regex|contains|equals|word|any|judge)[:\uff1a]|\w+:[\xa0\u3000]")
 _THOUSANDS = re.compile(r",\d{3}(?![\d,])|,\d{3},\d{3}(?!\d)")
+_RULE_KEYS = ("must", "must_not", "hard_fail")
+_RULE_IN_TEXT = re.compile(r"\n[ \t]*(must_not|hard_fail|must(?=: *\[)):")
+
+
+def swallowed_checks(case: Mapping[str, Node]) -> Iterator[Mistake]:
+    """A check that is indented too far is part of the key above it, and checks nothing."""
+    for key in ("prompt", "system", "vars", "metadata"):
+        if (node := case.get(key)) is None or node.verbatim:
+            continue
+        if isinstance(node.value, str):
+            inner = _RULE_IN_TEXT.findall(node.value)
+        else:
+            inner = [name for name in _RULE_KEYS if name in node.value and name not in case]
+        for name in inner:
+            yield node.mistake(f'"{name}" is read as part of "{key}"', "Indent it less.")
 
 
 class Traps(Struct, frozen=True):

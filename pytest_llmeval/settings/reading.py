@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from pytest_llmeval.errors import SettingsError, suggestion
-from pytest_llmeval.project import Project
+from pytest_llmeval.project import Project, decode_text
 from pytest_llmeval.settings import secrets
 from pytest_llmeval.settings.agent import AgentSettings
 from pytest_llmeval.settings.command import CommandSettings
@@ -32,7 +32,7 @@ def load_settings(project: Project) -> Settings:
     """Validate a project's settings, and report every mistake with its line."""
     if mistakes := list(_mistakes(Settings, project.table, ())):
         assert project.file is not None
-        lines = project.file.read_text("utf-8", errors="replace").splitlines()
+        lines = decode_text(project.file.read_bytes()).split("\n")
         name = project.display(project.file)
         raise SettingsError(
             "\n".join(f"{name}:{_line_of(keys, lines)}: {problem}" for keys, problem in mistakes)

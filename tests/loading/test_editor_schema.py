@@ -82,6 +82,8 @@ def test_the_command_knows_the_projects_own_checks(project, capsys, monkeypatch)
             registry.add_check("rhymes", lambda answer, value: True)
         """,
     )
+    assert main(["schema", "--out", "cases"]) == 4
+    assert "--out is a folder" in capsys.readouterr().err
     assert main(["schema"]) == 0
     case = [{"prompt": "p", "rhymes": {"with": "orange"}}]
     assert Draft7Validator(json.loads(capsys.readouterr().out)).is_valid(case)

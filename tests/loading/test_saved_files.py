@@ -13,6 +13,7 @@ from pytest_llmeval.errors import CaseFileError, SettingsError
 from pytest_llmeval.loading import yaml_format
 from pytest_llmeval.loading.json_format import read_json
 from pytest_llmeval.project import Project
+from pytest_llmeval.settings import load_settings
 
 CASES = [
     {"id": "007", "prompt": 'Say "café", please', "must": ["café", "1.10"], "min_score": 0.75},
@@ -88,12 +89,14 @@ ALIKE = {
     "margin.csv": table(*(["", *row, ""] for row in (HEADER, *ROWS))),
     "formula.csv": CSV.replace("007", '="007"'),
     "lines.csv": CSV.replace("[café, 1.10]", "café\n1.10"),
+    "bullets.csv": CSV.replace("[café, 1.10]", "- café\n- 1.10"),
     "pandas.csv": CSV.replace("[café, 1.10]", "['café', '1.10']"),
     "numbered.csv": table(
         [*HEADER, "Must 2"], [*ROWS[0][:2], "café", *ROWS[0][3:], "1.10"], ROWS[1]
     ),
     "comments.json": "// Note\n/* More\n*/" + JSON.replace("\n]", ",\n]"),
     "suite.json": json.dumps({"$schema": "_schema.json", "cases": CASES}),
+    "nulls.json": json.dumps({"cases": [{"must": None, "must_not": None} | c for c in CASES]}),
     "rows.json": JSONL,
     "list.jsonl": JSON,
     "spread.jsonl": "\n".join(json.dumps(case, indent=2) for case in CASES),
@@ -122,7 +125,7 @@ def test_cells_hold_mappings_and_dotted_columns_build_them(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "text", "start"),
     [
-        ("csv", "prompt,must\ncafé,x".encode("cp1252"), "2: not UTF-8"),
+        ("csv", "prompt,must\ncafé,x".encode("cp1252"), r"2: not UTF-8 text, at 'caf\xe9'. Excel"),
         ("csv", b"PK\x03\x04", "1: a workbook"),
         ("csv", "prompt,must\nHello, you,x", "2: a row has more cells"),
         ("csv", 'prompt,must\n"a\nb",x\n"c,x\nd,x', "4: a cell starts with a quote"),
@@ -133,6 +136,12 @@ def test_cells_hold_mappings_and_dotted_columns_build_them(tmp_path):
         ("csv", "prompt,must,mustnot\na,x,y", '1: unknown column "mustnot"'),
         ("csv", "prompt,must_not\na,#N/A", '2: "must_not" is #N/A'),
         ("csv", "prompt,must_not\na,x; y", '2: "x; y" in "must_not" may be a list'),
+        ("csv", "prompt,must_not\na,东、西", '2: "东、西" in "must_not" may be a list'),
+        ("csv", "prompt,must\na,x\n\nid,prompt,must\nb,c,x", "1: a header that differs"),
+        ("csv", "prompt,must_not\na,x\nPrompt,Must\nb,x", "3: a header that differs"),
+        ("csv", "prompt,must,skip\na,x,0", '2: "skip" is "0"'),
+        ("csv", "prompt,must,skip\na,x,-", '2: "skip" is "-"'),
+        ("csv", "prompt,must,xfail\na,x,FALSCH", '2: "xfail" is "FALSCH"'),
         ("csv", "prompt,must\na,[x] or [y]", '2: "must" is not valid YAML'),
         ("csv", "prompt,must\na,1\nTotal,1", "3: a row of totals"),
         ("csv", 'prompt,max_cost\na,"1,000"', '2: "max_cost" is "1,000"'),
@@ -174,6 +183,22 @@ def test_yaml_traps_in_matchers_are_mistakes(tmp_path, line, words):
         (r'system: "Solve \frac12"', "control character"),
         ("must_not: [1,000]", '"1,000" in "must_not" is split'),
         ("vars: {city: Paris, France}", '"France" has no value'),
+        ("must_not: Bergen, Tromsø", "looks like a list"),
+        ("must_not: [东\uff0c西]", "looks like a list"),
+        ("must_not: |\n    Bergen\n    Oslo", "looks like a list"),
+        ("must_not: -Bergen\n    -Oslo", "looks like a list"),
+        ("must_not: '[\"Bergen\"]'", "looks like a list"),
+        ("must_not: '{{ a }}'\n  vars: {a: [b, c]}", "looks like a list"),
+        ("hard_fail: [{any: [a, Bergen|Oslo]}]", "looks like a regex"),
+        ("must_not: [/bergen/i]", "looks like a regex"),
+        ("must_not: 'regex: a+'", "looks like a matcher"),
+        ("must_not: '\"Bergen\"'", "looks like quoted text"),
+        ("must_not: '{{ wrong }}'", "looks like a template"),
+        ("must_not: '{wrong}'\n  vars: {wrong: a}", "looks like a template"),
+        ("must_not: null", "looks like no value"),
+        ("metadata: {must_not: a}", 'read as part of "metadata"'),
+        ("system: |\n    Be brief.\n    must_not: [a]", 'read as part of "system"'),
+        ("must_not: [{word: a|b}, 'Sorry, but', '[INST]', <|end|>, /etc/hosts, null]", None),
         ("system: C# or F#  # A comment.", None),
         ("min_score: 0.5 # A comment.", None),
         ("must_not: [1, 200, '1,000']", None),
@@ -209,6 +234,17 @@ def test_a_fault_in_the_settings_is_named(tmp_path, text, words):
     write(tmp_path / "llmeval.toml", text)
     with pytest.raises(SettingsError, match=words):
         Project.find([tmp_path], tmp_path)
+
+
+def test_a_setting_in_utf_16_has_its_line(tmp_path):
+    write(tmp_path / "llmeval.toml", "# Note\r\nmodle = 1\r\n".encode("utf-16"))
+    with pytest.raises(SettingsError, match=r"^llmeval\.toml:2: "):
+        load_settings(Project.find([tmp_path], tmp_path))
+
+
+def test_null_in_a_json_suite_still_undoes_a_default(tmp_path):
+    suite = {"defaults": {"system": "s", "must": "x"}, "cases": [{"prompt": "p", "system": None}]}
+    assert said(load(tmp_path, json.dumps(suite), "a.json").cases[0]) == ["p"]
 
 
 def test_without_libyaml(tmp_path, expected, monkeypatch):

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
+from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.system import write_atomically
 
 
@@ -18,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.out and arguments.out.is_dir():
+        raise SettingsError(f"--out is a folder. Name a file: {arguments.out / '_schema.json'}")
     paths = case_paths(project_of([]), [])
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "schema.json")
