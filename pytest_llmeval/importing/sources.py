@@ -7,15 +7,15 @@ import os
 import re
 from pathlib import Path
 
-from pytest_llmeval.limits import MAX_ALIASED_VALUES, MAX_DEPTH, MAX_FILE_BYTES
-from pytest_llmeval.loading.documents import read_documents
+from pytest_llmeval.limits import MAX_ALIASED_VALUES, MAX_DEPTH
+from pytest_llmeval.loading.documents import read_documents, read_text
 from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.project import decode_text
 
 SCHEME = "file://"
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 
 _CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|sh)(:[\w.]+)?$")
+_MEDIA = re.compile(r"\.(pdf|png|jpe?g|gif|webp|mp[34]|wav)$", re.IGNORECASE)
 
 
 def names_a_file(node: Node) -> bool:
@@ -69,18 +69,10 @@ class Sources:
         return Path(os.path.relpath(path, self.folder)).as_posix()
 
     def text(self, path: Path) -> str:
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise Mistake(self.display(path), 1, f"larger than {MAX_FILE_BYTES / 1e6:g} MB")
-            if path.suffix.lower() != ".pdf" and "\0" not in (
-                text := decode_text(path.read_bytes())
-            ):
-                return text
-        except OSError as error:
-            raise Mistake(self.display(path), 1, f"cannot be read: {error.strerror}") from None
-        except UnicodeDecodeError:
-            pass
-        raise Mistake(self.display(path), 1, "not text", "Cases hold only text.")
+        file = self.display(path)
+        if _MEDIA.search(path.name) or "\0" in (text := read_text(path, file)):
+            raise Mistake(file, 1, "not text", "Cases hold only text.")
+        return text
 
     def document(self, path: Path, *, with_references: bool = False) -> Node:
         file, mistakes = self.display(path), list[Mistake]()

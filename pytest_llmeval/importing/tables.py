@@ -27,7 +27,9 @@ TYPES = """agent-rubric answer-relevance bleu classifier contains contains-all c
 
 
 def read_rows(text: str, file: str) -> list[Node]:
-    reader, tests = csv.reader(io.StringIO(text)), []
+    # Read by commas, a spreadsheet's semicolons would make one var of a row and its checks.
+    delimiter = next((mark for mark in ",;\t" if mark in text.partition("\n")[0]), ",")
+    reader, tests = csv.reader(io.StringIO(text), delimiter=delimiter), []
     try:
         header = [name.strip() for name in next(reader, [])]
         line = reader.line_num + 1

@@ -74,11 +74,17 @@ def test_prompts_tests_and_vars_come_from_files(imported, home):
     assert "cases_from: _tests.yaml" in (home / "cases/promptfoo/chat.yaml").read_text()
 
 
-def test_a_csv_row_is_a_test(imported):
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_csv_row_is_a_test(imported, delimiter):
     table = "q,__expected,__expected2,__description,__threshold\nx,Note: a,icontains: B,Row 1,0.5\n"
-    outcome = imported(f"{HEAD}tests: file://t.csv", {"t.csv": table})
+    outcome = imported(f"{HEAD}tests: file://t.csv", {"t.csv": table.replace(",", delimiter)})
     assert outcome.sent == {"row-1": "x"}
     assert list(filter(outcome.passes, ["Note: a", "b", "note: a"])) == ["Note: a", "b"]
+
+
+def test_a_csv_in_an_older_encoding_is_named_as_such(imported, home):
+    (home / "t.csv").write_bytes("q,__expected\ncafé,a\n".encode("cp1252"))
+    assert "t.csv:2: not UTF-8 text" in imported(f"{HEAD}tests: file://t.csv").text
 
 
 @pytest.mark.parametrize(
