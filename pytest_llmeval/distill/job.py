@@ -26,6 +26,8 @@ from pytest_llmeval.project import Project
 from pytest_llmeval.serial import short_digest
 from pytest_llmeval.settings import Settings, listed
 
+_MOST_DOUBTS_SHOWN = 10
+
 
 class Job:
     """Making one checks the input, and calls no model."""
@@ -47,8 +49,10 @@ class Job:
         files = suite.case_files(project, case_paths)
         self._conftests = hooks.conftests(project, files)
         self._registry = hooks.registry_of(self._conftests)
-        loaded = suite.load_cases(files, project, self._registry, settings.persona_prompt)
-        self._all = [c for c in loaded if not any(s.covers(self._student) for s in c.skip)]
+        loaded = suite.load_files(files, project, self._registry, settings.persona_prompt)
+        self._doubts = [doubt for file in loaded for doubt in file.warnings]
+        cases = (case for file in loaded for case in file.cases)
+        self._all = [c for c in cases if not any(s.covers(self._student) for s in c.skip)]
         self._cases = suite.split(self._all, settings.distill.holdout, settings.distill.seed)
         self._judges = self._needed_judges()
         cache = project.root / settings.cache_dir / "rubrics"
@@ -100,7 +104,9 @@ class Job:
     def _fresh_summary(self) -> Summary:
         settings, out = self._settings, self._folder.path
         judging = (settings.judge_samples, settings.judge_mode, settings.judge_weights)
-        notes = []
+        lengths = (settings.local.max_tokens, settings.api_max_tokens)
+        scorers = (settings.embedding_model, settings.nli_model)
+        notes = [str(doubt) for doubt in self._doubts[:_MOST_DOUBTS_SHOWN]]
         if any(message.role == "system" for case in self._all for message in case.messages):
             notes.append("the text takes the place of the cases' own system prompts")
         if others := self._skill.other_files(out):
@@ -120,7 +126,8 @@ class Job:
                     role: short_digest(model_identity(settings, *specs), self._models.get(role))
                     for role, specs in self._roles.items()
                 },
-                "way of judging": short_digest(judging),
+                "way of judging": short_digest(judging, scorers),
+                "length of replies": short_digest(lengths),
                 "rubrics": self._rubrics.digest,
             },
         )

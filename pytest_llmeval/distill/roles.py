@@ -44,8 +44,20 @@ def with_skill(settings: Settings, student: str, folder: Path | None) -> Setting
 
 def model_identity(settings: Settings, *specs: str) -> str:
     """A price or a key may change in the middle of a run, but not who answers."""
-    named = [settings.models.get(spec) or ModelSettings(spec) for spec in specs]
-    return short_digest([(model.spec, model.base_url, model.version) for model in named])
+    router = settings.router if "router" in map(settings.spec_of, specs) else None
+    tiers = (*listed(router.local), *listed(router.remote)) if router else ()
+    named = [settings.models.get(spec) or ModelSettings(spec) for spec in (*specs, *tiers)]
+    return short_digest(router, [_shaping(model) for model in named])
+
+
+def _shaping(model: ModelSettings) -> tuple[object, ...]:
+    """Limits that only end in an error are left out, so that a run can go on with higher ones."""
+    command = model.command
+    return (
+        *(model.spec, model.base_url, model.version, model.lora, model.base, model.vision),
+        *(model.rag, model.agent.body, model.agent.request),
+        *(command.args, command.model, command.env, command.max_turns),
+    )
 
 
 def roll_call(workbench: Workbench, roles: Mapping[str, Sequence[str]]) -> dict[str, str]:

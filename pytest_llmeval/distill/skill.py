@@ -16,6 +16,12 @@ from pytest_llmeval.system import write_atomically
 
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(markdown|md|text|txt|plaintext|yaml|)[ \t]*\n", re.I)
 _PREAMBLE = re.compile(r"(?:sure|certainly|okay|here|below)\b.{0,160}:\n+(?=```|~~~|---)", re.I)
+_ANNOUNCEMENT = re.compile(
+    r"(?:(?:sure|certainly|okay)\W+)?(?:here|below)\b.{0,20}\b(?:new|improved|revised|updated|rewritten)"
+    r" (?:system )?(?:text|prompt|version|instructions|skill)\b.{0,80}:\n+(?!\n|```|~~~)",
+    re.I,
+)
+_TAGGED = re.compile(r"<(\w+_text)>(.*)</\1>", re.DOTALL)
 
 
 class Skill(Struct, frozen=True):
@@ -83,9 +89,18 @@ class Skill(Struct, frozen=True):
 def unwrapped(reply: str, previous: str) -> str:
     """The text in a teacher's reply, without a fence around it or front matter of its own."""
     text = well_formed(reply).replace("\r\n", "\n").removeprefix("\ufeff").strip()
-    while (bare := _without_front_matter(_unfenced(text, previous)).strip()) != text:
+    while (bare := _without_front_matter(_unframed(text, previous)).strip()) != text:
         text = bare
     return text
+
+
+def _unframed(text: str, previous: str) -> str:
+    """The teacher is given the text in `<current_text>` tags, and may answer in kind."""
+    if (tagged := _TAGGED.fullmatch(text)) and not _TAGGED.fullmatch(previous):
+        return tagged[2]
+    if (announced := _ANNOUNCEMENT.match(text)) and not _ANNOUNCEMENT.match(previous):
+        return text[announced.end() :]
+    return _unfenced(text, previous)
 
 
 def _without_front_matter(text: str) -> str:

@@ -12,7 +12,7 @@ from pytest_llmeval.case import Case, Check
 from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.exchange import Message, Request
-from pytest_llmeval.loading import load_file
+from pytest_llmeval.loading import LoadedFile, load_file
 from pytest_llmeval.loading.skill_cases import EXPECTED
 from pytest_llmeval.loading.suite import Places
 from pytest_llmeval.project import Project
@@ -65,13 +65,13 @@ def case_files(project: Project, paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def load_cases(
+def load_files(
     files: Sequence[Path], project: Project, registry: Registry, persona_prompt: str | None
-) -> list[Case]:
+) -> list[LoadedFile]:
     """Unlike under pytest, a case may have nothing to check: it will get a rubric."""
     places: Places = {}
     load = partial(load_file, persona_prompt=persona_prompt, need_checks=False)
-    return [case for file in files for case in load(file, project, registry, places).cases]
+    return [load(file, project, registry, places) for file in files]
 
 
 def without_rubric(case: Case, criterion: str) -> tuple[Check, ...]:

@@ -104,6 +104,20 @@ def test_front_matter_survives_and_the_file_changes_only_when_asked(school):
     assert (school.out / "SKILL_round_1.md").read_bytes() == original.encode()
 
 
+def test_a_proven_loss_is_not_written(school):
+    school.write("prompt.md", original := knowing(HELD_OUT))
+    school.rewrites = [knowing(range(12))]
+    printed = school.run("--write")
+    assert "proven loss" in printed
+    assert "left prompt.md as it is" in printed
+    assert (school.path / "prompt.md").read_text() == original
+
+
+def test_doubts_about_the_cases_are_shown(school):
+    school.write("cases/b.yaml", "- must: a1\n  prompt: Close ticket #1")
+    assert 'note: cases/b.yaml:2: "prompt" ends before "#1"' in school.run("--max-rounds", 1)
+
+
 def test_a_file_that_was_edited_meanwhile_is_not_overwritten(school):
     def teacher(prompt):
         school.write("prompt.md", "Mine")

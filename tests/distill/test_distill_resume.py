@@ -65,6 +65,25 @@ def test_a_change_starts_anew_and_keeps_the_earlier_results(school, file, text, 
     assert (school.outcomes, (school.out / "notes.txt").read_text()) == (["original"], "Mine")
 
 
+@pytest.mark.parametrize(
+    ("student", "setting", "said"),
+    [
+        ("agent", 'models.agent.command.args = ["large"]', "the student changed"),
+        ("agent", "models.agent.command.max_files = 500", "resuming"),
+        ("router", "router.arithmetic = false", "the student changed"),
+        ("agent", "api_max_tokens = 5", "the length of replies changed"),
+    ],
+)
+def test_a_setting_that_shapes_the_answers_is_a_change(school, student, setting, said):
+    school.write("cases/a.jsonl", cases_text(1, held_out=0))
+    settings = 'models.agent.spec = "command:echo"\nrouter.local = "echo"\n'
+    options = ("--student", student, "--teacher", "echo", "--max-rounds", 1)
+    school.write("llmeval.toml", settings)
+    school.run(*options)
+    school.write("llmeval.toml", settings + setting)
+    assert said in school.run(*options)
+
+
 def test_a_folder_takes_one_run_at_a_time_and_never_moves_the_input(school):
     school.models.student = lambda prompt, system: answer_of(system, prompt)
     school.run("--max-rounds", 1)

@@ -129,6 +129,8 @@ def test_the_split_is_stratified_steady_and_keeps_twins_together():
         "---\nname: x\n---\n\n{}",
         "---\nname: x\n---\n```md\n{}\n```",
         "Here is the new text:\n\n```markdown\n---\nname: x\n---\n{}\n```\n\nI hope it helps.",
+        "<current_text>\n{}\n</current_text>",
+        "Sure! Here is the improved prompt:\n\n{}",
     ],
 )
 def test_a_wrapping_is_taken_off(wrapping):

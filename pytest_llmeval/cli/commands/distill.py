@@ -73,9 +73,13 @@ def run(arguments: argparse.Namespace) -> int:
     summary = Job(project, _settings(project, arguments), skill, cases, arguments.out).run()
     if summary.state != "finished":
         return 1
-    if arguments.write and summary.best_round and summary.best_round > 1:
-        skill.overwrite(summary.rounds[summary.best_round - 1].text)
-        print(visible(f"wrote round {summary.best_round} to {project.display(skill.file)}"))
+    if arguments.write:
+        best, file = summary.best_round or 1, project.display(skill.file)
+        if best == 1 or (summary.gain and summary.gain.verdict == "proven loss"):
+            print(visible(f"left {file} as it is, since no rewrite is better"))
+        else:
+            skill.overwrite(summary.rounds[best - 1].text)
+            print(visible(f"wrote round {best} to {file}"))
     return 0
 
 
