@@ -75,6 +75,7 @@ def test_it_does_not_matter_where_the_pipe_cuts():
         ([{"type": "result", "subtype": "error_during_execution"}], 0, "error_during_execution"),
         ([INIT, '{"type": "assistant", "mess', DONE], 0, "not JSON"),
         ([INIT, {"type": "assistant", "message": 1}, DONE], 0, "cannot be read"),
+        ([{"type": "user", "message": "Hello"}], 0, 'set command.output = "text"'),
         ([said("1", {"type": "tool_use"}), DONE], 0, "no name"),
     ],
 )

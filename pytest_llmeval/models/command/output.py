@@ -141,11 +141,13 @@ class Output:
         event = None if self._settings.output == "text" else self._decoded(line)
         kind = str(event.get("type")) if event else ""
         if event and kind in _MARKS and (self._is_stream or _MARKS[kind] in event):
+            fix = "" if self._is_stream else '. If it is an answer, set command.output = "text".'
             self._is_stream = True
             try:
                 self._take_event(kind, event)
             except msgspec.ValidationError as error:
-                raise Unusable(f'printed a "{kind}" event that cannot be read: {error}') from None
+                problem = f'printed a "{kind}" event that cannot be read: {error}'
+                raise Unusable(problem + fix) from None
         elif not self._is_stream:
             self._lines.append(line)
 
