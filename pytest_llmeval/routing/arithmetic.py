@@ -30,7 +30,8 @@ _SPELLINGS = tuple(
     for pattern, symbol in (
         (r" plus ", " + "),
         (r" (?:minus|–) ", " - "),
-        (r" (?:times|multiplied by) |(?<=[0-9)%]) ?x ?(?=[0-9(.-])", " * "),
+        # In "2x-3" and "2x(1+3)", x may be the unknown.
+        (r" (?:times|multiplied by) |(?<=[0-9)%])(?: ?x ?(?=[0-9.])| x (?=[(-]))", " * "),
         (r" divided by | ?÷ ?", " / "),
         (r" (?:raised )?to the power of |\*\*", "^"),
         (r" ?(?:%|percent|per cent)", "%"),

@@ -33,6 +33,7 @@ SUMS = {
     "10 ÷ 4": "2.5",
     "What's 6 x 7?": "42",
     "calculate 6x7": "42",
+    "What is 2 x -3?": "-6",
     "How much is 2.5 − 5?": "-2.5",
     "what is 2 plus 3 times 4": "14",
     "9 divided by 2 minus 1": "3.5",
@@ -83,6 +84,7 @@ PASSED_ON = {
     ],
     "more than a sum": [
         *("Is 2 + 2 = 5?", "2 + 2 = 4", "What is 2 + 2 in binary?", "solve 2x + 3"),
+        *("Solve 2x-3", "What is 3x -2?", "evaluate 5x(2+1)"),
         *("Explain 2 + 2", "abs(-1) + 1", "1 + \0", "1 + \ud83d"),
     ],
 }
