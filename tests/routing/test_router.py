@@ -301,4 +301,5 @@ def test_frontier_names_the_cheapest_setting_that_is_good_enough(project):
         "min_confidence 0.95": (5, 0.05),
         "best possible routing": (5, 0.03),
     }
+    assert "local-only" in json.loads(file.with_name("run.json").read_text())["models"]
     result.stdout.fnmatch_lines(["Cheapest that passes 80%: min_confidence 0.5 (80%, $0.0200)*"])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from collections.abc import Sequence
 
 from pytest_llmeval.cli.arguments import share
@@ -49,16 +50,15 @@ def run(arguments: argparse.Namespace) -> int:
     settings = load_settings(project)
     tiers = _tiers(settings.router)
     specs = tiers | _routings(arguments.thresholds)
-    options = [f"--llmeval-model=s{n}={spec}" for n, spec in enumerate(specs.values())]
+    labels = {name: re.sub(r"[^\w./]+", "-", name) for name in specs}  # As test ids allow.
+    options = [f"--llmeval-model={labels[name]}={spec}" for name, spec in specs.items()]
     if arguments.max_cost is not None:
         options.append(f"--llmeval-max-cost={arguments.max_cost}")
     out = project.root / settings.results_dir / new_run_id()
     paths = case_paths(project, arguments.paths)
     done = complete_run([*paths, *options, *arguments.pytest_arguments], out)
 
-    results = {
-        name: [r for r in done.results if r.model == f"s{n}"] for n, name in enumerate(specs)
-    }
+    results = {name: [r for r in done.results if r.model == labels[name]] for name in specs}
     points = [report.Point.of(name, spec, results[name]) for name, spec in specs.items()]
     points.append(report.best_possible([results[name] for name in tiers]))
     frontier = report.frontier(points, arguments.pass_rate)
