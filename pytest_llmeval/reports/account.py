@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from pytest_llmeval.exchange import Step, Usage, total_usage
 from pytest_llmeval.reports.tally import mean
@@ -117,16 +117,22 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
                 tier.calls += 1
                 tier.spent.add(step.cost)
                 tier.usage = total_usage([tier.usage, step.usage]) or tier.usage
+        if not result.steps and result.cost and result.spent and result.lookup_ms is None:
+            # Some of its samples may have come from the cache.
+            own = tiers["", result.answered_model or result.model]
+            own.spent.add(result.spent - result.cost)
+            own.saved.add(result.cost - result.spent)
     for key, tier in tiers.items():
         tier.latency = Latency.of(times[key])
     return [tiers[key] for key in sorted(tiers)]
 
 
 def _steps(result: CaseResult) -> Sequence[Step]:
-    """A model that is no router counts as one step, if it tells what it used."""
+    """Of a model that is no router, only the totals are kept. They go to its first call."""
     if result.steps or (result.usage is None and not result.cost):
         return result.steps
-    model = result.answered_model or result.model
-    return [
-        Step("local", model, result.usage, result.cost, result.latency_ms or 0.0, result.cached)
-    ]
+    model, samples = result.answered_model or result.model, len(result.samples)
+    calls = result.trace.turn_count if result.trace and not samples else len(result.replies)
+    latency = (result.latency_ms or 0.0) * (samples or 1) / calls
+    first = Step("local", model, result.usage, result.cost, latency, result.cached)
+    return [first, *[structs.replace(first, usage=None, cost=0.0)] * (calls - 1)]

@@ -109,14 +109,14 @@ class Contest(Struct, frozen=True):
 class Overview(Struct, frozen=True):
     run: Run
     models: list[ModelOverview]
-    """The highest mean score first."""
+    """The best first."""
     contests: list[Contest]
 
     @classmethod
     def of(cls, run: Run) -> Overview:
         own = {name: [r for r in run.results if r.model == name] for name in run.models}
         models = [ModelOverview.of(name, results) for name, results in own.items() if results]
-        models.sort(key=lambda model: -(model.tally.score or 0.0))
+        models.sort(key=lambda model: -model.tally.score_with_errors)
         return cls(run, models, [_contest(*pair) for pair in itertools.combinations(models, 2)])
 
 

@@ -43,6 +43,11 @@ class Tally(Struct, frozen=True):
         return self.score_interval.value if self.score_interval else None
 
     @property
+    def score_with_errors(self) -> float:
+        """For ranking. Each counts as 0, or a model could come first by answering very little."""
+        return (self.score or 0.0) * (1 - self.errors / max(1, self.attempted))
+
+    @property
     def pass_interval(self) -> Estimate | None:
         return wilson(self.passed, self.attempted)
 

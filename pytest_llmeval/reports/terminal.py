@@ -19,7 +19,7 @@ from pytest_llmeval.reports.text import (
     table,
     visible,
 )
-from pytest_llmeval.result import CaseResult
+from pytest_llmeval.result import CaseResult, reaches
 
 _MOST_GROUPS = 30
 
@@ -35,6 +35,10 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line(_model_line(model.name, model.results), "title")
         yield from map(Line, _leaderboard(model))
         yield from _account(model.account)
+        spent = sum(tier.spent.dollars for tier in model.account.tiers)
+        if (limit := run.info.settings.get("max_cost")) is not None and not reaches(limit, spent):
+            why = "It cannot stop your own code, or a server that miscounts tokens."
+            yield Line(f"{dollars(spent)} spent, which is past max_cost. {why}", "warning")
         yield from map(Line, map(visible, _details(model)))
         yield Line("")
     if overview.contests:
@@ -102,13 +106,13 @@ def _details(model: ModelOverview) -> Iterator[str]:
 
 
 def _ranking(overview: Overview) -> Iterator[str]:
-    rows = [["", "model", "score", "95%", "rate", "95%", "cost", "latency"]]
+    rows = [["", "model", "score", "95%", "rate", "95%", "cost", "latency", ""]]
     for rank, model in enumerate(overview.models, 1):
         tally = model.tally
         figures = [*score_cells(tally.score_interval), *rate_cells(tally.pass_interval)]
-        rows.append(
-            [str(rank), model.name, *figures, dollars(model.cost), duration(tally.latency_ms)]
-        )
+        figures += [dollars(model.cost), duration(tally.latency_ms)]
+        errors = plural(tally.errors, "error") * bool(tally.errors)
+        rows.append([str(rank), model.name, *figures, errors])
     yield from table(rows, text_columns=2)
     yield from (visible(str(contest)) for contest in overview.contests if not contest.decided)
 

@@ -3,7 +3,8 @@ from made_runs import gate, result, results, run_of
 
 from pytest_llmeval.gate.commands import add_commands
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.reports.terminal import summary
+from pytest_llmeval.result import CheckResult, Sample
 
 
 def failed(comparison):
@@ -76,5 +77,22 @@ def test_saving_is_offered_only_where_it_helps(now, limits, offered):
 
 def test_models_are_compared_on_the_cases_that_both_answered():
     lucky = results([0.6] * 10 + [None] * 10, model="lucky")
-    (contest,) = Overview.of(run_of(lucky + results([0.9] * 10 + [0] * 10))).contests
-    assert str(contest).startswith("m beats lucky on 10 shared cases")
+    (contest,) = Overview.of(run_of(lucky + results([0.5] * 10 + [1] * 10))).contests
+    assert str(contest).startswith("lucky beats m on 10 shared cases")
+
+
+def test_errors_do_not_raise_a_model_in_the_ranking():
+    overview = Overview.of(run_of(results([1, None, None], model="down") + results([0, 1, 1])))
+    assert [model.name for model in overview.models] == ["m", "down"]
+
+
+def test_each_sample_is_a_call_and_only_fresh_ones_are_spent():
+    samples = (Sample("a", True, 1.0),) * 5
+    repeated = result("a", 1, samples=samples, cost=5.0, spent=2.0, latency_ms=10.0)
+    run = run_of([repeated])
+    overview = Overview.of(run)
+    (tier,) = overview.models[0].account.tiers
+    assert (tier.calls, tier.spent.dollars, tier.saved.dollars, tier.latency.mean) == (5, 2, 3, 10)
+    for limit, warned in [(2.0, False), (1.5, True)]:
+        run.info.settings = {"max_cost": limit}
+        assert any("past max_cost" in line.text for line in summary(overview)) == warned
