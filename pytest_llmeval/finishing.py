@@ -15,6 +15,7 @@ from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.files import write_reports
 from pytest_llmeval.reports.metrics import metric_notes, metric_rows
 from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.standing import shard_note
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import plural, table, visible, visible_lines
 from pytest_llmeval.reports.verdict import gate_summary
@@ -45,6 +46,7 @@ class Ending:
         self._terms = terms
         self.overview = Overview.of(run)
         self.comparison = gate(run, terms)
+        self._broken_limits = "; ".join(limit_reasons(run, terms.settings.min_pass_rate))
         self.problems = self._write(per_example) or self._incompleteness()
         """What fails the run, though it may fail no case and no gate."""
         self._saved: Line | None = None
@@ -58,10 +60,9 @@ class Ending:
                 return None
             *details, verdict = (line.text for line in gate_summary(self.comparison))
             return "\n".join([verdict, *details])
-        saving = self._terms.save_name is not None
-        floor = self._terms.settings.min_pass_rate
-        reasons = [] if saving else list(limit_reasons(self._run, floor))
-        return visible(f"GATE FAILED: {'; '.join(reasons)}") if reasons else None
+        if self._broken_limits and self._terms.save_name is None:
+            return visible(f"GATE FAILED: {self._broken_limits}")
+        return None
 
     def figures(self) -> Iterator[Line]:
         yield from terminal.summary(self.overview)
@@ -73,6 +74,11 @@ class Ending:
         yield Line(f"results: {visible(self._terms.project.display(Path(self._run.folder)))}")
         if self._saved:
             yield self._saved
+        if self._saved and self._broken_limits and self.comparison is None:
+            warning = f"No baseline excuses this, so the gate will fail: {self._broken_limits}"
+            yield Line(visible(warning), "warning")
+        if note := shard_note(self._run.info):
+            yield Line(note, "warning")
         yield from (Line(visible_lines(problem), "bad") for problem in self.problems)
         if self.comparison is not None:
             yield from gate_summary(self.comparison, cards_shown=cards_shown)

@@ -24,7 +24,8 @@ _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transform
 _DERIVED_FILES = (
     "regression.json",
     "ranking.json",
-    "leaderboard*.json",
+    "leaderboard.json",
+    "leaderboard-*.json",
     "report.md",
     "report.html",
     "conversations.md",
@@ -143,6 +144,10 @@ class RunFolder:
             if (path / "run.json").exists():
                 _remove_reports(path)
                 (path / _SELECTION).unlink(missing_ok=True)
+            elif (path / _RESULTS).stat().st_size:
+                raise StoredFileError(
+                    f"{path / _RESULTS} is no run's, and would be lost. Choose another folder."
+                )
             write_info(path, info)
             self._results.truncate(0)
             on_failure.pop_all()

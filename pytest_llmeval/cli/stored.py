@@ -94,6 +94,8 @@ class Shelf:
             if not (folders := run_folders(self.results_dir)):
                 raise StoredFileError(f"there is no run in {self.results_dir} yet.")
             return newest(folders)
+        if Path(name).name in ("run.json", "results.jsonl"):
+            name = str(Path(name).parent)
         places = (self.here / name, self.results_dir / name)
         return next((place for place in places if (place / "run.json").is_file()), None)
 

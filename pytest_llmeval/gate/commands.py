@@ -11,6 +11,7 @@ from pytest_llmeval.result import RunInfo
 
 _MOST_TESTS_NAMED = 30
 _WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)
+_UNCHECKED = {Change.LOST, Change.REMOVED, Change.NOT_SELECTED, Change.SKIPPED}
 
 
 def add_commands(
@@ -41,6 +42,8 @@ def _saving_helps(comparison: Comparison) -> bool:
     """No baseline excuses an error, a hard fail or a broken limit."""
     if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
         return False
+    if comparison.counts.keys() <= _UNCHECKED:
+        return False  # Such a run is not saved.
     return any(reason not in comparison.limits for reason in comparison.reasons)
 
 

@@ -25,6 +25,8 @@ class BaselineStore:
         self._working_folder = working_folder
 
     def path(self, name: str) -> Path:
+        if not name.strip():
+            raise StoredFileError("the baseline's name is empty. Give one, such as main.")
         if name.startswith(_GIT):
             raise StoredFileError(f"{name} is in git's history, where nothing can be saved.")
         if "/" in name or name.endswith(".json"):
@@ -67,7 +69,7 @@ class BaselineStore:
             complaint = done.stderr.decode(errors="replace").strip()
             raise StoredFileError(
                 f"cannot read {file} at {reference}: {complaint}\n"
-                "A shallow clone may lack that branch: git fetch it first."
+                "Commit it there or, if a shallow clone lacks that branch, git fetch it."
             )
         return done.stdout
 

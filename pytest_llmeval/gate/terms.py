@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.outcome import Policy
 from pytest_llmeval.gate.storage import BaselineStore
@@ -36,7 +38,17 @@ class Terms:
 
     @cached_property
     def overwritten(self) -> Baseline | None:
-        return None if self.save_name is None else self.baselines.existing(self.save_name)
+        if self.save_name is None:
+            return None
+        self.refuse_among_cases(self.baselines.path(self.save_name))
+        return self.baselines.existing(self.save_name)
+
+    def refuse_among_cases(self, file: Path) -> None:
+        if self.project.holds_cases(Path(os.path.normpath(file))):
+            raise StoredFileError(
+                f"the next run would take {self.project.display(file)} for a file of cases."
+                " Choose a place outside their folder."
+            )
 
     def policy(self, models: Collection[str]) -> Policy:
         entries = self.baseline.entries_for(models) if self.baseline else {}

@@ -9,6 +9,9 @@ from typing import Any
 
 import pytest
 
+OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost")
+"""The settings that have an option of the same name."""
+
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("llmeval", "LLM eval cases")

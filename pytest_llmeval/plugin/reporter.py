@@ -59,6 +59,7 @@ class Reporter:
         self._recorder = Recorder(manifest)
         self._info = self._describe(run_id)
         path = setup.out or setup.project.root / setup.settings.results_dir / run_id
+        setup.refuse_among_cases(path / "run.json")
         self._folder = runs.RunFolder(path, self._info)
         present = {setup.project.display(path) for path in suite_files(setup.project)}
         unread = sorted(present.difference(manifest.files))
@@ -79,7 +80,7 @@ class Reporter:
             commit=runs.current_commit(project.root),
             versions=runs.versions(),
             settings=msgspec.to_builtins(self._setup.settings),
-            paths=list(self._config.args) if self._config.args_source.name == "ARGS" else [],
+            paths=self._setup.selection,
             options=self._setup.repeatable_options,
             shard=manifest.shard,
             goals=manifest.goals,

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
 
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.gate.terms import Terms
+from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.plugin.options import OVERRIDING
 from pytest_llmeval.project import Project
-from pytest_llmeval.settings import listed, load_settings, overridden
+from pytest_llmeval.settings import load_settings, overridden
+
+_REPEATED = ("llmeval_model", *(f"llmeval_{key}" for key in OVERRIDING))
+_SELECTING = (
+    *("ignore", "ignore_glob", "deselect"),
+    *("llmeval_suite", "llmeval_case", "llmeval_max_samples"),
+)
 
 
 class Setup(Terms):
@@ -20,12 +30,13 @@ class Setup(Terms):
             settings = overridden(
                 settings, {"judge_mode": "capability-assisted"}, "--llmeval-judge"
             )
-        for key in ("max_cost", "gate", "judge", "judge_mode", "persona_prompt"):
+        for key in OVERRIDING:
             if (value := getattr(option, f"llmeval_{key}")) is not None:
                 settings = overridden(settings, {key: value}, f"--llmeval-{key.replace('_', '-')}")
         super().__init__(
             project, settings, here, option.llmeval_baseline, option.llmeval_save_baseline
         )
+        self.specs = name_specs(option.llmeval_model or settings.model_specs)
         self.shard: tuple[int, int] | None = option.llmeval_shard
         if self.shard and self.save_name:
             raise SettingsError("a shard saves no baseline. Give --save-baseline to llmeval merge.")
@@ -34,10 +45,12 @@ class Setup(Terms):
         self.cache_folder = None if option.llmeval_no_cache else project.root / settings.cache_dir
         self.out: Path | None = here / option.llmeval_out if option.llmeval_out else None
         self.per_example: bool = option.llmeval_include_per_example
-        self.repeatable_options = [
-            f"--llmeval-{key.replace('_', '-')}={value}"
-            for key in ("model", "judge", "judge_mode", "gate", "persona_prompt")
-            for value in listed(getattr(option, f"llmeval_{key}") or ())
+        self.repeatable_options = _as_given(option, _REPEATED)
+        self.selection = [
+            *(config.args if config.args_source.name == "ARGS" else ()),
+            *(("-k", option.keyword) if option.keyword else ()),
+            *(("-m", option.markexpr) if option.markexpr else ()),
+            *_as_given(option, _SELECTING + ("llmeval_sample_seed",) * bool(self.sample_seed)),
         ]
         self.runs_nothing = any(
             getattr(option, name, False)
@@ -49,3 +62,13 @@ class Setup(Terms):
                 "show_fixtures_per_test",
             )
         )
+
+
+def _as_given(option: Namespace, names: Iterable[str]) -> list[str]:
+    given = {name.replace("_", "-"): getattr(option, name) for name in names}
+    return [
+        f"--{name}={value}"
+        for name, values in given.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None
+    ]

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.plugin.options import OVERRIDING
 from pytest_llmeval.project import Project, new_run_id
 
 if TYPE_CHECKING:
@@ -50,11 +51,11 @@ class State:
             self.project = _find_project(config)
 
     def start(self, session: pytest.Session) -> None:
-        """Wrong settings and baselines are reported now, even if they hide every case."""
+        """Wrong settings, options and baselines are reported now, even if they hide every case."""
         self._session = session
-        option = self._config.option
-        wanted = self.project.file or option.llmeval_baseline or option.llmeval_save_baseline
-        if (wanted or option.llmeval_shard) and not self._handover:
+        names = ("model", "baseline", "save_baseline", "shard", *OVERRIDING)
+        given = any(self._config.getoption(f"llmeval_{name}") is not None for name in names)
+        if (self.project.file or given) and not self._handover:
             self.controller()
             self.project.require_case_folders()
 

@@ -15,7 +15,7 @@ def fail_run(session: pytest.Session, name: str, message: str) -> None:
         if type(plugin).__name__ == "LogXML":
             plugin.pytest_runtest_logreport(failure)
             plugin.pytest_runtest_logreport(_report(name, "teardown"))
-    if session.exitstatus == pytest.ExitCode.OK:
+    if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if terminal := plugins.getplugin("terminalreporter"):
             terminal.stats.setdefault("failed", []).append(failure)

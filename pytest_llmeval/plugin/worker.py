@@ -14,7 +14,6 @@ from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.outcome import Policy
 from pytest_llmeval.loading import LoadedFile, load_file
 from pytest_llmeval.loading.suite import Places
-from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.sampling import keep_sample
@@ -48,7 +47,7 @@ class Worker:
         self._runner = Runner(
             project.root, setup.settings, self._registry, link, cache, environment
         )
-        self.specs = name_specs(config.option.llmeval_model or setup.settings.model_specs)
+        self.specs = setup.specs
         self.policy = Policy()
         self._places: Places = {}
         self._files: dict[str, None] = {}
@@ -110,6 +109,9 @@ class Worker:
         if len(models) < len(self._subjects):
             stand_in = self._setup.settings.if_unavailable
             raise SettingsError(f"{stand_in} cannot stand in here: it would run twice.")
+        if models:
+            # Were those left out that -k deselects, the gate would take the rest for a new name.
+            models |= {n: spec for n, spec in self.specs.items() if n not in self._subjects}
         if overridden := any(item.model is None for item in self._items):
             models[FIXTURE] = "fixture"
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)

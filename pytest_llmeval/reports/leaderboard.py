@@ -49,9 +49,10 @@ def _leaderboard(model: ModelOverview, info: RunInfo, per_example: bool) -> dict
             task["per_example"] = [_example(r) for r in results if r.status != "skipped"]
         tasks.append(task)
     repeats = model.repeats
+    ended = info.finished or info.started  # A baseline has neither.
     return {
         "schema": LEADERBOARD_SCHEMA,
-        "timestamp": datetime.fromisoformat(info.finished or info.started).timestamp(),
+        "timestamp": datetime.fromisoformat(ended).timestamp() if ended else None,
         "overall_score": mean(task["score"] for task in tasks),
         "adapter": model.name,
         "tasks": tasks,

@@ -11,7 +11,7 @@ from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.limits import limit_reasons
 from pytest_llmeval.reports.metrics import metric_notes
 from pytest_llmeval.reports.text import plural
-from pytest_llmeval.result import CaseResult, Run
+from pytest_llmeval.result import CaseResult, Run, RunInfo
 
 
 class Standing(Struct, frozen=True):
@@ -64,6 +64,15 @@ def complaints(result: CaseResult) -> list[str]:
     return samples + [f"{c.kind}: {c.detail}" for c in result.checks if not c.passed]
 
 
+def shard_note(info: RunInfo) -> str | None:
+    if (shard := info.shard) is None:
+        return None
+    return (
+        f"This is shard {shard.index} of {shard.count}, which is held to no limit on drops or the"
+        " pass rate. llmeval merge judges the whole run."
+    )
+
+
 def _breaks_strict_xfail(result: CaseResult) -> bool:
     return result.status == "passed" and result.xfail is not None and result.xfail_strict
 
@@ -92,8 +101,8 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
     tried = [result for result in run.results if result.status != "skipped"]
     passed = sum(result.status == "passed" for result in tried)
     text = f"{passed:,} of {plural(len(tried), 'case')} passed"
-    if len(run.models) > 1:
-        text += f", over {len(run.models)} models"
+    if (models := len({result.model for result in run.results})) > 1:
+        text += f", over {models} models"
     if expected := sum(r.status == "failed" and r.xfail is not None for r in tried):
         text += f"; {plural(expected, 'expected failure')}"
     if skipped := len(run.results) - len(tried):
@@ -109,8 +118,8 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
 def _warnings(run: Run) -> Iterator[str]:
     for stand_in in run.info.stand_ins:
         yield f"{stand_in}. These are not the results of {stand_in.wanted}."
-    if shard := run.info.shard:
-        yield f"This is shard {shard.index} of {shard.count}. Merge them to judge the whole run."
+    if note := shard_note(run.info):
+        yield note
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield f"{plural(cut_off, 'answer')} cut off by the length limit."
     yield from metric_notes(run)

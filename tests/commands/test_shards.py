@@ -39,6 +39,8 @@ def test_merged_shards_are_the_unsharded_run(llmeval, project):
     whole = run(project, "whole", "--baseline=main", "--save-baseline=whole")
     shards = [shard(project, 1, 3), shard(project, 2, 3, "-n2"), shard(project, 3, 3)]
     assert [len(ran.rows) for ran in shards] == [6, 4, 4]
+    for text in (shards[0].text, llmeval("compare", "main", "shards/1").out):
+        assert "shard 1 of 3, which is held to no limit" in text
     assert [len(ran.by_id) for ran in shards] == [3, 2, 2]
     assert [ran.outcomes["passed"] + ran.outcomes.get("failed", 0) for ran in shards] == [7, 5, 5]
 

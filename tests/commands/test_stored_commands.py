@@ -67,8 +67,9 @@ def test_what_was_left_out_is_not_removed_unless_the_run_cannot_show_it(llmeval,
 
 
 def test_two_baselines(llmeval, project):
-    assert llmeval("compare", "main", "main").code == 0
-    assert llmeval("compare", "good", "main").code == 0
+    assert llmeval("compare", "main", "main", "--out", "again").code == 0
+    assert "Gate passed" in (project.path / "again/report.html").read_text()
+    assert llmeval("compare", "good/results.jsonl", "main").code == 0
     main = project.path / "baselines/main.json"
     cases = {entry["id"]: entry for entry in read(main)["cases"]}
     for changed, reason in [
@@ -154,3 +155,9 @@ def test_runs_shows_the_newest_of_each_folder(llmeval, project):
     ]
     shutil.copytree("good", ".llmeval/runs/older")
     assert [row.split()[1] for row in llmeval("runs").out.splitlines()[2:]] == ["`bad`", "`older`"]
+
+
+def test_a_folder_that_is_used_again_keeps_what_is_not_the_runs(project):
+    project.write_jsonl("cases/a.jsonl", [case("kept")])
+    mine = project.write("good/leaderboard_2025.json", "{}")
+    assert (project.run("--llmeval-out=good").code, mine.exists()) == (0, True)

@@ -1,5 +1,6 @@
 """The paired gate, blame, and the commands that a red gate prints."""
 
+import json
 import os
 import re
 import subprocess
@@ -89,6 +90,9 @@ def test_the_floor_needs_no_baseline(project):
     ran = project.run()
     assert ran.code == 1
     assert "echo passes 1 of 2, below min_pass_rate" in ran.result.outlines[-2]
+    saved = project.run("--save-baseline=main")
+    assert saved.code == 0
+    assert "the gate will fail: echo passes 1 of 2" in saved.result.outlines[-2]
 
 
 def test_one_fixed_and_one_broken_is_red(project):
@@ -148,3 +152,49 @@ def test_the_rerun_of_a_new_case_passes_once_it_is_fixed(project):
     rerun = offered(project.run("--baseline=main").text, "rerun")
     write(project, {"old": GOOD, "new": GOOD})
     assert paste(rerun, project.path)[0] == 0
+
+
+def test_accepting_saves_only_what_was_shown(project):
+    write(project, dict.fromkeys(["shown", "slow", "other", "dropped"], GOOD))
+    project.run("--save-baseline=main")
+    cases = dict.fromkeys(["shown", "other", "dropped"], BAD)
+    write(project, cases | {"slow": BAD | {"tags": ["paid"]}})
+    left_out = ["-m", "not paid", "-k", "not other", "--deselect=cases/a.jsonl::dropped"]
+    report = project.run("--baseline=main", "--llmeval-max-cost=0", *left_out).text
+    assert "--llmeval-max-cost=0" in offered(report, "rerun")
+    assert paste(offered(report, "accept"), project.path)[0] == 0
+    assert changes(project.run("--baseline=main")).keys() == {"slow", "other", "dropped"}
+
+
+def test_a_gate_with_no_case_left_exits_with_1(project):
+    write(project, {"a": GOOD})
+    project.run("--save-baseline=main")
+    (project.path / "cases/a.jsonl").unlink()
+    ran = project.run("--baseline=main")
+    assert (ran.code, "To accept" in ran.text) == (1, False)
+
+
+def test_saving_one_of_two_models_keeps_the_other(project):
+    write(project, {"a": GOOD})
+    project.run("--save-baseline=main", model="old=echo")
+    project.run("--save-baseline=main", "--llmeval-model=new=echo", "-k", "new", model="old=echo")
+    saved = json.loads((project.path / "baselines/main.json").read_bytes())
+    assert [case["model"] for case in saved["cases"]] == ["new", "old"]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--save-baseline=", "name is empty"),
+        ("--save-baseline=cases/main.json", "would take cases/main.json for a file of cases"),
+        ("--llmeval-out=cases/out", "would take cases/out/run.json for a file of cases"),
+        ("--llmeval-out=mine", "results.jsonl is no run's, and would be lost"),
+        ("--llmeval-model=a::b", 'cannot select a model named "a::b"'),
+        ("--llmeval-max-cost=-1", '"max_cost" is -1'),
+    ],
+)
+def test_options_that_would_do_harm_are_usage_errors(project, option, message):
+    write(project, {"a": GOOD})
+    mine = project.write("mine/results.jsonl", "precious")
+    ran = project.run(option)
+    assert (ran.code, message in ran.text, mine.read_text()) == (4, True, "precious")

@@ -17,6 +17,9 @@ from pytest_llmeval.cli.stored import (
 from pytest_llmeval.reports.files import write_reports
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.standing import Standing
+from pytest_llmeval.reports.terminal import Line
+from pytest_llmeval.reports.text import visible
 from pytest_llmeval.reports.verdict import gate_summary
 
 
@@ -42,5 +45,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.markdown:
         print(render_markdown(overview, comparison), end="")
     else:
+        show(Line(visible(warning)) for warning in Standing.of(after, comparison).warnings)
         show(gate_summary(comparison))
     return code

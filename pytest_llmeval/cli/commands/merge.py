@@ -50,6 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = settings_of(whole.info)
     terms = Terms(shelf.project, settings, shelf.here, arguments.baseline, arguments.save_baseline)
     terms.refuse_stand_ins(whole.info.stand_ins)
+    terms.refuse_among_cases(out / "run.json")
     write_run(whole, read_selection(folders[0]).unread_files)
     ending = Ending(whole, terms, per_example=arguments.include_per_example)
     others = dict.fromkeys(test for part in parts for test in part.share.failed_tests)
@@ -60,4 +61,4 @@ def run(arguments: argparse.Namespace) -> int:
     if failing:
         print(visible(f"FAILED ({len(failing)}): {listing(failing)}"))
     show(ending.conclusion(cards_shown=False))
-    return code if parts[0].share.tests else _NO_TESTS
+    return code if parts[0].share.tests or ending.gate_failure else _NO_TESTS
