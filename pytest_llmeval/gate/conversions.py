@@ -13,7 +13,8 @@ from pytest_llmeval.result import CaseResult, CheckResult, Figure, Goal, Run, Ru
 
 def as_run(baseline: Baseline, name: str) -> Run:
     """A baseline keeps no timings, costs or passed checks, so neither has this."""
-    results = [_result(entry) for entry in baseline.cases]
+    several_models = len(baseline.models) > 1
+    results = [_result(entry, several_models) for entry in baseline.cases]
     models = {model: model for model in sorted(baseline.models)}
     info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
     info.metrics = [
@@ -37,7 +38,7 @@ def without_the_checkout(run: Run, before: Baseline, unread_files: Collection[st
     return Run(info, run.results, run.folder)
 
 
-def _result(entry: Entry) -> CaseResult:
+def _result(entry: Entry, several_models: bool) -> CaseResult:
     labels = [label.partition(" ") for label in entry.failed_checks]
     # Which of the failed checks was the hard one is not kept.
     checks = [
@@ -55,6 +56,7 @@ def _result(entry: Entry) -> CaseResult:
         cached=False,
         answered_model=entry.answered_model,
         file=entry.file,
+        nodeid=f"{entry.file}::{entry.model}::{entry.id}" if several_models else "",
         messages=(Message("user", entry.prompt),),
         greedy=entry.greedy,
         fingerprint=entry.fingerprint,

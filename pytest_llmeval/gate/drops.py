@@ -11,10 +11,10 @@ from msgspec import Struct
 from pytest_llmeval.gate.baseline import SCORE_DIGITS, Entry
 from pytest_llmeval.gate.statistics import (
     Estimate,
+    difference_interval,
     fewest_visible_breaks,
     mcnemar,
     mcnemar_size,
-    mean_interval,
     sign_flip,
 )
 from pytest_llmeval.result import CaseResult, reaches
@@ -117,7 +117,7 @@ def _shifts(
         p_value: float,
         alpha: float,
     ) -> Shift:
-        change = mean_interval(differences, -1.0, 1.0)
+        change = difference_interval(differences)
         assert change is not None
         past_limit = not reaches(limit, -change.value)
         return Shift(

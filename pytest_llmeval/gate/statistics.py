@@ -51,6 +51,14 @@ def score_interval(scores: Sequence[float]) -> Estimate | None:
     return mean_interval(scores)
 
 
+def difference_interval(differences: Sequence[float]) -> Estimate | None:
+    """Where all are alike, t's has no width. Wilson's then bounds the share that may differ."""
+    if len({round(difference, 9) for difference in differences}) != 1:
+        return mean_interval(differences, -1.0, 1.0)
+    mean, others = fmean(differences), _Z95**2 / (len(differences) + _Z95**2)
+    return Estimate(mean, mean - others * (1 + mean), mean + others * (1 - mean))
+
+
 def t_critical(freedom: int) -> float:
     """The 97.5th percentile of Student's t."""
     if freedom <= len(_T_SMALL):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from pytest_llmeval.exchange import total_cost
 from pytest_llmeval.gate.statistics import (
     Estimate,
-    mean_interval,
+    difference_interval,
     pass_at_k,
     sign_flip,
 )
@@ -130,7 +130,7 @@ def _contest(better: ModelOverview, worse: ModelOverview) -> Contest:
     if sum(leads) < 0:  # Its place in the ranking is owed to cases that the other lacks.
         better, worse, leads = worse, better, [-lead for lead in leads]
     p_value = min(1.0, 2 * sign_flip([-lead for lead in leads]))
-    return Contest(better.name, worse.name, len(leads), mean_interval(leads, -1, 1), p_value)
+    return Contest(better.name, worse.name, len(leads), difference_interval(leads), p_value)
 
 
 def _dimensions(results: Sequence[CaseResult]) -> dict[str, float]:

@@ -54,7 +54,8 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
             named = "" if change is Change.NOT_SELECTED else f": {listing(names)}"
             yield Line(visible(f"{title} ({len(names)}){named}"))
     for shift in comparison.shifts:
-        if shift.failed or (shift.suite is None and shift.change.high != shift.change.low):
+        moved = shift.change.value != 0 or shift.p_value < 1
+        if shift.failed or (shift.suite is None and moved):
             yield Line(visible(f"{shift.model}: " * several + describe_shift(shift)))
     for spot in comparison.blind_spots:
         yield Line(visible(f"{spot.model}: " * several + str(spot)))

@@ -1,9 +1,13 @@
 import pytest
 from made_runs import gate, result, results, run_of
 
+from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.conversions import as_run
+from pytest_llmeval.gate.statistics import wilson
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import summary
+from pytest_llmeval.reports.verdict import gate_summary
 from pytest_llmeval.result import CheckResult, Sample
 
 
@@ -96,3 +100,21 @@ def test_each_sample_is_a_call_and_only_fresh_ones_are_spent():
     for limit, warned in [(2.0, False), (1.5, True)]:
         run.info.settings = {"max_cost": limit}
         assert any("past max_cost" in line.text for line in summary(overview)) == warned
+
+
+def test_changes_that_are_all_alike_are_no_certainty():
+    comparison = gate(results([1, 1]), results([0, 0]), gate="paired")
+    change = comparison.shifts[0].change
+    assert (change.low, change.high) == pytest.approx((-1, 1 - 2 * wilson(2, 2).low))
+    assert any("1.000 -> 0.000" in line.text for line in gate_summary(comparison))
+    assert not any("->" in line.text for line in gate_summary(gate(results([1]), results([1]))))
+
+
+def test_the_rerun_from_a_baseline_of_two_models_names_the_model():
+    before, now = (
+        results([1], file="s.yaml") + results([s], model="n", file="s.yaml") for s in (1, 0)
+    )
+    stored = as_run(Baseline.of(run_of(now)), "now")
+    comparison = gate(before, stored.results)
+    add_commands(comparison, stored.info, None)
+    assert comparison.rerun == "pytest s.yaml::n::0"
