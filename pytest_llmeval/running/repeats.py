@@ -13,27 +13,29 @@ from pytest_llmeval.result import CaseResult, Sample
 
 def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
     """It shows the sample that best explains the verdict. One hard fail or error decides it."""
-    checked = [sample for sample in samples if sample.checked]
+    # One that waits for a judge in rule-only mode is skipped, yet has its reply.
+    drawn = [sample for sample in samples if sample.checked or sample.not_run]
+    failures = sum(sample.status == "failed" for sample in samples)
+    enough = len(samples) - failures >= min_passes
     decisive = [
         *(s for s in samples if s.status == "error"),
         *(s for s in samples if s.hard_failed),
-        *(s for s in samples if s.status == "skipped"),
+        *(s for s in samples if s.status == "skipped" and (enough or not s.not_run)),
     ]
-    enough = sum(sample.status == "passed" for sample in samples) >= min_passes
-    shown = next(iter(decisive), None) or next(
-        sample for sample in samples if (sample.status == "passed") == enough
-    )
+    verdict = "passed" if enough else "failed"
+    shown = next(iter(decisive), None) or next(s for s in samples if s.status == verdict)
+    scores = [sample.score for sample in samples if sample.score is not None]
     answered = [sample for sample in samples if sample.answered_model is not None]
     hits = [sample.lookup_ms for sample in samples if sample.lookup_ms is not None]
     return structs.replace(
         shown,
-        score=shown.score if decisive else round(fmean(s.score or 0.0 for s in samples), 6),
-        samples=tuple(map(_sample, checked)),
+        score=shown.score if decisive else round(fmean(scores), 6),
+        samples=tuple(map(_sample, drawn)),
         min_passes=min_passes,
         xfail=next((s.xfail for s in samples if s.xfail), None),
         cached=all(sample.cached for sample in samples),
         lookup_ms=fmean(hits) if len(hits) == len(samples) else None,
-        latency_ms=round(fmean(s.latency_ms or 0.0 for s in checked), 3) if checked else None,
+        latency_ms=round(fmean(s.latency_ms or 0.0 for s in drawn), 3) if drawn else None,
         usage=total_usage(sample.usage for sample in samples),
         judging=tuple(step for sample in samples for step in sample.judging),
         cost=total_cost(sample.cost for sample in answered),

@@ -188,6 +188,21 @@ def test_own_metrics_count_every_sample_and_turn(project):
     assert values(project.run()) == {"letters": 3.0, "distinct_1": 0.75}
 
 
+def test_samples_that_wait_for_a_judge_still_count_and_hide_no_failure(project):
+    project.write("app.py", "def app(request): return request.prompt.split(',')[request.sample]")
+    project.write(
+        "cases/a.yaml",
+        """
+        metrics: [distinct_1]
+        defaults: {repeat: 3, must: {judge: It is kind.}}
+        cases: [{id: waits, prompt: ',a,a,b'}, {id: silent, prompt: ',c,,c'}]
+        """,
+    )
+    ran = project.run("--llmeval-judge-mode=rule-only", model="python:app:app")
+    assert values(ran) == {"distinct_1": 3 / 5}
+    assert ran.statuses == {"waits": "skipped", "silent": "failed"}
+
+
 def test_samples_are_seeded_and_an_option_picks_the_system_prompt(any_project):
     write_suite(any_project, order="abcdefghijklmnopqrstuvwxyz")
     drawn = any_project.run("--llmeval-max-samples=4", "--llmeval-persona-prompt=short")
