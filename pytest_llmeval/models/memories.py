@@ -18,7 +18,7 @@ _LINE = re.compile(r"^.*\S.*$", re.MULTILINE)
 def read_memories(root: Path, place: str) -> dict[str, str]:
     """Each passage, with the `file:line` where it first stands."""
     path = root / place
-    inside = (f for f in path.rglob("*") if not f.name.startswith(".") and f.is_file())
+    inside = (f for f in path.rglob("*") if f.is_file() and not _is_hidden(f.relative_to(path)))
     files = sorted(f for f in inside if f.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
     memories: dict[str, str] = {}
     for file in files:
@@ -28,6 +28,11 @@ def read_memories(root: Path, place: str) -> dict[str, str]:
     if not memories:
         raise FatalError(f"no memories in {place}. Add files of: {', '.join(_SUFFIXES)}.")
     return memories
+
+
+def _is_hidden(path: Path) -> bool:
+    """Editors keep old and deleted notes in folders such as `.trash`."""
+    return any(part.startswith(".") for part in path.parts)
 
 
 def _passages(file: Path, name: str) -> Iterator[tuple[int, str]]:

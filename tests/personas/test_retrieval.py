@@ -14,6 +14,8 @@ def test_passages_are_paragraphs_lines_or_rows(tmp_path):
     (folder / "a.md").write_bytes(b"# Boat\r\n\r\nIt is\r\nold.\r\n \r\nIt leaks.")
     (folder / "b.txt").write_text("一\n二\n", "utf-8-sig")
     (folder / "c.jsonl").write_text('{"text": "Tea."}\n\n{"text": "It leaks."}')
+    (folder / ".trash").mkdir()
+    (folder / ".trash" / "old.md").write_text("It is new.")
     (folder / "d.png").write_bytes(b"\xff")
     assert read_memories(tmp_path, "m") == {
         "Boat: It is old.": "m/a.md:3",
