@@ -22,6 +22,13 @@ _PLAIN_MARKS = str.maketrans(
         **dict.fromkeys("\u00ad\u200b\u2060\ufeff"),
     }
 )
+_AROUND_DIGITS = (
+    # Normalized as they stand, these would join two numbers into one: "1，2", "10²", "1½".
+    (r"(?<=\d)，(?=\d)", ", "),
+    (r"(?<=\d)(?=[⁻⁰¹²³⁴-⁹])", "^"),
+    (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
+    (r"–(?=\d)", "-"),  # An en dash is often typed for a minus sign.
+)
 _NUMBER_PART = "0123456789.,"
 _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 
@@ -30,8 +37,8 @@ _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 def fold(text: str) -> str:
     """`text` without letter case, Unicode form, typographic quotes or runs of white space."""
     if not text.isascii():
-        # A Chinese comma parts two numbers, but would turn into one that joins them.
-        text = re.sub(r"(?<=\d)，(?=\d)", ", ", text)
+        for pattern, replacement in _AROUND_DIGITS:
+            text = re.sub(pattern, replacement, text)
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
         text = unicodedata.normalize("NFKC", text.casefold())
     return " ".join(text.lower().split())
