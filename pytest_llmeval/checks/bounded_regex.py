@@ -37,7 +37,7 @@ while True:
 
 
 def search(pattern: re.Pattern[str], text: str, place: str) -> str | None:
-    """The first match. `place` is the `file:line` to blame if the time runs out."""
+    """The first match. `place` is the `file:line`, or the check, to blame if the time runs out."""
     try:
         if len(text) <= _LONGEST_TEXT_IN_PROCESS and can_interrupt():
             match = within_cpu_time(MAX_REGEX_SECONDS, lambda: pattern.search(text))

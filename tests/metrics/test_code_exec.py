@@ -42,6 +42,11 @@ def either(request):
 RIGHT = {
     "prose and usage": f"Sure:\n```python\n{DOUBLE}```\nUse:\n```python\nf(input())\n```",
     "helper block": "```py\nimport math\n```\n```py\nf = lambda x: math.prod([x, 2])\n```",
+    "later helper": "```\ndef f(x): return g(x)\n```\n```\ndef g(x): return 2 * x\nf(1)\n```",
+    "annotated": "```\nN: int = 2\n```\n```\nf: object = lambda x: N * x\n```",
+    "on one line": "It is ```python def f(x): return 2 * x```.",
+    "with its tests": f"import logging, unittest\nlogging.warning('a')\n{DOUBLE}",
+    "rot13": "import codecs\ndef f(x): return len(codecs.encode('ab' * x, 'rot13'))",
     "second thoughts": f"```\ndef f(x): return 0\n```\nNo:\n```\n{DOUBLE}```",
     "cut off": f"```python\n{DOUBLE}",
     "in a list": "1. Code:\n   ```python\n   def f(x):\n       return x + x\n   ```",

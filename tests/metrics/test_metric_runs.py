@@ -17,6 +17,10 @@ MISTAKES = [
     ("metric: code_exec, extras: {test: 'def ('}", "not Python"),
     ("metric: code_exec, extras: {test: 'x = 1'}", "check(candidate)"),
     ("metric: code_exec, extras: {io_pairs: [[1, 2]], timeout: 0}", "extras.timeout"),
+    ("metric: numeric, targets: [1], extras: {tolerence: 1}", 'Did you mean "tolerance"'),
+    ("metric: code_exec, extras: {io_pairs: [[1, 2]], require_bubblewarp: true}", "Did you mean"),
+    ("metric: json_schema, extras: {schema: {items: {requried: [a]}}}", 'mean "required"'),
+    ("must: {is_json: {minlength: 1}}", 'Did you mean "minLength"'),
     ("metric: mine", "Give a unit."),
 ]
 

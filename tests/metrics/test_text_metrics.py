@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_llmeval.checks import bounded_regex
 from pytest_llmeval.checks.metrics import json_schema as schemas
 from pytest_llmeval.checks.metrics.choice import multiple_choice
 from pytest_llmeval.checks.metrics.numeric import numeric
 from pytest_llmeval.checks.metrics.overlap import exact_match, rouge_l, substring_contains, token_f1
 from pytest_llmeval.checks.metrics.tokenizer import tokenize
-from pytest_llmeval.errors import MissingPackageError
+from pytest_llmeval.errors import CheckError, MissingPackageError
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 english = st.lists(
@@ -49,7 +50,7 @@ def test_english_scores_equal_rouge_score(rouge_score, said, targets):
 
 
 @seeded
-@given(st.text() | st.text("0123456789,./-e $A(B)\n`"))
+@given(st.text() | st.text("0123456789,./-e^x² $A(B)\n`"))
 def test_any_answer_gets_a_score(said):
     for metric in (exact_match, substring_contains, rouge_l, token_f1, numeric):
         assert 0 <= metric(said, ["1"], {}) <= 1
@@ -85,6 +86,12 @@ NUMBERS = {
     "1/0": "0",
     "1.5e3 m²": "1,500",
     "12 kg of CO2 per m^2": "12",
+    "9.8 m s^-2, or m s^{-2}, or м⁻²": "9.8",
+    r"6.02 \times 10^{23}": "6.02e23",
+    "3×10⁻² m": "0.03",
+    "2^{10}": "1024",
+    "10⁻³": "0.001",
+    r"\frac{-1}{2}": "-0.5",
     "答案是-４２。": "-42",
     "9007199254740993": "9007199254740993",
 }
@@ -136,6 +143,19 @@ CHOICES = {
     "It is not A, it is B": "B",
     r"$\boxed{\text{D}}$": "D",
     "答案是Ｂ。": "B",
+    '{"answer": "b"}': "B",
+    "The answer is B. I would not choose A.": "B",
+    "The answer is C. Answer A is wrong.": "C",
+    "The answer is B. A common wrong answer is A.": "B",
+    "The incorrect option is B.": "B",
+    "Answer: B, I'm sure. C is a fish.": "B",
+    "答案是B，不选A。": "B",
+    "Do not pick A.": "",
+    "It cannot be A or B.": "",
+    "答案不是A": "",
+    "It is either A or B.": "",
+    "The answer is A, or possibly B.": "",
+    "The answer is A (or B)": "",
     "The answer is A or B": "",
     "Answer: A, B, C": "",
     "A. cat\nB. dog": "",
@@ -156,6 +176,7 @@ def test_the_letter_picked(said, letter):
     [
         ('{"n": 1}', None),
         ('Here:\n```json\n{"n": 1.5}\n```\nDone.', None),
+        ('Here: ```json {"n": 1}```', None),
         ('{"n": "1"}', "$.n: '1' is not of type 'number'"),
         ('{"n": NaN}', "not JSON"),
         ('{"n": 1} and more', "not JSON"),
@@ -167,6 +188,27 @@ def test_json_schema(said, reason):
     score = schemas.json_schema(said, [], {"schema": schema})
     assert score == (reason is None)
     assert reason is None or score.reason.startswith(reason)
+
+
+SLOW = "^(a+)+$"
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+
+
+@pytest.mark.parametrize(
+    ("schema", "form"),
+    [
+        ({"$schema": DRAFT_7, "pattern": SLOW, "items": {"$ref": "#"}}, '["%s"]'),
+        (
+            {"items": {"additionalProperties": False, "patternProperties": {SLOW: {}}}},
+            '[{"%s": 1}]',
+        ),
+    ],
+)
+def test_a_regex_in_a_schema_has_the_time_limit(monkeypatch, schema, form):
+    monkeypatch.setattr(bounded_regex, "MAX_REGEX_SECONDS", 0.05)
+    assert [schemas.json_schema(form % s, [], {"schema": schema}) for s in ("aa", "b")] == [1, 0]
+    with pytest.raises(CheckError, match=r"json_schema: the regex .* took over"):
+        schemas.json_schema(form % ("a" * 30 + "!"), [], {"schema": schema})
 
 
 def test_json_schema_names_its_package(monkeypatch):

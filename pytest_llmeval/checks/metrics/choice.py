@@ -21,14 +21,23 @@ _LINK = r"(?i:is|would be|will be|must be|option|choice|letter|là)\b|是|为|�
 _ALONE = lazy.pattern(r"\W*([A-Za-z])\W*")
 _STATED = lazy.pattern(
     rf"(?!(?i:option|choice)\W+[A-Z]\b){_LABEL}(?:[\s:=(\[{{\"'“—-]|{_LINK})*"
-    rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]]|\.?\s*$))"
+    rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]\"]|\.\s|\.?\s*$))"
 )
-_RIVAL = lazy.pattern(rf"[)\]]?\s*(?:(?:or|and|/|或|、)\s*\(?{_LETTER}|,\s*\(?[A-Z](?! +\w)\b)")
+_RIVAL = lazy.pattern(
+    r"[)\]]?(?:(?:[\s,(]*(?:or|或者?)|\s*(?:and|[/&和、]))"
+    rf"\s*(?:maybe |perhaps |possibly )?\(?{_LETTER}"
+    r"|\s*,\s*\(?[A-Z](?! +\w|['’])\b)"
+)
 _LEADING = lazy.pattern(r"^ *\(?([A-Za-z])(?:\)|[.:](?!\w)| [|-] | *$)", re.MULTILINE)
 _LISTED = lazy.pattern(rf"{_LETTER}(?:\)| \|)")
 _DENIED = lazy.pattern(
-    rf"(?i:\bnot|n't|\bn?either|\bnor) \(?{_LETTER}"
-    rf"|{_LETTER}\)? is(?: not|n't| wrong| incorrect)\b"
+    r"(?:(?i:\b(?:not|cannot|never|neither|nor|anything but) |n['’]t )"
+    r"(?i:(?:be|choose|pick|select|option|choice) )*|不[能要]?(?:是|选择?) ?)"
+    rf"\(?{_LETTER}\)?(?: or \(?{_LETTER})*"
+)
+_CALLED_WRONG = lazy.pattern(
+    rf"{_LETTER}\)?(?: is(?: not|n't| wrong| incorrect)\b|是?错|不对|不正确)"
+    rf"|(?i:\b(?:wrong|incorrect) (?:answer|choice|option)(?: is|:)?) \(?{_LETTER}"
 )
 
 
@@ -56,19 +65,30 @@ def _target(target: str) -> str:
 def _picked(text: str) -> set[str]:
     if alone := _ALONE.fullmatch(text):
         return {alone[1].upper()}
-    if stated := list(_STATED.finditer(text)):
-        last = stated[-1]
-        if not (_RIVAL.match(text, last.end()) or _LISTED.match(text, last.end() - 1)):
-            return {(last[1] or last[2]).upper()}
-        named = set(re.findall(_LETTER, text[last.end() :]))
-        rivals = named if _RIVAL.match(text, last.end()) else _listed_after(text, last.end())
-        return {(last[1] or last[2]).upper(), *rivals}
+    text = _DENIED.sub(" ; ", text)
+    favoured = _CALLED_WRONG.sub(" ; ", text)
+    # A question may ask which option is wrong, so such a one counts if no other is stated.
+    if stated := _stated(favoured) or _stated(text):
+        return stated
     if _LEADING.match(text.lstrip()):
-        return {letter.upper() for letter in _LEADING.findall(text)} | _listed_after(text, 0)
-    return set(re.findall(_LETTER, _DENIED.sub(" ", text)))
+        return {letter.upper() for letter in _LEADING.findall(text)} | _listed_after(favoured, 0)
+    return set(re.findall(_LETTER, favoured))
+
+
+def _stated(text: str) -> set[str]:
+    """The last letter that is called the answer, with any that stand beside it."""
+    if not (stated := list(_STATED.finditer(text))):
+        return set()
+    last = stated[-1]
+    letters = {(last[1] or last[2]).upper()}
+    if _RIVAL.match(text, last.end()):
+        return letters | set(re.findall(_LETTER, text[last.end() :]))
+    if _LISTED.match(text, last.end() - 1):
+        return letters | _listed_after(text, last.end())
+    return letters
 
 
 def _listed_after(text: str, start: int) -> set[str]:
     """Options in a list on one line, as when the question is repeated: "A) cat, B) dog"."""
     sentence = re.split(r"[.!?]\s|\n\n", text[start:], maxsplit=1)[0]
-    return set(_LISTED.findall(_DENIED.sub(" ", sentence)))
+    return set(_LISTED.findall(sentence))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_llmeval.checks.metrics import program
-from pytest_llmeval.checks.metrics.common import Explained, Extras, read_number
+from pytest_llmeval.checks.metrics.common import Explained, Extras, read_number, refuse_misspelt
 from pytest_llmeval.checks.metrics.sandbox import run_job
 from pytest_llmeval.errors import CheckError
 
@@ -14,6 +14,8 @@ DEFAULT_SECONDS = 3
 DEFAULT_MEMORY_MB = 512
 MOST_STARTS = 3
 """A pair that ends the process costs only itself, but an endless loop must not cost hours."""
+
+_OPTIONS = ("entry_point", "unpack", "timeout", "memory_mb", "require_bubblewrap")
 
 
 def code_exec(prediction: str, targets: Sequence[str], extras: Extras) -> float:
@@ -32,6 +34,7 @@ def code_exec(prediction: str, targets: Sequence[str], extras: Extras) -> float:
 
 
 def validate(targets: Sequence[str], extras: Extras) -> None:
+    refuse_misspelt(extras, _OPTIONS, "extras")
     _job(extras)
     _flag(extras, "require_bubblewrap")
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pytest_llmeval.errors import CheckError
@@ -37,3 +38,11 @@ def read_number(extras: Extras, key: str, default: float, low: float, high: floa
         limits = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
         raise CheckError(f'has {value!r} as "extras.{key}". Give a number {limits}.')
     return value
+
+
+def refuse_misspelt(given: Collection[str], known: Collection[str], place: str) -> None:
+    """Unknown keys are let through, as data sets have their own. A near miss must not be."""
+    unused = [key for key in known if key not in given]
+    for key in given:
+        if key not in known and (near := difflib.get_close_matches(key, unused, 1, 0.8)):
+            raise CheckError(f'has "{key}" in "{place}". Did you mean "{near[0]}"?')

@@ -15,8 +15,10 @@ _BLOCK = re.compile(
 
 def fenced_blocks(text: str, languages: Collection[str]) -> list[str]:
     """The bodies of the blocks that name one of `languages`, or none."""
-    return [
+    blocks = [
         re.sub(rf"(?m)^{block['indent'] or ''}", "", block["body"])
         for block in _BLOCK.finditer(text.replace("\r\n", "\n"))
         if block["language"].lower() in ("", *languages)
     ]
+    on_one_line = rf"(?i)```(?:(?:{'|'.join(languages)})\b)? *([^\s`][^\n`]*)```"
+    return blocks or re.findall(on_one_line, text)

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import importlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from pytest_llmeval.checks.metrics.common import Explained, Extras
+from pytest_llmeval.checks.bounded_regex import search
+from pytest_llmeval.checks.metrics.common import Explained, Extras, refuse_misspelt
 from pytest_llmeval.checks.metrics.fences import fenced_blocks
 from pytest_llmeval.errors import CheckError, import_optional
 
+# Keywords that jsonschema reads only as part of another, and that look like one that it lists.
+_DEPENDENT_KEYWORDS = ("minContains", "maxContains")
+
 
 def json_schema(prediction: str, targets: Sequence[str], extras: Extras) -> float:
-    validator = _validator(json.dumps(extras["schema"]))
+    validator, key_patterns = _validator(json.dumps(extras["schema"]))
     try:
         value = _parse(prediction)
     except (ValueError, RecursionError) as error:
         return Explained.of(0, f"not JSON: {error}")
     try:
+        # jsonschema searches keys in several places, with no limit. So we try each search first.
+        for pattern in key_patterns:
+            for key in set(_keys(value)):
+                search(pattern, key, "json_schema")
         misfit = next(validator.iter_errors(value), None)
     except RecursionError:
         raise CheckError("json_schema: the schema or the answer nests too deeply") from None
@@ -45,7 +54,8 @@ def _parse(answer: str) -> object:
 
 
 @lru_cache(maxsize=128)
-def _validator(schema_text: str) -> Any:
+def _validator(schema_text: str) -> tuple[Any, set[re.Pattern[str]]]:
+    """The validator, and the regexes that it puts to keys."""
     jsonschema = import_optional("jsonschema", "jsonschema", "json_schema")
     schema = json.loads(schema_text)
     kind = jsonschema.Draft202012Validator
@@ -62,17 +72,45 @@ def _validator(schema_text: str) -> Any:
     offline = importlib.import_module("jsonschema_specifications").REGISTRY
     drafts = importlib.import_module("referencing.jsonschema")
     resource = drafts.specification_with(kind.ID_OF(kind.META_SCHEMA)).create_resource(schema)
-    _require_references(resource, offline.resolver_with_root(resource))
-    return kind(schema, registry=offline)
+    key_patterns: set[re.Pattern[str]] = set()
+    for part, resolver in _parts(resource, offline.resolver_with_root(resource)):
+        refuse_misspelt(part, [*kind.VALIDATORS, *_DEPENDENT_KEYWORDS], "extras.schema")
+        _require_references(part, resolver)
+        key_patterns.update(map(re.compile, part.get("patternProperties", ())))
+        if jsonschema.validators.validator_for(part, default=None) is kind:
+            del part["$schema"]  # Or jsonschema would go back to its own validator there.
+    bounded = jsonschema.validators.extend(kind, {"pattern": _bounded_pattern})
+    return bounded(schema, registry=offline), key_patterns
 
 
-def _require_references(resource: Any, resolver: Any) -> None:
-    for key in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
-        if isinstance(reference := resource.contents.get(key), str):
+def _parts(resource: Any, resolver: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The schema and each within it, with what resolves its references."""
+    if isinstance(resource.contents, dict):
+        yield resource.contents, resolver
+    for part in resource.subresources():
+        yield from _parts(part, resolver.in_subresource(part))
+
+
+def _require_references(part: dict[str, Any], resolver: Any) -> None:
+    for key in ("$ref", "$dynamicRef"):
+        if isinstance(reference := part.get(key), str):
             try:
                 resolver.lookup(reference)
             except importlib.import_module("referencing.exceptions").Unresolvable:
                 fix = 'Nothing is fetched: put what it names under "$defs".'
                 raise CheckError(f'cannot find the "{key}" "{reference}". {fix}') from None
-    for part in resource.subresources():
-        _require_references(part, resolver.in_subresource(part))
+
+
+def _bounded_pattern(validator: Any, pattern: str, value: object, _: object) -> Iterator[Exception]:
+    if isinstance(value, str) and search(re.compile(pattern), value, "json_schema") is None:
+        misfit = importlib.import_module("jsonschema").ValidationError
+        yield misfit(f"{value!r} does not match {pattern!r}")
+
+
+def _keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(item)

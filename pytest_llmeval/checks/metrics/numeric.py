@@ -9,7 +9,13 @@ from decimal import Decimal
 from fractions import Fraction
 
 from pytest_llmeval import lazy
-from pytest_llmeval.checks.metrics.common import Explained, Extras, read_number, require_targets
+from pytest_llmeval.checks.metrics.common import (
+    Explained,
+    Extras,
+    read_number,
+    refuse_misspelt,
+    require_targets,
+)
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.errors import CheckError
 
@@ -17,10 +23,11 @@ _CURRENCY = "$€£¥₫₹₽"
 _NUMBER = lazy.pattern(
     rf"""
     # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
-    (?P<minus>(?<![a-z\d%°)\-–])[-–][{_CURRENCY}]?)?
-    (?<![a-z\d^])  # Not the 2 of "CO2" or "m^2".
+    (?P<minus>(?<![a-z\d%°)^\-–])[-–][{_CURRENCY}]?)?
+    (?<![a-z\d^])(?<!\^-)  # Not the 2 of "CO2", "m^2" or "s^-2".
     (?:
         (?<!/)(?:(?P<whole>\d+)[ ])?(?P<over>\d+)/(?P<under>0*[1-9]\d*)(?!\d|[/.,]\d)
+      | (?P<base>[1-9]\d{{0,9}}(?:\.\d{{1,9}})?|0\.\d{{0,9}}[1-9])\^(?P<power>-?\d{{1,3}})(?!\d)
       | (?P<plain>
             (?:(?:\d{{1,3}}(?:,\d{{2}}){{0,9}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.)])\.\d+)
             (?:e[-+]?\d{{1,3}}(?!\d))?
@@ -30,9 +37,9 @@ _NUMBER = lazy.pattern(
     re.VERBOSE,
 )
 _RESPELLINGS = (
-    (r"[⁰¹²³⁴-⁹₀-₉]+|\^\{\d+\}", " "),
-    (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
-    (r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
+    (r"(?<![\d⁻⁰¹²³⁴-⁹])[⁻⁰¹²³⁴-⁹]+|[₀-₉]+", " "),
+    (r"\^\{([-−]?\d+)\}", r"^\1"),
+    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"\{,\}", ","),
     (r"(?<=\d)(?:[\xa0\u2009\u202f]|\\,)(?=\d{3}(?!\d))", ","),
     (r"\\(?=[$%])", ""),
@@ -50,6 +57,7 @@ def numeric(prediction: str, targets: Sequence[str], extras: Extras) -> float:
 
 def validate(targets: Sequence[str], extras: Extras) -> None:
     require_targets(targets)
+    refuse_misspelt(extras, ["tolerance"], "extras")
     _tolerance(extras)
     for target in targets:
         _target(target)
@@ -70,12 +78,16 @@ def _plain(text: str) -> str:
     for pattern, replacement in _RESPELLINGS:
         text = re.sub(pattern, replacement, text)
     # A line break must not become the space of "2 1/2".
-    return fold(text.strip().replace("\n", " ; ")).replace("\u2044", "/")
+    text = fold(text.strip().replace("\n", " ; ")).replace("\u2044", "/")
+    return re.sub(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?=-?\d{1,3}(?!\d))", "e", text)
 
 
 def _value(number: re.Match[str]) -> Fraction:
     def part(name: str) -> Fraction:
         return Fraction(Decimal((number[name] or "0").replace(",", "")))
 
-    size = part("plain") if number["plain"] else part("whole") + part("over") / part("under")
+    if number["base"]:
+        size = part("base") ** int(number["power"])
+    else:
+        size = part("plain") if number["plain"] else part("whole") + part("over") / part("under")
     return -size if number["minus"] else size

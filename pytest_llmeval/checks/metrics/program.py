@@ -9,7 +9,14 @@ from typing import cast
 
 from pytest_llmeval.checks.metrics.fences import fenced_blocks
 
-_DEFINITIONS = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom | ast.Assign
+_DEFINITIONS = (
+    ast.FunctionDef,
+    ast.ClassDef,
+    ast.Import,
+    ast.ImportFrom,
+    ast.Assign,
+    ast.AnnAssign,
+)
 
 
 def find_program(answer: str, entry_point: str, prompt: str = "") -> list[str]:
@@ -18,9 +25,10 @@ def find_program(answer: str, entry_point: str, prompt: str = "") -> list[str]:
     pieces = [answer] if not blocks or parse(answer) else blocks
     whole = [textwrap.dedent(piece) for piece in pieces]
     if places := [n for n, piece in enumerate(whole) if defines(piece, entry_point)]:
-        # Earlier blocks may hold helpers. Later ones show the function in use.
-        helpers = filter(_only_defines, whole[: places[-1]])
-        return [closed(prompt) or "", *helpers, whole[places[-1]]]
+        # Other blocks may hold helpers, or only show the function in use.
+        before, (main, *after) = whole[: places[-1]], whole[places[-1] :]
+        before = [piece for piece in before if _only_defines(piece) or _helps(piece, main)]
+        return [closed(prompt) or "", *before, main, *(p for p in after if _helps(p, main))]
     if prompt:
         for body in filter(str.strip, [*pieces, answer.partition("```")[0]]):
             if program := next(filter(parse, _continuations(prompt, body)), None):
@@ -69,9 +77,21 @@ def _bound_by(statement: ast.stmt) -> list[str]:
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
             return [name]
+        case ast.AnnAssign(target=ast.Name(id=name)):
+            return [name]
         case ast.Assign(targets=targets):
             return [target.id for target in targets if isinstance(target, ast.Name)]
     return []
+
+
+def _helps(source: str, main: str) -> bool:
+    """Whether `source` defines a function that `main` names and lacks."""
+    tree, user = parse(source), parse(main)
+    if tree is None or user is None:
+        return False
+    named = {node.id for node in ast.walk(user) if isinstance(node, ast.Name)}
+    lacking = named.difference(*map(_bound_by, user.body))
+    return any(isinstance(s, ast.FunctionDef) and s.name in lacking for s in tree.body)
 
 
 def _only_defines(source: str) -> bool:

@@ -19,6 +19,7 @@ MODULES = frozenset(
         *("itertools", "json", "keyword", "math", "numbers", "operator", "pprint", "queue"),
         *("random", "re", "statistics", "string", "struct", "textwrap", "time", "types"),
         *("typing", "unicodedata", "warnings", "zlib", "ast", "html", "io", "ipaddress"),
+        *("codecs", "colorsys", "fnmatch", "hmac", "logging", "unittest", "weakref"),
         "urllib.parse",
     }
 )
