@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pytest_llmeval.calibration.agreement import Confusion, at_threshold, best_threshold, held_out
 from pytest_llmeval.calibration.trials import Trial
 from pytest_llmeval.reports.text import excerpt, listing, plural, rate_cells, table, visible
+from pytest_llmeval.result import reaches
 
 ENOUGH_OF_EACH = 30
 _HEADER = ("", "agreement", "95%", "kappa", "95%")
@@ -47,6 +48,8 @@ def _figures(trials: Sequence[Trial], now: Confusion) -> Iterator[str]:
         yield "All labels are alike, so there is no kappa. Label good answers and bad ones."
     elif thresholds and best is None:
         yield "No threshold does better than chance: this check cannot tell these answers apart."
+    elif not thresholds and reaches(0, now.kappa.value):
+        yield "It does no better than chance: this check cannot tell these answers apart."
     if now.kappa and min(now.good, now.bad) < ENOUGH_OF_EACH:
         yield f"A small sample: label {ENOUGH_OF_EACH} or more good answers, and as many bad."
 

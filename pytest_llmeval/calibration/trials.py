@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.calibration.labels import Labelled
 from pytest_llmeval.case import Answer, Case, Check, Exchange, OnTurn, Scorers, scorer_of
+from pytest_llmeval.checks.judge.panel import NoJudgeError
 from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
@@ -74,6 +75,8 @@ def _trial(labelled: Labelled, case: Case, checks: Sequence[Check], scorers: Sco
         return structs.replace(trial, detail="is empty")
     try:
         results = [check(answer) for check in checks]
+    except NoJudgeError:
+        raise SettingsError("no judge is named. Give --judge SPEC, or another --check.") from None
     except FatalError:
         raise
     except Exception as error:

@@ -66,6 +66,14 @@ def test_statements_rubrics_and_a_metric_of_conftest(calibrate):
         assert line in lines
 
 
+def test_no_judge_and_a_judge_that_passes_everything(calibrate):
+    rows = [("a", "KIND", True), ("a", "KIND of rude", False)]
+    code, lines = calibrate(rows)
+    assert (code, "Give --judge SPEC, or another --check." in lines[0]) == (4, True)
+    _, lines = calibrate(rows, "--judge=mine:x", "--check=judge")
+    assert "It does no better than chance: this check cannot tell these answers apart." in lines
+
+
 def test_labels_that_are_all_alike_reach_no_kappa(calibrate):
     code, lines = calibrate([("a", "x" * 20, True)], "--check=length", "--min-kappa=0")
     assert (code, lines[-3]) == (1, "FAILED: length does not reach a kappa of 0.")

@@ -24,6 +24,10 @@ _ENSEMBLE_TEMPERATURE = 0.7
 _MOST_STALE_VERDICTS = 100
 
 
+class NoJudgeError(FatalError):
+    pass
+
+
 class Panel:
     def __init__(self, settings: Settings, build: Callable[[str], Model]) -> None:
         self.enabled = settings.judge_mode != "rule-only"
@@ -53,7 +57,7 @@ class Panel:
     @cached_property
     def _models(self) -> list[Model]:
         if not self._specs:
-            raise FatalError(
+            raise NoJudgeError(
                 "a case needs a judge, and none is named. Name one with --llmeval-judge or the"
                 ' setting "judge" (qwen2.5-3b needs no key), or set judge_mode = "rule-only".'
             )
