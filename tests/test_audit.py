@@ -104,6 +104,7 @@ def test_answers_that_may_be_right_raise_no_alarm(bench):
           targets: [ok]
           metric: code_exec
           extras: {{io_pairs: [[1, 2]]}}
+        - {{id: half, prompt: Halve., targets: [1/2], metric: numeric, extras: {{tolerance: 0.4}}}}
         - id: sum
           prompt: Add the apples.
           targets: [9]

@@ -103,7 +103,10 @@ def _number_changes(turn: Turn, target: str) -> Iterator[Mutant]:
         if not chosen and _retells(turn, target):
             chosen = list(numbers)
     for value in chosen[:MOST_NUMBERS]:
-        yield Mutant("number", with_number_changed(target, value, tolerance), numbers[value])
+        changed = with_number_changed(target, value, tolerance)
+        # A changed denominator or exponent may leave the value within the tolerance.
+        if not any(check.measure(changed, list(turn.targets), check.extras) for check in numeric):
+            yield Mutant("number", changed, numbers[value])
 
 
 def _retells(turn: Turn, target: str) -> bool:
