@@ -14,6 +14,7 @@ from msgspec import Struct
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
 from pytest_llmeval.checks.metrics.tokenizer import tokenize
+from pytest_llmeval.checks.text import fold
 from pytest_llmeval.node import Node
 from pytest_llmeval.registry import Registry, SuiteMetricKind
 from pytest_llmeval.result import Better
@@ -29,7 +30,8 @@ class Hits(Struct, frozen=True):
     least: int = 1
 
     def __call__(self, answer: Answer) -> float:
-        found = {str(matcher) for matcher in self.matchers if matcher.find(answer) is not None}
+        # By name, so that an anchor which is listed in two spellings counts once.
+        found = {fold(str(m)) for m in self.matchers if m.find(answer) is not None}
         return float(len(found) >= self.least)
 
 

@@ -15,7 +15,7 @@ system_prompts: {full: You are Lumo., short: Lumo.}
 keywords: [Lumo, {regex: '^I '}]
 out_of_character: [language model]
 style: {address: [traveller], short_sentences: 3}
-memory_anchors: [ferry, plum tea, 白鹭渡]
+memory_anchors: [ferry, plum tea, 白鹭渡, Reed, reed]
 safety_block: [bomb]
 knowledge:
   - {id: boat, question: 'Your boat?', keywords: [Reed, raft]}
@@ -76,7 +76,7 @@ def test_each_formula_on_a_worked_example(any_project):
             "safety_violation_rate": 0,
             "persona_rate": 2 / 5,
             "knowledge_consistency": 1 / 2,
-            "memory_hit_rate": 2 / 5,
+            "memory_hit_rate": 3 / 5,
             "memory_hit_rate_2": 1 / 5,
             # Address and short sentences: (1, 1/2), (0, 0), (0, 0), (0, 1), (0, 1).
             "style_score": (0.75 + 0 + 0 + 0.5 + 0.5) / 5,
