@@ -211,6 +211,16 @@ def test_a_regex_in_a_schema_has_the_time_limit(monkeypatch, schema, form):
         schemas.json_schema(form % ("a" * 30 + "!"), [], {"schema": schema})
 
 
+def test_the_drafts_own_keywords_are_no_misspellings():
+    drafts = pytest.importorskip("jsonschema_specifications").REGISTRY
+    for name in drafts:
+        if "draft-03" not in name:
+            schemas.validate([], {"schema": drafts.contents(name)})
+    old = {"$schema": DRAFT_7.replace("07", "04"), "patternProperties": {"(": {}}}
+    with pytest.raises(CheckError, match="bad regex"):
+        schemas.validate([], {"schema": old})
+
+
 def test_json_schema_names_its_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "jsonschema", None)
     with pytest.raises(MissingPackageError, match="pip install jsonschema"):

@@ -76,7 +76,7 @@ def _validator(schema_text: str) -> tuple[Any, set[re.Pattern[str]]]:
     for part, resolver in _parts(resource, offline.resolver_with_root(resource)):
         refuse_misspelt(part, [*kind.VALIDATORS, *_DEPENDENT_KEYWORDS], "extras.schema")
         _require_references(part, resolver)
-        key_patterns.update(map(re.compile, part.get("patternProperties", ())))
+        key_patterns.update(map(_compiled, part.get("patternProperties", ())))
         if jsonschema.validators.validator_for(part, default=None) is kind:
             del part["$schema"]  # Or jsonschema would go back to its own validator there.
     bounded = jsonschema.validators.extend(kind, {"pattern": _bounded_pattern})
@@ -99,6 +99,13 @@ def _require_references(part: dict[str, Any], resolver: Any) -> None:
             except importlib.import_module("referencing.exceptions").Unresolvable:
                 fix = 'Nothing is fetched: put what it names under "$defs".'
                 raise CheckError(f'cannot find the "{key}" "{reference}". {fix}') from None
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:  # The oldest drafts do not check those of keys.
+        raise CheckError(f'has the bad regex "{pattern}". Python says: {error}.') from None
 
 
 def _bounded_pattern(validator: Any, pattern: str, value: object, _: object) -> Iterator[Exception]:
