@@ -152,7 +152,7 @@ class Cache:
         with folder_locked(path.parent):
             # Kept open even if it is damaged, so that no new file can get the same number.
             self._connection = sqlite3.connect(
-                path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._opened = path.stat()
             try:

@@ -107,7 +107,7 @@ def prune_cache(folder: Path, before: float, keep: int | None, *, dry_run: bool)
 @contextlib.contextmanager
 def _opened(path: Path, options: str) -> Iterator[sqlite3.Connection]:
     address = f"{path.absolute().as_uri()}?{options}"
-    connection = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
     with contextlib.closing(connection):
         yield connection
 
