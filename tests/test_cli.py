@@ -83,3 +83,10 @@ def test_fetch_of_a_named_model_takes_no_stand_in_and_asks_again(llmeval, projec
 def test_fetch_refuses_what_it_cannot_fetch(project, capsys, spec, words):
     assert main(["fetch", spec]) == 4
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("words", "code"), [(["compare", "main"], 4), ([], 4), (["--help"], 0)])
+def test_a_usage_error_has_the_exit_code_that_pytest_gives_one(words, code):
+    with pytest.raises(SystemExit) as ended:
+        main(words)
+    assert ended.value.code == code

@@ -8,6 +8,7 @@ import io
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from pytest_llmeval.cli import commands
 from pytest_llmeval.errors import LLMEvalError, installed_version
@@ -17,8 +18,14 @@ _USAGE_ERROR = 4
 _INTERRUPTED = 2
 
 
+class _Parser(argparse.ArgumentParser):
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        """argparse's code for a usage error is pytest's for an interrupted run."""
+        super().exit(status and _USAGE_ERROR, message)
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="llmeval", description="Tools around pytest-llmeval.")
+    parser = _Parser(prog="llmeval", description="Tools around pytest-llmeval.")
     parser.add_argument(
         "--version", action="version", version=installed_version("pytest-llmeval", "llmeval")
     )
