@@ -18,6 +18,7 @@ from pytest_llmeval.errors import SettingsError
 CASE_SUFFIXES = frozenset({".yaml", ".yml", ".jsonl", ".json", ".csv", ".tsv"})
 DEFAULT_PATHS = ("cases",)
 
+_MISTAKEN_TABLES = ("pytest-llmeval", "pytest_llmeval")
 _TOML_FIXES = (
     ("[\u2018\u2019\u201c\u201d]", "Use straight quotes in place of the curly ones."),
     ("[\xa0\u200b\u3000]", "Retype the line: it holds a no-break or invisible space."),
@@ -57,7 +58,10 @@ class Project:
     @classmethod
     def _at(cls, folder: Path) -> Project | None:
         own, shared = folder / "llmeval.toml", folder / "pyproject.toml"
-        nested = _read_toml(shared, only_with="llmeval").get("tool", {}).get("llmeval")
+        tools = _read_toml(shared, only_with="llmeval").get("tool", {})
+        if name := next((name for name in _MISTAKEN_TABLES if name in tools), None):
+            raise SettingsError(f"{shared}: [tool.{name}] is not read. Name it [tool.llmeval].")
+        nested = tools.get("llmeval")
         if own.is_file():
             if nested is not None:
                 raise SettingsError(f"{own} and {shared} both hold llmeval settings. Keep one.")

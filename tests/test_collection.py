@@ -129,3 +129,11 @@ def test_an_unrelated_run_is_left_alone(any_project, monkeypatch):
     assert seen == ["[]"] * (1 + any_project.workers)
     names = {path.name for path in any_project.path.iterdir() if "runpytest" not in path.name}
     assert names - {"__pycache__", "stdout", "stderr"} == {"data.yaml", "test_plain.py", "spy"}
+
+
+def test_settings_under_the_name_of_the_package_are_not_passed_over(project):
+    project.write("pyproject.toml", "[tool.pytest-llmeval]\nmin_pass_rate = 0.9")
+    project.write("cases/a.yaml", "- {prompt: hi, must: hi}")
+    ran = project.run()
+    assert ran.code == 4
+    assert "[tool.pytest-llmeval] is not read. Name it [tool.llmeval]." in ran.text
