@@ -29,6 +29,7 @@ _AROUND_DIGITS = (
     (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
     (r"–(?=\d)", "-"),  # An en dash is often typed for a minus sign.
 )
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
 _NUMBER_PART = "0123456789.,"
 _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 
@@ -36,6 +37,8 @@ _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 @lru_cache(maxsize=256)
 def fold(text: str) -> str:
     """`text` without letter case, Unicode form, typographic quotes or runs of white space."""
+    if "\x1b" in text:  # The last letter of a code would join the word after it.
+        text = _COLOUR_CODE.sub("", text)
     if not text.isascii():
         for pattern, replacement in _AROUND_DIGITS:
             text = re.sub(pattern, replacement, text)

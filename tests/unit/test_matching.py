@@ -16,7 +16,11 @@ quick = settings(derandomize=True, database=None, deadline=None)
 @pytest.mark.parametrize(
     ("phrase", "hits", "misses"),
     [
-        ("no", ["No.", "**no**", "_no_", "know, no"], ["know", "nó", "no_way"]),
+        (
+            "no",
+            ["No.", "**no**", "_no_", "know, no", "\x1b[1;31mno\x1b[0m"],
+            ["know", "nó", "no_way"],
+        ),
         ("8", ["8.", "(8)", "5-8", "7,8,9", "8%", "８"], ["48", "8.5", "-8", "−8", ".8", "8,000"]),
         ("-8", ["is -8", "−8", "–8"], ["5-8", "-80"]),
         ("102", ["102¹"], ["10²"]),
