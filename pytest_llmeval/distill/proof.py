@@ -12,7 +12,7 @@ from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.distill.summary import Gain
 from pytest_llmeval.exchange import Reply
-from pytest_llmeval.gate.statistics import Estimate, mean_interval, sign_flip, wilson
+from pytest_llmeval.gate.statistics import difference_interval, sign_flip
 from pytest_llmeval.result import CaseResult
 
 _ONE_TAIL = 0.025
@@ -28,7 +28,7 @@ def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | N
     after = {result.key: result.score or 0.0 for result in best}
     pairs = [(r.score or 0.0, after[r.key]) for r in original if r.key in after]
     changes = [round(new - old, 6) for old, new in pairs]
-    if (change := _interval(changes)) is None:
+    if (change := difference_interval(changes)) is None:
         return None
     rose = change.low > 0 and sign_flip([-value for value in changes]) <= _ONE_TAIL
     fell = change.high < 0 and sign_flip(changes) <= _ONE_TAIL
@@ -41,14 +41,6 @@ def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | N
         worse=sum(value < 0 for value in changes),
         verdict="proven gain" if rose else "proven loss" if fell else "no proven gain",
     )
-
-
-def _interval(changes: Sequence[float]) -> Estimate | None:
-    """Where all changes are alike t's has no width, so the cases not seen may do anything."""
-    if len(set(changes)) == 1 and (alike := wilson(len(changes), len(changes))):
-        sure = changes[0] * alike.low
-        return Estimate(changes[0], sure - (1 - alike.low), sure + (1 - alike.low))
-    return mean_interval(changes, -1.0, 1.0)
 
 
 def overfitted(training_gain: float, held_out: Gain | None) -> bool:
