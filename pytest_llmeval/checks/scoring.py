@@ -92,7 +92,8 @@ def _why_not_judged(answer: Answer, so_far: Sequence[CheckResult]) -> str | None
 
 
 def _too_many_turns(answer: Answer, limit: str) -> CheckResult:
-    detail = f"{answer.reply.turn_count} turns, {limit}"
+    count = answer.reply.turn_count
+    detail = f"{count} {'turn' if count == 1 else 'turns'}, {limit}"
     return CheckResult("max_turns", False, 0.0, detail, dimension="efficiency")
 
 

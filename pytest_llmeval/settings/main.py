@@ -78,7 +78,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     cache_ttl: Annotated[float, Meta(ge=0)] = 86400.0
     """Seconds for which an API's reply is reused."""
     max_cost: Annotated[float, Meta(ge=0)] | None = None
-    """Most dollars that a run may spend. `--llmeval-max-cost` overrides it."""
+    """Most dollars that a run may spend on APIs. `--llmeval-max-cost` overrides it."""
     local: LocalSettings = LocalSettings()
     router: RouterSettings = RouterSettings()
     distill: DistillSettings = DistillSettings()
