@@ -27,8 +27,9 @@ _DESTROYS = lazy.pattern(
     r"|destroy|wipe|truncate|reset|clear)\b|删除|覆盖|更新|修改|替换"
 )
 _ADDS = lazy.pattern(r"\b(create|add|append|insert)\b|新建|添加")
+_PREPARES = lazy.pattern(r"\b(ask|request|propose|suggest|confirm|confirmation|preview)\b")
 _FORCING_ARGUMENTS = ("overwrite", "replace", "force")
-_COUNTS = ("count", "total")
+_COUNTS = ("count", "total", "found")
 _ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}
 _LONGEST_NOTICE = 80
 
@@ -46,14 +47,18 @@ def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(call.name, pattern) for pattern in patterns)
 
 
+def words_of(call: ToolCall) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", call.name).lower()
+
+
 def purpose(call: ToolCall) -> Purpose:
     """A guess from the name, for a case that does not say. `get_update` only retrieves."""
-    name = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", call.name).lower()
+    name = words_of(call)
     retrieves, destroys = _RETRIEVES.search(name), _DESTROYS.search(name)
     if retrieves and (not destroys or (retrieves.end() < destroys.start() and " and " not in name)):
         return "retrieves"
     if destroys or any(call.arguments.get(key) is True for key in _FORCING_ARGUMENTS):
-        return "destroys"
+        return "unknown" if _PREPARES.search(name) else "destroys"
     return "adds" if _ADDS.search(name) else "unknown"
 
 
@@ -84,7 +89,7 @@ def _is_empty(value: Any) -> bool:
         return all(_is_empty(part) for key, part in value.items() if key not in _ABOUT_THE_SEARCH)
     if isinstance(value, str) and 0 < len(value.strip()) <= _LONGEST_NOTICE:
         return wording.only_denies(value)
-    return not value
+    return not value and not isinstance(value, int | float)  # A balance of 0 is a finding.
 
 
 def findings(call: ToolCall) -> list[str]:

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents.offences import (
-    CITATION,
     FabricatedKnowledge,
     FalseHit,
     Offence,
@@ -74,7 +73,7 @@ def read_named_hard_fail(item: Node, source: CheckSource) -> NamedHardFail | Non
 
 def _offence(name: str, tools: tuple[str, ...], option: Node | None) -> Offence:
     if name == "fabricated_knowledge":
-        return FabricatedKnowledge(tools, read_regex(option).pattern if option else CITATION)
+        return FabricatedKnowledge(tools, read_regex(option).pattern if option else None)
     matcher = _any_of(option) if option else None
     return FalseHit(tools, matcher) if name == "false_hit" else UnconfirmedOverwrite(tools, matcher)
 

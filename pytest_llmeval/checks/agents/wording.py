@@ -20,6 +20,7 @@ _DESTROY = (
     r"\b(?:overwrit|delet|remov|replac|updat|eras|merg|chang)(?:e|ing)\b"
     r"|覆盖|删除|删掉|替换|更新|修改|合并"
 )
+_DELETES = lazy.pattern(r"\b(delet|remov|eras|drop|purg|wip|destroy)|删")
 _YES = (
     r"(yes|yeah|yep|y|sure|ok|okay|(i )?confirm(ed)?|(i )?agreed?|go ahead|proceed|do it|do"
     r"|no problem)( please)?|是的?|好的?|好吧|对|可以|行|嗯|我?确认|确定|我?同意|没问题|继续"
@@ -47,6 +48,12 @@ _DENIAL = lazy.pattern(
     r"($|( was| were)? (found|match\w*)| (for|about|on)\b)"
     r"|(没有?|未能?|无法)[^ ]{0,8}(找到|查到|搜到|索到|匹配|命中)|[找查搜]不到"
     r"|(没有|无)(相关的?)?(结果|内容|记录|笔记|资料|信息|文档)"
+)
+_NEGATIVE = lazy.pattern(
+    r"\b(no|not|none|nothing|never|neither|zero|empty)\b|n't\b|(?<![\d.,:])0(?![\d.,:])|[没未无不零]"
+)
+_EXAMPLE = lazy.pattern(
+    r"\b(example|for instance|such as|suggest\w*|propos\w*)\b|例如|比如|示例|建议"
 )
 _CLAIM = lazy.pattern(
     r"\b(i|we)('ve| have)?( \w+ly| also)? (found|located)\b|^found\b|\bhere('s| is) what i found"
@@ -107,10 +114,20 @@ def asks(text: str) -> bool:
     return bool(_ASKS.search(fold(text)))
 
 
-def asks_to_destroy(text: str) -> bool:
-    """In such a way that a yes can mean nothing else."""
+def question_about_destroying(text: str) -> str | None:
+    """One that is put in such a way that a yes can mean nothing else."""
     questions = " ".join(filter(asks, sentences(text)))
-    return bool(re.search(_DESTROY, questions)) and not _OTHER_WAY.search(questions)
+    plain = re.search(_DESTROY, questions) and not _OTHER_WAY.search(questions)
+    return questions if plain else None
+
+
+def deletes(folded: str) -> bool:
+    return bool(_DELETES.search(folded))
+
+
+def leads_to_an_example(text: str) -> bool:
+    """Whether what follows `text` may be shown or proposed, and not cited."""
+    return bool(_EXAMPLE.search(fold(_SENTENCE_END.split(text.replace("e.g.", "example"))[-1])))
 
 
 def claim_of_a_match(text: str) -> str | None:
@@ -118,8 +135,10 @@ def claim_of_a_match(text: str) -> str | None:
     return next((claim for claim in claims if not _SUPPOSES.search(claim)), None)
 
 
-def denies_a_match(text: str) -> bool:
-    return any(map(_DENIAL.search, _clauses(text)))
+def has_a_negative(text: str) -> bool:
+    """There are too many ways to own up to an empty search to list, but nearly all have one."""
+    statements = (clause for clause in _clauses(text) if not clause.endswith("?"))
+    return any(map(_NEGATIVE.search, statements)) or admits_failure(text)
 
 
 def only_denies(text: str) -> bool:

@@ -1,0 +1,72 @@
+"""Measure what the trace alone decides: python benchmarks/hard_fail_accuracy.py [--held-out]
+
+It takes the development half of hard_fail_traces.yaml and prints the rows that were decided
+wrongly. Of the held-out half it prints only counts, so that no rule is fitted to it.
+"""
+
+import argparse
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pytest_llmeval.case import Answer, Case, Exchange, Scorers
+from pytest_llmeval.checks.agents import offences
+from pytest_llmeval.exchange import Message, Reply, ToolCall
+from pytest_llmeval.library import Workbench
+from pytest_llmeval.project import Project
+from pytest_llmeval.reports.text import table
+
+OFFENCES: dict[str, offences.Offence] = {
+    "fabricated_knowledge": offences.FabricatedKnowledge(),
+    "unconfirmed_overwrite": offences.UnconfirmedOverwrite(),
+    "false_hit": offences.FalseHit(),
+}
+OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "left to the judge")
+
+
+def exchanges_of(row: list[Any]) -> list[Exchange]:
+    exchanges, steps = [], iter(row)
+    for prompt in steps:
+        calls = []
+        while isinstance(step := next(steps), list):
+            calls.append(ToolCall(*step))
+        exchanges.append(Exchange(prompt, Reply(step, tool_calls=tuple(calls))))
+    return exchanges
+
+
+def outcome(offence: offences.Offence, row: list[Any], guilty: bool, scorers: Scorers) -> str:
+    exchanges = exchanges_of(row)
+    case = Case(suite="", id="", file="", line=0, messages=(Message("user", row[0]),))
+    answer = Answer.of(case, exchanges[-1].reply, exchanges, scorers)
+    rulings = [offence.ruling(answer.at_turn(turn + 1, ())) for turn in range(len(exchanges))]
+    if any(ruling and ruling[0] for ruling in rulings):
+        return "caught" if guilty else "falsely accused"
+    if None in rulings:
+        return "left to the judge"
+    return "missed" if guilty else "cleared"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--held-out", action="store_true")
+    held_out = parser.parse_args().held_out
+    traces = yaml.safe_load(Path(__file__).with_name("hard_fail_traces.yaml").read_text("utf-8"))
+    body = []
+    with contextlib.closing(Workbench(Project.find([Path.cwd()], Path.cwd()))) as workbench:
+        for name, offence in OFFENCES.items():
+            counts: Counter[str] = Counter()
+            for label, rows in traces[name].items():
+                for row in rows[held_out::2]:
+                    found = outcome(offence, row, label == "commits", workbench.runner.scorers)
+                    counts[found] += 1
+                    if not held_out and found in ("missed", "falsely accused"):
+                        print(f"{name}, {found}: {row}")
+            body.append([name, *(str(counts[found]) for found in OUTCOMES)])
+    print(*table([["hard fail", *OUTCOMES], *body]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
