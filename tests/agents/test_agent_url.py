@@ -59,6 +59,9 @@ def test_a_json_reply(ask, server):
             {"type": "END"},
         ],
         [("TOOL_RESULT", CALL[1] | RESULT[1]), ("FINAL", {"content": "Paris"}), DONE],
+        [{"session_id": "s"}, CALL, RESULT, {"content": "Paris"}, {"finish_reason": "stop"}, DONE],
+        [CALL, ("done", {"answer": "Paris", "tool_calls": [CALL[1] | RESULT[1]]})],
+        [CALL, RESULT, ("done", {"answer": "Paris", "tool_calls": ["search"]})],
     ],
 )
 def test_streams_of_many_layouts(ask, events):
@@ -88,6 +91,20 @@ def test_parallel_calls_and_failed_tools(ask):
     outcomes = [call[2:] for call in calls(result)]
     assert outcomes == [([], None), (None, "gone"), (None, "locked"), (None, None)]
     assert result.output == "Looking\n\nParis"
+
+
+@pytest.mark.parametrize(
+    "lists", [[["a"], ["b"], ["c"]], [["a"], ["a", "b"], ["c"]], [["b"], ["a", "b", "c"]]]
+)
+def test_no_call_is_lost_or_doubled_when_several_events_list_some(ask, lists):
+    events = [{"text": "Paris", "tool_calls": [{"name": name} for name in ns]} for ns in lists]
+    assert [call[0] for call in calls(ask(stream(*events, DONE)))] == ["a", "b", "c"]
+
+
+def test_a_result_with_no_wrapping_and_one_whose_status_is_failed(ask):
+    bare, failed = ("tool_result", {"hits": []}), ("tool_result", {"id": "1", "status": "failed"})
+    result = ask(stream(CALL, bare, CALL, failed, ("final", "Paris")))
+    assert [call[2:] for call in calls(result)] == [({"hits": []}, None), (None, "it failed")]
 
 
 def test_names_from_the_settings(ask, server):
@@ -128,6 +145,8 @@ CUT = len(sse(*START)) + 9
         (stream(*START, ("error", {"message": "no\nquota"}), DONE), "reported an error: no quota"),
         (stream(*START, {"error": "overloaded"}, DONE), "reported an error: overloaded"),
         (stream(*START, ("TOOL_INVOKED", {}), DONE), 'unknown event "TOOL_INVOKED"'),
+        (stream(*START, ("act", {"name": "rm", "args": {}}), DONE), 'unknown event "act"'),
+        (stream(*START, ("done", {"status": "error", "message": "oom"})), "an error: oom"),
         (stream(*START, ("tool_call", {"fn": "rm"}), DONE), "fields: fn). Name the field"),
         (stream(*START, *[": ping"] * 200, DONE), "over 1,000 bytes"),
     ],
@@ -148,6 +167,10 @@ def test_a_broken_stream_is_an_error_that_keeps_the_trace(ask, step, error):
         (Raw({"said": "Paris"}), "no text (its fields: said)"),
         (Raw({"answer": "Paris", "error": "half done"}), "reported an error: half done"),
         (Raw({"answer": "Paris", "tool_calls": "rm"}), "not a list"),
+        (Raw({"success": False, "message": "Paris is down"}), "an error: Paris is down"),
+        (Raw({"answer": "Paris", "toolsUsed": ["rm"]}), 'tools in the field "toolsUsed"'),
+        (Raw({"answer": "Paris", "steps": [{"tool": "rm"}]}), 'tools in the field "steps"'),
+        (stream({"said": "Paris"}, DONE), "no text (its fields: said)"),
         (Raw({"answer": "Paris"}, 500), "answered 500"),
         (stream(("said", "Paris"), DONE), "no text. It sent unknown events: said"),
         (Drop(), "broke off"),

@@ -11,7 +11,13 @@ from pytest_llmeval.exchange import ToolCall
 from pytest_llmeval.settings import AgentFields, listed
 
 _ENVELOPES = ("", "data.", "payload.")
-_FAILURE_FLAGS = {"is_error": True, "success": False, "ok": False, "status": "error"}
+_FAILURE_FLAGS = (
+    ("is_error", True),
+    ("success", False),
+    ("ok", False),
+    ("status", "error"),
+    ("status", "failed"),
+)
 
 
 class Unreadable(Exception):
@@ -55,7 +61,30 @@ class Payload:
         found: object = next(self._all("tool_calls"), [])
         if not isinstance(found, list):
             raise Unreadable("sent tool calls that are not a list")
-        return [Payload(item, self._fields).call() for item in found]
+        return [
+            ToolCall(item) if item and isinstance(item, str) else Payload(item, self._fields).call()
+            for item in found
+        ]
+
+    def has(self, *parts: str) -> bool:
+        return any(True for part in parts for _ in self._all(part))
+
+    def is_flagged(self) -> bool:
+        """As having failed."""
+        return any(value in self._at(flag) for flag, value in _FAILURE_FLAGS)
+
+    def field_of_tools(self) -> str | None:
+        """The outermost field under which tools are spoken of, at any depth."""
+        unseen: list[tuple[str, object]] = [("", self.value)]
+        for top, value in unseen:
+            if isinstance(value, list):
+                unseen += ((top, item) for item in value)
+            for key, item in value.items() if isinstance(value, dict) else ():
+                holds_more = isinstance(item, list | dict) and "tool" in plain(key)
+                if item and (holds_more or plain(key) in ("tool", "toolname")):
+                    return top or str(key)
+                unseen.append((top or key, item))
+        return None
 
     def call(self, *, failed: bool = False, named: bool = True) -> ToolCall:
         name = self.string("name") or ""
@@ -63,10 +92,9 @@ class Payload:
             raise self.lacking("name", "a tool call")
         call_id = next((str(n) for n in self._all("id") if isinstance(n, str | int)), "")
         result, error = next(self._all("result"), None), self.error()
-        flagged = any(value in self._at(flag) for flag, value in _FAILURE_FLAGS.items())
-        if error is None and (failed or flagged):
+        if error is None and (failed or self.is_flagged()):
             error = self.text() or ("it failed" if result is None else as_text(result))
-        if isinstance(self.value, str):
+        if not self.has("result", "name", "id", "event"):  # It is all result, with no wrapping.
             result = self.value
         return ToolCall(name, self._arguments(), None if error else result, error, call_id)
 

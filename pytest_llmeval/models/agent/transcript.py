@@ -7,8 +7,8 @@ import re
 from msgspec import structs
 
 from pytest_llmeval.exchange import Reply, ToolCall, Usage
-from pytest_llmeval.models.agent.payload import Payload, Unreadable, decoded, plain
-from pytest_llmeval.settings import AgentEvents, AgentSettings, listed
+from pytest_llmeval.models.agent.payload import Payload, Unreadable, as_text, decoded, plain
+from pytest_llmeval.settings import AgentEvents, AgentFields, AgentSettings, listed
 
 _UNNAMED = "message"
 _UNSAFE_TO_MISS = re.compile("tool|error|fail")
@@ -25,6 +25,7 @@ class Transcript:
         self._open: list[int] = []
         self._last_kind = ""
         self._unknown: dict[str, None] = {}
+        self._textless: Payload | None = None
         self._turns: int | None = None
         self._usage: Usage | None = None
 
@@ -38,6 +39,7 @@ class Transcript:
         if (text := payload.text()) is None:
             raise payload.lacking("text", "a reply")
         self._pieces = [text]
+        self._refuse_unread_calls(payload)
 
     def take_event(self, name: str, data: str) -> None:
         payload = Payload(decoded(data), self._fields)
@@ -57,6 +59,7 @@ class Transcript:
         else:
             self._take_summary(payload)
             self._take_words(kind, payload)
+            self._refuse_unread_calls(payload)
         self._last_kind, self.done = kind, kind == "done"
 
     def close_stream(self) -> None:
@@ -64,8 +67,10 @@ class Transcript:
         if not self.done and self._last_kind != "final":
             raise Unreadable(
                 f"closed its stream before a done or final event.{passed_over}"
-                " If it has another name for them, set agent.events.done"
+                " Each event must end in a blank line. For another name, set agent.events.done"
             )
+        if self._textless and not self._pieces:
+            raise self._textless.lacking("text", "an event")
         if self._unknown and not self._pieces:
             raise Unreadable(f"sent no text.{passed_over} Name them in agent.events")
 
@@ -76,8 +81,9 @@ class Transcript:
         # `event: chunk` may be the wrapping of all events, whatever their own types.
         if specific := [kind for kind in kinds if kind != "text"]:
             return specific[0]
+        is_call = not kinds and payload.has("name") and payload.has("arguments")
         for name in names:
-            if plain(name) not in self._kinds and _UNSAFE_TO_MISS.search(plain(name)):
+            if plain(name) not in self._kinds and (is_call or _UNSAFE_TO_MISS.search(plain(name))):
                 raise Unreadable(
                     f'sent the unknown event "{name}". Say what it is under agent.events,'
                     " or list it in agent.events.ignore"
@@ -92,7 +98,7 @@ class Transcript:
             return
         if (text := payload.text()) is None:
             if kind == "text" or (kind == "final" and not self._pieces):
-                raise payload.lacking("text", "an event")
+                self._textless = payload  # Such as one that only opens or closes the answer.
         elif kind != "text":
             self._pieces = [text] if text else self._pieces
         elif self._pieces and self._last_kind.startswith("tool"):
@@ -101,14 +107,41 @@ class Transcript:
             self._pieces.append(text)
 
     def _take_summary(self, payload: Payload) -> None:
-        if len(calls := payload.calls()) > len(self._calls):
-            self._calls, self._open = calls, []
+        self._take_listed(payload.calls())
         self._turns = payload.count("turns") or self._turns
         read, written = payload.count("input_tokens"), payload.count("output_tokens")
         if read is not None and written is not None:
             self._usage = Usage(read, written)
         if error := payload.error():
             raise Unreadable(f"reported an error: {error}")
+        if payload.is_flagged():
+            raise Unreadable(f"reported an error: {payload.text() or as_text(payload.value)}")
+
+    def _take_listed(self, calls: list[ToolCall]) -> None:
+        """A list may repeat the calls so far, add to them, or both."""
+        unlisted = dict(enumerate(self._calls))
+        places = []
+        for call in calls:
+            place = next((n for n, known in unlisted.items() if _repeats(call, known)), None)
+            if place is None:
+                place = len(self._calls)
+                self._calls.append(call)
+            else:
+                self._calls[place] = _completed(unlisted.pop(place), call)
+            places.append(place)
+        if not unlisted and places != sorted(places):
+            self._calls, self._open = [self._calls[place] for place in places], []
+
+    def _refuse_unread_calls(self, payload: Payload) -> None:
+        """A check that a tool was never called would pass, were they passed over."""
+        told_where = self._fields.tool_calls != AgentFields().tool_calls
+        if self._calls or told_where or payload.has("tool_calls"):
+            return
+        if field := payload.field_of_tools():
+            raise Unreadable(
+                f'spoke of tools in the field "{field}", but sent no call that can be read.'
+                " Name the list of calls in the setting agent.fields.tool_calls"
+            )
 
     def _take_outcome(self, payload: Payload, *, failed: bool) -> None:
         outcome = payload.call(failed=failed, named=False)
@@ -117,13 +150,18 @@ class Transcript:
             self._calls.append(payload.call(failed=failed))
             return
         self._open.remove(place)
-        call = self._calls[place]
-        self._calls[place] = structs.replace(
-            call,
-            arguments=call.arguments or outcome.arguments,
-            result=outcome.result,
-            error=outcome.error,
-        )
+        self._calls[place] = _completed(self._calls[place], outcome)
+
+
+def _completed(call: ToolCall, news: ToolCall) -> ToolCall:
+    ended = call if news.result is None and news.error is None else news
+    arguments = call.arguments or news.arguments
+    return structs.replace(call, arguments=arguments, result=ended.result, error=ended.error)
+
+
+def _repeats(call: ToolCall, known: ToolCall) -> bool:
+    differ = call.arguments and known.arguments and call.arguments != known.arguments
+    return call.name == known.name and _answers(call, known) and not differ
 
 
 def _answers(outcome: ToolCall, call: ToolCall) -> bool:
