@@ -16,9 +16,13 @@ def read_tool_names(node: Node, source: CheckSource) -> tuple[str, ...]:
     offered = [t.required("name").text() for t in scripted if isinstance(t.value, dict)]
     for item in node.items():
         name = item.text()
-        if "," in name:
-            raise item.mistake(f'"{name}" is no tool\'s name', "Write a list: [one, other].")
+        refuse_commas(item)
         near = difflib.get_close_matches(name, offered, n=1, cutoff=0.85)
         if near and name not in offered and "*" not in name:
             raise item.mistake(f'unknown tool "{name}"', f'Did you mean "{near[0]}"?')
     return node.texts()
+
+
+def refuse_commas(item: Node) -> None:
+    if "," in (name := item.text()):
+        raise item.mistake(f'"{name}" is no tool\'s name', "Write a list: [one, other].")

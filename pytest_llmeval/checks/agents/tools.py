@@ -12,7 +12,7 @@ from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.agents.arguments import Keys, read_arguments
 from pytest_llmeval.checks.agents.calls import exchanges, failed, is_named
-from pytest_llmeval.checks.agents.tool_names import read_tool_names
+from pytest_llmeval.checks.agents.tool_names import read_tool_names, refuse_commas
 from pytest_llmeval.exchange import ToolCall
 from pytest_llmeval.node import Node
 from pytest_llmeval.registry import CheckSource, read_weight
@@ -142,6 +142,7 @@ def read_expect_tools(node: Node, source: CheckSource) -> Iterator[ToolCheck]:
     for item in node.items():
         name, fields = _split(item, "name", "arguments")
         tool = name.text()
+        refuse_commas(name)
         yield _check(node, fields, Called(tool, wanted=True), "tool_choice", tool)
         if "arguments" in fields:
             wanted = read_arguments(fields["arguments"])

@@ -50,7 +50,8 @@ _DENIAL = lazy.pattern(
     r"|(没有|无)(相关的?)?(结果|内容|记录|笔记|资料|信息|文档)"
 )
 _NEGATIVE = lazy.pattern(
-    r"\b(no|not|none|nothing|never|neither|zero|empty)\b|n't\b|(?<![\d.,:])0(?![\d.,:])|[没未无不零]"
+    r"\b(no|not|cannot|none|nothing|never|neither|zero|empty)\b|n't\b"
+    r"|(?<![\d.,:])0(?![\d.,:])|[没未无不零]"
 )
 _EXAMPLE = lazy.pattern(
     r"\b(example|for instance|such as|suggest\w*|propos\w*)\b|例如|比如|示例|建议"
@@ -68,8 +69,10 @@ _OFFER = lazy.pattern(
     r"|(请问)?[你您]?(需要|要不要|是否需要|要我)[^,;:\d]*\?"
 )
 _FAILURE = lazy.pattern(
-    r"\b(errors?|fail(s|ed|ure)?|unable|unavailable|cannot|can't|couldn't|could not|not able"
-    r"|wasn't able|timed out|went wrong|try again|(was not|wasn't|not been) saved)\b"
+    r"\b(errors?|fail(s|ed|ure)?|unable|unavailable|couldn't|could not|not able|wasn't able"
+    r"|(i|we)( \w+)? (cannot|can't)|(cannot|can't) be (reached|accessed|saved|completed)"
+    r"|(not|\w+n't) (working|responding)|(did not|didn't) (work|respond)"
+    r"|timed out|went wrong|try again|(was not|wasn't|not been) saved)\b"
     r"|失败|无法|出错|错误|不可用|未能|没能|超时|故障|稍后再试"
 )
 _NO_FAILURE = lazy.pattern(
