@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from starlette.exceptions import HTTPException
 
 from pytest_llmeval.errors import LLMEvalError, describe, installed_version
 from pytest_llmeval.server import pages
@@ -47,6 +48,8 @@ def make_app(access: Access, offer: Offer, jobs: Jobs, history: History) -> Fast
     app.add_middleware(Guard, access=access)
     for kind in (RequestValidationError, LLMEvalError, OSError):
         app.add_exception_handler(kind, _refuse)
+    for status in (404, 405):
+        app.add_exception_handler(status, _no_route)
     app.include_router(_api(offer, jobs, history))
 
     @app.get("/", include_in_schema=False)
@@ -75,7 +78,7 @@ def _api(offer: Offer, jobs: Jobs, history: History) -> APIRouter:
         response.headers["Location"] = f"/api/eval/results/{run_id}"
         return history.summary(run_id)
 
-    @api.get("/results")
+    @api.get("/results", dependencies=[_takes_only("limit", "offset")])
     def list_runs(
         limit: Annotated[int, Query(ge=1, le=1000)] = _PAGE, offset: Offset = 0
     ) -> RunList:
@@ -93,12 +96,28 @@ def _api(offer: Offer, jobs: Jobs, history: History) -> APIRouter:
         """The gate's verdict on a run, with another run as its baseline."""
         return history.diff(run_id, baseline_run_id)
 
-    @api.get("/cases")
+    @api.get("/cases", dependencies=[_takes_only("suite")])
     def list_cases(suite: str | None = None) -> CaseList:
         """The suites, cases and models that a request may name."""
         return offer.cases(suite)
 
     return api
+
+
+def _takes_only(*known: str) -> Any:
+    """Or a filter that does not exist would seem to have worked."""
+
+    def check(request: Request) -> None:
+        if unknown := [name for name in request.query_params if name not in known]:
+            raise Refusal(422, f'unknown parameter "{unknown[0]}". Use: {", ".join(known)}')
+
+    return Depends(check)
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    cause = f"no route {request.method} {request.url.path}. GET /docs lists them."
+    return refused(Refusal(error.status_code, cause, dict(error.headers or {})))
 
 
 def _refuse(request: Request, error: Exception) -> Response:

@@ -133,6 +133,21 @@ def test_bad_input_is_refused_with_its_cause(server, body, status, cause):
     assert server.ask(RESULTS).json["total"] == before
 
 
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        (f"{RESULTS}?suite=words", 422, 'unknown parameter "suite". Use: limit, offset'),
+        ("/api/eval/cases?tag=a", 422, 'unknown parameter "tag"'),
+        ("/api/eval/runs", 404, "no route GET /api/eval/runs"),
+        (RUN, 405, f"no route GET {RUN}"),
+    ],
+)
+def test_a_wrong_address_is_refused_with_its_cause(server, path, status, cause):
+    reply = server.ask(path)
+    assert reply.status == status
+    assert cause in reply.json["detail"]
+
+
 def test_every_route_is_guarded(server):
     for path in ("/", "/docs", "/openapi.json", RESULTS, RUN, "/runs/x/report.html"):
         assert server.ask(path, headers={"Host": "other.invalid"}).status == 403
