@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -25,11 +26,19 @@ def as_reply(output: object, name: str) -> Reply:
         raise ModelError(f"{name} returned {output!r:.80}, not text or a Reply")
     try:
         # Nothing checks a Struct as it is made, and a numpy number would break the report.
-        plain = msgspec.to_builtins(output, enc_hook=lambda number: number.item())
+        plain = msgspec.to_builtins(output, enc_hook=_plain_number)
         reply = msgspec.convert(plain, Reply)
-    except (msgspec.ValidationError, AttributeError) as error:
+    except (msgspec.ValidationError, TypeError) as error:
         raise ModelError(f"{name} returned a malformed Reply: {error}") from None
     return reply if reply.model else msgspec.structs.replace(reply, model=name)
+
+
+def _plain_number(value: Any) -> object:
+    with contextlib.suppress(AttributeError, ValueError):  # An array of several has no one item.
+        return value.item()
+    raise TypeError(
+        f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
+    )
 
 
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
