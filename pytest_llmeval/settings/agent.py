@@ -36,6 +36,7 @@ class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     text: Names = (
         *("answer", "reply", "response", "output", "text", "content", "delta", "token"),
         *("message", "message.content", "delta.text"),
+        *("choices.0.delta.content", "choices.0.message.content"),
     )
     """The answer, or a piece of it."""
     tool_calls: Names = ("tool_calls", "message.tool_calls")

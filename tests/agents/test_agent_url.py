@@ -69,6 +69,21 @@ def test_streams_of_many_layouts(ask, events):
     assert (result.error, result.output, calls(result)) == (None, "Paris", [SEARCHED])
 
 
+def test_the_openai_chat_format_is_read_and_no_call_is_passed_over(ask):
+    def chunks(*deltas):
+        return stream(*({"choices": [{"delta": delta}]} for delta in deltas), "data: [DONE]")
+
+    def whole(**message):
+        return Raw({"choices": [{"message": message}]})
+
+    pieces = {"role": "assistant"}, {"content": "Par"}, {"content": "is"}, {}
+    used = [{"function": {"name": "delete", "arguments": "{}"}}]
+    for reply in chunks(*pieces), whole(content="Paris", tool_calls=None):
+        assert ask(reply).output == "Paris"
+    for reply in chunks(*pieces, {"tool_calls": used}), whole(content="Paris", tool_calls=used):
+        assert "agent.fields.tool_calls" in ask(reply).error
+
+
 def test_a_stream_that_arrives_byte_by_byte(ask):
     body = "\ufeffdata: Paris é\r\ndata: 巴黎\r\n\r\ndata: 1.10\r\n\r\nevent: done\r\n\r\n".encode()
     kind = {"content-type": "Text/Event-Stream; charset=latin-1"}
