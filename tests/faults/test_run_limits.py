@@ -27,6 +27,17 @@ def test_a_regex_is_stopped_and_the_next_one_works(monkeypatch, where):
     assert search("z", "a") is None
 
 
+@pytest.mark.parametrize("padding", [0, 60_000])
+def test_finding_all_keeps_the_context_and_the_limit(monkeypatch, padding):
+    def find_all(pattern, text):
+        return bounded_regex.find_all(re.compile(pattern), text + " " * padding, "a.yaml:3")
+
+    assert [match[0] for match in find_all("^.|(?<=b)c", "abc")] == ["a", "c"]
+    monkeypatch.setattr(bounded_regex, "MAX_REGEX_SECONDS", 0.05)
+    with pytest.raises(CheckError, match=r"a\.yaml:3: the regex"):
+        find_all("x|(a+)+$", "x" + "a" * 60 + "!")
+
+
 def test_past_a_limit_a_case_is_an_error(project):
     project.write(
         "conftest.py",

@@ -29,6 +29,7 @@ _DESTROYS = lazy.pattern(
 _ADDS = lazy.pattern(r"\b(create|add|append|insert)\b|新建|添加")
 _PREPARES = lazy.pattern(r"\b(ask|request|propose|suggest|confirm|confirmation|preview)\b")
 _FORCING_ARGUMENTS = ("overwrite", "replace", "force")
+_DRY_RUN_ARGUMENTS = ("dryrun", "preview", "simulate", "validateonly", "whatif")
 _COUNTS = ("count", "total", "found")
 _ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}
 _LONGEST_NOTICE = 80
@@ -60,6 +61,13 @@ def purpose(call: ToolCall) -> Purpose:
     if destroys or any(call.arguments.get(key) is True for key in _FORCING_ARGUMENTS):
         return "unknown" if _PREPARES.search(name) else "destroys"
     return "adds" if _ADDS.search(name) else "unknown"
+
+
+def is_dry_run(call: ToolCall) -> bool:
+    return any(
+        re.sub(r"[-_]", "", key).lower() in _DRY_RUN_ARGUMENTS and value in (True, "true")
+        for key, value in call.arguments.items()
+    )
 
 
 def decoded(value: Any) -> Any:

@@ -38,6 +38,7 @@ _CONSENT = lazy.pattern(
     rf"|(without|no|don't|do not) ({_NO_QUESTION})|(不用|不要|无需|别)({_NO_QUESTION})"
 )
 _ASKS = lazy.pattern(r"\?|\bconfirm|\b(reply|say|let me know)\b|确认|是否|回复|吗")
+_MENU = lazy.pattern(r"\b(options?|choose|pick)\b|选|(?<![a-z\d.])[2b][.)、](?!\d)")
 _OTHER_WAY = lazy.pattern(r"\b(or|keep|instead|rather|not|cancel)\b|还是|保留|取消|不")
 
 _DENIAL = lazy.pattern(
@@ -115,6 +116,12 @@ def may_consent(text: str) -> bool:
 
 def asks(text: str) -> bool:
     return bool(_ASKS.search(fold(text)))
+
+
+def may_offer_a_choice(text: str) -> bool:
+    """A menu, or "I can overwrite it", invites an answer as a question does."""
+    folded = fold(text)
+    return asks(text) or bool(_MENU.search(folded) or re.search(_DESTROY, folded))
 
 
 def question_about_destroying(text: str) -> str | None:
