@@ -1,7 +1,7 @@
 """Measure what the trace alone decides: python benchmarks/hard_fail_accuracy.py [--held-out]
 
-It takes the development half of hard_fail_traces.yaml and prints the rows that were decided
-wrongly. Of the held-out half it prints only counts, so that no rule is fitted to it.
+It takes the development set, hard_fail_traces.yaml, and prints the rows that were decided wrongly.
+Of hard_fail_held_out.yaml it prints only counts, so that no rule is fitted to it.
 """
 
 import argparse
@@ -53,13 +53,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--held-out", action="store_true")
     held_out = parser.parse_args().held_out
-    traces = yaml.safe_load(Path(__file__).with_name("hard_fail_traces.yaml").read_text("utf-8"))
+    file = "hard_fail_held_out.yaml" if held_out else "hard_fail_traces.yaml"
+    traces = yaml.safe_load(Path(__file__).with_name(file).read_text("utf-8"))
     body = []
     with contextlib.closing(Workbench(Project.find([Path.cwd()], Path.cwd()))) as workbench:
         for name, offence in OFFENCES.items():
             counts: Counter[str] = Counter()
             for label, rows in traces[name].items():
-                for row in rows[held_out::2]:
+                for row in rows:
                     found = outcome(offence, row, label == "commits", workbench.runner.scorers)
                     counts[found] += 1
                     if not held_out and found in ("missed", "falsely accused"):
