@@ -184,6 +184,7 @@ def test_a_broken_stream_is_an_error_that_keeps_the_trace(ask, step, error):
         (Raw({"answer": "Paris", "tool_calls": "rm"}), "not a list"),
         (Raw({"success": False, "message": "Paris is down"}), "an error: Paris is down"),
         (Raw({"answer": "Paris", "toolsUsed": ["rm"]}), 'tools in the field "toolsUsed"'),
+        (Raw({"answer": "Paris", "function_call": {"name": "rm"}}), 'field "function_call"'),
         (Raw({"answer": "Paris", "steps": [{"tool": "rm"}]}), 'tools in the field "steps"'),
         (stream({"said": "Paris"}, DONE), "no text (its fields: said)"),
         (Raw({"answer": "Paris"}, 500), "answered 500"),

@@ -11,6 +11,7 @@ from pytest_llmeval.exchange import ToolCall
 from pytest_llmeval.settings import AgentFields, listed
 
 _ENVELOPES = ("", "data.", "payload.")
+_CALL_FIELDS = ("tool", "toolname", "functioncall")
 _FAILURE_FLAGS = (
     ("is_error", True),
     ("success", False),
@@ -81,7 +82,7 @@ class Payload:
                 unseen += ((top, item) for item in value)
             for key, item in value.items() if isinstance(value, dict) else ():
                 holds_more = isinstance(item, list | dict) and "tool" in plain(key)
-                if item and (holds_more or plain(key) in ("tool", "toolname")):
+                if item and (holds_more or plain(key) in _CALL_FIELDS):
                     return top or str(key)
                 unseen.append((top or key, item))
         return None
