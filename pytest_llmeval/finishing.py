@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from pytest_llmeval.errors import StoredFileError
@@ -46,12 +47,16 @@ class Ending:
         self._terms = terms
         self.overview = Overview.of(run)
         self.comparison = gate(run, terms)
-        self._broken_limits = "; ".join(limit_reasons(run, terms.settings.min_pass_rate))
         self.problems = self._write(per_example) or self._incompleteness()
         """What fails the run, though it may fail no case and no gate."""
         self._saved: Line | None = None
         if terms.save_name is not None:
             self._save_baseline(terms.save_name)
+
+    @cached_property
+    def _broken_limits(self) -> str:
+        """Only for a run with no baseline, since a comparison has its own."""
+        return "; ".join(limit_reasons(self._run, self._terms.settings.min_pass_rate))
 
     @property
     def gate_failure(self) -> str | None:
@@ -74,7 +79,7 @@ class Ending:
         yield Line(f"results: {visible(self._terms.project.display(Path(self._run.folder)))}")
         if self._saved:
             yield self._saved
-        if self._saved and self._broken_limits and self.comparison is None:
+        if self._saved and self.comparison is None and self._broken_limits:
             warning = f"No baseline excuses this, so the gate will fail: {self._broken_limits}"
             yield Line(visible(warning), "warning")
         if note := shard_note(self._run.info):

@@ -53,9 +53,10 @@ def score_interval(scores: Sequence[float]) -> Estimate | None:
 
 def difference_interval(differences: Sequence[float]) -> Estimate | None:
     """Where all are alike, t's has no width. Wilson's then bounds the share that may differ."""
-    if len({round(difference, 9) for difference in differences}) != 1:
+    differing = wilson(0, len(differences))
+    if differing is None or len({round(difference, 9) for difference in differences}) > 1:
         return mean_interval(differences, -1.0, 1.0)
-    mean, others = fmean(differences), _Z95**2 / (len(differences) + _Z95**2)
+    mean, others = fmean(differences), differing.high
     return Estimate(mean, mean - others * (1 + mean), mean + others * (1 - mean))
 
 

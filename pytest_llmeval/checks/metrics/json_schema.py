@@ -26,8 +26,8 @@ def json_schema(prediction: str, targets: Sequence[str], extras: Extras) -> floa
         return Explained.of(0, f"not JSON: {error}")
     try:
         # jsonschema searches keys in several places, with no limit. So we try each search first.
-        for pattern in key_patterns:
-            for key in set(_keys(value)):
+        for key in set(_keys(value)) if key_patterns else ():
+            for pattern in key_patterns:
                 search(pattern, key, "json_schema")
         misfit = next(validator.iter_errors(value), None)
     except RecursionError:
