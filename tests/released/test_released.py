@@ -1,0 +1,117 @@
+"""What a release wrote still opens, and what it exported still imports.
+
+`b21427d/` is a project, with the files that commit b21427d wrote for it. Never write them again
+with newer code. `dot-llmeval` is its `.llmeval` folder, which git would ignore.
+"""
+
+import inspect
+import json
+import shutil
+import sys
+from functools import reduce
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import pytest_llmeval
+from pytest_llmeval.project import Project
+from pytest_llmeval.runs import read_run
+from pytest_llmeval.server.history import History
+from pytest_llmeval.server.jobs import Jobs
+
+RELEASE = Path(__file__).with_name("b21427d")
+API = json.loads((RELEASE / "api.json").read_bytes())
+
+
+def restore(project):
+    shutil.copytree(RELEASE, project.path, dirs_exist_ok=True)
+    (project.path / "dot-llmeval").rename(project.path / ".llmeval")
+    return project
+
+
+def llmeval(project, *arguments):
+    return project.pytester.run(sys.executable, "-m", "pytest_llmeval", *arguments)
+
+
+def calls(project):
+    log = project.path / "calls.log"
+    return log.read_text().split() if log.exists() else []
+
+
+def holds_all_of(now, then):
+    if isinstance(then, dict):
+        return all(key in now and holds_all_of(now[key], then[key]) for key in then)
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds_all_of, now, then))
+    return now == then
+
+
+@pytest.mark.parametrize("name", API)
+def test_a_public_name_keeps_its_parameters(name):
+    found = reduce(getattr, name.split("."), pytest_llmeval)
+    assert name.partition(".")[0] in pytest_llmeval.__all__
+    parameters = inspect.signature(found).parameters if API[name] else {}
+    positional = [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    released = [parameter for parameter in API[name] if parameter in positional]
+    assert set(API[name]) <= set(parameters)
+    assert positional[: len(released)] == released
+
+
+def test_the_gate_is_green_on_the_baseline_and_the_cache_answers(any_project):
+    ran = restore(any_project).run("--baseline=main", model=None)
+    assert (ran.code, ran.json("regression.json")["compared"]) == (0, 9)
+    assert ran.json("regression.json")["cases"] == []
+    assert calls(any_project) == []
+
+
+def test_saving_again_keeps_every_verdict_and_fingerprint(project):
+    assert restore(project).run("--save-baseline=again", "--llmeval-no-cache", model=None).code == 0
+    folder = project.path / "baselines"
+    assert (folder / "again.json").read_bytes() == (folder / "main.json").read_bytes()
+
+
+def test_a_run_folder_opens_whole(project):
+    folder = restore(project).path / "stored" / "gated"
+    run = read_run(folder)
+    stored = {row["id"]: row for row in map(json.loads, (folder / "results.jsonl").open("rb"))}
+    assert {result.id: json.loads(result.row()) for result in run.results} == stored
+    info = json.loads(msgspec.json.encode(run.info))
+    assert holds_all_of(info, json.loads((folder / "run.json").read_bytes()))
+
+    names = ("leaderboard.json", "regression.json")
+    before = [json.loads((folder / name).read_bytes()) for name in names]
+    assert llmeval(project, "report", folder).ret == 0
+    assert holds_all_of([json.loads((folder / name).read_bytes()) for name in names], before)
+    assert "Gate passed" in (folder / "report.md").read_text("utf-8")
+    assert llmeval(project, "compare", "main", folder).ret == 0
+
+
+def test_shards_merge_and_pass_the_gate(project):
+    merge = ("merge", "stored/shards", "--out=whole", "--baseline=main")
+    assert llmeval(restore(project), *merge).ret == 0
+    whole, gated = (read_run(project.path / name) for name in ("whole", "stored/gated"))
+    assert whole.info.metrics == gated.info.metrics != []
+
+
+def test_the_server_lists_its_job(project):
+    root = restore(project).path
+    results = root / ".llmeval" / "runs"
+    jobs = Jobs(root, results, list, most_waiting=1, seconds=1)
+    with jobs.working():
+        history = History(Project(root), results, jobs, None)
+        [listed] = history.runs()
+        assert (listed.status, listed.passed, listed.suite) == ("finished", True, "table")
+        assert len(history.detail(listed.run_id).results) == 1
+
+
+def test_a_half_finished_distill_run_goes_on_and_repeats_no_call(project):
+    roles = ("--student=python:app:student", "--teacher=python:app:teacher")
+    command = ("distill", "distill/prompt.md", "--cases=distill/words.jsonl", *roles)
+    assert llmeval(restore(project), *command).ret == 0
+    folder = project.path / ".llmeval" / "distill"
+    summary = json.loads((folder / "prompt" / "summary.json").read_bytes())
+    assert (summary["state"], summary["best_round"]) == ("finished", 2)
+    assert [path.name for path in folder.iterdir() if path.is_dir()] == ["prompt"]
+    assert set(calls(project)) == {"student"}
+    assert summary["calls"] == 8 + 1 + 8
