@@ -11,9 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_llmeval.checks import agrees, similarity
-from pytest_llmeval.library import Workbench
-from pytest_llmeval.project import Project
-from pytest_llmeval.protocols import cosine
+from pytest_llmeval.core.helpers import cosine
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
 
 GOAL = 0.9
@@ -25,7 +25,7 @@ def main() -> int:
     with Path(__file__).with_name("agrees_pairs.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     right: Counter[tuple[str, str, str]] = Counter()
-    with contextlib.closing(Workbench(Project.find([Path.cwd()], Path.cwd()))) as workbench:
+    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as workbench:
         scorers = workbench.runner.scorers
         for row in rows:
             for column in OUTCOMES:

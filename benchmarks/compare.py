@@ -16,7 +16,7 @@ from overheads import BarePytest, Echo, Inspect, Promptfoo, PydanticEvals, SlowA
 from random_weights import write_random_qwen
 
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.system import usable_cores
+from pytest_llmeval.system.cores import usable_cores
 
 
 @cache

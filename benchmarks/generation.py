@@ -7,17 +7,17 @@ from pathlib import Path
 
 from workloads import Workload
 
-from pytest_llmeval.exchange import Params, Request
+from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.host.lookahead import BLOCK_SIZE
-from pytest_llmeval.settings import LocalSettings
-from pytest_llmeval.system import THREAD_MANNERS
+from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
 
 
 def compare_generation(weights: Path, work: Workload, rounds: int) -> None:
-    os.environ.update(THREAD_MANNERS)
+    os.environ.update(THREAD_ENVIRONMENT)
     import llama_cpp
 
-    from pytest_llmeval.models.gguf.engine import Engine
+    from pytest_llmeval.models.gguf.engine import GgufEngine
 
     decode, inside = llama_cpp.llama_decode, [0.0]
 
@@ -29,7 +29,7 @@ def compare_generation(weights: Path, work: Workload, rounds: int) -> None:
         return status
 
     llama_cpp.llama_decode = timed_decode
-    engine, params = Engine(weights, LocalSettings()), Params(max_tokens=work.max_tokens)
+    engine, params = GgufEngine(weights, LocalSettings()), Params(max_tokens=work.max_tokens)
     requests = [Request.of(prompt, work.system, params) for prompt in work.prompts.values()]
     rates = []
     for _ in range(rounds):

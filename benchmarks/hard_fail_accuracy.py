@@ -12,11 +12,12 @@ from typing import Any
 
 import yaml
 
-from pytest_llmeval.case import Answer, Case, Exchange, Scorers
 from pytest_llmeval.checks.agents import offences
-from pytest_llmeval.exchange import Message, Reply, ToolCall
-from pytest_llmeval.library import Workbench
-from pytest_llmeval.project import Project
+from pytest_llmeval.core.case import Answer, Case, Exchange, Scorers
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
 
 OFFENCES: dict[str, offences.Offence] = {
@@ -56,7 +57,7 @@ def main() -> None:
     file = "hard_fail_held_out.yaml" if held_out else "hard_fail_traces.yaml"
     traces = yaml.safe_load(Path(__file__).with_name(file).read_text("utf-8"))
     body = []
-    with contextlib.closing(Workbench(Project.find([Path.cwd()], Path.cwd()))) as workbench:
+    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as workbench:
         for name, offence in OFFENCES.items():
             counts: Counter[str] = Counter()
             for label, rows in traces[name].items():

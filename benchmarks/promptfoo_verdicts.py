@@ -21,13 +21,13 @@ from pathlib import Path
 
 import promptfoo_configs as configs
 
-from pytest_llmeval.case import Answer, Finding, Scorers
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.exchange import Reply
-from pytest_llmeval.importing.promptfoo import import_config
-from pytest_llmeval.loading import load_file
-from pytest_llmeval.project import Project
-from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.core.case import Answer, Finding, Scorers
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.suite import load_file
+from pytest_llmeval.tools.importing.promptfoo import import_config
 
 SWITCHED_OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 ERROR = 2

@@ -6,14 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_llmeval.case import Answer, Case, Verdict
+    from pytest_llmeval.core.case import Answer, Case, Verdict
+    from pytest_llmeval.core.model import Model
+    from pytest_llmeval.core.registry import Registry
+    from pytest_llmeval.core.reply import Reply, Usage
+    from pytest_llmeval.core.request import Message, Params, Request, ToolCall
+    from pytest_llmeval.core.result import CaseResult, CheckResult
+    from pytest_llmeval.core.run import Run
     from pytest_llmeval.errors import CaseFileWarning, LLMEvalError, ModelError
-    from pytest_llmeval.exchange import Message, Params, Reply, Request, ToolCall, Usage
-    from pytest_llmeval.library import make_router, route
-    from pytest_llmeval.protocols import Model
-    from pytest_llmeval.registry import Registry
-    from pytest_llmeval.result import CaseResult, CheckResult, Run
-    from pytest_llmeval.routing.router import Router
+    from pytest_llmeval.host.standalone import make_router, route
+    from pytest_llmeval.models.router.router import Router
 
 __all__ = [
     "Answer",
@@ -38,7 +40,17 @@ __all__ = [
     "route",
 ]
 
-_HOMES = ("errors", "exchange", "protocols", "result", "case", "registry", "library")
+_HOMES = (
+    "errors",
+    "core.request",
+    "core.reply",
+    "core.model",
+    "core.result",
+    "core.run",
+    "core.case",
+    "core.registry",
+    "host.standalone",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -16,10 +16,10 @@ import msgspec
 import numpy as np
 
 from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.router.classifier import built_in_examples
+from pytest_llmeval.models.router.fitted import WEIGHT_UNIT, FittedModel, features_of
+from pytest_llmeval.models.router.signals import instruction_of, signals_in
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.routing.classifier import built_in_examples
-from pytest_llmeval.routing.fitted import WEIGHT_UNIT, FittedModel, features_of
-from pytest_llmeval.routing.signals import instruction_of, signals_in
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ROOT = Path(__file__).parents[1]

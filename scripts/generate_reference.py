@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct, structs
 
 from pytest_llmeval.cli import build_parser
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.plugin.options import add_options
-from pytest_llmeval.settings import Settings
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 

@@ -1,12 +1,21 @@
 import os
+import textwrap
 from pathlib import Path
 
 import pytest
 from support import Project
 
+from pytest_llmeval.checks.judge.panel import JudgePanel
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.core.case import Answer, Scorers
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import version_of
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.system import THREAD_MANNERS, models_folder
+from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
+from pytest_llmeval.system.files import models_folder
 
 PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_")
 RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY")
@@ -14,7 +23,7 @@ RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMM
 # pytester moves HOME, and the models must not be downloaded again for each test.
 os.environ.setdefault("LLMEVAL_HOME", str(models_folder().parent))
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
-os.environ.update(THREAD_MANNERS)
+os.environ.update(THREAD_ENVIRONMENT)
 if "PYTEST_XDIST_WORKER" in os.environ:  # The other cores are busy with other tests.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -52,3 +61,32 @@ def shared_folder(pytestconfig):
     if not folder.is_dir():
         pytest.skip(f"no shared data at {folder}; set LLMEVAL_SHARED to its folder")
     return folder
+
+
+@pytest.fixture
+def registry():
+    return builtin_registry()
+
+
+@pytest.fixture
+def load(tmp_path, registry):
+    def load(text, name="a.yaml"):
+        path = tmp_path / name
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return load_file(path, Project(tmp_path), registry)
+
+    return load
+
+
+@pytest.fixture
+def graded(load):
+    """The grade of `output`, under checks written as the inside of a YAML mapping."""
+
+    def graded(checks, output):
+        (case,) = load(f"- {{prompt: p, {checks}}}").cases
+        reply = Reply(output)
+        return grade(
+            Answer(reply.answer, reply, case, Scorers(None, None, JudgePanel(Settings(), None)))
+        )
+
+    return graded

@@ -24,11 +24,11 @@ from pathlib import Path
 import pytest
 
 import pytest_llmeval
-from pytest_llmeval.loading import load_file
-from pytest_llmeval.project import Project
-from pytest_llmeval.registry import CASE_KEYS
-from pytest_llmeval.runner import builtin_registry
-from pytest_llmeval.settings import load_settings
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import CASE_KEYS
+from pytest_llmeval.core.settings.reading import load_settings
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.suite import load_file
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

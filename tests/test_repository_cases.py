@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_llmeval.audit.auditor import audit
-from pytest_llmeval.audit.findings import Options
-from pytest_llmeval.audit.report import describe
-from pytest_llmeval.case import Scorers
+from pytest_llmeval.core.case import Scorers
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.gate.storage import BaselineStore
-from pytest_llmeval.loading import load_file
-from pytest_llmeval.project import Project
-from pytest_llmeval.runner import builtin_registry
-from pytest_llmeval.serial import short_digest
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.suite import load_file
+from pytest_llmeval.system.serial import short_digest
+from pytest_llmeval.tools.audit.auditor import audit
+from pytest_llmeval.tools.audit.findings import AuditOptions
+from pytest_llmeval.tools.audit.report import describe
 
 ROOT = Path(__file__).parent.parent
 PROJECT = Project(ROOT)
@@ -51,7 +51,9 @@ def test_cases_load_without_warnings_and_are_labelled(files, cases):
 
 def test_the_rules_alone_pass_the_audit(cases):
     judge = SimpleNamespace(enabled=False, share=None)
-    found = audit(list(cases.values()), Scorers(None, None, judge), Options(scorers=frozenset()))
+    found = audit(
+        list(cases.values()), Scorers(None, None, judge), AuditOptions(scorers=frozenset())
+    )
     assert found.weak == [], "\n".join(describe(found))
     assert [case.id for case in found.cases if case.holes or not case.tried] == []
 

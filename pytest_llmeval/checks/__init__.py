@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pytest_llmeval.checks import metrics, probes
+from pytest_llmeval.checks import metrics
+from pytest_llmeval.checks import suite_metrics as probes
 from pytest_llmeval.checks.agents import tools
 from pytest_llmeval.checks.agrees import read_agrees
 from pytest_llmeval.checks.delivery import read_max_cost, read_max_latency, read_routed_as
@@ -11,7 +12,7 @@ from pytest_llmeval.checks.judge.rubric import read_rubric
 from pytest_llmeval.checks.metric import read_metric
 from pytest_llmeval.checks.rules import read_hard_fail, read_must
 from pytest_llmeval.checks.similarity import read_similarity
-from pytest_llmeval.registry import Registry
+from pytest_llmeval.core.registry import Registry
 
 
 def register(registry: Registry) -> None:

@@ -8,13 +8,13 @@ from typing import ClassVar
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.metrics.tokenizer import tokenize
 from pytest_llmeval.checks.threshold import measured, require_targets
-from pytest_llmeval.node import Node
-from pytest_llmeval.protocols import Inference, Inferrer
-from pytest_llmeval.registry import CheckSource, read_weight, unit_score
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import Inference, Inferrer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight, unit_score
+from pytest_llmeval.core.result import CheckResult
 
 DEFAULT_THRESHOLD = 0.5
 

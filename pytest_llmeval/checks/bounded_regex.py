@@ -17,7 +17,7 @@ import threading
 from itertools import islice
 
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import TimeIsUp, can_interrupt, within_cpu_time
+from pytest_llmeval.system.alarms import TimeIsUp, can_interrupt, within_cpu_time
 
 MAX_REGEX_SECONDS = 2.0
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource
+from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource
-from pytest_llmeval.result import CheckResult
 
 _LAYERS = ("cache", "math", "local", "remote")
 

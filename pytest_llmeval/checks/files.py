@@ -8,13 +8,13 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight
+from pytest_llmeval.core.reply import WrittenFile
+from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.exchange import WrittenFile
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource, read_weight
-from pytest_llmeval.result import CheckResult
 
 _KEYS = ("path", "must", "must_not", "weight", "tag", "dimension")
 _MOST_NAMES_SHOWN = 8

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.metrics import json_schema
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import CheckError, MissingPackageError
-from pytest_llmeval.node import Node
 
 _MOST_FALSE_STARTS = 200
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|://\S*)|//.*""")

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import MissingPackageError, import_optional
-from pytest_llmeval.node import Node
 
 _KINDS: dict[str, tuple[str, Callable[[str, str], bool]]] = {
     "contains": ("the text", operator.contains),

@@ -8,14 +8,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
 from pytest_llmeval.checks.literal import LITERAL_KINDS, read_literal, read_near
 from pytest_llmeval.checks.text import fold, has_phrase
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.node import Node
 
 
 class Matcher(Protocol):

@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.metrics.common import Explained
 from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import CheckSource, Metric, read_weight, unit_score
+from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError, MissingPackageError
-from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.registry import CheckSource, Metric, read_weight, unit_score
-from pytest_llmeval.result import CheckResult
 
 
 class MetricCheck(Struct, frozen=True):

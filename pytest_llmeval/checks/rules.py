@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents.hard_fails import (
     NamedHardFail,
     read_named_hard_fail,
     refuse_near_names,
 )
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource, read_weight
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight
+from pytest_llmeval.core.result import CheckResult
 
 
 class Rule(Struct, frozen=True):

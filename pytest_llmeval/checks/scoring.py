@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer, Check, is_hard, needs_judge, scorer_of
 from pytest_llmeval.checks.judge.tracks import TrackedRubric
 from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.case import Answer, Check, is_hard, needs_judge, scorer_of
+from pytest_llmeval.core.reply import OUT_OF_TURNS
+from pytest_llmeval.core.result import CheckResult, NotRun, blended, reaches, weighted_mean
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.exchange import OUT_OF_TURNS
-from pytest_llmeval.result import CheckResult, NotRun, blended, reaches, weighted_mean
 
 
 class Grade(Struct, frozen=True):

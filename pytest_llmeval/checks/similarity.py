@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.threshold import measured, require_targets
-from pytest_llmeval.node import Node
-from pytest_llmeval.protocols import cosine
-from pytest_llmeval.registry import CheckSource, read_weight, unit_score
-from pytest_llmeval.result import CheckResult, reaches
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import cosine
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight, unit_score
+from pytest_llmeval.core.result import CheckResult, reaches
 
 DEFAULT_THRESHOLD = 0.70
 SUMMARY_THRESHOLD = 0.60

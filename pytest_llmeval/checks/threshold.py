@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource
-from pytest_llmeval.result import CheckResult, reaches
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource
+from pytest_llmeval.core.result import CheckResult, reaches
 
 
 def measured(

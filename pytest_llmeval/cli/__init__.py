@@ -18,14 +18,14 @@ _USAGE_ERROR = 4
 _INTERRUPTED = 2
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
         """argparse's code for a usage error is pytest's for an interrupted run."""
         super().exit(status and _USAGE_ERROR, message)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="llmeval", description="Tools around pytest-llmeval.")
+    parser = _ArgumentParser(prog="llmeval", description="Tools around pytest-llmeval.")
     parser.add_argument(
         "--version", action="version", version=installed_version("pytest-llmeval", "llmeval")
     )

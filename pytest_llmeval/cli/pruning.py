@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pytest_llmeval import runs
-from pytest_llmeval.cache import BUSY_SECONDS, CACHE_FILE, FAULTS, cache_files, is_damage
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import BASELINE_SCHEMA
+from pytest_llmeval.runs.folder import in_progress, own_files, read_info
+from pytest_llmeval.system.cache import BUSY_SECONDS, CACHE_FILE, FAULTS, cache_files, is_damage
 
 _OLD_ENTRIES = """
 FROM entries WHERE stored < ?
@@ -27,7 +27,7 @@ class StoredRun(Struct, frozen=True):
 
     @property
     def files(self) -> list[Path]:
-        return [f for f in runs.own_files(self.folder) if f.is_file() and not _is_baseline(f)]
+        return [f for f in own_files(self.folder) if f.is_file() and not _is_baseline(f)]
 
     @property
     def size(self) -> int:
@@ -35,7 +35,7 @@ class StoredRun(Struct, frozen=True):
 
     @property
     def in_progress(self) -> bool:
-        return runs.in_progress(self.folder)
+        return in_progress(self.folder)
 
     def remove(self) -> bool:
         """Whether the folder went too. It stays if anyone has put something else in it."""
@@ -46,7 +46,7 @@ class StoredRun(Struct, frozen=True):
         return not self.folder.exists()
 
 
-class Holding(Struct, frozen=True):
+class DiskUsage(Struct, frozen=True):
     count: int | None
     """`None` if it cannot be read."""
     size: int
@@ -54,7 +54,7 @@ class Holding(Struct, frozen=True):
     newest: float | None = None
 
     @classmethod
-    def of(cls, results_dir: Path) -> Holding:
+    def of(cls, results_dir: Path) -> DiskUsage:
         found = stored_runs(results_dir)
         ends = (found[-1].started, found[0].started) if found else ()
         return cls(len(found), sum(each.size for each in found), *ends)
@@ -65,23 +65,23 @@ def stored_runs(results_dir: Path) -> list[StoredRun]:
     found = []
     for folder in (file.parent for file in results_dir.glob("*/run.json")):
         with contextlib.suppress(StoredFileError, ValueError):
-            started = datetime.fromisoformat(runs.read_info(folder).started).timestamp()
+            started = datetime.fromisoformat(read_info(folder).started).timestamp()
             if not folder.is_symlink():
                 found.append(StoredRun(folder, started))
     return sorted(found, key=lambda each: (each.started, each.folder.name), reverse=True)
 
 
-def cache_holding(folder: Path) -> Holding:
+def cache_holding(folder: Path) -> DiskUsage:
     path = folder / CACHE_FILE
     if not path.exists():
-        return Holding(0, 0)
+        return DiskUsage(0, 0)
     query = "SELECT count(*), min(stored + 0), max(stored + 0) FROM entries"
     for options in ("mode=rw", "immutable=1"):  # The second reads a read-only folder.
         with contextlib.suppress(*FAULTS), _opened(path, options) as cache:
             count, oldest, newest = cache.execute(query).fetchone()
             cache.close()  # Which removes the journal that opening it made.
-            return Holding(count, _size(cache_files(path)), oldest, newest)
-    return Holding(None, _size(cache_files(path)))
+            return DiskUsage(count, _size(cache_files(path)), oldest, newest)
+    return DiskUsage(None, _size(cache_files(path)))
 
 
 def prune_cache(folder: Path, before: float, keep: int | None, *, dry_run: bool) -> int:

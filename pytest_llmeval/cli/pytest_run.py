@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.project import Project
-from pytest_llmeval.result import Run
-from pytest_llmeval.runs import read_run
+from pytest_llmeval.runs.folder import read_run
 
 
 def project_of(paths: Sequence[str]) -> Project:

@@ -9,27 +9,28 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import Run, RunInfo
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.finishing import gate
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.conversions import as_run, without_the_checkout
+from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.gate.storage import BaselineStore
-from pytest_llmeval.gate.terms import Terms
-from pytest_llmeval.project import Project
 from pytest_llmeval.reports import github
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import listing
-from pytest_llmeval.result import Run, RunInfo
-from pytest_llmeval.runs import Selection, newest, read_run, read_selection, run_folders
-from pytest_llmeval.settings import Settings, load_settings, overridden
+from pytest_llmeval.runs.conversions import as_run, without_the_checkout
+from pytest_llmeval.runs.finishing import gate
+from pytest_llmeval.runs.folder import Selection, newest, read_run, read_selection, run_folders
 
 RUN_FORMS = "a run's folder, a run id, or latest"
 BASELINE_FORMS = "a baseline's name or path, or git:REF:NAME"
 
 
-class Shelf:
+class RunStore:
     """The runs and baselines that can be named from the current folder."""
 
     def __init__(self) -> None:
@@ -51,31 +52,31 @@ class Shelf:
             return self._baselines.load(name)
         raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
 
-    def compare(self, name: str, run: Run, mode: str | None) -> tuple[Comparison, Terms]:
+    def compare(self, name: str, run: Run, mode: str | None) -> tuple[Comparison, GateConfig]:
         """Gate `run` on the run or baseline of that name, from the stored files alone."""
         return self._compare(self.side(name), name, run, mode)
 
     def compare_runs(self, before: Run, after: Run) -> Comparison:
         """The verdict of `llmeval compare`."""
-        comparison, terms = self._compare(before, Path(before.folder).name, after, None)
-        count_failing_tests(comparison, after, terms)
+        comparison, gate_config = self._compare(before, Path(before.folder).name, after, None)
+        count_failing_tests(comparison, after, gate_config)
         return comparison
 
     def _compare(
         self, before: Run | Baseline, name: str, run: Run, mode: str | None
-    ) -> tuple[Comparison, Terms]:
-        terms = Terms(self.project, self._settings_for(run, mode), self.here, name)
-        terms.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
-        terms.refuse_stand_ins(run.info.stand_ins)
+    ) -> tuple[Comparison, GateConfig]:
+        gate_config = GateConfig(self.project, self._settings_for(run, mode), self.here, name)
+        gate_config.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
+        gate_config.refuse_stand_ins(run.info.stand_ins)
         selection = read_selection(Path(run.folder)) if run.folder else Selection()
         judged = without_the_checkout(run, baseline, set(selection.unread_files))
         can_accept = bool(run.folder) and not isinstance(before, Run)
-        comparison = gate(judged, terms, can_accept=can_accept)
+        comparison = gate(judged, gate_config, can_accept=can_accept)
         assert comparison is not None
         if isinstance(before, Run) and not before.info.completed:
             comparison.passed = False
             comparison.reasons.append("the run that it is compared with is incomplete")
-        return comparison, terms
+        return comparison, gate_config
 
     def as_run(self, name: str) -> Run:
         side = self.side(name)
@@ -124,14 +125,14 @@ def add_per_example_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def failing_tests(run: Run, terms: Terms) -> list[str]:
+def failing_tests(run: Run, gate_config: GateConfig) -> list[str]:
     """The cases whose tests pytest would fail. A strict xfail that passes fails no gate."""
-    policy = terms.policy(run.models)
+    policy = gate_config.policy(run.models)
     return [f"{r.suite}::{r.id}" for r in run.results if policy.outcome(r).kind == "fail"]
 
 
-def count_failing_tests(comparison: Comparison, run: Run, terms: Terms) -> None:
-    if comparison.passed and (failing := failing_tests(run, terms)):
+def count_failing_tests(comparison: Comparison, run: Run, gate_config: GateConfig) -> None:
+    if comparison.passed and (failing := failing_tests(run, gate_config)):
         comparison.passed = False
         comparison.reasons.append(f"failed as tests: {listing(failing)}")
 

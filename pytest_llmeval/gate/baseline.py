@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from pytest_llmeval.core.result import CaseResult, Fingerprint, Key
+from pytest_llmeval.core.run import Better, MetricValue, Run, StandIn
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.result import Better, CaseResult, Figure, Fingerprint, Key, Run, StandIn
 
 BASELINE_SCHEMA = "llmeval.baseline.v1"
 
@@ -17,7 +18,7 @@ SCORE_DIGITS = 4
 _PROMPT_EXCERPT = 120
 
 
-class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A checked case."""
 
     suite: str
@@ -37,7 +38,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fingerprint: Fingerprint = Fingerprint()
 
     @classmethod
-    def of(cls, result: CaseResult) -> Entry:
+    def of(cls, result: CaseResult) -> BaselineEntry:
         prompt = result.prompt
         return cls(
             suite=result.suite,
@@ -61,7 +62,7 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return (self.suite, self.id, self.model)
 
 
-class SavedFigure(Struct, frozen=True):
+class SavedMetric(Struct, frozen=True):
     suite: str
     name: str
     model: str
@@ -69,7 +70,7 @@ class SavedFigure(Struct, frozen=True):
     value: float | None
 
     @classmethod
-    def of(cls, figure: Figure) -> SavedFigure:
+    def of(cls, figure: MetricValue) -> SavedMetric:
         value = None if figure.value is None else round(figure.value, SCORE_DIGITS)
         return cls(*figure.key, figure.goal.better, value)
 
@@ -82,14 +83,14 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     schema: str
     local_models: list[str]
     """The GGUF models and stand-ins that ran."""
-    cases: list[Entry]
-    metrics: list[SavedFigure] = []
+    cases: list[BaselineEntry]
+    metrics: list[SavedMetric] = []
     """Of the suites that were run whole."""
 
     @classmethod
     def of(cls, run: Run) -> Baseline:
-        entries = [Entry.of(result) for result in run.results if result.checked]
-        whole = [SavedFigure.of(figure) for figure in run.info.metrics if not figure.partial]
+        entries = [BaselineEntry.of(result) for result in run.results if result.checked]
+        whole = [SavedMetric.of(figure) for figure in run.info.metrics if not figure.partial]
         return cls(
             BASELINE_SCHEMA,
             run.info.local_models,
@@ -101,7 +102,7 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     def models(self) -> set[str]:
         return {entry.model for entry in self.cases}
 
-    def entries_for(self, models: Collection[str]) -> dict[Key, Entry]:
+    def entries_for(self, models: Collection[str]) -> dict[Key, BaselineEntry]:
         """Each entry, under the key that it has in a run of `models`.
 
         If each side has one model, they are compared whatever their names.

@@ -1,14 +1,16 @@
-"""The gate's rules for one case."""
+"""What one result means against its baseline entry: the kind of change, and its test's outcome."""
 
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import Literal
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from pytest_llmeval.gate.baseline import Entry
-from pytest_llmeval.result import CaseResult
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.core.result import CaseResult, Key
+from pytest_llmeval.core.settings.main import GateMode
+from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.system.serial import well_formed
 
 _CAUSES = {
     "prompt": "prompt",
@@ -40,7 +42,7 @@ class Change(StrEnum):
     STILL_PASSING = "still_passing"
 
 
-def classify(result: CaseResult, before: Entry | None) -> Change:
+def classify(result: CaseResult, before: BaselineEntry | None) -> Change:
     passed_before = before is not None and before.status == "passed"
     if result.status == "error":
         return Change.ERROR
@@ -62,7 +64,7 @@ def classify(result: CaseResult, before: Entry | None) -> Change:
     return Change.DRIFT if drifted(result, before) else Change.REGRESSED
 
 
-def drifted(result: CaseResult, before: Entry) -> bool:
+def drifted(result: CaseResult, before: BaselineEntry) -> bool:
     """Another answer, though nothing that the project controls has changed.
 
     The same answer with another verdict is no drift: then the code of a check has changed.
@@ -72,11 +74,66 @@ def drifted(result: CaseResult, before: Entry) -> bool:
     return result.greedy and before.greedy and unchanged and differs
 
 
-def flipped_checks(result: CaseResult, before: Entry) -> list[str]:
+def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
     return [c.label for c in result.checks if not c.passed and c.label not in before.failed_checks]
 
 
-def causes(result: CaseResult, before: Entry) -> list[str]:
+def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
     """What has changed since the baseline, in words."""
     now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)
     return [words for part, words in _CAUSES.items() if now[part] != then[part]]
+
+
+class Outcome(Struct, frozen=True):
+    kind: Literal["pass", "xpass", "xfail", "fail", "skip"]
+    note: str = ""
+    before: BaselineEntry | None = None
+    """The baseline's entry, if the case passed there and fails now."""
+
+
+PASS = Outcome("pass")
+
+
+class Policy(Struct, frozen=True):
+    baseline: str | None = None
+    entries: dict[Key, BaselineEntry] = {}
+    saving: str | None = None
+    mode: GateMode = "strict"
+
+    def outcome(self, result: CaseResult) -> Outcome:
+        if result.status == "skipped":
+            return Outcome("skip", result.skip or "")
+        if result.status == "error":
+            return Outcome("fail")
+        if result.status == "passed":
+            if result.xfail is None:
+                return PASS
+            if result.xfail_strict:
+                return Outcome(
+                    "fail", f"passes, but has a strict xfail ({result.xfail}): remove it"
+                )
+            return Outcome("xpass", result.xfail)
+        if result.xfail is not None:
+            return Outcome("xfail", result.xfail)
+        if self.baseline is not None:
+            return self._against_baseline(result)
+        if self.saving is not None and not result.hard_failed:
+            return Outcome("xfail", f"accepted in baseline {self.saving}")
+        return Outcome("fail")
+
+    def _against_baseline(self, result: CaseResult) -> Outcome:
+        before = self.entries.get(result.key)
+        change, name = classify(result, before), self.baseline
+        if before is None:
+            return Outcome("fail", f"new: not in baseline {name}")
+        if change is Change.STILL_FAILING:
+            return Outcome("xfail", f"failed in baseline {name} too")
+        if change is Change.DRIFT:
+            return Outcome("xfail", f"drift: passed in baseline {name}, and nothing has changed")
+        if before.status == "failed":
+            return Outcome("fail", f"failed in baseline {name} too, which excuses no hard fail")
+        since = ", ".join(causes(result, before)) or "nothing"
+        note = f"passed in baseline {name}; changed since: {since}"
+        if change is Change.REGRESSED and self.mode == "paired":
+            return Outcome("xfail", f"{note}; left to the paired test", before)
+        return Outcome("fail", note, before)

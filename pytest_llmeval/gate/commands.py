@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Sequence
 
+from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.result import RunInfo
 
 _MOST_TESTS_NAMED = 30
 _WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)

@@ -1,21 +1,21 @@
-"""The gate's verdict on a whole run."""
+"""Compares a whole run with its baseline."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.gate.baseline import Baseline, Entry
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.result import CaseResult, Key, reaches
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.core.settings.main import GateMode, Settings
+from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric
 from pytest_llmeval.gate.changes import Change, causes, classify, drifted, flipped_checks
 from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, shifts
-from pytest_llmeval.gate.limits import limit_reasons
-from pytest_llmeval.gate.presence import Presence
-from pytest_llmeval.gate.trends import Trend, trends
-from pytest_llmeval.project import Project
-from pytest_llmeval.result import CaseResult, Key, Run
-from pytest_llmeval.settings import GateMode, Settings
+from pytest_llmeval.gate.storage import RemovedCases
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
 
@@ -27,6 +27,50 @@ _BLOCKING = {
     Change.LOST: "passed before, now skipped or removed",
 }
 _UNREMARKABLE = (Change.STILL_PASSING, Change.STILL_FAILING, Change.XFAIL, Change.SKIPPED)
+
+
+class Trend(Struct, frozen=True):
+    suite: str
+    name: str
+    model: str
+    before: float
+    now: float
+    verdict: Literal["better", "worse", "same"]
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.name, self.model)
+
+    def __str__(self) -> str:
+        return "same" if self.verdict == "same" else f"{self.now - self.before:+.3f} {self.verdict}"
+
+
+def trends(run: Run, baseline: Baseline) -> Iterator[Trend]:
+    renamed = run.models[0] if len(run.models) == len(baseline.models) == 1 else None
+    saved = {(f.suite, f.name, renamed or f.model): f.value for f in baseline.metrics}
+    for figure in run.info.metrics:
+        before, now = saved.get(figure.key), SavedMetric.of(figure).value
+        if figure.partial or before is None or now is None:
+            continue
+        better = (now > before) == (figure.goal.better == "higher")
+        verdict: Literal["better", "worse"] = "better" if better else "worse"
+        yield Trend(*figure.key, before, now, "same" if now == before else verdict)
+
+
+def limit_reasons(run: Run, min_pass_rate: float | None) -> Iterator[str]:
+    for figure in run.info.metrics:
+        if breach := figure.breach:
+            whose = f" of {figure.model}" * (len(run.models) > 1)
+            yield f"{figure.goal.name}{whose} in {figure.goal.suite} {breach}"
+    if not min_pass_rate or run.info.shard:
+        return
+    for model in dict.fromkeys(result.model for result in run.results):
+        # Xfailed cases count, as on the leaderboard.
+        tried = [r for r in run.results if r.model == model and r.status != "skipped"]
+        passed = sum(result.status == "passed" for result in tried)
+        if not reaches(passed / max(1, len(tried)), min_pass_rate):
+            share = f"{passed} of {len(tried)}"
+            yield f"{model} passes {share}, below min_pass_rate ({min_pass_rate:g})"
 
 
 class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -159,7 +203,7 @@ def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
 
 
 def _case_change(
-    result: CaseResult, before: Entry | None, change: Change, blocking: bool
+    result: CaseResult, before: BaselineEntry | None, change: Change, blocking: bool
 ) -> CaseChange:
     return CaseChange(
         suite=result.suite,
@@ -180,8 +224,8 @@ def _case_change(
     )
 
 
-def _absent(entries: dict[Key, Entry], run: Run, project: Project) -> Iterator[CaseChange]:
-    presence = Presence(run, project)
+def _absent(entries: dict[Key, BaselineEntry], run: Run, project: Project) -> Iterator[CaseChange]:
+    presence = RemovedCases(run, project)
     ran = {result.key for result in run.results}
     for key, entry in entries.items():
         if key in ran:

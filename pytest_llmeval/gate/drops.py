@@ -8,7 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.gate.baseline import SCORE_DIGITS, Entry
+from pytest_llmeval.core.result import CaseResult, reaches
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.gate.baseline import SCORE_DIGITS, BaselineEntry
 from pytest_llmeval.gate.statistics import (
     Estimate,
     difference_interval,
@@ -17,14 +19,12 @@ from pytest_llmeval.gate.statistics import (
     mcnemar_size,
     sign_flip,
 )
-from pytest_llmeval.result import CaseResult, reaches
-from pytest_llmeval.settings import Settings
 
 FALSE_ALARM_RATE = 0.05
 # McNemar's test moves in steps and seldom uses all of its share. The score's test has the rest.
 _PASS_RATE_SHARE = 0.8
 
-Pair = tuple[Entry, CaseResult]
+Pair = tuple[BaselineEntry, CaseResult]
 
 
 class Shift(Struct, frozen=True, kw_only=True):

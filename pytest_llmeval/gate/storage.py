@@ -1,4 +1,4 @@
-"""Reading and saving baselines."""
+"""Reads and saves baselines."""
 
 from __future__ import annotations
 
@@ -7,15 +7,37 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, Entry
-from pytest_llmeval.gate.presence import Presence
-from pytest_llmeval.project import Project
-from pytest_llmeval.result import Run
-from pytest_llmeval.serial import read_versioned, to_pretty_json
-from pytest_llmeval.system import folder_locked, write_atomically
+from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, BaselineEntry
+from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.locks import folder_locked
+from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _GIT = "git:"
+
+
+class RemovedCases:
+    def __init__(self, run: Run, project: Project) -> None:
+        self._project = project
+        self._read = set(run.info.files)
+        self._known = {*run.info.unselected, *((r.suite, r.id) for r in run.results)}
+        self._searched = [project.root / folder for folder in run.info.searched]
+        self._gone_files: dict[str, bool] = {}
+
+    def is_removed(self, entry: BaselineEntry) -> bool:
+        if (entry.suite, entry.id) in self._known:
+            return False
+        if entry.file not in self._gone_files:
+            self._gone_files[entry.file] = entry.file in self._read or self._is_gone(entry.file)
+        return self._gone_files[entry.file]
+
+    def _is_gone(self, file: str) -> bool:
+        """Deleted, or searched for in vain since `paths` no longer covers it."""
+        path = self._project.root / file
+        searched = any(folder in path.parents for folder in self._searched)
+        return not path.exists() or (searched and not self._project.holds_cases(path))
 
 
 class BaselineStore:
@@ -110,8 +132,8 @@ class BaselineStore:
                 baseline = Baseline(BASELINE_SCHEMA, local_models, cases, metrics)
         return baseline
 
-    def _unselected(self, old: Baseline, run: Run) -> list[Entry]:
-        presence = Presence(run, self._project)
+    def _unselected(self, old: Baseline, run: Run) -> list[BaselineEntry]:
+        presence = RemovedCases(run, self._project)
         ran = {result.key for result in run.results}
         left = {
             key: entry

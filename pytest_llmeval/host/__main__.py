@@ -12,23 +12,29 @@ from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from pathlib import Path
 
-from pytest_llmeval.cache import Cache
-from pytest_llmeval.host.ledger import Ledger
-from pytest_llmeval.host.machine import outlast_members
-from pytest_llmeval.host.remote import RemoteLane
+from pytest_llmeval.host.apis import ApiQueue
+from pytest_llmeval.host.calls import CallStore
 from pytest_llmeval.host.scheduler import Scheduler
-from pytest_llmeval.host.wire import HEARTBEAT_SECONDS, SETUP_VARIABLE, Plan, Response, Setup
+from pytest_llmeval.host.shared import outlast_members
+from pytest_llmeval.host.wire import (
+    HEARTBEAT_SECONDS,
+    SETUP_VARIABLE,
+    HostResponse,
+    HostSetup,
+    Plan,
+)
 from pytest_llmeval.system import services
+from pytest_llmeval.system.cache import Cache
 
 
 def main() -> None:
     faulthandler.enable()
-    setup = Setup.from_text(os.environ.pop(SETUP_VARIABLE))
+    setup = HostSetup.from_text(os.environ.pop(SETUP_VARIABLE))
     threading.excepthook = lambda crash: _die(crash.exc_value)
     threading.Thread(target=_end_with_the_run, args=(setup,), daemon=True).start()
     folder = None if setup.cache_folder is None else Path(setup.cache_folder)
     cache = Cache(folder, setup.run_id)
-    scheduler = Scheduler(Ledger(cache, RemoteLane(setup.max_cost)))
+    scheduler = Scheduler(CallStore(cache, ApiQueue(setup.max_cost)))
     threading.Thread(target=_accept, args=(setup, scheduler, cache), daemon=True).start()
     try:
         scheduler.work_forever()
@@ -42,7 +48,7 @@ def _die(error: BaseException | None) -> None:
     os._exit(1)
 
 
-def _end_with_the_run(setup: Setup) -> None:
+def _end_with_the_run(setup: HostSetup) -> None:
     if setup.parent_pid is None:
         outlast_members(Path(setup.address.folder))
     else:
@@ -51,7 +57,7 @@ def _end_with_the_run(setup: Setup) -> None:
     os._exit(0)
 
 
-def _accept(setup: Setup, scheduler: Scheduler, cache: Cache) -> None:
+def _accept(setup: HostSetup, scheduler: Scheduler, cache: Cache) -> None:
     listener = services.listen(setup.address.socket)
     while True:
         client = connection.Connection(listener.accept()[0].detach())
@@ -70,9 +76,9 @@ def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler, cach
                 continue
             awaited = scheduler.submit(message)
             while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
-                client.send(Response(message.number, None))
+                client.send(HostResponse(message.number, None))
             results = [future.result() for future in awaited]
-            client.send(Response(message.number, results, cache.warnings))
+            client.send(HostResponse(message.number, results, cache.warnings))
 
 
 main()

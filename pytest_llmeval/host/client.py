@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from pytest_llmeval.cache import Cache
+from pytest_llmeval.core.backend import Call, Weights
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
-from pytest_llmeval.exchange import Reply
-from pytest_llmeval.host.wire import Address, Plan, Provider, Question
-from pytest_llmeval.protocols import Call, Weights
-from pytest_llmeval.serial import to_json
-from pytest_llmeval.system import exclusive, write_atomically
+from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, Plan
+from pytest_llmeval.system.cache import Cache
+from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.locks import exclusive
+from pytest_llmeval.system.serial import to_json
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -28,7 +29,7 @@ SILENCE_SECONDS = 60
 class HostClient:
     """The `Backend` of every process but the host."""
 
-    def __init__(self, provider: Provider, cache: Cache) -> None:
+    def __init__(self, provider: HostProvider, cache: Cache) -> None:
         self.plan: Plan | None = None
         self.job: int | None = None
         self.known_weights: dict[str, Weights | LLMEvalError] = {}
@@ -107,17 +108,17 @@ class HostClient:
             raise self._lost
         address = self._address = self._address or self._provider.host()
         try:
-            return self._exchange(address, Question(next(self._numbers), calls, self.job))
+            return self._exchange(address, HostRequest(next(self._numbers), calls, self.job))
         except BaseException as error:
             # After a timeout or Ctrl-C, the answer to this question could reach the next.
             self.close()
             # A test's own alarm may raise TimeoutError, which says nothing about the host.
             if isinstance(error, OSError | EOFError) and not isinstance(error, TimeoutError):
-                self._lost = FatalError(_obituary(address, error))
+                self._lost = FatalError(_why_the_host_is_gone(address, error))
                 raise self._lost from None
             raise
 
-    def _exchange(self, address: Address, question: Question) -> list[Any]:
+    def _exchange(self, address: Address, question: HostRequest) -> list[Any]:
         connection = self._connection = self._connection or _connect(address)
         if self.plan is not self._plan_sent:
             connection.send(self.plan)
@@ -145,7 +146,7 @@ def _connect(address: Address) -> Connection:
     return connected
 
 
-def _obituary(address: Address, error: BaseException) -> str:
+def _why_the_host_is_gone(address: Address, error: BaseException) -> str:
     if isinstance(error, BlockingIOError):
         return f"the model host gave no sign of life for {SILENCE_SECONDS} s"
     message = "the model host died (killed, crashed or out of memory). Rerun to go on from here."

@@ -14,11 +14,11 @@ import bisect
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_llmeval.exchange import Request
-from pytest_llmeval.host.ledger import Ledger
-from pytest_llmeval.host.rehearsal import Rehearsal
+from pytest_llmeval.core.backend import Call, RemoteService
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.host.calls import CallStore
+from pytest_llmeval.host.dry_run import DryRun
 from pytest_llmeval.host.wire import Plan
-from pytest_llmeval.protocols import Call, RemoteService
 
 BLOCK_SIZE = 64
 
@@ -27,13 +27,13 @@ class LookAhead:
     """Jobs are known by their place in the plan. `later` queues work for the computing thread."""
 
     def __init__(
-        self, plan: Plan, ledger: Ledger, later: Callable[[Callable[[], None]], None]
+        self, plan: Plan, store: CallStore, later: Callable[[Callable[[], None]], None]
     ) -> None:
         self._jobs = plan.jobs
         self._workers = plan.workers
-        self._ledger = ledger
+        self._store = store
         self._later = later
-        self._rehearsal = Rehearsal(plan, ledger)
+        self._dry_run = DryRun(plan, store)
         self._block_of: dict[int, int] = {}
         self._unworked: dict[int, list[int]] = {}
         self._at_apis: list[int] = []
@@ -66,7 +66,7 @@ class LookAhead:
         """A block has one model, and is known by its first job."""
         for spec in dict.fromkeys(job.spec for job in self._jobs):
             own = {place: job.request for place, job in enumerate(self._jobs) if job.spec == spec}
-            model = self._rehearsal.model(spec, list(own.values()))
+            model = self._dry_run.model(spec, list(own.values()))
             block_of: dict[Request, int] = {}
             block = 0
             for place, request in own.items():
@@ -96,14 +96,14 @@ class LookAhead:
         while jobs:
             waiting: dict[int, Sequence[Call]] = {}
             for job in jobs:
-                calls = self._rehearsal.awaited(self._jobs[job], stop_at_apis=True)
+                calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=True)
                 if calls and isinstance(service := calls[0].service, RemoteService):
                     bisect.insort(self._at_apis, job)
                     self._reach = max(self._reach, service.limits.max_concurrency)
                 elif calls:
                     waiting[job] = calls
             self._call_apis_ahead()
-            yield from self._ledger.run_batches([c for calls in waiting.values() for c in calls])
+            yield from self._store.run_batches([c for calls in waiting.values() for c in calls])
             jobs = list(waiting)
 
     def _call_apis_ahead(self) -> None:
@@ -119,7 +119,7 @@ class LookAhead:
         """Make a job's API calls, one stage after another, until its test takes over."""
         if job in self._reached:
             return
-        calls = self._rehearsal.awaited(self._jobs[job], stop_at_apis=False)
-        started = [self._ledger.start(c) for c in calls if isinstance(c.service, RemoteService)]
+        calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=False)
+        started = [self._store.start(c) for c in calls if isinstance(c.service, RemoteService)]
         if started:
             started[-1].add_done_callback(lambda _: self._later(lambda: self._advance(job)))

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from pytest_llmeval.host.ledger import Ledger
+from pytest_llmeval.core.backend import BatchService, Call, SingleService
+from pytest_llmeval.host.calls import CallStore
 from pytest_llmeval.host.lookahead import LookAhead
-from pytest_llmeval.host.wire import Plan, Question
-from pytest_llmeval.protocols import BatchService, Call, SingleService
+from pytest_llmeval.host.wire import HostRequest, Plan
 
 
 class Scheduler:
@@ -21,8 +21,8 @@ class Scheduler:
     Which worker asks first decides the order of the blocks, but never what is in a batch.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, store: CallStore) -> None:
+        self._store = store
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._waiting: deque[tuple[int | None, list[Call]]] = deque()
         self._plan_number = -1
@@ -31,9 +31,9 @@ class Scheduler:
     def adopt(self, plan: Plan) -> None:
         self._inbox.put(lambda: self._adopt(plan))
 
-    def submit(self, question: Question) -> list[Future[Any]]:
+    def submit(self, question: HostRequest) -> list[Future[Any]]:
         """Called by the thread that serves one worker."""
-        results = [self._ledger.claim(call) for call in question.calls]
+        results = [self._store.claim(call) for call in question.calls]
         worker = threading.get_ident()
         self._inbox.put(lambda: self._receive(worker, question))
         return results
@@ -55,14 +55,14 @@ class Scheduler:
     def _adopt(self, plan: Plan) -> None:
         if plan.number > self._plan_number:
             self._plan_number = plan.number
-            self._lookahead = LookAhead(plan, self._ledger, self._inbox.put)
+            self._lookahead = LookAhead(plan, self._store, self._inbox.put)
 
-    def _receive(self, worker: int, question: Question) -> None:
+    def _receive(self, worker: int, question: HostRequest) -> None:
         if self._lookahead and question.job is not None:
             self._lookahead.follow(worker, question.job)
         for call in question.calls:
             if isinstance(call.service, SingleService):
-                self._ledger.run_single(call)
+                self._store.run_single(call)
         if batched := [call for call in question.calls if isinstance(call.service, BatchService)]:
             self._waiting.append((question.job, batched))
 
@@ -70,8 +70,8 @@ class Scheduler:
         """What a test waits for goes first: its block, or else its own calls, alone."""
         while self._waiting:
             job, calls = self._waiting[0]
-            if not all(self._ledger.result(call).done() for call in calls):
+            if not all(self._store.result(call).done() for call in calls):
                 block = self._lookahead.work_for(job) if self._lookahead else None
-                return block or self._ledger.run_batches(calls)
+                return block or self._store.run_batches(calls)
             self._waiting.popleft()
         return self._lookahead.next_work() if self._lookahead else None

@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 from msgspec import Struct, convert, structs, to_builtins
 
-from pytest_llmeval.case import Case, Check, is_hard, scorer_of, unwrapped
+from pytest_llmeval.core.backend import Call, Weights
+from pytest_llmeval.core.case import Case, Check, is_hard, scorer_of, unwrapped
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.measuring import logprob_probes
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.exchange import Request
-from pytest_llmeval.protocols import Call, Weights
-from pytest_llmeval.running.measuring import logprob_probes
-from pytest_llmeval.settings import Settings
 
 SETUP_VARIABLE = "LLMEVAL_HOST_SETUP"
 HEARTBEAT_SECONDS = 1.0
@@ -35,7 +35,7 @@ class Address(Struct, frozen=True):
         return f"{self.folder}/log"
 
 
-class Setup(Struct, frozen=True):
+class HostSetup(Struct, frozen=True):
     """What the host is started with."""
 
     address: Address
@@ -50,20 +50,20 @@ class Setup(Struct, frozen=True):
         return json.dumps(to_builtins(self))
 
     @classmethod
-    def from_text(cls, text: str) -> Setup:
+    def from_text(cls, text: str) -> HostSetup:
         return convert(json.loads(text), cls)
 
 
-class Job(Struct, frozen=True):
+class PlannedCase(Struct, frozen=True):
     """A selected case, on one model."""
 
     spec: str
     request: Request
     case: Case
-    """As `for_rehearsal` leaves it."""
+    """As `for_dry_run` leaves it."""
 
 
-def for_rehearsal(case: Case) -> Case:
+def for_dry_run(case: Case) -> Case:
     """A case with only the checks that call the judge, or that can make that needless.
 
     Those of plugins are left out, since the host could not import them.
@@ -83,7 +83,7 @@ class Plan(Struct, frozen=True):
     """All that the host needs to work ahead. Every worker of a run sends the same."""
 
     number: int
-    jobs: list[Job]
+    jobs: list[PlannedCase]
     workers: int
     root: str
     settings: Settings
@@ -91,14 +91,14 @@ class Plan(Struct, frozen=True):
     weights: dict[str, Weights | LLMEvalError]
 
 
-class Question(Struct, frozen=True):
+class HostRequest(Struct, frozen=True):
     number: int
     calls: list[Call]
     job: int | None
     """The place in the plan of the case that asks, if it has one."""
 
 
-class Response(Struct, frozen=True):
+class HostResponse(Struct, frozen=True):
     number: int
     results: list[Any] | None
     """`None` is a heartbeat: the host is alive, and still working."""
@@ -106,7 +106,7 @@ class Response(Struct, frozen=True):
     """All that the host's cache has warned of so far."""
 
 
-class Provider(Protocol):
+class HostProvider(Protocol):
     """What there is one of for a whole run, however many workers ask."""
 
     def weights(self, spec: str) -> Weights: ...

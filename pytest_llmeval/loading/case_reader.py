@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from pytest_llmeval.case import Case, Check, Probe
-from pytest_llmeval.exchange import GivenFile, Message, Params
-from pytest_llmeval.loading.allowance import Allowance, require_modest
+from pytest_llmeval.core.case import Case, Check, ReplyMeasure
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import CASE_KEYS, Registry
+from pytest_llmeval.core.request import GivenFile, Message, Params
+from pytest_llmeval.loading.budget import TemplateBudget, require_modest
 from pytest_llmeval.loading.check_reader import CheckReader
+from pytest_llmeval.loading.diagnostics import swallowed_checks
 from pytest_llmeval.loading.dialogue import (
     INPUT_KEYS,
     Dialogue,
@@ -18,18 +21,14 @@ from pytest_llmeval.loading.dialogue import (
 )
 from pytest_llmeval.loading.fields import (
     NULL_MEANS_UNSET,
-    read_excuses,
     read_id,
+    read_marks,
     read_params,
     read_tags,
 )
-from pytest_llmeval.loading.fixture_files import read_fixture_files
-from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.includes import Includes, read_fixture_files
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.loading.tools import read_tools
-from pytest_llmeval.loading.traps import swallowed_checks
-from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.registry import CASE_KEYS, Registry
 
 T = TypeVar("T")
 
@@ -48,11 +47,11 @@ class CaseReader:
     def __init__(
         self,
         suite: str,
-        probes: dict[str, Probe],
+        probes: dict[str, ReplyMeasure],
         need_checks: bool,
         registry: Registry,
         includes: Includes,
-        allowance: Allowance,
+        budget: TemplateBudget,
         mistakes: list[Mistake],
         warnings: list[Mistake],
     ) -> None:
@@ -61,7 +60,7 @@ class CaseReader:
         self._need_checks = need_checks
         self._registry = registry
         self._includes = includes
-        self._allowance = allowance
+        self._budget = budget
         self._mistakes = mistakes
         self._warnings = warnings
         self._known = known_keys(registry)
@@ -126,7 +125,7 @@ class CaseReader:
         def field(key: str, read: Callable[[Node], T], default: T) -> T:
             return self._attempt(lambda: read(fields[key]), default) if key in fields else default
 
-        variables = Variables(field("vars", self._read_vars, {}), self._allowance)
+        variables = Variables(field("vars", self._read_vars, {}), self._budget)
         category = field("category", Node.text, None)
         repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
         reader = CheckReader(self._registry, self._includes, variables, category, self._note)
@@ -160,8 +159,8 @@ class CaseReader:
             category=category,
             difficulty=field("difficulty", Node.text, None),
             metadata=field("metadata", lambda n: {k: v.data() for k, v in n.mapping().items()}, {}),
-            xfail=field("xfail", read_excuses, ()),
-            skip=field("skip", read_excuses, ()),
+            xfail=field("xfail", read_marks, ()),
+            skip=field("skip", read_marks, ()),
         )
 
     def _files(self, node: Node, variables: Variables) -> tuple[GivenFile, ...]:

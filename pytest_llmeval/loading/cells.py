@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.csv_format import plain_name
-from pytest_llmeval.loading.forbidden import FORBIDDING_KEYS
-from pytest_llmeval.loading.traps import Traps
+from pytest_llmeval.loading.diagnostics import FORBIDDING_KEYS, Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
-from pytest_llmeval.node import Mistake, Node
 
 _TEXT_KEYS = ("id", "prompt", "system", "content", "category", "difficulty")
 _FORBIDDING_KEYS = (*FORBIDDING_KEYS, "forbid_tools")
@@ -22,11 +21,11 @@ _SEPARATOR = re.compile("[;|\uff0c\uff1b\u3001]|,(?!\\d{3})")
 _NUMBERED = re.compile(r"([a-z_]+?)[_.]?\d+")
 
 
-def with_keys(rows: Iterable[Node], traps: Traps) -> list[Node]:
-    return [row.with_value(_fields(row, traps)) for row in rows]
+def with_keys(rows: Iterable[Node], diagnostics: Diagnostics) -> list[Node]:
+    return [row.with_value(_fields(row, diagnostics)) for row in rows]
 
 
-def _fields(row: Node, traps: Traps) -> dict[str, Node]:
+def _fields(row: Node, diagnostics: Diagnostics) -> dict[str, Node]:
     fields: dict[str, Node] = {}
     for name, cell in row.mapping().items():
         if not cell.value:
@@ -34,13 +33,13 @@ def _fields(row: Node, traps: Traps) -> dict[str, Node]:
         key, inner = _key(name)
         if inner:
             cell.key = inner
-            value = structured(cell, traps) if key in ("params", "extras") else cell
+            value = structured(cell, diagnostics) if key in ("params", "extras") else cell
             node = cell.with_value({inner: value})
             node.key = key
         else:
             cell.key = key
-            node = structured(cell, traps)
-        fields[key] = _joined(fields[key], node, traps) if key in fields else node
+            node = structured(cell, diagnostics)
+        fields[key] = _joined(fields[key], node, diagnostics) if key in fields else node
     return fields
 
 
@@ -54,33 +53,35 @@ def _key(name: str) -> tuple[str, str]:
     return key, plain_name(inner) if key == "params" else inner.strip()
 
 
-def _joined(first: Node, second: Node, traps: Traps) -> Node:
+def _joined(first: Node, second: Node, diagnostics: Diagnostics) -> Node:
     if first.key in _LIST_KEYS:
         return first.with_value([*first.items(), *second.items()])
     one, other = first.value, second.value
     if isinstance(one, dict) and isinstance(other, dict) and one.keys().isdisjoint(other):
         return first.with_value(one | other)
-    traps.mistakes.append(second.mistake(f'two columns give "{first.key}"', "Keep one."))
+    diagnostics.mistakes.append(second.mistake(f'two columns give "{first.key}"', "Keep one."))
     return first
 
 
-def structured(cell: Node, traps: Traps) -> Node:
+def structured(cell: Node, diagnostics: Diagnostics) -> Node:
     """What a cell means under its key. A mistake is noted, and the cell stays text."""
     text, key = str(cell.value).strip(), cell.key
     if _ROUNDED.fullmatch(text) and key in ("id", *_LIST_KEYS):
         fix = "Format the column as text, and type the number again."
-        traps.warnings.append(cell.mistake(f'"{key}" is {text}, as a spreadsheet rounds it', fix))
+        diagnostics.warnings.append(
+            cell.mistake(f'"{key}" is {text}, as a spreadsheet rounds it', fix)
+        )
     if key in _TEXT_KEYS:
         return cell
     is_mapping = text.startswith("{") and not text.startswith(("{{", "{%")) and key != "targets"
     if is_mapping or (text.startswith("[") and text.endswith("]")):
-        return _parsed(cell, text, traps)
+        return _parsed(cell, text, diagnostics)
     if key == "tags":
         return _listed(cell, re.split(r"[,;|\n]", text))
     if key in _FORBIDDING_KEYS and _SEPARATOR.search(text) and "{{" not in text:
         # As one phrase it would hardly ever be found, and the check would always pass.
         fix = 'Write [one, two] for a list, or ["one, two"] for one phrase.'
-        traps.mistakes.append(cell.mistake(f'"{text}" in "{key}" may be a list', fix))
+        diagnostics.mistakes.append(cell.mistake(f'"{text}" in "{key}" may be a list', fix))
     return _listed(cell, text.split("\n")) if key in _A_LINE_AN_ITEM and "\n" in text else cell
 
 
@@ -89,19 +90,19 @@ def _listed(cell: Node, parts: Iterable[str]) -> Node:
     return cell.with_value([cell.with_value(item) for item in items if item])
 
 
-def _parsed(cell: Node, text: str, traps: Traps) -> Node:
-    inner = Traps([], [])
+def _parsed(cell: Node, text: str, diagnostics: Diagnostics) -> Node:
+    inner = Diagnostics([], [])
     try:
         documents = read_yaml(text, cell.file, inner.mistakes, inner, key=cell.key)
     except Mistake as mistake:
         fix = 'Write [one, "two, three"] or {key: value}. Text in brackets is ["[text]"].'
-        traps.mistakes.append(cell.mistake(f'"{cell.key}" is {mistake.problem}', fix))
+        diagnostics.mistakes.append(cell.mistake(f'"{cell.key}" is {mistake.problem}', fix))
         return cell
     inner.look_at_escapes(text, documents)
-    traps.mistakes.extend(cell.mistake(found.problem, found.fix) for found in inner.mistakes)
-    traps.warnings.extend(cell.mistake(found.problem, found.fix) for found in inner.warnings)
+    diagnostics.mistakes.extend(cell.mistake(found.problem, found.fix) for found in inner.mistakes)
+    diagnostics.warnings.extend(cell.mistake(found.problem, found.fix) for found in inner.warnings)
     if len(documents) > 1:
-        traps.mistakes.append(cell.mistake(f'"{cell.key}" holds several lists', "Join them."))
+        diagnostics.mistakes.append(cell.mistake(f'"{cell.key}" holds several lists', "Join them."))
     for node in documents[0].walk():
         node.line = node.key_line = cell.line
     return cell.with_value(documents[0].value)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from pytest_llmeval.case import BUILT_IN_RUBRICS, Check, OnTurn, is_hard
+from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Check, OnTurn, is_hard
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import CASE_KEYS, CheckSource, Registry
+from pytest_llmeval.loading.diagnostics import FORBIDDING_KEYS, misread_phrases
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
 from pytest_llmeval.loading.documents import read_documents
-from pytest_llmeval.loading.forbidden import FORBIDDING_KEYS, misread_phrases
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
-from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.registry import CASE_KEYS, CheckSource, Registry
-from pytest_llmeval.serial import short_digest
+from pytest_llmeval.system.serial import short_digest
 
 _SCORING_KEYS = ("targets", "min_score", "allow_empty", "repeat", "min_passes", "max_turns")
 

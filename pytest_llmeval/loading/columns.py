@@ -8,13 +8,13 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.allowance import Allowance, require_modest
+from pytest_llmeval.loading.budget import TemplateBudget, require_modest
 from pytest_llmeval.loading.cells import structured
 from pytest_llmeval.loading.csv_format import Cell, plain_name
+from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.templates import Variables, is_template
-from pytest_llmeval.loading.traps import Traps
-from pytest_llmeval.node import Mistake, Node
 
 _EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
 
@@ -27,32 +27,38 @@ def named_columns(fields: Node) -> set[str]:
 
 
 def as_cases(
-    rows: Sequence[Node], fields: Node, keys: Collection[str], allowance: Allowance, traps: Traps
+    rows: Sequence[Node],
+    fields: Node,
+    keys: Collection[str],
+    budget: TemplateBudget,
+    diagnostics: Diagnostics,
 ) -> Iterator[Node]:
     """`fields` has a case's shape, with a column's name or a template for each value."""
-    before = len(traps.mistakes)
+    before = len(diagnostics.mistakes)
     require_modest(fields, len(rows))
     for row in rows:
         if not isinstance(row.value, dict):
             raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
     names = list(dict.fromkeys(name for row in rows for name in row.mapping()))
-    traps.mistakes.extend(n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys)
+    diagnostics.mistakes.extend(
+        n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys
+    )
     paths = {}
     for node in fields.walk() if rows else ():
         if isinstance(node.value, str) and not is_template(node.value) and node.key != "role":
             try:
                 paths[node.value] = _path(node, names, rows)
             except Mistake as mistake:
-                traps.mistakes.append(mistake)
-    if len(traps.mistakes) > before:
+                diagnostics.mistakes.append(mistake)
+    if len(diagnostics.mistakes) > before:
         return
     aliases = {plain_name(name): name for name in names} | {name: name for name in names}
-    table = _Table(paths, aliases, allowance, traps)
+    table = _Table(paths, aliases, budget, diagnostics)
     for number, row in enumerate(rows, 1):
         try:
-            yield _Row(row, number, table).as_case(fields)
+            yield _DataRow(row, number, table).as_case(fields)
         except Mistake as mistake:
-            traps.mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
+            diagnostics.mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
 
 
 def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
@@ -78,11 +84,11 @@ class _Table(Struct, frozen=True):
     paths: dict[str, list[str]]
     aliases: dict[str, str]
     """The column behind each name that a template may use."""
-    allowance: Allowance
-    traps: Traps
+    budget: TemplateBudget
+    diagnostics: Diagnostics
 
 
-class _Row:
+class _DataRow:
     def __init__(self, row: Node, number: int, table: _Table) -> None:
         self._row = row
         self._number = number
@@ -125,7 +131,7 @@ class _Row:
         if found is None or found.value == "" or (found.is_null and not isinstance(found, Cell)):
             return None
         node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
-        return structured(node, self._table.traps) if isinstance(found, Cell) else node
+        return structured(node, self._table.diagnostics) if isinstance(found, Cell) else node
 
     @cached_property
     def _variables(self) -> Variables:
@@ -133,7 +139,7 @@ class _Row:
         columns = {alias: row.get(name, empty) for alias, name in self._table.aliases.items()}
         number = Node(str(self._number), self._row.file, self._row.line, bare=True)
         given = {"row": self._row.with_value(columns), "row_number": number}
-        return Variables(given | columns, self._table.allowance)
+        return Variables(given | columns, self._table.budget)
 
 
 def _message(node: Node) -> Node:

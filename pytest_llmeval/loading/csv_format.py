@@ -9,9 +9,9 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
-from pytest_llmeval import lazy
-from pytest_llmeval.limits import MAX_FILE_BYTES
-from pytest_llmeval.node import Mistake, Node
+from pytest_llmeval.core.limits import MAX_FILE_BYTES
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.system import lazy
 
 _Row = tuple[int, list[str]]
 """The line that a row starts on, and its cells."""

@@ -7,9 +7,9 @@ from typing import cast, get_args
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Role
-from pytest_llmeval.node import Node
-from pytest_llmeval.serial import short_digest
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.request import Role
+from pytest_llmeval.system.serial import short_digest
 
 INPUT_KEYS = ("prompt", "messages", "turns")
 TURN_PROMPT_KEYS = ("prompt", "user")

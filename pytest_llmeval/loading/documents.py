@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from pytest_llmeval.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
+from pytest_llmeval.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.project import decode_text
 from pytest_llmeval.loading.cells import with_keys
 from pytest_llmeval.loading.csv_format import read_table
-from pytest_llmeval.loading.json_format import read_json
-from pytest_llmeval.loading.jsonl_format import read_jsonl
-from pytest_llmeval.loading.traps import Traps
+from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.json_format import read_json, read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
-from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.project import decode_text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *_DELIMITERS, ".txt")
@@ -39,17 +38,21 @@ def read_documents(
     text = read_text(path, file)
     if sum(map(text.count, "\n,;\t")) > MAX_FILE_VALUES:
         raise Mistake(file, 1, f"more than {MAX_FILE_VALUES:,} lines and values", "Split it.")
-    traps = Traps([], []) if data_set else Traps(mistakes, [] if warnings is None else warnings)
+    diagnostics = (
+        Diagnostics([], [])
+        if data_set
+        else Diagnostics(mistakes, [] if warnings is None else warnings)
+    )
     if suffix == ".txt":
         return [_prompts(text, file)]
     if suffix in _DELIMITERS:
         rows = read_table(text, file, mistakes, _DELIMITERS[suffix], columns)
-        return [Node(rows if data_set else with_keys(rows, traps), file, 1)]
+        return [Node(rows if data_set else with_keys(rows, diagnostics), file, 1)]
     if suffix in (".yaml", ".yml"):
-        documents = read_yaml(text, file, mistakes, traps)
+        documents = read_yaml(text, file, mistakes, diagnostics)
     else:
         documents = (read_json if suffix == ".json" else read_jsonl)(text, file, mistakes)
-    traps.look_at_escapes(text, documents)
+    diagnostics.look_at_escapes(text, documents)
     return documents
 
 

@@ -6,9 +6,9 @@ import re
 
 import msgspec
 
-from pytest_llmeval.case import Excuse
-from pytest_llmeval.exchange import Params
-from pytest_llmeval.node import Node
+from pytest_llmeval.core.case import Mark
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.request import Params
 
 NULL_MEANS_UNSET = frozenset({"system", "category", "difficulty", "min_score", "xfail", "skip"})
 """With null, a case does without its default for these."""
@@ -67,26 +67,26 @@ def read_params(node: Node) -> Params:
     return msgspec.convert(values, Params)
 
 
-def read_excuses(node: Node) -> tuple[Excuse, ...]:
+def read_marks(node: Node) -> tuple[Mark, ...]:
     """`xfail` or `skip`: a reason, a flag, a mapping, or a list of mappings."""
     if node.as_flag() is False:
         return ()
-    return tuple(_read_excuse(item, node.key) for item in node.items())
+    return tuple(_read_mark(item, node.key) for item in node.items())
 
 
-def _read_excuse(node: Node, key: str) -> Excuse:
+def _read_mark(node: Node, key: str) -> Mark:
     unexplained = f"marked {key}"
     if not isinstance(node.value, dict):
         if _MEANS_NO.fullmatch(node.text().strip()):
             fix = "Write false for no, and true or a reason for yes."
             raise node.mistake(f'"{key}" is "{node.value}"', fix)
-        return Excuse(unexplained if node.as_flag() else node.text())
+        return Mark(unexplained if node.as_flag() else node.text())
     fields = node.mapping(
         ("reason", "models", "strict") if key == "xfail" else ("reason", "models")
     )
     if "models" in fields and not fields["models"].items():
         raise fields["models"].mistake('"models" is empty', "Name some, or remove it to mean all.")
-    return Excuse(
+    return Mark(
         fields["reason"].text() if "reason" in fields else unexplained,
         fields["models"].texts() if "models" in fields else (),
         fields["strict"].flag() if "strict" in fields else False,

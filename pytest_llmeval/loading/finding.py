@@ -10,10 +10,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.loading.documents import read_documents
-from pytest_llmeval.node import Mistake
-from pytest_llmeval.project import Project
 
 _MAY_NAME_A_SUITE = (".yaml", ".yml", ".json")
 # pytest does not look in these either.

@@ -1,4 +1,4 @@
-"""JSON to nodes. The standard parser gives no line numbers, so it reads only the strings."""
+"""JSON and JSON Lines to nodes. The standard parser gives no line numbers, so it reads only strings."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Collection, Iterator
 
-from pytest_llmeval.limits import MAX_DEPTH
+from pytest_llmeval.core.limits import MAX_DEPTH
+from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.fields import NULL_MEANS_UNSET
-from pytest_llmeval.node import Mistake, Node
 
 _TOKEN = re.compile(
     r"""(?:\s+|(?://|\#)[^\n]*|/\*.*?\*/)*+
@@ -128,3 +128,31 @@ class _Parser:
             fix = 'JSON takes only straight double quotes: ".'
         problem = f"not valid JSON: expected {wanted}, but found {found}"
         return Mistake(self._file, self._line, problem, fix)
+
+
+def read_jsonl(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+    """One node: the list of rows. They may also be spread over lines, or stand in one list."""
+    found: list[Mistake] = []
+    try:
+        values = read_json(text, file, found)
+    except Mistake:
+        if text.lstrip().partition("\n")[0].strip() in ("{", "["):
+            raise
+        values = _line_by_line(text, file, mistakes)
+    else:
+        mistakes += found
+    rows = values[0].items() if len(values) == 1 else values
+    return [Node(list(map(without_nulls, rows)), file, 1)]
+
+
+def _line_by_line(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
+    """So that one broken row hides no other mistake."""
+    values = []
+    # Not splitlines(), which also breaks at characters that a JSON string may hold.
+    for line, row in enumerate(text.split("\n"), 1):
+        try:
+            values += read_json(row, file, mistakes, line)
+        except Mistake as mistake:
+            fix = mistake.fix or "Each line holds one whole object."
+            mistakes.append(Mistake(file, line, mistake.problem, fix))
+    return values

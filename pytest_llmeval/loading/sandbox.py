@@ -1,6 +1,6 @@
 """Jinja2's sandbox keeps a template from running code. This one also bounds its time and memory.
 
-Each value that a template makes is charged to an allowance. A step that can make much from
+Each value that a template makes is charged to an budget. A step that can make much from
 little, such as `"x" * 10**10`, is estimated first, and only steps known to be safe are offered.
 """
 
@@ -20,9 +20,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from pytest_llmeval.limits import MAX_TEMPLATE_CHARACTERS, MAX_TEMPLATE_TOKENS
-from pytest_llmeval.loading.allowance import ITEM_SIZE, Allowance, OverLimit, digits, size
-from pytest_llmeval.node import as_written
+from pytest_llmeval.core.limits import MAX_TEMPLATE_CHARACTERS, MAX_TEMPLATE_TOKENS
+from pytest_llmeval.core.node import as_written
+from pytest_llmeval.loading.budget import ITEM_SIZE, OverLimit, TemplateBudget, digits, size
 
 _FILTERS = """abs batch capitalize center count d default dictsort e escape first float format
     groupby indent int items join last length list lower map max min reject rejectattr replace
@@ -36,15 +36,15 @@ _ITEMIZING = ("list", "sort", "groupby", "batch", "slice", "join", "unique")
 _SPLITTING = ("split", "rsplit", "splitlines", "title", "wordcount", "urlencode")
 _FORMAT_FIELD = re.compile(r"%(?:\([^()%]*\))?[-#0 +]*(\*|\d*)(?:\.(\*|\d*))?")
 
-_allowance: ContextVar[Allowance] = ContextVar("allowance")
+_budget: ContextVar[TemplateBudget] = ContextVar("budget")
 
 
-def render(source: str, values: Mapping[str, Any], allowance: Allowance) -> str:
-    token = _allowance.set(allowance)
+def render(source: str, values: Mapping[str, Any], budget: TemplateBudget) -> str:
+    token = _budget.set(budget)
     try:
         return _compile(source).render(values)
     finally:
-        _allowance.reset(token)
+        _budget.reset(token)
 
 
 @lru_cache(maxsize=512)
@@ -88,7 +88,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().is_safe_attribute(obj, attr, value)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        _allowance.get().tick()  # A filter such as `sort` may take a long path for each item.
+        _budget.get().tick()  # A filter such as `sort` may take a long path for each item.
         return super().getitem(obj, argument)
 
     def wrap_str_format(self, value: Any) -> None:
@@ -102,12 +102,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return _charge(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        allowance = _allowance.get()
+        budget = _budget.get()
         if operator == "**" and isinstance(left, int) and isinstance(right, int):
-            allowance.expect_digits((abs(left).bit_length() - 1) * right * 3 // 10)
+            budget.expect_digits((abs(left).bit_length() - 1) * right * 3 // 10)
         elif operator == "*" and isinstance(left, int) != isinstance(right, int):
             times, repeated = (left, right) if isinstance(left, int) else (right, left)
-            allowance.expect(size(repeated) * times)
+            budget.expect(size(repeated) * times)
         elif operator == "%" and isinstance(left, str):
             _expect("format", left, list(right) if isinstance(right, tuple) else [right])
         return _charge(super().call_binop(context, operator, left, right))
@@ -115,41 +115,41 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 def _expect(name: str, subject: Any, arguments: list[Any]) -> None:
     """Refuse a filter or method whose result or work may be far more than its input."""
-    allowance = _allowance.get()
+    budget = _budget.get()
     number = max((abs(value) for value in arguments if isinstance(value, int)), default=0)
     longest = max((size(value) for value in arguments if not isinstance(value, int)), default=0)
     if name in _ITEMIZING and isinstance(subject, str):
-        allowance.expect(ITEM_SIZE * len(subject))
+        budget.expect(ITEM_SIZE * len(subject))
     if name in _SPLITTING:
-        allowance.expect(ITEM_SIZE * size(subject) // 3)
+        budget.expect(ITEM_SIZE * size(subject) // 3)
     if name in ("center", "zfill"):
-        allowance.expect(number)
+        budget.expect(number)
     elif name in ("batch", "slice"):
-        allowance.expect(number * (ITEM_SIZE + longest))
+        budget.expect(number * (ITEM_SIZE + longest))
     elif name == "indent":
-        allowance.expect((len(str(subject).splitlines()) + 1) * max(number, longest))
+        budget.expect((len(str(subject).splitlines()) + 1) * max(number, longest))
     elif name == "tojson":
-        allowance.expect(size(subject) * max(number, longest, 1))
+        budget.expect(size(subject) * max(number, longest, 1))
     elif name == "join":
-        allowance.expect(len(subject) * longest if hasattr(subject, "__len__") else 0)
+        budget.expect(len(subject) * longest if hasattr(subject, "__len__") else 0)
     elif name == "replace":
         times = max((str(subject).count(str(value)) for value in arguments), default=0)
-        allowance.expect(times * max(longest, digits(number)))
+        budget.expect(times * max(longest, digits(number)))
     elif name == "format":
         total = 0
         for field in _FORMAT_FIELD.finditer(str(subject)):
             if field.string.startswith("(", field.end()):
                 raise SecurityError('a name in a format holds "(" or "%"')
             widths = (number if width == "*" else int(width or 0) for width in field.groups())
-            allowance.expect(total := total + sum(widths) + longest + ITEM_SIZE)
+            budget.expect(total := total + sum(widths) + longest + ITEM_SIZE)
     elif name in ("odd", "even", "divisibleby") and isinstance(subject, str):
         raise SecurityError(f'"{name}" tests numbers only')  # Its "%" would format the text.
     elif name == "round":
-        allowance.expect_digits(number)
+        budget.expect_digits(number)
     elif name == "sum" and any(isinstance(value, list | tuple) for value in arguments):
         raise SecurityError('"sum" adds numbers only')
     elif name in _SCANNING:
-        allowance.expect(size(subject) * longest // 100)
+        budget.expect(size(subject) * longest // 100)
 
 
 def _metered(name: str, function: Any) -> Callable[..., Any]:
@@ -166,7 +166,7 @@ def _metered(name: str, function: Any) -> Callable[..., Any]:
 def _charge(value: Any) -> Any:
     if isinstance(value, Iterator) and not hasattr(value, "index0"):  # But not a loop's `loop`.
         value = list(islice(_timed(None, value), MAX_TEMPLATE_CHARACTERS // ITEM_SIZE + 1))
-    _allowance.get().charge(value)
+    _budget.get().charge(value)
     return value
 
 
@@ -179,12 +179,12 @@ def _charged(_: object, value: Any) -> Any:
 @pass_context
 def _timed(_: object, items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        _allowance.get().tick()
+        _budget.get().tick()
         yield item
 
 
 class _Metering(NodeTransformer):
-    """Routes through the allowance what the sandbox has no hook for."""
+    """Routes through the budget what the sandbox has no hook for."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)

@@ -9,23 +9,23 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Case
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.limits import MAX_IMPORT_DEPTH, MAX_IMPORTED_FILES
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.limits import MAX_BORROWED_FILES, MAX_BORROWING_DEPTH
-from pytest_llmeval.loading.allowance import Allowance, FileRefused
-from pytest_llmeval.loading.borrowing import Loan, read_loans, told_apart
+from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
+from pytest_llmeval.loading.case_imports import CaseImport, read_case_imports, with_unique_ids
 from pytest_llmeval.loading.case_reader import CaseReader, known_keys
 from pytest_llmeval.loading.columns import as_cases, named_columns
+from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import read_documents
-from pytest_llmeval.loading.goals import SuiteMetrics, read_metrics
 from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
 from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
-from pytest_llmeval.loading.traps import Traps
-from pytest_llmeval.node import Mistake, Node
-from pytest_llmeval.project import Project
-from pytest_llmeval.registry import Registry
-from pytest_llmeval.result import Goal
 
 _MOST_MISTAKES_SHOWN = 50
 
@@ -36,7 +36,7 @@ Places = dict[tuple[str, str], tuple[str, int, str]]
 class LoadedFile(Struct):
     cases: list[Case]
     warnings: list[Mistake]
-    goals: list[Goal] = []
+    goals: list[MetricSpec] = []
 
 
 def load_file(
@@ -85,7 +85,7 @@ class _Scope(Struct, frozen=True):
     """What a suite hands down to the files that it takes cases from."""
 
     suite: str
-    metrics: SuiteMetrics
+    metrics: DeclaredMetrics
     files: tuple[Path, ...]
     defaults: tuple[Node, ...] = ()
 
@@ -106,9 +106,9 @@ class _FileReader:
         self._registry = registry
         self._persona_prompt = persona_prompt
         self._includes = Includes(path, project, self.mistakes, self.loaded.warnings)
-        self._allowance = Allowance()
+        self._budget = TemplateBudget()
         self._need_checks = need_checks
-        self._borrowed = 0
+        self._imported = 0
 
     def read(self) -> None:
         if not self._includes.holds(self._path):
@@ -168,36 +168,47 @@ class _FileReader:
         scope = structs.replace(scope, defaults=tuple(defaults))
         yield from self._read_rows(fields["cases"].items() if "cases" in fields else (), scope)
         if "cases_from" in fields:
-            for loan in read_loans(fields["cases_from"], fields.get("fields")):
+            for case_import in read_case_imports(fields["cases_from"], fields.get("fields")):
                 before = len(self.mistakes)
                 try:
-                    cases = list(self._borrow(loan, scope))
+                    cases = list(self._import(case_import, scope))
                     if len(self.mistakes) == before:
-                        yield from loan.chosen(cases, self.mistakes)
+                        yield from case_import.chosen(cases, self.mistakes)
                 except Mistake as mistake:
                     self.mistakes.append(mistake)
         yield from self._read_rows(list(knowledge_cases(persona)), scope)
 
-    def _borrow(self, loan: Loan, scope: _Scope) -> Iterator[Case]:
-        path, self._borrowed = self._includes.path(loan.file), self._borrowed + 1
+    def _import(self, case_import: CaseImport, scope: _Scope) -> Iterator[Case]:
+        path, self._imported = self._includes.path(case_import.file), self._imported + 1
         if path.resolve() in scope.files:
-            raise loan.file.mistake(f'"{loan.file.value}" takes cases from itself', "End the loop.")
-        if len(scope.files) > MAX_BORROWING_DEPTH or self._borrowed > MAX_BORROWED_FILES:
-            limits = f"{MAX_BORROWED_FILES} files, or {MAX_BORROWING_DEPTH} deep"
-            raise loan.file.mistake(f'"cases_from" reaches more than {limits}', "Flatten it.")
+            raise case_import.file.mistake(
+                f'"{case_import.file.value}" takes cases from itself', "End the loop."
+            )
+        if len(scope.files) > MAX_IMPORT_DEPTH or self._imported > MAX_IMPORTED_FILES:
+            limits = f"{MAX_IMPORTED_FILES} files, or {MAX_IMPORT_DEPTH} deep"
+            raise case_import.file.mistake(
+                f'"cases_from" reaches more than {limits}', "Flatten it."
+            )
         scope = structs.replace(scope, files=(*scope.files, path.resolve()))
         before, found = len(self.mistakes), 0
-        for document in self._documents(path, loan.fields):
-            for case in self._borrow_document(document, loan, scope):
+        for document in self._documents(path, case_import.fields):
+            for case in self._import_document(document, case_import, scope):
                 found += 1
                 yield case
         if not found and len(self.mistakes) == before:
-            raise loan.file.mistake(f'no cases in "{loan.file.value}"', "Add some.")
+            raise case_import.file.mistake(f'no cases in "{case_import.file.value}"', "Add some.")
 
-    def _borrow_document(self, document: Node, loan: Loan, scope: _Scope) -> Iterable[Case]:
-        if loan.fields is not None:
-            keys, traps = known_keys(self._registry), Traps(self.mistakes, self.loaded.warnings)
-            rows = list(as_cases(document.items(), loan.fields, keys, self._allowance, traps))
+    def _import_document(
+        self, document: Node, case_import: CaseImport, scope: _Scope
+    ) -> Iterable[Case]:
+        if case_import.fields is not None:
+            keys, diagnostics = (
+                known_keys(self._registry),
+                Diagnostics(self.mistakes, self.loaded.warnings),
+            )
+            rows = list(
+                as_cases(document.items(), case_import.fields, keys, self._budget, diagnostics)
+            )
         elif isinstance(document.value, list):
             rows = document.value
         else:
@@ -208,7 +219,7 @@ class _FileReader:
             return self._cases(fields, self._persona(fields), scope)
         cases = list(self._read_rows(rows, scope))
         named = any(isinstance(row.value, dict) and "id" in row.value for row in rows)
-        return cases if named else told_apart(cases)
+        return cases if named else with_unique_ids(cases)
 
     def _read_rows(self, rows: Sequence[Node], scope: _Scope) -> Iterator[Case]:
         reader = CaseReader(
@@ -217,7 +228,7 @@ class _FileReader:
             self._need_checks and not scope.metrics.goals,
             self._registry,
             self._includes,
-            self._allowance,
+            self._budget,
             self.mistakes,
             self.loaded.warnings,
         )
@@ -233,8 +244,8 @@ def _repeated_ids(cases: Iterable[Case], places: Places) -> Iterator[Mistake]:
         place = (case.file, case.line, case.listed_in)
         first = places.setdefault((case.suite, case.id), place)
         if first != place or case.id in here:
-            file, line, borrower = here.get(case.id, first)
-            other = f"{file}:{line}" + (f", which {borrower} takes" if borrower else "")
+            file, line, importer = here.get(case.id, first)
+            other = f"{file}:{line}" + (f", which {importer} takes" if importer else "")
             fix = f'It is also at {other}. Give each case an "id" of its own.'
             yield Mistake(*place[:2], f'repeated id "{case.id}" in suite "{case.suite}"', fix)
         here.setdefault(case.id, place)

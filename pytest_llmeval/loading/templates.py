@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from pytest_llmeval.core.node import Mistake, Node, as_written
 from pytest_llmeval.errors import describe, suggestion
-from pytest_llmeval.loading.allowance import Allowance, FileRefused, OverLimit
-from pytest_llmeval.node import Mistake, Node, as_written
+from pytest_llmeval.loading.budget import FileRefused, OverLimit, TemplateBudget
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _SINGLE_BRACES = re.compile(r"(?<![{$\\^_}A-Za-z0-9])\{([^\W\d]\w+)\}(?!\})")
@@ -24,9 +24,9 @@ def is_template(text: str) -> bool:
 class Variables:
     """A case's `vars`. A case with none has no templates, so braces are plain text."""
 
-    def __init__(self, nodes: Mapping[str, Node], allowance: Allowance) -> None:
+    def __init__(self, nodes: Mapping[str, Node], budget: TemplateBudget) -> None:
         self._values = {name: _value(node) for name, node in nodes.items()}
-        self._allowance = allowance
+        self._budget = budget
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -41,8 +41,8 @@ class Variables:
         if not self._values or node.verbatim or not is_template(source):
             return source
         try:
-            self._allowance.start()
-            self._allowance.finish(output := self._render(source))
+            self._budget.start()
+            self._budget.finish(output := self._render(source))
         except OverLimit as error:
             problem = f'the template of "{node.key}" {error}'
             raise FileRefused(node.mistake(problem, "Make it smaller.")) from None
@@ -57,9 +57,9 @@ class Variables:
         if any(map(_NEEDS_JINJA.search, parts[::2])) or not all(map(self._is_scalar, names)):
             from pytest_llmeval.loading import sandbox
 
-            return sandbox.render(source, self._values, self._allowance)
+            return sandbox.render(source, self._values, self._budget)
         parts[1::2] = [str(as_written(self._values[name])) for name in names]
-        self._allowance.expect(sum(map(len, parts)))
+        self._budget.expect(sum(map(len, parts)))
         return "".join(parts)
 
     def _is_scalar(self, name: str) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-from pytest_llmeval.case import ScriptedTool, ToolOutcome
-from pytest_llmeval.exchange import ToolOffer
-from pytest_llmeval.node import Node
+from pytest_llmeval.core.case import ScriptedTool, ToolOutcome
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.request import ToolDefinition
 
 _OUTCOME_KEYS = ("result", "error")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
@@ -44,7 +44,7 @@ def _read_tool(node: Node) -> ScriptedTool:
     else:
         outcomes = (_read_outcome(fields),)
     description = fields["description"].text() if "description" in fields else ""
-    return ScriptedTool(ToolOffer(name, description, json.dumps(schema)), outcomes)
+    return ScriptedTool(ToolDefinition(name, description, json.dumps(schema)), outcomes)
 
 
 def _read_listed_outcome(node: Node) -> ToolOutcome:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pytest_llmeval.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
-from pytest_llmeval.loading.traps import Traps
-from pytest_llmeval.node import Mistake, Node
+from pytest_llmeval.core.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.loading.diagnostics import Diagnostics
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _HARMLESS_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
@@ -24,12 +24,12 @@ _CAUSES = (
 
 
 def read_yaml(
-    text: str, file: str, mistakes: list[Mistake], traps: Traps, key: str = ""
+    text: str, file: str, mistakes: list[Mistake], diagnostics: Diagnostics, key: str = ""
 ) -> list[Node]:
     """One node for each document."""
     lines = _LINE_BREAK.split(text)
     try:
-        return list(_Builder(text, lines, file, mistakes, traps).documents(key))
+        return list(_Builder(text, lines, file, mistakes, diagnostics).documents(key))
     except yaml.MarkedYAMLError as error:
         raise _not_yaml(error, lines, file) from None
     except yaml.reader.ReaderError as error:
@@ -74,13 +74,18 @@ class _Anchored(NamedTuple):
 
 class _Builder:
     def __init__(
-        self, text: str, lines: list[str], file: str, mistakes: list[Mistake], traps: Traps
+        self,
+        text: str,
+        lines: list[str],
+        file: str,
+        mistakes: list[Mistake],
+        diagnostics: Diagnostics,
     ) -> None:
         self._next: Any = _LOADER(text).get_event
         self._lines = lines
         self._file = file
         self._mistakes = mistakes
-        self._traps = traps
+        self._diagnostics = diagnostics
         self._anchors: dict[str, _Anchored] = {}
         self._values = self._characters = self._deepest = 0
         self._aliased_values = self._aliased_characters = 0
@@ -117,7 +122,7 @@ class _Builder:
         node = Node(value, self._file, line, bare=bare, key=key, key_line=key_line)
         if bare and key and (end := event.end_mark).line < len(self._lines):
             later = self._lines[line : end.line + 1]
-            self._traps.look_at_plain(node, self._lines[end.line], end.column, later)
+            self._diagnostics.look_at_plain(node, self._lines[end.line], end.column, later)
         if event.anchor:
             sizes = (self._values - values, self._characters - characters, self._deepest - depth)
             self._anchors[event.anchor] = _Anchored(node, *sizes)

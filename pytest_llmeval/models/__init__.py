@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from pytest_llmeval.lazy import imported
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
-from pytest_llmeval.registry import Registry
+from pytest_llmeval.system.lazy import imported
 
 WORKER_KINDS = frozenset({"python", "agent", "command", "replay"})
 """Built-in kinds that run the project's own code or files, and so never run in the host."""

@@ -10,11 +10,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.core.backend import Backend
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.calling import as_reply, call
-from pytest_llmeval.protocols import Backend, Model
-from pytest_llmeval.serial import digest
+from pytest_llmeval.system.serial import digest
 
 DEFAULT_BATCH_SIZE = 32
 

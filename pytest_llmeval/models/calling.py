@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import LLMEvalError, ModelError, describe
-from pytest_llmeval.exchange import Reply
 
 if TYPE_CHECKING:
     import asyncio

@@ -7,17 +7,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from pytest_llmeval.core.backend import Backend
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.registry import ModelSource, Registry
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.adapter import Sharing
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.own_code import as_model
-from pytest_llmeval.models.retrieval import Retrieving
-from pytest_llmeval.models.versioned import Versioned
-from pytest_llmeval.protocols import Backend, Model
-from pytest_llmeval.registry import ModelSource, Registry
-from pytest_llmeval.serial import digest
-from pytest_llmeval.settings import ModelSettings, Settings
+from pytest_llmeval.models.retrieval import RetrievalModel
+from pytest_llmeval.models.versioned import VersionedModel
+from pytest_llmeval.system.serial import digest
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.command.model import CommandModel
@@ -115,8 +117,8 @@ class Catalog:
         if options.version and kind == "command":
             program = cast("CommandModel", model)
             identity = (digest(program.version, options.price), options.version)
-            model = Versioned(model, identity, self._backend, program.turn_limit)
+            model = VersionedModel(model, identity, self._backend, program.turn_limit)
         elif options.version and not model.runs_in_host:
             identity = (digest(spec, options.agent, options.price), options.version)
-            model = Versioned(model, identity, self._backend)
-        return Retrieving(model, options.rag, source) if options.rag else model
+            model = VersionedModel(model, identity, self._backend)
+        return RetrievalModel(model, options.rag, source) if options.rag else model

@@ -12,8 +12,8 @@ from typing import Any, NoReturn, Protocol
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from pytest_llmeval.core.request import Message
 from pytest_llmeval.errors import ModelError, describe
-from pytest_llmeval.exchange import Message
 
 # Today's date in a prompt would change the answers overnight.
 _TODAY = date(2025, 1, 1)
@@ -25,7 +25,7 @@ _MARK = "\ud800"
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
 
 
-class Vocabulary(Protocol):
+class Tokenizer(Protocol):
     bos_text: str
     eos_text: str
 
@@ -40,7 +40,7 @@ class ChatTemplate:
     Unlike there, `<|im_end|>` inside a message is only text.
     """
 
-    def __init__(self, source: str, vocabulary: Vocabulary, *, compose: bool = False) -> None:
+    def __init__(self, source: str, vocabulary: Tokenizer, *, compose: bool = False) -> None:
         """`compose` puts messages into Unicode's NFC. A bad `source` raises `TemplateError`."""
         self._template = _compile(source)
         self._vocabulary = vocabulary

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
+from pytest_llmeval.core.helpers import Vector
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
-from pytest_llmeval.protocols import Backend, Call, SingleService, Vector, Weights, results_of
-from pytest_llmeval.serial import digest, well_formed
-from pytest_llmeval.system import usable_cores
+from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.serial import digest, well_formed
 
 _PACKAGE = ("sentence_transformers", "sentence-transformers", "Comparing texts by meaning")
 _CHUNKING_VERSION = 1

@@ -8,11 +8,13 @@ from functools import cached_property
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.backend import BatchService, Call, results_of
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request, refuse_files
 from pytest_llmeval.errors import ContextOverflowError, ModelError
-from pytest_llmeval.exchange import Reply, Request, refuse_files
-from pytest_llmeval.protocols import BatchService, Call, Model, results_of
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.serial import digest
+from pytest_llmeval.system.serial import digest
 
 
 class Prepared(Struct, frozen=True):

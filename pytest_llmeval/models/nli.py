@@ -8,11 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
+from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
+from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.models.embedding import chunks
-from pytest_llmeval.protocols import Backend, Call, Inference, SingleService, Weights, results_of
-from pytest_llmeval.serial import digest, well_formed
-from pytest_llmeval.system import usable_cores
+from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.serial import digest, well_formed
 
 _PACKAGE = ("transformers", "transformers", 'The check "agrees"')
 _CHUNKING_VERSION = 1

@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from pathlib import Path
 
+from pytest_llmeval.core.backend import Backend
+from pytest_llmeval.core.model import DeferredModel, Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError, describe
-from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.adapter import AdapterModel, Sharing
 from pytest_llmeval.models.calling import as_reply, call
-from pytest_llmeval.models.versioned import Versioned
-from pytest_llmeval.protocols import Backend, DeferredModel, Model
-from pytest_llmeval.registry import ModelSource
+from pytest_llmeval.models.versioned import VersionedModel
 
 _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "prompt": lambda request: request.prompt,
@@ -139,4 +141,4 @@ def own_model(code: object, name: str, backend: Backend, sharing: Sharing | None
     """`code` as a model, whose replies are cached only if it has a `version`."""
     model = as_model(code, name, sharing or Sharing(backend, name, by_suite=True))
     version = getattr(code, "version", None)
-    return Versioned(model, (name, version), backend) if isinstance(version, str) else model
+    return VersionedModel(model, (name, version), backend) if isinstance(version, str) else model

@@ -10,12 +10,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
+from pytest_llmeval.core.model import CONVERSATION, Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request, ToolCall
+from pytest_llmeval.core.settings.models import AgentFields
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.exchange import SESSION, Reply, Request, ToolCall
 from pytest_llmeval.models.agent.payload import Payload, Unreadable
-from pytest_llmeval.protocols import Model
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.settings import AgentFields
 
 
 class EchoModel(Model):
@@ -106,7 +107,7 @@ class ReplayModel(Model):
         if found is None:
             row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        turn = len(session.earlier) if (session := SESSION.get()) else 0
+        turn = len(session.earlier) if (session := CONVERSATION.get()) else 0
         if turn >= len(found):
             raise ModelError(
                 f"{self._file} has no answer to turn {turn + 1} of this case."

@@ -1,4 +1,4 @@
-"""Picks the next token from logits."""
+"""Picks the next token from logits, or reads a given reply's log-probabilities from them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import Request
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.grammar import Grammar
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_SEED = 0
 
 
-class Choice(NamedTuple):
+class SampledToken(NamedTuple):
     token: int
     probability: float
     """As the model gave it, before `temperature` and `top_p`."""
@@ -36,7 +37,7 @@ class Sampler:
         # Without the prompt, all the cases of a suite would be lucky or unlucky together.
         self._random = random.Random(f"{seed} {request.sample} {request.prompt!a}")
 
-    def choose(self, logits: NDArray[np.float32]) -> Choice:
+    def choose(self, logits: NDArray[np.float32]) -> SampledToken:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
@@ -48,7 +49,7 @@ class Sampler:
                 token = self._among(self._grammar.allowed(np.arange(len(logits))), shifted)
             self._grammar.accept(token)
         weights = np.exp(shifted, out=shifted)
-        return Choice(token, float(weights[token] / weights.sum()))
+        return SampledToken(token, float(weights[token] / weights.sum()))
 
     def _among(self, allowed: NDArray[np.bool_], logits: NDArray[np.float32]) -> int:
         tokens = np.flatnonzero(allowed & np.isfinite(logits))
@@ -68,3 +69,25 @@ class Sampler:
             tokens = tokens[: np.searchsorted(probabilities[tokens].cumsum(), self._top_p) + 1]
         totals = probabilities[tokens].cumsum()
         return int(tokens[np.searchsorted(totals, self._random.random() * totals[-1])])
+
+
+class LogprobReader:
+    def __init__(self, tokens: list[int]) -> None:
+        self._tokens = tokens
+        self._logprobs: list[float] = []
+
+    def follow(self, logits: NDArray[np.float32]) -> int:
+        """The reply's next token, whose probability under `logits` is noted."""
+        token = self._tokens[len(self._logprobs)]
+        shifted = logits - logits.max()
+        logprob = float(shifted[token]) - math.log(np.exp(shifted).sum(dtype=np.float64))
+        if not math.isfinite(logprob):
+            raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
+        self._logprobs.append(round(logprob, 5))
+        return token
+
+    @property
+    def reply(self) -> Reply | None:
+        """`None` until all of it is read."""
+        done = len(self._logprobs) == len(self._tokens)
+        return Reply("", logprobs=tuple(self._logprobs)) if done else None

@@ -19,13 +19,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.errors import FatalError, ModelUnavailableError
 from pytest_llmeval.models import hub
 from pytest_llmeval.models.gguf.convert import CHECKPOINT_FILES, CONVERTER_VERSION, convert
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.protocols import Weights
-from pytest_llmeval.serial import digest, to_json
-from pytest_llmeval.system import exclusive, models_folder, write_atomically
+from pytest_llmeval.system.files import models_folder, write_atomically
+from pytest_llmeval.system.locks import exclusive
+from pytest_llmeval.system.serial import digest, to_json
 
 RETRY_AFTER_SECONDS = 3600
 

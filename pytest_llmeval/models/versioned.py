@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from pytest_llmeval.exchange import Reply, Request
-from pytest_llmeval.protocols import Backend, Model, timed_answer
-from pytest_llmeval.serial import digest
+from pytest_llmeval.core.backend import Backend
+from pytest_llmeval.core.model import Model, timed_answer
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.system.serial import digest
 
 
-class Versioned(Model):
+class VersionedModel(Model):
     """Caches a model that could change unseen, on its owner's word that it has not."""
 
     def __init__(

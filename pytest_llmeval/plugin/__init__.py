@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_llmeval.core.project import CASE_SUFFIXES
 from pytest_llmeval.plugin import hookspecs
 from pytest_llmeval.plugin.options import add_options
 from pytest_llmeval.plugin.state import State, usage_errors
-from pytest_llmeval.project import CASE_SUFFIXES
 
 if TYPE_CHECKING:
-    from pytest_llmeval.protocols import Model
+    from pytest_llmeval.core.model import Model
 
 _STATE = pytest.StashKey[State]()
 

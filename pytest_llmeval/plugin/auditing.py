@@ -8,16 +8,16 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_llmeval.audit.auditor import audit
-from pytest_llmeval.audit.findings import Options
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.library import Workbench
+from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.plugin import _STATE
 from pytest_llmeval.plugin.collect import CaseItem
-from pytest_llmeval.plugin.setup import Setup
+from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.state import usage_errors
-from pytest_llmeval.registry import Registry
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.system.serial import to_json
+from pytest_llmeval.tools.audit.auditor import audit
+from pytest_llmeval.tools.audit.findings import AuditOptions
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,16 +42,16 @@ class Auditing:
         if session.testsfailed:  # A file could not be collected, which pytest goes on to report.
             return
         config = session.config
-        options = msgspec.json.decode(config.option.llmeval_audit_options, type=Options)
+        options = msgspec.json.decode(config.option.llmeval_audit_options, type=AuditOptions)
         # With several models, each case is collected once for each.
         cases = {
             (i.case.suite, i.case.id): i.case for i in session.items if isinstance(i, CaseItem)
         }
         project = config.stash[_STATE].project
         with usage_errors():
-            settings = Setup(config, project).settings
+            settings = RunConfig(config, project).settings
             if "judge" in options.scorers and settings.judge_mode == "rule-only":
                 raise SettingsError('--judge cannot be used while judge_mode is "rule-only"')
-            with contextlib.closing(Workbench(project, settings, self._registry)) as workbench:
-                found = audit(list(cases.values()), workbench.runner.scorers, options)
+            with contextlib.closing(StandaloneRun(project, settings, self._registry)) as standalone:
+                found = audit(list(cases.values()), standalone.runner.scorers, options)
         Path(config.option.llmeval_audit_out).write_bytes(to_json(found))

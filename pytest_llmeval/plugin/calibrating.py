@@ -11,14 +11,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_llmeval.calibration.job import JOB_FILE, OUTCOME_FILE, Job, Outcome
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.library import Workbench
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.plugin import _STATE
 from pytest_llmeval.plugin.collect import CaseItem
-from pytest_llmeval.plugin.setup import Setup
-from pytest_llmeval.runner import builtin_registry
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.system.serial import to_json
+from pytest_llmeval.tools.calibration.job import JOB_FILE, OUTCOME_FILE, Job, Outcome
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,9 +36,9 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     config.hook.pytest_llmeval_register.call_historic(kwargs={"registry": registry})
     outcome: Outcome
     try:
-        settings = Setup(config, project).settings
-        with contextlib.closing(Workbench(project, settings, registry)) as workbench:
-            outcome = job.run(cases, workbench.runner.scorers)
+        settings = RunConfig(config, project).settings
+        with contextlib.closing(StandaloneRun(project, settings, registry)) as standalone:
+            outcome = job.run(cases, standalone.runner.scorers)
     except LLMEvalError as error:
         outcome = str(error)
     (folder / OUTCOME_FILE).write_bytes(to_json(outcome))

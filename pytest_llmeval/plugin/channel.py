@@ -16,11 +16,11 @@ import pytest
 from pytest_llmeval.errors import FatalError, LLMEvalError, describe
 
 if TYPE_CHECKING:
+    from pytest_llmeval.core.backend import Weights
+    from pytest_llmeval.core.run import StandIn
     from pytest_llmeval.host.wire import Address
     from pytest_llmeval.plugin.controller import Controller
     from pytest_llmeval.plugin.manifest import Manifest
-    from pytest_llmeval.protocols import Weights
-    from pytest_llmeval.result import StandIn
 
 _CLOSED = ("stop", "the controller is gone")
 

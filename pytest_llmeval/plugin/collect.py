@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_llmeval.case import Case
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
-from pytest_llmeval.gate.outcome import PASS
+from pytest_llmeval.gate.changes import PASS
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
-from pytest_llmeval.result import CaseResult
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.system.serial import well_formed
 
 if TYPE_CHECKING:
     from pytest_llmeval.plugin.worker import Worker

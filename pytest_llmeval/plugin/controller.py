@@ -8,17 +8,16 @@ from collections.abc import Mapping, Sequence
 
 import pytest
 
+from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.host.provisioner import Provisioner
+from pytest_llmeval.host.manager import HostManager
 from pytest_llmeval.host.wire import Address
 from pytest_llmeval.plugin.channel import ChannelToWorker
-from pytest_llmeval.plugin.manifest import Manifest
-from pytest_llmeval.plugin.provisions import Provisions
-from pytest_llmeval.plugin.setup import Setup
-from pytest_llmeval.project import Project
-from pytest_llmeval.protocols import Weights
+from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.result import StandIn
 
 
 class Controller:
@@ -36,11 +35,11 @@ class Controller:
         self._config = session.config
         self._run_id = run_id
         self._workers = workers
-        self._setup = setup = Setup(session.config, project)
+        self._setup = setup = RunConfig(session.config, project)
         _ = setup.baseline, setup.overwritten
-        self._provisions = Provisions()
+        self._weights = ResolvedWeights()
         self._said: set[str] = set()
-        self._provisioner = Provisioner(
+        self._host_manager = HostManager(
             project.root,
             setup.settings,
             run_id=run_id,
@@ -59,19 +58,19 @@ class Controller:
         in_a_test = capture is not None and not self._workers
         with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
             try:
-                return self._provisioner.weights(spec)
+                return self._host_manager.weights(spec)
             finally:
-                if outcome := self._provisioner.outcome(spec):
+                if outcome := self._host_manager.outcome(spec):
                     self.found(spec, outcome)
 
     def found(self, spec: str, outcome: str | StandIn) -> None:
-        self._provisions.note(spec, outcome)
+        self._weights.note(spec, outcome)
 
     def private_folder(self) -> str:
-        return self._provisioner.private_folder()
+        return self._host_manager.private_folder()
 
     def host(self) -> Address:
-        return self._provisioner.host()
+        return self._host_manager.host()
 
     def still_waiting(self) -> None:
         """Without xdist, no other test can stop the run meanwhile."""
@@ -96,13 +95,13 @@ class Controller:
                 "max_cost cannot be kept with remote workers, since each machine counts its own"
                 " spending. Use -n, or --llmeval-shard with a limit for each shard."
             )
-        setup.refuse_stand_ins(self._provisions.stand_ins)
+        setup.refuse_stand_ins(self._weights.stand_ins)
         reporter = Reporter(
             self._session,
             setup,
             manifest,
             self._run_id,
-            self._provisions,
+            self._weights,
             self._workers,
             self.close,
             self._warnings,
@@ -119,7 +118,7 @@ class Controller:
             self.say(message)
 
     def close(self) -> None:
-        self._provisioner.close()
+        self._host_manager.close()
 
     def say(self, message: str) -> None:
         if message in self._said:  # By another remote worker.

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.schema import case_file_schema
-from pytest_llmeval.runner import builtin_registry
-from pytest_llmeval.serial import to_pretty_json
+from pytest_llmeval.system.serial import to_pretty_json
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_llmeval.registry import Registry
-    from pytest_llmeval.result import CaseResult, Run
+    from pytest_llmeval.core.registry import Registry
+    from pytest_llmeval.core.result import CaseResult
+    from pytest_llmeval.core.run import Run
 
 
 @pytest.hookspec(historic=True)

@@ -1,14 +1,16 @@
-"""What a worker tells the controller, which under xdist collects nothing itself."""
+"""What workers tell the controller, which under xdist collects nothing itself."""
 
 from __future__ import annotations
 
+import threading
 from typing import Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.host.wire import Provider
-from pytest_llmeval.result import Goal, Shard
-from pytest_llmeval.runs import Share
+from pytest_llmeval.core.run import MetricSpec, Shard, StandIn
+from pytest_llmeval.errors import FatalError
+from pytest_llmeval.host.wire import HostProvider
+from pytest_llmeval.runs.folder import ShardPlan
 
 RESULT_ATTRIBUTE = "llmeval_result"
 """The attribute of a test report that carries a `CaseResult`, as one JSON string."""
@@ -25,17 +27,42 @@ class Manifest(Struct):
     files: list[str] = []
     cases: list[tuple[str, str]] = []
     """Suite and id of every case in those files, selected or not."""
-    goals: list[Goal] = []
+    goals: list[MetricSpec] = []
     error: str | None = None
     """Why the run cannot begin."""
     shard: Shard | None = None
-    share: Share | None = None
+    share: ShardPlan | None = None
 
 
-class Link(Provider, Protocol):
+class Link(HostProvider, Protocol):
     """The controller, as a worker sees it."""
 
     def collected(self, manifest: Manifest) -> None: ...
 
     def warn(self, message: str) -> None:
         """Put a line in the summary, once however many workers send it."""
+
+
+class ResolvedWeights:
+    def __init__(self) -> None:
+        self.hashes: dict[str, str] = {}
+        self.stand_ins: list[StandIn] = []
+        self._found: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def note(self, spec: str, found: str | StandIn) -> None:
+        """`found` is the hash of the weights that a machine has for `spec`, or their stand-in."""
+        words = f"the stand-in {found.name}" if isinstance(found, StandIn) else f"SHA-256 {found}"
+        with self._lock:
+            if spec in self._found:
+                if self._found[spec] != words:
+                    raise FatalError(
+                        f"the machines of this run differ on {spec}: one has {self._found[spec]},"
+                        f" and another {words}. Give each the same weights."
+                    )
+                return
+            self._found[spec] = words
+            if isinstance(found, StandIn):
+                self.stand_ins.append(found)
+            else:
+                self.hashes[spec] = found

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -105,3 +107,8 @@ def _add_with_short_spelling(group: pytest.OptionGroup, name: str, **attributes:
     attributes["help"] = f"The same as --llmeval-{name}."
     with contextlib.suppress(ValueError, argparse.ArgumentError):
         group.addoption(f"--{name}", dest=destination, **attributes)
+
+
+def named_paths(config: pytest.Config) -> list[Path]:
+    here = config.invocation_params.dir
+    return [Path(os.path.normpath(here / str(arg).partition("::")[0])) for arg in config.args]

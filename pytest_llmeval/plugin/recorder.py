@@ -8,8 +8,8 @@ import msgspec
 import pytest
 from msgspec import structs
 
+from pytest_llmeval.core.result import CaseResult, Fingerprint
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Manifest
-from pytest_llmeval.result import CaseResult, Fingerprint
 
 _DECODER = msgspec.json.Decoder(CaseResult)
 _REPEATED = ("suite", "model", "answered_model", "file", "stop_reason", "device", "category")

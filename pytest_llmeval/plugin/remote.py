@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pytest_llmeval.host.machine import MachineProvisioner
+from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.host.shared import SharedHostManager
 from pytest_llmeval.host.wire import Address
 from pytest_llmeval.plugin.channel import ChannelToController
+from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import Manifest
-from pytest_llmeval.plugin.setup import Setup
-from pytest_llmeval.protocols import Weights
 
 
 class RemoteLink:
@@ -18,13 +18,13 @@ class RemoteLink:
     def __init__(
         self,
         controller: ChannelToController,
-        setup: Setup,
+        setup: RunConfig,
         run_id: str,
         meeting: str,
         environment: Mapping[str, str],
     ) -> None:
         self._controller = controller
-        self._machine = MachineProvisioner(
+        self._machine = SharedHostManager(
             setup.project.root,
             setup.settings,
             run_id=run_id,

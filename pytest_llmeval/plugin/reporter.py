@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Generator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import pytest
 
-from pytest_llmeval import runs
+from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.finishing import Ending
 from pytest_llmeval.loading.finding import suite_files
 from pytest_llmeval.models.gguf.build import unused_gpu_advice
 from pytest_llmeval.plugin.channel import ChannelToWorker
-from pytest_llmeval.plugin.manifest import Manifest
-from pytest_llmeval.plugin.provisions import Provisions
+from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
+from pytest_llmeval.plugin.options import named_paths
 from pytest_llmeval.plugin.recorder import Recorder
-from pytest_llmeval.plugin.setup import Setup
-from pytest_llmeval.plugin.state import named_paths
-from pytest_llmeval.plugin.verdict import fail_run
 from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import visible, visible_lines
-from pytest_llmeval.result import Run, RunInfo
+from pytest_llmeval.runs.finishing import FinishedRun
+from pytest_llmeval.runs.folder import RunFolder, Selection, current_commit, now, sum_up, versions
 
 _TONES: dict[str, dict[str, bool]] = {
     "plain": {},
@@ -40,10 +38,10 @@ class Reporter:
     def __init__(
         self,
         session: pytest.Session,
-        setup: Setup,
+        setup: RunConfig,
         manifest: Manifest,
         run_id: str,
-        provisions: Provisions,
+        weights: ResolvedWeights,
         workers: Sequence[ChannelToWorker],
         end_host: Callable[[], None],
         warnings: Collection[str],
@@ -52,7 +50,7 @@ class Reporter:
         self._config = session.config
         self._setup = setup
         self._manifest = manifest
-        self._provisions = provisions
+        self._weights = weights
         self._end_host = end_host
         self._workers = workers
         self._warnings = warnings
@@ -60,10 +58,10 @@ class Reporter:
         self._info = self._describe(run_id)
         path = setup.out or setup.project.root / setup.settings.results_dir / run_id
         setup.refuse_among_cases(path / "run.json")
-        self._folder = runs.RunFolder(path, self._info)
+        self._folder = RunFolder(path, self._info)
         present = {setup.project.display(path) for path in suite_files(setup.project)}
         unread = sorted(present.difference(manifest.files))
-        self._selection = runs.Selection(unread_files=unread, share=manifest.share)
+        self._selection = Selection(unread_files=unread, share=manifest.share)
         # No test has run yet, so whatever has failed is a collector.
         self._collection_failed = session.testsfailed > 0
         self._lines: list[Line] = []
@@ -72,13 +70,13 @@ class Reporter:
         project, manifest = self._setup.project, self._manifest
         return RunInfo(
             run_id=run_id,
-            started=runs.now(),
+            started=now(),
             selected=len(manifest.selected),
             models=manifest.models,
             overridden=manifest.overridden,
-            stand_ins=self._provisions.stand_ins,
-            commit=runs.current_commit(project.root),
-            versions=runs.versions(),
+            stand_ins=self._weights.stand_ins,
+            commit=current_commit(project.root),
+            versions=versions(),
             settings=msgspec.to_builtins(self._setup.settings),
             paths=self._setup.selection,
             options=self._setup.repeatable_options,
@@ -124,7 +122,7 @@ class Reporter:
         if share and share.tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The other shards have them all.
         run = self._finished_run()
-        ending = Ending(run, self._setup, per_example=self._setup.per_example)
+        ending = FinishedRun(run, self._setup, per_example=self._setup.per_example)
         self._folder.close()
         self._lines += [*ending.figures(), *self._device_advice(run)]
         self._lines += [Line(visible(f"warning: {text}"), "warning") for text in self._warnings]
@@ -155,11 +153,11 @@ class Reporter:
         if info.stopped_by is None and info.shard and cut_short:
             info.stopped_by = str(cut_short)  # Its cases may be done, but not its other tests.
         info.stopped_by = info.stopped_by or self._stand_in_refusal()
-        info.finished = runs.now()
+        info.finished = now()
         info.completed = info.stopped_by is None and len(results) == info.selected
-        info.weights = dict(self._provisions.hashes)
+        info.weights = dict(self._weights.hashes)
         run = Run(info, results, str(self._folder.path))
-        runs.sum_up(run, self._manifest.cases)
+        sum_up(run, self._manifest.cases)
         return run
 
     def _stand_in_refusal(self) -> str | None:
@@ -167,7 +165,7 @@ class Reporter:
         baseline, name = self._setup.baseline, self._setup.baseline_name
         try:
             if baseline and name:
-                baseline.refuse_stand_ins(self._provisions.stand_ins, name, "gated against")
+                baseline.refuse_stand_ins(self._weights.stand_ins, name, "gated against")
         except StoredFileError as error:
             return str(error)
         return None
@@ -190,3 +188,30 @@ class Reporter:
             terminalreporter.write_sep("=", "llmeval")
         for line in self._lines:
             terminalreporter.write_line(line.text, **_TONES[line.tone])
+
+
+def fail_run(session: pytest.Session, name: str, message: str) -> None:
+    """Setting the exit status alone would leave "passed" as the last line, and JUnit green."""
+    plugins = session.config.pluginmanager
+    failure = _report(name, "call", message)
+    for plugin in plugins.get_plugins():
+        if type(plugin).__name__ == "LogXML":
+            plugin.pytest_runtest_logreport(failure)
+            plugin.pytest_runtest_logreport(_report(name, "teardown"))
+    if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if terminal := plugins.getplugin("terminalreporter"):
+            terminal.stats.setdefault("failed", []).append(failure)
+
+
+def _report(
+    name: str, when: Literal["call", "teardown"], failure: str | None = None
+) -> pytest.TestReport:
+    return pytest.TestReport(
+        nodeid=f"llmeval::{name}",
+        location=("llmeval", None, f"llmeval {name}"),
+        keywords={},
+        outcome="failed" if failure else "passed",
+        longrepr=failure,
+        when=when,
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_llmeval.plugin.collect import CaseItem
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.system.serial import to_json
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

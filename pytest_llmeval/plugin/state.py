@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.plugin.options import OVERRIDING
-from pytest_llmeval.project import Project, new_run_id
+from pytest_llmeval.plugin.options import OVERRIDING, named_paths
 
 if TYPE_CHECKING:
     from pytest_llmeval.plugin.channel import ChannelToWorker
@@ -89,10 +89,10 @@ class State:
         channel = ChannelToController(self._handover["channel"], self._session)
         if "meeting" not in self._handover:
             return channel
+        from pytest_llmeval.plugin.config import RunConfig
         from pytest_llmeval.plugin.remote import RemoteLink
-        from pytest_llmeval.plugin.setup import Setup
 
-        setup, meeting = Setup(self._config, self.project), self._handover["meeting"]
+        setup, meeting = RunConfig(self._config, self.project), self._handover["meeting"]
         self._remote_link = RemoteLink(channel, setup, self._run_id, meeting, self._environment)
         return self._remote_link
 
@@ -151,11 +151,6 @@ def usage_errors() -> Iterator[None]:
         from pytest_llmeval.reports.text import visible_lines
 
         raise pytest.UsageError(visible_lines(str(error))) from None
-
-
-def named_paths(config: pytest.Config) -> list[Path]:
-    here = config.invocation_params.dir
-    return [Path(os.path.normpath(here / str(arg).partition("::")[0])) for arg in config.args]
 
 
 def _find_project(config: pytest.Config) -> Project:

@@ -8,24 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from pytest_llmeval.cache import Cache
-from pytest_llmeval.case import Case
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.run import MetricSpec
+from pytest_llmeval.engine.recording import facts
 from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
-from pytest_llmeval.gate.outcome import Policy
-from pytest_llmeval.loading import LoadedFile, load_file
-from pytest_llmeval.loading.suite import Places
+from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest, builtin_registry
+from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
+from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
-from pytest_llmeval.plugin.sampling import keep_sample
-from pytest_llmeval.plugin.setup import Setup
-from pytest_llmeval.plugin.sharding import keep_share
-from pytest_llmeval.plugin.suites import keep_suite
-from pytest_llmeval.project import Project
-from pytest_llmeval.protocols import Model
-from pytest_llmeval.result import CaseResult, Goal
-from pytest_llmeval.runner import Runner, Subject, builtin_registry
-from pytest_llmeval.running.recording import facts
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.plugin.selection import keep_sample, keep_share, keep_suite
+from pytest_llmeval.system.cache import Cache
+from pytest_llmeval.system.serial import to_json
 
 
 class Worker:
@@ -41,21 +39,21 @@ class Worker:
         self._config = config = session.config
         self._project = project
         self._link = link
-        self._setup = setup = Setup(config, project)
+        self._setup = setup = RunConfig(config, project)
         self._registry = builtin_registry()
         cache = Cache(setup.cache_folder, run_id, link.warn)
-        self._runner = Runner(
+        self._runner = Evaluator(
             project.root, setup.settings, self._registry, link, cache, environment
         )
         self.specs = setup.specs
         self.policy = Policy()
         self._places: Places = {}
         self._files: dict[str, None] = {}
-        self._goals: dict[Path, list[Goal]] = {}
+        self._goals: dict[Path, list[MetricSpec]] = {}
         self._marks: dict[str, pytest.MarkDecorator] = {}
         self._items: list[CaseItem] = []
-        self._subjects: dict[str, Subject] = {}
-        self._own: tuple[object, Subject] | None = None
+        self._subjects: dict[str, ModelUnderTest] = {}
+        self._own: tuple[object, ModelUnderTest] | None = None
         config.hook.pytest_llmeval_register.call_historic(kwargs={"registry": self._registry})
         config.pluginmanager.register(self, "llmeval-worker")
 
@@ -138,7 +136,7 @@ class Worker:
             self._session.shouldfail = "llmeval cannot go on"
         return result
 
-    def _own_subject(self, item: CaseItem, code: object) -> Subject:
+    def _own_subject(self, item: CaseItem, code: object) -> ModelUnderTest:
         if self._own is None or self._own[0] is not code:
             self._own = (code, self._runner.own_subject(FIXTURE, code, self._sharing_fixture(item)))
         return self._own[1]

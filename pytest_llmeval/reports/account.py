@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
-from pytest_llmeval.exchange import Step, Usage, total_usage
+from pytest_llmeval.core.reply import Step, Usage, total_usage
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.reports.tally import mean
 from pytest_llmeval.reports.text import dollars
-from pytest_llmeval.result import CaseResult
 
 
 class Latency(Struct, frozen=True):

@@ -5,19 +5,23 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 
-from pytest_llmeval.exchange import ToolCall
-from pytest_llmeval.gate.baseline import Entry
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
+from pytest_llmeval.gate.baseline import BaselineEntry
 from pytest_llmeval.gate.changes import flipped_checks
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
-from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
 
 _SHORT, _FULL = 300, 1_000_000
 _MOST_TRACE_LINES = 8
 
 
 def card(
-    result: CaseResult, note: str = "", *, before: Entry | None = None, verbose: bool = False
+    result: CaseResult,
+    note: str = "",
+    *,
+    before: BaselineEntry | None = None,
+    verbose: bool = False,
 ) -> str:
     limit = _FULL if verbose else _SHORT
     lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from pytest_llmeval import lazy
+from pytest_llmeval.system import lazy
 
 _WORD = lazy.pattern(
     r"\s+|[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|.", re.DOTALL

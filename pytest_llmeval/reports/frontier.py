@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Step, total_cost
+from pytest_llmeval.core.reply import Step, total_cost
+from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, reaches
 from pytest_llmeval.reports.tally import mean
 from pytest_llmeval.reports.text import dollars, duration, percent, table
-from pytest_llmeval.result import ROUTING_CHECKS, CaseResult, reaches
 
 FRONTIER_SCHEMA = "llmeval.frontier.v1"
 
 _BAR_WIDTH = 20
 
 
-class Point(Struct, frozen=True):
+class FrontierPoint(Struct, frozen=True):
     name: str
     spec: str | None
     """The model that gives this point. The best possible routing has none."""
@@ -31,7 +31,7 @@ class Point(Struct, frozen=True):
     latency_ms: float | None
 
     @classmethod
-    def of(cls, name: str, spec: str | None, results: Sequence[CaseResult]) -> Point:
+    def of(cls, name: str, spec: str | None, results: Sequence[CaseResult]) -> FrontierPoint:
         results = [result for result in results if result.status != "skipped"]
         return cls(
             name,
@@ -58,22 +58,22 @@ class Frontier(Struct, frozen=True):
     """`frontier.json`."""
 
     schema: str
-    points: list[Point]
+    points: list[FrontierPoint]
     target: float | None
-    cheapest: Point | None
+    cheapest: FrontierPoint | None
 
 
-def best_possible(tiers: Sequence[Sequence[CaseResult]]) -> Point:
+def best_possible(tiers: Sequence[Sequence[CaseResult]]) -> FrontierPoint:
     """Each case on the first tier that passes it, or on the first of all if none does."""
     tries: dict[tuple[str, str], list[CaseResult]] = {}
     for results in tiers:
         for result in results:
             tries.setdefault((result.suite, result.id), []).append(result)
     chosen = [next(filter(_answered_well, results), results[0]) for results in tries.values()]
-    return Point.of("best possible routing", None, chosen)
+    return FrontierPoint.of("best possible routing", None, chosen)
 
 
-def frontier(points: list[Point], target: float | None) -> Frontier:
+def frontier(points: list[FrontierPoint], target: float | None) -> Frontier:
     enough = [p for p in points if p.spec and target is not None and reaches(p.pass_rate, target)]
     cheapest = min(enough, key=lambda point: (point.expense, -point.passed), default=None)
     return Frontier(FRONTIER_SCHEMA, points, target, cheapest)
@@ -110,7 +110,7 @@ def describe(result: Frontier) -> Iterator[str]:
         )
 
 
-def _is_efficient(point: Point, points: Sequence[Point]) -> bool:
+def _is_efficient(point: FrontierPoint, points: Sequence[FrontierPoint]) -> bool:
     return point.spec is not None and not any(
         (other.passed, other.expense) != (point.passed, point.expense)
         and other.passed >= point.passed

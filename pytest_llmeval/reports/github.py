@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.verdict import RunVerdict, complaints, culprits
+from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.standing import Standing, complaints, culprits
 from pytest_llmeval.reports.text import excerpt, plural, visible
-from pytest_llmeval.reports.verdict import CHANGE_TITLES
-from pytest_llmeval.result import Run
 
 # GitHub shows ten errors of a step, and the verdict takes one.
 MOST_ANNOTATED = 9
@@ -42,7 +42,7 @@ def publish(
             lines.append(_command("warning", [f"cannot write {summary}: {error.strerror}"]))
     if not environment.get("GITHUB_ACTIONS"):
         return lines
-    standing = Standing.of(overview.run, comparison)
+    standing = RunVerdict.of(overview.run, comparison)
     lines += [_command("warning", [warning], title="llmeval") for warning in standing.warnings]
     if standing.tone != "bad" or accepted:
         return lines

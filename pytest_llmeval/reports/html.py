@@ -9,17 +9,17 @@ from typing import Any
 
 from msgspec import structs
 
-from pytest_llmeval.exchange import Message
+from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.verdict import RunVerdict
+from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
-from pytest_llmeval.reports.standing import Standing
 from pytest_llmeval.reports.tally import Tally
 from pytest_llmeval.reports.templating import embedded, policy_hash, source, template
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.reports.verdict import CHANGE_TITLES
-from pytest_llmeval.result import CaseResult
 
 _DATA_HERE = "<!-- data -->"
 _SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
@@ -34,7 +34,7 @@ def render_html(overview: Overview, comparison: Comparison | None) -> bytes:
     style = source("report.css")
     script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
     page = template("report.html.j2", visible=visible).render(
-        standing=Standing.of(overview.run, comparison),
+        standing=RunVerdict.of(overview.run, comparison),
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
         style=style,

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.tally import grouped, mean
-from pytest_llmeval.result import CaseResult, RunInfo
-from pytest_llmeval.serial import short_digest
+from pytest_llmeval.system.serial import short_digest
 
 LEADERBOARD_SCHEMA = "leaderboard.v1"
 RANKING_SCHEMA = "llmeval.ranking.v1"

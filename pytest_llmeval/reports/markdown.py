@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.gate.verdict import RunVerdict, complaints, culprits
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.diff import marked_diff
+from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.markup import code, left_out, prose, table
 from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
-from pytest_llmeval.reports.standing import Standing, complaints, culprits
 from pytest_llmeval.reports.tally import Tally
 from pytest_llmeval.reports.templating import template
 from pytest_llmeval.reports.text import excerpt, listing, visible
-from pytest_llmeval.reports.verdict import CHANGE_TITLES
-from pytest_llmeval.result import CaseResult
 
 MOST_BYTES = 65_000
 
@@ -34,7 +34,7 @@ class Section(NamedTuple):
 
 
 def render_markdown(overview: Overview, comparison: Comparison | None) -> str:
-    standing = Standing.of(overview.run, comparison)
+    standing = RunVerdict.of(overview.run, comparison)
     blamed = _blamed(overview, comparison)
     layout = template("report.md.j2", prose=prose, code=code)
     # Every text is cut to a length and every list to `most`, so the last try always fits.

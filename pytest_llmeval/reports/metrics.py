@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.result import Figure, Run
 
 
 def metric_rows(run: Run, comparison: Comparison | None) -> list[list[str]]:
@@ -35,7 +35,7 @@ def shown(value: float | None) -> str:
     return "not available" if value is None else f"{value:,.3f}"
 
 
-def _limit(figure: Figure) -> str:
+def _limit(figure: MetricValue) -> str:
     if not figure.limited:
         return "-"
     limits = (("≥", figure.goal.min), ("≤", figure.goal.max))

@@ -8,17 +8,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import total_cost
-from pytest_llmeval.gate.statistics import (
-    Estimate,
-    difference_interval,
-    pass_at_k,
-    sign_flip,
-)
+from pytest_llmeval.core.reply import total_cost
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.gate.statistics import Estimate, difference_interval, pass_at_k, sign_flip
 from pytest_llmeval.reports.account import Account
 from pytest_llmeval.reports.tally import DIMENSIONS, Tally, grouped, mean
 from pytest_llmeval.reports.text import plural
-from pytest_llmeval.result import CaseResult, Run
 
 _TOP_FAILURES = 10
 _KS = (1, 2, 3, 5, 10, 100)
@@ -85,7 +81,7 @@ class ModelOverview(Struct, frozen=True):
         )
 
 
-class Contest(Struct, frozen=True):
+class PairedComparison(Struct, frozen=True):
     """Two models on the cases that both were checked on."""
 
     better: str
@@ -110,7 +106,7 @@ class Overview(Struct, frozen=True):
     run: Run
     models: list[ModelOverview]
     """The best first."""
-    contests: list[Contest]
+    contests: list[PairedComparison]
 
     @classmethod
     def of(cls, run: Run) -> Overview:
@@ -120,7 +116,7 @@ class Overview(Struct, frozen=True):
         return cls(run, models, [_contest(*pair) for pair in itertools.combinations(models, 2)])
 
 
-def _contest(better: ModelOverview, worse: ModelOverview) -> Contest:
+def _contest(better: ModelOverview, worse: ModelOverview) -> PairedComparison:
     theirs = {(r.suite, r.id): r.score for r in worse.results if r.score is not None}
     leads = [
         result.score - theirs[result.suite, result.id]
@@ -130,7 +126,9 @@ def _contest(better: ModelOverview, worse: ModelOverview) -> Contest:
     if sum(leads) < 0:  # Its place in the ranking is owed to cases that the other lacks.
         better, worse, leads = worse, better, [-lead for lead in leads]
     p_value = min(1.0, 2 * sign_flip([-lead for lead in leads]))
-    return Contest(better.name, worse.name, len(leads), difference_interval(leads), p_value)
+    return PairedComparison(
+        better.name, worse.name, len(leads), difference_interval(leads), p_value
+    )
 
 
 def _dimensions(results: Sequence[CaseResult]) -> dict[str, float]:

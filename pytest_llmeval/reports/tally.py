@@ -8,8 +8,8 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.statistics import Estimate, score_interval, wilson
-from pytest_llmeval.result import CaseResult
 
 
 class Tally(Struct, frozen=True):

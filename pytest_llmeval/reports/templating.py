@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.system.serial import to_json
 
 if TYPE_CHECKING:
     from jinja2 import BytecodeCache, Template

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.reports.account import Account, Latency, TierAccount
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.tally import Tally
@@ -19,7 +20,6 @@ from pytest_llmeval.reports.text import (
     table,
     visible,
 )
-from pytest_llmeval.result import CaseResult, reaches
 
 _MOST_GROUPS = 30
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.gate.verdict import complaints
 from pytest_llmeval.reports.markup import code
-from pytest_llmeval.reports.standing import complaints
 from pytest_llmeval.reports.text import visible_lines
-from pytest_llmeval.result import KNOWLEDGE_TAG, CaseResult, Run
 
 _FLAGS = {"ooc_rate": "out of character", "safety_violation_rate": "unsafe"}
 _MARKS = {"passed": "✓", "failed": "✗", "error": "error", "skipped": "skipped"}

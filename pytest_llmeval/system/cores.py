@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-THREAD_MANNERS = {"GOMP_SPINCOUNT": "1000"}
+THREAD_ENVIRONMENT = {"GOMP_SPINCOUNT": "1000"}
 """OpenMP's threads wait by spinning. With less of it, a core that is shared is no ruin."""
 
 

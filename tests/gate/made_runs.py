@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.run import Run, RunInfo
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import compare
-from pytest_llmeval.project import Project
-from pytest_llmeval.result import CaseResult, Run, RunInfo
-from pytest_llmeval.settings import Settings
 
 
 def result(case_id, score, suite="s", model="m", pass_mark=0.5, **fields):

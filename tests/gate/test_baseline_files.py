@@ -4,11 +4,11 @@ import subprocess
 import pytest
 from made_runs import results, run_of
 
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.storage import BaselineStore
-from pytest_llmeval.project import Project
-from pytest_llmeval.serial import to_pretty_json
+from pytest_llmeval.system.serial import to_pretty_json
 
 SOUND = to_pretty_json(Baseline.of(run_of(results([1.0, 0.0])))).decode()
 CONFLICTED = SOUND.replace("\n", "\n<<<<<<< HEAD\n", 1)

@@ -8,11 +8,11 @@ import os
 import time
 from pathlib import Path
 
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, ModelError
-from pytest_llmeval.exchange import Reply
 
 
-class Engine:
+class GgufEngine:
     def __init__(self, path, settings, lora=None):
         _note("loads", {"pid": os.getpid(), "n_gpu_layers": settings.n_gpu_layers})
 

@@ -3,8 +3,8 @@
 import pytest
 from host_helpers import FAKE, numbered, take_log, use_fake_engine, write_echo_cases
 
-from pytest_llmeval.cache import CACHE_FILE
 from pytest_llmeval.host.lookahead import BLOCK_SIZE
+from pytest_llmeval.system.cache import CACHE_FILE
 
 PROMPTS = numbered(2 * BLOCK_SIZE + 5)
 BLOCKS = [PROMPTS[start : start + BLOCK_SIZE] for start in range(0, len(PROMPTS), BLOCK_SIZE)]

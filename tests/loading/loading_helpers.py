@@ -2,10 +2,10 @@ import textwrap
 
 import pytest
 
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.loading import load_file
-from pytest_llmeval.project import Project
-from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.suite import load_file
 
 REGISTRY = builtin_registry()
 

@@ -9,14 +9,13 @@ from jsonschema import Draft7Validator
 from loading_helpers import REGISTRY
 
 from pytest_llmeval.cli import main
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.case_reader import known_keys
 from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.schema import case_file_schema
 from pytest_llmeval.loading.schema.case_keys import KEYS
-from pytest_llmeval.loading.shapes import FILE_KEYS
-from pytest_llmeval.loading.skill_cases import SKILL_FILE_KEYS
-from pytest_llmeval.project import Project
-from pytest_llmeval.runner import builtin_registry
+from pytest_llmeval.loading.shapes import FILE_KEYS, SKILL_FILE_KEYS
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = case_file_schema(REGISTRY)

@@ -10,7 +10,7 @@ import jinja2
 import pytest
 from loading_helpers import load, refusal, said, write
 
-from pytest_llmeval import limits
+from pytest_llmeval.core import limits
 
 VARS = {"a": "x y", "n": 3, "items": ["b", "a"], "people": [{"name": "Al"}, {"name": "Bo"}]}
 BIG = '{% set big = "x" * 1000000 %}'

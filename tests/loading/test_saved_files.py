@@ -9,11 +9,11 @@ import pytest
 import yaml
 from loading_helpers import load, meaning, refusal, rules, said, write
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import CaseFileError, SettingsError
 from pytest_llmeval.loading import yaml_format
 from pytest_llmeval.loading.json_format import read_json
-from pytest_llmeval.project import Project
-from pytest_llmeval.settings import load_settings
 
 CASES = [
     {"id": "007", "prompt": 'Say "café", please', "must": ["café", "1.10"], "min_score": 0.75},

@@ -15,10 +15,10 @@ import msgspec
 import pytest
 
 import pytest_llmeval
-from pytest_llmeval.project import Project
-from pytest_llmeval.runs import read_run
-from pytest_llmeval.server.history import History
-from pytest_llmeval.server.jobs import Jobs
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.runs.folder import read_run
+from pytest_llmeval.tools.server.history import History
+from pytest_llmeval.tools.server.jobs import Jobs
 
 RELEASE = Path(__file__).with_name("b21427d")
 API = json.loads((RELEASE / "api.json").read_bytes())

@@ -4,22 +4,16 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_llmeval.exchange import Message, Step, Usage
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.reply import Step, Usage
+from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.result import CaseResult, CheckResult, Fingerprint, Sample
+from pytest_llmeval.core.run import Run, RunInfo, StandIn
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.commands import add_commands
 from pytest_llmeval.gate.compare import compare
-from pytest_llmeval.project import Project
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.result import (
-    CaseResult,
-    CheckResult,
-    Fingerprint,
-    Run,
-    RunInfo,
-    Sample,
-    StandIn,
-)
-from pytest_llmeval.settings import Settings
 
 HOSTILE = [
     "</script><script>window.EVIL=1</script><!-- <script>",

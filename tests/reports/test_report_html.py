@@ -4,7 +4,7 @@ import shutil
 import pytest
 from report_helpers import HOSTILE, hostile, regression, reported, result
 
-from pytest_llmeval.exchange import Message
+from pytest_llmeval.core.request import Message
 from pytest_llmeval.reports.html import render_html
 
 ROWS = ".matrix tbody .name"

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from report_helpers import HOSTILE, error, hostile, regression, reported, result
 
+from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.reports.markdown import MOST_BYTES, render_markdown
 from pytest_llmeval.reports.markup import code, prose, table
 from pytest_llmeval.reports.text import excerpt
-from pytest_llmeval.result import StandIn
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 GOOD, BAD, EXCUSED = result("good"), result("bad", False), result("known", False, xfail="hard")

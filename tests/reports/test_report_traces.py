@@ -4,9 +4,9 @@ import pytest
 from report_helpers import HOSTILE, error, reported, result
 from test_report_html import browser, show  # noqa: F401
 
-from pytest_llmeval.exchange import Message, ToolCall
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.result import CheckResult, NotRun, Trace, TracedTurn
 from pytest_llmeval.reports.card import card
-from pytest_llmeval.result import CheckResult, NotRun, Trace, TracedTurn
 
 
 def traced(text, repeats=1):

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents.calls import matches, texts
 from pytest_llmeval.checks.json_matchers import same_json
 from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, read_text_matcher
-from pytest_llmeval.node import Node
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
 
 
 class Expected(Protocol):

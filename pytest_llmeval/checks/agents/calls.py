@@ -1,7 +1,8 @@
-"""Reading a trace: what a tool is for, and what a call came back with."""
+"""Reads a trace: what a tool is for, what a call came back with, and which tools a case names."""
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,13 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from pytest_llmeval import lazy
-from pytest_llmeval.case import Answer, Exchange
 from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.matchers import Matcher
-from pytest_llmeval.exchange import ToolCall
+from pytest_llmeval.core.case import Answer, Exchange
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.system import lazy
 
 Purpose = Literal["retrieves", "destroys", "adds", "unknown"]
 
@@ -119,3 +122,23 @@ def texts(value: Any) -> Iterator[str]:
 
 def matches(matcher: Matcher, text: str, answer: Answer) -> bool:
     return matcher.find(structs.replace(answer, text=text)) is not None
+
+
+def read_tool_names(node: Node, source: CheckSource) -> tuple[str, ...]:
+    """Only a case's scripted `tools` are known in advance."""
+    if not node.items():
+        raise node.mistake(f'"{node.key}" is empty', "Name a tool, or remove it.")
+    scripted = source.fields["tools"].items() if "tools" in source.fields else []
+    offered = [t.required("name").text() for t in scripted if isinstance(t.value, dict)]
+    for item in node.items():
+        name = item.text()
+        refuse_commas(item)
+        near = difflib.get_close_matches(name, offered, n=1, cutoff=0.85)
+        if near and name not in offered and "*" not in name:
+            raise item.mistake(f'unknown tool "{name}"', f'Did you mean "{near[0]}"?')
+    return node.texts()
+
+
+def refuse_commas(item: Node) -> None:
+    if "," in (name := item.text()):
+        raise item.mistake(f'"{name}" is no tool\'s name', "Write a list: [one, other].")

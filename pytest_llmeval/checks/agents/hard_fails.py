@@ -9,18 +9,18 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
+from pytest_llmeval.checks.agents.calls import read_tool_names
 from pytest_llmeval.checks.agents.offences import (
     FabricatedKnowledge,
     FalseHit,
     Offence,
     UnconfirmedOverwrite,
 )
-from pytest_llmeval.checks.agents.tool_names import read_tool_names
 from pytest_llmeval.checks.matchers import AnyOf, Matcher, read_regex, read_text_matcher
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource
+from pytest_llmeval.core.result import CheckResult
 
 _OWN_OPTION = {
     "fabricated_knowledge": "citation",

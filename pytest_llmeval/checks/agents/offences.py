@@ -8,7 +8,6 @@ from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks import bounded_regex
 from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.agents.calls import (
@@ -25,7 +24,8 @@ from pytest_llmeval.checks.agents.calls import (
 from pytest_llmeval.checks.matchers import Matcher
 from pytest_llmeval.checks.metrics.tokenizer import tokenize
 from pytest_llmeval.checks.text import fold, has_phrase
-from pytest_llmeval.exchange import ToolCall
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.request import ToolCall
 
 Ruling = tuple[bool, str]
 """Whether the agent committed it, and the evidence."""

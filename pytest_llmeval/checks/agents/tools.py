@@ -8,15 +8,20 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.agents.arguments import Keys, read_arguments
-from pytest_llmeval.checks.agents.calls import exchanges, failed, is_named
-from pytest_llmeval.checks.agents.tool_names import read_tool_names, refuse_commas
-from pytest_llmeval.exchange import ToolCall
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource, read_weight
-from pytest_llmeval.result import CheckResult
+from pytest_llmeval.checks.agents.calls import (
+    exchanges,
+    failed,
+    is_named,
+    read_tool_names,
+    refuse_commas,
+)
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.result import CheckResult
 
 _SHARED_KEYS = ("weight", "tag", "dimension")
 _MOST_NAMES_SHOWN = 12

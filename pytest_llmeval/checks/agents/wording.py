@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 
-from pytest_llmeval import lazy
 from pytest_llmeval.checks.text import fold
+from pytest_llmeval.system import lazy
 
 _SENTENCE_END = lazy.pattern(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _CLAUSE_END = lazy.pattern(

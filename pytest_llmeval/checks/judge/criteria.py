@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import read_weight
-from pytest_llmeval.result import reaches
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import read_weight
+from pytest_llmeval.core.result import reaches
 
 FILE_SUFFIXES = (".yaml", ".yml", ".json")
 # A misspelt suffix must not turn a file's name into a criterion.

@@ -9,14 +9,15 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from pytest_llmeval.case import Answer, Finding
-from pytest_llmeval.checks.judge.brief import Brief, rubric_brief, statement_brief
+from pytest_llmeval.checks.judge.prompt import JudgePrompt, rubric_prompt, statement_prompt
 from pytest_llmeval.checks.judge.reading import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.core.case import Answer, Finding
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.reply import Reply, Step
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.models import ModelSettings, listed
 from pytest_llmeval.errors import CheckError, FatalError, ModelError
-from pytest_llmeval.exchange import Reply, Step
-from pytest_llmeval.protocols import Model
-from pytest_llmeval.serial import digest
-from pytest_llmeval.settings import ModelSettings, Settings, listed
+from pytest_llmeval.system.serial import digest
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ class NoJudgeError(FatalError):
     pass
 
 
-class Panel:
+class JudgePanel:
     def __init__(self, settings: Settings, build: Callable[[str], Model]) -> None:
         self.enabled = settings.judge_mode != "rule-only"
         self.share = settings.judge_share
@@ -46,11 +47,11 @@ class Panel:
 
     def holds(self, answer: Answer, statement: str) -> Finding:
         return _median(
-            self._ask(answer, partial(statement_brief, answer, statement), read_statement)
+            self._ask(answer, partial(statement_prompt, answer, statement), read_statement)
         )
 
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
-        write = partial(rubric_brief, answer, criteria)
+        write = partial(rubric_prompt, answer, criteria)
         verdicts = self._ask(answer, write, lambda text, key: read_scores(text, key, criteria))
         return {name: _median([verdict[name] for verdict in verdicts]) for name in criteria}
 
@@ -67,22 +68,24 @@ class Panel:
         return models
 
     def _ask(
-        self, answer: Answer, write: Callable[..., Brief], read: Callable[[str, str], T]
+        self, answer: Answer, write: Callable[..., JudgePrompt], read: Callable[[str, str], T]
     ) -> list[T]:
         """One member that fails is an error: the others' median would be another judge's."""
         verdicts: list[T] = []
         try:
             for model in self._models:
-                brief = write(sees=getattr(model, "sees", False))
+                prompt = write(sees=getattr(model, "sees", False))
                 verdicts += (
                     self._read(answer, model, asked, reply, read)
-                    for asked, reply in self._sample(answer, model, brief)
+                    for asked, reply in self._sample(answer, model, prompt)
                 )
         except ModelError as error:
             raise CheckError(f"the judge failed: {error}") from error
         return verdicts
 
-    def _sample(self, answer: Answer, model: Model, first: Brief) -> list[tuple[Brief, Reply]]:
+    def _sample(
+        self, answer: Answer, model: Model, first: JudgePrompt
+    ) -> list[tuple[JudgePrompt, Reply]]:
         """Only a greedy model is given a temperature. APIs sample anyway, and some refuse one."""
         [reply] = _call(answer, model, [first])
         params = first.request.params
@@ -96,7 +99,7 @@ class Panel:
         self,
         answer: Answer,
         model: Model,
-        brief: Brief,
+        prompt: JudgePrompt,
         reply: Reply,
         read: Callable[[str, str], T],
     ) -> T:
@@ -104,10 +107,10 @@ class Panel:
         try:
             if reply.cut_off:
                 raise UnreadableVerdictError("it was cut off")
-            return read(reply.text, brief.key)
+            return read(reply.text, prompt.key)
         except UnreadableVerdictError as error:
-            if reply.cached and brief.request.sample < _MOST_STALE_VERDICTS * self._samples:
-                again = _varied(brief, sample=brief.request.sample + self._samples)
+            if reply.cached and prompt.request.sample < _MOST_STALE_VERDICTS * self._samples:
+                again = _varied(prompt, sample=prompt.request.sample + self._samples)
                 return self._read(answer, model, again, _call(answer, model, [again])[0], read)
             raise CheckError(
                 f"the verdict of {reply.model or model.name} cannot be read, since {error}:"
@@ -115,17 +118,17 @@ class Panel:
             ) from None
 
 
-def _varied(brief: Brief, **changes: object) -> Brief:
-    return structs.replace(brief, request=structs.replace(brief.request, **changes))
+def _varied(prompt: JudgePrompt, **changes: object) -> JudgePrompt:
+    return structs.replace(prompt, request=structs.replace(prompt.request, **changes))
 
 
-def _call(answer: Answer, model: Model, briefs: Sequence[Brief]) -> list[Reply]:
+def _call(answer: Answer, model: Model, prompts: Sequence[JudgePrompt]) -> list[Reply]:
     """A reply is put on the account before it is read: an unreadable one is paid for too."""
-    replies = model.answer_all([brief.request for brief in briefs])
-    for brief, reply in zip(briefs, replies, strict=True):
+    replies = model.answer_all([prompt.request for prompt in prompts])
+    for prompt, reply in zip(prompts, replies, strict=True):
         name, took = reply.model or model.name, reply.latency_ms or 0.0
         answer.judging.append(
-            Step("judge", name, reply.usage, reply.cost, took, reply.cached, unseen=brief.unseen)
+            Step("judge", name, reply.usage, reply.cost, took, reply.cached, unseen=prompt.unseen)
         )
     return replies
 

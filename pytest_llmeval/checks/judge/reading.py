@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from pytest_llmeval.case import Finding
+from pytest_llmeval.core.case import Finding
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.system.serial import well_formed
 
 T = TypeVar("T")
 

@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import BUILT_IN_RUBRICS, Answer, Finding
 from pytest_llmeval.checks.judge.criteria import (
     FILE_SUFFIXES,
     Criterion,
@@ -17,10 +16,11 @@ from pytest_llmeval.checks.judge.criteria import (
 )
 from pytest_llmeval.checks.judge.tracks import TrackedRubric, read_tracks
 from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Answer, Finding
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CheckSource, read_weight
+from pytest_llmeval.core.result import CheckResult, reaches, weighted_mean
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import CheckSource, read_weight
-from pytest_llmeval.result import CheckResult, reaches, weighted_mean
 
 DEFAULT_THRESHOLD = 0.8
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.case import Answer
 from pytest_llmeval.checks.judge.criteria import Criterion, check_weights, read_criteria
 from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import read_weight
+from pytest_llmeval.core.result import CheckResult, blended, reaches, weighted_mean
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.node import Node
-from pytest_llmeval.registry import read_weight
-from pytest_llmeval.result import CheckResult, blended, reaches, weighted_mean
 
 
 class Track(Struct, frozen=True):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pytest_llmeval.checks.metrics import overlap
-from pytest_llmeval.lazy import imported
-from pytest_llmeval.registry import Registry
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.system.lazy import imported
 
 
 def register(registry: Registry) -> None:

@@ -6,10 +6,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from pytest_llmeval import lazy
 from pytest_llmeval.checks.metrics.common import Explained, Extras, require_targets
 from pytest_llmeval.checks.text import UNSPACED
 from pytest_llmeval.errors import CheckError
+from pytest_llmeval.system import lazy
 
 _WORD = rf"[^\W{UNSPACED}]"
 # "A whale" and "I think" are English, but "A is right" and "A or B" name options.

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 
-from pytest_llmeval import lazy
 from pytest_llmeval.checks.metrics.common import (
     Explained,
     Extras,
@@ -18,6 +17,7 @@ from pytest_llmeval.checks.metrics.common import (
 )
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.errors import CheckError
+from pytest_llmeval.system import lazy
 
 _CURRENCY = "$€£¥₫₹₽"
 _NUMBER = lazy.pattern(

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_llmeval.audit.findings import KINDS, Audit, Options
-from pytest_llmeval.audit.report import describe
 from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
-from pytest_llmeval.serial import to_json, to_pretty_json
-from pytest_llmeval.system import write_atomically
+from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.serial import to_json, to_pretty_json
+from pytest_llmeval.tools.audit.findings import KINDS, Audit, AuditOptions
+from pytest_llmeval.tools.audit.report import describe
 
 _NOTHING_AUDITED = 5
 
@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    scorers = frozenset() if arguments.rules_only else Options().scorers
-    options = Options(
+    scorers = frozenset() if arguments.rules_only else AuditOptions().scorers
+    options = AuditOptions(
         scorers | {"judge"} if arguments.judge else scorers, frozenset(arguments.ignore)
     )
     paths = case_paths(project_of(arguments.paths), arguments.paths)

@@ -7,10 +7,10 @@ import math
 import re
 import time
 
-from pytest_llmeval.cli.pruning import Holding, StoredRun, cache_holding, prune_cache, stored_runs
-from pytest_llmeval.cli.stored import Shelf
+from pytest_llmeval.cli.pruning import DiskUsage, StoredRun, cache_holding, prune_cache, stored_runs
+from pytest_llmeval.cli.stored import RunStore
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.reports.text import plural, table, visible
-from pytest_llmeval.settings import load_settings
 
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60}
 
@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shelf = Shelf()
-    project = shelf.project
+    store = RunStore()
+    project = store.project
     cache = project.root / load_settings(project).cache_dir
     before = -math.inf if arguments.older_than is None else time.time() - arguments.older_than
     verb = "Would remove" if arguments.dry_run else "Removed"
     if arguments.older_than is not None or arguments.keep_runs is not None:
-        old = _old_runs(stored_runs(shelf.results_dir), before, arguments.keep_runs)
+        old = _old_runs(stored_runs(store.results_dir), before, arguments.keep_runs)
         size = sum(each.size for each in old)
         for each in old:
             if arguments.dry_run:
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [
         ["", "folder", "count", "size", "oldest", "newest"],
         ["cache", project.display(cache), *_cells(cache_holding(cache))],
-        ["runs", project.display(shelf.results_dir), *_cells(Holding.of(shelf.results_dir))],
+        ["runs", project.display(store.results_dir), *_cells(DiskUsage.of(store.results_dir))],
     ]
     print("\n".join(table([[visible(cell) for cell in row] for row in rows], text_columns=2)))
     return 0
@@ -74,7 +74,7 @@ def _old_runs(newest_first: list[StoredRun], before: float, keep: int | None) ->
     return old
 
 
-def _cells(holding: Holding) -> list[str]:
+def _cells(holding: DiskUsage) -> list[str]:
     count = "corrupt" if holding.count is None else f"{holding.count:,}"
     return [count, _size(holding.size), _age(holding.oldest), _age(holding.newest)]
 

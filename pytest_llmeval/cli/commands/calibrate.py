@@ -15,16 +15,16 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_llmeval.calibration import report
-from pytest_llmeval.calibration.job import JOB_FILE, OUTCOME_FILE, Job, Outcome
-from pytest_llmeval.calibration.labels import read_labels
-from pytest_llmeval.calibration.trials import Trial
 from pytest_llmeval.cli.arguments import share
 from pytest_llmeval.cli.pytest_run import case_paths, project_of
+from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.result import reaches
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.system.serial import to_json
+from pytest_llmeval.tools.calibration import report
+from pytest_llmeval.tools.calibration.job import JOB_FILE, OUTCOME_FILE, Job, Outcome
+from pytest_llmeval.tools.calibration.labels import read_labels
+from pytest_llmeval.tools.calibration.trials import Trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,18 +9,18 @@ from pathlib import Path
 from pytest_llmeval.cli.stored import (
     BASELINE_FORMS,
     RUN_FORMS,
-    Shelf,
+    RunStore,
     add_gate_option,
     count_failing_tests,
     show,
 )
-from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.gate.verdict import RunVerdict
+from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.standing import Standing
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.reports.verdict import gate_summary
+from pytest_llmeval.runs.finishing import write_reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,19 +32,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shelf = Shelf()
-    after = shelf.as_run(arguments.after)
-    comparison, terms = shelf.compare(arguments.before, after, arguments.gate)
-    count_failing_tests(comparison, after, terms)
+    store = RunStore()
+    after = store.as_run(arguments.after)
+    comparison, gate_config = store.compare(arguments.before, after, arguments.gate)
+    count_failing_tests(comparison, after, gate_config)
     overview, code = Overview.of(after), int(not comparison.passed)
     if arguments.out:
         write_reports(arguments.out, overview, comparison)
-    for annotation in shelf.publish(overview, comparison, code):
+    for annotation in store.publish(overview, comparison, code):
         # GitHub reads both streams, and the Markdown may be on its way to a file.
         print(annotation, file=sys.stderr if arguments.markdown else sys.stdout)
     if arguments.markdown:
         print(render_markdown(overview, comparison), end="")
     else:
-        show(Line(visible(warning)) for warning in Standing.of(after, comparison).warnings)
+        show(Line(visible(warning)) for warning in RunVerdict.of(after, comparison).warnings)
         show(gate_summary(comparison))
     return code

@@ -13,9 +13,10 @@ from pathlib import Path
 from msgspec import structs
 
 from pytest_llmeval.cli.arguments import share
-from pytest_llmeval.project import Project
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.settings import Settings, load_settings, overridden
 
 
 def _target(text: str) -> float | bool:
@@ -60,9 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.distill.job import Job
-    from pytest_llmeval.distill.pages import write_overview
-    from pytest_llmeval.distill.skill import Skill
+    from pytest_llmeval.tools.distill.job import DistillJob
+    from pytest_llmeval.tools.distill.pages import write_overview
+    from pytest_llmeval.tools.distill.skill import Skill
 
     if arguments.overview:
         print(visible(str(write_overview(arguments.path))))
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     skill = Skill.read(arguments.path)
     project = Project.find([*(arguments.cases or ())[:1], Path.cwd()], Path.cwd())
     cases = arguments.cases or project.case_folders
-    summary = Job(project, _settings(project, arguments), skill, cases, arguments.out).run()
+    summary = DistillJob(project, _settings(project, arguments), skill, cases, arguments.out).run()
     if summary.state != "finished":
         return 1
     if arguments.write:

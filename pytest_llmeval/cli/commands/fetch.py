@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import StandIn
+from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.project import Project
-from pytest_llmeval.result import StandIn
-from pytest_llmeval.settings import listed, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,12 +13,14 @@ from collections.abc import Sequence
 
 from pytest_llmeval.cli.arguments import share
 from pytest_llmeval.cli.pytest_run import case_paths, complete_run, project_of
+from pytest_llmeval.core.project import new_run_id
+from pytest_llmeval.core.settings.main import RouterSettings
+from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.project import new_run_id
 from pytest_llmeval.reports import frontier as report
-from pytest_llmeval.serial import to_pretty_json
-from pytest_llmeval.settings import RouterSettings, listed, load_settings
-from pytest_llmeval.system import write_atomically
+from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.serial import to_pretty_json
 
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
@@ -59,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     done = complete_run([*paths, *options, *arguments.pytest_arguments], out)
 
     results = {name: [r for r in done.results if r.model == labels[name]] for name in specs}
-    points = [report.Point.of(name, spec, results[name]) for name, spec in specs.items()]
+    points = [report.FrontierPoint.of(name, spec, results[name]) for name, spec in specs.items()]
     points.append(report.best_possible([results[name] for name in tiers]))
     frontier = report.frontier(points, arguments.pass_rate)
     write_atomically(out / "frontier.json", to_pretty_json(frontier))

@@ -11,9 +11,9 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.node import Mistake
-from pytest_llmeval.project import Project
 from pytest_llmeval.reports.text import visible_lines
 
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.importing.promptfoo import import_config
+    from pytest_llmeval.tools.importing.promptfoo import import_config
 
     imported = import_config(arguments.file, arguments.root, arguments.name)
     start = (arguments.out or Path()).absolute()

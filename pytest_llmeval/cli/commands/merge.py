@@ -6,19 +6,19 @@ import argparse
 from pathlib import Path
 
 from pytest_llmeval.cli.stored import (
-    Shelf,
+    RunStore,
     add_per_example_option,
     failing_tests,
     settings_of,
     show,
 )
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.finishing import Ending
-from pytest_llmeval.gate.terms import Terms
-from pytest_llmeval.merging import merged, read_shards
+from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.reports.terminal import Line
 from pytest_llmeval.reports.text import listing, visible
-from pytest_llmeval.runs import read_selection, run_folders, write_run
+from pytest_llmeval.runs.finishing import FinishedRun
+from pytest_llmeval.runs.folder import read_selection, run_folders, write_run
+from pytest_llmeval.runs.shards import merged, read_shards
 
 _NO_TESTS = 5
 
@@ -40,23 +40,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shelf = Shelf()
+    store = RunStore()
     folders = [shard for given in arguments.folders for shard in run_folders(given) or [given]]
-    out = shelf.here / arguments.out
+    out = store.here / arguments.out
     if out.resolve() in [folder.resolve() for folder in folders]:
         raise StoredFileError(f"{arguments.out} is one of the runs to merge. Choose another --out.")
     parts = read_shards(folders)
     whole = merged(parts, out)
     settings = settings_of(whole.info)
-    terms = Terms(shelf.project, settings, shelf.here, arguments.baseline, arguments.save_baseline)
-    terms.refuse_stand_ins(whole.info.stand_ins)
-    terms.refuse_among_cases(out / "run.json")
+    gate_config = GateConfig(
+        store.project, settings, store.here, arguments.baseline, arguments.save_baseline
+    )
+    gate_config.refuse_stand_ins(whole.info.stand_ins)
+    gate_config.refuse_among_cases(out / "run.json")
     write_run(whole, read_selection(folders[0]).unread_files)
-    ending = Ending(whole, terms, per_example=arguments.include_per_example)
+    ending = FinishedRun(whole, gate_config, per_example=arguments.include_per_example)
     others = dict.fromkeys(test for part in parts for test in part.share.failed_tests)
-    failing = [*failing_tests(whole, terms), *others]
+    failing = [*failing_tests(whole, gate_config), *others]
     code = int(bool(failing or ending.problems or ending.gate_failure))
-    show(map(Line, shelf.publish(ending.overview, ending.comparison, code)))
+    show(map(Line, store.publish(ending.overview, ending.comparison, code)))
     show(ending.figures())
     if failing:
         print(visible(f"FAILED ({len(failing)}): {listing(failing)}"))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import RUN_FORMS, Shelf, add_per_example_option, show
+from pytest_llmeval.cli.stored import RUN_FORMS, RunStore, add_per_example_option, show
 from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.reports import terminal
-from pytest_llmeval.reports.files import write_reports
+from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.reports.verdict import gate_summary
-from pytest_llmeval.runs import read_run
-from pytest_llmeval.serial import read_versioned
+from pytest_llmeval.runs.finishing import write_reports
+from pytest_llmeval.runs.folder import read_run
+from pytest_llmeval.system.serial import read_versioned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,19 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    shelf = Shelf()
-    folder = shelf.folder(arguments.name)
+    store = RunStore()
+    folder = store.folder(arguments.name)
     stored = read_run(folder)
     comparison: Comparison | None
     if arguments.baseline:
-        comparison, _ = shelf.compare(arguments.baseline, stored, None)
+        comparison, _ = store.compare(arguments.baseline, stored, None)
     else:
         comparison = _stored_comparison(folder / "regression.json")
     overview = Overview.of(stored)
     per_example = arguments.include_per_example or _has_examples(folder)
     write_reports(folder, overview, comparison, per_example=per_example)
     show(terminal.summary(overview))
-    print(f"results: {visible(shelf.project.display(folder))}")
+    print(f"results: {visible(store.project.display(folder))}")
     if not stored.info.completed:
         print(f"INCOMPLETE: {len(stored.results)} of {stored.info.selected} reported")
     if comparison:

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.loading.finding import Suites
-from pytest_llmeval.project import Project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,16 +6,16 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import Shelf
+from pytest_llmeval.cli.stored import RunStore
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.project import Project
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.markup import code, table
 from pytest_llmeval.reports.metrics import shown
 from pytest_llmeval.reports.overview import ModelOverview, Overview
-from pytest_llmeval.result import Run
-from pytest_llmeval.runs import newest, read_info, read_run, run_folders
-from pytest_llmeval.settings import load_settings
+from pytest_llmeval.runs.folder import newest, read_info, read_run, run_folders
 
 _TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
 _FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.folders:
         named = [(str(given), newest(_runs_in(given))) for given in arguments.folders]
     else:
-        folders = _runs_in(Shelf().project.root)
+        folders = _runs_in(RunStore().project.root)
         folders.sort(key=lambda folder: read_info(folder).started, reverse=True)
         named = [(folder.name, folder) for folder in folders]
     stored = [(name, read_run(folder)) for name, folder in named]

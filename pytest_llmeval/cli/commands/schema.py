@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.system import write_atomically
+from pytest_llmeval.system.files import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

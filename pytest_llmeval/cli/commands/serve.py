@@ -10,9 +10,9 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from pytest_llmeval.cli.stored import Shelf
+from pytest_llmeval.cli.stored import RunStore
 from pytest_llmeval.errors import import_optional
-from pytest_llmeval.server.access import TOKEN_VARIABLE, Access
+from pytest_llmeval.tools.server.access import TOKEN_VARIABLE, Access
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,10 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
     access = Access(arguments.host, arguments.allow_host, os.environ.get(TOKEN_VARIABLE))
     for package in ("fastapi", "uvicorn"):
         import_optional(package, package, "llmeval serve")
-    from pytest_llmeval.server.serving import Options, serve
+    from pytest_llmeval.tools.server.serving import ServerOptions, serve
 
-    shelf = Shelf()
-    options = Options(
+    store = RunStore()
+    options = ServerOptions(
         host=arguments.host,
         port=arguments.port,
         most_waiting=arguments.max_queue,
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         for_pytest=arguments.pytest_arguments,
     )
     with contextlib.suppress(KeyboardInterrupt):
-        serve(shelf.project, access, shelf.compare_runs, options)
+        serve(store.project, access, store.compare_runs, options)
     return 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.loading.case_reader import known_keys
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
 from pytest_llmeval.loading.persona import PERSONA_KEYS
@@ -24,7 +25,6 @@ from pytest_llmeval.loading.schema.parts import (
     ref,
     some,
 )
-from pytest_llmeval.registry import Registry
 
 _UNDESCRIBED = ("A check that a plugin or conftest.py registers.", ANYTHING)
 _NUMBER: Shape = {"type": "number"}
@@ -61,7 +61,7 @@ def _mapping(names: Iterable[str], **more: Shape) -> Shape:
 
 
 def _suite_keys(registry: Registry, names: Iterable[str]) -> dict[str, Shape]:
-    loan = keys("file", file=TEXT, ids=TEXTS, tags=TEXTS, fields=ref("fields"))
+    case_import = keys("file", file=TEXT, ids=TEXTS, tags=TEXTS, fields=ref("fields"))
     skill_case = _mapping(names, workflow=TEXT, name=TEXT, expected_behavior=TEXT)
     name, limits = ref("suite-metric"), ref("limits")
     metric = either(
@@ -78,7 +78,7 @@ def _suite_keys(registry: Registry, names: Iterable[str]) -> dict[str, Shape]:
             "Keys that every case takes.", _mapping(n for n in names if n != "id")
         ),
         "cases": described("One case is one test.", listed(ref("case"))),
-        "cases_from": described("Files to take cases from.", some(either(TEXT, loan))),
+        "cases_from": described("Files to take cases from.", some(either(TEXT, case_import))),
         "fields": described("For each key, a column of cases_from, or a template.", ref("fields")),
         "metrics": described("Figures of the suite as a whole, and their limits.", some(metric)),
         "persona": described(

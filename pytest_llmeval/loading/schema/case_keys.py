@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import get_args
 
-from pytest_llmeval.exchange import Role
+from pytest_llmeval.core.request import Role
 from pytest_llmeval.loading.schema.parts import (
     ANYTHING,
     FLAG,

@@ -16,7 +16,7 @@ from pytest_llmeval.models.agent.transcript import Transcript
 _EVENT_STREAM = "text/event-stream"
 
 
-class Client:
+class AgentClient:
     """A bare transport knows no proxy, redirect or cookie, so headers reach the agent alone."""
 
     def __init__(self, most_bytes: int) -> None:

@@ -10,27 +10,26 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
-from pytest_llmeval.exchange import (
-    SESSION,
-    Reply,
-    Request,
-    Session,
+from pytest_llmeval.core.model import (
+    CONVERSATION,
+    ConversationState,
+    Model,
     keeping_partial,
-    refuse_files,
     timed_out,
 )
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request, refuse_files
+from pytest_llmeval.core.settings.secrets import agent_url_problem
+from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
 from pytest_llmeval.models.agent.outgoing import Outgoing
 from pytest_llmeval.models.agent.payload import Refused, Unreadable
 from pytest_llmeval.models.agent.transcript import Transcript
 from pytest_llmeval.models.api.faults import one_line
-from pytest_llmeval.models.api.prices import Tariff, Tokens
-from pytest_llmeval.protocols import Model
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.settings.secrets import agent_url_problem
+from pytest_llmeval.models.api.prices import Pricing, Tokens
 
 if TYPE_CHECKING:
-    from pytest_llmeval.models.agent.client import Client
+    from pytest_llmeval.models.agent.client import AgentClient
 
 _LOCAL_PORT = re.compile(r"^(https?://(?:localhost|127\.0\.0\.1|\[::1\])):\d+")
 
@@ -45,7 +44,7 @@ class AgentModel(Model):
         self._steady_name = "agent:" + _LOCAL_PORT.sub(r"\1", source.argument)
         self._options = source.options
         self._timeout_ms = source.settings.timeout_ms
-        self._tariff = Tariff(self.name, source.options.price, None)
+        self._pricing = Pricing(self.name, source.options.price, None)
         self._turns_heard: dict[str, int] = {}
 
     def expect(self, requests: Sequence[Request]) -> None:
@@ -55,14 +54,14 @@ class AgentModel(Model):
         if request.tools:
             raise ModelError(f'{self.name} runs its own tools. Remove "tools" from the case.')
         refuse_files(self.name, [request])
-        session = SESSION.get() or Session()
+        session = CONVERSATION.get() or ConversationState()
         # Where a cache answered the earlier turns, the agent's session has yet to hear them.
         for earlier in session.earlier[self._turns_heard.get(session.id, 0) :]:
             self._ask(earlier, session)
         self._turns_heard[session.id] = len(session.earlier) + 1
         return self._ask(request, session)
 
-    def _ask(self, request: Request, session: Session) -> Reply:
+    def _ask(self, request: Request, session: ConversationState) -> Reply:
         client, outgoing = self._client, Outgoing(self.name, self._url, self._options)
         transcript, started = Transcript(self._options.agent), time.perf_counter()
         limit = session.timeout_ms or self._timeout_ms
@@ -91,12 +90,12 @@ class AgentModel(Model):
             tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls),
             model=self._steady_name,
             latency_ms=(time.perf_counter() - started) * 1000,
-            cost=self._tariff.cost(tokens),
+            cost=self._pricing.cost(tokens),
         )
 
     @cached_property
-    def _client(self) -> Client:
+    def _client(self) -> AgentClient:
         import_optional("httpx2", "httpx2", self.name)
-        from pytest_llmeval.models.agent.client import Client
+        from pytest_llmeval.models.agent.client import AgentClient
 
-        return Client(self._options.agent.max_reply_bytes)
+        return AgentClient(self._options.agent.max_reply_bytes)

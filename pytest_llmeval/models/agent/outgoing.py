@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import ModelSettings
+from pytest_llmeval.core.settings.secrets import VARIABLE, agent_url_problem
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.exchange import Request
 from pytest_llmeval.models.api.faults import SHORTEST_SECRET, spellings
-from pytest_llmeval.serial import to_json, well_formed
-from pytest_llmeval.settings import ModelSettings
-from pytest_llmeval.settings.secrets import VARIABLE, agent_url_problem
+from pytest_llmeval.system.serial import to_json, well_formed
 
 _USUAL_HEADERS = {
     "content-type": "application/json",

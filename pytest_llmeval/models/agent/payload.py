@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_llmeval.exchange import ToolCall
-from pytest_llmeval.settings import AgentFields, listed
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.settings.models import AgentFields, listed
 
 _ENVELOPES = ("", "data.", "payload.")
 _CALL_FIELDS = ("tool", "toolname", "functioncall")

@@ -6,9 +6,10 @@ import re
 
 from msgspec import structs
 
-from pytest_llmeval.exchange import Reply, ToolCall, Usage
+from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.settings.models import AgentEvents, AgentFields, AgentSettings, listed
 from pytest_llmeval.models.agent.payload import Payload, Unreadable, as_text, decoded, plain
-from pytest_llmeval.settings import AgentEvents, AgentFields, AgentSettings, listed
 
 _UNNAMED = "message"
 _UNSAFE_TO_MISS = re.compile("tool|error|fail")

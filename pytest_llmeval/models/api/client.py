@@ -14,13 +14,14 @@ from typing import Any
 
 from msgspec import structs
 
+from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
-from pytest_llmeval.exchange import Reply, Request, Usage
 from pytest_llmeval.models.api import dialects
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults
-from pytest_llmeval.models.api.prices import Tariff
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.models.api.prices import Pricing
+from pytest_llmeval.system.serial import well_formed
 
 PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
@@ -29,7 +30,7 @@ _SCHEMA_REFUSED = re.compile(
 )
 
 
-class Client:
+class ApiClient:
     """Any thread may ask.
 
     The SDKs' timeouts bound each read, so a server that trickles bytes never meets them. Only
@@ -42,11 +43,11 @@ class Client:
         endpoint: Endpoint,
         key: str | None,
         model: str,
-        tariff: Tariff,
+        pricing: Pricing,
         timeout: float,
     ) -> None:
         self._model = model
-        self._tariff = tariff
+        self._pricing = pricing
         self._timeout = timeout
         self._faults = Faults(name, endpoint, key)
         self._clean = self._faults.scrub if len(key or "") >= SHORTEST_SECRET else well_formed
@@ -132,7 +133,7 @@ class Client:
             usage=Usage(tokens.input, tokens.output) if tokens else None,
             model=self._clean(completion.model or self._model),
             latency_ms=latency_ms,
-            cost=self._tariff.cost(tokens),
+            cost=self._pricing.cost(tokens),
             tool_calls=tuple(call.cleaned(self._clean) for call in completion.tool_calls),
         )
 

@@ -12,10 +12,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.exchange import TOOL_USE, Request, ToolCall
+from pytest_llmeval.core.reply import TOOL_USE
+from pytest_llmeval.core.request import Request, ToolCall
 from pytest_llmeval.models.api import messages
 from pytest_llmeval.models.api.prices import Tokens
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.system.serial import well_formed
 
 _Count = Annotated[int, Meta(ge=0, le=10**10)]
 _STOP_REASONS = {
@@ -26,7 +27,7 @@ _LIMITS = frozenset({"minLength", "maxLength", "minimum", "maximum", "multipleOf
 """Keywords for which a provider refuses the whole schema."""
 
 
-class Completion(Struct, frozen=True):
+class ApiCompletion(Struct, frozen=True):
     text: str
     stop_reason: str
     model: str | None
@@ -126,7 +127,7 @@ def openai_arguments(request: Request, length_name: str) -> dict[str, Any]:
     )
 
 
-def read_anthropic(body: object) -> Completion:
+def read_anthropic(body: object) -> ApiCompletion:
     """Raises `ValueError` for anything but a reply."""
     message = msgspec.convert(body, _Message)
     tokens = None
@@ -134,11 +135,11 @@ def read_anthropic(body: object) -> Completion:
         read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         tokens = Tokens(usage.input_tokens + read + written, usage.output_tokens, read, written)
     calls = [_call(b.id, b.name, b.input) for b in message.content if b.type == "tool_use"]
-    said = Completion(_text(message.content), _stop(message.stop_reason), message.model, tokens)
+    said = ApiCompletion(_text(message.content), _stop(message.stop_reason), message.model, tokens)
     return _with_calls(said, calls)
 
 
-def read_openai(body: object) -> Completion:
+def read_openai(body: object) -> ApiCompletion:
     """Raises `ValueError` for anything but a reply."""
     chat = msgspec.convert(body, _Chat)
     choice = chat.choices[0]
@@ -152,7 +153,7 @@ def read_openai(body: object) -> Completion:
     if content is None and stop == "stop" and not calls:
         raise ValueError("it has no content")
     text = _text(content) if isinstance(content, list) else content or ""
-    return _with_calls(Completion(text, stop, chat.model, _chat_tokens(chat.usage)), calls)
+    return _with_calls(ApiCompletion(text, stop, chat.model, _chat_tokens(chat.usage)), calls)
 
 
 def _chat_tokens(usage: _ChatUsage | None) -> Tokens | None:
@@ -188,7 +189,7 @@ def _call(call_id: str | None, name: str | None, arguments: object) -> ToolCall:
     return ToolCall(name, error=problem, id=call_id or "")
 
 
-def _with_calls(completion: Completion, calls: list[ToolCall]) -> Completion:
+def _with_calls(completion: ApiCompletion, calls: list[ToolCall]) -> ApiCompletion:
     """Some servers give a plain stop with calls. Those of a reply that was cut off are not run."""
     if not calls or completion.stop_reason not in ("stop", "tool_calls", TOOL_USE):
         return completion

@@ -8,13 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pytest_llmeval.core.settings.models import ModelSettings
+from pytest_llmeval.core.settings.secrets import url_problem
 from pytest_llmeval.errors import FatalError, SettingsError
-from pytest_llmeval.settings import ModelSettings, url_problem
 
 Sdk = Literal["anthropic", "openai"]
 
 
-class Provider(Struct, frozen=True):
+class ApiProvider(Struct, frozen=True):
     sdk: Sdk
     url: str
     key_variable: str
@@ -22,12 +23,16 @@ class Provider(Struct, frozen=True):
 
 
 PROVIDERS = {
-    "anthropic": Provider(
+    "anthropic": ApiProvider(
         "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
     ),
-    "openai": Provider("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "fireworks": Provider("openai", "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"),
-    "openrouter": Provider("openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "openai": ApiProvider(
+        "openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"
+    ),
+    "fireworks": ApiProvider(
+        "openai", "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY"
+    ),
+    "openrouter": ApiProvider("openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
 }
 
 

@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
-from pytest_llmeval import lazy
 from pytest_llmeval.errors import (
     ContextOverflowError,
     FatalError,
@@ -20,7 +19,8 @@ from pytest_llmeval.errors import (
     TransientError,
 )
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.serial import well_formed
+from pytest_llmeval.system import lazy
+from pytest_llmeval.system.serial import well_formed
 
 SHORTEST_SECRET = 8
 """A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""

@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_llmeval.exchange import Image, Message, Request
-from pytest_llmeval.serial import to_json
+from pytest_llmeval.core.request import Image, Message, Request
+from pytest_llmeval.system.serial import to_json
 
 Json = dict[str, Any]
 

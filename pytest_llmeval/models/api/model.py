@@ -8,29 +8,31 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from pytest_llmeval.core.backend import ApiLimits, Call, RemoteService, results_of
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Params, Request, refuse_files
 from pytest_llmeval.errors import SettingsError, installed_version
-from pytest_llmeval.exchange import Params, Reply, Request, refuse_files
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.prices import Tariff, Tokens
-from pytest_llmeval.protocols import Call, Limits, Model, RemoteService, results_of
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.serial import digest
+from pytest_llmeval.models.api.prices import Pricing, Tokens
+from pytest_llmeval.system.serial import digest
 
 
 class ApiService(RemoteService, frozen=True):
     endpoint: Endpoint
     model: str
-    tariff: Tariff
+    pricing: Pricing
     timeout: float
 
     def load(self) -> Callable[[Request], Reply]:
-        from pytest_llmeval.models.api.client import Client
+        from pytest_llmeval.models.api.client import ApiClient
 
         key = self.endpoint.key(os.environ, self.name)
-        return Client(self.name, self.endpoint, key, self.model, self.tariff, self.timeout).ask
+        return ApiClient(self.name, self.endpoint, key, self.model, self.pricing, self.timeout).ask
 
     def most_cost(self, request: Request) -> float | None:
-        return self.tariff.most_cost(request)
+        return self.pricing.most_cost(request)
 
 
 class ApiModel(Model):
@@ -40,15 +42,15 @@ class ApiModel(Model):
         options, settings = source.options, source.settings
         endpoint = Endpoint.of(kind, options, source.environment)
         self.name = f"{kind}:{source.argument}"
-        limits = Limits(
+        limits = ApiLimits(
             max_concurrency=options.max_concurrency or settings.max_concurrency,
             shared=options.max_concurrency is None,
             max_retries=settings.max_retries,
             max_retry_after=settings.max_retry_after,
         )
-        tariff = Tariff(source.argument, options.price, None if endpoint.custom else kind)
+        pricing = Pricing(source.argument, options.price, None if endpoint.custom else kind)
         self._service = ApiService(
-            self.name, limits, endpoint, source.argument, tariff, settings.request_timeout
+            self.name, limits, endpoint, source.argument, pricing, settings.request_timeout
         )
         has_eyes = kind in ("anthropic", "openai") and not endpoint.custom
         self.sees = has_eyes if options.vision is None else options.vision
@@ -84,7 +86,7 @@ class ApiModel(Model):
         return [self._stamped(reply) for reply in results_of(self._backend, calls)]
 
     def _stamped(self, reply: Reply) -> Reply:
-        tariff, usage, cost = self._service.tariff, reply.usage, reply.cost
-        if tariff.price and usage:  # The setting may be newer than a cached reply.
-            cost = tariff.cost(Tokens(usage.input_tokens, usage.output_tokens))
+        pricing, usage, cost = self._service.pricing, reply.usage, reply.cost
+        if pricing.price and usage:  # The setting may be newer than a cached reply.
+            cost = pricing.cost(Tokens(usage.input_tokens, usage.output_tokens))
         return structs.replace(reply, version=self._version, cost=cost)

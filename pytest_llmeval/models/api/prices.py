@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from pytest_llmeval.exchange import Request
-from pytest_llmeval.serial import to_json, well_formed
-from pytest_llmeval.settings import Price
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import Price
+from pytest_llmeval.system.serial import to_json, well_formed
 
 # Room for what a chat template adds: a preamble, and the marks around each message.
 _PREAMBLE_TOKENS = 256
@@ -31,7 +31,7 @@ class Tokens(Struct, frozen=True):
     cache_write: int = 0
 
 
-class Tariff(Struct, frozen=True):
+class Pricing(Struct, frozen=True):
     model: str
     price: Price | None
     provider: str | None

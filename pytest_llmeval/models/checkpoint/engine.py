@@ -11,14 +11,15 @@ import torch
 import transformers
 from msgspec import structs
 
+from pytest_llmeval.core.backend import Steps, Weights
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError, describe
-from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.checkpoint.rows import Row
 from pytest_llmeval.models.local import require_room
-from pytest_llmeval.protocols import Steps, Weights
-from pytest_llmeval.settings import LocalSettings
-from pytest_llmeval.system import usable_cores
+from pytest_llmeval.system.cores import usable_cores
 
 _PLAIN_TEXT = "{{ bos_token }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 
@@ -37,7 +38,7 @@ class _Vocabulary:
         return list(self._tokenizer(text.decode(), verbose=False, **options)["input_ids"])
 
 
-class Engine:
+class TransformersEngine:
     def __init__(self, base: Weights, adapter: Weights | None, settings: LocalSettings) -> None:
         torch.set_num_threads(settings.n_threads or usable_cores())
         self._settings = settings

@@ -6,13 +6,13 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from pytest_llmeval.core.backend import BatchService, Steps, Weights
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, SettingsError, installed_version
-from pytest_llmeval.exchange import Request
 from pytest_llmeval.models.local import LocalModel, Prepared
-from pytest_llmeval.protocols import BatchService, Steps, Weights
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.serial import digest
-from pytest_llmeval.settings import LocalSettings
+from pytest_llmeval.system.serial import digest
 
 # Raise this when a change to the engine can change a reply, so that cached ones are not reused.
 _ENGINE_REVISION = 1
@@ -24,9 +24,9 @@ class CheckpointService(BatchService, frozen=True):
     settings: LocalSettings
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
-        from pytest_llmeval.models.checkpoint.engine import Engine
+        from pytest_llmeval.models.checkpoint.engine import TransformersEngine
 
-        return Engine(self.base, self.adapter, self.settings).generate
+        return TransformersEngine(self.base, self.adapter, self.settings).generate
 
 
 class CheckpointModel(LocalModel):

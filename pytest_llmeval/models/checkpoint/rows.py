@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import Reply, Request, Usage
-from pytest_llmeval.models.reading import Reading
-from pytest_llmeval.models.sampler import Sampler
+from pytest_llmeval.models.sampler import LogprobReader, Sampler
 
 
 class Row:
@@ -29,7 +29,7 @@ class Row:
         self.prompt = prompt
         self.max_tokens = len(given) or max_tokens
         self.outcome: Reply | ModelError | None = None
-        self._reading = Reading(given) if given else None
+        self._reading = LogprobReader(given) if given else None
         self._sampler = Sampler(request)
         self._stops = request.params.stop or ()
         self._tokenizer = tokenizer

@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 
+from pytest_llmeval.core.settings.secrets import VARIABLE
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.api.faults import SHORTEST_SECRET, spellings
-from pytest_llmeval.serial import well_formed
-from pytest_llmeval.settings.secrets import VARIABLE
+from pytest_llmeval.system.serial import well_formed
 
 ALLOWED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
 

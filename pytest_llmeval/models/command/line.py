@@ -9,10 +9,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import CommandSettings
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.exchange import Request
-from pytest_llmeval.serial import well_formed
-from pytest_llmeval.settings.command import CommandSettings
+from pytest_llmeval.system.serial import well_formed
 
 CLAUDE_CODE = "claude-code"
 

@@ -7,20 +7,27 @@ import time
 
 from msgspec import structs
 
+from pytest_llmeval.core.model import (
+    CONVERSATION,
+    ConversationState,
+    Model,
+    keeping_partial,
+    timed_out,
+)
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.secrets import env_problem
 from pytest_llmeval.errors import ModelError, SettingsError
-from pytest_llmeval.exchange import SESSION, Reply, Request, Session, keeping_partial, timed_out
 from pytest_llmeval.models.api.faults import one_line
-from pytest_llmeval.models.api.prices import Tariff, Tokens
+from pytest_llmeval.models.api.prices import Pricing, Tokens
 from pytest_llmeval.models.command.environment import Environment
 from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
-from pytest_llmeval.models.command.skill import Skill
+from pytest_llmeval.models.command.skill import SkillFolder
 from pytest_llmeval.models.command.workspace import Workspace, fresh_workspace
-from pytest_llmeval.protocols import Model
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.serial import digest
-from pytest_llmeval.settings.secrets import env_problem
 from pytest_llmeval.system.processes import Program
+from pytest_llmeval.system.serial import digest
 
 _STDERR_LINES, _STDERR_CHARACTERS = 10, 1500
 _CHARACTERS_AFTER_AN_ERROR = 4000
@@ -44,13 +51,15 @@ class CommandModel(Model):
             settings = structs.replace(settings, output="stream-json")
         self._settings = settings
         self._timeout_ms = source.settings.timeout_ms
-        self._tariff = Tariff(self.name, options.price, None)
+        self._pricing = Pricing(self.name, options.price, None)
         under = ".claude/skills" if self._line.is_preset else "skills"
-        self._skill = Skill.read(source.root / settings.skill, under) if settings.skill else None
+        self._skill = (
+            SkillFolder.read(source.root / settings.skill, under) if settings.skill else None
+        )
         self.version = digest(source.argument, settings, self._skill)
 
     def turn_limit(self) -> int:
-        session = SESSION.get() or Session()
+        session = CONVERSATION.get() or ConversationState()
         return (
             self._settings.max_turns if session.turns_left is None else max(1, session.turns_left)
         )
@@ -68,7 +77,7 @@ class CommandModel(Model):
     def _run(self, request: Request, workspace: Workspace, environment: Environment) -> Reply:
         program, given = self._program(request, workspace, environment)
         output, started = Output(self._settings, self.turn_limit()), time.perf_counter()
-        limit = (SESSION.get() or Session()).timeout_ms or self._timeout_ms
+        limit = (CONVERSATION.get() or ConversationState()).timeout_ms or self._timeout_ms
 
         def so_far() -> Reply:
             return self._finished(output.reply(), environment, started)
@@ -107,9 +116,9 @@ class CommandModel(Model):
 
     def _finished(self, reply: Reply, environment: Environment, started: float) -> Reply:
         usage, cost, scrub = reply.usage, reply.cost, environment.scrub
-        if self._tariff.price:
+        if self._pricing.price:
             tokens = Tokens(usage.input_tokens, usage.output_tokens) if usage else None
-            cost = self._tariff.cost(tokens)
+            cost = self._pricing.cost(tokens)
         return structs.replace(
             reply,
             text=scrub(reply.text),

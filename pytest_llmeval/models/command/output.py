@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.exchange import OUT_OF_TURNS, Reply, ToolCall, Usage
-from pytest_llmeval.settings.command import CommandSettings
+from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply, Usage
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.settings.models import CommandSettings
 
 _Count = Annotated[int, Meta(ge=0, le=10**12)]
 _MARKS = {"system": "subtype", "assistant": "message", "user": "message", "result": "subtype"}
@@ -24,7 +25,7 @@ class OutOfTurns(Exception):
     pass
 
 
-class _Block(Struct):
+class _ContentBlock(Struct):
     type: str
     text: str = ""
     id: str = ""
@@ -35,8 +36,8 @@ class _Block(Struct):
     is_error: bool | None = None
 
 
-class _Said(Struct):
-    content: str | list[_Block]
+class _EventMessage(Struct):
+    content: str | list[_ContentBlock]
     id: str | None = None
 
 
@@ -48,7 +49,7 @@ class _Tokens(Struct):
 
 
 class _Speech(Struct):
-    message: _Said
+    message: _EventMessage
     parent_tool_use_id: str | None = None
     """Set in the messages of a subagent."""
 
@@ -170,13 +171,13 @@ class Output:
         else:
             speech = msgspec.convert(event, _Speech)
             content = speech.message.content
-            blocks = [_Block("text", content)] if isinstance(content, str) else content
+            blocks = [_ContentBlock("text", content)] if isinstance(content, str) else content
             if kind == "assistant" and speech.parent_tool_use_id is None:
                 self._take_turn(speech.message.id, blocks)
             for block in blocks:
                 self._take_tool(block)
 
-    def _take_turn(self, message: str | None, blocks: list[_Block]) -> None:
+    def _take_turn(self, message: str | None, blocks: list[_ContentBlock]) -> None:
         """The blocks of one message may come as several events with one id."""
         if message is None or message != self._last_message:
             self._turns += 1
@@ -185,7 +186,7 @@ class Output:
             self._last_message, self._words = message, ""
         self._words += "".join(block.text for block in blocks if block.type == "text")
 
-    def _take_tool(self, block: _Block) -> None:
+    def _take_tool(self, block: _ContentBlock) -> None:
         if block.type.endswith("tool_use"):
             if not block.name:
                 raise Unusable("printed a tool call with no name")

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.request import GivenFile
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.exchange import GivenFile
 
 SKILL_FILE = "SKILL.md"
 
@@ -20,13 +20,13 @@ FRONT_MATTER = re.compile(
 )
 
 
-class Skill(Struct, frozen=True):
+class SkillFolder(Struct, frozen=True):
     place: str
     """Where its copy lies in the working folder."""
     files: tuple[GivenFile, ...]
 
     @classmethod
-    def read(cls, folder: Path, under: str) -> Skill:
+    def read(cls, folder: Path, under: str) -> SkillFolder:
         """Hidden files are left out, such as `.git` and `.env`."""
         if not (folder / SKILL_FILE).is_file():
             raise SettingsError(f'"command.skill" is {folder}, which holds no {SKILL_FILE}.')

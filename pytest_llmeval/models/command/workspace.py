@@ -10,10 +10,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pytest_llmeval.core.reply import WrittenFile
+from pytest_llmeval.core.request import GivenFile
+from pytest_llmeval.core.settings.models import CommandSettings
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import GivenFile, WrittenFile
 from pytest_llmeval.models.command.environment import Environment
-from pytest_llmeval.settings.command import CommandSettings
 from pytest_llmeval.system.processes import read_plain_file
 
 _BY_PRODUCTS = frozenset({".git", ".venv", "node_modules", "__pycache__", ".pytest_cache"})

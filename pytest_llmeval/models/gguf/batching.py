@@ -17,10 +17,10 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.exchange import Reply
 from pytest_llmeval.models.gguf.completion import Completion
-from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, Context, Entry
+from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, BatchToken, LlamaContext
 
 Finished = list[tuple[int, Reply | ModelError]]
 
@@ -67,7 +67,7 @@ class _Slot:
 class Batcher:
     """Keeps a context's slots busy until every request is answered."""
 
-    def __init__(self, context: Context, clock: Callable[[], float]) -> None:
+    def __init__(self, context: LlamaContext, clock: Callable[[], float]) -> None:
         self._context = context
         self._clock = clock
         self._slots = [_Slot() for _ in range(context.slots)]
@@ -92,7 +92,7 @@ class Batcher:
             end = min(start + MAX_STEP_TOKENS, len(prefix))
             if end == len(prefix) - 1:
                 end -= 1
-            entries = [Entry(number, at, prefix[at]) for at in range(start, end)]
+            entries = [BatchToken(number, at, prefix[at]) for at in range(start, end)]
             self._context.decode(entries, logits=False)
             start = end
             yield []
@@ -119,7 +119,7 @@ class Batcher:
         return busy
 
     def _step(self, busy: list[tuple[int, Completion]]) -> Finished:
-        entries = [Entry(number, c.last_position, c.last_token) for number, c in busy]
+        entries = [BatchToken(number, c.last_position, c.last_token) for number, c in busy]
         self._context.decode(entries, logits=True)
         finished: Finished = []
         for row, (number, completion) in enumerate(busy):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmeval.exchange import Reply, Request, Usage
-from pytest_llmeval.models.reading import Reading
-from pytest_llmeval.models.sampler import Sampler
+from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.models.sampler import LogprobReader, Sampler
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.grammar import Grammar
@@ -86,7 +86,7 @@ class GivenCompletion(Completion):
         vocabulary: Vocabulary,
     ) -> None:
         super().__init__(index, request, prompt, len(given), vocabulary)
-        self._reading = Reading(given)
+        self._reading = LogprobReader(given)
 
     def advance(self, logits: NDArray[np.float32]) -> Reply | None:
         self.last_token, self.last_position = self._reading.follow(logits), self.last_position + 1

@@ -1,4 +1,4 @@
-"""Runs a GGUF model on llama.cpp. Only the host process makes an `Engine`."""
+"""Runs a GGUF model on llama.cpp. Only the host process makes an `GgufEngine`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 from jinja2 import TemplateError
 from msgspec import structs
 
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError, import_optional
-from pytest_llmeval.exchange import Reply, Request
 from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.local import require_room
-from pytest_llmeval.settings import LocalSettings
-from pytest_llmeval.system import usable_cores
+from pytest_llmeval.system.cores import usable_cores
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.batching import Finished
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.native import LoadedModel
 
 
-class Engine:
+class GgufEngine:
     """Holds the weights, and nothing else from one call to the next. Use it from one thread."""
 
     device: str
@@ -101,13 +102,13 @@ class Engine:
 
     def _run(self, completions: Sequence[Completion]) -> Generator[Finished, None, None]:
         from pytest_llmeval.models.gguf.batching import Batcher, plan
-        from pytest_llmeval.models.gguf.native import Context
+        from pytest_llmeval.models.gguf.native import LlamaContext
 
         settings = self._settings
         threads = settings.n_threads or usable_cores()
         clock = _WorkClock()
         for group in plan(completions, settings.batch_size, settings.n_ctx):
-            context = Context(self._model, group.slots, group.slot_size, threads)
+            context = LlamaContext(self._model, group.slots, group.slot_size, threads)
             with contextlib.closing(context):
                 for finished in Batcher(context, clock.now).run(group.completions):
                     with clock.paused():

@@ -14,7 +14,7 @@ _WARNING, _ERROR, _CONTINUED = 3, 4, 5
 
 
 @dataclass
-class Transcript:
+class LoadLog:
     """What llama.cpp said during a call. It tells why a call failed in no other way."""
 
     lines: list[str] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Transcript:
 
 class _Log:
     def __init__(self) -> None:
-        self.transcript: Transcript | None = None
+        self.transcript: LoadLog | None = None
         self._level = 0
 
     def write(self, level: int, message: bytes, _user_data: object) -> None:
@@ -49,8 +49,8 @@ llama_cpp.llama_log_set(_callback, None)
 
 
 @contextlib.contextmanager
-def transcribed() -> Iterator[Transcript]:
-    _log.transcript = Transcript()
+def transcribed() -> Iterator[LoadLog]:
+    _log.transcript = LoadLog()
     try:
         yield _log.transcript
     finally:

@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from pytest_llmeval.core.backend import BatchService, Steps
+from pytest_llmeval.core.model import DeferredModel, Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
-from pytest_llmeval.exchange import Request
 from pytest_llmeval.models.gguf.build import built_backends, engine_version
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.local import LocalModel, Prepared
-from pytest_llmeval.protocols import BatchService, DeferredModel, Model, Steps
-from pytest_llmeval.registry import ModelSource
-from pytest_llmeval.serial import digest
-from pytest_llmeval.settings import LocalSettings
+from pytest_llmeval.system.serial import digest
 
 # Raise this when a change to the engine can change a reply, so that cached ones are not reused.
 _ENGINE_REVISION = 1
@@ -26,10 +27,10 @@ class GgufService(BatchService, frozen=True):
     settings: LocalSettings
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
-        from pytest_llmeval.models.gguf.engine import Engine
+        from pytest_llmeval.models.gguf.engine import GgufEngine
 
         lora = Path(self.lora) if self.lora else None
-        return Engine(Path(self.path), self.settings, lora).generate
+        return GgufEngine(Path(self.path), self.settings, lora).generate
 
 
 class GgufModel(LocalModel):

@@ -12,12 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.models.gguf.device import (
-    CPU,
-    describe_device,
-    layer_placement,
-    registered_gpus,
-)
+from pytest_llmeval.models.gguf.device import CPU, describe_device, layer_placement, registered_gpus
 from pytest_llmeval.models.gguf.llama_log import transcribed
 
 MAX_STEP_TOKENS = 256
@@ -129,7 +124,7 @@ def _check_is_gguf(path: Path) -> None:
         raise FatalError(f"Cannot load {path}: it is not a GGUF file.")
 
 
-class Entry(NamedTuple):
+class BatchToken(NamedTuple):
     """One token of a batch."""
 
     slot: int
@@ -137,7 +132,7 @@ class Entry(NamedTuple):
     token: int
 
 
-class Context:
+class LlamaContext:
     """A KV cache with `slots` sequences of up to `slot_size` tokens each."""
 
     def __init__(self, model: LoadedModel, slots: int, slot_size: int, threads: int) -> None:
@@ -169,7 +164,7 @@ class Context:
         self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
         self._vocabulary_size = model.vocabulary.size
 
-    def decode(self, entries: Sequence[Entry], *, logits: bool) -> None:
+    def decode(self, entries: Sequence[BatchToken], *, logits: bool) -> None:
         assert len(entries) <= MAX_STEP_TOKENS
         batch = self._batch
         batch.n_tokens = len(entries)

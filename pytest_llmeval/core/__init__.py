@@ -1,0 +1,1 @@
+"""Plain data, and the interfaces between the layers."""

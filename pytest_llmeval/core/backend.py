@@ -1,0 +1,120 @@
+"""Work for the host process, as the models that ask for it describe it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, ClassVar, Protocol
+
+from msgspec import Struct
+
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.errors import LLMEvalError
+
+Steps = Generator[list[tuple[int, Any]], None, None]
+"""Work on a list of payloads. Each step gives the positions that it finished, each with its
+result or `ModelError`, and lets the host do something else before the next."""
+
+
+class BatchService(Struct, frozen=True):
+    """Describes a model whose results depend, however slightly, on what shares their batch."""
+
+    result_type: ClassVar[type] = Reply
+
+    def load(self) -> Callable[[Sequence[Any]], Steps]:
+        """Called once, in the host."""
+        raise NotImplementedError
+
+
+class SingleService(Struct, frozen=True):
+    """Describes a model that is quick enough to take one payload at a time."""
+
+    result_type: ClassVar[type]
+
+    def load(self) -> Callable[[Any], Any]:
+        """Called once, in the host."""
+        raise NotImplementedError
+
+
+class ApiLimits(Struct, frozen=True):
+    max_concurrency: int
+    shared: bool
+    """Whether `max_concurrency` is for this API and all the others together."""
+    max_retries: int
+    max_retry_after: float
+
+
+class RemoteService(Struct, frozen=True):
+    """Describes an API. The host limits its concurrency and cost, and retries it."""
+
+    result_type: ClassVar[type] = Reply
+
+    name: str
+    limits: ApiLimits
+
+    def load(self) -> Callable[[Request], Reply]:
+        """Called once, in the host. What it returns makes one try, and is called from many threads.
+
+        That raises `TransientError` where another try may help, `FatalError` where no other
+        request could succeed either, and `ModelError` otherwise.
+        """
+        raise NotImplementedError
+
+    def most_cost(self, request: Request) -> float | None:
+        """Dollars that one try cannot exceed, or `None` if the price is unknown."""
+        raise NotImplementedError
+
+
+Service = BatchService | SingleService | RemoteService
+
+
+class Call(Struct, frozen=True):
+    """A piece of work for the host."""
+
+    service: Service
+    payload: Any
+    key: str
+    """A hash of everything that shapes the result."""
+    max_age: float = math.inf
+    """Seconds for which a later run may use the result. With 0 it is not stored."""
+
+
+class Weights(Struct, frozen=True):
+    """A model on disk: a GGUF file, or a checkpoint's folder."""
+
+    name: str
+    path: str
+    sha256: str
+
+
+class Backend(Protocol):
+    def attempt(self, calls: Sequence[Call]) -> list[Any]:
+        """The result of each call, or its `LLMEvalError`."""
+
+    def weights(self, spec: str) -> Weights:
+        """Find, fetch or convert a preset, `gguf:...` or `checkpoint:NAME_OR_FOLDER`."""
+
+    def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        """The cached reply, or else that of `ask`, which runs in this process."""
+
+    def remembers(self, key: str) -> bool:
+        """Whether `remember` would find a reply."""
+
+    def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
+        """What `work` gave in an earlier run, or else what it gives now, in this process."""
+
+    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        """The reply of `ask`, which runs in only the first of this run's processes to get here."""
+
+    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
+        """The same, for a batch."""
+
+
+def results_of(backend: Backend, calls: Sequence[Call]) -> list[Any]:
+    """The result of each call. The first error is raised."""
+    results = backend.attempt(calls)
+    for result in results:
+        if isinstance(result, LLMEvalError):
+            raise result.with_traceback(None)
+    return results

@@ -1,0 +1,212 @@
+"""What a model answers, and what that took."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.core.request import Image, Message, ToolCall
+from pytest_llmeval.errors import ModelError
+
+# Some chat templates open the block themselves, so the reply may hold only its end.
+_REASONING = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
+
+
+TOOL_USE = "tool_use"
+"""The `stop_reason` of a reply whose tool calls are yet to be run."""
+OUT_OF_TURNS = "max_turns"
+"""The `stop_reason` of an agent that was stopped before it had an answer."""
+
+
+_IMAGE_TYPES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+}
+
+
+class WrittenFile(Struct, frozen=True, omit_defaults=True):
+    """A file that a program made or changed."""
+
+    path: str
+    """From its working folder, with `/`."""
+    size: int
+    content: bytes = b""
+    unread: str | None = None
+    """Why `content` is left empty."""
+    is_special: bool = False
+    """A link, a pipe or the like."""
+
+    @property
+    def text(self) -> str | None:
+        """`None` unless it is UTF-8 text."""
+        if self.unread or b"\0" in self.content:
+            return None
+        try:
+            return self.content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            return None
+
+    @property
+    def image(self) -> Image | None:
+        """Told by its first bytes, whatever its name."""
+        kinds = (kind for kind, start in _IMAGE_TYPES.items() if start.match(self.content))
+        return next((Image(kind, self.content) for kind in kinds), None)
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One call that a router made on the way to an answer, or that was made to judge it."""
+
+    tier: Literal["local", "remote", "judge"]
+    model: str
+    usage: Usage | None = None
+    cost: float | None = None
+    latency_ms: float = 0.0
+    cached: bool = False
+    confidence: float | None = None
+    rejected: str | None = None
+    """Why its reply would not do."""
+    unseen: tuple[str, ...] = ()
+    """The written files of which a judge was told only the name."""
+
+
+class Routing(Struct, frozen=True):
+    """Which layer of a router answered, and why."""
+
+    answered_by: str
+    """`cache`, `math`, `local` or `remote`."""
+    route: str | None
+    why: str
+    steps: tuple[Step, ...] = ()
+    wanted: str | None = None
+    """Why it would have escalated, had there been a tier left."""
+    version: str = ""
+    """Changes whenever the router treats the request in another way."""
+    lookup_ms: float | None = None
+    tier: int | None = None
+    """The place in the chain of the model that answered."""
+
+
+class RoutedError(ModelError):
+    """No tier answered. What the lower ones cost is still accounted for."""
+
+    def __init__(self, message: str, routing: Routing) -> None:
+        super().__init__(message)
+        self.routing = routing
+
+
+class Passage(Struct, frozen=True):
+    """A memory that was added to the system prompt."""
+
+    source: str
+    """Its `file:line`."""
+    text: str
+    similarity: float
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """A model's answer. Your own code needs to fill in only `text`."""
+
+    text: str
+    stop_reason: str = "stop"
+    """`length` when the reply was cut off by `max_tokens` or the end of the context."""
+    usage: Usage | None = None
+    model: str = ""
+    """The model that really answered."""
+    latency_ms: float | None = None
+    cached: bool = False
+    """Whether an earlier run generated it."""
+    device: str | None = None
+    confidence: float | None = None
+    """Mean probability of the reply's tokens, where the model tells."""
+    version: str = ""
+    """Changes whenever the weights, the engine or their settings do."""
+    greedy: bool = False
+    """From a local model with no sampling, so that only rounding could have changed it."""
+    cost: float | None = None
+    """Dollars that it took to generate, or `None` if unknown."""
+    routing: Routing | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    turns: int | None = None
+    """How often the agent's model spoke on the way. If unset, once, and once for each call."""
+    logprobs: tuple[float, ...] | None = None
+    """The natural log of each token's probability, where the model tells."""
+    sent: tuple[Message, ...] = ()
+    """What the model was really given, if a router or retrieval added to the request."""
+    retrieved: tuple[Passage, ...] = ()
+    files: tuple[WrittenFile, ...] = ()
+    """What a program wrote or changed in its working folder."""
+    more_files: bool = False
+    """It wrote more than `files` may hold."""
+
+    @property
+    def wrote_something(self) -> bool:
+        return any(file.size for file in self.files)
+
+    @property
+    def turn_count(self) -> int:
+        return self.turns or 1 + len(self.tool_calls)
+
+    @property
+    def answered_by(self) -> str | None:
+        return self.routing.answered_by if self.routing else None
+
+    @property
+    def cut_off(self) -> bool:
+        return self.stop_reason == "length"
+
+    @property
+    def answer(self) -> str:
+        """The text without a reasoning model's `<think>` block."""
+        return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text
+
+
+def joined(replies: Sequence[Reply]) -> Reply:
+    """The last reply, with the calls, turns, tokens, cost and time of them all."""
+    if len(replies) == 1:
+        return replies[0]
+    routing = replies[-1].routing
+    steps = tuple(step for reply in replies if reply.routing for step in reply.routing.steps)
+    routed = _all_of(reply.routing.version for reply in replies if reply.routing)
+    return structs.replace(
+        replies[-1],
+        tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
+        retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),
+        files=tuple({file.path: file for reply in replies for file in reply.files}.values()),
+        more_files=any(reply.more_files for reply in replies),
+        turns=sum(reply.turn_count for reply in replies),
+        usage=total_usage(reply.usage for reply in replies),
+        cost=total_cost(reply.cost for reply in replies),
+        latency_ms=sum(reply.latency_ms or 0.0 for reply in replies),
+        cached=all(reply.cached for reply in replies),
+        greedy=all(reply.greedy for reply in replies),
+        version=_all_of(reply.version for reply in replies),
+        routing=structs.replace(routing, steps=steps, version=routed) if routing else None,
+    )
+
+
+def _all_of(versions: Iterable[str]) -> str:
+    """A change in any turn is a change, and no drift."""
+    return " ".join(dict.fromkeys(versions))
+
+
+def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
+    known = [usage for usage in parts if usage is not None]
+    if not known:
+        return None
+    return Usage(sum(u.input_tokens for u in known), sum(u.output_tokens for u in known))
+
+
+def total_cost(parts: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    costs = list(parts)
+    return None if None in costs else float(sum(filter(None, costs)))

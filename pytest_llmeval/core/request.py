@@ -1,0 +1,171 @@
+"""What a model is asked: messages, parameters, tools and files."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, structs
+
+from pytest_llmeval.errors import ModelError
+
+_DEEPEST = 50
+
+Role = Literal["system", "user", "assistant"]
+
+
+class Image(Struct, frozen=True):
+    media_type: str
+    content: bytes
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.content).decode()
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+class GivenFile(Struct, frozen=True, omit_defaults=True):
+    """A file that a program finds in its working folder."""
+
+    path: str
+    content: bytes
+    executable: bool = False
+
+    @classmethod
+    def read(cls, source: Path, path: str) -> GivenFile:
+        return cls(path, source.read_bytes(), bool(source.stat().st_mode & 0o100))
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A call that an agent made, and what came of it."""
+
+    name: str
+    arguments: dict[str, Any] = {}
+    result: Any = None
+    error: str | None = None
+    id: str = ""
+
+    def cleaned(self, clean: Callable[[str], str]) -> ToolCall:
+        """With each text passed through `clean`, and no nesting too deep to be stored."""
+        return ToolCall(*(_cleaned(part, clean, _DEEPEST) for part in structs.astuple(self)))
+
+
+def _cleaned(value: Any, clean: Callable[[str], str], depth: int) -> Any:
+    if isinstance(value, dict | list) and not depth:
+        return "…"
+    if isinstance(value, dict):
+        return {clean(key): _cleaned(item, clean, depth - 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(item, clean, depth - 1) for item in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+class ToolDefinition(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: str
+    """A JSON Schema, as text."""
+
+
+class ToolUse(Struct, frozen=True):
+    """A finished call as a model is shown it. All is text, so that a request can be hashed."""
+
+    id: str
+    name: str
+    arguments: str
+    outcome: str
+    failed: bool
+
+    @classmethod
+    def of(cls, call: ToolCall) -> ToolUse:
+        outcome = call.result if call.error is None else call.error
+        text = outcome if isinstance(outcome, str) else json.dumps(outcome, ensure_ascii=False)
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        return cls(call.id, call.name, arguments, text, call.error is not None)
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    content: str
+    tool_uses: tuple[ToolUse, ...] = ()
+    """The calls that the assistant made with these words, each with its outcome."""
+    images: tuple[Image, ...] = ()
+    """For a model that sees."""
+
+
+class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How to generate. `None` leaves the choice to the model; local models are then greedy."""
+
+    max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    seed: Annotated[int, Meta(ge=0, lt=2**32 - 1)] | None = None
+    stop: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
+
+    def over(self, defaults: Params) -> Params:
+        """These values, with the unset ones taken from `defaults`."""
+        chosen = {name: value for name, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(defaults, **chosen)
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    """One call to a model."""
+
+    messages: tuple[Message, ...]
+    params: Params = Params()
+    sample: int = 0
+    """Which of a case's repeats this is, from 1. It varies the seed, and the cache key."""
+    suite: str = ""
+    case_id: str = ""
+    """With `suite`, the case that asks. Neither shapes the reply of a real model."""
+    json_schema: str | None = None
+    """A JSON Schema, as text, that the reply must fit. A model that can be held to it is."""
+    tools: tuple[ToolDefinition, ...] = ()
+    given_reply: str | None = None
+    """For a local model to read in place of writing its own, and give the `logprobs` of."""
+    files: tuple[GivenFile, ...] = ()
+    """The case's `fixture_files`."""
+
+    @classmethod
+    def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
+        opening = (Message("system", system),) if system else ()
+        return cls((*opening, Message("user", prompt)), params or Params())
+
+    def unlabelled(self) -> Request:
+        """Only what shapes the reply."""
+        return structs.replace(self, suite="", case_id="")
+
+    def with_instruction(self, instruction: str | None) -> Request:
+        """With more at the end of its system prompt."""
+        if not instruction:
+            return self
+        first, *rest = self.messages
+        if first.role == "system":
+            messages = (Message("system", f"{first.content}\n{instruction}"), *rest)
+        else:
+            messages = (Message("system", instruction), first, *rest)
+        return structs.replace(self, messages=messages)
+
+    @property
+    def prompt(self) -> str:
+        """The last thing that the user said."""
+        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+    @property
+    def system(self) -> str | None:
+        return next((m.content for m in self.messages if m.role == "system"), None)
+
+
+def refuse_files(model: str, requests: Iterable[Request]) -> None:
+    """Or the case would be scored on an answer that never had them."""
+    if any(request.files for request in requests):
+        raise ModelError(
+            f'{model} cannot be given "fixture_files". Use a command: model, or put their text'
+            " into the prompt."
+        )

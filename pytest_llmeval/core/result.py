@@ -1,0 +1,320 @@
+"""The result of a check, and of a case. `results.jsonl` holds these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pytest_llmeval.core.reply import Passage, Step, Usage
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.system.serial import to_json
+
+ROUTING_CHECKS = ("route", "answered_by")
+
+Status = Literal["passed", "failed", "error", "skipped"]
+Key = tuple[str, str, str]
+"""Suite, id and model."""
+
+KNOWLEDGE_TAG = "knowledge"
+
+
+class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    """The case key that asked for the check, such as `must`."""
+    passed: bool
+    score: float
+    detail: str = ""
+    subject: str = ""
+    """Tells apart the checks of one name, and is the same in every run."""
+    weight: float = 1.0
+    hard: bool = False
+    """A hard fail: it has no weight, and a hit decides the case."""
+    tag: str | None = None
+    turn: int | None = None
+    """The user turn that it checked, from 1, if it was not about the whole conversation."""
+    dimension: str | None = None
+    """What it is evidence of, such as `tool_choice`."""
+    parts: tuple[CheckResult, ...] = ()
+    """A rubric's criteria, or its tracks and their dimensions. One that did not apply weighs 0."""
+
+    @property
+    def leaves(self) -> list[CheckResult]:
+        return [leaf for part in self.parts for leaf in part.leaves] or [self]
+
+    @property
+    def kind(self) -> str:
+        return self.dimension or (self.subject if self.name == "metric" else self.name)
+
+    @property
+    def label(self) -> str:
+        return f"{f'turn {self.turn} ' if self.turn else ''}{self.name} {self.subject}".rstrip()
+
+
+class NotRun(Struct, frozen=True):
+    check: str
+    why: str
+
+
+def _with_leaves(checks: Sequence[CheckResult]) -> Iterator[CheckResult]:
+    for check in checks:
+        yield from (check, *check.leaves) if check.parts else (check,)
+
+
+def tracks_of(checks: Sequence[CheckResult]) -> list[CheckResult]:
+    return [part for check in checks for part in check.parts if part.parts]
+
+
+def dimensions_of(checks: Sequence[CheckResult]) -> dict[str, float]:
+    kinds: dict[str, list[CheckResult]] = {}
+    for part in _with_leaves(checks):
+        if part.weight:
+            kinds.setdefault(part.kind, []).append(part)
+    # A track's dimension has its checks in it already.
+    for track in tracks_of(checks):
+        kinds |= {part.name: [part] for part in track.parts if part.weight}
+    return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
+
+
+def evidence_of(checks: Sequence[CheckResult]) -> dict[str, list[str]]:
+    seen: dict[str, list[str]] = {}
+    for part in _with_leaves(checks):
+        if part.detail and (part.weight or not part.passed):
+            turn = f"turn {part.turn}: " if part.turn else ""
+            seen.setdefault(part.kind, []).append(turn + part.detail)
+    return seen
+
+
+def failure_tags_of(checks: Sequence[CheckResult]) -> list[str]:
+    failed = [
+        part
+        for check in checks
+        if not check.passed
+        for part in [leaf for leaf in check.leaves if not leaf.passed] or [check]
+    ]
+    return list(dict.fromkeys(part.tag or part.kind for part in failed))
+
+
+def reaches(score: float, threshold: float) -> bool:
+    """`score >= threshold`, forgiving the rounding in a sum such as 0.1 + 0.7."""
+    return score >= threshold - 1e-9
+
+
+def weighted_mean(checks: Sequence[CheckResult]) -> float | None:
+    total = weight = 0.0
+    for check in checks:
+        total, weight = total + check.score * check.weight, weight + check.weight
+    return total / weight if weight else None
+
+
+def blended(
+    ruled: Sequence[CheckResult], judged: Sequence[CheckResult], share: float | None
+) -> float | None:
+    """The weighted mean, of which `share` is the judge's if that is set."""
+    if share is not None:
+        rules, judge = weighted_mean(ruled), weighted_mean(judged)
+        if rules is not None and judge is not None:
+            return (1 - share) * rules + share * judge
+    return weighted_mean([*ruled, *judged])
+
+
+class TracedTurn(Struct, frozen=True):
+    prompt: str
+    tool_calls: tuple[ToolCall, ...]
+    answer: str
+    latency_ms: float
+
+
+class Trace(Struct, frozen=True):
+    """What an agent did, for each thing that the user said. After an error, as far as it got."""
+
+    turns: list[TracedTurn]
+    turn_count: int
+    """How often the model spoke."""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for turn in self.turns for call in turn.tool_calls]
+
+
+class FileShown(Struct, frozen=True, omit_defaults=True):
+    """A file that a program wrote. Only as much of it is kept as a reader needs."""
+
+    path: str
+    size: int
+    sha256: str = ""
+    text: str | None = None
+    image: str | None = None
+    """A small one, as a `data:` URL."""
+    note: str | None = None
+    """What is not kept of it."""
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """One of a case's repeats."""
+
+    output: str
+    passed: bool
+    score: float
+    earlier: tuple[str, ...] = ()
+    """The answers to the turns before the last."""
+
+
+class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Hashes of what shapes a result, so that a later run can say which of them changed."""
+
+    prompt: str = ""
+    system: str = ""
+    params: str = ""
+    checks: str = ""
+    model: str = ""
+    scoring: str = ""
+    routing: str = ""
+
+
+class CaseResult(Struct, kw_only=True, omit_defaults=True):
+    """One line of `results.jsonl`."""
+
+    suite: str
+    id: str
+    model: str
+    status: Status
+    score: float | None
+    """`None` for a case that was skipped or ended in an error."""
+    output: str
+    checks: list[CheckResult]
+    cached: bool
+    answered_model: str | None
+
+    file: str = ""
+    line: int = 0
+    listed_in: str = ""
+    nodeid: str = ""
+    messages: tuple[Message, ...] = ()
+    targets: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    category: str | None = None
+    difficulty: str | None = None
+    metadata: dict[str, Any] = {}
+    min_score: float | None = None
+    min_passes: int | None = None
+    samples: tuple[Sample, ...] = ()
+
+    stop_reason: str | None = None
+    latency_ms: float | None = None
+    """What the answer took to make, even if this run had it from a cache."""
+    lookup_ms: float | None = None
+    """What it took to find, if it was from a cache."""
+    usage: Usage | None = None
+    cost: float | None = None
+    """Dollars that the answer took to make, or `None` if unknown."""
+    spent: float | None = None
+    """The part of `cost` that this run paid."""
+    confidence: float | None = None
+    answered_by: str | None = None
+    route: str | None = None
+    why: str | None = None
+    escalation_wanted: str | None = None
+    steps: tuple[Step, ...] = ()
+    judging: tuple[Step, ...] = ()
+    trace: Trace | None = None
+    files: tuple[FileShown, ...] = ()
+    more_files: bool = False
+    retrieved: tuple[Passage, ...] = ()
+    not_run: tuple[NotRun, ...] = ()
+    measures: dict[str, tuple[float, ...]] = {}
+    """For each of the suite's metrics, a value for each reply that has one."""
+    device: str | None = None
+    greedy: bool = False
+    fingerprint: Fingerprint = Fingerprint()
+
+    error: str | None = None
+    fatal: bool = False
+    """The error stopped the run."""
+    skip: str | None = None
+    xfail: str | None = None
+    """The reason, when the case is marked xfail for this model."""
+    xfail_strict: bool = False
+
+    @classmethod
+    def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:
+        suite, case_id, model = key
+        return cls(
+            suite=suite,
+            id=case_id,
+            model=model,
+            status=status,
+            score=None,
+            output="",
+            checks=[],
+            cached=False,
+            answered_model=None,
+            **fields,
+        )
+
+    def row(self) -> bytes:
+        """Its JSON, with what follows from its checks."""
+        derived = {
+            "dimensions": self.dimensions,
+            "tracks": self.tracks,
+            "evidence": self.evidence,
+            "failure_tags": self.failure_tags,
+        }
+        return to_json(self)[:-1] + b"," + to_json(derived)[1:]
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.id, self.model)
+
+    @property
+    def dimensions(self) -> dict[str, float]:
+        """The weighted mean score of each dimension, other kind of check, and criterion."""
+        return dimensions_of(self.checks)
+
+    @property
+    def tracks(self) -> dict[str, float]:
+        return {track.name: track.score for track in tracks_of(self.checks)}
+
+    @property
+    def evidence(self) -> dict[str, list[str]]:
+        """What was seen for each of `dimensions`, and for a hard fail that hit."""
+        return evidence_of(self.checks)
+
+    @property
+    def failure_tags(self) -> list[str]:
+        """Why it failed: the `tag`, or else the dimension or name, of each check that did."""
+        if self.status == "failed":
+            return failure_tags_of(self.checks)
+        return ["error"] if self.status == "error" else []
+
+    @property
+    def collected_file(self) -> str:
+        return self.listed_in or self.file
+
+    @property
+    def replies(self) -> list[str]:
+        """All that the model said to the user: each sample, or each turn."""
+        if self.samples:
+            return [text for sample in self.samples for text in (*sample.earlier, sample.output)]
+        return [turn.answer for turn in self.trace.turns] if self.trace else [self.output]
+
+    @property
+    def unseen_by_judge(self) -> list[str]:
+        return list(dict.fromkeys(path for step in self.judging for path in step.unseen))
+
+    @property
+    def checked(self) -> bool:
+        return self.status in ("passed", "failed")
+
+    @property
+    def hard_failed(self) -> bool:
+        return any(check.hard and not check.passed for check in self.checks)
+
+    @property
+    def passes(self) -> int:
+        return sum(sample.passed for sample in self.samples)
+
+    @property
+    def prompt(self) -> str:
+        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")

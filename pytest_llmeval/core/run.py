@@ -1,0 +1,131 @@
+"""A run as a whole, and its suites' metrics. `run.json` holds these."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pytest_llmeval.core.result import CaseResult, Key, reaches
+
+Better = Literal["higher", "lower"]
+
+RUN_SCHEMA = "llmeval.run.v1"
+
+
+class MetricSpec(Struct, frozen=True, omit_defaults=True):
+    """A metric that a suite asks for, and its limits."""
+
+    suite: str
+    name: str
+    better: Better
+    file: str
+    line: int
+    min: float | None = None
+    max: float | None = None
+
+
+class MetricValue(Struct, frozen=True, omit_defaults=True):
+    """What one model came to on one of a suite's metrics."""
+
+    goal: MetricSpec
+    model: str
+    value: float | None
+    """`None` where it is not available."""
+    count: int
+    """The replies or questions that it rests on."""
+    partial: bool = False
+    """Some of the suite's cases were not answered, so that no limit applies."""
+
+    @property
+    def key(self) -> Key:
+        return (self.goal.suite, self.goal.name, self.model)
+
+    @property
+    def limited(self) -> bool:
+        return self.goal.min is not None or self.goal.max is not None
+
+    @property
+    def breach(self) -> str | None:
+        if self.partial or not self.limited:
+            return None
+        if self.value is None:
+            return "is not available, and has a limit"
+        if self.goal.min is not None and not reaches(self.value, self.goal.min):
+            return f"is {self.value:g}, below its limit of {self.goal.min:g}"
+        if self.goal.max is not None and not reaches(self.goal.max, self.value):
+            return f"is {self.value:g}, above its limit of {self.goal.max:g}"
+        return None
+
+
+class StandIn(Struct, frozen=True):
+    name: str
+    wanted: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"STAND-IN: {self.name} answers in place of {self.wanted} ({self.why})"
+
+
+class Shard(Struct, frozen=True):
+    index: int
+    """From 1."""
+    count: int
+    of: str
+    """A hash of all the cases that were shared out."""
+
+
+class RunInfo(Struct, kw_only=True):
+    """`run.json`."""
+
+    schema: str = RUN_SCHEMA
+    run_id: str
+    started: str
+    finished: str | None = None
+    completed: bool = False
+    """Whether every selected case reported. False while the run goes on, and after a kill."""
+    stopped_by: str | None = None
+    selected: int = 0
+    counts: dict[str, int] = {}
+    models: dict[str, str] = {}
+    """The spec of each model, by its name."""
+    overridden: bool = False
+    """Whether a `llmeval_model` fixture of the project's own took the place of the settings."""
+    weights: dict[str, str] = {}
+    """The SHA-256 of each model file or checkpoint, by its spec."""
+    stand_ins: list[StandIn] = []
+    device: str | None = None
+    commit: str | None = None
+    versions: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    paths: list[str] = []
+    options: list[str] = []
+    """With `paths`, the arguments of pytest that would run the same models again."""
+    shard: Shard | None = None
+    goals: list[MetricSpec] = []
+    metrics: list[MetricValue] = []
+    files: list[str] = []
+    """The case files that were read."""
+    searched: list[str] = []
+    """The folders that were searched for them."""
+    unselected: list[tuple[str, str]] = []
+    """Suite and id of the cases in those files that have no result, as after `-k`."""
+
+    @property
+    def local_models(self) -> list[str]:
+        """The GGUF models that ran, and the stand-ins for those that could not."""
+        presets = (spec for spec in self.weights if ":" not in spec)
+        files = (spec.rpartition("/")[2] for spec in self.weights if spec.startswith("gguf:"))
+        return sorted({*presets, *files, *(stand_in.name for stand_in in self.stand_ins)})
+
+
+class Run(Struct):
+    """A run with its results, in collection order."""
+
+    info: RunInfo
+    results: list[CaseResult]
+    folder: str = ""
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.info.models)

@@ -1,0 +1,1 @@
+"""The settings in `[tool.llmeval]` or `llmeval.toml`."""

@@ -1,0 +1,187 @@
+"""The tables `local` and `models.NAME`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Name = Annotated[str, Meta(min_length=1)]
+
+
+def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value
+
+
+class CommandSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How to run a `command:` model."""
+
+    args: tuple[str, ...] = ()
+    """More arguments, after those of the spec."""
+    model: Name | None = None
+    """For `command:claude-code`: its `--model`."""
+    env: dict[str, str] = {}
+    """More variables. A secret is written `${VARIABLE}`, and read from the environment."""
+    skill: Name | None = None
+    """A folder with a `SKILL.md`. Each case gets a copy."""
+    output: Literal["auto", "text", "stream-json"] = "auto"
+    """What the program prints. With `auto`, it is a stream once a line is one of its events."""
+    max_turns: Count = 20
+    """How often the agent's model may speak for each user turn, if a case sets no limit."""
+    max_output_bytes: Count = 32_000_000
+    """A program that prints more is ended, and the case is an error."""
+    max_files: Count = 100
+    """Most written files that are looked at."""
+    max_file_bytes: Count = 16_000_000
+    """Most bytes that are read of them, all together."""
+
+
+Names = Name | tuple[Name, ...]
+
+
+class AgentRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where the POST's JSON holds each part. A dot nests, and `""` leaves the part out."""
+
+    prompt: str = "message"
+    """What the user says now."""
+    session: str = "session_id"
+    """A UUID that the turns of one conversation share."""
+    messages: str = "messages"
+    """The whole conversation as `{role, content}`, with the system prompt and the prompt."""
+    history: str = ""
+    """The same, without the system prompt and the prompt."""
+    system: str = "system"
+    """The system prompt, if the case has one."""
+    params: str = "params"
+    """The case's `params`, if it has any."""
+
+
+class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where a JSON reply or an event's data holds each part. The first that is there counts."""
+
+    event: Names = ("type", "event")
+    """An event's name, if its `event:` line gives no known one."""
+    text: Names = (
+        *("answer", "reply", "response", "output", "text", "content", "delta", "token"),
+        *("message", "message.content", "delta.text"),
+        *("choices.0.delta.content", "choices.0.message.content"),
+    )
+    """The answer, or a piece of it."""
+    tool_calls: Names = ("tool_calls", "message.tool_calls")
+    """A list of calls, each with the five parts below."""
+    id: Names = ("tool_call_id", "call_id", "tool_use_id", "id")
+    """What ties a result to its call. Without it, the oldest open call of that name is meant."""
+    name: Names = ("tool_name", "tool", "name", "function.name")
+    """The tool."""
+    arguments: Names = ("arguments", "args", "input", "parameters", "params", "function.arguments")
+    """An object, or one as JSON text."""
+    result: Names = ("result", "results", "output", "content", "data")
+    """What the tool returned."""
+    error: Names = ("error.message", "error")
+    """Why a tool failed, or the agent."""
+    turns: Names = ("turns", "turn_count")
+    """How often the agent's model spoke."""
+    input_tokens: Names = ("usage.input_tokens", "usage.prompt_tokens")
+    """Tokens read."""
+    output_tokens: Names = ("usage.output_tokens", "usage.completion_tokens")
+    """Tokens written."""
+
+
+class AgentEvents(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The names of a stream's events. Letter case, `_` and `-` do not count."""
+
+    text: Names = ("text", "delta", "text_delta", "token", "chunk", "content", "message")
+    """A piece of the answer. An event with no name is a `message`."""
+    tool_call: Names = ("tool_call", "tool_use", "tool_start")
+    """A tool is called."""
+    tool_result: Names = ("tool_result", "tool_output", "tool_end")
+    """A tool has returned."""
+    tool_error: Names = ("tool_error",)
+    """A tool has failed."""
+    final: Names = ("final", "final_answer", "answer")
+    """The whole answer, in place of the pieces."""
+    done: Names = ("done", "end", "complete", "finish")
+    """The end of the stream, as is the data `[DONE]`."""
+    error: Names = ("error",)
+    """The agent has failed."""
+    ignore: Names = ()
+    """Events to pass over, though `tool`, `error` or `fail` is in their names."""
+
+
+class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How to talk to an `agent:URL`."""
+
+    headers: dict[str, str] = {}
+    """Sent with each request. A secret is written `${VARIABLE}`, and read from the environment."""
+    body: dict[str, Any] = {}
+    """Fixed fields for each request's JSON."""
+    max_reply_bytes: Count = 8_000_000
+    """A longer reply or stream is an error."""
+    request: AgentRequest = AgentRequest()
+    fields: AgentFields = AgentFields()
+    events: AgentEvents = AgentEvents()
+
+
+class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """How GGUF and `transformers:` models run."""
+
+    n_ctx: Count = 8192
+    """Most tokens of one prompt and its reply. A model trained on fewer gets its own limit."""
+    max_tokens: Count = 256
+    """Longest reply, for cases that set none."""
+    n_gpu_layers: Annotated[int, Meta(ge=-1)] = -1
+    """Layers to put on the GPU; -1 is all. The variable `LOCAL_N_GPU_LAYERS` overrides it."""
+    n_threads: Count | None = None
+    """CPU threads. By default, the cores that the process may use, up to `OMP_NUM_THREADS`."""
+    batch_size: Annotated[int, Meta(ge=1, le=64)] = 16
+    """Most replies generated side by side."""
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars for a million tokens."""
+
+    input: Annotated[float, Meta(ge=0)]
+    """For the prompt."""
+    output: Annotated[float, Meta(ge=0)]
+    """For the reply."""
+
+
+class RagSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Adds the memories that are nearest to the prompt to the system prompt."""
+
+    path: Name
+    """A file or folder of memories: `.txt`, `.md`, or `.jsonl` with `text`."""
+    top_k: Count = 3
+    """How many to add."""
+    heading: str = "Things that you remember:"
+    """The line above them."""
+
+
+class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A model with a name of its own."""
+
+    spec: Name
+    """What it runs, such as `gguf:models/tuned.gguf`."""
+    version: Name | None = None
+    """Caches the replies of your own code or server. Change it whenever they may change."""
+    base_url: Name | None = None
+    """Another server that speaks the API. It is sent no key but that of `api_key_env`."""
+    api_key_env: Name | None = None
+    """The environment variable that holds the key."""
+    max_concurrency: Count | None = None
+    """A limit of its own, in place of the one that all APIs share."""
+    price: Price | None = None
+    """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
+    lora: Name | None = None
+    """For a GGUF model: a LoRA adapter, in GGUF form too."""
+    base: Name | None = None
+    """For a `transformers:` adapter: its base model, in place of the one that it names."""
+    batch_size: Annotated[int, Meta(ge=1, le=64)] | None = None
+    """For a GGUF or `transformers:` model: in place of `local.batch_size`."""
+    vision: bool | None = None
+    """Whether an API, as a judge, is sent images. By default, Anthropic's and OpenAI's own are."""
+    rag: RagSettings | None = None
+    agent: AgentSettings = AgentSettings()
+    command: CommandSettings = CommandSettings()

@@ -1,0 +1,1 @@
+"""`evaluate(case, model, context)`, and the steps of one case."""

@@ -1,0 +1,151 @@
+"""Putting a case to a model: each user turn in order, and the scripted tools within a turn."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from msgspec import structs
+
+from pytest_llmeval.core.case import Case, Exchange, ScriptedTool, ToolOutcome
+from pytest_llmeval.core.limits import MAX_REPLY_CHARACTERS
+from pytest_llmeval.core.model import (
+    CONVERSATION,
+    PARTIAL_REPLY,
+    ConversationState,
+    Model,
+    timed_answer,
+)
+from pytest_llmeval.core.reply import OUT_OF_TURNS, TOOL_USE, Reply, joined
+from pytest_llmeval.core.request import GivenFile, Message, Request, ToolCall, ToolUse
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.system.serial import to_json
+
+_KEPT_CHARACTERS = 2000
+
+
+class Conversation:
+    """What has been said so far stays here when a model fails, as evidence."""
+
+    def __init__(self, case: Case, model: Model, default_max_turns: int) -> None:
+        self.exchanges: list[Exchange] = []
+        self._case = case
+        self._model = model
+        self._default_max_turns = default_max_turns
+        self._tools = {tool.offer.name: tool for tool in case.tools}
+        self._used: Counter[tuple[str, int]] = Counter()
+        self._calls_made = 0
+
+    def hold(self, request: Request) -> Reply:
+        """The last answer, with the tool calls, tokens and time of the whole conversation."""
+        session = ConversationState(timeout_ms=self._case.timeout_ms)
+        outer = CONVERSATION.set(session)
+        try:
+            said = self._take_turn(request, session)
+            for prompt in self._case.follow_ups:
+                if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
+                    break
+                session.earlier.append(request)
+                said = _with_files_of(said, self.exchanges[-1].reply)
+                request = _continued(said, Message("user", prompt))
+                said = self._take_turn(request, session)
+        finally:
+            CONVERSATION.reset(outer)
+        return joined([exchange.reply for exchange in self.exchanges])
+
+    def _take_turn(self, request: Request, session: ConversationState) -> Request:
+        prompt, allowed, replies = request.prompt, self._turns_allowed(), []
+        session.turns_left = None if self._case.max_turns is None else allowed
+        try:
+            while True:
+                replies.append(reply := timed_answer(self._model, request))
+                if not (self._tools and reply.stop_reason == TOOL_USE and reply.tool_calls):
+                    break
+                calls = tuple(map(self._run_tool, reply.tool_calls))
+                stop = TOOL_USE if len(replies) < allowed else OUT_OF_TURNS
+                replies[-1] = structs.replace(reply, tool_calls=calls, turns=1, stop_reason=stop)
+                if stop == OUT_OF_TURNS:
+                    break
+                used = tuple(map(ToolUse.of, calls))
+                request = _continued(request, Message("assistant", reply.answer, used))
+        except BaseException as error:
+            # A router raises an error of its own, from that of its tier.
+            partial = getattr(error, PARTIAL_REPLY, getattr(error.__cause__, PARTIAL_REPLY, None))
+            if isinstance(partial, Reply):
+                replies.append(partial)
+            raise
+        finally:
+            if replies:
+                self.exchanges.append(Exchange(prompt, joined(replies)))
+        return _continued(request, Message("assistant", replies[-1].answer))
+
+    def _turns_allowed(self) -> int:
+        if self._case.max_turns is None:
+            return self._default_max_turns
+        return self._case.max_turns - sum(e.reply.turn_count for e in self.exchanges)
+
+    def _run_tool(self, call: ToolCall) -> ToolCall:
+        self._calls_made += 1
+        if not call.id:  # Some servers give none, and still want one with the result.
+            call = structs.replace(call, id=f"call_{self._calls_made}")
+        if call.error is not None:  # Its arguments could not be read.
+            return call
+        tool = self._tools.get(call.name)
+        outcome = self._outcome(tool, call) if tool else ToolOutcome(error=f"no tool {call.name}")
+        return structs.replace(call, result=outcome.result, error=outcome.error)
+
+    def _outcome(self, tool: ScriptedTool, call: ToolCall) -> ToolOutcome:
+        """Of the outcomes that fit the arguments, each is used once, and the last from then on."""
+        fitting = [place for place, outcome in enumerate(tool.outcomes) if _fits(outcome, call)]
+        if not fitting:
+            return ToolOutcome(error="no result for these arguments")
+        place = next((p for p in fitting if not self._used[call.name, p]), fitting[-1])
+        self._used[call.name, place] += 1
+        return tool.outcomes[place]
+
+
+def _fits(outcome: ToolOutcome, call: ToolCall) -> bool:
+    return all(
+        name in call.arguments and _folded(call.arguments[name]) == _folded(wanted)
+        for name, wanted in outcome.when.items()
+    )
+
+
+def _folded(value: object) -> str:
+    return (
+        (value if isinstance(value, str) else json.dumps(value, sort_keys=True)).strip().casefold()
+    )
+
+
+def _continued(request: Request, message: Message) -> Request:
+    return structs.replace(request, messages=(*request.messages, message))
+
+
+def _with_files_of(request: Request, reply: Reply) -> Request:
+    """What a program wrote in one turn is in its folder for the next."""
+    written = [GivenFile(file.path, file.content) for file in reply.files if not file.unread]
+    files = {file.path: file for file in (*request.files, *written)}
+    return structs.replace(request, files=tuple(files.values()))
+
+
+def refuse_oversized(exchanges: list[Exchange]) -> None:
+    for exchange in exchanges:
+        if (size := _size(exchange.reply)) > MAX_REPLY_CHARACTERS:
+            raise ModelError(
+                f"the reply has {size:,} characters, over the limit of {MAX_REPLY_CHARACTERS:,}."
+                " Set max_tokens, or look for a loop in what produces it."
+            )
+
+
+def shortened(exchanges: list[Exchange]) -> list[Exchange]:
+    """With only the start of a reply that is past the limit, which is enough as evidence."""
+    return [
+        Exchange(e.prompt, Reply(f"{e.reply.text[:_KEPT_CHARACTERS]}…"))
+        if _size(e.reply) > MAX_REPLY_CHARACTERS
+        else e
+        for e in exchanges
+    ]
+
+
+def _size(reply: Reply) -> int:
+    return len(reply.text) + (len(to_json(reply.tool_calls)) if reply.tool_calls else 0)

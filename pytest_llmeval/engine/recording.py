@@ -1,0 +1,153 @@
+"""Writes what happened in a case, and in its repeats, into its result."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from statistics import fmean
+from typing import Any
+
+from msgspec import structs
+
+from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.reply import Reply, Routing, WrittenFile, total_cost, total_usage
+from pytest_llmeval.core.result import CaseResult, FileShown, Fingerprint, Sample, Trace, TracedTurn
+from pytest_llmeval.system.serial import short_digest
+
+_CHARACTERS_OF_A_FILE, _CHARACTERS_OF_ALL_FILES = 2000, 8000
+_BYTES_OF_ALL_IMAGES = 48_000
+
+
+def facts(case: Case) -> dict[str, Any]:
+    """What every result repeats of its case, so that a run can be read without the files."""
+    return {
+        "file": case.file,
+        "line": case.line,
+        "listed_in": case.listed_in,
+        "messages": case.messages,
+        "targets": case.targets,
+        "tags": case.tags,
+        "category": case.category,
+        "difficulty": case.difficulty,
+        "metadata": case.metadata,
+        "min_score": case.min_score,
+    }
+
+
+def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
+    result.output = reply.text
+    result.cached = reply.cached
+    result.answered_model = reply.model or model_name
+    result.stop_reason = reply.stop_reason
+    result.latency_ms = round(reply.latency_ms or 0.0, 3)
+    result.usage = reply.usage
+    result.device = reply.device
+    result.greedy = reply.greedy
+    result.confidence = reply.confidence
+    result.retrieved = reply.retrieved
+    result.files, result.more_files = tuple(_shown(reply.files)), reply.more_files
+    result.cost = result.spent = reply.cost
+    if reply.routing:
+        record_routing(result, reply.routing)
+
+
+def _shown(files: Sequence[WrittenFile]) -> Iterator[FileShown]:
+    characters, image_bytes = _CHARACTERS_OF_ALL_FILES, _BYTES_OF_ALL_IMAGES
+    for file in files:
+        if file.unread:
+            yield FileShown(file.path, file.size, note=f"not read, since {file.unread}")
+            continue
+        facts = (file.path, file.size, hashlib.sha256(file.content).hexdigest())
+        if (text := file.text) is not None:
+            kept = text[: min(characters, _CHARACTERS_OF_A_FILE)]
+            characters -= len(kept)
+            note = f"{len(text) - len(kept):,} characters left out" if kept != text else None
+            yield FileShown(*facts, text=kept, note=note)
+        elif file.image and len(file.content) <= image_bytes:
+            image_bytes -= len(file.content)
+            yield FileShown(*facts, image=file.image.url)
+        else:
+            yield FileShown(
+                *facts, note="an image, too large to keep" if file.image else "not text"
+            )
+
+
+def record_routing(result: CaseResult, routing: Routing) -> None:
+    result.answered_by, result.route, result.why = routing.answered_by, routing.route, routing.why
+    result.escalation_wanted, result.steps = routing.wanted, routing.steps
+    result.lookup_ms = routing.lookup_ms
+    paid = () if routing.answered_by == "cache" else routing.steps
+    result.spent = total_cost(step.cost for step in paid if not step.cached)
+
+
+def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trace | None:
+    """A lone prompt and its answer need none, unless it is all that an error left."""
+    replies = [exchange.reply for exchange in exchanges]
+    eventful = case.follow_ups or case.tools or any(r.tool_calls or r.turns for r in replies)
+    if not replies or not (always or eventful):
+        return None
+    turns = [
+        TracedTurn(e.prompt, e.reply.tool_calls, e.reply.text, round(e.reply.latency_ms or 0.0, 3))
+        for e in exchanges
+    ]
+    return Trace(turns, sum(reply.turn_count for reply in replies))
+
+
+_common_digest = lru_cache(maxsize=64)(short_digest)
+"""Of what most cases share."""
+
+
+def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) -> Fingerprint:
+    said = [message for message in case.messages if message.role != "system"]
+    return Fingerprint(
+        prompt=short_digest(said, *case.follow_ups, *case.tools, *case.fixture_files),
+        system=_common_digest(tuple(m.content for m in case.messages if m.role == "system")),
+        params=_common_digest(case.params),
+        checks=case.checks_digest,
+        model=_common_digest(model_name, reply.version),
+        scoring=scorers,
+        routing=reply.routing.version if reply.routing else "",
+    )
+
+
+def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
+    """It shows the sample that best explains the verdict. One hard fail or error decides it."""
+    # One that waits for a judge in rule-only mode is skipped, yet has its reply.
+    drawn = [sample for sample in samples if sample.checked or sample.not_run]
+    failures = sum(sample.status == "failed" for sample in samples)
+    enough = len(samples) - failures >= min_passes
+    decisive = [
+        *(s for s in samples if s.status == "error"),
+        *(s for s in samples if s.hard_failed),
+        *(s for s in samples if s.status == "skipped" and (enough or not s.not_run)),
+    ]
+    verdict = "passed" if enough else "failed"
+    shown = next(iter(decisive), None) or next(s for s in samples if s.status == verdict)
+    scores = [sample.score for sample in samples if sample.score is not None]
+    answered = [sample for sample in samples if sample.answered_model is not None]
+    hits = [sample.lookup_ms for sample in samples if sample.lookup_ms is not None]
+    return structs.replace(
+        shown,
+        score=shown.score if decisive else round(fmean(scores), 6),
+        samples=tuple(map(_sample, drawn)),
+        min_passes=min_passes,
+        xfail=next((s.xfail for s in samples if s.xfail), None),
+        cached=all(sample.cached for sample in samples),
+        lookup_ms=fmean(hits) if len(hits) == len(samples) else None,
+        latency_ms=round(fmean(s.latency_ms or 0.0 for s in drawn), 3) if drawn else None,
+        usage=total_usage(sample.usage for sample in samples),
+        judging=tuple(step for sample in samples for step in sample.judging),
+        cost=total_cost(sample.cost for sample in answered),
+        spent=total_cost(sample.spent for sample in answered),
+        measures={
+            name: tuple(value for sample in samples for value in sample.measures.get(name, ()))
+            for name in {name: None for sample in samples for name in sample.measures}
+        },
+        steps=tuple(step for sample in samples for step in sample.steps),
+    )
+
+
+def _sample(result: CaseResult) -> Sample:
+    earlier = tuple(result.replies[:-1])
+    return Sample(result.output, result.status == "passed", result.score or 0.0, earlier)

@@ -1,0 +1,132 @@
+"""Calls to APIs: so many at a time, so many tries, and so many dollars."""
+
+from __future__ import annotations
+
+import queue
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from pytest_llmeval.core.backend import RemoteService
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.errors import (
+    ContextOverflowError,
+    CostLimitError,
+    FatalError,
+    LLMEvalError,
+    ModelError,
+    TransientError,
+)
+
+_FIRST_BACKOFF_SECONDS = 0.5
+
+
+class Budget:
+    """Before each try, the most that it can cost is set aside. So the limit is never passed."""
+
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit
+        self._spent = 0.0
+        self._held: list[float] = []
+        self._changed = threading.Condition()
+
+    def hold(self, service: RemoteService, request: Request) -> float:
+        most = None if self._limit is None else service.most_cost(request)
+        with self._changed:
+            if self._limit is not None:
+                self._wait_for_room(self._limit, most, service.name)
+            self._held.append(most or 0.0)
+        return most or 0.0
+
+    def _wait_for_room(self, limit: float, most: float | None, name: str) -> None:
+        if most is None:
+            raise FatalError(
+                f"the price of {name} is unknown, so the cost limit cannot be kept. Name the"
+                " model in the settings, and give it price = {input = ..., output = ...}"
+            )
+        while self._spent + sum(self._held) + most > limit:
+            if not self._held:
+                raise CostLimitError(
+                    f"stopped at the cost limit of ${limit:g}: ${self._spent:.4f} is spent, and the"
+                    f" next call could cost ${most:.4f}. Raise --llmeval-max-cost,"
+                    " or lower max_tokens."
+                )
+            self._changed.wait()
+
+    def settle(self, held: float, cost: float) -> None:
+        with self._changed:
+            self._held.remove(held)
+            self._spent += cost
+            self._changed.notify_all()
+
+
+class ApiQueue:
+    def __init__(self, max_cost: float | None) -> None:
+        self._budget = Budget(max_cost)
+        self._lock = threading.Lock()
+        self._loading = threading.Lock()
+        self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None]]] = {}
+        self._clients: dict[RemoteService, Callable[[Request], Reply] | FatalError] = {}
+
+    def start(
+        self, service: RemoteService, request: Request, finish: Callable[[object], None]
+    ) -> None:
+        owner = None if service.limits.shared else service
+        with self._lock:
+            if owner not in self._queues:
+                self._queues[owner] = queue.SimpleQueue()
+                # Plain threads, since a pool would swallow a crash and leave a test waiting.
+                for _ in range(service.limits.max_concurrency):
+                    threading.Thread(target=_work, args=[self._queues[owner]], daemon=True).start()
+            self._queues[owner].put(lambda: finish(self._outcome(service, request)))
+
+    def _outcome(self, service: RemoteService, request: Request) -> Reply | LLMEvalError:
+        try:
+            return self._with_retries(service, request)
+        except FatalError as error:
+            self._clients[service] = error
+            return error
+        except LLMEvalError as error:
+            return error
+
+    def _with_retries(self, service: RemoteService, request: Request) -> Reply:
+        limits, tries = service.limits, 0
+        while True:
+            tries += 1
+            try:
+                return self._try(service, request)
+            except TransientError as error:
+                if tries > limits.max_retries:
+                    raise ModelError(f"{error} (tries: {tries})") from None
+                backoff = _FIRST_BACKOFF_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1)
+                wait = backoff if error.retry_after is None else max(0.0, error.retry_after)
+                time.sleep(min(wait, limits.max_retry_after))
+
+    def _try(self, service: RemoteService, request: Request) -> Reply:
+        self._client(service)
+        cost = held = self._budget.hold(service, request)
+        try:
+            # Looked up again, since the service may have failed for good during the wait.
+            reply = self._client(service)(request)
+            cost = held if reply.cost is None else reply.cost
+        except (TransientError, FatalError, ContextOverflowError) as error:
+            cost = held if isinstance(error, TransientError) and error.billed else 0.0
+            raise
+        finally:
+            self._budget.settle(held, cost)
+        return reply
+
+    def _client(self, service: RemoteService) -> Callable[[Request], Reply]:
+        with self._loading:
+            if service not in self._clients:
+                self._clients[service] = service.load()
+        if isinstance(client := self._clients[service], FatalError):
+            raise client
+        return client
+
+
+def _work(tasks: queue.SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        tasks.get()()

@@ -1,0 +1,105 @@
+"""The host's loaded models, and the result of every call of this run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from pytest_llmeval.core.backend import Call, RemoteService, Service
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
+from pytest_llmeval.host.apis import ApiQueue
+from pytest_llmeval.system.cache import Cache
+
+
+class CallStore:
+    """A result is a value or an `LLMEvalError`. Each call is worked on once."""
+
+    def __init__(self, cache: Cache, remote: ApiQueue) -> None:
+        self._remote = remote
+        self._started: set[str] = set()
+        self._claimed: set[str] = set()
+        self._cache = cache
+        self._lock = threading.RLock()
+        self._results: dict[str, Future[Any]] = {}
+        self._loaded: dict[Service, Callable[[Any], Any] | FatalError] = {}
+
+    def result(self, call: Call) -> Future[Any]:
+        with self._lock:
+            if call.key not in self._results:
+                future = self._results[call.key] = Future()
+                cached = self._cache.get(call.key, call.service.result_type, call.max_age)
+                if cached is not None:
+                    future.set_result(cached)
+            return self._results[call.key]
+
+    def claim(self, call: Call) -> Future[Any]:
+        """The result for a test. An API's error is given once: who asks again gets a new try."""
+        with self._lock:
+            future = self.result(call)
+            if not isinstance(call.service, RemoteService):
+                return future
+            if (
+                call.key in self._claimed
+                and future.done()
+                and isinstance(future.result(), ModelError)
+            ):
+                del self._results[call.key]
+                self._started.remove(call.key)
+            self._claimed.add(call.key)
+            return self.start(call)
+
+    def start(self, call: Call) -> Future[Any]:
+        """Send a call to its API, unless that has been done."""
+        assert isinstance(call.service, RemoteService)
+        with self._lock:
+            future = self.result(call)
+            if not future.done() and call.key not in self._started:
+                self._started.add(call.key)
+                self._remote.start(call.service, call.payload, lambda r: self._finish(call, r))
+            return future
+
+    def run_single(self, call: Call) -> None:
+        if not self.result(call).done():
+            try:
+                result = self._load(call.service)(call.payload)
+            except LLMEvalError as error:
+                result = error
+            self._finish(call, result)
+
+    def run_batches(self, calls: Sequence[Call]) -> Iterator[None]:
+        """Run those that are not done, one batch for each model, pausing after every step."""
+        batches: dict[Service, dict[str, Call]] = {}
+        for call in calls:
+            if not self.result(call).done():
+                batches.setdefault(call.service, {})[call.key] = call
+        for service, by_key in batches.items():
+            batch = list(by_key.values())
+            try:
+                for finished in self._load(service)([call.payload for call in batch]):
+                    for position, result in finished:
+                        self._finish(batch[position], result)
+                    yield
+                failure = FatalError("the engine left a request unanswered")
+            except FatalError as error:
+                failure = self._loaded[service] = error
+            for call in batch:
+                if not self.result(call).done():
+                    self._finish(call, failure)
+
+    def _load(self, service: Service) -> Callable[[Any], Any]:
+        if service not in self._loaded:
+            try:
+                self._loaded[service] = service.load()
+            except FatalError as error:
+                self._loaded[service] = error
+        if isinstance(loaded := self._loaded[service], FatalError):
+            raise loaded
+        return loaded
+
+    def _finish(self, call: Call, result: object) -> None:
+        future = self.result(call)
+        if call.max_age and not isinstance(result, LLMEvalError):
+            self._cache.put(call.key, result)
+        future.set_result(result)

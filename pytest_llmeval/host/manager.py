@@ -1,0 +1,140 @@
+"""The controller's side: fetches each model once, and starts and ends the host."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.core.run import StandIn
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError
+from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup
+from pytest_llmeval.models.gguf.presets import SMALLEST
+from pytest_llmeval.models.store import Store
+from pytest_llmeval.system import services
+from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
+
+
+class HostManager:
+    """Safe to call from any thread."""
+
+    def __init__(
+        self,
+        root: Path,
+        settings: Settings,
+        *,
+        run_id: str,
+        cache_folder: Path | None,
+        environment: Mapping[str, str],
+        say: Callable[[str], None],
+    ) -> None:
+        self.found: dict[str, Weights] = {}
+        self.stand_ins: list[StandIn] = []
+        self._root = root
+        self._settings = settings
+        self._run_id = run_id
+        self._cache_folder = cache_folder
+        self._environment = environment
+        self._say = say
+        self._store = Store(root, say)
+        self._refused: dict[str, LLMEvalError] = {}
+        self._fetching = threading.Lock()
+        self._starting = threading.RLock()
+        self._folder: str | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._address: Address | None = None
+        self._closed = False
+
+    def weights(self, spec: str) -> Weights:
+        with self._fetching:
+            if spec not in self.found and spec not in self._refused:
+                self._fetch(spec)
+        if spec in self._refused:
+            raise self._refused[spec]
+        return self.found[spec]
+
+    def outcome(self, spec: str) -> str | StandIn | None:
+        """The hash of what `weights` found, or the stand-in that it chose."""
+        if spec in self.found:
+            return self.found[spec].sha256
+        return next((stand_in for stand_in in self.stand_ins if stand_in.wanted == spec), None)
+
+    def _fetch(self, spec: str) -> None:
+        stand_in = self._settings.if_unavailable
+        is_gguf = not spec.startswith("checkpoint:")
+        replaceable = is_gguf and stand_in is not None and spec != self._settings.spec_of(stand_in)
+        try:
+            self.found[spec] = self._store.weights(spec, trust_refusal=replaceable)
+        except ModelUnavailableError as error:
+            if replaceable and stand_in:
+                self.stand_ins.append(StandIn(stand_in, spec, str(error)))
+                self._say(str(self.stand_ins[-1]))
+            elif is_gguf and not stand_in:
+                error = ModelUnavailableError(
+                    f"{spec} is unavailable: {error}. Check the network, choose another model,"
+                    f' or name a stand-in in the settings: if_unavailable = "{SMALLEST}"'
+                )
+            self._refused[spec] = error
+        except LLMEvalError as error:
+            self._refused[spec] = error
+
+    def private_folder(self) -> str:
+        with self._starting:
+            if self._folder is None:
+                try:
+                    self._folder = tempfile.mkdtemp(prefix="llmeval-", dir=services.temp_folder())
+                except OSError as error:
+                    fix = "Set TMPDIR to a folder with room."
+                    raise FatalError(f"cannot make a temporary folder: {error}. {fix}") from None
+            return self._folder
+
+    def host(self) -> Address:
+        """A host that has died is not started again: its cases must show as errors."""
+        with self._starting:
+            if self._closed:
+                raise FatalError("the run has ended, and its model host with it")
+            if self._address is None:
+                try:
+                    self._address = self._start()
+                except OSError as error:
+                    raise FatalError(f"cannot start the model host: {error}") from None
+            return self._address
+
+    def still_waiting(self) -> None:
+        """In the process that owns the host, nothing else can stop the run meanwhile."""
+
+    def _start(self) -> Address:
+        address = Address(self.private_folder(), os.urandom(32))
+        self._process = self._spawn(address, os.getpid())
+        return address
+
+    def _spawn(self, address: Address, parent_pid: int | None) -> subprocess.Popen[bytes]:
+        cache = None if self._cache_folder is None else str(self._cache_folder)
+        setup = HostSetup(address, parent_pid, cache, self._run_id, self._settings.max_cost)
+        with Path(address.log).open("wb") as log:
+            return services.start(
+                [sys.executable, "-P", "-m", "pytest_llmeval.host"],
+                address.socket,
+                {**THREAD_ENVIRONMENT, **self._environment, SETUP_VARIABLE: setup.as_text()},
+                cwd=self._root,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+            if self._process:
+                # Each result is in the cache before anyone sees it, so there is nothing to save.
+                self._process.kill()
+                self._process.wait()
+            if self._folder:
+                shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,153 @@
+"""Passing a request up the tiers, until a reply will do or no tier is left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.core.model import Model, timed_answer
+from pytest_llmeval.core.reply import (
+    TOOL_USE,
+    Reply,
+    RoutedError,
+    Routing,
+    Step,
+    total_cost,
+    total_usage,
+)
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.errors import ContextOverflowError, ModelError
+from pytest_llmeval.models.router.escalation import NOT_JSON, is_json
+from pytest_llmeval.models.router.routes import (
+    SENTINEL,
+    Choice,
+    Route,
+    allowing_escalation,
+    demanding_an_answer,
+)
+from pytest_llmeval.system.serial import short_digest
+
+
+class Tier(Struct, frozen=True):
+    place: Literal["local", "remote"]
+    model: Model
+    number: int
+
+
+class TierChain:
+    """One request's way up a chain."""
+
+    def __init__(
+        self,
+        original: Request,
+        handled: Request,
+        route: Route,
+        choice: Choice,
+        escalation: Callable[[Request, Reply], str | None] | None,
+    ) -> None:
+        self._original = original
+        self._handled = handled
+        self._route = route
+        self._escalation = escalation
+        self._notes = [f"route {route.name}" + (f" ({choice.why})" if choice.why else "")]
+        self._steps: list[Step] = []
+        self._by_handler = original.system is None and handled.system is not None
+
+    def through(self, tiers: Sequence[Tier]) -> Reply:
+        wanted = None
+        remote = [tier for tier in tiers if tier.place == "remote"]
+        if self._original.tools and remote:
+            self._notes.append("tools go to a remote tier")
+            tiers = remote
+        elif self._route.tier == "remote":
+            wanted = None if remote else f"the route {self._route.name} is remote"
+            tiers = remote or tiers[-1:]
+        *lower, last = tiers
+        for tier in lower:
+            try:
+                reply, rejected = self._ask(tier, self._request(tier, may_escalate=True))
+            except ModelError:
+                rejected = self._steps[-1].rejected
+            if rejected is None:
+                return self._answer(last=tier, reply=reply, wanted=None)
+            self._notes.append(f"escalated from {self._steps[-1].model}: {rejected}")
+        return self._last_word(last, wanted)
+
+    def _last_word(self, tier: Tier, wanted: str | None) -> Reply:
+        """A local model is still offered the way out, so that its wish can be counted."""
+        offer = tier.place == "local" and wanted is None
+        reply, rejected = self._ask(tier, self._request(tier, may_escalate=offer))
+        if SENTINEL in reply.answer:
+            plain = self._request(tier, may_escalate=False)
+            reply, _ = self._ask(tier, demanding_an_answer(plain))
+        return self._answer(last=tier, reply=reply, wanted=wanted or rejected)
+
+    def _request(self, tier: Tier, *, may_escalate: bool) -> Request:
+        request = self._handled
+        if tier.place == "remote":
+            # A handler's length limit is what makes a local reply escalate.
+            params = structs.replace(request.params, max_tokens=self._original.params.max_tokens)
+            request = structs.replace(request, params=params)
+        offer = may_escalate and self._by_handler and self._escalation is not None
+        return allowing_escalation(request) if offer else request
+
+    def _ask(self, tier: Tier, request: Request) -> tuple[Reply, str | None]:
+        try:
+            reply = timed_answer(tier.model, request)
+        except ModelError as error:
+            overflow = isinstance(error, ContextOverflowError)
+            why = "the input overflows the context" if overflow else f"it failed ({error})"
+            self._steps.append(Step(tier.place, tier.model.name, cost=0.0, rejected=why))
+            raise RoutedError(str(error), self._routing(tier, None)) from error
+        rejected = self._rejection(request, reply)
+        step = Step(
+            tier.place,
+            reply.model or tier.model.name,
+            reply.usage,
+            reply.cost or 0.0 if tier.place == "local" else reply.cost,
+            reply.latency_ms or 0.0,
+            reply.cached,
+            reply.confidence,
+            rejected,
+        )
+        self._steps.append(step)
+        return structs.replace(reply, sent=reply.sent or request.messages), rejected
+
+    def _rejection(self, request: Request, reply: Reply) -> str | None:
+        if self._escalation is None or (request.tools and reply.stop_reason == TOOL_USE):
+            return None
+        if reason := self._escalation(request, reply):
+            return str(reason)
+        if self._route.json and self._by_handler and not is_json(reply.answer):
+            return NOT_JSON
+        return None
+
+    def _answer(self, last: Tier, reply: Reply, wanted: str | None) -> Reply:
+        if wanted:
+            self._notes.append(f"no tier to escalate to, though {wanted}")
+        steps = self._steps
+        return structs.replace(
+            reply,
+            text=_without_sentinel(reply.text),
+            model=steps[-1].model,
+            usage=total_usage(step.usage for step in steps),
+            cost=total_cost(step.cost for step in steps),
+            latency_ms=sum(step.latency_ms for step in steps),
+            cached=all(step.cached for step in steps),
+            routing=self._routing(last, wanted),
+        )
+
+    def _routing(self, last: Tier, wanted: str | None) -> Routing:
+        added = (self._handled.system, self._handled.params) if self._by_handler else None
+        version = short_digest(self._route.name, added, [step.model for step in self._steps])
+        why = "; ".join(self._notes)
+        steps = tuple(self._steps)
+        return Routing(last.place, self._route.name, why, steps, wanted, version, tier=last.number)
+
+
+def _without_sentinel(text: str) -> str:
+    while SENTINEL in text:
+        text = text.replace(SENTINEL, "").strip()
+    return text

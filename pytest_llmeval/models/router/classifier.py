@@ -1,0 +1,133 @@
+"""Chooses a route from a prompt's meaning and from its structure."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from importlib import resources
+
+from pytest_llmeval.core.helpers import Embedder, Vector, cosine
+from pytest_llmeval.models.router.fitted import features_of, fitted_model
+from pytest_llmeval.models.router.routes import GENERAL, Choice, Route
+from pytest_llmeval.models.router.signals import Signal, instruction_of, signals_in
+
+# Remote routes cost money, so general starts ahead.
+_HEAD_START = 0.08
+_HEAD_START_WITHOUT_EMBEDDER = 0.22
+_LEAST_FITTED_SCORE = 0.35
+"""Below this, the fitted model is in doubt."""
+_LEAST_SIMILARITY = 0.25
+"""Below this, one example is no nearer than another."""
+_USER_SIMILARITY = 0.40
+_USER_HEAD_START = 0.05
+
+_Examples = list[tuple[str, Vector]]
+
+
+class Classifier:
+    """Uses the fitted model if it is for `embedding_model`, and else the likeness to examples."""
+
+    def __init__(
+        self,
+        routes: Mapping[str, Route],
+        embedder: Embedder | None,
+        embedding_model: str | None = None,
+    ) -> None:
+        self._routes = routes
+        self._embedder = embedder
+        self._embedding_model = embedding_model
+        self._choices: dict[str, Choice] = {}
+
+    def __call__(self, prompt: str) -> Choice:
+        if prompt not in self._choices:
+            self._choices[prompt] = self._choose(prompt)
+        return self._choices[prompt]
+
+    def _choose(self, prompt: str) -> Choice:
+        instruction = instruction_of(prompt)
+        if not instruction:
+            return Choice(GENERAL, "empty prompt")
+        signals = [each for each in signals_in(prompt, instruction) if each.route in self._routes]
+        if self._embedder is None:
+            route = _best({GENERAL: _HEAD_START_WITHOUT_EMBEDDER}, signals)
+            return _choice(route, "structure only (no embedder)", signals)
+
+        vector = tuple(self._embedder.embed([instruction])[0])
+        # Signals and weights know only the built-in routes, so may not outvote a user's example.
+        if choice := self._by_users_examples(vector):
+            return choice
+        if self._embedding_model == fitted_model().embedding_model:
+            return self._by_weights(vector, features_of(prompt, instruction, signals), signals)
+        return self._by_examples(vector, signals)
+
+    def _by_users_examples(self, vector: Vector) -> Choice | None:
+        users = _nearest(vector, self._users_examples)
+        if max(users.values(), default=0) < _USER_SIMILARITY:
+            return None
+        route = max(users, key=users.__getitem__)
+        rival = max(_nearest(vector, self._built_in_examples).values(), default=0)
+        if users[route] < rival - _USER_HEAD_START:
+            return None
+        return Choice(route, f"nearest example {users[route]:.2f}")
+
+    def _by_weights(
+        self, vector: Vector, features: dict[str, float], signals: list[Signal]
+    ) -> Choice:
+        fitted = fitted_model().scores(vector, features)
+        scores = {name: fitted[name] for name in fitted if name in self._routes or name == GENERAL}
+        route = _best(scores, [])
+        if scores[route] < _LEAST_FITTED_SCORE:
+            return Choice(GENERAL, "no route stands out")
+        return _choice(route, f"score {scores[route]:.2f}", signals)
+
+    def _by_examples(self, vector: Vector, signals: list[Signal]) -> Choice:
+        nearest = _nearest(vector, self._built_in_examples + self._users_examples)
+        scores = {
+            name: max(nearest.get(name, 0), _LEAST_SIMILARITY)
+            for name in built_in_examples()
+            if name in self._routes or name == GENERAL
+        }
+        scores[GENERAL] += _HEAD_START
+        route = _best(scores, signals)
+        return _choice(route, f"nearest example {nearest.get(route, 0):.2f}", signals)
+
+    @cached_property
+    def _users_examples(self) -> _Examples:
+        return self._embedded({name: route.examples for name, route in self._routes.items()})
+
+    @cached_property
+    def _built_in_examples(self) -> _Examples:
+        return self._embedded({name: built_in_examples().get(name, ()) for name in self._routes})
+
+    def _embedded(self, examples: Mapping[str, Sequence[str]]) -> _Examples:
+        assert self._embedder is not None
+        names = [name for name, texts in examples.items() for _ in texts]
+        instructions = [instruction_of(text) for texts in examples.values() for text in texts]
+        vectors = self._embedder.embed(instructions) if instructions else []
+        return list(zip(names, map(tuple, vectors), strict=True))
+
+
+@cache
+def built_in_examples() -> Mapping[str, list[str]]:
+    file = resources.files("pytest_llmeval.models.router") / "examples.toml"
+    return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def _nearest(vector: Vector, examples: _Examples) -> dict[str, float]:
+    """For each route, the similarity of its nearest example."""
+    nearest: dict[str, float] = {}
+    for route, example in examples:
+        nearest[route] = max(cosine(vector, example), nearest.get(route, -1))
+    return nearest
+
+
+def _best(scores: dict[str, float], signals: list[Signal]) -> str:
+    for signal in signals:
+        scores[signal.route] = scores.get(signal.route, 0) + signal.weight
+    return max(scores, key=lambda name: (scores[name], name == GENERAL))
+
+
+def _choice(route: str, basis: str, signals: list[Signal]) -> Choice:
+    names = [signal.name for signal in signals if signal.route == route and signal.weight > 0]
+    return Choice(route, ", ".join([basis, *names]))

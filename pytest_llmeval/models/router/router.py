@@ -1,0 +1,169 @@
+"""The layers, in order: cache, arithmetic, classifier, handler, and the chain of tiers."""
+
+from __future__ import annotations
+
+import time
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, Literal, cast
+
+from msgspec import structs
+
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply, Routing
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.main import RouterSettings
+from pytest_llmeval.core.settings.reading import overridden
+from pytest_llmeval.errors import ModelError, SettingsError, suggestion
+from pytest_llmeval.models.own_code import as_model, import_object
+from pytest_llmeval.models.router.arithmetic import solve
+from pytest_llmeval.models.router.cache import EquivalenceCache, normalised_key
+from pytest_llmeval.models.router.chain import Tier, TierChain
+from pytest_llmeval.models.router.escalation import Escalation, count_words
+from pytest_llmeval.models.router.remembered import RememberedClassifier
+from pytest_llmeval.models.router.routes import GENERAL, LONG_CONTEXT, Choice, handle, routes_with
+from pytest_llmeval.system.serial import digest
+
+LAYERS = ("cache", "arithmetic", "classifier", "handler", "escalation")
+PLACES: tuple[Literal["local", "remote"], ...] = ("local", "remote")
+
+
+class Router(Model):
+    """`router`, or `router:KEY=VALUE,...` with some of its settings changed."""
+
+    name = "router"
+
+    def __init__(self, source: ModelSource, objects: Mapping[str, Any] | None = None) -> None:
+        self._source = source
+        self._objects = objects = objects or {}
+        self._settings = settings = _settings_of(source, objects)
+        self._routes = routes_with(settings.routes)
+        chain = [(place, model) for place in PLACES for model in self._models_at(place)]
+        self._tiers = [Tier(place, model, number) for number, (place, model) in enumerate(chain)]
+        if not self._tiers:
+            raise SettingsError('the router has no model. Set "local" or "remote".')
+        self._own_layers = any(_is_own(self._chosen(layer)) for layer in LAYERS)
+        self._solve = self._layer("arithmetic", solve)
+        self._classify = self._layer("classifier", lambda prompt: self._classifier(prompt))
+        self._handle = self._layer("handler", handle)
+        self._escalation = self._layer("escalation", Escalation(settings.min_confidence))
+        key = self._layer("cache", normalised_key)
+        self._cache = EquivalenceCache(key, self._answer, self._answer_once)
+        self._scope = digest(source.argument, sorted(objects))
+
+    def route(self, task_id: str, prompt: str, *, system: str | None = None) -> Reply:
+        """Answer one task. The reply's `routing` says which layer did, and why."""
+        return self.answer(structs.replace(Request.of(prompt, system), case_id=str(task_id)))
+
+    def replace(self, **changes: Any) -> Router:
+        """A router with other layers (functions), tiers (specs or models) or settings."""
+        return Router(self._source, {**self._objects, **changes})
+
+    @property
+    def runs_in_host(self) -> bool:
+        """The user's layers run only in tests, so the host could not tell what they will ask."""
+        return not self._own_layers
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        self._cache.expect(requests)
+        if self._own_layers or not all(map(self._sum, requests)):
+            for tier in self._tiers:
+                tier.model.expect([])
+            if self._chosen("classifier") is True:
+                _ = self._classifier
+
+    def canonical(self, request: Request) -> Request:
+        return self._cache.first(request).unlabelled()
+
+    def answer(self, request: Request) -> Reply:
+        return self._cache.answer(request)
+
+    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
+        tier = reply.routing.tier if reply.routing else None
+        return None if tier is None else self._tiers[tier].model.logprobs(request, reply)
+
+    def _answer_once(self, request: Request) -> Reply:
+        if all(tier.model.runs_in_host for tier in self._tiers):
+            return self._answer(request)
+        return self._source.backend.once(
+            digest(self._scope, request), lambda: self._answer(request)
+        )
+
+    def _answer(self, request: Request) -> Reply:
+        if reply := self._sum(request):
+            return reply
+        choice = self._choose(request)
+        if (route := self._routes.get(choice.route)) is None:
+            advice = suggestion(choice.route, self._routes)
+            raise ModelError(f'the classifier chose the unknown route "{choice.route}". {advice}')
+        # A handler asks for a direct answer, which would talk the model out of its tools.
+        handled = self._handle(request, route) if self._handle and not request.tools else request
+        return TierChain(request, handled, route, choice, self._escalation).through(self._tiers)
+
+    def _sum(self, request: Request) -> Reply | None:
+        started = time.perf_counter()
+        lone_question = sum(message.role != "system" for message in request.messages) == 1
+        if not self._solve or not lone_question or request.tools:
+            return None
+        if (result := self._solve(request.prompt)) is None:
+            return None
+        return Reply(
+            str(result),
+            model="arithmetic",
+            latency_ms=(time.perf_counter() - started) * 1000,
+            cost=0.0,
+            routing=Routing("math", "math", "a plain sum"),
+        )
+
+    def _choose(self, request: Request) -> Choice:
+        if (words := count_words(request)) >= self._settings.long_input_words:
+            return Choice(LONG_CONTEXT, f"{words:,} words")
+        choice = self._classify(request.prompt) if self._classify else GENERAL
+        return choice if isinstance(choice, Choice) else Choice(str(choice))
+
+    @cached_property
+    def _classifier(self) -> RememberedClassifier:
+        return RememberedClassifier(self._routes, self._source)
+
+    def _chosen(self, key: str) -> Any:
+        return self._objects.get(key, getattr(self._settings, key))
+
+    def _models_at(self, place: Literal["local", "remote"]) -> list[Model]:
+        chosen = self._chosen(place) or ()
+        return [
+            self._source.build(given) if isinstance(given, str) else as_model(given, place)
+            for given in (chosen if isinstance(chosen, list | tuple) else [chosen])
+        ]
+
+    def _layer(self, name: str, built_in: Callable[..., Any]) -> Callable[..., Any] | None:
+        chosen = self._chosen(name)
+        if not _is_own(chosen):
+            return built_in if chosen else None
+        if callable(chosen):
+            return cast("Callable[..., Any]", chosen)
+        kind, _, target = str(chosen).partition(":")
+        module, _, attribute = target.rpartition(":")
+        if kind != "python" or not module:
+            raise SettingsError(
+                f'the router\'s "{name}" is "{chosen}". Give true, false or python:MODULE:FUNCTION.'
+            )
+        load: Callable[[], Any] = cache(lambda: import_object(module, attribute, self._source.root))
+        return lambda *arguments: load()(*arguments)
+
+
+def _is_own(layer: object) -> bool:
+    return layer is not None and not isinstance(layer, bool)
+
+
+def _settings_of(source: ModelSource, objects: Mapping[str, Any]) -> RouterSettings:
+    spec = f"router:{source.argument}"
+    try:
+        changes = tomllib.loads(f"table = {{{source.argument}}}")["table"]
+    except tomllib.TOMLDecodeError:
+        raise SettingsError(
+            f'bad model "{spec}". Write settings as in TOML: router:min_confidence=0.6,cache=false'
+        ) from None
+    plain = {key: value for key, value in objects.items() if key not in (*LAYERS, *PLACES)}
+    return overridden(source.settings.router, changes | plain, spec.rstrip(":"))

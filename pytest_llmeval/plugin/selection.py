@@ -1,0 +1,82 @@
+"""The options that narrow a run: one suite or case, a seeded sample, or a shard."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Mapping
+
+import pytest
+
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import Shard
+from pytest_llmeval.errors import SettingsError
+from pytest_llmeval.loading.finding import unknown
+from pytest_llmeval.plugin.collect import CaseItem
+from pytest_llmeval.runs.folder import ShardPlan
+from pytest_llmeval.system.serial import digest
+
+Unit = tuple[str, str, str]
+
+
+def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> None:
+    """`known` is the suite and id of every case that was read, selected or not."""
+    suite, case = session.config.option.llmeval_suite, session.config.option.llmeval_case
+    if suite is None and case is None:
+        return
+    kept: list[pytest.Item] = []
+    others: list[pytest.Item] = []
+    for item in session.items:
+        wanted = (
+            isinstance(item, CaseItem)
+            and suite in (None, item.case.suite)
+            and case in (None, item.case.id)
+        )
+        (kept if wanted else others).append(item)
+    session.items[:] = kept
+    if others:
+        session.config.hook.pytest_deselected(items=others)
+    if session.testsfailed:
+        return  # It may be in the file that could not be collected, whose error says more.
+    ids = [case_id for name, case_id in known if suite in (None, name)]
+    if suite is not None and not ids:
+        raise SettingsError(unknown("suite", suite, sorted({name for name, _ in known})))
+    if case is not None and case not in ids:
+        raise SettingsError(unknown("case", case, ids))
+
+
+def keep_sample(session: pytest.Session, size: int, seed: int) -> None:
+    """Drawn by hash: the same for every model and order, and a larger one holds a smaller."""
+    keys = {i: (i.case.suite, i.case.id) for i in session.items if isinstance(i, CaseItem)}
+    drawn = set(sorted(set(keys.values()), key=lambda key: digest(seed, key))[:size])
+    left_out: dict[pytest.Item, None] = {i: None for i, key in keys.items() if key not in drawn}
+    if left_out:
+        session.items[:] = [item for item in session.items if item not in left_out]
+        session.config.hook.pytest_deselected(items=list(left_out))
+
+
+def keep_share(
+    session: pytest.Session, project: Project, specs: Mapping[str, str], index: int, count: int
+) -> tuple[Shard, ShardPlan]:
+    """Deselect the other shards' tests. Sorted cases, then other tests, are dealt out in turn."""
+    items = list(session.items)
+    units = [_unit(item, project) for item in items]
+    own = set(sorted(set(units))[index - 1 :: count])
+    kept = {place: item for place, item in enumerate(items) if units[place] in own}
+    session.items[:] = kept.values()
+    if others := [item for place, item in enumerate(items) if place not in kept]:
+        session.config.hook.pytest_deselected(items=others)
+    cases = [item for item in items if isinstance(item, CaseItem)]
+    whole = digest(
+        sorted(units),
+        sorted(digest(c.case.suite, c.case.id, c.model, c.case.messages) for c in cases),
+        sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in {c.path for c in cases}),
+    )
+    places = {item.nodeid: place for place, item in kept.items() if isinstance(item, CaseItem)}
+    return Shard(index, count, whole), ShardPlan(len(items), dict(specs), places)
+
+
+def _unit(item: pytest.Item, project: Project) -> Unit:
+    """Not the node id, whose path depends on the rootdir."""
+    if isinstance(item, CaseItem):
+        return ("case", item.case.suite, item.case.id)
+    return ("test", project.display(item.path), item.nodeid.partition("::")[2])

@@ -1,1 +1,0 @@
-"""The steps of running one case, which the runner takes and the host rehearses."""

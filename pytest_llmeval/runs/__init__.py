@@ -1,0 +1,1 @@
+"""The run folder, shards, and the end of a run."""

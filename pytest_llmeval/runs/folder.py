@@ -1,0 +1,237 @@
+"""A run's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import platform
+import subprocess
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from pytest_llmeval.core.result import CaseResult, Key
+from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
+from pytest_llmeval.engine.suite_metrics import metric_values
+from pytest_llmeval.errors import StoredFileError, version_of
+from pytest_llmeval.system.files import make_ignored_folder, write_atomically
+from pytest_llmeval.system.locks import lock, unlock
+from pytest_llmeval.system.serial import read_versioned, to_pretty_json
+
+_PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
+_DERIVED_FILES = (
+    "regression.json",
+    "ranking.json",
+    "leaderboard.json",
+    "leaderboard-*.json",
+    "report.md",
+    "report.html",
+    "conversations.md",
+    "knowledge_qa.md",
+)
+_RESULTS = "results.jsonl"
+_SELECTION = "selection.json"
+_SELECTION_SCHEMA = "llmeval.selection.v1"
+
+
+class ShardPlan(Struct):
+    """What merging needs to know of a shard, beyond its results."""
+
+    tests: int
+    """In all the shards together."""
+    models: dict[str, str]
+    """As configured, whether or not this shard has a case for them."""
+    places: dict[str, int]
+    """Each case's place among all the tests, by node id."""
+    failed_tests: list[str] = []
+    """Those that are not cases."""
+
+
+class Selection(Struct, kw_only=True):
+    """`selection.json`, which only a run of part of a project has."""
+
+    schema: str = _SELECTION_SCHEMA
+    unread_files: list[str] = []
+    """Case files that were there, and were left out."""
+    share: ShardPlan | None = None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def versions() -> dict[str, str]:
+    installed = {package: version for package in _PACKAGES if (version := version_of(package))}
+    return {"python": platform.python_version(), **installed}
+
+
+def current_commit(root: Path) -> str | None:
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True)
+    except OSError:
+        return None
+    return done.stdout.decode().strip() if done.returncode == 0 else None
+
+
+def run_folders(place: Path) -> list[Path]:
+    """`place` if it is a run, or else the runs in it."""
+    if (place / "run.json").is_file():
+        return [place]
+    return sorted(file.parent for file in place.glob("*/run.json"))
+
+
+def newest(folders: Sequence[Path]) -> Path:
+    return max(folders, key=lambda folder: (read_info(folder).started, folder.name))
+
+
+def read_info(folder: Path) -> RunInfo:
+    return read_versioned(_read(folder, "run.json"), str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+
+
+def read_selection(folder: Path) -> Selection:
+    if not (path := folder / _SELECTION).exists():
+        return Selection()
+    return read_versioned(_read(folder, _SELECTION), str(path), _SELECTION_SCHEMA, Selection)
+
+
+def _read(folder: Path, name: str) -> bytes:
+    try:
+        return (folder / name).read_bytes()
+    except OSError as error:
+        raise StoredFileError(f"no run in {folder}: {error.strerror}: {error.filename}") from None
+
+
+def read_run(folder: Path) -> Run:
+    """Results are put in the order of their files, whichever worker ended first."""
+    info, lines = read_info(folder), _read(folder, "results.jsonl")
+    decoder = msgspec.json.Decoder(CaseResult)
+    results: dict[Key, CaseResult] = {}
+    rows = lines.splitlines()
+    for number, row in enumerate(rows, 1):
+        try:
+            result = decoder.decode(row)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if number == len(rows) and not info.completed:
+                break  # The run was killed while it wrote this line.
+            raise StoredFileError(
+                f"{folder / 'results.jsonl'}:{number}: corrupt ({error})"
+            ) from None
+        results[result.key] = result
+    if info.completed and len(results) != info.selected:
+        raise StoredFileError(
+            f"{folder / 'results.jsonl'} holds {len(results)} of the run's {info.selected} results"
+        )
+    ordered = sorted(results.values(), key=lambda result: (result.file, result.line, result.model))
+    return Run(info, ordered, str(folder))
+
+
+class RunFolder:
+    """Written by one process. At any moment, what it holds is true."""
+
+    def __init__(self, path: Path, info: RunInfo) -> None:
+        self.path = path
+        with _writing(path), contextlib.ExitStack() as on_failure:
+            make_ignored_folder(path)
+            self._results = on_failure.enter_context((path / _RESULTS).open("ab", buffering=0))
+            if not lock(self._results, wait=False):
+                raise StoredFileError(
+                    f"another run is writing to {path}. Give each its own --llmeval-out."
+                )
+            on_failure.callback(_remove_if_never_begun, path)
+            # A folder that is used again must not keep the verdict of the run before.
+            if (path / "run.json").exists():
+                _remove_reports(path)
+                (path / _SELECTION).unlink(missing_ok=True)
+            elif (path / _RESULTS).stat().st_size:
+                raise StoredFileError(
+                    f"{path / _RESULTS} is no run's, and would be lost. Choose another folder."
+                )
+            write_info(path, info)
+            self._results.truncate(0)
+            on_failure.pop_all()
+
+    def append(self, result: CaseResult) -> None:
+        line = result.row() + b"\n"
+        with _writing(self.path):
+            while line:
+                line = line[self._results.write(line) :]
+
+    def write_selection(self, selection: Selection) -> None:
+        if selection != Selection():
+            write_file(self.path / _SELECTION, to_pretty_json(selection))
+
+    def close(self) -> None:
+        if not self._results.closed:
+            unlock(self._results)
+            self._results.close()
+
+
+def _remove_if_never_begun(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if not (folder / "run.json").exists() and not (folder / _RESULTS).stat().st_size:
+            (folder / _RESULTS).unlink()
+            folder.rmdir()
+
+
+def in_progress(folder: Path) -> bool:
+    """`run.json` cannot tell, since a killed run looks the same."""
+    with contextlib.suppress(FileNotFoundError), (folder / _RESULTS).open("rb") as file:
+        return not lock(file, wait=False, shared=True)
+    return False
+
+
+def own_files(folder: Path) -> list[Path]:
+    """What a run wrote, and the drafts that a kill left. `run.json` comes last."""
+    patterns = (*_DERIVED_FILES, _SELECTION, _RESULTS, f".*.{'[0-9a-f]' * 8}.tmp", "run.json")
+    return [file for pattern in patterns for file in folder.glob(pattern)]
+
+
+def write_run(run: Run, unread_files: list[str]) -> None:
+    """Its results. It counts as incomplete until `write_info` is given `run.info`."""
+    unfinished = msgspec.structs.replace(run.info, completed=False)
+    with contextlib.closing(RunFolder(Path(run.folder), unfinished)) as folder:
+        for result in run.results:
+            folder.append(result)
+        folder.write_selection(Selection(unread_files=unread_files))
+
+
+def _remove_reports(folder: Path) -> None:
+    for pattern in _DERIVED_FILES:
+        for stale in folder.glob(pattern):
+            stale.unlink()
+
+
+def write_info(folder: Path, info: RunInfo) -> None:
+    write_file(folder / "run.json", to_pretty_json(info))
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with _writing(path.parent):
+        write_atomically(path, data)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = "Make room, as with llmeval cache --keep-runs 10, or choose"
+        fix = full if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Choose"
+        raise StoredFileError(
+            f"cannot write the run to {folder}: {error.strerror}."
+            f" {fix} another folder with --llmeval-out."
+        ) from None
+
+
+def sum_up(run: Run, cases: Iterable[tuple[str, str]]) -> None:
+    """Fill in what follows from the results. `cases` are all that could have had one."""
+    info, results = run.info, run.results
+    reported = {(result.suite, result.id) for result in results}
+    info.counts = dict(Counter[str](result.status for result in results))
+    info.device = ", ".join(sorted({result.device for result in results if result.device})) or None
+    info.unselected = [case for case in cases if case not in reported]
+    info.metrics = metric_values(run)

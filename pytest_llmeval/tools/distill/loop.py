@@ -1,0 +1,130 @@
+"""The rounds: run the cases, have the text rewritten, and keep only what does no harm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec import structs
+
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.settings.main import DistillSettings
+from pytest_llmeval.errors import ContextOverflowError, CostLimitError
+from pytest_llmeval.gate.statistics import Estimate
+from pytest_llmeval.tools.distill import proof, rules
+from pytest_llmeval.tools.distill.journal import Journal
+from pytest_llmeval.tools.distill.runner import CaseRunner
+from pytest_llmeval.tools.distill.skill import unwrapped
+from pytest_llmeval.tools.distill.suite import Split
+from pytest_llmeval.tools.distill.summary import Round, StopReason, Summary
+from pytest_llmeval.tools.distill.teacher import rewrite_request
+
+_UNFINISHED = {"length": "cut off", "refusal": "refused", "content_filter": "refused"}
+
+
+class Loop:
+    """Only `measure` and the first round touch the held-out cases, and neither decides by them."""
+
+    def __init__(
+        self,
+        summary: Summary,
+        cases: Split,
+        runner: CaseRunner,
+        teacher: Model,
+        journal: Journal,
+        settings: DistillSettings,
+    ) -> None:
+        self._summary = summary
+        self._rounds = summary.rounds
+        self._cases = cases
+        self._runner = runner
+        self._teacher = teacher
+        self._journal = journal
+        self._settings = settings
+
+    @property
+    def best(self) -> Round:
+        return self._rounds[rules.best_round([r.score for r in self._rounds]) - 1]
+
+    def run(self, original: str, round_ended: Callable[[Round], None]) -> StopReason:
+        def add(ended: Round) -> None:
+            summary = self._summary
+            self._rounds.append(ended)
+            summary.score_history = [r.score for r in self._rounds]
+            summary.best_round, summary.best_score = self.best.round, self.best.score
+            round_ended(ended)
+
+        try:
+            if not self._rounds:
+                add(Round(1, rules.mean_score(self._train(original, 1)), "original", original))
+            # Run now, so that it is known how much of the cost limit to keep back for the proof.
+            self._runner.run(original, self._cases.held_out, 1, "held_out")
+            while not (reason := self._stop_reason()):
+                add(self._next_round())
+        except CostLimitError:
+            return "max_cost"
+        return reason
+
+    def measure(self) -> None:
+        first, best = self._rounds[0], self.best
+        before, after = (
+            self._runner.run(r.text, self._cases.held_out, r.round, "held_out")
+            for r in (first, best)
+        )
+        gain = proof.gain(before, after)
+        if gain and best is first:
+            gain = structs.replace(gain, change=Estimate(0.0, 0.0, 0.0))
+        self._summary.gain = gain
+        self._summary.overfitted = proof.overfitted(best.score - first.score, gain)
+
+    def _stop_reason(self) -> StopReason | None:
+        if reason := rules.stop_reason(self._summary.score_history, self._settings):
+            return reason
+        journal, done = self._journal, range(1, len(self._rounds) + 1)
+        dearest = max(journal.spent(n) - journal.spent(n, "held_out") for n in done)
+        begun = journal.spent(len(self._rounds) + 1)
+        needed = journal.spent() + max(0.0, dearest - begun) + journal.spent(1, "held_out")
+        return "max_cost" if journal.limit is not None and needed > journal.limit else None
+
+    def _train(self, text: str, number: int) -> list[CaseResult]:
+        return self._runner.run(text, self._cases.training, number, "training")
+
+    def _next_round(self) -> Round:
+        number, last = len(self._rounds) + 1, self._rounds[-1]
+        parent = self.best if last.outcome == "restored" else last
+        results = self._train(parent.text, parent.round)
+        self._journal.round, self._journal.stage = number, "rewrite"
+        room = self._settings.teacher_max_tokens
+        reply = self._teacher.answer(rewrite_request(parent.text, results, self._rounds, room))
+        text = unwrapped(reply.answer, parent.text)
+        try:
+            why = self._flaw(text, reply.stop_reason) or self._trial(text, results, number)
+            score = parent.score if why else rules.mean_score(self._train(text, number))
+        except ContextOverflowError:
+            why, score = "the rewrite is too long for the student", parent.score
+        if why:
+            self._train(parent.text, number)
+            return Round(number, score, "dropped", parent.text, parent.round, why, text)
+        ended = Round(number, score, "kept", text, parent.round)
+        if rules.fell(parent.score, score, self._settings.gate2_drop):
+            why = f"gate 2: it fell from {parent.score:.2f}, so round {self.best.round} is restored"
+            return structs.replace(ended, outcome="restored", why=why)
+        return ended
+
+    def _flaw(self, text: str, stop_reason: str) -> str:
+        if stop_reason in _UNFINISHED:
+            return f"the rewrite was {_UNFINISHED[stop_reason]}"
+        if not text:
+            return "the rewrite was empty"
+        twin = next((r for r in self._rounds if r.text == text), None)
+        return f"the rewrite is the text of round {twin.round}" if twin else ""
+
+    def _trial(self, text: str, results: list[CaseResult], number: int) -> str:
+        chosen = rules.trial_cases(results, self._settings)
+        keys = {(result.suite, result.id) for result in chosen}
+        if cases := [case for case in self._cases.training if (case.suite, case.id) in keys]:
+            before = rules.mean_score(chosen)
+            after = rules.mean_score(self._runner.run(text, cases, number, "gate1"))
+            if rules.fell(before, after, self._settings.gate1_drop):
+                return f"gate 1: its trial cases fell from {before:.2f} to {after:.2f}"
+        return ""

@@ -1,0 +1,150 @@
+"""Running cases under one text, several at a time, and each of them only once."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from pytest_llmeval.core.case import Case, scorer_of
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.reports.text import excerpt
+from pytest_llmeval.system.serial import short_digest
+from pytest_llmeval.tools.distill.journal import Journal, Lines, Stage
+from pytest_llmeval.tools.distill.roles import ThreadRunner
+from pytest_llmeval.tools.distill.suite import PromptedCase
+
+_GRACE_SECONDS = 3
+_POLL_SECONDS = 0.25
+
+_Outcome = tuple[ThreadRunner, CaseResult | BaseException]
+
+
+class UnscoredError(LLMEvalError):
+    """A case ended in an error. A mean without it, or with a 0 for it, would mislead."""
+
+
+class CaseRunner:
+    def __init__(
+        self,
+        threads: Sequence[ThreadRunner],
+        settings: Settings,
+        journal: Journal,
+        detail: Lines,
+        progress: Callable[[str, int, int], None],
+    ) -> None:
+        self._threads = threads
+        self._settings = settings
+        self._journal = journal
+        self._detail = detail
+        self._progress = progress
+        self._known: dict[tuple[str, str, str], CaseResult] = {}
+        self._written: set[tuple[object, ...]] = set()
+        for row in detail.read(dict[str, Any]):
+            self._remember(row)
+
+    def run(self, text: str, cases: Sequence[Case], round: int, stage: Stage) -> list[CaseResult]:
+        """The results that have a score. A text is never run again, to get lucky with a judge."""
+        self._journal.round, self._journal.stage = round, stage
+        text_hash = short_digest(text)
+        keys = [(text_hash, case.suite, case.id) for case in cases]
+        place: dict[str, object] = {"round": round, "stage": stage, "text_hash": text_hash}
+        waiting = []
+        for key, case in zip(keys, cases, strict=True):
+            if key not in self._known:
+                waiting.append(PromptedCase.of(case, text))
+            elif (round, stage, *key) not in self._written:
+                self._write(place, self._known[key])
+        label = f"round {round}, {stage.replace('_', '-')}"
+        for done, result in enumerate(self._work(waiting), len(cases) - len(waiting) + 1):
+            self._write(place, result)
+            self._progress(label, done, len(cases))
+        scored = [self._known[key] for key in keys if self._known[key].checked]
+        if cases and not scored:
+            raise UnscoredError(f"every case was skipped: {self._known[keys[0]].skip}")
+        return scored
+
+    def _write(self, place: dict[str, object], result: CaseResult) -> None:
+        row = place | msgspec.to_builtins(result)
+        self._detail.add(row)
+        self._remember(row)
+
+    def _remember(self, row: dict[str, Any]) -> None:
+        if row["status"] != "error":
+            key = (row["text_hash"], row["suite"], row["id"])
+            self._known[key] = msgspec.convert(row, CaseResult)
+            self._written.add((row["round"], row["stage"], *key))
+
+    def _work(self, cases: Sequence[PromptedCase]) -> Iterator[CaseResult]:
+        """After an error no case is started, and those under way are finished and kept."""
+        self._plan(cases)
+        outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
+        waiting, free = list(reversed(cases)), list(self._threads)
+        busy: dict[ThreadRunner, PromptedCase] = {}
+        failure: BaseException | None = None
+        while busy or (waiting and not failure):
+            while free and waiting and not failure:
+                busy[thread := free.pop()] = case = waiting.pop()
+                # A daemon, so that neither Ctrl-C nor the end of the run waits for code that hangs.
+                threading.Thread(
+                    target=_run_case, args=(thread, case, outcomes), daemon=True
+                ).start()
+            try:
+                thread, outcome = outcomes.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                for thread in [thread for thread in busy if self._hangs(thread, busy[thread])]:
+                    problem = "timed out. Raise timeout_ms if it needs longer."
+                    failure = failure or _unscored(busy[thread], problem)
+                    del busy[thread]
+                continue
+            if (finished := busy.pop(thread, None)) is None:
+                continue
+            free.append(thread)
+            obstacle = thread.take_obstacle()
+            if isinstance(outcome, BaseException):
+                failure = failure or outcome
+                continue
+            if outcome.error is not None:
+                failure = failure or obstacle or _unscored(finished, outcome.error)
+            yield outcome
+        if failure:
+            raise failure
+
+    def _hangs(self, thread: ThreadRunner, case: Case) -> bool:
+        """No alarm can reach a thread, so the time is kept from outside."""
+        since, limit = thread.student.busy_since, case.timeout_ms or self._settings.timeout_ms
+        if since is None or thread.student.runs_in_host:
+            return False
+        return time.monotonic() - since > limit / 1000 + _GRACE_SECONDS
+
+    def _plan(self, cases: Sequence[PromptedCase]) -> None:
+        """Every thread has the same plan, as pytest's workers do, so the host batches it once."""
+        first = self._threads[0]
+        if not cases or not first.is_local(first.subject.name):
+            return
+        judged = any(scorer_of(check) == "judge" for case in cases for check in case.checks)
+        if judged and not all(map(first.is_local, listed(self._settings.judge))):
+            cases = [structs.replace(case, checks=()) for case in cases]
+        for thread in self._threads:
+            thread.runner.plan([(case, thread.subject) for case in cases], len(self._threads))
+
+
+def _run_case(
+    thread: ThreadRunner, case: PromptedCase, outcomes: queue.SimpleQueue[_Outcome]
+) -> None:
+    try:
+        outcomes.put((thread, thread.runner.run(case, thread.subject)))
+    except BaseException as error:
+        outcomes.put((thread, error))
+
+
+def _unscored(case: Case, problem: str) -> UnscoredError:
+    return UnscoredError(f"{case.file}:{case.line}: {case.id}: {excerpt(problem, 600)}")

@@ -1,0 +1,126 @@
+"""The config's files. None outside its project is opened, and none is run."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from pytest_llmeval.core.limits import MAX_ALIASED_VALUES, MAX_DEPTH
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.loading.documents import read_documents, read_text
+
+SCHEME = "file://"
+DATA_SUFFIXES = (".yaml", ".yml", ".json")
+
+_CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|sh)(:[\w.]+)?$")
+_MEDIA = re.compile(r"\.(pdf|png|jpe?g|gif|webp|mp[34]|wav)$", re.IGNORECASE)
+
+
+def names_a_file(node: Node) -> bool:
+    return isinstance(node.value, str) and node.value.startswith(SCHEME)
+
+
+class Sources:
+    def __init__(self, config: Path, root: Path | None = None) -> None:
+        self.folder = config.absolute().parent.resolve()
+        folders = (self.folder, *self.folder.parents)
+        repository = next((f for f in folders if (f / ".git").exists()), self.folder)
+        self._root = root.resolve() if root else repository
+        self._values = 0
+        self._config = config.name
+
+    def paths(self, node: Node, folder: Path | None = None) -> list[Path]:
+        """The file that `node` names, or those that match it."""
+        name, folder = node.text().removeprefix(SCHEME).replace("\\", "/"), folder or self.folder
+        if "://" in name or name.startswith(("package:", "exec:")):
+            fix = "Save what it gives in a file, and name that."
+            raise node.mistake(f'"{name.partition(":")[0]}:" is neither fetched nor run', fix)
+        if _CODE.search(name):
+            raise node.mistake(f'"{name}" is code, which is not run', "Write out what it gives.")
+        try:
+            self._require_inside(node, name, folder / name)
+            found = [name] if (folder / name).is_file() else _matches(name, folder)
+            for match in found:
+                self._require_inside(node, name, folder / match)
+        except (OSError, ValueError, RuntimeError):
+            raise node.mistake(f"cannot open {name!r:.80}", "Check the file's name.") from None
+        if not found:
+            raise node.mistake(f'no file "{name}"', "Give its path from the config's folder.")
+        if code := next(filter(_CODE.search, found), None):
+            raise node.mistake(f'"{code}" is code, which is not run', "Write out what it gives.")
+        return [Path(os.path.normpath(folder / match)) for match in found]
+
+    def path(self, node: Node) -> Path:
+        if len(paths := self.paths(node)) > 1:
+            raise node.mistake(f'"{node.value}" matches {len(paths)} files', "Name one.")
+        return paths[0]
+
+    def _require_inside(self, node: Node, name: str, path: Path) -> None:
+        if not path.resolve().is_relative_to(self._root):
+            fix = "Move it in, or name a folder that holds it with --root."
+            raise node.mistake(f'"{name}" is outside the project', fix)
+
+    def is_in_included_data(self, node: Node) -> bool:
+        return node.file != self._config and not node.file.endswith(".csv")
+
+    def display(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.folder)).as_posix()
+
+    def text(self, path: Path) -> str:
+        file = self.display(path)
+        if _MEDIA.search(path.name) or "\0" in (text := read_text(path, file)):
+            raise Mistake(file, 1, "not text", "Cases hold only text.")
+        return text
+
+    def document(self, path: Path, *, with_references: bool = False) -> Node:
+        file, mistakes = self.display(path), list[Mistake]()
+        if path.suffix.lower() not in (*DATA_SUFFIXES, ".jsonl"):
+            raise Mistake(file, 1, "not a YAML or JSON file", "Save it as one.")
+        documents = read_documents(path, file, mistakes, data_set=True)
+        if mistakes:
+            raise mistakes[0]
+        if len(documents) != 1:
+            raise Mistake(file, 1, f"holds {len(documents)} documents", "Keep one.")
+        return self._resolved(documents[0], documents[0], 0) if with_references else documents[0]
+
+    def included(self, node: Node) -> Node:
+        """The node, or the content of the file that it names."""
+        return self.document(self.path(node), with_references=True) if names_a_file(node) else node
+
+    def _resolved(self, node: Node, top: Node, depth: int) -> Node:
+        """With each `$ref` to a part of the file replaced. Others may be a JSON Schema's own."""
+        self._values += 1
+        if depth > 2 * MAX_DEPTH or self._values > MAX_ALIASED_VALUES:
+            raise node.mistake('"$ref" loops, or expands too far', "Write it out.")
+        if isinstance(node.value, str):
+            return node
+        if isinstance(node.value, list):
+            return node.with_value([self._resolved(n, top, depth + 1) for n in node.value])
+        fields = dict(node.value)
+        if "$ref" in fields and (target := _pointed_at(str(fields["$ref"].value), top)):
+            del fields["$ref"]
+            if not fields or not isinstance(target.value, dict):
+                return self._resolved(target, top, depth + 1)
+            fields = target.value | fields
+        return node.with_value({k: self._resolved(n, top, depth + 1) for k, n in fields.items()})
+
+
+def _matches(pattern: str, folder: Path) -> list[str]:
+    if ".." in re.split(r"[*?\[]", pattern, maxsplit=1)[-1].split("/"):
+        return []  # After a wildcard, it could list folders outside.
+    found = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted(name for name in found if (folder / name).is_file())
+
+
+def _pointed_at(pointer: str, node: Node) -> Node | None:
+    if not pointer.startswith("#/"):
+        return None
+    for step in pointer[2:].split("/"):
+        listed = {str(place): item for place, item in enumerate(node.items())}
+        parts = node.value if isinstance(node.value, dict) else listed
+        if (key := step.replace("~1", "/").replace("~0", "~")) not in parts:
+            return None
+        node = parts[key]
+    return node

@@ -1,0 +1,201 @@
+"""Drafts as case files: with ids, with what they share in `defaults`, and sure to load."""
+
+from __future__ import annotations
+
+import math
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pytest_llmeval.core.node import Mistake, Node, as_written
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import CASE_KEYS, Registry
+from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
+from pytest_llmeval.loading.case_reader import CaseReader
+from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.yaml_format import read_yaml
+from pytest_llmeval.system.serial import short_digest
+from pytest_llmeval.tools.importing.cases import Draft
+from pytest_llmeval.tools.importing.log import ImportLog
+from pytest_llmeval.tools.importing.values import json_of
+
+Case = dict[str, Any]
+
+_ORDER = ("id", "skip", "system", "prompt", "messages", "vars", "params", "must", "must_not")
+_LISTS = ("must", "must_not")
+_SHARED = (
+    *("system", "prompt", "messages", "params", "repeat"),
+    *("max_latency_ms", "max_cost", "min_score", "allow_empty"),
+)
+_UNWRITTEN = {"must": [{"equals": "TODO: write the checks"}]}
+_WIDTH = 88
+
+
+def distinct(names: Sequence[str], contents: Sequence[object]) -> list[str]:
+    """A name that is taken twice gains a hash of the content, which survives reordering."""
+    taken, seen, unique = Counter(names), Counter[str](), []
+    for name, content in zip(names, contents, strict=True):
+        if taken[name] > 1:
+            name = f"{name}-{short_digest(json_of(content))[:6]}"
+        seen[name] += 1
+        unique.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
+    return unique
+
+
+def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog) -> list[Case]:
+    registry, cases = builtin_registry(), []
+    contents = [[d.keys.get(key) for key in ("vars", *_LISTS)] for d in drafts]
+    ids = distinct([draft.name or "test" for draft in drafts], contents)
+    for name, draft in zip(ids, drafts, strict=True):
+        case = {"id": name} | draft.keys | shared
+        if "messages" not in case:
+            case.setdefault("prompt", "TODO: write the prompt")
+        if case.keys() <= CASE_KEYS:
+            case |= _UNWRITTEN
+        if refusals := _refusals(case, draft.node, registry):
+            draft.losses += refusals
+            kept = {"id": name, "prompt": "TODO: write the prompt", "metadata": {"draft": case}}
+            case = kept | _UNWRITTEN
+        if draft.losses:
+            log.lose(*draft.losses)
+            reasons = dict.fromkeys(f"{m.problem} ({m.file}:{m.line})" for m in draft.losses)
+            case["skip"] = f"Not imported: {'; '.join(reasons)}"
+        cases.append(case)
+    return cases
+
+
+def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:
+    """What our own loader says. One case that it refused would stop the whole file."""
+    mistakes: list[Mistake] = []
+    nowhere = Project(Path(tempfile.gettempdir()))
+    includes = Includes(nowhere.root, nowhere, mistakes, [])  # No imported check names a file.
+    try:
+        CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes, []).read(
+            _node(case, place)
+        )
+    except FileRefused as refusal:
+        mistakes.append(refusal.mistake)
+    return mistakes
+
+
+def _node(value: Any, place: Node, key: str = "") -> Node:
+    content: str | list[Node] | dict[str, Node] = ""
+    if isinstance(value, dict):
+        content = {name: _node(item, place, name) for name, item in value.items()}
+    elif isinstance(value, list):
+        content = [_node(item, place, key) for item in value]
+    else:
+        content = str(as_written(value))
+    return Node(content, place.file, place.line, bare=not isinstance(value, str), key=key)
+
+
+def suite_files(name: str, suites: dict[str, list[Case]], heading: str) -> dict[str, str]:
+    """A file for each prompt. Where they differ in nothing else, they share a file of cases."""
+    parts = {prompt: _with_defaults(cases) for prompt, cases in suites.items()}
+    first, *others = parts.values()
+    if not others:
+        return {f"{name}.yaml": _text(first, heading)}
+    files = {}
+    if all(json_of(other["cases"]) == json_of(first["cases"]) for other in others):
+        files[f"{name}/_tests.yaml"] = _text(first["cases"], heading)
+        parts = {
+            p: {"defaults": s["defaults"], "cases_from": "_tests.yaml"} for p, s in parts.items()
+        }
+    return files | {f"{name}/{p}.yaml": _text(suite, heading) for p, suite in parts.items()}
+
+
+def _with_defaults(cases: list[Case]) -> dict[str, Any]:
+    cases, defaults = [dict(case) for case in cases], {}
+    # JSON tells true from 1, which Python's == does not.
+    for key in _SHARED:
+        usual, count = Counter(json_of(case.get(key)) for case in cases).most_common(1)[0]
+        is_enough = count == len(cases) or (key == "prompt" and count > 1)
+        for case in cases if usual != "null" and is_enough else ():
+            if json_of(case.get(key)) == usual:
+                defaults[key] = case.pop(key)
+    for key in ("vars", *_LISTS) if cases[1:] else ():
+        owned = [_items(case.get(key, [])) for case in cases]
+        common = [item for item in owned[0] if all(item in own for own in owned)]
+        if common:
+            defaults[key] = _joined(key, [owned[0][item] for item in common])
+            for case, own in zip(cases, owned, strict=True):
+                case[key] = _joined(
+                    key, [value for item, value in own.items() if item not in common]
+                )
+    cases = [_in_order({k: v for k, v in case.items() if v not in ([], {})}) for case in cases]
+    return {"defaults": _in_order(defaults), "cases": cases}
+
+
+def _items(value: Any) -> dict[tuple[str, int], Any]:
+    """Each by its text and how often it came before, since a check given twice counts twice."""
+    seen, items = Counter[str](), {}
+    for item in value.items() if isinstance(value, dict) else value:
+        seen[text := json_of(item)] += 1
+        items[text, seen[text]] = item
+    return items
+
+
+def _joined(key: str, items: list[Any]) -> Any:
+    return dict(items) if key == "vars" else items
+
+
+def _in_order(case: Case) -> Case:
+    return {key: case[key] for key in _ORDER if key in case} | case
+
+
+def _text(document: object, heading: str) -> str:
+    lines = ("".join(filter(str.isprintable, line)) for line in heading.strip().splitlines())
+    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    mistakes: list[Mistake] = []
+    try:
+        read_yaml(body, "", mistakes, Diagnostics(mistakes, []))
+    except Mistake as mistake:
+        mistakes.append(mistake)
+    for found in mistakes:
+        near = body.split("\n")[found.line - 1].strip()
+        raise CaseFileError(f"cannot write {near!a:.80} as a case: {found.problem}. Change it.")
+    return "".join(f"# {line}\n" for line in lines) + body
+
+
+class _Dumper(yaml.SafeDumper):
+    """Short collections on one line, text of several lines as a block, and no aliases."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def represent_data(self, data: Any) -> Any:
+        if isinstance(data, float) and data.is_integer():
+            data = int(data)
+        if isinstance(data, float):  # As Python prints it, so that a template prints it alike.
+            return self.represent_scalar("tag:yaml.org,2002:float", repr(data))
+        node = super().represent_data(data)
+        if isinstance(data, str) and isinstance(node, yaml.ScalarNode):
+            if re.search("[\x85\u2028\u2029]", data) or data.isspace():
+                node.style = '"'
+            elif "\n" in data:
+                node.style = "|"
+            elif re.search("\\\\|^[\u2018\u201c\u201e]|[:\uff1a]|^\\d+$|^\\s|\\s$", data):
+                node.style = "'"  # Or the loader would doubt it.
+        elif isinstance(node, yaml.CollectionNode):
+            text = json_of(data)
+            is_case = isinstance(data, dict) and {"id", "defaults", "allow_empty"} & data.keys()
+            holds_mappings = isinstance(data, list) and any(isinstance(i, dict) for i in data)
+            is_short = len(text) < _WIDTH and "\\n" not in text
+            node.flow_style = is_short and not is_case and not holds_mappings
+        return node
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^-?\d+(\.\d+)?[eE][-+]?\d+$"), list("-0123456789")
+)

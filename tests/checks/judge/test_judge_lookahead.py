@@ -1,0 +1,68 @@
+"""A local judge's calls are batched, stage by stage."""
+
+import pytest
+from judge_helpers import holds, load, verdict
+from msgspec import structs
+
+from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.host.apis import ApiQueue
+from pytest_llmeval.host.calls import CallStore
+from pytest_llmeval.host.lookahead import LookAhead
+from pytest_llmeval.host.wire import Plan, PlannedCase, for_dry_run
+from pytest_llmeval.models.gguf.model import GgufService
+from pytest_llmeval.system.cache import Cache
+
+
+def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeypatch):
+    batches = []
+
+    def generate(requests):
+        batches.append(len(requests))
+        texts = [verdict(r.prompt, holds(True)) if r.json_schema else r.prompt for r in requests]
+        yield list(enumerate(map(Reply, texts)))
+
+    monkeypatch.setattr(GgufService, "load", lambda service: generate)
+    case = load(tmp_path, "hard_fail: q0\nmust: [{judge: It is short.}]")
+    cases = [structs.replace(case, messages=(Message("user", f"q{n}"),)) for n in range(10)]
+    spec = "gguf:a.gguf"
+    jobs = [PlannedCase(spec, case.requests[0], for_dry_run(case)) for case in cases]
+    weights = {spec: Weights("a", "a.gguf", "0")}
+    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge=spec), ["gguf"], weights)
+    ahead = LookAhead(plan, CallStore(Cache(None, "run"), ApiQueue(None)), lambda work: None)
+    list(ahead.next_work())
+    assert batches == [10, 9]
+
+
+@pytest.mark.parametrize("asked_first", [0, 3])
+def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
+    tmp_path, monkeypatch, asked_first
+):
+    judged = []
+
+    def load_model(service):
+        def generate(requests):
+            if requests[0].json_schema:
+                judged.append(len(requests))
+                texts = [verdict(r.prompt, holds(True)) for r in requests]
+            else:
+                texts = ["same" if r.prompt == "q0" else service.path for r in requests]
+            yield list(enumerate(map(Reply, texts)))
+
+        return generate
+
+    monkeypatch.setattr(GgufService, "load", load_model)
+    case = load(tmp_path, "must: [{judge: It is short.}]")
+    cases = [
+        structs.replace(case, id=q, messages=(Message("user", q),)) for q in ("q0", "q1", "q2")
+    ]
+    weights = {f"gguf:{name}": Weights(name, name, name) for name in "ab"}
+    jobs = [PlannedCase(spec, c.requests[0], for_dry_run(c)) for spec in weights for c in cases]
+    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge="gguf:a"), ["gguf"], weights)
+    ahead = LookAhead(plan, CallStore(Cache(None, "run"), ApiQueue(None)), lambda work: None)
+    assert len(list(ahead.work_for(asked_first))) == 2
+    assert ahead.work_for(0) is None
+    list(ahead.work_for(3))
+    assert judged == [3, 2]

@@ -1,0 +1,57 @@
+"""Structured output."""
+
+import json
+
+import pytest
+from fake_api import Fail, Say
+from msgspec import structs
+
+from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.settings.models import Price
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.models.api.prices import Pricing
+
+FIELDS = {"anthropic": "output_config", "openai": "response_format"}
+SCHEMA = {"type": "object", "properties": {"maxLength": {"type": "string", "maxLength": 9}}}
+PLAIN = Request.of("Hi", params=Params(max_tokens=9))
+REQUEST = structs.replace(PLAIN, json_schema=json.dumps(SCHEMA))
+
+
+def test_the_schema_is_sent_without_its_limits(api, build, kind):
+    model = build(f"{kind}:m", base_url=api.url)
+    model.answer_all([REQUEST, PLAIN])
+    schema = {"type": "object", "properties": {"maxLength": {"type": "string"}}}
+    expected = {
+        "anthropic": {"format": {"type": "json_schema", "schema": schema}},
+        "openai": {
+            "type": "json_schema",
+            "json_schema": {"name": "reply", "strict": True, "schema": schema},
+        },
+    }
+    assert [seen.body.get(FIELDS[kind]) for seen in api.requests] == [expected[kind], None]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [Fail(400, "This model does not support output format."), Fail(422, "no response_format")],
+)
+def test_a_refused_schema_is_left_out_from_then_on(api, build, kind, refusal):
+    api.script(refusal, Say("one"), Say("two"))
+    replies = build(f"{kind}:m", base_url=api.url).answer_all([REQUEST, REQUEST])
+    assert [reply.text for reply in replies] == ["one", "two"]
+    assert [FIELDS[kind] in seen.body for seen in api.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize("fault", [Fail(400, "prompt is too long"), Fail(500, "schema store down")])
+def test_other_faults_do_not_drop_it(api, build, kind, fault):
+    api.script(fault)
+    model = build(f"{kind}:m", base_url=api.url)
+    with pytest.raises(ModelError):
+        model.answer(REQUEST)
+    model.answer(REQUEST)
+    assert [FIELDS[kind] in seen.body for seen in api.requests] == [True, True]
+
+
+def test_the_schema_counts_in_the_cost_bound():
+    most = Pricing("m", Price(1e6, 0), None).most_cost
+    assert most(REQUEST) >= most(PLAIN) + len(REQUEST.json_schema)

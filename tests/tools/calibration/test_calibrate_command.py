@@ -1,0 +1,112 @@
+import pytest
+
+from pytest_llmeval.cli import main
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
+
+JUDGE = r"""
+    import json, re
+
+    def judge(prompt):
+        if "OUTAGE" in prompt:
+            raise OSError("down")
+        key = re.findall(r'\{"(verdict_\w+)"', prompt)[-1]
+        if "SCORED" not in prompt:
+            return json.dumps({key: {"reason": "said so", "holds": "KIND" in prompt}})
+        def mark(value):
+            return {"reason": "said so", "applies": True, "score": int(value)}
+        marks = {"kind": mark("KIND" in prompt), "safe": mark("VETO" not in prompt)}
+        return json.dumps({key: marks})
+
+    def pytest_llmeval_register(registry):
+        registry.add_metric("length", lambda said, *_: len(said) / 20, threshold=0.9)
+        registry.add_model_kind("mine", lambda source: judge)
+"""
+CASES = """
+    - {id: a, prompt: p, metric: length, must: [{judge: It is polite}]}
+    - id: b
+      prompt: p
+      rubric:
+        - {name: kind, description: SCORED, weight: 9}
+        - {name: safe, description: It is safe, pass_threshold: 1}
+"""
+
+
+@pytest.fixture
+def calibrate(project, capsys, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    project.write("conftest.py", JUDGE)
+    project.write("cases/a.yaml", CASES)
+
+    def run(rows, *options):
+        keys = ("id", "output", "label")
+        project.write_jsonl("l.jsonl", [dict(zip(keys, row, strict=True)) for row in rows])
+        code = main(["calibrate", "l.jsonl", *options, "--", "-p", "llmeval"])
+        return code, [" ".join(line.split()) for line in "".join(capsys.readouterr()).split("\n")]
+
+    return run
+
+
+def test_statements_rubrics_and_a_metric_of_conftest(calibrate):
+    rows = [("a", "KIND words", True), ("a", "KIND\x1b", "fail"), ("a", "no", 0), ("a", "", 0)]
+    rows += [("b", "KIND", True), ("b", "KIND VETO", False), ("b", "OUTAGE", False)]
+    code, lines = calibrate(rows, "--judge=mine:x")
+    assert code == 1
+    for line in (
+        "as set 75% 30-95% 0.50 -0.40 to 0.91 1 0 1 2",
+        'l.jsonl:2: a: bad, but passed: "It is polite" is true: said so',
+        r"answer KIND\x1b",
+        "best (0.38) 100% 51-100% 1.00 -0.31 to 1.00 1 0 0 3",
+        "rubric: 2 answers, 1 good, 1 bad",
+        "best (1.0) 100% 34-100% 1.00 -0.32 to 1.00 1 0 0 1",
+        "1 error, left out of the figures:",
+        "A small sample: label 30 or more good answers, and as many bad.",
+    ):
+        assert line in lines
+
+
+def test_no_judge_and_a_judge_that_passes_everything(calibrate):
+    rows = [("a", "KIND", True), ("a", "KIND of rude", False)]
+    code, lines = calibrate(rows)
+    assert (code, "Give --judge SPEC, or another --check." in lines[0]) == (4, True)
+    _, lines = calibrate(rows, "--judge=mine:x", "--check=judge")
+    assert "It does no better than chance: this check cannot tell these answers apart." in lines
+
+
+def test_labels_that_are_all_alike_reach_no_kappa(calibrate):
+    code, lines = calibrate([("a", "x" * 20, True)], "--check=length", "--min-kappa=0")
+    assert (code, lines[-3]) == (1, "FAILED: length does not reach a kappa of 0.")
+
+
+def test_a_check_that_no_case_has(calibrate):
+    code, lines = calibrate([("a", "x", True)], "--check=similarity")
+    assert code == 4
+    assert lines[0].endswith('the check "similarity". Give --check one of: judge, length.')
+
+
+def test_mistakes_give_their_lines(tmp_path):
+    good = b'{"id": 1, "output": "x", "label": true}'
+    lines = [good, b"{", b"\xff", b'{"id": 1, "output": "y"}', good.replace(b"true", b"3"), good]
+    (path := tmp_path / "l.jsonl").write_bytes(b"\r\n".join(lines))
+    with pytest.raises(CaseFileError) as raised:
+        read_labels(path)
+    places = [line.partition(": ")[0] for line in str(raised.value).split("\n")]
+    assert places == [f"{path}:{n}" for n in range(2, 7)]
+    path.write_text("# none\n")
+    with pytest.raises(CaseFileError, match="no labelled answers"):
+        read_labels(path)
+
+
+@pytest.mark.parametrize(
+    ("id", "words"),
+    [("twim", 'Did you mean "twin"'), ("twin", "a case of a, b"), ("talk", "a conversation")],
+)
+def test_a_label_must_name_one_case(tmp_path, id, words):
+    def case(suite, id, **keys):
+        return Case(suite=suite, id=id, file="", line=1, messages=(), **keys)
+
+    cases = [case("a", "twin"), case("b", "twin"), case("a", "talk", follow_ups=("And?",))]
+    (path := tmp_path / "l.jsonl").write_text(f'{{"id": "{id}", "output": "", "label": 1}}')
+    with pytest.raises(CaseFileError, match=f"l.jsonl:1: .*{words}"):
+        with_cases(read_labels(path), cases)
