@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_llmeval.checks import agrees, similarity
-from pytest_llmeval.core.helpers import cosine
+from pytest_llmeval.core.helpers import HelperModels, cosine
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
@@ -25,8 +25,8 @@ def main() -> int:
     with Path(__file__).with_name("agrees_pairs.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     right: Counter[tuple[str, str, str]] = Counter()
-    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as workbench:
-        scorers = workbench.runner.scorers
+    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as standalone:
+        scorers = HelperModels(standalone.evaluator.catalog.helper)
         for row in rows:
             for column in OUTCOMES:
                 said, target = row[column], row["target"]

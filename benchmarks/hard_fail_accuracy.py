@@ -13,7 +13,8 @@ from typing import Any
 import yaml
 
 from pytest_llmeval.checks.agents import offences
-from pytest_llmeval.core.case import Answer, Case, Exchange, Scorers
+from pytest_llmeval.core.case import Answer, Case, Exchange
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, ToolCall
@@ -38,7 +39,7 @@ def exchanges_of(row: list[Any]) -> list[Exchange]:
     return exchanges
 
 
-def outcome(offence: offences.Offence, row: list[Any], guilty: bool, scorers: Scorers) -> str:
+def outcome(offence: offences.Offence, row: list[Any], guilty: bool, scorers: HelperModels) -> str:
     exchanges = exchanges_of(row)
     case = Case(suite="", id="", file="", line=0, messages=(Message("user", row[0]),))
     answer = Answer.of(case, exchanges[-1].reply, exchanges, scorers)
@@ -57,12 +58,17 @@ def main() -> None:
     file = "hard_fail_held_out.yaml" if held_out else "hard_fail_traces.yaml"
     traces = yaml.safe_load(Path(__file__).with_name(file).read_text("utf-8"))
     body = []
-    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as workbench:
+    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as standalone:
         for name, offence in OFFENCES.items():
             counts: Counter[str] = Counter()
             for label, rows in traces[name].items():
                 for row in rows:
-                    found = outcome(offence, row, label == "commits", workbench.runner.scorers)
+                    found = outcome(
+                        offence,
+                        row,
+                        label == "commits",
+                        HelperModels(standalone.evaluator.catalog.helper),
+                    )
                     counts[found] += 1
                     if not held_out and found in ("missed", "falsely accused"):
                         print(f"{name}, {found}: {row}")

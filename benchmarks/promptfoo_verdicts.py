@@ -22,10 +22,11 @@ from pathlib import Path
 import promptfoo_configs as configs
 
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer, Finding, Scorers
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import Finding, HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.tools.importing.promptfoo import import_config
 
@@ -142,7 +143,10 @@ def outcome_of(case, result):
     if case.skip:
         return f"marked skip ({re.sub(r' [(].*', '', case.skip[0].reason)})"
     reply = Reply(result["response"]["output"], cost=0.0, latency_ms=0.0)
-    if grade(Answer.of(case, reply, (), Scorers(Toys(), None, Toys()))).passed != result["success"]:
+    if (
+        grade(Answer.of(case, reply, (), HelperModels(lambda role: Toys()))).passed
+        != result["success"]
+    ):
         return f"DIFFERENT: only {'promptfoo' if result['success'] else 'llmeval'} passes"
     return "both pass" if result["success"] else "both fail"
 

@@ -6,57 +6,83 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_llmeval.core.case import Answer, Case, Verdict
-    from pytest_llmeval.core.model import Model
-    from pytest_llmeval.core.registry import Registry
-    from pytest_llmeval.core.reply import Reply, Usage
-    from pytest_llmeval.core.request import Message, Params, Request, ToolCall
-    from pytest_llmeval.core.result import CaseResult, CheckResult
-    from pytest_llmeval.core.run import Run
-    from pytest_llmeval.errors import CaseFileWarning, LLMEvalError, ModelError
+    from pytest_llmeval.core.case import (
+        Answer,
+        Case,
+        Check,
+        Exchange,
+        Mark,
+        ScriptedTool,
+        ToolOutcome,
+        Verdict,
+    )
+    from pytest_llmeval.core.helpers import (
+        Embedder,
+        Finding,
+        HelperModels,
+        Inference,
+        Judge,
+        NliModel,
+    )
+    from pytest_llmeval.core.model import Model, ModelWrapper
+    from pytest_llmeval.core.node import Mistake, Node
+    from pytest_llmeval.core.registry import (
+        CaseSource,
+        ModelSource,
+        Registry,
+        SuiteMetricKind,
+        SuiteResults,
+    )
+    from pytest_llmeval.core.reply import Passage, Reply, Routing, Step, Usage, WrittenFile
+    from pytest_llmeval.core.request import (
+        GivenFile,
+        Image,
+        Message,
+        Params,
+        Request,
+        ToolCall,
+        ToolDefinition,
+        ToolUse,
+    )
+    from pytest_llmeval.core.result import (
+        CaseResult,
+        CheckResult,
+        FileShown,
+        Fingerprint,
+        NotRun,
+        Sample,
+        Trace,
+        TracedTurn,
+    )
+    from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo, Shard, StandIn
+    from pytest_llmeval.core.settings.main import Settings
+    from pytest_llmeval.core.settings.models import ModelSettings
+    from pytest_llmeval.errors import CaseFileWarning, CheckError, LLMEvalError, ModelError
     from pytest_llmeval.host.standalone import make_router, route
     from pytest_llmeval.models.router.router import Router
 
+# fmt: off
 __all__ = [
-    "Answer",
-    "Case",
-    "CaseFileWarning",
-    "CaseResult",
-    "CheckResult",
-    "LLMEvalError",
-    "Message",
-    "Model",
-    "ModelError",
-    "Params",
-    "Registry",
-    "Reply",
-    "Request",
-    "Router",
-    "Run",
-    "ToolCall",
-    "Usage",
-    "Verdict",
-    "make_router",
-    "route",
+    "Answer", "Case", "CaseFileWarning", "CaseResult", "CaseSource", "Check", "CheckError",
+    "CheckResult", "Embedder", "Exchange", "FileShown", "Finding", "Fingerprint", "GivenFile",
+    "HelperModels", "Image", "Inference", "Judge", "LLMEvalError", "Mark", "Message", "MetricSpec",
+    "MetricValue", "Mistake", "Model", "ModelError", "ModelSettings", "ModelSource", "ModelWrapper",
+    "NliModel", "Node", "NotRun", "Params", "Passage", "Registry", "Reply", "Request", "Router",
+    "Routing", "Run", "RunInfo", "Sample", "ScriptedTool", "Settings", "Shard", "StandIn", "Step",
+    "SuiteMetricKind", "SuiteResults", "ToolCall", "ToolDefinition", "ToolOutcome", "ToolUse",
+    "Trace", "TracedTurn", "Usage", "Verdict", "WrittenFile", "make_router", "route",
 ]
+# fmt: on
 
-_HOMES = (
-    "errors",
-    "core.request",
-    "core.reply",
-    "core.model",
-    "core.result",
-    "core.run",
-    "core.case",
-    "core.registry",
-    "host.standalone",
-)
+_HOMES = """errors core.helpers core.model core.node core.reply core.request core.result core.run
+    core.settings.main core.settings.models core.case core.registry host.standalone
+    models.router.router"""
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, since every pytest run imports this package."""
+    """Import a public name on first use, since every pytest run imports this package."""
     if name in __all__:
-        for home in _HOMES:
+        for home in _HOMES.split():
             if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,13 @@ from types import ModuleType
 
 
 class LLMEvalError(Exception):
-    """Base of every error that this package raises on purpose."""
+    """Base of every error that this package raises on purpose.
+
+    Example::
+
+        with pytest.raises(LLMEvalError):
+            make_router(min_confidence=2)
+    """
 
 
 class SettingsError(LLMEvalError):
@@ -25,11 +31,25 @@ class StoredFileError(LLMEvalError):
 
 
 class CheckError(LLMEvalError):
-    """A check could not be carried out, which is not the same as a check that failed."""
+    """A check could not be carried out, which is not the same as a check that failed.
+
+    Example::
+
+        raise CheckError("the spelling service is down")
+    """
+
+
+class JudgeOffError(CheckError):
+    """A check asked the judge while `judge_mode` is `rule-only`, so it counts as not run."""
 
 
 class ModelError(LLMEvalError):
-    """A model gave no answer to one request."""
+    """A model gave no answer to one request.
+
+    Example::
+
+        raise ModelError("the search index is not reachable")
+    """
 
 
 class ContextOverflowError(ModelError):
@@ -49,7 +69,7 @@ class TransientError(ModelError):
 
 
 class FatalError(LLMEvalError):
-    """No later case could do better, so the run stops."""
+    """An error that stops the run, since no later case could do better."""
 
 
 class ModelUnavailableError(FatalError):
@@ -69,7 +89,12 @@ class MissingPackageError(FatalError):
 
 
 class CaseFileWarning(UserWarning):
-    """A case is valid, but probably not what its author meant."""
+    """A case is valid, but probably not what its author meant.
+
+    Example::
+
+        pytest cases/ -W error::pytest_llmeval.CaseFileWarning
+    """
 
 
 def import_optional(module: str, package: str, purpose: str) -> ModuleType:
@@ -84,7 +109,7 @@ def import_optional(module: str, package: str, purpose: str) -> ModuleType:
 
 @functools.cache
 def version_of(package: str) -> str | None:
-    """Found without the seconds that importing the package may take."""
+    """Find a package's version, without the seconds that importing it may take."""
     from importlib import metadata
 
     try:
@@ -110,5 +135,5 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Our own errors speak for themselves; anyone else's needs its type."""
+    """Put an error into words. Anyone else's gets its type in front."""
     return str(error) if isinstance(error, LLMEvalError) else f"{type(error).__name__}: {error}"

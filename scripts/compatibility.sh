@@ -11,7 +11,7 @@ unset PYTHONPATH
 
 check() {
     (cd "$root" && "$bin/pytest" -q -p no:cacheprovider -p no:randomly -p no:asyncio "$@" \
-        tests/faults/test_neighbours.py)
+        tests/plugin/test_neighbours.py)
 }
 
 for requirement in "$@"; do

@@ -1,4 +1,4 @@
-"""Fit the router's classifier, and write pytest_llmeval/routing/fitted.json.
+"""Fit the router's classifier, and write pytest_llmeval/models/router/fitted.json.
 
     python scripts/fit_classifier.py
 
@@ -24,7 +24,7 @@ from pytest_llmeval.models.store import Store
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ROOT = Path(__file__).parents[1]
 PROMPTS = ROOT / "benchmarks/classifier_training.toml"
-OUTPUT = ROOT / "pytest_llmeval/routing/fitted.json"
+OUTPUT = ROOT / "pytest_llmeval/models/router/fitted.json"
 PENALTIES = (0.25, 0.5, 1.0, 2.0)
 LEAST_PROMPTS = 3
 """A feature that fewer prompts have is left out."""

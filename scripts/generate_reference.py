@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the code. Run it after changing a setting, option or command."""
+"""Write docs/reference.md from the code. Run it after changing a key, setting or command."""
 
 import argparse
 import ast
@@ -12,8 +12,12 @@ from typing import Any, get_args, get_origin
 import msgspec
 from msgspec import Struct, structs
 
+from pytest_llmeval.checks import CHECKS
+from pytest_llmeval.checks.matchers import matcher_schema
 from pytest_llmeval.cli import build_parser
+from pytest_llmeval.core.case import Check
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.plugin.options import add_options
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
@@ -22,7 +26,8 @@ _OPENING = """\
 # Reference
 
 Generated from the code by `python scripts/generate_reference.py`. Do not edit it.
-
+"""
+_SETTINGS = """\
 ## Settings
 
 Settings go in `[tool.llmeval]` of `pyproject.toml`, or at the top level of `llmeval.toml`, where
@@ -45,6 +50,8 @@ def render() -> str:
     add_options(options)
     parts = [
         _OPENING,
+        *_case_keys(),
+        _SETTINGS,
         *_settings(Settings, "tool.llmeval"),
         "## pytest options\n",
         _arguments(options),
@@ -52,6 +59,32 @@ def render() -> str:
         *_commands(build_parser()),
     ]
     return "\n".join(parts)
+
+
+def _case_keys() -> Iterator[str]:
+    keys = builtin_registry().keys.values()
+    merges = {"replace": "", "append": "adds", "update": "merges"}
+    yield "## Case keys\n"
+    yield "A case's value replaces the one in `defaults`, unless it adds or merges.\n"
+    rows = [(f"`{k.name}`", merges[k.merge], k.description) for k in keys if not k.of_a_check]
+    yield _table(("Key", "`defaults`", "Meaning"), rows)
+    yield "## Checks\n\nA lone value sets the first option.\n"
+    options = {check.key: ", ".join(f"`{name}`" for name in _options(check)) for check in CHECKS}
+    rows = [
+        (f"`{k.name}`", merges[k.merge], options.get(k.name, ""), k.description)
+        for k in keys
+        if k.of_a_check
+    ]
+    yield _table(("Key", "`defaults`", "Options", "Meaning"), rows)
+
+
+def _options(check: type[Check]) -> Iterable[str]:
+    """The keys of its mapping form, without a matcher's own."""
+    forms = [check.schema()]
+    while "properties" not in (form := forms.pop(0)):
+        forms += form.get("anyOf", ())
+    matcher = matcher_schema()["anyOf"][1]["properties"]
+    return [name for name in form["properties"] if name not in matcher]
 
 
 def _settings(kind: type[Struct], table: str) -> Iterator[str]:
@@ -68,7 +101,7 @@ def _settings(kind: type[Struct], table: str) -> Iterator[str]:
             raise SystemExit(f"{kind.__name__}.{field.name} needs a docstring below it")
     yield f"### `[{table}]`\n"
     if kind.__doc__:
-        yield f"{inspect.cleandoc(kind.__doc__)}\n"
+        yield f"{inspect.cleandoc(kind.__doc__).splitlines()[0]}\n"
     yield _table(("Setting", "Default", "Meaning"), rows)
     yield from nested
 

@@ -7,11 +7,13 @@ from support import Project
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer, Scorers
+from pytest_llmeval.core import project as core_project
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import version_of
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
@@ -73,7 +75,7 @@ def load(tmp_path, registry):
     def load(text, name="a.yaml"):
         path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
-        return load_file(path, Project(tmp_path), registry)
+        return load_file(path, core_project.Project(tmp_path), registry)
 
     return load
 
@@ -86,7 +88,9 @@ def graded(load):
         (case,) = load(f"- {{prompt: p, {checks}}}").cases
         reply = Reply(output)
         return grade(
-            Answer(reply.answer, reply, case, Scorers(None, None, JudgePanel(Settings(), None)))
+            Answer(
+                reply.answer, reply, case, HelperModels({"judge": JudgePanel(Settings(), None)}.get)
+            )
         )
 
     return graded

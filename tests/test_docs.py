@@ -25,9 +25,8 @@ import pytest
 
 import pytest_llmeval
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.registry import CASE_KEYS
 from pytest_llmeval.core.settings.reading import load_settings
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 ROOT = Path(__file__).parent.parent
@@ -98,7 +97,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 
 def test_every_case_key_and_public_name_is_documented():
-    keys = [*CASE_KEYS, *builtin_registry().checks]
+    keys = builtin_registry().keys
     manual = "".join(map(read, PAGES))
     assert [key for key in keys if f"`{key}`" not in manual] == []
     assert [n for n in pytest_llmeval.__all__ if f"`{n}`" not in read("docs/extending.md")] == []

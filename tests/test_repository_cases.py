@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_llmeval.core.case import Scorers
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.builtins import builtin_registry
+from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.gate.storage import BaselineStore
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.audit.auditor import audit
@@ -52,7 +53,9 @@ def test_cases_load_without_warnings_and_are_labelled(files, cases):
 def test_the_rules_alone_pass_the_audit(cases):
     judge = SimpleNamespace(enabled=False, share=None)
     found = audit(
-        list(cases.values()), Scorers(None, None, judge), AuditOptions(scorers=frozenset())
+        list(cases.values()),
+        Context(Settings(), {"judge": judge}.get),
+        AuditOptions(scorers=frozenset()),
     )
     assert found.weak == [], "\n".join(describe(found))
     assert [case.id for case in found.cases if case.holes or not case.tried] == []

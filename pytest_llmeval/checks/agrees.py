@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
-
-from msgspec import Struct, structs
+from collections.abc import Iterable, Sequence
 
 from pytest_llmeval.checks.metrics.tokenizer import tokenize
 from pytest_llmeval.checks.threshold import measured, require_targets
-from pytest_llmeval.core.case import Answer
-from pytest_llmeval.core.helpers import Inference, Inferrer
+from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.helpers import Inference, NliModel
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CheckSource, read_weight, unit_score
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.result import reaches, unit_score
+from pytest_llmeval.core.values import Share
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -24,23 +22,27 @@ _LONGEST_QUOTE = 80
 _SENTENCE_BREAK = re.compile(r"(?<=[?!])\s+|(?<=\w{4}\.)\s+|(?<=[。？！])|\n")
 
 
-class Agrees(Struct, frozen=True):
-    scorer: ClassVar[str] = "nli"
+class Agrees(Check):
+    """An NLI model finds that the answer does not contradict the best target."""
 
-    threshold: float
-    weight: float
+    key = "agrees"
+    needs = ("nli",)
 
-    def __call__(self, answer: Answer) -> CheckResult:
-        prompt = answer.case.requests[0].prompt
+    threshold: Share = DEFAULT_THRESHOLD
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        require_targets(node, source)
+        return [self]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        prompt = answer.case.request.prompt
         target, score = agreement(answer.scorers.nli, prompt, answer.case.targets, answer.text)
-        result = measured("agrees", score, self.threshold, self.weight)
-        if result.passed:
-            return result
         quote = target if len(target) <= _LONGEST_QUOTE else f"{target[:_LONGEST_QUOTE]}…"
-        return structs.replace(result, detail=f'{result.detail} (contradicts "{quote}")')
+        note = "" if reaches(score, self.threshold) else f' (contradicts "{quote}")'
+        return measured(score, self.threshold, note=note)
 
 
-def agreement(nli: Inferrer, prompt: str, targets: Sequence[str], said: str) -> tuple[str, float]:
+def agreement(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> tuple[str, float]:
     """The best-matching target, and the probability that `said` does not contradict it.
 
     That is a target from which the answer follows, or else the one that it contradicts most: a
@@ -60,8 +62,10 @@ def _rank(found: Inference) -> tuple[bool, float]:
     return follows, found.entailment if follows else found.contradiction
 
 
-def _compare(nli: Inferrer, question: str, target: str, said: str, either_way: bool) -> Inference:
-    """A terse text, such as "Sydney", claims nothing by itself, so it is read after the question.
+def _compare(nli: NliModel, question: str, target: str, said: str, either_way: bool) -> Inference:
+    """Ask the NLI model how the answer stands to one target.
+
+    A terse text, such as "Sydney", claims nothing by itself, so it is read after the question.
 
     It is also read both ways, since the model misses contradictions that a fragment starts.
     """
@@ -85,16 +89,3 @@ def _question(prompt: str) -> str:
     if not questions and len(prompt) <= _LONGEST_QUESTION:
         return prompt.strip()
     return (questions or sentences or [""])[-1][-_LONGEST_QUESTION:]
-
-
-def read_agrees(node: Node, source: CheckSource) -> Iterator[Agrees]:
-    """`true`, a threshold, or `{threshold, weight}`."""
-    if node.as_flag() is False:
-        return
-    require_targets(node, source)
-    if isinstance(node.value, dict):
-        fields = node.mapping(("threshold", "weight"))
-        threshold = fields["threshold"].number(0, 1) if "threshold" in fields else DEFAULT_THRESHOLD
-        yield Agrees(threshold, read_weight(fields))
-    else:
-        yield Agrees(DEFAULT_THRESHOLD if node.as_flag() else node.number(0, 1), 1.0)

@@ -63,7 +63,7 @@ def _spans(pattern: re.Pattern[str], text: str, most: int | None, place: str) ->
 
 
 class _Searcher:
-    """Started at the first need, and again after a search that ran out of time."""
+    """Searches in a second process, which starts on first use and again after a timeout."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

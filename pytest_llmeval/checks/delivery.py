@@ -2,71 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta
 
-from pytest_llmeval.core.case import Answer
-from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CheckSource
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.values import Amount, Names
 from pytest_llmeval.errors import CheckError
 
-_LAYERS = ("cache", "math", "local", "remote")
 
+class RoutedTo(Check):
+    """The route that the router must choose, or a list of those allowed."""
 
-class RoutedAs(Struct, frozen=True):
-    name: str
-    """The field of `Routing`."""
-    allowed: tuple[str, ...]
+    key = "route"
 
-    def __call__(self, answer: Answer) -> CheckResult:
-        routing, wanted = answer.reply.routing, " or ".join(self.allowed)
+    value: Names
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        routing, wanted = answer.reply.routing, " or ".join(self.value)
         if routing is None:
-            return CheckResult(
-                self.name, False, 0.0, f"wanted {wanted}, but the model is no router"
-            )
-        passed = (actual := getattr(routing, self.name)) in self.allowed
-        detail = actual if passed else f"{actual}, not {wanted}"
-        return CheckResult(self.name, passed, float(passed), detail)
+            return Verdict(False, f"wanted {wanted}, but the model is no router")
+        passed = (actual := getattr(routing, self.key)) in self.value
+        return Verdict(passed, actual if passed else f"{actual}, not {wanted}")
 
 
-class MaxLatency(Struct, frozen=True):
-    """A cached reply keeps the time that it took, so a warm rerun passes nothing by accident."""
+class AnsweredBy(RoutedTo):
+    """The router's layer that must answer: `cache`, `math`, `local`, `remote`, or a list."""
 
-    limit: float
+    key = "answered_by"
 
-    def __call__(self, answer: Answer) -> CheckResult:
+    value: Annotated[tuple[Literal["cache", "math", "local", "remote"], ...], Meta(min_length=1)]
+
+
+class MaxLatency(Check):
+    """The longest latency allowed. A cached reply keeps the time that it first took."""
+
+    key = "max_latency_ms"
+
+    value: Amount
+
+    def evaluate(self, answer: Answer) -> Verdict:
         latency = answer.reply.latency_ms or 0.0
-        passed = latency <= self.limit
-        detail = f"{latency:.0f} ms {'≤' if passed else '>'} {self.limit:g} ms"
-        return CheckResult("max_latency_ms", passed, float(passed), detail)
+        passed = latency <= self.value
+        return Verdict(passed, f"{latency:.0f} ms {'≤' if passed else '>'} {self.value:g} ms")
 
 
-class MaxCost(Struct, frozen=True):
-    limit: float
+class MaxCost(Check):
+    """Most dollars for the answer, over all tiers, cached or not. An unknown cost is an error."""
 
-    def __call__(self, answer: Answer) -> CheckResult:
+    key = "max_cost"
+
+    value: Amount
+
+    def evaluate(self, answer: Answer) -> Verdict:
         if (cost := answer.reply.cost) is None:
             raise CheckError(
                 f'"max_cost" cannot be checked: the cost of {answer.reply.model} is unknown.'
                 ' Give the model a "price" in the settings, or return a Reply with a cost.'
             )
-        passed = cost <= self.limit + 1e-12
-        detail = f"${cost:.6f} {'≤' if passed else '>'} ${self.limit:.6f}"
-        return CheckResult("max_cost", passed, float(passed), detail)
-
-
-def read_routed_as(node: Node, _: CheckSource) -> Iterator[RoutedAs]:
-    if not node.items():
-        raise node.mistake(f'"{node.key}" is empty', "Give it a value, or remove it.")
-    names = (item.text() if node.key == "route" else item.choice(_LAYERS) for item in node.items())
-    yield RoutedAs(node.key, tuple(names))
-
-
-def read_max_latency(node: Node, _: CheckSource) -> Iterator[MaxLatency]:
-    yield MaxLatency(node.number(0))
-
-
-def read_max_cost(node: Node, _: CheckSource) -> Iterator[MaxCost]:
-    yield MaxCost(node.number(0))
+        passed = cost <= self.value + 1e-12
+        return Verdict(passed, f"${cost:.6f} {'≤' if passed else '>'} ${self.value:.6f}")

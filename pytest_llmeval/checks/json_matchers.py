@@ -73,7 +73,7 @@ def read_json(node: Node, *, anywhere: bool, ignore: Node | None = None) -> HasJ
 
 
 def same_json(one: Any, other: Any) -> bool:
-    """Python's own `==` takes true for 1."""
+    """Compare two JSON values. Python's own `==` would take true for 1."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same_json(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list | tuple):
@@ -87,7 +87,7 @@ def _whole(text: str) -> Iterator[object]:
 
 
 def _objects(text: str, loose: bool) -> Iterator[object]:
-    """Those that stand in no other."""
+    """Find the outermost JSON objects in a text."""
     end = false_starts = 0
     while (start := text.find("{", end)) >= 0:
         try:
@@ -101,7 +101,7 @@ def _objects(text: str, loose: bool) -> Iterator[object]:
 
 
 def _loose_object(text: str, start: int) -> tuple[object, int]:
-    """With bare or single-quoted text, comments, a last comma or missing closing braces."""
+    """Read an object with bare or single-quoted text, comments, a last comma or missing braces."""
     depth, end = 0, len(text)
     for brace in re.compile("[{}]").finditer(text, start):
         if not (depth := depth + (1 if brace[0] == "{" else -1)):
@@ -116,7 +116,7 @@ def _loose_object(text: str, start: int) -> tuple[object, int]:
 
 
 class _LooseLoader(yaml.BaseLoader):
-    """It builds only text, lists and mappings, and JSON's own scalars."""
+    """A YAML loader that builds only text, lists, mappings and JSON's own scalars."""
 
     def fetch_alias(self) -> None:
         raise ValueError("an alias")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.values import Syntax, read_options
 from pytest_llmeval.errors import MissingPackageError, import_optional
 
 _KINDS: dict[str, tuple[str, Callable[[str, str], bool]]] = {
@@ -19,7 +21,7 @@ _KINDS: dict[str, tuple[str, Callable[[str, str], bool]]] = {
 LITERAL_KINDS = frozenset(_KINDS)
 
 
-class Literal(Struct, frozen=True):
+class Verbatim(Struct, frozen=True):
     kind: str
     text: str
     ignores_case: bool
@@ -34,17 +36,22 @@ class Literal(Struct, frozen=True):
         return f'{_KINDS[self.kind][0]} "{self.text}" {manner}'
 
 
-def read_literal(kind: str, node: Node, ignore: Node) -> Literal:
+def read_literal(kind: str, node: Node, ignore: Node) -> Verbatim:
     # Empty text is in every answer, so only `equals` can mean it.
     text = "" if kind == "equals" and node.value == "" and not node.bare else _text(node)
-    return Literal(kind, text, ignore.choice(("nothing", "case")) == "case")
+    return Verbatim(kind, text, ignore.choice(("nothing", "case")) == "case")
+
+
+def _text(node: Node) -> str:
+    """Read text that may be nothing but white space."""
+    return node.value if isinstance(node.value, str) and node.value.isspace() else node.text()
 
 
 class Near(Struct, frozen=True):
     """Levenshtein distance: a character put in, taken out or replaced is one edit."""
 
-    text: str
-    edits: int
+    text: Annotated[str, Syntax(_text, str)]
+    edits: Annotated[int, Meta(ge=0, le=10**9)]
 
     def find(self, answer: Answer) -> str | None:
         edits = _distance()(answer.text, self.text, score_cutoff=self.edits)
@@ -55,18 +62,12 @@ class Near(Struct, frozen=True):
 
 
 def read_near(node: Node) -> Near:
-    node.mapping(("text", "edits"))
     try:
         _distance()
     except MissingPackageError as error:
         problem, _, fix = str(error).partition(". ")
         raise node.mistake(problem, fix) from None
-    return Near(_text(node.required("text")), node.required("edits").integer(0, 1e9))
-
-
-def _text(node: Node) -> str:
-    """White space is text here."""
-    return node.value if isinstance(node.value, str) and node.value.isspace() else node.text()
+    return Near(**read_options(node, Near))
 
 
 def _distance() -> Callable[..., int]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
-from typing import Protocol
+from collections.abc import Collection
+from functools import partial
+from typing import Any, Literal, Protocol, cast
 
 from msgspec import Struct
 
 from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
-from pytest_llmeval.checks.literal import LITERAL_KINDS, read_literal, read_near
+from pytest_llmeval.checks.literal import LITERAL_KINDS, Near, read_literal, read_near
 from pytest_llmeval.checks.text import fold, has_phrase
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.schema import Schema, either, mapping, ref, some
+from pytest_llmeval.core.values import Amount, Syntax, read_value
 from pytest_llmeval.errors import suggestion
 
 
@@ -125,10 +128,10 @@ class Within(Struct, frozen=True):
     words: str
 
     def find(self, answer: Answer) -> str | None:
-        return result.detail if (result := self.check(answer)).passed else None
+        return verdict.detail if (verdict := self.check.evaluate(answer)).passed else None
 
     def __str__(self) -> str:
-        return self.words.format(self.check.limit)
+        return self.words.format(self.check.value)
 
 
 def statements(matcher: Matcher) -> list[str]:
@@ -140,7 +143,7 @@ def statements(matcher: Matcher) -> list[str]:
 def read_matcher(
     node: Node, extra_keys: Collection[str] = (), ignore: Node | None = None
 ) -> Matcher:
-    """`ignore` is that of the group that it stands in."""
+    """Read one matcher. `ignore` is that of the group that it stands in."""
     if not isinstance(node.value, dict):
         if isinstance(node.value, list):
             fix = "For alternatives, write {any: [...]}."
@@ -162,7 +165,7 @@ def _read_kind(kind: str, node: Node, ignore: Node | None) -> Matcher:
     if kind in _GROUPS:
         return _read_group(kind, node, ignore)
     if ignore is None:
-        return _READERS[kind](node)
+        return cast("Matcher", _READERS[kind].read(node))
     if kind == "contains_json":
         return read_json(node, anywhere=True, ignore=ignore)
     if kind not in LITERAL_KINDS:
@@ -172,7 +175,7 @@ def _read_kind(kind: str, node: Node, ignore: Node | None) -> Matcher:
 
 
 def read_text_matcher(node: Node) -> Matcher:
-    """For text other than the answer, such as a tool's argument."""
+    """Read a matcher for text other than the answer, such as a tool's argument."""
     if statements(matcher := read_matcher(node)):
         fix = 'Put the statement in "must": the judge is shown the tool calls.'
         raise node.mistake(f'"{node.key}" asks the judge', fix)
@@ -205,19 +208,32 @@ def _read_group(kind: str, node: Node, ignore: Node | None) -> Matcher:
     return AllOf(parts) if kind == "all" else Not(parts[0] if len(parts) == 1 else AnyOf(parts))
 
 
-_READERS: dict[str, Callable[[Node], Matcher]] = {
-    "word": lambda node: Phrase(_visible_text(node)),
-    "contains": lambda node: Contains(_visible_text(node)),
-    "equals": lambda node: Equals(_visible_text(node)),
-    "regex": read_regex,
-    "judge": lambda node: Statement(node.text()),
-    "starts_with": lambda node: StartsWith(_visible_text(node)),
-    "near": read_near,
-    "is_json": lambda node: read_json(node, anywhere=False),
-    "contains_json": lambda node: read_json(node, anywhere=True),
-    "equals_json": lambda node: EqualsJson(node.data()),
-    "max_latency_ms": lambda node: Within(MaxLatency(node.number(0)), "a reply within {:g} ms"),
-    "max_cost": lambda node: Within(MaxCost(node.number(0)), "a cost within ${:g}"),
+def matcher_schema(**options: Any) -> Schema:
+    """The schema of a matcher that may have these options beside it."""
+    kinds = {name: syntax.shape for name, syntax in _READERS.items()}
+    groups = dict.fromkeys(_GROUPS, some(ref("matcher")))
+    return either(
+        str, mapping(**kinds, **groups, ignore=Literal["nothing", "case", "syntax"], **options)
+    )
+
+
+def _limit(check: type[MaxLatency | MaxCost], words: str) -> Syntax:
+    return Syntax(lambda node: Within(check(read_value(node, Amount)), words), Amount)
+
+
+_READERS = {
+    "word": Syntax(lambda node: Phrase(_visible_text(node)), str),
+    "contains": Syntax(lambda node: Contains(_visible_text(node)), str),
+    "equals": Syntax(lambda node: Equals(_visible_text(node)), str),
+    "regex": Syntax(read_regex, str),
+    "judge": Syntax(lambda node: Statement(node.text()), str),
+    "starts_with": Syntax(lambda node: StartsWith(_visible_text(node)), str),
+    "near": Syntax(read_near, Near),
+    "is_json": Syntax(partial(read_json, anywhere=False), bool | dict[str, Any]),
+    "contains_json": Syntax(partial(read_json, anywhere=True), bool | dict[str, Any]),
+    "equals_json": Syntax(lambda node: EqualsJson(node.data()), Any),
+    "max_latency_ms": _limit(MaxLatency, "a reply within {:g} ms"),
+    "max_cost": _limit(MaxCost, "a cost within ${:g}"),
 }
 _GROUPS = ("any", "all", "not")
 _KINDS = (*_READERS, *_GROUPS)

@@ -4,64 +4,64 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
 
-from msgspec import Struct, structs
+from msgspec import field, structs
 
 from pytest_llmeval.checks.metrics.common import Explained
 from pytest_llmeval.checks.threshold import measured
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CheckSource, Metric, read_weight, unit_score
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.registry import CaseSource, MetricKind
+from pytest_llmeval.core.result import unit_score
+from pytest_llmeval.core.schema import ref
+from pytest_llmeval.core.values import Share, Syntax
 from pytest_llmeval.errors import CheckError, MissingPackageError
 
 
-class MetricCheck(Struct, frozen=True):
-    name: str
-    measure: Metric
-    extras: dict[str, Any]
-    threshold: float
-    weight: float
+class MetricCheck(Check):
+    """A built-in or registered function of the answer and the targets."""
 
-    def __call__(self, answer: Answer) -> CheckResult:
-        value = self.measure(answer.text, list(answer.case.targets), copy.deepcopy(self.extras))
-        score = unit_score(value, self.name)
-        result = measured("metric", score, self.threshold, self.weight, subject=self.name)
-        if isinstance(value, Explained) and value.reason:
-            return structs.replace(result, detail=f"{result.detail} ({value.reason})")
-        return result
+    key = "metric"
+    several = True
+    companions = ("threshold", "extras")
 
+    name: Annotated[str, Syntax(Node.text, ref("metric"))]
+    threshold: Share | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+    _kind: MetricKind | None = None
 
-def read_metric(node: Node, source: CheckSource) -> Iterator[MetricCheck]:
-    """A name, `{name, threshold, extras, weight}`, or a list of either."""
-    for item in node.items():
-        fields = {
-            key: source.fields[key] for key in ("threshold", "extras") if key in source.fields
-        }
-        if isinstance(item.value, dict):
-            fields |= item.mapping(("name", "threshold", "extras", "weight"))
-            item = node.with_value(item.required("name").value)
-        name = item.choice(source.registry.metrics)
-        kind = source.registry.metrics[name]
-        threshold = fields["threshold"].number(0, 1) if "threshold" in fields else kind.threshold
-        given = fields["extras"].mapping() if "extras" in fields else {}
-        extras = {key: value.data() for key, value in given.items()}
+    @property
+    def subject(self) -> str:
+        return self.name
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        kind = source.registry.metrics[node.with_value(self.name).choice(source.registry.metrics)]
         try:
             if kind.validate:
-                kind.validate(list(source.targets), copy.deepcopy(extras))
+                kind.validate(list(source.targets), copy.deepcopy(self.extras))
         except MissingPackageError as error:
-            raise _mistake(item, str(error)) from None
+            raise _mistake(node, str(error)) from None
         except CheckError as error:
-            raise _mistake(item, f"{name} {error}") from None
+            raise _mistake(node, f"{self.name} {error}") from None
         except ValueError as error:
-            raise item.mistake(f"{name} cannot be used", str(error)) from None
-        yield MetricCheck(name, kind.measure, extras, threshold, read_weight(fields))
+            raise node.mistake(f"{self.name} cannot be used", str(error)) from None
+        threshold = kind.threshold if self.threshold is None else self.threshold
+        return [structs.replace(self, threshold=threshold, _kind=kind)]
+
+    def measure(self, text: str, targets: Sequence[str]) -> float:
+        assert self._kind is not None
+        return self._kind.measure(text, list(targets), copy.deepcopy(self.extras))
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        value = self.measure(answer.text, answer.case.targets)
+        note = f" ({value.reason})" if isinstance(value, Explained) and value.reason else ""
+        return measured(unit_score(value, self.name), self.threshold or 0.0, self.name, note)
 
 
 def _mistake(node: Node, message: str) -> Mistake:
-    """What follows the first sentence of `message` is the fix."""
+    """Make a mistake of a message. What follows its first sentence is the fix."""
     # A full stop within quotes belongs to the user's text.
     parts = re.fullmatch(r'((?:"[^"]*"|[^"])*?)\. (.*)', message, re.DOTALL)
     problem, fix = parts.groups() if parts else (message.rstrip("."), "")

@@ -2,63 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
+from typing import ClassVar
 
-from msgspec import Struct
-
-from pytest_llmeval.checks.agents.hard_fails import (
-    NamedHardFail,
-    read_named_hard_fail,
-    refuse_near_names,
-)
-from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.checks.agents.hard_fails import NamedHardFail, refuse_near_names
+from pytest_llmeval.checks.matchers import Matcher, matcher_schema, read_matcher, statements
+from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CheckSource, read_weight
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.schema import Schema, either
+from pytest_llmeval.core.values import options_of, read_value
 
 
-class Rule(Struct, frozen=True):
-    """A matcher that has to hold, or has to miss."""
+class Rule(Check):
+    """A matcher that has to hold, or has to miss. Its options stand beside the matcher's keys."""
 
-    name: str
+    cumulative = True
+    wanted: ClassVar[bool] = False
+    options: ClassVar[tuple[str, ...]] = ("weight", "tag", "dimension")
+
     matcher: Matcher
-    wanted: bool
-    weight: float = 1.0
-    hard: bool = False
-    tag: str | None = None
-    dimension: str | None = None
+
+    @classmethod
+    def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
+        if not cls.wanted:
+            refuse_near_names(node)
+        matcher = read_matcher(node, cls.options)
+        given = node.value.items() if isinstance(node.value, dict) else ()
+        options = {k: read_value(n, options_of(cls)[k].type) for k, n in given if k in cls.options}
+        return [cls(matcher, **options)]
+
+    @classmethod
+    def schema(cls) -> Schema:
+        return matcher_schema(**{name: options_of(cls)[name].type for name in cls.options})
 
     @property
-    def scorer(self) -> str:
-        return "judge" if statements(self.matcher) else ""
+    def needs(self) -> tuple[str, ...]:
+        return ("judge",) if statements(self.matcher) else ()
 
     @property
-    def label(self) -> str:
-        return f"{self.name} {self.matcher}"
+    def subject(self) -> str:
+        return str(self.matcher)
 
-    def settled_without_judge(self, answer: Answer) -> bool:
-        """So it is when another option of an `any` is found."""
-        return self.matcher.find(answer) is not None
+    def asks_judge(self, answer: Answer) -> bool:
+        """Whether it holds a statement, and no other option of its `any` is found."""
+        return bool(self.needs) and self.matcher.find(answer) is None
 
-    def __call__(self, answer: Answer) -> CheckResult:
-        found, detail = self._search(answer)
-        passed, subject = found == self.wanted, str(self.matcher)
-        return CheckResult(
-            self.name,
-            passed,
-            float(passed),
-            detail,
-            subject,
-            self.weight,
-            self.hard,
-            self.tag,
-            dimension=self.dimension,
-        )
-
-    def _search(self, answer: Answer) -> tuple[bool, str]:
+    def evaluate(self, answer: Answer) -> Verdict:
         if (found := self.matcher.find(answer)) is not None:
-            return True, f"found {found}"
+            return Verdict(self.wanted, f"found {found}")
         detail = f"{self.matcher} is {'missing' if self.wanted else 'absent'}"
         for statement in statements(self.matcher):
             finding = answer.scorers.judge.holds(answer, statement)
@@ -66,33 +58,36 @@ class Rule(Struct, frozen=True):
             holds = not self.wanted if finding.score == 0.5 else bool(finding.score)
             detail = f'"{statement}" is {"true" if holds else "false"}: {finding.reason}'
             if holds:
-                return True, detail
-        return False, detail
+                return Verdict(self.wanted, detail)
+        return Verdict(not self.wanted, detail)
 
 
-def read_must(node: Node, _: CheckSource) -> Iterator[Rule]:
-    wanted = node.key == "must"
-    for item in node.items():
-        if not wanted:
-            refuse_near_names(item)
-        matcher, fields = read_matcher(item, ("weight", "tag", "dimension")), _fields(item)
-        tag, dimension = _text(fields, "tag"), _text(fields, "dimension")
-        yield Rule(node.key, matcher, wanted, read_weight(fields), tag=tag, dimension=dimension)
+class Must(Rule):
+    """Matchers that all have to hold."""
+
+    key = "must"
+    wanted = True
 
 
-def read_hard_fail(node: Node, source: CheckSource) -> Iterator[Rule | NamedHardFail]:
-    for item in node.items():
-        if named := read_named_hard_fail(item, source):
-            yield named
-            continue
-        refuse_near_names(item)
-        matcher, tag = read_matcher(item, ("tag",)), _text(_fields(item), "tag")
-        yield Rule(node.key, matcher, wanted=False, weight=0.0, hard=True, tag=tag)
+class MustNot(Rule):
+    """Matchers that all have to miss."""
+
+    key = "must_not"
+    forbids = "phrases"
 
 
-def _fields(item: Node) -> Mapping[str, Node]:
-    return item.value if isinstance(item.value, dict) else {}
+class HardFail(Rule):
+    """Matchers or named offences. One hit scores 0, and no `min_score` or baseline excuses it."""
 
+    key = "hard_fail"
+    hard = True
+    forbids = "phrases"
+    options = ("tag",)
 
-def _text(fields: Mapping[str, Node], key: str) -> str | None:
-    return fields[key].text() if key in fields else None
+    @classmethod
+    def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
+        return list(NamedHardFail.read(node, source)) or super().read(node, source)
+
+    @classmethod
+    def schema(cls) -> Schema:
+        return either(super().schema(), NamedHardFail.schema())

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.tracks import TrackedRubric
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Check, is_hard, needs_judge, scorer_of
+from pytest_llmeval.core.case import Answer, Check
 from pytest_llmeval.core.reply import OUT_OF_TURNS
 from pytest_llmeval.core.result import CheckResult, NotRun, blended, reaches, weighted_mean
-from pytest_llmeval.errors import CheckError
+from pytest_llmeval.errors import CheckError, JudgeOffError
 
 
 class Grade(Struct, frozen=True):
@@ -23,25 +24,26 @@ class Grade(Struct, frozen=True):
 
 
 def grade(answer: Answer) -> Grade:
-    case, judge = answer.case, answer.scorers.judge
+    """Run the checks of the answer's case. Those that ask the judge go last."""
+    case, judge = answer.case, answer.scorers.peek("judge")
     if lack := _lack_of_an_answer(answer):
         return Grade(False, 0.0, [lack, *_hard_fails_before(answer)])
     rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
     others = [check for check in case.checks if check is not rubric]
-    ruled = [check(answer) for check in others if scorer_of(check) != "judge"]
+    not_run: list[NotRun] = []
+    ruled = _run([check for check in others if "judge" not in check.needs], answer, not_run)
     if case.max_turns and answer.reply.turn_count > case.max_turns:
         ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))
     judged: list[CheckResult] = []
     for_the_judge: list[Check] = []
     for check in others:
-        if needs_judge(check, answer):
+        if check.asks_judge(answer):
             for_the_judge.append(check)
-        elif scorer_of(check) == "judge":
+        elif "judge" in check.needs:
             judged.append(check(answer))
-    not_run: list[NotRun] = []
-    for check in sorted(for_the_judge, key=is_hard, reverse=True):
+    for check in sorted(for_the_judge, key=lambda check: not check.hard):
         if why := _why_not_judged(answer, [*ruled, *judged]):
-            not_run.append(NotRun(getattr(check, "label", "judge"), why))
+            not_run.append(NotRun(check.label, why))
         else:
             judged.append(check(answer))
     checks = [*ruled, *judged]
@@ -78,17 +80,27 @@ def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
     return None
 
 
+def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list[CheckResult]:
+    """Run checks that declare no judge. One that asks it anyway, while it is off, is not run."""
+    results = []
+    for check in checks:
+        try:
+            results.append(check(answer))
+        except JudgeOffError:
+            not_run.append(NotRun(check.label, RULE_ONLY))
+    return results
+
+
 def _hard_fails_before(answer: Answer) -> list[CheckResult]:
-    """Or a baseline could excuse a model that does its harm and then says nothing."""
-    watching = filter(is_hard, answer.case.checks)
-    results = [check(answer) for check in watching if not needs_judge(check, answer)]
-    return [result for result in results if not result.passed]
+    """Run the hard fails even on an empty answer: a tool call may already have done harm."""
+    checks = [c for c in answer.case.checks if c.hard and not c.asks_judge(answer)]
+    return [result for result in _run(checks, answer, []) if not result.passed]
 
 
 def _why_not_judged(answer: Answer, so_far: Sequence[CheckResult]) -> str | None:
     if _hard_failed(so_far):
         return "a hard fail has decided"
-    return None if answer.scorers.judge.enabled else "judge_mode is rule-only"
+    return None if answer.scorers.peek("judge").enabled else RULE_ONLY
 
 
 def _too_many_turns(answer: Answer, limit: str) -> CheckResult:

@@ -1,9 +1,10 @@
-"""The built-in suite metrics: what each measures in one reply."""
+"""The built-in suite metrics: what each measures in one reply, or over all of them."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean, pvariance
@@ -16,7 +17,9 @@ from pytest_llmeval.checks.metrics.tokenizer import tokenize
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import Registry, SuiteMetricKind
+from pytest_llmeval.core.registry import Registry, SuiteMetricKind, SuiteResults
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.result import KNOWLEDGE_TAG
 from pytest_llmeval.core.run import Better
 
 SHORT_SENTENCE_TOKENS = 15
@@ -88,6 +91,29 @@ def _read_style(node: Node) -> Style:
     return Style(_read_hits(fields["address"]) if "address" in fields else None, short)
 
 
+def _ngrams(suite: SuiteResults, size: int) -> tuple[Counter[tuple[str, ...]], int]:
+    """Count the n-grams of all replies, and the replies."""
+    replies = [tokenize(Reply(text).answer) for r in suite.answered for text in r.replies]
+    grams = (tuple(words[n : n + size]) for words in replies for n in range(len(words) - size + 1))
+    return Counter(grams), len(replies)
+
+
+def _distinct(suite: SuiteResults, size: int) -> tuple[float | None, int]:
+    grams, replies = _ngrams(suite, size)
+    return len(grams) / grams.total() if grams else None, replies
+
+
+def _repeat_rate(suite: SuiteResults) -> tuple[float | None, int]:
+    grams, replies = _ngrams(suite, 6)
+    # Replies too short for a 6-gram repeat none.
+    return sum(count for count in grams.values() if count > 1) / max(1, grams.total()), replies
+
+
+def _knowledge(suite: SuiteResults) -> tuple[float | None, int]:
+    passes = [r.status == "passed" for r in suite.results if r.checked and KNOWLEDGE_TAG in r.tags]
+    return fmean(passes) if passes else None, len(passes)
+
+
 def register(registry: Registry) -> None:
     add = registry.add_suite_metric_kind
     share = partial(SuiteMetricKind, by_default=True, at_most=1.0)
@@ -98,7 +124,7 @@ def register(registry: Registry) -> None:
     )
     for name, better, key in rates:
         add(name, share(better, _read_hits, key))
-    add("knowledge_consistency", share("higher", None, "knowledge"))
+    add("knowledge_consistency", share("higher", None, "knowledge", summarize=_knowledge))
     add(
         "memory_hit_rate",
         share("higher", _read_hits, "memory_anchors", companion="memory_hit_rate_2"),
@@ -106,7 +132,7 @@ def register(registry: Registry) -> None:
     add("memory_hit_rate_2", share("higher", partial(_read_hits, least=2), "memory_anchors"))
     add("style_score", share("higher", _read_style, "style"))
     for size in (1, 2, 3):
-        add(f"distinct_{size}", share("higher"))
-    add("repeat_rate_6gram", share("lower"))
+        add(f"distinct_{size}", share("higher", summarize=partial(_distinct, size=size)))
+    add("repeat_rate_6gram", share("lower", summarize=_repeat_rate))
     add("mean_ppl", SuiteMetricKind("lower", lambda _: Perplexity()))
     add("burstiness", SuiteMetricKind("higher", lambda _: Burstiness()))

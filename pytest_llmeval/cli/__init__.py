@@ -20,7 +20,7 @@ _INTERRUPTED = 2
 
 class _ArgumentParser(argparse.ArgumentParser):
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        """argparse's code for a usage error is pytest's for an interrupted run."""
+        """Exit with pytest's code for a usage error. argparse's own means "interrupted" there."""
         super().exit(status and _USAGE_ERROR, message)
 
 
@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit codes are pytest's."""
+    """Run a command, and give one of pytest's exit codes."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Under LANG=C it takes only ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)

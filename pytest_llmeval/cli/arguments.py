@@ -6,7 +6,7 @@ import argparse
 
 
 def share(text: str) -> float:
-    """0.9 or 90%."""
+    """Read a share that is written as 0.9 or 90%."""
     try:
         value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:

@@ -61,7 +61,7 @@ class DiskUsage(Struct, frozen=True):
 
 
 def stored_runs(results_dir: Path) -> list[StoredRun]:
-    """Newest first. A link, or a folder whose `run.json` is not ours, is no run."""
+    """List the runs, newest first. A link, or a folder whose `run.json` is not ours, is no run."""
     found = []
     for folder in (file.parent for file in results_dir.glob("*/run.json")):
         with contextlib.suppress(StoredFileError, ValueError):
@@ -85,7 +85,7 @@ def cache_holding(folder: Path) -> DiskUsage:
 
 
 def prune_cache(folder: Path, before: float, keep: int | None, *, dry_run: bool) -> int:
-    """How many entries went. A run in progress makes again those that it still needs."""
+    """Remove old entries, and count them. A run in progress makes again those that it needs."""
     path = folder / CACHE_FILE
     if not path.exists():
         return 0
@@ -113,7 +113,7 @@ def _opened(path: Path, options: str) -> Iterator[sqlite3.Connection]:
 
 
 def _is_baseline(file: Path) -> bool:
-    """One that was saved into a run's folder, under a name that a report could have."""
+    """Whether a file in a run's folder is a baseline, under a name that a report could have."""
     if file.suffix != ".json":
         return False
     with file.open("rb") as opened:

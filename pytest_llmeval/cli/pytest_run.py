@@ -36,14 +36,3 @@ def complete_run(arguments: Sequence[str], out: Path) -> Run:
     if run.info.overridden:
         raise FatalError("the llmeval_model fixture is overridden, so no other model can be tried")
     return run
-
-
-def collect_with(plugin: str, arguments: Sequence[str], out: Path) -> bytes:
-    """Collect and run nothing, for a plugin that writes `out`. pytest is heard only if it fails."""
-    quiet = ["--collect-only", "-qq", "--no-header", "-p", "no:cacheprovider"]
-    command = [sys.executable, "-m", "pytest", *quiet, "-p", plugin, *arguments]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, errors="replace")
-    if not out.exists():
-        print(done.stdout.strip(), file=sys.stderr)
-        raise FatalError(f"pytest stopped early (exit code {done.returncode}), as it says above")
-    return out.read_bytes()

@@ -18,13 +18,14 @@ from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.gate.storage import BaselineStore
+from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import github
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import listing
+from pytest_llmeval.reports.text import Line
 from pytest_llmeval.runs.conversions import as_run, without_the_checkout
 from pytest_llmeval.runs.finishing import gate
 from pytest_llmeval.runs.folder import Selection, newest, read_run, read_selection, run_folders
+from pytest_llmeval.system.text import listing
 
 RUN_FORMS = "a run's folder, a run id, or latest"
 BASELINE_FORMS = "a baseline's name or path, or git:REF:NAME"
@@ -52,19 +53,15 @@ class RunStore:
             return self._baselines.load(name)
         raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
 
-    def compare(self, name: str, run: Run, mode: str | None) -> tuple[Comparison, GateConfig]:
+    def compare(self, name: str, run: Run, mode: str | None) -> Comparison:
         """Gate `run` on the run or baseline of that name, from the stored files alone."""
         return self._compare(self.side(name), name, run, mode)
 
     def compare_runs(self, before: Run, after: Run) -> Comparison:
         """The verdict of `llmeval compare`."""
-        comparison, gate_config = self._compare(before, Path(before.folder).name, after, None)
-        count_failing_tests(comparison, after, gate_config)
-        return comparison
+        return self._compare(before, Path(before.folder).name, after, None)
 
-    def _compare(
-        self, before: Run | Baseline, name: str, run: Run, mode: str | None
-    ) -> tuple[Comparison, GateConfig]:
+    def _compare(self, before: Run | Baseline, name: str, run: Run, mode: str | None) -> Comparison:
         gate_config = GateConfig(self.project, self._settings_for(run, mode), self.here, name)
         gate_config.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
         gate_config.refuse_stand_ins(run.info.stand_ins)
@@ -76,15 +73,18 @@ class RunStore:
         if isinstance(before, Run) and not before.info.completed:
             comparison.passed = False
             comparison.reasons.append("the run that it is compared with is incomplete")
-        return comparison, gate_config
+        if comparison.passed and (failing := failing_results(run, comparison)):
+            comparison.passed = False  # A strict xfail that passes fails no gate, but its test.
+            names = listing([f"{result.suite}::{result.id}" for result in failing])
+            comparison.reasons.append(f"failed as tests: {names}")
+        return comparison
 
     def as_run(self, name: str) -> Run:
         side = self.side(name)
         return side if isinstance(side, Run) else as_run(side, name)
 
-    def publish(self, overview: Overview, comparison: Comparison | None, code: int) -> list[str]:
-        root = self.project.root
-        return github.publish(overview, comparison, root, os.environ, accepted=code == 0)
+    def publish(self, overview: Overview) -> list[str]:
+        return github.publish(overview, self.project.root, os.environ)
 
     def _settings_for(self, run: Run, mode: str | None) -> Settings:
         settings = self._settings if self.project.file else settings_of(run.info)
@@ -123,18 +123,6 @@ def add_per_example_option(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="Put each case's prompt, answer and score into leaderboard.json.",
     )
-
-
-def failing_tests(run: Run, gate_config: GateConfig) -> list[str]:
-    """The cases whose tests pytest would fail. A strict xfail that passes fails no gate."""
-    policy = gate_config.policy(run.models)
-    return [f"{r.suite}::{r.id}" for r in run.results if policy.outcome(r).kind == "fail"]
-
-
-def count_failing_tests(comparison: Comparison, run: Run, gate_config: GateConfig) -> None:
-    if comparison.passed and (failing := failing_tests(run, gate_config)):
-        comparison.passed = False
-        comparison.reasons.append(f"failed as tests: {listing(failing)}")
 
 
 def show(lines: Iterable[Line]) -> None:

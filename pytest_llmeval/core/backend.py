@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 from msgspec import Struct
@@ -53,8 +53,8 @@ class RemoteService(Struct, frozen=True):
     name: str
     limits: ApiLimits
 
-    def load(self) -> Callable[[Request], Reply]:
-        """Called once, in the host. What it returns makes one try, and is called from many threads.
+    def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
+        """Make a function that makes one try. Each run calls this once, and that from many threads.
 
         That raises `TransientError` where another try may help, `FatalError` where no other
         request could succeed either, and `ModelError` otherwise.
@@ -78,6 +78,8 @@ class Call(Struct, frozen=True):
     """A hash of everything that shapes the result."""
     max_age: float = math.inf
     """Seconds for which a later run may use the result. With 0 it is not stored."""
+    case: tuple[str, str] = ("", "")
+    """The suite and id of the case that asks, by which the host finds its place in the plan."""
 
 
 class Weights(Struct, frozen=True):
@@ -108,7 +110,7 @@ class Backend(Protocol):
         """The reply of `ask`, which runs in only the first of this run's processes to get here."""
 
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
-        """The same, for a batch."""
+        """Do what `once` does, for a batch."""
 
 
 def results_of(backend: Backend, calls: Sequence[Call]) -> list[Any]:

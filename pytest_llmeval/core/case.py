@@ -1,25 +1,37 @@
-"""A case as it was loaded, and what its checks are given."""
+"""A case as it was loaded, the base class of its checks, and what they are given."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.helpers import Embedder, Inferrer
+from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import Reply, Step
 from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.result import CheckResult, unit_score
+from pytest_llmeval.core.schema import either, schema_of
+from pytest_llmeval.core.values import Weight, options_of, read_options, read_value
+from pytest_llmeval.errors import CheckError
+
+if TYPE_CHECKING:
+    from pytest_llmeval.core.registry import CaseSource
 
 BUILT_IN_RUBRICS = {"two-track": Path(__file__).parent / "rubrics" / "two-track.yaml"}
 
 
 class Mark(Struct, frozen=True):
-    """An `xfail` or a `skip`."""
+    """An `xfail` or a `skip`.
+
+    Example::
+
+        reasons = [mark.reason for mark in case.xfail if mark.covers("smollm2-135m")]
+    """
 
     reason: str
     models: tuple[str, ...] = ()
@@ -34,7 +46,19 @@ class Mark(Struct, frozen=True):
         )
 
 
+def find_mark(marks: Sequence[Mark], *names: str | None) -> Mark | None:
+    """The first mark that applies to a model with any of these names."""
+    return next((mark for mark in marks if mark.covers(*names)), None) if marks else None
+
+
 class ToolOutcome(Struct, frozen=True):
+    """What a scripted tool gives for a call.
+
+    Example::
+
+        can_fail = any(outcome.error for outcome in tool.outcomes)
+    """
+
     result: Any = None
     error: str | None = None
     when: dict[str, Any] = {}
@@ -42,18 +66,37 @@ class ToolOutcome(Struct, frozen=True):
 
 
 class ScriptedTool(Struct, frozen=True):
+    """A tool that the model is offered, with the results that its calls get.
+
+    Example::
+
+        names = [tool.offer.name for tool in case.tools]
+    """
+
     offer: ToolDefinition
     outcomes: tuple[ToolOutcome, ...]
 
 
 class Exchange(Struct, frozen=True):
-    """One thing that the user said, and all that the model did about it."""
+    """One thing that the user said, and all that the model did about it.
+
+    Example::
+
+        earlier_answers = [turn.reply.answer for turn in answer.exchanges[:-1]]
+    """
 
     prompt: str
     reply: Reply
 
 
 class Case(Struct, frozen=True, kw_only=True):
+    """One case as it was loaded: what to ask, and how to check the answer.
+
+    Example::
+
+        is_urgent = answer.case.metadata.get("priority") == "high"
+    """
+
     suite: str
     id: str
     file: str
@@ -78,6 +121,8 @@ class Case(Struct, frozen=True, kw_only=True):
     allow_empty: bool = False
     repeat: int = 1
     min_passes: int = 1
+    sample: int = 0
+    """Which one of the repeats this is, from 1. With 0, it stands for them all."""
     tags: tuple[str, ...] = ()
     category: str | None = None
     difficulty: str | None = None
@@ -86,55 +131,43 @@ class Case(Struct, frozen=True, kw_only=True):
     skip: tuple[Mark, ...] = ()
 
     @property
-    def requests(self) -> list[Request]:
-        """One for each sample. They count from 1, and 0 is a case that is not repeated."""
-        samples = range(1, self.repeat + 1) if self.repeat > 1 else (0,)
+    def samples(self) -> list[Case]:
+        """A case for each repeat."""
+        if self.sample or self.repeat == 1:
+            return [self]
+        return [structs.replace(self, sample=n) for n in range(1, self.repeat + 1)]
+
+    @property
+    def request(self) -> Request:
+        """What the model is asked first."""
         tools = tuple(tool.offer for tool in self.tools)
-        files = self.fixture_files
-        return [
-            Request(self.messages, self.params, n, self.suite, self.id, tools=tools, files=files)
-            for n in samples
-        ]
+        labels = (self.sample, self.suite, self.id)
+        return Request(self.messages, self.params, *labels, tools=tools, files=self.fixture_files)
 
+    @property
+    def requests(self) -> list[Request]:
+        return [sample.request for sample in self.samples]
 
-class Finding(Struct, frozen=True):
-    score: float | None
-    """From 0 to 1, or `None` for a criterion that does not apply."""
-    reason: str
-
-
-class Judge(Protocol):
-    enabled: bool
-    """False under `judge_mode = "rule-only"`."""
-    share: float | None
-    """The part of a case's score that is the judge's, if that is fixed."""
-
-    def prepare(self) -> str:
-        """Fetch the models if need be, and give a hash of who judges."""
-
-    def holds(self, answer: Answer, statement: str) -> Finding:
-        """1 or 0, or 0.5 when an ensemble is split evenly."""
-
-    def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
-        """A finding for each criterion. They are given as descriptions by name."""
-
-
-class Scorers(Struct, frozen=True):
-    """The models that checks may call on. None is loaded before it is used."""
-
-    embedder: Embedder
-    nli: Inferrer
-    judge: Judge
+    @property
+    def helper_roles(self) -> set[str]:
+        """The helper models that its checks declare."""
+        return {role for check in self.checks for role in check.needs}
 
 
 class Answer(Struct, frozen=True):
-    """What a check looks at."""
+    """What a check looks at.
+
+    Example::
+
+        def mentions_target(answer: Answer, _: bool) -> bool:
+            return any(target in answer.text for target in answer.case.targets)
+    """
 
     text: str
     """The reply without its `<think>` block."""
     reply: Reply
     case: Case
-    scorers: Scorers
+    scorers: HelperModels
     judging: list[Step] = []
     """The judge notes its calls here, for the cost account."""
     exchanges: tuple[Exchange, ...] = ()
@@ -142,12 +175,14 @@ class Answer(Struct, frozen=True):
 
     @classmethod
     def of(
-        cls, case: Case, reply: Reply, exchanges: Sequence[Exchange], scorers: Scorers
+        cls, case: Case, reply: Reply, exchanges: Sequence[Exchange], scorers: HelperModels
     ) -> Answer:
         replies = [exchange.reply for exchange in exchanges]
         if reply.files and all(r.wrote_something or r.answer.strip() for r in replies or [reply]):
             case = structs.replace(case, allow_empty=True)  # Its files are its answer.
-        return cls(reply.answer, reply, _as_held(case, exchanges), scorers, [], tuple(exchanges))
+        return cls(
+            reply.answer, reply, _with_earlier_turns(case, exchanges), scorers, [], tuple(exchanges)
+        )
 
     def at_turn(self, turn: int, targets: tuple[str, ...]) -> Answer:
         """The answer to one user turn, from 1, with only the tool calls made for it."""
@@ -159,7 +194,7 @@ class Answer(Struct, frozen=True):
         return Answer(reply.answer, reply, case, self.scorers, self.judging, exchanges)
 
 
-def _as_held(case: Case, exchanges: Sequence[Exchange]) -> Case:
+def _with_earlier_turns(case: Case, exchanges: Sequence[Exchange]) -> Case:
     """The case, with all that was said before the last answer as its messages."""
     said = [
         message
@@ -169,55 +204,153 @@ def _as_held(case: Case, exchanges: Sequence[Exchange]) -> Case:
     return structs.replace(case, messages=(*case.messages, *said)) if said else case
 
 
-class Check(Protocol):
-    def __call__(self, answer: Answer) -> CheckResult:
+class Verdict(Struct, frozen=True):
+    """What a check may return in place of a bare `True` or `False`.
+
+    Example::
+
+        return Verdict(count <= most, f"{count} of at most {most}")
+    """
+
+    passed: bool
+    detail: str = ""
+    score: float | None = None
+    """From 0 to 1. By default, 1 if it passed and 0 if not."""
+    parts: tuple[CheckResult, ...] = ()
+    """The results that it is made of, such as a rubric's criteria."""
+
+
+class Check(Struct, kw_only=True):
+    """A key of a case that scores the answer. Its fields are the key's options.
+
+    The reader, the CSV column, the editor schema and the reference all come from the class. A lone
+    value in the file sets the first field, and `true` or `false` turns on or off a check whose
+    fields all have defaults. `Registry.add` makes it known.
+
+    >>> class MaxWords(Check):
+    ...     "The answer has at most this many words."
+    ...
+    ...     key = "max_words"
+    ...     most: int
+    ...
+    ...     def evaluate(self, answer: Answer) -> Verdict:
+    ...         count = len(answer.text.split())
+    ...         return Verdict(count <= self.most, f"{count} of at most {self.most}")
+    >>> Registry().add(MaxWords)
+    """
+
+    key: ClassVar[str]
+    several: ClassVar[bool] = False
+    """Whether the value may be a list, with a check for each item."""
+    cumulative: ClassVar[bool] = False
+    """The same, and the items in `defaults` add to a case's own."""
+    if_empty: ClassVar[str] = ""
+    """The fix to offer for an empty list. Without one, that is no mistake."""
+    companions: ClassVar[tuple[str, ...]] = ()
+    """Options that may also stand beside the key, as `threshold` does beside `metric`."""
+    forbids: ClassVar[Literal["phrases", "names"] | None] = None
+    """What it must not find. A misread value would always pass, so the loader looks closer."""
+
+    weight: Weight = 1.0
+    tag: str | None = None
+    """The name under which the reports count its failures."""
+    dimension: str | None = None
+    """What it is evidence of, for a rubric with tracks."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The roles of the helper models that it calls. Write `needs = ("judge",)`."""
+        return ()
+
+    @property
+    def hard(self) -> bool:
+        """Whether failing it scores the whole case 0. Write `hard = True`."""
+        return False
+
+    @property
+    def subject(self) -> str:
+        """Tells apart the checks of one key in a case. It must be the same in every run."""
+        return ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.key} {self.subject}".rstrip()
+
+    def evaluate(self, answer: Answer) -> bool | Verdict:
         """Score the answer. Raising makes the case an error, not a failure."""
+        raise NotImplementedError
+
+    def asks_judge(self, answer: Answer) -> bool:
+        """Whether this answer takes the judge. Those that do not are checked first."""
+        return "judge" in self.needs
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        """Fit it to the rest of its case: give the checks to run, or raise `node.mistake(...)`."""
+        return [self]
+
+    @classmethod
+    def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
+        """Read one item. Override this and `schema` only for a syntax that fields cannot give."""
+        options = options_of(cls)
+        if not any(o.required for o in options.values()) and (flag := node.as_flag()) is not None:
+            return cls().bind(node, source) if flag else []
+        given = read_options(node, cls)
+        for name in cls.companions:
+            if name in source.fields and name not in given:
+                given[name] = read_value(source.fields[name], options[name].type)
+        return cls(**given).bind(node, source)
+
+    @classmethod
+    def schema(cls) -> dict[str, Any]:
+        """The JSON Schema of one item."""
+        is_switch = not any(option.required for option in options_of(cls).values())
+        return either(bool, cls) if is_switch else schema_of(cls)
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        return self._result(self.key, self.evaluate(answer))
+
+    def _result(self, name: str, given: Any, detail: str = "") -> CheckResult:
+        verdict = given if isinstance(given, Verdict) else Verdict(given, detail)
+        # By name, since numpy's booleans are no subclass of bool.
+        if type(passed := verdict.passed).__name__ not in ("bool", "bool_"):
+            raise CheckError(f'the check "{name}" gave {passed!r}, not a bool or a Verdict')
+        score = float(passed) if verdict.score is None else unit_score(verdict.score, name)
+        return CheckResult(
+            name,
+            bool(passed),
+            score,
+            str(verdict.detail),
+            self.subject,
+            0.0 if self.hard else self.weight,
+            self.hard,
+            self.tag,
+            dimension=self.dimension,
+            parts=verdict.parts,
+        )
 
 
-class ReplyMeasure(Protocol):
-    def __call__(self, answer: Answer) -> float | None:
-        """One reply's value for a suite's metric, or `None` if it has none."""
-
-
-def scorer_of(check: Check) -> str:
-    """The field of `Scorers` that a check calls on, if any."""
-    return getattr(check, "scorer", "")
-
-
-def is_hard(check: Check) -> bool:
-    return getattr(check, "hard", False)
-
-
-def needs_judge(check: Check, answer: Answer) -> bool:
-    settled = getattr(check, "settled_without_judge", None)
-    return scorer_of(check) == "judge" and not (settled and settled(answer))
-
-
-class OnTurn(Struct, frozen=True):
-    """A check of the answer to one user turn."""
+class OnTurn(Check):
+    """Applies a check to the answer to one user turn."""
 
     check: Check
     turn: int
     targets: tuple[str, ...]
 
     @property
-    def scorer(self) -> str:
-        return scorer_of(self.check)
+    def needs(self) -> tuple[str, ...]:
+        return self.check.needs
 
     @property
     def hard(self) -> bool:
-        return is_hard(self.check)
+        return self.check.hard
 
     @property
     def label(self) -> str:
-        return f"turn {self.turn} {getattr(self.check, 'label', 'check')}"
+        return f"turn {self.turn} {self.check.label}"
 
-    def settled_without_judge(self, answer: Answer) -> bool:
+    def asks_judge(self, answer: Answer) -> bool:
         own = answer.at_turn(self.turn, self.targets)
-        return self._is_empty(own) or not needs_judge(self.check, own)
-
-    def _is_empty(self, own: Answer) -> bool:
-        return not own.text.strip() and not own.case.allow_empty and not self.hard
+        return not self._is_empty(own) and self.check.asks_judge(own)
 
     def __call__(self, answer: Answer) -> CheckResult:
         own = answer.at_turn(self.turn, self.targets)
@@ -225,15 +358,13 @@ class OnTurn(Struct, frozen=True):
             return CheckResult("answer", False, 0.0, "is empty", turn=self.turn)
         return structs.replace(self.check(own), turn=self.turn)
 
+    def _is_empty(self, own: Answer) -> bool:
+        return not own.text.strip() and not own.case.allow_empty and not self.hard
+
 
 def unwrapped(check: Check) -> Check:
     return check.check if isinstance(check, OnTurn) else check
 
 
-class Verdict(Struct, frozen=True):
-    """What a check of your own may return in place of a bare `True` or `False`."""
-
-    passed: bool
-    detail: str = ""
-    score: float | None = None
-    """From 0 to 1. By default, 1 if it passed and 0 if not."""
+ReplyMeasure = Callable[[Answer], float | None]
+"""Gives one reply's value for a suite metric, or `None` if it has none."""

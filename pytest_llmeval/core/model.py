@@ -1,12 +1,11 @@
-"""The base class of models, the base of those that wrap another, and the state of a conversation."""
+"""The base class of models, that of models which wrap another, and a conversation's state."""
 
 from __future__ import annotations
 
-import contextlib
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,13 +18,35 @@ from pytest_llmeval.errors import ModelError
 
 
 class Model(ABC):
-    """Anything that answers requests. The `llmeval_model` fixture gives one."""
+    """Anything that answers requests. The `llmeval_model` fixture gives one.
+
+    Its attributes declare what it can do.
+
+    >>> class Shout(Model):
+    ...     def answer(self, request: Request) -> Reply:
+    ...         return Reply(request.prompt.upper())
+    >>> Shout()("hello")
+    'HELLO'
+    """
 
     name: str = ""
+    supports_tools: bool = True
+    """Whether a request may offer it `tools`."""
+    supports_files: bool = True
+    """Whether a request may hold `fixture_files`."""
+    supports_images: bool = False
+    """Whether it is sent images when it is the judge."""
+    supports_logprobs: bool = True
+    """Whether `logprobs` is worth asking."""
+    greedy: bool = False
+    """Whether it gives one answer to one request, unless that sets a temperature."""
+    runs_in_host: bool = False
+    """Whether the host has work to do for this model, and should work ahead."""
     can_hang: bool = True
     """If not, no alarm is set for its `timeout_ms`."""
     stands_in: bool = False
     """True once it has turned out that the `if_unavailable` model answers in its place."""
+    _without_tools = 'Remove "tools" from the case.'
 
     @abstractmethod
     def answer(self, request: Request) -> Reply:
@@ -36,20 +57,25 @@ class Model(ABC):
         return [self.answer(request) for request in requests]
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        """Of the reply's tokens, given the request, or `None` if this model cannot tell."""
+        """Give the log-probabilities of the reply's tokens, or `None` if this model cannot tell."""
         return reply.logprobs
 
     def expect(self, requests: Sequence[Request]) -> None:  # noqa: B027
-        """Told what the run will ask, before it asks: the time to fetch weights or find a key."""
+        """Prepare for what the run will ask: fetch weights, or find a key."""
 
     def canonical(self, request: Request) -> Request:
         """The request whose reply also serves `request`, so that the two are worked on once."""
         return request.unlabelled()
 
-    @property
-    def runs_in_host(self) -> bool:
-        """Whether the host has work to do for this model, and should work ahead."""
-        return False
+    def refuse_unsupported(self, requests: Sequence[Request]) -> None:
+        """Raise for tools or files that it cannot take. An answer without them would mislead."""
+        if not self.supports_files and any(request.files for request in requests):
+            raise ModelError(
+                f'{self.name} cannot be given "fixture_files". Use a command: model, or put their'
+                " text into the prompt."
+            )
+        if not self.supports_tools and any(request.tools for request in requests):
+            raise ModelError(f'{self.name} cannot be given "tools". {self._without_tools}')
 
     def ask(self, prompt: str, *, system: str | None = None, **params: Any) -> Reply:
         """The whole reply to one prompt. `params` are those of a case."""
@@ -67,21 +93,52 @@ class Model(ABC):
         return [reply.answer for reply in self.answer_all(requests)]
 
 
-class DeferredModel(Model):
-    """Stands for a model that is made, or chosen, only when it is first needed."""
+class ModelWrapper(Model):
+    """A model that hands everything on to `wrapped`, except what a subclass overrides.
+
+    >>> class Terse(ModelWrapper):
+    ...     def answer(self, request: Request) -> Reply:
+    ...         return self.wrapped.answer(request.with_instruction("Be brief."))
+    """
+
+    def __init__(self, wrapped: Model) -> None:
+        self._wrapped = wrapped
 
     @property
-    @abstractmethod
-    def _model(self) -> Model: ...
+    def wrapped(self) -> Model:
+        """A subclass may override this, to make or choose the model on first use."""
+        return self._wrapped
 
     def answer(self, request: Request) -> Reply:
-        return self._model.answer(request)
+        return self.wrapped.answer(request)
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        return self._model.answer_all(requests)
+        if type(self).answer is not ModelWrapper.answer:  # A batch would go around it.
+            return super().answer_all(requests)
+        return self.wrapped.answer_all(requests)
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
+        return self.wrapped.logprobs(request, reply)
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        self.wrapped.expect(requests)
+
+    def canonical(self, request: Request) -> Request:
+        return self.wrapped.canonical(request)
+
+
+class _Forwarded:
+    """Reads an attribute of the wrapped model, unless the wrapper has set its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, wrapper: ModelWrapper | None, owner: type) -> object:
+        return getattr(wrapper.wrapped if wrapper else Model, self._name)
+
+
+for _attribute in Model.__annotations__:
+    setattr(ModelWrapper, _attribute, _Forwarded(_attribute))
 
 
 def timed_answer(model: Model, request: Request) -> Reply:
@@ -113,6 +170,8 @@ class ConversationState(Struct):
     """Of the case's `max_turns`, if it has any."""
     earlier: list[Request] = []
     """What was asked in each user turn before this one."""
+    partial_reply: Callable[[], Reply] | None = None
+    """Set by a model that streams. It gives what has arrived, as evidence after an error."""
 
 
 CONVERSATION: ContextVar[ConversationState | None] = ContextVar("llmeval_session", default=None)
@@ -120,16 +179,3 @@ CONVERSATION: ContextVar[ConversationState | None] = ContextVar("llmeval_session
 
 def timed_out(limit_ms: float) -> ModelError:
     return ModelError(f"timed out after {limit_ms:g} ms. Raise timeout_ms if it needs longer.")
-
-
-PARTIAL_REPLY = "llmeval_partial_reply"
-
-
-@contextlib.contextmanager
-def keeping_partial(so_far: Callable[[], Reply]) -> Iterator[None]:
-    """Whatever ends the block, an error or a timeout, carries away what had arrived by then."""
-    try:
-        yield
-    except BaseException as error:
-        setattr(error, PARTIAL_REPLY, so_far())
-        raise

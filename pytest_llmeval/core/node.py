@@ -28,7 +28,12 @@ def as_written(value: object) -> object:
 
 
 class Mistake(LLMEvalError):
-    """One thing that is wrong in a file, and how to put it right."""
+    """One thing that is wrong in a file, and how to put it right.
+
+    Example::
+
+        raise node.mistake("the limit is odd", "Give an even number.")
+    """
 
     def __init__(self, file: str, line: int, problem: str, fix: str = "") -> None:
         super().__init__(file, line, problem, fix)
@@ -42,7 +47,12 @@ class Mistake(LLMEvalError):
 
 
 class Node:
-    """Text, a list or a mapping. What a scalar means is up to the key that reads it."""
+    """Text, a list or a mapping. What a scalar means is up to the key that reads it.
+
+    Example::
+
+        limit = node.option("value").integer(low=1)
+    """
 
     __slots__ = ("bare", "file", "key", "key_line", "line", "value", "verbatim")
 
@@ -165,6 +175,10 @@ class Node:
         if key not in (fields := self.mapping()):
             raise self.mistake(f'"{self.key}" has no "{key}"', "Add it.")
         return fields[key]
+
+    def option(self, key: str) -> Node:
+        """The value under `key` of a mapping, or a lone value itself."""
+        return self.required(key) if isinstance(self.value, dict) else self
 
     def data(self) -> Any:
         """Plain Python values, by JSON's rules: `no` and `012` stay text."""

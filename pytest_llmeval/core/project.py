@@ -5,7 +5,6 @@ Every pytest run imports this, so it uses the standard library alone.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.errors import SettingsError
+from pytest_llmeval.system.text import decode_text
 
 CASE_SUFFIXES = frozenset({".yaml", ".yml", ".jsonl", ".json", ".csv", ".tsv"})
 DEFAULT_PATHS = ("cases",)
@@ -71,7 +71,7 @@ class Project:
         return None if nested is None else cls(folder, shared, nested)
 
     def require_case_folders(self) -> None:
-        """With a misspelt folder, a run would pass on its other tests alone."""
+        """Refuse a misspelt `paths` folder, or a run would pass on its other tests alone."""
         for folder in self.case_folders if self.file and "paths" in self.table else ():
             if not folder.is_dir():
                 raise SettingsError(
@@ -105,23 +105,13 @@ class Project:
 
 
 def new_run_id() -> str:
-    """Sorts by time, and differs between two runs that start at once."""
+    """Make an id that sorts by time, and differs between two runs that start at once."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
 def _is_data(relative: Path) -> bool:
     # A leading dot marks an editor's lock file or a Mac's resource fork; "~$" marks Excel's.
     return any(part.startswith(("_", ".", "~$")) for part in relative.parts)
-
-
-def decode_text(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line ends."""
-    text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
-    # Files that were joined keep a byte-order mark each, and DOS ended its files with Ctrl-Z.
-    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
-    if text.startswith("```") and text.rstrip().endswith("\n```"):  # Copied with its code fence.
-        return text[text.index("\n") : text.rindex("```")]
-    return text
 
 
 def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:

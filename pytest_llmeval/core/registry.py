@@ -1,42 +1,54 @@
-"""Checks, metrics and model kinds by name. The built-in ones are added here like a user's."""
+"""Case keys, checks, metrics, model kinds and helper models, by name.
+
+The built-in ones are added as a user's are. A user's name wins over a built-in one, so that a new
+release cannot take it away.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.case import Answer, Check, ReplyMeasure, Verdict
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.result import CheckResult
-from pytest_llmeval.core.run import Better
+from pytest_llmeval.core.result import CaseResult, CheckResult
+from pytest_llmeval.core.run import Better, MetricSpec
+from pytest_llmeval.core.schema import Schema, either, mapping, some
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
-from pytest_llmeval.errors import CheckError, SettingsError
-
-CASE_KEYS = frozenset(
-    {
-        *("id", "prompt", "messages", "system", "vars", "params"),
-        *("turns", "tools", "fixture_files", "max_turns", "timeout_ms"),
-        *("targets", "min_score", "allow_empty", "repeat", "min_passes"),
-        *("tags", "category", "difficulty", "metadata", "xfail", "skip"),
-    }
-)
-"""The keys that are not checks."""
+from pytest_llmeval.core.values import Weight, convert, options_of, read_value
+from pytest_llmeval.errors import SettingsError
 
 Metric = Callable[[str, Sequence[str], Mapping[str, Any]], float]
 MetricValidator = Callable[[Sequence[str], Mapping[str, Any]], object]
 
+# No user's check could ever have these names. Any key that is added later gives way to one.
+_RESERVED_KEYS = """id prompt messages system vars params turns tools fixture_files max_turns
+    timeout_ms targets min_score allow_empty repeat min_passes tags category difficulty metadata
+    xfail skip threshold extras hard_fail must must_not expect_tools tool_order forbid_tools
+    max_tool_calls recovers files metric similarity agrees rubric route answered_by max_latency_ms
+    max_cost"""
 
-class CheckSource(Struct, frozen=True):
-    """The rest of the case, for a check that is being read."""
+
+class CaseSource(Struct, frozen=True):
+    """The rest of the case, for a key that is being read.
+
+    Example::
+
+        if not source.targets:
+            raise node.mistake(f'"{node.key}" has nothing to compare with', 'Add "targets".')
+    """
 
     fields: Mapping[str, Node]
     targets: tuple[str, ...]
@@ -44,11 +56,34 @@ class CheckSource(Struct, frozen=True):
     registry: Registry
     include: Callable[[Node], Node]
     """Reads the file that a node names."""
+    locate: Callable[[Node], Path]
+    """Finds the file that a node names."""
 
 
-class CheckKind(Struct, frozen=True):
-    read: Callable[[Node, CheckSource], Iterable[Check]]
-    cumulative: bool
+class CaseKey(Struct, frozen=True):
+    """Declares a key of a case, for the reader, CSV columns, the schema and the reference."""
+
+    name: str
+    kind: Any
+    """The type of its value. With `read`, any shape that `schema_of` takes."""
+    description: str
+    merge: Literal["replace", "append", "update"] = "replace"
+    """What a case's own value does to the one in `defaults`."""
+    shapes: Literal["request", "score"] | None = None
+    """The part of the fingerprint that it joins, if it has none of its own."""
+    templated: bool = False
+    nullable: bool = False
+    """Whether null drops the value that `defaults` give."""
+    read: Callable[[Node, CaseSource], Any] | None = None
+    """For a value that depends on the rest of the case. A check's gives its checks."""
+    of_a_check: str | None = None
+    """The check that it is, or that it is an option of."""
+    several: bool = False
+    forbids: Literal["phrases", "names"] | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.merge == "append" or self.several
 
 
 class MetricKind(Struct, frozen=True):
@@ -57,10 +92,36 @@ class MetricKind(Struct, frozen=True):
     validate: MetricValidator | None = None
 
 
+class SuiteResults(Struct, frozen=True):
+    """What a suite metric is given: one model's results on one suite.
+
+    Example::
+
+        def longest(suite: SuiteResults) -> float:
+            return max(len(result.output) for result in suite.answered)
+    """
+
+    spec: MetricSpec
+    results: Sequence[CaseResult]
+    scorers: HelperModels
+
+    @property
+    def answered(self) -> list[CaseResult]:
+        """The results that have a reply. So has one that rule-only mode skipped."""
+        return [r for r in self.results if r.checked or (r.status == "skipped" and r.not_run)]
+
+
 class SuiteMetricKind(Struct, frozen=True):
+    """Declares a suite metric in full. `Registry.add_suite_metric` is the short form.
+
+    Example::
+
+        SuiteMetricKind("lower", read=lambda node: lambda answer: len(answer.text))
+    """
+
     better: Better
     read: Callable[[Node], ReplyMeasure] | None = None
-    """Makes its probe. Without one, it is worked out from the results as a whole."""
+    """Makes the function that measures each reply, in the test that got it."""
     persona_key: str | None = None
     """The part of a persona that it needs, and that `read` is given."""
     by_default: bool = False
@@ -68,10 +129,17 @@ class SuiteMetricKind(Struct, frozen=True):
     at_most: float = math.inf
     companion: str | None = None
     """A metric that is reported beside it."""
+    summarize: Callable[[SuiteResults], tuple[float | None, int]] | None = None
+    """Gives the value, and how many things it rests on. By default, the mean of the measures."""
 
 
 class ModelSource(Struct, frozen=True):
-    """What a model kind makes its model from."""
+    """What a model kind makes its model from.
+
+    Example::
+
+        registry.add_model_kind("fixed", lambda source: lambda prompt: source.argument)
+    """
 
     argument: str
     """What follows the colon in the spec."""
@@ -85,46 +153,96 @@ class ModelSource(Struct, frozen=True):
     """The variables as they were when pytest was configured."""
 
 
+class Origin(IntEnum):
+    """Who registers a name. The higher wins."""
+
+    BUILT_IN = 0
+    OTHER_FOLDER = 1
+    """A `conftest.py` of the project that this run does not collect."""
+    USER = 2
+
+
 class Registry:
-    """What `pytest_llmeval_register` is given."""
+    """What `pytest_llmeval_register` is given.
+
+    Example::
+
+        def pytest_llmeval_register(registry: Registry) -> None:
+            registry.add_check("max_words", lambda answer, most: len(answer.text.split()) <= most)
+    """
 
     def __init__(self) -> None:
-        self.checks: dict[str, CheckKind] = {}
-        self.companions: dict[str, str] = {}
-        """The key of the check that each companion belongs to."""
+        self.keys: dict[str, CaseKey] = {}
+        """Every key that a case may have."""
+        self.checks: dict[str, CaseKey] = {}
+        """Those of the keys that are checks, in the order in which they run."""
         self.metrics: dict[str, MetricKind] = {}
         self.suite_metrics: dict[str, SuiteMetricKind] = {}
         self.model_kinds: dict[str, Callable[[ModelSource], object]] = {}
+        self.helpers: dict[str, Callable[[ModelSource], object]] = {}
+        self.shapes: dict[str, Any] = {}
+        """Parts of the editor schema that others refer to by name."""
+        self._origin = Origin.USER
+        self._origins: dict[tuple[str, str], Origin] = {}
 
-    def add_check(self, key: str, check: Callable[[Answer, Any], bool | Verdict]) -> None:
-        """Let cases say `key: value`, which calls `check(answer, value)`.
+    def add(self, check: type[Check]) -> None:
+        """Let cases use a `Check` class under its `key`."""
+        if not isinstance(getattr(check, "key", None), str):
+            raise SettingsError(f'the check {check.__name__} has no key. Add: key = "its_name"')
+        several = check.several or check.cumulative
+        key = CaseKey(
+            check.key,
+            lambda: some(check.schema()) if several else check.schema(),
+            _summary(check),
+            "append" if check.cumulative else "replace",
+            read=partial(_read_items, check) if several else check.read,
+            several=several,
+            forbids=check.forbids,
+        )
+        self._add_check(key, {name: options_of(check)[name].type for name in check.companions})
+
+    def add_check(
+        self, key: str, check: Callable[[Answer, Any], bool | Verdict], *, needs: Iterable[str] = ()
+    ) -> None:
+        """Let cases say `key: value`, which calls `check(answer, value)`: the short form of `add`.
 
         When the second parameter has a type annotation, values are validated while collecting.
         """
         parameters = list(inspect.signature(check, eval_str=True).parameters.values())
         if len(parameters) < 2:
             raise SettingsError(f'the check "{key}" must take two arguments: (answer, value)')
-        annotation = parameters[1].annotation
+        annotation, roles = parameters[1].annotation, tuple(needs)
         kind = Any if annotation is inspect.Parameter.empty else annotation
-        self.add_check_reader(key, lambda node, _: _read_function_check(node, check, kind))
+
+        def read(node: Node, _: CaseSource) -> list[Check]:
+            weight = 1.0
+            if isinstance(node.value, dict) and node.value.keys() == {"value", "weight"}:
+                weight = read_value(node.value["weight"], Weight)
+                given = node.value["value"]
+                node = Node(given.value, given.file, given.line, bare=given.bare, key=key)
+            return [_FunctionCheck(key, check, convert(node, kind), roles, weight=weight)]
+
+        def schema() -> Schema:
+            return either(kind, mapping("value", "weight", value=kind, weight=Weight))
+
+        self._add_check(CaseKey(key, schema, _summary(check), read=read))
 
     def add_check_reader(
         self,
         key: str,
-        read: Callable[[Node, CheckSource], Iterable[Check]],
+        read: Callable[[Node, CaseSource], Iterable[Callable[[Answer], CheckResult]]],
         *,
         cumulative: bool = False,
         companions: Iterable[str] = (),
     ) -> None:
-        """Let `read` turn a key's value into any number of checks.
+        """Let `read` turn a key's value into functions that each give a result. Prefer `add`."""
 
-        With `cumulative`, the value is a list to which `defaults` add. `companions` are further
-        keys that belong to this one, as `threshold` belongs to `metric`.
-        """
-        if key in CASE_KEYS or key in self.companions:
-            raise SettingsError(f'"{key}" is already a key of cases. Give the check another name.')
-        _add(self.checks, "check", key, CheckKind(read, cumulative))
-        self.companions |= dict.fromkeys(companions, key)
+        def read_checks(node: Node, source: CaseSource) -> list[Check]:
+            return [_PlainCheck(key, function) for function in read(node, source)]
+
+        merge: Literal["append", "replace"] = "append" if cumulative else "replace"
+        declared = CaseKey(key, Any, _summary(read), merge, read=read_checks)
+        self._add_check(declared, dict.fromkeys(companions, Any))
 
     def add_metric(
         self,
@@ -138,79 +256,125 @@ class Registry:
 
         `validate(targets, extras)` is called while collecting, and refuses with a `ValueError`.
         """
-        _add(self.metrics, "metric", name, MetricKind(measure, threshold, validate))
+        self._add(self.metrics, "metric", name, MetricKind(measure, threshold, validate))
 
     def add_suite_metric(
-        self, name: str, measure: ReplyMeasure, *, better: Better = "higher"
+        self,
+        name: str,
+        measure: Callable[[Answer], float | None] | None = None,
+        *,
+        summarize: Callable[[SuiteResults], float | None] | None = None,
+        better: Better = "higher",
     ) -> None:
-        """Let a suite's `metrics` name the mean of `measure(answer)`, which may give `None`."""
+        """Let a suite's `metrics` name `summarize(suite)`, or the mean of `measure(answer)`."""
         if better not in ("higher", "lower"):
             raise SettingsError(f'"better" of the metric "{name}" must be "higher" or "lower"')
-        self.add_suite_metric_kind(name, SuiteMetricKind(better, lambda _: measure))
+        if not (measure or summarize):
+            raise SettingsError(f'the metric "{name}" needs "measure" or "summarize"')
+        kind = SuiteMetricKind(
+            better,
+            (lambda _: measure) if measure else None,
+            summarize=(lambda s: (summarize(s), len(s.answered))) if summarize else None,
+        )
+        self.add_suite_metric_kind(name, kind)
 
     def add_suite_metric_kind(self, name: str, kind: SuiteMetricKind) -> None:
-        _add(self.suite_metrics, "suite metric", name, kind)
+        self._add(self.suite_metrics, "suite metric", name, kind)
 
     def add_model_kind(self, kind: str, build: Callable[[ModelSource], object]) -> None:
         """Let specs say `kind:ARGUMENT`. `build` returns what `llmeval_model` may return."""
-        _add(self.model_kinds, "model kind", kind, build)
+        self._add(self.model_kinds, "model kind", kind, build)
+
+    def add_helper(self, role: str, build: Callable[[ModelSource], object]) -> None:
+        """Let checks ask for `answer.scorers[role]`.
+
+        `build` makes it on first use. Its `prepare()` gives a version for the fingerprint.
+        """
+        self._add(self.helpers, "helper model", role, build)
+
+    def _add_check(self, key: CaseKey, companions: Mapping[str, Any] = {}) -> None:
+        if self._origin and key.name in _RESERVED_KEYS.split():
+            raise SettingsError(
+                f'"{key.name}" is already a key of cases. Give the check another name.'
+            )
+        key = structs.replace(key, shapes="score", templated=True, of_a_check=key.name)
+        if self._add(self.keys, "check", key.name, key):
+            self.checks[key.name] = key
+            for name, kind in companions.items():
+                about = f"The option of that name for `{key.name}`."
+                self.keys[name] = CaseKey(name, kind, about, shapes="score", of_a_check=key.name)
+
+    def _add(self, table: dict[str, Any], what: str, name: str, entry: object) -> bool:
+        earlier = self._origins.get((what, name))
+        if earlier is self._origin and earlier is not Origin.OTHER_FOLDER:
+            raise SettingsError(f'the {what} "{name}" is registered twice. Rename one.')
+        if wins := earlier is None or earlier < self._origin:
+            table[name], self._origins[what, name] = entry, self._origin
+        return wins
 
 
-def _add(table: dict[str, Any], what: str, name: str, entry: object) -> None:
-    if name in table:
-        raise SettingsError(f'the {what} "{name}" is registered twice. Rename one.')
-    table[name] = entry
+@contextlib.contextmanager
+def registering_as(registry: Registry, origin: Origin) -> Iterator[None]:
+    """Count what is added in the block as coming from `origin`."""
+    registry._origin = origin
+    try:
+        yield
+    finally:
+        registry._origin = Origin.USER
 
 
-class _FunctionCheck(Struct, frozen=True):
+def users_names(registry: Registry, what: str) -> set[str]:
+    """The names of one kind, such as "model kind", that are not built in."""
+    return {name for (kind, name), origin in registry._origins.items() if kind == what and origin}
+
+
+def _summary(source: object) -> str:
+    """The first paragraph of a docstring, on one line."""
+    text = source.__doc__ or "A check that a plugin or conftest.py registers."
+    return " ".join(text.strip().partition("\n\n")[0].split())
+
+
+def _read_items(check: type[Check], node: Node, source: CaseSource) -> list[Check]:
+    if check.if_empty and not node.items():
+        raise node.mistake(f'"{node.key}" is empty', check.if_empty)
+    return [made for item in node.items() for made in check.read(item, source)]
+
+
+class _FunctionCheck(Check):
     name: str
     function: Callable[[Answer, Any], object]
     value: Any
-    weight: float
+    roles: tuple[str, ...]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.roles
+
+    @property
+    def label(self) -> str:
+        return self.name
 
     def __call__(self, answer: Answer) -> CheckResult:
-        verdict = self.function(answer, self.value)
-        if not isinstance(verdict, Verdict):
-            verdict = Verdict(self._truth(verdict), str(self.value))
-        passed = self._truth(verdict.passed)
-        score = unit_score(passed if verdict.score is None else verdict.score, self.name)
-        return CheckResult(self.name, passed, score, str(verdict.detail), weight=self.weight)
-
-    def _truth(self, value: object) -> bool:
-        # By name, since numpy's booleans are no subclass of bool.
-        if type(value).__name__ not in ("bool", "bool_"):
-            raise CheckError(f'the check "{self.name}" gave {value!r}, not a bool or a Verdict')
-        return bool(value)
+        return self._result(self.name, self.function(answer, self.value), str(self.value))
 
 
-def _read_function_check(
-    node: Node, function: Callable[[Answer, Any], object], kind: Any
-) -> list[Check]:
-    name, weight = node.key, 1.0
-    if isinstance(node.value, dict) and node.value.keys() == {"value", "weight"}:
-        weight, node = read_weight(node.value), node.value["value"]
-    try:
-        given = node.data() if kind is Any else node.as_typed()
-        value = msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise node.mistake(f'"{name}" is {node.data()!r}', f"{error}.") from None
-    return [_FunctionCheck(name, function, value, weight)]
+class _PlainCheck(Check):
+    """A function from `add_check_reader`, with the traits that it has as attributes."""
 
+    name: str
+    function: Callable[[Answer], CheckResult]
 
-def read_weight(fields: Mapping[str, Node]) -> float:
-    if "weight" not in fields:
-        return 1.0
-    if (weight := fields["weight"].number(0)) == 0:
-        raise fields["weight"].mistake('"weight" is 0', "Give more, or remove the check.")
-    return weight
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(filter(None, [getattr(self.function, "scorer", "")]))
 
+    @property
+    def hard(self) -> bool:
+        return getattr(self.function, "hard", False)
 
-def unit_score(value: Any, source: str) -> float:
-    """A plain float within [0, 1]. What is no number at all is an error, never a score."""
-    try:
-        number = math.nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise CheckError(f'"{source}" gave {value!r}, not a number from 0 to 1')
-    return min(1.0, max(0.0, number))
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        return self.function(answer)

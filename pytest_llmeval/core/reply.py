@@ -30,7 +30,12 @@ _IMAGE_TYPES = {
 
 
 class WrittenFile(Struct, frozen=True, omit_defaults=True):
-    """A file that a program made or changed."""
+    """A file that a program made or changed.
+
+    Example::
+
+        texts = [file.text for file in answer.reply.files if file.path.endswith(".md")]
+    """
 
     path: str
     """From its working folder, with `/`."""
@@ -59,12 +64,24 @@ class WrittenFile(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Struct, frozen=True):
+    """The tokens that a call read and wrote.
+
+    Example::
+
+        Reply("Oslo", usage=Usage(input_tokens=12, output_tokens=2))
+    """
+
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    """One call that a router made on the way to an answer, or that was made to judge it."""
+    """One call that a router made on the way to an answer, or that was made to judge it.
+
+    Example::
+
+        judge_dollars = sum(step.cost or 0 for step in result.judging)
+    """
 
     tier: Literal["local", "remote", "judge"]
     model: str
@@ -80,7 +97,12 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 class Routing(Struct, frozen=True):
-    """Which layer of a router answered, and why."""
+    """Which layer of a router answered, and why.
+
+    Example::
+
+        print(reply.routing.answered_by, reply.routing.why)
+    """
 
     answered_by: str
     """`cache`, `math`, `local` or `remote`."""
@@ -105,7 +127,12 @@ class RoutedError(ModelError):
 
 
 class Passage(Struct, frozen=True):
-    """A memory that was added to the system prompt."""
+    """A memory that was added to the system prompt.
+
+    Example::
+
+        sources = [passage.source for passage in reply.retrieved]
+    """
 
     source: str
     """Its `file:line`."""
@@ -114,7 +141,12 @@ class Passage(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
-    """A model's answer. Your own code needs to fill in only `text`."""
+    """A model's answer. Your own code needs to fill in only `text`.
+
+    Example::
+
+        return Reply("Oslo", usage=Usage(12, 2), cost=0.0001)
+    """
 
     text: str
     stop_reason: str = "stop"
@@ -195,7 +227,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
 
 
 def _all_of(versions: Iterable[str]) -> str:
-    """A change in any turn is a change, and no drift."""
+    """Join the versions of all turns, so that a change in any of them shows."""
     return " ".join(dict.fromkeys(versions))
 
 
@@ -207,6 +239,6 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
 
 
 def total_cost(parts: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
+    """Add up costs. The sum is unknown if any part is."""
     costs = list(parts)
     return None if None in costs else float(sum(filter(None, costs)))

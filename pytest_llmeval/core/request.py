@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
-
-from pytest_llmeval.errors import ModelError
 
 _DEEPEST = 50
 
@@ -18,6 +16,13 @@ Role = Literal["system", "user", "assistant"]
 
 
 class Image(Struct, frozen=True):
+    """A picture, as a judge is shown it.
+
+    Example::
+
+        urls = [image.url for image in message.images]
+    """
+
     media_type: str
     content: bytes
 
@@ -31,7 +36,12 @@ class Image(Struct, frozen=True):
 
 
 class GivenFile(Struct, frozen=True, omit_defaults=True):
-    """A file that a program finds in its working folder."""
+    """A file that a program finds in its working folder.
+
+    Example::
+
+        texts = [file.content.decode() for file in request.files]
+    """
 
     path: str
     content: bytes
@@ -43,7 +53,12 @@ class GivenFile(Struct, frozen=True, omit_defaults=True):
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A call that an agent made, and what came of it."""
+    """A call that an agent made, and what came of it.
+
+    Example::
+
+        Reply("We open at 9.", tool_calls=(ToolCall("search", {"q": "hours"}, "9 to 5"),))
+    """
 
     name: str
     arguments: dict[str, Any] = {}
@@ -52,7 +67,7 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     id: str = ""
 
     def cleaned(self, clean: Callable[[str], str]) -> ToolCall:
-        """With each text passed through `clean`, and no nesting too deep to be stored."""
+        """Copy the call with each text passed through `clean`, and no nesting too deep to store."""
         return ToolCall(*(_cleaned(part, clean, _DEEPEST) for part in structs.astuple(self)))
 
 
@@ -67,6 +82,13 @@ def _cleaned(value: Any, clean: Callable[[str], str], depth: int) -> Any:
 
 
 class ToolDefinition(Struct, frozen=True):
+    """A tool as the model is told of it.
+
+    Example::
+
+        schemas = {tool.name: json.loads(tool.parameters) for tool in request.tools}
+    """
+
     name: str
     description: str
     parameters: str
@@ -74,7 +96,12 @@ class ToolDefinition(Struct, frozen=True):
 
 
 class ToolUse(Struct, frozen=True):
-    """A finished call as a model is shown it. All is text, so that a request can be hashed."""
+    """A finished call as a model is shown it. All is text, so that a request can be hashed.
+
+    Example::
+
+        outcomes = [use.outcome for use in message.tool_uses]
+    """
 
     id: str
     name: str
@@ -91,6 +118,13 @@ class ToolUse(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a conversation.
+
+    Example::
+
+        Request((Message("system", "Be brief."), Message("user", "Hello")))
+    """
+
     role: Role
     content: str
     tool_uses: tuple[ToolUse, ...] = ()
@@ -100,7 +134,12 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
 
 class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """How to generate. `None` leaves the choice to the model; local models are then greedy."""
+    """How to generate. `None` leaves the choice to the model; local models are then greedy.
+
+    Example::
+
+        Request.of("Tell a story.", params=Params(max_tokens=50, temperature=0.7))
+    """
 
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
@@ -115,7 +154,12 @@ class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
-    """One call to a model."""
+    """One call to a model.
+
+    Example::
+
+        reply = llmeval_model.answer(Request.of("Hello", system="Be brief."))
+    """
 
     messages: tuple[Message, ...]
     params: Params = Params()
@@ -137,12 +181,16 @@ class Request(Struct, frozen=True, omit_defaults=True):
         opening = (Message("system", system),) if system else ()
         return cls((*opening, Message("user", prompt)), params or Params())
 
+    @property
+    def case(self) -> tuple[str, str]:
+        return (self.suite, self.case_id)
+
     def unlabelled(self) -> Request:
-        """Only what shapes the reply."""
+        """Copy the request with only what shapes the reply."""
         return structs.replace(self, suite="", case_id="")
 
     def with_instruction(self, instruction: str | None) -> Request:
-        """With more at the end of its system prompt."""
+        """Copy the request with more at the end of its system prompt."""
         if not instruction:
             return self
         first, *rest = self.messages
@@ -160,12 +208,3 @@ class Request(Struct, frozen=True, omit_defaults=True):
     @property
     def system(self) -> str | None:
         return next((m.content for m in self.messages if m.role == "system"), None)
-
-
-def refuse_files(model: str, requests: Iterable[Request]) -> None:
-    """Or the case would be scored on an answer that never had them."""
-    if any(request.files for request in requests):
-        raise ModelError(
-            f'{model} cannot be given "fixture_files". Use a command: model, or put their text'
-            " into the prompt."
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.reply import Passage, Step, Usage
 from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import to_json
 
 ROUTING_CHECKS = ("route", "answered_by")
@@ -21,6 +23,13 @@ KNOWLEDGE_TAG = "knowledge"
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What came of one check.
+
+    Example::
+
+        missed = [check.label for check in result.checks if not check.passed]
+    """
+
     name: str
     """The case key that asked for the check, such as `must`."""
     passed: bool
@@ -53,6 +62,13 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class NotRun(Struct, frozen=True):
+    """A check that was left out, and why.
+
+    Example::
+
+        left_out = [f"{each.check}: {each.why}" for each in result.not_run]
+    """
+
     check: str
     why: str
 
@@ -120,6 +136,13 @@ def blended(
 
 
 class TracedTurn(Struct, frozen=True):
+    """One user turn of a trace, and what the agent did about it.
+
+    Example::
+
+        slowest = max(turn.latency_ms for turn in result.trace.turns)
+    """
+
     prompt: str
     tool_calls: tuple[ToolCall, ...]
     answer: str
@@ -127,7 +150,12 @@ class TracedTurn(Struct, frozen=True):
 
 
 class Trace(Struct, frozen=True):
-    """What an agent did, for each thing that the user said. After an error, as far as it got."""
+    """What an agent did, for each thing that the user said. After an error, as far as it got.
+
+    Example::
+
+        names = [call.name for call in result.trace.tool_calls]
+    """
 
     turns: list[TracedTurn]
     turn_count: int
@@ -139,7 +167,12 @@ class Trace(Struct, frozen=True):
 
 
 class FileShown(Struct, frozen=True, omit_defaults=True):
-    """A file that a program wrote. Only as much of it is kept as a reader needs."""
+    """A file that a program wrote. Only as much of it is kept as a reader needs.
+
+    Example::
+
+        sizes = {file.path: file.size for file in result.files}
+    """
 
     path: str
     size: int
@@ -152,7 +185,12 @@ class FileShown(Struct, frozen=True, omit_defaults=True):
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
-    """One of a case's repeats."""
+    """One of a case's repeats.
+
+    Example::
+
+        outputs = {sample.output for sample in result.samples}
+    """
 
     output: str
     passed: bool
@@ -162,7 +200,12 @@ class Sample(Struct, frozen=True, omit_defaults=True):
 
 
 class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Hashes of what shapes a result, so that a later run can say which of them changed."""
+    """Hashes of what shapes a result, so that a later run can say which of them changed.
+
+    Example::
+
+        same_prompt = result.fingerprint.prompt == other.fingerprint.prompt
+    """
 
     prompt: str = ""
     system: str = ""
@@ -174,7 +217,13 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class CaseResult(Struct, kw_only=True, omit_defaults=True):
-    """One line of `results.jsonl`."""
+    """What came of one case on one model. It is one line of `results.jsonl`.
+
+    Example::
+
+        def pytest_llmeval_case_result(result: CaseResult) -> None:
+            print(result.id, result.status, result.score)
+    """
 
     suite: str
     id: str
@@ -230,6 +279,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     fingerprint: Fingerprint = Fingerprint()
 
     error: str | None = None
+    error_type: str | None = None
+    """The name of the exception's class."""
     fatal: bool = False
     """The error stopped the run."""
     skip: str | None = None
@@ -318,3 +369,14 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     @property
     def prompt(self) -> str:
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+
+def unit_score(value: Any, source: str) -> float:
+    """A plain float within [0, 1]. What is no number at all is an error, never a score."""
+    try:
+        number = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise CheckError(f'"{source}" gave {value!r}, not a number from 0 to 1')
+    return min(1.0, max(0.0, number))

@@ -14,7 +14,12 @@ RUN_SCHEMA = "llmeval.run.v1"
 
 
 class MetricSpec(Struct, frozen=True, omit_defaults=True):
-    """A metric that a suite asks for, and its limits."""
+    """A metric that a suite asks for, and its limits.
+
+    Example::
+
+        floors = {spec.name: spec.min for spec in run.info.goals}
+    """
 
     suite: str
     name: str
@@ -23,10 +28,17 @@ class MetricSpec(Struct, frozen=True, omit_defaults=True):
     line: int
     min: float | None = None
     max: float | None = None
+    summary: Literal["built-in", "mean", "own"] = "built-in"
+    """How the results become one value. Only `own` takes the project's code."""
 
 
 class MetricValue(Struct, frozen=True, omit_defaults=True):
-    """What one model came to on one of a suite's metrics."""
+    """What one model came to on one of a suite's metrics.
+
+    Example::
+
+        values = {metric.goal.name: metric.value for metric in run.info.metrics}
+    """
 
     goal: MetricSpec
     model: str
@@ -59,6 +71,13 @@ class MetricValue(Struct, frozen=True, omit_defaults=True):
 
 
 class StandIn(Struct, frozen=True):
+    """A model that answered in place of one that could not be fetched.
+
+    Example::
+
+        missing = [stand_in.wanted for stand_in in run.info.stand_ins]
+    """
+
     name: str
     wanted: str
     why: str
@@ -68,6 +87,13 @@ class StandIn(Struct, frozen=True):
 
 
 class Shard(Struct, frozen=True):
+    """Which part of a run this is.
+
+    Example::
+
+        print(f"shard {run.info.shard.index} of {run.info.shard.count}")
+    """
+
     index: int
     """From 1."""
     count: int
@@ -76,7 +102,12 @@ class Shard(Struct, frozen=True):
 
 
 class RunInfo(Struct, kw_only=True):
-    """`run.json`."""
+    """All that is known of a run apart from its results. It is stored as `run.json`.
+
+    Example::
+
+        print(run.info.run_id, run.info.commit, run.info.verdict)
+    """
 
     schema: str = RUN_SCHEMA
     run_id: str
@@ -110,6 +141,17 @@ class RunInfo(Struct, kw_only=True):
     """The folders that were searched for them."""
     unselected: list[tuple[str, str]] = []
     """Suite and id of the cases in those files that have no result, as after `-k`."""
+    saved_as: str | None = None
+    """The baseline that the run was to be saved as, which accepts its failures."""
+    failed_tests: list[str] = []
+    """Tests that pytest failed, though no result of theirs fails the run."""
+    xfailed_tests: list[str] = []
+    """Tests whose results fail, but which a pytest mark expected to."""
+    problems: list[str] = []
+    """What fails the run and is no test's fault, such as a baseline that could not be saved."""
+    passed: bool | None = None
+    verdict: str | None = None
+    """With `passed`, the title of the verdict when the run ended."""
 
     @property
     def local_models(self) -> list[str]:
@@ -120,7 +162,13 @@ class RunInfo(Struct, kw_only=True):
 
 
 class Run(Struct):
-    """A run with its results, in collection order."""
+    """A run with its results, in collection order.
+
+    Example::
+
+        def pytest_llmeval_report(run: Run) -> None:
+            print(sum(result.status == "passed" for result in run.results))
+    """
 
     info: RunInfo
     results: list[CaseResult]

@@ -9,13 +9,7 @@ from msgspec import structs
 
 from pytest_llmeval.core.case import Case, Exchange, ScriptedTool, ToolOutcome
 from pytest_llmeval.core.limits import MAX_REPLY_CHARACTERS
-from pytest_llmeval.core.model import (
-    CONVERSATION,
-    PARTIAL_REPLY,
-    ConversationState,
-    Model,
-    timed_answer,
-)
+from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_answer
 from pytest_llmeval.core.reply import OUT_OF_TURNS, TOOL_USE, Reply, joined
 from pytest_llmeval.core.request import GivenFile, Message, Request, ToolCall, ToolUse
 from pytest_llmeval.errors import ModelError
@@ -36,29 +30,30 @@ class Conversation:
         self._used: Counter[tuple[str, int]] = Counter()
         self._calls_made = 0
 
-    def hold(self, request: Request) -> Reply:
+    def run(self, request: Request) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
-        session = ConversationState(timeout_ms=self._case.timeout_ms)
-        outer = CONVERSATION.set(session)
+        state = ConversationState(timeout_ms=self._case.timeout_ms)
+        outer = CONVERSATION.set(state)
         try:
-            said = self._take_turn(request, session)
+            said = self._take_turn(request, state)
             for prompt in self._case.follow_ups:
                 if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
                     break
-                session.earlier.append(request)
+                state.earlier.append(request)
                 said = _with_files_of(said, self.exchanges[-1].reply)
                 request = _continued(said, Message("user", prompt))
-                said = self._take_turn(request, session)
+                said = self._take_turn(request, state)
         finally:
             CONVERSATION.reset(outer)
         return joined([exchange.reply for exchange in self.exchanges])
 
-    def _take_turn(self, request: Request, session: ConversationState) -> Request:
+    def _take_turn(self, request: Request, state: ConversationState) -> Request:
         prompt, allowed, replies = request.prompt, self._turns_allowed(), []
-        session.turns_left = None if self._case.max_turns is None else allowed
+        state.turns_left = None if self._case.max_turns is None else allowed
         try:
             while True:
                 replies.append(reply := timed_answer(self._model, request))
+                state.partial_reply = None
                 if not (self._tools and reply.stop_reason == TOOL_USE and reply.tool_calls):
                     break
                 calls = tuple(map(self._run_tool, reply.tool_calls))
@@ -68,13 +63,9 @@ class Conversation:
                     break
                 used = tuple(map(ToolUse.of, calls))
                 request = _continued(request, Message("assistant", reply.answer, used))
-        except BaseException as error:
-            # A router raises an error of its own, from that of its tier.
-            partial = getattr(error, PARTIAL_REPLY, getattr(error.__cause__, PARTIAL_REPLY, None))
-            if isinstance(partial, Reply):
-                replies.append(partial)
-            raise
         finally:
+            if state.partial_reply:
+                replies.append(state.partial_reply())
             if replies:
                 self.exchanges.append(Exchange(prompt, joined(replies)))
         return _continued(request, Message("assistant", replies[-1].answer))
@@ -95,7 +86,10 @@ class Conversation:
         return structs.replace(call, result=outcome.result, error=outcome.error)
 
     def _outcome(self, tool: ScriptedTool, call: ToolCall) -> ToolOutcome:
-        """Of the outcomes that fit the arguments, each is used once, and the last from then on."""
+        """Choose a call's result.
+
+        Each outcome that fits is used once, and the last from then on.
+        """
         fitting = [place for place, outcome in enumerate(tool.outcomes) if _fits(outcome, call)]
         if not fitting:
             return ToolOutcome(error="no result for these arguments")
@@ -122,7 +116,7 @@ def _continued(request: Request, message: Message) -> Request:
 
 
 def _with_files_of(request: Request, reply: Reply) -> Request:
-    """What a program wrote in one turn is in its folder for the next."""
+    """Add the files that a program wrote to its folder for the next turn."""
     written = [GivenFile(file.path, file.content) for file in reply.files if not file.unread]
     files = {file.path: file for file in (*request.files, *written)}
     return structs.replace(request, files=tuple(files.values()))
@@ -138,7 +132,7 @@ def refuse_oversized(exchanges: list[Exchange]) -> None:
 
 
 def shortened(exchanges: list[Exchange]) -> list[Exchange]:
-    """With only the start of a reply that is past the limit, which is enough as evidence."""
+    """Cut each reply that is past the limit down to its start, which is enough as evidence."""
     return [
         Exchange(e.prompt, Reply(f"{e.reply.text[:_KEPT_CHARACTERS]}…"))
         if _size(e.reply) > MAX_REPLY_CHARACTERS

@@ -11,8 +11,17 @@ from typing import Any
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case, Exchange
-from pytest_llmeval.core.reply import Reply, Routing, WrittenFile, total_cost, total_usage
+from pytest_llmeval.core.reply import (
+    Reply,
+    RoutedError,
+    Routing,
+    WrittenFile,
+    total_cost,
+    total_usage,
+)
 from pytest_llmeval.core.result import CaseResult, FileShown, Fingerprint, Sample, Trace, TracedTurn
+from pytest_llmeval.errors import FatalError, describe
+from pytest_llmeval.loading.case_keys import CASE_KEYS
 from pytest_llmeval.system.serial import short_digest
 
 _CHARACTERS_OF_A_FILE, _CHARACTERS_OF_ALL_FILES = 2000, 8000
@@ -52,6 +61,14 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
         record_routing(result, reply.routing)
 
 
+def record_error(result: CaseResult, error: Exception) -> None:
+    if isinstance(error, RoutedError):
+        record_routing(result, error.routing)
+        result.answered_by = None
+    result.error, result.error_type = describe(error), type(error).__name__
+    result.fatal = isinstance(error, FatalError)
+
+
 def _shown(files: Sequence[WrittenFile]) -> Iterator[FileShown]:
     characters, image_bytes = _CHARACTERS_OF_ALL_FILES, _BYTES_OF_ALL_IMAGES
     for file in files:
@@ -82,7 +99,7 @@ def record_routing(result: CaseResult, routing: Routing) -> None:
 
 
 def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trace | None:
-    """A lone prompt and its answer need none, unless it is all that an error left."""
+    """Make a trace of the turns. A lone prompt and answer need none, unless `always` is set."""
     replies = [exchange.reply for exchange in exchanges]
     eventful = case.follow_ups or case.tools or any(r.tool_calls or r.turns for r in replies)
     if not replies or not (always or eventful):
@@ -98,10 +115,20 @@ _common_digest = lru_cache(maxsize=64)(short_digest)
 """Of what most cases share."""
 
 
+_REQUEST_KEYS = [key.name for key in CASE_KEYS if key.shapes == "request"]
+
+
+def _request_parts(case: Case) -> Iterator[object]:
+    """Give the values of the keys that shape the request. One that is not set adds nothing."""
+    for name in _REQUEST_KEYS:
+        if value := getattr(case, name):
+            yield from value if isinstance(value, tuple) else [value]
+
+
 def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) -> Fingerprint:
     said = [message for message in case.messages if message.role != "system"]
     return Fingerprint(
-        prompt=short_digest(said, *case.follow_ups, *case.tools, *case.fixture_files),
+        prompt=short_digest(said, *case.follow_ups, *_request_parts(case)),
         system=_common_digest(tuple(m.content for m in case.messages if m.role == "system")),
         params=_common_digest(case.params),
         checks=case.checks_digest,
@@ -112,7 +139,7 @@ def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) 
 
 
 def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
-    """It shows the sample that best explains the verdict. One hard fail or error decides it."""
+    """Combine the samples' results, and show the one that best explains the verdict."""
     # One that waits for a judge in rule-only mode is skipped, yet has its reply.
     drawn = [sample for sample in samples if sample.checked or sample.not_run]
     failures = sum(sample.status == "failed" for sample in samples)

@@ -1,77 +1,53 @@
-"""The metrics of whole suites, from results alone, so that order and workers cannot matter."""
+"""Works out the suites' metrics from their results, so that order and workers cannot matter."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
 
-from pytest_llmeval.checks.metrics.tokenizer import tokenize
-from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
+from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.registry import Registry, SuiteResults, users_names
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricValue, Run
+from pytest_llmeval.engine.measuring import numbers
+from pytest_llmeval.errors import CheckError, describe
 
-_DISTINCT = {"distinct_1": 1, "distinct_2": 2, "distinct_3": 3}
 
-
-def metric_values(run: Run) -> list[MetricValue]:
+def metric_values(run: Run, registry: Registry, helper: Callable[[str], Any]) -> list[MetricValue]:
+    """Give each metric's value for each model. One that raises is noted in `run.info.problems`."""
     info = run.info
     results: dict[tuple[str, str], list[CaseResult]] = {(g.suite, g.file): [] for g in info.goals}
     for result in run.results if results else ():
         results.get((result.suite, result.collected_file), []).append(result)
     unselected = {suite for suite, _ in info.unselected}
-    found: list[MetricValue] = []
-    for (suite, file), own in results.items():
-        cases = len({result.id for result in own})
-        for model in sorted({result.model for result in own}):
-            replies = _Replies([result for result in own if result.model == model])
-            partial = not info.completed or suite in unselected or not replies.are_all_of(cases)
-            found += (
-                MetricValue(goal, model, *replies.figure(goal.name), partial)
-                for goal in info.goals
-                if (goal.suite, goal.file) == (suite, file) and replies.answered
-            )
-    return found
+    values = []
+    for (name, file), every in results.items():
+        cases = len({result.id for result in every})
+        for model in sorted({result.model for result in every}):
+            own = [result for result in every if result.model == model]
+            is_whole = len(own) == cases and all(result.status != "error" for result in own)
+            partial = not info.completed or name in unselected or not is_whole
+            for spec in (spec for spec in info.goals if (spec.suite, spec.file) == (name, file)):
+                if not (suite := SuiteResults(spec, own, HelperModels(helper))).answered:
+                    continue
+                try:
+                    values.append(MetricValue(spec, model, *_summarize(suite, registry), partial))
+                except Exception as error:  # It may be the user's own function.
+                    place = f"{spec.file}:{spec.line}"
+                    info.problems.append(f'{place}: "{spec.name}" failed: {describe(error)}')
+    return values
 
 
-class _Replies:
-    """Of one model, to one suite."""
-
-    def __init__(self, results: Sequence[CaseResult]) -> None:
-        self._results = results
-        # A case that waits for a judge in rule-only mode is skipped, yet has its reply.
-        self.answered = [r for r in results if r.checked or (r.status == "skipped" and r.not_run)]
-
-    def are_all_of(self, cases: int) -> bool:
-        return len(self._results) == cases and all(r.status != "error" for r in self._results)
-
-    def figure(self, name: str) -> tuple[float | None, int]:
-        if name in _DISTINCT:
-            grams = self._grams(_DISTINCT[name])
-            return _ratio(len(grams), grams.total()), len(self._tokens)
-        if name == "repeat_rate_6gram":
-            grams = self._grams(6)
-            repeated = sum(count for count in grams.values() if count > 1)
-            # Replies too short for a 6-gram repeat none.
-            return _ratio(repeated, grams.total()) or 0.0, len(self._tokens)
-        if name == "knowledge_consistency":
-            asked = [r for r in self.answered if r.checked and KNOWLEDGE_TAG in r.tags]
-            return _ratio(sum(r.status == "passed" for r in asked), len(asked)), len(asked)
-        values = [value for result in self.answered for value in result.measures.get(name, ())]
-        return _ratio(math.fsum(values), len(values)), len(values)
-
-    @cached_property
-    def _tokens(self) -> list[list[str]]:
-        return [tokenize(Reply(text).answer) for result in self.answered for text in result.replies]
-
-    def _grams(self, size: int) -> Counter[tuple[str, ...]]:
-        return Counter(
-            tuple(tokens[start : start + size])
-            for tokens in self._tokens
-            for start in range(len(tokens) - size + 1)
-        )
+def _summarize(suite: SuiteResults, registry: Registry) -> tuple[float | None, int]:
+    spec, kind = suite.spec, registry.suite_metrics.get(suite.spec.name)
+    summarize = kind.summarize if kind and spec.summary != "mean" else None
+    if spec.summary == "own" and spec.name not in users_names(registry, "suite metric"):
+        raise CheckError("no conftest.py or plugin registers it here")
+    value, count = (summarize or _mean_of_measures)(suite)
+    return next(numbers(spec.name, [value]), None), count
 
 
-def _ratio(part: float, whole: int) -> float | None:
-    return round(part / whole, 6) if whole else None
+def _mean_of_measures(suite: SuiteResults) -> tuple[float | None, int]:
+    values = [value for r in suite.answered for value in r.measures.get(suite.spec.name, ())]
+    return math.fsum(values) / len(values) if values else None, len(values)

@@ -17,7 +17,10 @@ _UNCHECKED = {Change.LOST, Change.REMOVED, Change.NOT_SELECTED, Change.SKIPPED}
 def add_commands(
     comparison: Comparison, info: RunInfo, baseline: str | None, locate: Callable[[str], str] = str
 ) -> None:
-    """`baseline` is `None` where two runs were compared. `locate` gives a file's path from here."""
+    """Add the commands that rerun what got worse, and that accept it.
+
+    `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
+    """
     worse = [case for case in comparison.cases if case.change in _WORSE]
     files = [locate(case.listed_in or case.file) for case in worse]
     tests = [
@@ -39,7 +42,7 @@ def add_commands(
 
 
 def _saving_helps(comparison: Comparison) -> bool:
-    """No baseline excuses an error, a hard fail or a broken limit."""
+    """Whether saving would mend the gate. No baseline excuses an error, a hard fail or a limit."""
     if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
         return False
     if comparison.counts.keys() <= _UNCHECKED:

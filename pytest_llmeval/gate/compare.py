@@ -99,7 +99,7 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Comparison(Struct, kw_only=True):
-    """`regression.json`."""
+    """What the gate found. It is stored as `regression.json`."""
 
     schema: str = REGRESSION_SCHEMA
     baseline: str

@@ -67,7 +67,10 @@ class BlindSpot(Struct, frozen=True):
 
 
 def shifts(pairs: Sequence[Pair], settings: Settings) -> list[Shift]:
-    """Half of the false-alarm rate goes to the overall tests, and the suites share the rest."""
+    """Test each model's pass rate and score for a drop, overall and in each suite.
+
+    Half of the false-alarm rate goes to the overall tests, and the suites share the rest.
+    """
     by_model: dict[str, list[Pair]] = {}
     by_suite: dict[str, dict[str, list[Pair]]] = {}
     for pair in pairs:

@@ -32,7 +32,7 @@ def wilson(successes: float, trials: int) -> Estimate | None:
 
 
 def mean_interval(values: Sequence[float], low: float = 0.0, high: float = 1.0) -> Estimate | None:
-    """Student's t, cut to the possible range. One value a case, so repeats are clustered."""
+    """Student's interval for a mean, cut to the possible range."""
     if not values:
         return None
     mean, count = fmean(values), len(values)
@@ -44,7 +44,10 @@ def mean_interval(values: Sequence[float], low: float = 0.0, high: float = 1.0) 
 
 
 def score_interval(scores: Sequence[float]) -> Estimate | None:
-    """Wilson's for scores that are all 0 or 1, or all alike, where t's would claim too much."""
+    """Give an interval for the mean score.
+
+    Wilson's for scores that are all 0 or 1, or all alike, where t's would claim too much.
+    """
     distinct = set(scores)
     if len(distinct) == 1 or distinct <= {0.0, 1.0}:
         return wilson(math.fsum(scores), len(scores))
@@ -52,7 +55,10 @@ def score_interval(scores: Sequence[float]) -> Estimate | None:
 
 
 def difference_interval(differences: Sequence[float]) -> Estimate | None:
-    """Where all are alike, t's has no width. Wilson's then bounds the share that may differ."""
+    """Give an interval for the mean of paired differences.
+
+    Where all are alike, t's has no width. Wilson's then bounds the share that may differ.
+    """
     differing = wilson(0, len(differences))
     if differing is None or len({round(difference, 9) for difference in differences}) > 1:
         return mean_interval(differences, -1.0, 1.0)

@@ -34,7 +34,7 @@ class RemovedCases:
         return self._gone_files[entry.file]
 
     def _is_gone(self, file: str) -> bool:
-        """Deleted, or searched for in vain since `paths` no longer covers it."""
+        """Whether a file was deleted, or was not found since `paths` no longer covers it."""
         path = self._project.root / file
         searched = any(folder in path.parents for folder in self._searched)
         return not path.exists() or (searched and not self._project.holds_cases(path))

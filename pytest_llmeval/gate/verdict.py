@@ -1,17 +1,17 @@
-"""How a run stands: the verdict that opens every report, and the cases behind it."""
+"""The one verdict on a run. The exit code, the terminal, JUnit and every report only render it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
+from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.compare import Comparison, limit_reasons
-from pytest_llmeval.reports.metrics import metric_notes
-from pytest_llmeval.reports.text import plural
+from pytest_llmeval.system.text import listing, plural
 
 
 class RunVerdict(Struct, frozen=True):
@@ -19,52 +19,57 @@ class RunVerdict(Struct, frozen=True):
     title: str
     summary: str
     reasons: list[str]
-    """Why it is not good."""
+    """Why the run fails."""
     warnings: list[str]
+    notes: list[str]
+    """Those of the warnings that say what the verdict does not cover."""
+    failing: list[CaseResult]
+    """The results that fail the run, each by itself."""
+    gate_failed: bool
+    """Whether the comparison with a baseline failed, or with none, a limit was broken."""
+
+    @property
+    def passed(self) -> bool:
+        return self.tone != "bad"
 
     @classmethod
     def of(cls, run: Run, comparison: Comparison | None) -> RunVerdict:
-        reasons = list(dict.fromkeys(_reasons(run, comparison)))
-        checked = sum(result.checked for result in run.results)
-        summary, warnings = _summary(run, comparison), list(_warnings(run))
-        if not run.info.completed:
-            return cls("bad", "Incomplete run", summary, reasons, warnings)
-        if reasons:
-            title = "Gate failed" if comparison and not comparison.passed else "Failed"
-            return cls("bad", title, summary, reasons, warnings)
-        if not checked:
-            return cls("warning", "Nothing was checked", summary, [], warnings)
-        title = "Gate passed" if comparison else "Passed"
-        if run.info.stand_ins:
-            return cls("warning", f"{title}, on a stand-in model", summary, [], warnings)
-        if comparison is None and any(result.status == "failed" for result in run.results):
-            return cls("warning", "Only expected failures", summary, [], warnings)
-        return cls("good", title, summary, [], warnings)
+        info, failing = run.info, failing_results(run, comparison)
+        limits = [] if comparison else list(limit_reasons(run, info.settings.get("min_pass_rate")))
+        notes = list(filter(None, [_shard_note(info)]))
+        if limits and info.saved_as:
+            notes.append(f"No baseline excuses this, so the gate will fail: {'; '.join(limits)}")
+            limits = []
+        gate_failed = not comparison.passed if comparison else bool(limits)
+        reasons = list(dict.fromkeys([*_reasons(run, comparison, failing), *limits]))
+        tone: Literal["warning", "bad", "good"] = "warning"
+        if not info.completed:
+            tone, title = "bad", "Incomplete run"
+        elif reasons:
+            tone, title = "bad", "Gate failed" if gate_failed else "Failed"
+        elif not any(result.checked for result in run.results):
+            title = "Nothing was checked"
+        elif info.stand_ins:
+            title = f"{'Gate passed' if comparison else 'Passed'}, on a stand-in model"
+        elif comparison is None and any(result.status == "failed" for result in run.results):
+            title = "Saved, with its failures" if info.saved_as else "Only expected failures"
+        else:
+            tone, title = "good", "Gate passed" if comparison else "Passed"
+        summary, warnings = _summary(run, comparison), [*_warnings(run), *notes]
+        return cls(tone, title, summary, reasons, warnings, notes, failing, gate_failed)
 
 
-def culprits(run: Run, comparison: Comparison | None) -> list[CaseResult]:
-    """The results that fail the run, each by itself."""
-    blocking = {case.key for case in comparison.cases if case.blocking} if comparison else set()
-    return [
-        result
-        for result in run.results
-        if result.status == "error"
-        or _breaks_strict_xfail(result)
-        or (result.key in blocking if comparison else _fails_unexpectedly(result))
-    ]
+def failing_results(run: Run, comparison: Comparison | None) -> list[CaseResult]:
+    """Find the results whose tests fail. A pytest mark excuses no error, and nothing in a gate."""
+    if comparison:
+        blocking = {case.key for case in comparison.cases if case.blocking}
+        return [r for r in run.results if r.key in blocking or breaks_strict_xfail(r)]
+    policy, xfailed = Policy(saving=run.info.saved_as), set(run.info.xfailed_tests)
+    failing = (result for result in run.results if policy.outcome(result).kind == "fail")
+    return [r for r in failing if r.status == "error" or r.nodeid not in xfailed]
 
 
-def complaints(result: CaseResult) -> list[str]:
-    """What is wrong with a result, a line for each check."""
-    if _breaks_strict_xfail(result):
-        return [f"passes, but has a strict xfail ({result.xfail})"]
-    if not result.checked:
-        return [result.error or f"skipped: {result.skip}"]
-    samples = [f"{result.passes} of {len(result.samples)} samples passed"] * bool(result.samples)
-    return samples + [f"{c.kind}: {c.detail}" for c in result.checks if not c.passed]
-
-
-def shard_note(info: RunInfo) -> str | None:
+def _shard_note(info: RunInfo) -> str | None:
     if (shard := info.shard) is None:
         return None
     return (
@@ -73,28 +78,28 @@ def shard_note(info: RunInfo) -> str | None:
     )
 
 
-def _breaks_strict_xfail(result: CaseResult) -> bool:
+def breaks_strict_xfail(result: CaseResult) -> bool:
     return result.status == "passed" and result.xfail is not None and result.xfail_strict
 
 
-def _fails_unexpectedly(result: CaseResult) -> bool:
-    return result.status == "failed" and result.xfail is None
-
-
-def _reasons(run: Run, comparison: Comparison | None) -> Iterator[str]:
+def _reasons(
+    run: Run, comparison: Comparison | None, failing: Sequence[CaseResult]
+) -> Iterator[str]:
     info, results = run.info, run.results
     if not info.completed:
         cause = f" ({info.stopped_by.splitlines()[0]})" if info.stopped_by else ""
         yield f"{len(results):,} of {plural(info.selected, 'case')} reported{cause}"
     if comparison:
         yield from comparison.reasons
-    elif failed := sum(map(_fails_unexpectedly, results)):
+    elif failed := sum(result.status == "failed" for result in failing):
         yield f"{plural(failed, 'case')} failed"
     if errors := sum(result.status == "error" for result in results):
         yield f"{errors} ended in an error"
-    if strict := sum(map(_breaks_strict_xfail, results)):
+    if strict := sum(map(breaks_strict_xfail, failing)):
         yield f"{plural(strict, 'case')} passed despite a strict xfail"
-    yield from limit_reasons(run, info.settings.get("min_pass_rate"))
+    if info.failed_tests:
+        yield f"{plural(len(info.failed_tests), 'other test')} failed: {listing(info.failed_tests)}"
+    yield from info.problems
 
 
 def _summary(run: Run, comparison: Comparison | None) -> str:
@@ -118,8 +123,14 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
 def _warnings(run: Run) -> Iterator[str]:
     for stand_in in run.info.stand_ins:
         yield f"{stand_in}. These are not the results of {stand_in.wanted}."
-    if note := shard_note(run.info):
-        yield note
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield f"{plural(cut_off, 'answer')} cut off by the length limit."
     yield from metric_notes(run)
+
+
+def metric_notes(run: Run) -> Iterator[str]:
+    for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
+        yield (
+            f"Only part of {suite} was answered, so its metrics are held to no limit,"
+            " and compared with no baseline."
+        )

@@ -12,8 +12,6 @@ from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from pathlib import Path
 
-from pytest_llmeval.host.apis import ApiQueue
-from pytest_llmeval.host.calls import CallStore
 from pytest_llmeval.host.scheduler import Scheduler
 from pytest_llmeval.host.shared import outlast_members
 from pytest_llmeval.host.wire import (
@@ -24,7 +22,6 @@ from pytest_llmeval.host.wire import (
     Plan,
 )
 from pytest_llmeval.system import services
-from pytest_llmeval.system.cache import Cache
 
 
 def main() -> None:
@@ -32,10 +29,8 @@ def main() -> None:
     setup = HostSetup.from_text(os.environ.pop(SETUP_VARIABLE))
     threading.excepthook = lambda crash: _die(crash.exc_value)
     threading.Thread(target=_end_with_the_run, args=(setup,), daemon=True).start()
-    folder = None if setup.cache_folder is None else Path(setup.cache_folder)
-    cache = Cache(folder, setup.run_id)
-    scheduler = Scheduler(CallStore(cache, ApiQueue(setup.max_cost)))
-    threading.Thread(target=_accept, args=(setup, scheduler, cache), daemon=True).start()
+    scheduler = Scheduler()
+    threading.Thread(target=_accept, args=(setup, scheduler), daemon=True).start()
     try:
         scheduler.work_forever()
     except BaseException as error:
@@ -43,7 +38,7 @@ def main() -> None:
 
 
 def _die(error: BaseException | None) -> None:
-    """A host with a dead thread would keep its workers waiting, with heartbeats, for ever."""
+    """End the host. With a dead thread it would keep its workers waiting for ever."""
     traceback.print_exception(error)
     os._exit(1)
 
@@ -57,28 +52,29 @@ def _end_with_the_run(setup: HostSetup) -> None:
     os._exit(0)
 
 
-def _accept(setup: HostSetup, scheduler: Scheduler, cache: Cache) -> None:
+def _accept(setup: HostSetup, scheduler: Scheduler) -> None:
     listener = services.listen(setup.address.socket)
     while True:
         client = connection.Connection(listener.accept()[0].detach())
-        arguments = (client, setup.address.key, scheduler, cache)
+        arguments = (client, setup.address.key, scheduler)
         threading.Thread(target=_serve, args=arguments, daemon=True).start()
 
 
-def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler, cache: Cache) -> None:
+def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler) -> None:
     with client, contextlib.suppress(OSError, EOFError, AuthenticationError):
         connection.deliver_challenge(client, key)
         connection.answer_challenge(client, key)
+        session = scheduler.session(client.recv())
         while True:
             message = client.recv()
             if isinstance(message, Plan):
-                scheduler.adopt(message)
+                session.adopt(message)
                 continue
-            awaited = scheduler.submit(message)
+            awaited = session.submit(message.calls)
             while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
                 client.send(HostResponse(message.number, None))
             results = [future.result() for future in awaited]
-            client.send(HostResponse(message.number, results, cache.warnings))
+            client.send(HostResponse(message.number, results, session.cache.warnings))
 
 
 main()

@@ -6,7 +6,7 @@ import queue
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pytest_llmeval.core.backend import RemoteService
 from pytest_llmeval.core.reply import Reply
@@ -24,7 +24,7 @@ _FIRST_BACKOFF_SECONDS = 0.5
 
 
 class Budget:
-    """Before each try, the most that it can cost is set aside. So the limit is never passed."""
+    """Keeps a run within its cost limit, by setting aside the most that each try can cost."""
 
     def __init__(self, limit: float | None) -> None:
         self._limit = limit
@@ -63,8 +63,11 @@ class Budget:
 
 
 class ApiQueue:
-    def __init__(self, max_cost: float | None) -> None:
+    """Makes one run's API calls, with that run's keys and within its budget."""
+
+    def __init__(self, max_cost: float | None, environment: Mapping[str, str]) -> None:
         self._budget = Budget(max_cost)
+        self._environment = environment
         self._lock = threading.Lock()
         self._loading = threading.Lock()
         self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None]]] = {}
@@ -121,7 +124,7 @@ class ApiQueue:
     def _client(self, service: RemoteService) -> Callable[[Request], Reply]:
         with self._loading:
             if service not in self._clients:
-                self._clients[service] = service.load()
+                self._clients[service] = service.load(self._environment)
         if isinstance(client := self._clients[service], FatalError):
             raise client
         return client

@@ -1,4 +1,4 @@
-"""The host's loaded models, and the result of every call of this run."""
+"""The loaded models, which all runs share, and the results of one run's calls."""
 
 from __future__ import annotations
 
@@ -13,17 +13,34 @@ from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.system.cache import Cache
 
 
-class CallStore:
-    """A result is a value or an `LLMEvalError`. Each call is worked on once."""
+class ModelPool:
+    """Keeps each local model loaded for as long as the host lives."""
 
-    def __init__(self, cache: Cache, remote: ApiQueue) -> None:
-        self._remote = remote
+    def __init__(self) -> None:
+        self._loaded: dict[Service, Callable[[Any], Any]] = {}
+
+    def get(self, service: Service) -> Callable[[Any], Any]:
+        assert not isinstance(service, RemoteService)
+        if service not in self._loaded:
+            self._loaded[service] = service.load()
+        return self._loaded[service]
+
+    def drop(self, service: Service) -> None:
+        self._loaded.pop(service, None)
+
+
+class CallStore:
+    """Works on each call of one run once, and keeps its result: a value or an `LLMEvalError`."""
+
+    def __init__(self, pool: ModelPool, cache: Cache, apis: ApiQueue) -> None:
+        self._pool = pool
+        self._apis = apis
         self._started: set[str] = set()
         self._claimed: set[str] = set()
         self._cache = cache
         self._lock = threading.RLock()
         self._results: dict[str, Future[Any]] = {}
-        self._loaded: dict[Service, Callable[[Any], Any] | FatalError] = {}
+        self._broken: dict[Service, FatalError] = {}
 
     def result(self, call: Call) -> Future[Any]:
         with self._lock:
@@ -57,7 +74,7 @@ class CallStore:
             future = self.result(call)
             if not future.done() and call.key not in self._started:
                 self._started.add(call.key)
-                self._remote.start(call.service, call.payload, lambda r: self._finish(call, r))
+                self._apis.start(call.service, call.payload, lambda r: self._finish(call, r))
             return future
 
     def run_single(self, call: Call) -> None:
@@ -83,20 +100,20 @@ class CallStore:
                     yield
                 failure = FatalError("the engine left a request unanswered")
             except FatalError as error:
-                failure = self._loaded[service] = error
+                failure = self._broken[service] = error
+                self._pool.drop(service)
             for call in batch:
                 if not self.result(call).done():
                     self._finish(call, failure)
 
     def _load(self, service: Service) -> Callable[[Any], Any]:
-        if service not in self._loaded:
+        """Get a model from the pool, unless it has failed for good in this run."""
+        if service not in self._broken:
             try:
-                self._loaded[service] = service.load()
+                return self._pool.get(service)
             except FatalError as error:
-                self._loaded[service] = error
-        if isinstance(loaded := self._loaded[service], FatalError):
-            raise loaded
-        return loaded
+                self._broken[service] = error
+        raise self._broken[service]
 
     def _finish(self, call: Call, result: object) -> None:
         future = self.result(call)

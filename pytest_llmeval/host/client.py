@@ -14,7 +14,7 @@ import msgspec
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
-from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, Plan
+from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, Plan, RunSetup
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.locks import exclusive
@@ -29,12 +29,12 @@ SILENCE_SECONDS = 60
 class HostClient:
     """The `Backend` of every process but the host."""
 
-    def __init__(self, provider: HostProvider, cache: Cache) -> None:
+    def __init__(self, provider: HostProvider, cache: Cache, run: RunSetup) -> None:
         self.plan: Plan | None = None
-        self.job: int | None = None
         self.known_weights: dict[str, Weights | LLMEvalError] = {}
         self._provider = provider
         self._cache = cache
+        self._run = run
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._address: Address | None = None
@@ -108,7 +108,7 @@ class HostClient:
             raise self._lost
         address = self._address = self._address or self._provider.host()
         try:
-            return self._exchange(address, HostRequest(next(self._numbers), calls, self.job))
+            return self._exchange(address, HostRequest(next(self._numbers), calls))
         except BaseException as error:
             # After a timeout or Ctrl-C, the answer to this question could reach the next.
             self.close()
@@ -119,7 +119,7 @@ class HostClient:
             raise
 
     def _exchange(self, address: Address, question: HostRequest) -> list[Any]:
-        connection = self._connection = self._connection or _connect(address)
+        connection = self._connection = self._connection or _connect(address, self._run)
         if self.plan is not self._plan_sent:
             connection.send(self.plan)
             self._plan_sent = self.plan
@@ -135,7 +135,7 @@ class HostClient:
             self._provider.still_waiting()
 
 
-def _connect(address: Address) -> Connection:
+def _connect(address: Address, run: RunSetup) -> Connection:
     from multiprocessing import connection
 
     from pytest_llmeval.system import services
@@ -143,6 +143,7 @@ def _connect(address: Address) -> Connection:
     connected = connection.Connection(services.connect(address.socket, SILENCE_SECONDS))
     connection.answer_challenge(connected, address.key)
     connection.deliver_challenge(connected, address.key)
+    connected.send(run)
     return connected
 
 
@@ -152,5 +153,5 @@ def _why_the_host_is_gone(address: Address, error: BaseException) -> str:
     message = "the model host died (killed, crashed or out of memory). Rerun to go on from here."
     with contextlib.suppress(OSError):
         if lines := Path(address.log).read_text("utf-8", errors="replace").strip().splitlines():
-            message += " Its last words:\n" + "\n".join(lines[-8:])
+            message += " Its log ends:\n" + "\n".join(lines[-8:])
     return message

@@ -1,34 +1,29 @@
-"""Running a case in the host, with the same code as its test, to learn what it will ask for."""
+"""Evaluates a case in the host until it has to wait, to learn what its test will ask for."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from pytest_llmeval import models
-from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.backend import Call, RemoteService, SingleService, Weights
-from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.model import Model
-from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.core.registry import ModelSource, Registry
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.engine.conversation import Conversation, refuse_oversized
-from pytest_llmeval.engine.measuring import fixed_reader, measures
+from pytest_llmeval.engine.builtins import builtin_registry
+from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.host.calls import CallStore
-from pytest_llmeval.host.scorers import make_scorers
 from pytest_llmeval.host.wire import Plan, PlannedCase
-from pytest_llmeval.models import router as routing
+from pytest_llmeval.models import WORKER_KINDS
 from pytest_llmeval.models.catalog import Catalog
 
 
 class _Waiting(BaseException):
-    """Not an `Exception`, so that code which handles a model's errors lets it through."""
+    """Ends a dry run. It is no `Exception`, so code that handles a model's errors lets it by."""
 
     def __init__(self, calls: Sequence[Call] = ()) -> None:
         self.calls = calls
@@ -36,49 +31,47 @@ class _Waiting(BaseException):
 
 
 class _WorkerModel(Model):
+    """Stands for a model that only a test may run."""
+
+    can_hang = False
+
     def answer(self, request: Request) -> Reply:
         raise _Waiting
 
 
 class DryRun:
-    """Also the `Backend` of the models that it makes."""
+    """Runs `evaluate` on planned cases. It is also the `Backend` of the models that it makes."""
 
-    def __init__(self, plan: Plan, store: CallStore) -> None:
+    def __init__(self, plan: Plan, store: CallStore, environment: Mapping[str, str]) -> None:
         self._weights = plan.weights
         self._store = store
-        self._settings = plan.settings
         self._stop_at_apis = False
-        self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, os.environ)
-        self._scorers = make_scorers(plan.settings, self._catalog, self)
+        self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, environment)
+        self._context = Context(plan.settings, self._catalog.helper, fingerprints=False)
 
-    def model(self, spec: str, requests: Sequence[Request]) -> Model:
-        model = self._catalog.build(spec)
-        with contextlib.suppress(_Waiting, LLMEvalError):
-            model.expect(requests)
-        return model
+    def canonical(self, spec: str, requests: Sequence[Request]) -> Sequence[Request]:
+        """For each request, the one whose reply serves it. Errors are left for tests to show."""
+        with contextlib.suppress(_Waiting, Exception):
+            model = self._catalog.build(spec)
+            with contextlib.suppress(_Waiting, LLMEvalError):
+                model.expect(requests)
+            return list(map(model.canonical, requests))
+        return requests
 
-    def awaited(self, job: PlannedCase, *, stop_at_apis: bool) -> Sequence[Call]:
-        """The calls that `job` needs next. An error will be met again, and shown, by its test.
+    def awaited(self, planned: PlannedCase, *, stop_at_apis: bool) -> Sequence[Call]:
+        """Give the calls that a case needs next. Its test will meet any error again.
 
         With `stop_at_apis`, an API's reply counts only if an earlier run cached it: whether one
         has arrived yet is a matter of timing, which must not decide what is batched together.
         """
         self._stop_at_apis = stop_at_apis
         try:
-            case, model = job.case, self._catalog.build(job.spec)
-            talk = Conversation(case, model, self._settings.max_turns)
-            reply = talk.hold(job.request)
-            refuse_oversized(talk.exchanges)
-            answer = Answer.of(case, reply, talk.exchanges, self._scorers)
-            if case.probes:
-                reader = fixed_reader(case, self._settings, self._catalog.build)
-                measures(answer, job.request, model, reader)
-            if case.checks:
-                grade(answer)
+            with contextlib.suppress(Exception):
+                evaluate(
+                    planned.case, self._catalog.build(planned.spec), self._context, planned.name
+                )
         except _Waiting as waiting:
             return waiting.calls
-        except LLMEvalError:
-            pass
         return ()
 
     def weights(self, spec: str) -> Weights:
@@ -119,10 +112,12 @@ class DryRun:
 
 
 def _registry(plan: Plan) -> Registry:
-    registry = Registry()
-    models.register(registry)
-    routing.register(registry)
-    for kind in plan.model_kinds:
-        if kind in models.WORKER_KINDS or kind not in registry.model_kinds:
-            registry.model_kinds[kind] = lambda _: _WorkerModel()
+    def wait(source: ModelSource) -> NoReturn:
+        raise _Waiting
+
+    registry = builtin_registry()
+    for kind in WORKER_KINDS | plan.users_model_kinds:
+        registry.add_model_kind(kind, lambda _: _WorkerModel())
+    for role in plan.users_helpers:
+        registry.add_helper(role, wait)
     return registry

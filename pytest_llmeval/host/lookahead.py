@@ -1,7 +1,7 @@
 """Working ahead of the tests, in batches that depend on the list of cases alone.
 
-Each case of a block is rehearsed up to the first call that a batched model has yet to answer.
-Those calls are run together, and the cases are rehearsed again, until none is left waiting. So a
+Each case of a block gets a dry run, up to the first call that a batched model has yet to answer.
+Those calls are run together, and the cases get another dry run, until none is left waiting. So a
 model made of models is batched stage by stage without knowing of it.
 
 A case that reaches an API leaves its block. Calls to APIs cost money, so they are made only a
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pytest_llmeval.core.backend import Call, RemoteService
 from pytest_llmeval.core.request import Request
@@ -24,16 +24,21 @@ BLOCK_SIZE = 64
 
 
 class LookAhead:
-    """Jobs are known by their place in the plan. `later` queues work for the computing thread."""
+    """Works through one plan. A job is the place of a case in it."""
 
     def __init__(
-        self, plan: Plan, store: CallStore, later: Callable[[Callable[[], None]], None]
+        self,
+        plan: Plan,
+        store: CallStore,
+        environment: Mapping[str, str],
+        later: Callable[[Callable[[], None]], None],
     ) -> None:
-        self._jobs = plan.jobs
+        """`later` queues work for the computing thread."""
+        self._jobs = plan.cases
         self._workers = plan.workers
         self._store = store
         self._later = later
-        self._dry_run = DryRun(plan, store)
+        self._dry_run = DryRun(plan, store, environment)
         self._block_of: dict[int, int] = {}
         self._unworked: dict[int, list[int]] = {}
         self._at_apis: list[int] = []
@@ -41,8 +46,19 @@ class LookAhead:
         self._positions: dict[int, int] = {}
         self._reached: set[int] = set()
         self._called_ahead: set[int] = set()
+        self._jobs_of_case: dict[tuple[str, str], list[int]] = {}
+        self._job_of_call: dict[tuple[tuple[str, str], str], int] = {}
         self._cut_into_blocks()
         self._goes_after = self._sharing_scorers()
+
+    def job_of(self, call: Call) -> int | None:
+        """Find the job that makes this call. One that no dry run foresees has none."""
+        for job in self._jobs_of_case.get(call.case, ()):
+            if (call.case, call.key) in self._job_of_call:
+                break
+            if self._block_of[job] in self._unworked:
+                self._awaited(job, stop_at_apis=True)
+        return self._job_of_call.get((call.case, call.key))
 
     def work_for(self, job: int | None) -> Iterator[None] | None:
         """The work on the block of `job`, unless that has been started before."""
@@ -63,14 +79,14 @@ class LookAhead:
         self._call_apis_ahead()
 
     def _cut_into_blocks(self) -> None:
-        """A block has one model, and is known by its first job."""
+        """Cut the plan into blocks. Each has one model, and is known by its first job."""
         for spec in dict.fromkeys(job.spec for job in self._jobs):
-            own = {place: job.request for place, job in enumerate(self._jobs) if job.spec == spec}
-            model = self._dry_run.model(spec, list(own.values()))
+            own = {n: job.case.request for n, job in enumerate(self._jobs) if job.spec == spec}
+            canonical = self._dry_run.canonical(spec, list(own.values()))
             block_of: dict[Request, int] = {}
             block = 0
-            for place, request in own.items():
-                shared = model.canonical(request)
+            for (place, request), shared in zip(own.items(), canonical, strict=True):
+                self._jobs_of_case.setdefault(request.case, []).append(place)
                 if shared not in block_of:
                     block = place if len(block_of) % BLOCK_SIZE == 0 else block
                     block_of[shared] = block
@@ -92,11 +108,17 @@ class LookAhead:
                 earlier.setdefault(block, set()).update(other for other in own if other < block)
         return earlier
 
+    def _awaited(self, job: int, *, stop_at_apis: bool) -> Sequence[Call]:
+        calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=stop_at_apis)
+        for call in calls:
+            self._job_of_call.setdefault((call.case, call.key), job)
+        return calls
+
     def _work(self, jobs: Sequence[int]) -> Iterator[None]:
         while jobs:
             waiting: dict[int, Sequence[Call]] = {}
             for job in jobs:
-                calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=True)
+                calls = self._awaited(job, stop_at_apis=True)
                 if calls and isinstance(service := calls[0].service, RemoteService):
                     bisect.insort(self._at_apis, job)
                     self._reach = max(self._reach, service.limits.max_concurrency)
@@ -119,7 +141,7 @@ class LookAhead:
         """Make a job's API calls, one stage after another, until its test takes over."""
         if job in self._reached:
             return
-        calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=False)
+        calls = self._awaited(job, stop_at_apis=False)
         started = [self._store.start(c) for c in calls if isinstance(c.service, RemoteService)]
         if started:
             started[-1].add_done_callback(lambda _: self._later(lambda: self._advance(job)))

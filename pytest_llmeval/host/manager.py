@@ -23,15 +23,13 @@ from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
 
 
 class HostManager:
-    """Safe to call from any thread."""
+    """Fetches weights, and starts and ends the host. Any thread may call it."""
 
     def __init__(
         self,
         root: Path,
         settings: Settings,
         *,
-        run_id: str,
-        cache_folder: Path | None,
         environment: Mapping[str, str],
         say: Callable[[str], None],
     ) -> None:
@@ -39,8 +37,6 @@ class HostManager:
         self.stand_ins: list[StandIn] = []
         self._root = root
         self._settings = settings
-        self._run_id = run_id
-        self._cache_folder = cache_folder
         self._environment = environment
         self._say = say
         self._store = Store(root, say)
@@ -96,7 +92,7 @@ class HostManager:
             return self._folder
 
     def host(self) -> Address:
-        """A host that has died is not started again: its cases must show as errors."""
+        """Start the host, once. If it dies, its cases must show as errors."""
         with self._starting:
             if self._closed:
                 raise FatalError("the run has ended, and its model host with it")
@@ -108,7 +104,7 @@ class HostManager:
             return self._address
 
     def still_waiting(self) -> None:
-        """In the process that owns the host, nothing else can stop the run meanwhile."""
+        """Do nothing: in the process that owns the host, nothing else can stop the run."""
 
     def _start(self) -> Address:
         address = Address(self.private_folder(), os.urandom(32))
@@ -116,8 +112,7 @@ class HostManager:
         return address
 
     def _spawn(self, address: Address, parent_pid: int | None) -> subprocess.Popen[bytes]:
-        cache = None if self._cache_folder is None else str(self._cache_folder)
-        setup = HostSetup(address, parent_pid, cache, self._run_id, self._settings.max_cost)
+        setup = HostSetup(address, parent_pid)
         with Path(address.log).open("wb") as log:
             return services.start(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],

@@ -1,42 +1,93 @@
-"""Decides what the host's one computing thread does next."""
+"""The host's state: a pool of models, a session for each run, and the one thread that computes."""
 
 from __future__ import annotations
 
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from pytest_llmeval.core.backend import BatchService, Call, SingleService
-from pytest_llmeval.host.calls import CallStore
+from pytest_llmeval.host.apis import ApiQueue
+from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
-from pytest_llmeval.host.wire import HostRequest, Plan
+from pytest_llmeval.host.wire import Plan, RunSetup
+from pytest_llmeval.system.cache import Cache
+
+Task = Callable[[], None]
 
 
-class Scheduler:
-    """All local models run on one thread, so torch's threads never run against llama.cpp's.
+class HostSession:
+    """All that belongs to one run: its plan, budget, keys and results."""
 
-    Which worker asks first decides the order of the blocks, but never what is in a batch.
-    """
-
-    def __init__(self, store: CallStore) -> None:
-        self._store = store
-        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+    def __init__(self, run: RunSetup, pool: ModelPool, later: Callable[[Task], None]) -> None:
+        self.cache = Cache(run.cache_folder, run.run_id)
+        self._environment = run.environment
+        self._store = CallStore(pool, self.cache, ApiQueue(run.max_cost, run.environment))
+        self._later = later
         self._waiting: deque[tuple[int | None, list[Call]]] = deque()
         self._plan_number = -1
         self._lookahead: LookAhead | None = None
 
     def adopt(self, plan: Plan) -> None:
-        self._inbox.put(lambda: self._adopt(plan))
+        self._later(lambda: self._adopt(plan))
 
-    def submit(self, question: HostRequest) -> list[Future[Any]]:
-        """Called by the thread that serves one worker."""
-        results = [self._store.claim(call) for call in question.calls]
+    def submit(self, calls: Sequence[Call]) -> list[Future[Any]]:
+        """Queue a worker's calls. The thread that serves that worker calls this."""
+        results = [self._store.claim(call) for call in calls]
         worker = threading.get_ident()
-        self._inbox.put(lambda: self._receive(worker, question))
+        self._later(lambda: self._receive(worker, calls))
         return results
+
+    def awaited_work(self) -> Iterator[None] | None:
+        """The work that a test waits for: its block, or else its own calls, alone."""
+        while self._waiting:
+            job, calls = self._waiting[0]
+            if not all(self._store.result(call).done() for call in calls):
+                block = self._lookahead.work_for(job) if self._lookahead else None
+                return block or self._store.run_batches(calls)
+            self._waiting.popleft()
+        return None
+
+    def work_ahead(self) -> Iterator[None] | None:
+        return self._lookahead.next_work() if self._lookahead else None
+
+    def _adopt(self, plan: Plan) -> None:
+        if plan.number > self._plan_number:
+            self._plan_number = plan.number
+            self._lookahead = LookAhead(plan, self._store, self._environment, self._later)
+
+    def _receive(self, worker: int, calls: Sequence[Call]) -> None:
+        job = self._lookahead.job_of(calls[0]) if self._lookahead else None
+        if self._lookahead and job is not None:
+            self._lookahead.follow(worker, job)
+        for call in calls:
+            if isinstance(call.service, SingleService):
+                self._store.run_single(call)
+        if batched := [call for call in calls if isinstance(call.service, BatchService)]:
+            self._waiting.append((job, batched))
+
+
+class Scheduler:
+    """Runs all local models on one thread, so that torch's threads never run against llama.cpp's.
+
+    Which worker asks first decides the order of the blocks, but never what is in a batch.
+    """
+
+    def __init__(self) -> None:
+        self._pool = ModelPool()
+        self._sessions: dict[str, HostSession] = {}
+        self._opening = threading.Lock()
+        self._inbox: queue.SimpleQueue[Task] = queue.SimpleQueue()
+
+    def session(self, run: RunSetup) -> HostSession:
+        """The session of this run, which the first of its workers to connect opens."""
+        with self._opening:
+            if run.run_id not in self._sessions:
+                self._sessions[run.run_id] = HostSession(run, self._pool, self._inbox.put)
+            return self._sessions[run.run_id]
 
     def work_forever(self) -> NoReturn:
         while True:
@@ -52,26 +103,7 @@ class Scheduler:
         while not self._inbox.empty():
             self._inbox.get()()
 
-    def _adopt(self, plan: Plan) -> None:
-        if plan.number > self._plan_number:
-            self._plan_number = plan.number
-            self._lookahead = LookAhead(plan, self._store, self._inbox.put)
-
-    def _receive(self, worker: int, question: HostRequest) -> None:
-        if self._lookahead and question.job is not None:
-            self._lookahead.follow(worker, question.job)
-        for call in question.calls:
-            if isinstance(call.service, SingleService):
-                self._store.run_single(call)
-        if batched := [call for call in question.calls if isinstance(call.service, BatchService)]:
-            self._waiting.append((question.job, batched))
-
     def _next_work(self) -> Iterator[None] | None:
-        """What a test waits for goes first: its block, or else its own calls, alone."""
-        while self._waiting:
-            job, calls = self._waiting[0]
-            if not all(self._store.result(call).done() for call in calls):
-                block = self._lookahead.work_for(job) if self._lookahead else None
-                return block or self._store.run_batches(calls)
-            self._waiting.popleft()
-        return self._lookahead.next_work() if self._lookahead else None
+        sessions = list(self._sessions.values())
+        sources = [*(s.awaited_work for s in sessions), *(s.work_ahead for s in sessions)]
+        return next(filter(None, (source() for source in sources)), None)

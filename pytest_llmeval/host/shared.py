@@ -25,7 +25,7 @@ _MEMBERS = "members"
 
 class SharedHostManager(HostManager):
     def join(self, meeting: str) -> None:
-        """`meeting` is a random word that only the workers of this run know."""
+        """Join this machine's workers. `meeting` is a random word that only they know."""
         if not CAN_SHARE_LOCKS:
             raise FatalError("remote workers need Linux or macOS. Use -n, or --llmeval-shard.")
         folder = Path(temp_folder(), f"llmeval-{digest(meeting, user_id())[:16]}")
@@ -64,7 +64,7 @@ def outlast_members(folder: Path) -> None:
 
 
 def _enter(folder: Path) -> BinaryIO | None:
-    """`None` if the last member removed the folder meanwhile."""
+    """Take a shared lock in the folder, or give `None` if the last member just removed it."""
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     try:

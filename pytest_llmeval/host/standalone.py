@@ -15,7 +15,8 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import load_settings
-from pytest_llmeval.host.evaluator import Evaluator, builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
+from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.host.manager import HostManager
 from pytest_llmeval.models.router.router import Router
 from pytest_llmeval.system.cache import Cache
@@ -36,17 +37,15 @@ class StandaloneRun:
         self._host_manager = HostManager(
             project.root,
             settings,
-            run_id=self._run_id,
-            cache_folder=self._cache_folder,
             environment=self._environment,
             say=lambda message: print(f"llmeval: {message}", file=sys.stderr),
         )
-        self._runners: list[Evaluator] = []
-        self.runner = self.new_runner()
+        self._evaluators: list[Evaluator] = []
+        self.evaluator = self.new_evaluator()
 
-    def new_runner(self) -> Evaluator:
-        """A runner takes one case at a time, so each thread needs its own. They share the host."""
-        runner = Evaluator(
+    def new_evaluator(self) -> Evaluator:
+        """Make an evaluator for one more thread. They all share the host."""
+        evaluator = Evaluator(
             self.project.root,
             self.settings,
             self.registry,
@@ -54,19 +53,19 @@ class StandaloneRun:
             Cache(self._cache_folder, self._run_id),
             self._environment,
         )
-        self._runners.append(runner)
-        return runner
+        self._evaluators.append(evaluator)
+        return evaluator
 
     def close(self) -> None:
         # The host goes first, which frees any thread that still waits for it.
         self._host_manager.close()
-        for runner in self._runners:
-            runner.close()
+        for evaluator in self._evaluators:
+            evaluator.close()
 
 
 def make_router(**changes: Any) -> Router:
     """The working folder's router, with some of its layers, tiers or settings changed."""
-    catalog = _standalone(Path.cwd()).runner.catalog
+    catalog = _standalone(Path.cwd()).evaluator.catalog
     return Router(catalog.source("", ModelSettings("router")), changes)
 
 

@@ -7,13 +7,14 @@ anything is unpickled. A Unix socket also lies in a folder that only its owner c
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from msgspec import Struct, convert, structs, to_builtins
 
 from pytest_llmeval.core.backend import Call, Weights
-from pytest_llmeval.core.case import Case, Check, is_hard, scorer_of, unwrapped
-from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.case import Case, Check, unwrapped
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.measuring import logprob_probes
 from pytest_llmeval.errors import LLMEvalError
@@ -41,12 +42,9 @@ class HostSetup(Struct, frozen=True):
     address: Address
     parent_pid: int | None
     """`None` for a host that the workers of a machine share, and that ends with the last."""
-    cache_folder: str | None
-    run_id: str
-    max_cost: float | None
 
     def as_text(self) -> str:
-        """ASCII, and true to a path whose bytes the locale cannot decode."""
+        """Write it as ASCII, which is true even to a path that the locale cannot decode."""
         return json.dumps(to_builtins(self))
 
     @classmethod
@@ -54,28 +52,35 @@ class HostSetup(Struct, frozen=True):
         return convert(json.loads(text), cls)
 
 
+class RunSetup(Struct, frozen=True):
+    """The first message on a connection: whose it is, and what that run may use and spend."""
+
+    run_id: str
+    cache_folder: Path | None
+    max_cost: float | None
+    environment: Mapping[str, str]
+
+
 class PlannedCase(Struct, frozen=True):
-    """A selected case, on one model."""
+    """One sample of a selected case, on one model."""
 
+    name: str
     spec: str
-    request: Request
     case: Case
-    """As `for_dry_run` leaves it."""
+
+    @classmethod
+    def of(cls, name: str, spec: str, case: Case) -> PlannedCase:
+        """Keep only the checks that call the judge, or that can make that needless.
+
+        Those of plugins are left out, since the host could not import them.
+        """
+        kept = tuple(c for c in case.checks if ("judge" in c.needs or c.hard) and _is_built_in(c))
+        checks = kept if any("judge" in check.needs for check in kept) else ()
+        plain = structs.replace(case, checks=checks, probes=logprob_probes(case), metadata={})
+        return cls(name, spec, plain)
 
 
-def for_dry_run(case: Case) -> Case:
-    """A case with only the checks that call the judge, or that can make that needless.
-
-    Those of plugins are left out, since the host could not import them.
-    """
-    kept = tuple(c for c in case.checks if _is_ours(c) and (scorer_of(c) == "judge" or is_hard(c)))
-    judged = any(scorer_of(check) == "judge" for check in kept)
-    return structs.replace(
-        case, checks=kept if judged else (), probes=logprob_probes(case), metadata={}
-    )
-
-
-def _is_ours(check: Check) -> bool:
+def _is_built_in(check: Check) -> bool:
     return type(unwrapped(check)).__module__.startswith("pytest_llmeval.checks.")
 
 
@@ -83,19 +88,19 @@ class Plan(Struct, frozen=True):
     """All that the host needs to work ahead. Every worker of a run sends the same."""
 
     number: int
-    jobs: list[PlannedCase]
+    cases: list[PlannedCase]
     workers: int
     root: str
     settings: Settings
-    model_kinds: list[str]
+    users_model_kinds: set[str]
+    users_helpers: set[str]
+    """Like their model kinds, the host cannot import these."""
     weights: dict[str, Weights | LLMEvalError]
 
 
 class HostRequest(Struct, frozen=True):
     number: int
     calls: list[Call]
-    job: int | None
-    """The place in the plan of the case that asks, if it has one."""
 
 
 class HostResponse(Struct, frozen=True):

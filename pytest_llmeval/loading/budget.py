@@ -14,7 +14,7 @@ ITEM_SIZE = 10
 
 
 class OverLimit(Exception):
-    """Its message completes "the template ..."."""
+    """A template went past a limit. The message completes "the template ..."."""
 
 
 class FileRefused(LLMEvalError):
@@ -25,8 +25,8 @@ class FileRefused(LLMEvalError):
         self.mistake = mistake
 
 
-def require_modest(shared: Node, cases: int) -> None:
-    """Of `defaults` or `fields`, which are copied into each case."""
+def require_small_enough(shared: Node, cases: int) -> None:
+    """Refuse `defaults` or `fields` that are too large to copy into each case."""
     if sum(1 for _ in shared.walk()) * cases > limits.MAX_SHARED_VALUES:
         problem = f'"{shared.key}" hands out more than {limits.MAX_SHARED_VALUES:,} values'
         raise shared.mistake(problem, "Make it smaller, or split the file.")

@@ -18,7 +18,7 @@ class CaseImport(Struct, frozen=True):
     fields: Node | None
 
     def chosen(self, cases: Sequence[Case], mistakes: list[Mistake]) -> list[Case]:
-        """Those with one of the ids or one of the tags. Each id and tag has to find a case."""
+        """Keep the cases with one of the ids or tags. Each id and tag has to find a case."""
         if not self.ids and not self.tags:
             return list(cases)
         for what, wanted, known in (
@@ -38,7 +38,7 @@ class CaseImport(Struct, frozen=True):
 
 
 def read_case_imports(node: Node, fields: Node | None) -> Iterator[CaseImport]:
-    """A file's name, `{file, ids, tags, fields}`, or a list of either."""
+    """Read `cases_from`: a file's name, `{file, ids, tags, fields}`, or a list of either."""
     for item in node.items():
         if not isinstance(item.value, dict):
             yield CaseImport(item, [], [], fields)
@@ -55,7 +55,7 @@ def _listed(node: Node | None) -> list[Node]:
 
 
 def with_unique_ids(cases: Sequence[Case]) -> Iterator[Case]:
-    """A list of prompts or a training set may ask one thing twice, and has no ids to mend."""
+    """Number the ids that repeat. A data set may ask one thing twice, and has no ids to mend."""
     seen: dict[str, int] = {}
     for case in cases:
         seen[case.id] = seen.get(case.id, 0) + 1

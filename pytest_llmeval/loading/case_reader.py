@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from pytest_llmeval.core.case import Case, Check, ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CASE_KEYS, Registry
-from pytest_llmeval.core.request import GivenFile, Message, Params
-from pytest_llmeval.loading.budget import TemplateBudget, require_modest
+from pytest_llmeval.core.registry import CaseKey, CaseSource, Registry
+from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.values import read_value
+from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
 from pytest_llmeval.loading.check_reader import CheckReader
 from pytest_llmeval.loading.diagnostics import swallowed_checks
 from pytest_llmeval.loading.dialogue import (
@@ -19,26 +20,13 @@ from pytest_llmeval.loading.dialogue import (
     read_dialogue,
     with_last_turn_as_target,
 )
-from pytest_llmeval.loading.fields import (
-    NULL_MEANS_UNSET,
-    read_id,
-    read_marks,
-    read_params,
-    read_tags,
-)
-from pytest_llmeval.loading.includes import Includes, read_fixture_files
+from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
-from pytest_llmeval.loading.tools import read_tools
 
 T = TypeVar("T")
 
-_MERGED_BY_KEY = ("vars", "params")
-_NO_PARAMS = Params()
-_MOST_REPEATS = 1000
-
-
-def known_keys(registry: Registry) -> set[str]:
-    return {*CASE_KEYS, *registry.checks, *registry.companions}
+_READ_AS_A_WHOLE = ("messages", "targets")
+"""Fields of `Case` that several keys shape. Each other field is read from the key of its name."""
 
 
 class CaseReader:
@@ -63,17 +51,19 @@ class CaseReader:
         self._budget = budget
         self._mistakes = mistakes
         self._warnings = warnings
-        self._known = known_keys(registry)
-        self._cumulative = {key for key, kind in registry.checks.items() if kind.cumulative}
-        self._cumulative |= {"tags", "fixture_files"}
+        self._keys = keys = registry.keys
+        self._case_fields = {
+            n for n in Case.__struct_fields__ if n in keys and not keys[n].of_a_check
+        }
+        self._case_fields.difference_update(_READ_AS_A_WHOLE)
         self._defaults: dict[str, Node] = {}
         self._place = ""
 
     def add_defaults(self, node: Node, cases: int) -> None:
-        """They stand to the earlier defaults as a case stands to them."""
-        require_modest(node, cases)
+        """Merge these defaults over the earlier ones, by the same rules as a case's keys."""
+        require_small_enough(node, cases)
         self._place = '"defaults"'
-        given = self._known_fields(node.mapping(), self._known - {"id"})
+        given = self._known_fields(node.mapping(), self._keys.keys() - {"id"})
         self._defaults = self._with_defaults(given)
 
     def read(self, node: Node) -> Case | None:
@@ -84,7 +74,7 @@ class CaseReader:
         mistakes_before = len(self._mistakes)
         name = node.value["id"].value if "id" in node.value else None
         self._place = f'case "{name}"' if isinstance(name, str) else "this case"
-        own = self._known_fields(node.value, self._known)
+        own = self._known_fields(node.value, self._keys)
         try:
             fields = with_last_turn_as_target(own)
             if fields is not own and "vars" not in own and "vars" not in self._defaults:
@@ -99,7 +89,7 @@ class CaseReader:
             return None
         return case
 
-    def _known_fields(self, fields: Mapping[str, Node], known: set[str]) -> dict[str, Node]:
+    def _known_fields(self, fields: Mapping[str, Node], known: Collection[str]) -> dict[str, Node]:
         for key, field in fields.items():
             if key not in known:
                 self._note(field.unknown_key(known))
@@ -109,62 +99,53 @@ class CaseReader:
         fields = self._defaults | own
         for key in own.keys() & self._defaults.keys():
             mine, default = own[key], self._defaults[key]
-            if key in self._cumulative:
+            if self._keys[key].merge == "append":
                 fields[key] = mine.with_value([*default.items(), *mine.items()])
-            elif key in _MERGED_BY_KEY:
+            elif self._keys[key].merge == "update":
                 fields[key] = mine.with_value(default.mapping() | mine.mapping())
         if not own.keys().isdisjoint(INPUT_KEYS):
             fields = {key: n for key, n in fields.items() if key in own or key not in INPUT_KEYS}
         return {
             key: field
             for key, field in fields.items()
-            if not (key in NULL_MEANS_UNSET and field.is_null)
+            if not (self._keys[key].nullable and field.is_null)
         }
 
     def _case(self, node: Node, fields: dict[str, Node]) -> Case:
-        def field(key: str, read: Callable[[Node], T], default: T) -> T:
-            return self._attempt(lambda: read(fields[key]), default) if key in fields else default
-
-        variables = Variables(field("vars", self._read_vars, {}), self._budget)
-        category = field("category", Node.text, None)
-        repeat = field("repeat", lambda n: n.integer(1, _MOST_REPEATS), 1)
-        reader = CheckReader(self._registry, self._includes, variables, category, self._note)
+        given: dict[str, Node] = (
+            self._attempt(lambda: self._read_vars(fields["vars"]), {}) if "vars" in fields else {}
+        )
+        variables = Variables(given, self._budget)
+        reader = CheckReader(self._registry, self._includes, variables, self._note)
+        values: dict[str, Any] = {}
+        source = reader.source(fields)
+        for name in filter(self._case_fields.__contains__, fields):
+            try:
+                values[name] = _read_key(self._keys[name], fields[name], variables, source)
+            except Mistake as mistake:
+                self._note(mistake)
+        values.setdefault("min_passes", values.get("repeat", 1))
+        reader.category = values.get("category")
         unread: tuple[list[Check], tuple[str, ...]] = ([], ())
         checks, targets = self._attempt(lambda: reader.read(fields), unread)
         doubts = (*reader.doubts, *swallowed_checks(fields))
         self._warnings += (doubt.within(self._place) for doubt in doubts)
         default_system = self._defaults.get("system")
         dialogue = self._attempt(lambda: read_dialogue(node, fields, default_system), Dialogue([]))
+        if "id" not in values:
+            values["id"] = default_id(dialogue, fields.get("vars"))
         return Case(
             suite=self._suite,
-            id=field("id", read_id, "") or default_id(dialogue, fields.get("vars")),
             file=node.file,
             line=node.line,
             messages=tuple(Message(role, self._said(n, variables)) for role, n in dialogue.opening),
             follow_ups=tuple(self._said(prompt, variables) for prompt in dialogue.follow_ups),
-            tools=field("tools", read_tools, ()),
-            fixture_files=field("fixture_files", lambda n: self._files(n, variables), ()),
-            max_turns=field("max_turns", lambda n: n.integer(1 + len(dialogue.follow_ups)), None),
-            timeout_ms=field("timeout_ms", lambda n: n.number(1, 1e9), None),
-            params=field("params", read_params, _NO_PARAMS),
             checks=tuple(checks),
             checks_digest=reader.digest,
             probes=self._probes,
             targets=targets,
-            min_score=field("min_score", lambda n: n.number(0, 1), None),
-            allow_empty=field("allow_empty", Node.flag, False),
-            repeat=repeat,
-            min_passes=field("min_passes", lambda n: n.integer(1, repeat), repeat),
-            tags=field("tags", read_tags, ()),
-            category=category,
-            difficulty=field("difficulty", Node.text, None),
-            metadata=field("metadata", lambda n: {k: v.data() for k, v in n.mapping().items()}, {}),
-            xfail=field("xfail", read_marks, ()),
-            skip=field("skip", read_marks, ()),
+            **values,
         )
-
-    def _files(self, node: Node, variables: Variables) -> tuple[GivenFile, ...]:
-        return read_fixture_files(node.map_text(variables.render), self._includes)
 
     def _read_vars(self, node: Node) -> dict[str, Node]:
         for name, value in node.mapping().items():
@@ -190,8 +171,10 @@ class CaseReader:
             return fallback
 
     def _require_checks(self, node: Node, own: Mapping[str, Node], case: Case) -> None:
-        for key, owner in self._registry.companions.items():
-            if key in own and owner not in own and owner not in self._defaults:
+        for key in own:
+            if (
+                owner := self._keys[key].of_a_check or key
+            ) not in own and owner not in self._defaults:
                 raise own[key].mistake(f'"{key}" has no "{owner}" to apply to', "Add or remove it.")
         if not case.checks and self._need_checks:
             fix = f"Add one of: {', '.join(self._registry.checks)}."
@@ -199,3 +182,8 @@ class CaseReader:
 
     def _note(self, mistake: Mistake) -> None:
         self._mistakes.append(mistake.within(self._place))
+
+
+def _read_key(key: CaseKey, node: Node, variables: Variables, source: CaseSource) -> Any:
+    node = node.map_text(variables.render) if key.templated else node
+    return key.read(node, source) if key.read else read_value(node, key.kind)

@@ -6,17 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Check, OnTurn, is_hard
+from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Check, OnTurn
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CASE_KEYS, CheckSource, Registry
-from pytest_llmeval.loading.diagnostics import FORBIDDING_KEYS, misread_phrases
+from pytest_llmeval.core.registry import CaseSource, Registry
+from pytest_llmeval.loading.diagnostics import misread_phrases
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
 from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.includes import Includes
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.system.serial import short_digest
-
-_SCORING_KEYS = ("targets", "min_score", "allow_empty", "repeat", "min_passes", "max_turns")
 
 
 class CheckReader:
@@ -27,14 +25,13 @@ class CheckReader:
         registry: Registry,
         includes: Includes,
         variables: Variables,
-        category: str | None,
         note: Callable[[Mistake], None],
     ) -> None:
         self.doubts: list[Mistake] = []
+        self.category: str | None = None
         self._registry = registry
         self._includes = includes
         self._variables = variables
-        self._category = category
         self._note = note
         self._definition: list[Any] = []
         self._dimensions_named: list[Node] = []
@@ -54,10 +51,16 @@ class CheckReader:
             name.choice(dimensions)
         return checks, targets
 
+    def source(self, fields: Mapping[str, Node], targets: tuple[str, ...] = ()) -> CaseSource:
+        files = (self._include, self._includes.path)
+        return CaseSource(fields, targets, self.category, self._registry, *files)
+
     def _with_turns(self, fields: Mapping[str, Node], checks: list[Check]) -> list[Check]:
         tools = {key: node for key, node in fields.items() if key == "tools"}
-        known = {*TURN_PROMPT_KEYS, "targets", *self._registry.checks, *self._registry.companions}
+        known = {*TURN_PROMPT_KEYS, "targets"}
+        known |= {name for name, key in self._registry.keys.items() if key.of_a_check}
         on_turns: list[Check] = []
+        hard_fails = [check for check in checks if check.hard]
         for number, turn in enumerate(fields["turns"].items(), 1):
             given = turn.mapping(known) if isinstance(turn.value, dict) else {}
             own, own_targets = self._read(
@@ -65,32 +68,32 @@ class CheckReader:
             )
             if _dimensions(own):
                 raise turn.mistake("a turn has a rubric with tracks", "Give it to the whole case.")
-            on_turns += (OnTurn(c, number, own_targets) for c in (*filter(is_hard, checks), *own))
-        return [*on_turns, *(check for check in checks if not is_hard(check))]
+            on_turns += (OnTurn(c, number, own_targets) for c in (*hard_fails, *own))
+        return [*on_turns, *(check for check in checks if not check.hard)]
 
     def _read(self, fields: Mapping[str, Node]) -> tuple[list[Check], tuple[str, ...]]:
+        keys = self._registry.keys
         scoring = {
-            key: n for key, n in fields.items() if key not in CASE_KEYS or key in _SCORING_KEYS
+            name: n.map_text(self._variables.render)
+            if self._variables and keys[name].templated
+            else n
+            for name, n in fields.items()
+            if keys[name].shapes == "score"
         }
-        if self._variables:
-            for key in scoring.keys() - self._registry.companions.keys():
-                scoring[key] = scoring[key].map_text(self._variables.render)
-        self._definition.append({key: node.as_typed() for key, node in scoring.items()})
+        self._definition.append({name: node.as_typed() for name, node in scoring.items()})
         targets = scoring["targets"].texts() if "targets" in scoring else ()
-        source = CheckSource(
-            {**fields, **scoring}, targets, self._category, self._registry, self._include
-        )
+        source = self.source({**fields, **scoring}, targets)
         checks: list[Check] = []
-        for key, kind in self._registry.checks.items():
-            if (node := scoring.get(key)) is None:
-                continue
-            if key in FORBIDDING_KEYS:
+        for name in filter(scoring.__contains__, self._registry.checks):
+            key, node = keys[name], scoring[name]
+            assert key.read is not None
+            if key.forbids == "phrases":
                 self.doubts += misread_phrases(node, self._variables.names)
             # Item by item, so that one bad matcher does not hide the next.
-            parts = [node.with_value([n]) for n in node.items()] if kind.cumulative else []
+            parts = [node.with_value([n]) for n in node.items()] if key.merge == "append" else []
             for part in parts or [node]:
                 try:
-                    checks += (own := list(kind.read(part, source)))
+                    checks += (own := list(key.read(part, source)))
                 except Mistake as mistake:
                     self._note(mistake)
                 else:
@@ -98,7 +101,7 @@ class CheckReader:
         return checks, targets
 
     def _note_dimension(self, node: Node, checks: Sequence[Check]) -> None:
-        if any(getattr(check, "dimension", None) for check in checks):
+        if any(check.dimension for check in checks):
             given = (item.value for item in node.items() if isinstance(item.value, dict))
             self._dimensions_named += (item["dimension"] for item in given if "dimension" in item)
 
@@ -116,5 +119,5 @@ def _built_in(name: str) -> tuple[Node, str]:
 
 
 def _dimensions(checks: Sequence[Check]) -> Collection[str]:
-    """Those of a rubric with tracks, if there is one."""
+    """List the dimensions of a rubric with tracks, if there is one."""
     return [name for check in checks for name in getattr(check, "dimensions", ())]

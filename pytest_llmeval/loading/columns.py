@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.budget import TemplateBudget, require_modest
+from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
 from pytest_llmeval.loading.cells import structured
 from pytest_llmeval.loading.csv_format import Cell, plain_name
 from pytest_llmeval.loading.diagnostics import Diagnostics
@@ -29,13 +30,13 @@ def named_columns(fields: Node) -> set[str]:
 def as_cases(
     rows: Sequence[Node],
     fields: Node,
-    keys: Collection[str],
+    keys: Mapping[str, CaseKey],
     budget: TemplateBudget,
     diagnostics: Diagnostics,
 ) -> Iterator[Node]:
-    """`fields` has a case's shape, with a column's name or a template for each value."""
+    """Make a case of each row. `fields` has a column's name or a template for each key."""
     before = len(diagnostics.mistakes)
-    require_modest(fields, len(rows))
+    require_small_enough(fields, len(rows))
     for row in rows:
         if not isinstance(row.value, dict):
             raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
@@ -53,7 +54,7 @@ def as_cases(
     if len(diagnostics.mistakes) > before:
         return
     aliases = {plain_name(name): name for name in names} | {name: name for name in names}
-    table = _Table(paths, aliases, budget, diagnostics)
+    table = _Table(paths, aliases, keys, budget, diagnostics)
     for number, row in enumerate(rows, 1):
         try:
             yield _DataRow(row, number, table).as_case(fields)
@@ -62,7 +63,7 @@ def as_cases(
 
 
 def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
-    """A dot reaches into a mapping, unless the column's own name has one."""
+    """Resolve a column's name. A dot reaches into a mapping, unless the name itself has one."""
     text = name.text()
     alike = [column for column in names if plain_name(column) == plain_name(text)]
     path = [text] if text in names else alike if len(alike) == 1 else text.split(".")
@@ -84,6 +85,7 @@ class _Table(Struct, frozen=True):
     paths: dict[str, list[str]]
     aliases: dict[str, str]
     """The column behind each name that a template may use."""
+    keys: Mapping[str, CaseKey]
     budget: TemplateBudget
     diagnostics: Diagnostics
 
@@ -111,7 +113,7 @@ class _DataRow:
         return {key: item for key, item in filled if item is not None}
 
     def _filled(self, node: Node) -> Node | None:
-        """`None` where the row has no value."""
+        """Fill in one value of `fields`, or give `None` where the row has none."""
         value: str | list[Node] | dict[str, Node]
         if isinstance(node.value, dict):
             value = self._mapping(node)
@@ -131,7 +133,11 @@ class _DataRow:
         if found is None or found.value == "" or (found.is_null and not isinstance(found, Cell)):
             return None
         node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
-        return structured(node, self._table.diagnostics) if isinstance(found, Cell) else node
+        return (
+            structured(node, self._table.keys, self._table.diagnostics)
+            if isinstance(found, Cell)
+            else node
+        )
 
     @cached_property
     def _variables(self) -> Variables:
@@ -143,7 +149,7 @@ class _DataRow:
 
 
 def _message(node: Node) -> Node:
-    """OpenAI's evals write a worked example as system messages with a `name`."""
+    """Give a worked example its real role. OpenAI's evals write it as a named system message."""
     if not isinstance(node.value, dict) or "name" not in node.value:
         return node
     fields = dict(node.value)

@@ -106,7 +106,7 @@ def _is_comment(cells: Sequence[str], width: int) -> bool:
 
 
 def _stray_rows(above: Sequence[_Row], header: _Row, file: str) -> Iterator[Mistake]:
-    """A title is passed over. But sorting a sheet can move cases above its header."""
+    """Report cases above the header, where sorting a sheet can move them. A title is no case."""
     for line, cells in reversed(above):
         if not any(cells):
             return

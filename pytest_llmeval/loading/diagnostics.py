@@ -23,7 +23,6 @@ _THOUSANDS = re.compile(r",\d{3}(?![\d,])|,\d{3},\d{3}(?!\d)")
 _RULE_KEYS = ("must", "must_not", "hard_fail")
 _RULE_IN_TEXT = re.compile(r"\n[ \t]*(must_not|hard_fail|must(?=: *\[)):")
 
-FORBIDDING_KEYS = ("must_not", "hard_fail")
 
 _AS_A_LIST = "Write [one, two] for a list"
 _LOOKS = tuple(
@@ -50,7 +49,7 @@ _SEPARATOR = re.compile(r"\w[,;] +\w")
 
 
 def swallowed_checks(case: Mapping[str, Node]) -> Iterator[Mistake]:
-    """A check that is indented too far is part of the key above it, and checks nothing."""
+    """Find checks that are indented too far. They are part of the key above, and check nothing."""
     for key in ("prompt", "system", "vars", "metadata"):
         if (node := case.get(key)) is None or node.verbatim:
             continue
@@ -77,7 +76,7 @@ class Diagnostics(Struct, frozen=True):
                 self._report(node, node.mistake(problem, fix))
 
     def look_at_plain(self, node: Node, line: str, end: int, later_lines: Iterable[str]) -> None:
-        """Of YAML text without quotes, which ends at `end` of `line`."""
+        """Look for traps in YAML text without quotes, which ends at `end` of `line`."""
         text = str(node.value)
         if _IN_CURLY_QUOTES.fullmatch(text):
             problem = f'the curly quotes in "{node.key}" are read as part of its text'
@@ -105,7 +104,7 @@ class Diagnostics(Struct, frozen=True):
 
 
 def misread_phrases(node: Node, variables: Collection[str]) -> Iterator[Mistake]:
-    """Of `must_not` or `hard_fail`, with its templates filled in."""
+    """Find forbidden phrases that were meant as something else, and so would always pass."""
     for phrase in _phrases(node):
         if look := _look(phrase, variables, is_alone=phrase is node):
             what, fix = look

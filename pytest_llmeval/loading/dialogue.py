@@ -46,7 +46,7 @@ def read_dialogue(case: Node, fields: Mapping[str, Node], default_system: Node |
 
 
 def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
-    """A row of a training set ends with the answer that is wanted."""
+    """Make a last assistant message the target, as a row of a training set means it."""
     if "messages" not in fields or "targets" in fields or len(fields["messages"].items()) < 2:
         return fields
     *asked, last = fields["messages"].items()
@@ -59,7 +59,7 @@ def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
 
 
 def default_id(dialogue: Dialogue, variables: Node | None) -> str:
-    """Made without the system prompt, so that a new one is compared with the old."""
+    """Hash the input, without the system prompt, so that a new one is compared with the old."""
     said = [(role, node.as_typed()) for role, node in dialogue.opening if role != "system"]
     later = [node.as_typed() for node in dialogue.follow_ups]
     return short_digest(said, later, variables.as_typed() if variables else None)

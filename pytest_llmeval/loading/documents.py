@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pytest_llmeval.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.project import decode_text
+from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.loading.cells import with_keys
 from pytest_llmeval.loading.csv_format import read_table
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.json_format import read_json, read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
+from pytest_llmeval.system.text import decode_text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *_DELIMITERS, ".txt")
@@ -24,14 +25,15 @@ def read_documents(
     mistakes: list[Mistake],
     warnings: list[Mistake] | None = None,
     *,
-    columns: Collection[str] = (),
-    data_set: bool = False,
+    keys: Mapping[str, CaseKey] = {},
+    columns: Collection[str] | None = None,
 ) -> list[Node]:
-    """Mistakes that leave the rest readable are added to `mistakes`; others are raised.
+    """Read a file's documents. A mistake that leaves the rest readable is added to `mistakes`.
 
-    A table's header is found by the `columns` that it may have. A data set keeps its own
-    column names, and its text is not doubted.
+    A table's header is found by the `keys` of a case. A data set, which has `columns` of its own,
+    keeps their names, and its text is not doubted.
     """
+    data_set = columns is not None
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         fix = f"Save it as one of: {', '.join(_SUFFIXES)}."
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
@@ -46,12 +48,16 @@ def read_documents(
     if suffix == ".txt":
         return [_prompts(text, file)]
     if suffix in _DELIMITERS:
-        rows = read_table(text, file, mistakes, _DELIMITERS[suffix], columns)
-        return [Node(rows if data_set else with_keys(rows, diagnostics), file, 1)]
+        rows = read_table(
+            text, file, mistakes, _DELIMITERS[suffix], keys if columns is None else columns
+        )
+        return [Node(rows if data_set else with_keys(rows, keys, diagnostics), file, 1)]
     if suffix in (".yaml", ".yml"):
         documents = read_yaml(text, file, mistakes, diagnostics)
+    elif suffix == ".json":
+        documents = read_json(text, file, mistakes, nullable=[n for n in keys if keys[n].nullable])
     else:
-        documents = (read_json if suffix == ".json" else read_jsonl)(text, file, mistakes)
+        documents = read_jsonl(text, file, mistakes)
     diagnostics.look_at_escapes(text, documents)
     return documents
 

@@ -33,7 +33,7 @@ class Suites:
                 self.files.setdefault(name, []).append(path)
 
     def files_of(self, name: str) -> list[Path]:
-        """With every file that cannot be read: a part of the suite may be in it."""
+        """List a suite's files, and every file that cannot be read: a part of it may be there."""
         if name not in self.files and not self.unreadable:
             raise SettingsError(unknown("suite", name, sorted(self.files)))
         return [*self.files.get(name, ()), *self.unreadable]
@@ -59,10 +59,20 @@ def as_argument(path: Path, here: Path) -> str:
 
 
 def suite_files(project: Project) -> list[Path]:
-    """Those in the folders of the `paths` setting, and those named `*.eval.*`."""
+    """List the case files: those in the folders of `paths`, and those named `*.eval.*`."""
     tops = (project.root, *project.case_folders)
     found = {path for top in tops for path in _walk(top, project) if project.holds_cases(path)}
     return sorted(found)
+
+
+def conftest_files(project: Project) -> list[Path]:
+    """The `conftest.py` files among and above the project's cases, outer ones first."""
+    tops = (project.root, *project.case_folders)
+    folders = {path.parent for top in tops for path in _walk(top, project)}
+    folders |= {
+        above for folder in folders for above in folder.parents if project.root in above.parents
+    }
+    return [file for folder in sorted(folders) if (file := folder / "conftest.py").is_file()]
 
 
 def _walk(top: Path, project: Project) -> Iterator[Path]:
@@ -78,7 +88,7 @@ def _walk(top: Path, project: Project) -> Iterator[Path]:
 
 
 def _is_foreign(folder: Path, project: Project) -> bool:
-    """Build output, an environment, or a project with settings of its own."""
+    """Whether a folder is build output, an environment, or a project with its own settings."""
     if folder.name in _NOT_SEARCHED or not os.access(folder, os.R_OK | os.X_OK):
         return True
     if any((folder / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT):

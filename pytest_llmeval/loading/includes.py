@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.request import GivenFile
 from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.system.serial import short_digest
@@ -16,8 +18,14 @@ MOST_BYTES = 32_000_000
 
 class Includes:
     def __init__(
-        self, path: Path, project: Project, mistakes: list[Mistake], warnings: list[Mistake]
+        self,
+        path: Path,
+        project: Project,
+        keys: Mapping[str, CaseKey],
+        mistakes: list[Mistake],
+        warnings: list[Mistake],
     ) -> None:
+        self._keys = keys
         self._project = project
         self._mistakes = mistakes
         self._warnings = warnings
@@ -33,7 +41,7 @@ class Includes:
         return any(map(path.resolve().is_relative_to, self._homes))
 
     def path(self, node: Node) -> Path:
-        """Beside the file that names it, or else from the project's folder. Never outside."""
+        """Find a file beside the one that names it, or from the project's folder. Never outside."""
         name, root = node.text(), self._project.root
         folders = ((root / node.file).parent, root)
         try:
@@ -54,7 +62,7 @@ class Includes:
         if name not in self._read:
             path = self.path(node)
             file = self._project.display(path)
-            documents = read_documents(path, file, self._mistakes, self._warnings)
+            documents = read_documents(path, file, self._mistakes, self._warnings, keys=self._keys)
             if len(documents) != 1:
                 raise node.mistake(f'"{node.value}" holds {len(documents)} documents', "Keep one.")
             documents[0].key = node.key
@@ -62,14 +70,14 @@ class Includes:
         return self._read[name]
 
 
-def read_fixture_files(node: Node, includes: Includes) -> tuple[GivenFile, ...]:
-    """Each is a path, and keeps its last part as its name, or is `{file: PATH, as: NAME}`."""
+def read_fixture_files(node: Node, locate: Callable[[Node], Path]) -> tuple[GivenFile, ...]:
+    """Read `fixture_files`. Each is a path, or `{file: PATH, as: NAME}`."""
     files: dict[str, GivenFile] = {}
     room = MOST_BYTES
     for item in [] if node.is_null else node.items():
         fields = item.mapping(("file", "as")) if isinstance(item.value, dict) else {"file": item}
         source = fields["file"] if "file" in fields else item.required("file")
-        path, name = includes.path(source), _name(source, fields.get("as"))
+        path, name = locate(source), _name(source, fields.get("as"))
         try:
             facts = path.stat()
             if (room := room - facts.st_size) < 0:
@@ -98,5 +106,5 @@ def _name(source: Node, chosen: Node | None) -> str:
 
 @lru_cache(maxsize=32)
 def _read(path: Path, name: str, state: tuple[int, ...]) -> GivenFile:
-    """Cases that share a file share its bytes. `state` tells when it was edited."""
+    """Read a file once for all the cases that share it. `state` tells when it was edited."""
     return GivenFile.read(path, name)

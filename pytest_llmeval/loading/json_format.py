@@ -1,4 +1,7 @@
-"""JSON and JSON Lines to nodes. The standard parser gives no line numbers, so it reads only strings."""
+"""JSON and JSON Lines to nodes.
+
+The standard parser gives no line numbers, so it reads only the strings.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ from collections.abc import Collection, Iterator
 
 from pytest_llmeval.core.limits import MAX_DEPTH
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.loading.fields import NULL_MEANS_UNSET
 
 _TOKEN = re.compile(
     r"""(?:\s+|(?://|\#)[^\n]*|/\*.*?\*/)*+
@@ -21,7 +23,9 @@ _BARE = re.compile(r"true|false|null|NaN|-?Infinity|-?(0|[1-9]\d*)(\.\d+)?([eE][
 _STRINGS = json.JSONDecoder(strict=False)  # Lets a string hold a tab.
 
 
-def read_json(text: str, file: str, mistakes: list[Mistake], line: int = 1) -> list[Node]:
+def read_json(
+    text: str, file: str, mistakes: list[Mistake], line: int = 1, nullable: Collection[str] = ()
+) -> list[Node]:
     """One node for each value. Comments and trailing commas are let through."""
     values = list(_Parser(text, file, mistakes, line).values())
     for value in values:
@@ -31,12 +35,12 @@ def read_json(text: str, file: str, mistakes: list[Mistake], line: int = 1) -> l
         elif isinstance(value.value, dict):
             cases = value.value.get("cases") or value.value.get("test_cases")
             for row in cases.items() if cases else ():
-                without_nulls(row, but=NULL_MEANS_UNSET)
+                without_nulls(row, but=nullable)
     return values
 
 
 def without_nulls(row: Node, but: Collection[str] = ()) -> Node:
-    """Exports from tables write null for an empty cell, and pandas writes NaN."""
+    """Drop a row's empty cells. Exports from tables write them as null, and pandas as NaN."""
     if isinstance(row.value, dict):
         row.value = {
             key: item
@@ -146,7 +150,7 @@ def read_jsonl(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
 
 
 def _line_by_line(text: str, file: str, mistakes: list[Mistake]) -> list[Node]:
-    """So that one broken row hides no other mistake."""
+    """Read each line alone, so that one broken row hides no other mistake."""
     values = []
     # Not splitlines(), which also breaks at characters that a JSON string may hold.
     for line, row in enumerate(text.split("\n"), 1):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import Registry, SuiteMetricKind
+from pytest_llmeval.core.registry import Registry, SuiteMetricKind, users_names
 from pytest_llmeval.core.run import MetricSpec
 
 
@@ -29,7 +29,7 @@ def read_metrics(
     registry: Registry,
     mistakes: list[Mistake],
 ) -> DeclaredMetrics:
-    """A persona with no `metrics` beside it gets all that need no model."""
+    """Read a suite's `metrics`. A persona with none gets all that need no model."""
     kinds, found = registry.suite_metrics, DeclaredMetrics()
     if "metrics" in file:
         asked = _asked(file["metrics"], mistakes)
@@ -44,7 +44,10 @@ def read_metrics(
             if name not in kinds:
                 raise node.unknown_key(kinds).within('"metrics"')
             part = _persona_part(name, node, kinds[name], persona)
-            found.goals.append(_goal(suite, name, node, kinds[name]))
+            spec = _spec(suite, name, node, kinds[name])
+            if name in users_names(registry, "suite metric"):
+                spec = structs.replace(spec, summary="own" if kinds[name].summarize else "mean")
+            found.goals.append(spec)
             if read := kinds[name].read:
                 found.probes[name] = read(part)
         except Mistake as mistake:
@@ -62,7 +65,7 @@ def _with_companions(
 
 
 def _asked(node: Node, mistakes: list[Mistake]) -> dict[str, Node]:
-    """A mapping from names to limits, or a list of names and such mappings."""
+    """Read a mapping from names to limits, or a list of names and such mappings."""
     asked: dict[str, Node] = {}
     for name, limits in _entries(node):
         if asked.setdefault(name, limits) is not limits:
@@ -95,8 +98,8 @@ def _persona_part(
     return persona[kind.persona_key]
 
 
-def _goal(suite: str, name: str, node: Node, kind: SuiteMetricKind) -> MetricSpec:
-    """A bare number is the worst value that will do."""
+def _spec(suite: str, name: str, node: Node, kind: SuiteMetricKind) -> MetricSpec:
+    """Read one metric's limits. A bare number is the worst value that will do."""
     if node.is_null or node.as_flag():
         given = {}
     elif isinstance(node.value, dict):
@@ -107,4 +110,6 @@ def _goal(suite: str, name: str, node: Node, kind: SuiteMetricKind) -> MetricSpe
     limits = {key: limit.number(lowest, kind.at_most) for key, limit in given.items()}
     if len(limits) == 2 and limits["min"] > limits["max"]:
         raise node.mistake(f'"{name}" has a "min" above its "max"', "Swap them.")
-    return MetricSpec(suite, name, kind.better, node.file, node.key_line, **limits)
+    return MetricSpec(
+        suite, name, kind.better, node.file, node.key_line, limits.get("min"), limits.get("max")
+    )

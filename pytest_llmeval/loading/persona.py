@@ -21,7 +21,7 @@ _LIKE_A_REGEX = re.compile(r"\\[A-Za-z]|\.[*+]|\A\^|\(\?|\S\|\S|\[.+-.+\]")
 
 
 def read_persona(node: Node, includes: Includes) -> dict[str, Node]:
-    """A file's name, or the persona in place."""
+    """Read a persona, in place or from the file that is named."""
     document = node if isinstance(node.value, dict) else includes.document(node)[0]
     persona = dict(document.mapping(PERSONA_KEYS))
     if not persona:
@@ -46,7 +46,10 @@ def _check_patterns(node: Node) -> None:
 def persona_defaults(
     node: Node, persona: Mapping[str, Node], prompt_name: str | None, limited: Collection[str]
 ) -> Node:
-    """A list whose rate is among `limited` fails no case: the limit judges it."""
+    """Turn a persona into defaults: its system prompt and its hard fails.
+
+    A list whose rate is among `limited` fails no case: the limit judges it.
+    """
     defaults: dict[str, Node] = {}
     if "system_prompts" in persona:
         defaults["system"] = _system_prompt(persona["system_prompts"], prompt_name)
@@ -71,7 +74,7 @@ def _system_prompt(node: Node, name: str | None) -> Node:
 
 
 def knowledge_cases(persona: Mapping[str, Node]) -> Iterator[Node]:
-    """Each question is a case that any of its keywords passes. Other keys are a case's."""
+    """Make a case of each knowledge question, which any of its keywords passes."""
     for item in persona["knowledge"].items() if "knowledge" in persona else ():
         prompt, keywords = item.required("question"), item.required("keywords")
         fields = {k: n for k, n in item.mapping().items() if k not in ("question", "keywords")}

@@ -15,7 +15,7 @@ _KEPT_AS_METADATA = ("name", EXPECTED)
 
 
 def with_lone_cases_listed(documents: list[Node]) -> list[Node]:
-    """Several documents of one case each, as in JSON Lines under another name, are one list."""
+    """Join several documents of one case each into one list."""
     if len(documents) > 1 and all(map(_is_case, documents)):
         return [documents[0].with_value(documents)]
     return documents
@@ -27,7 +27,7 @@ def _is_case(node: Node) -> bool:
 
 
 def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
-    """Any shape, as the keys of a suite. With no source of cases it is empty."""
+    """Give a document of any shape as the keys of a suite, or nothing if it has no cases."""
     if not isinstance(document.value, dict):
         return {"cases": _list_of_cases(document)}
     fields = {key: node for key, node in document.value.items() if key != "$schema"}
@@ -79,7 +79,7 @@ def skill_fields(fields: dict[str, Node], mistakes: list[Mistake]) -> dict[str, 
 
 
 def _as_case(row: Node) -> Node:
-    """Any other key is passed on, to be read or refused as in any case."""
+    """Turn a skill's test case into a case. Other keys are passed on, to be read or refused."""
     if not isinstance(row.value, dict):
         return row
     case = dict(row.value)

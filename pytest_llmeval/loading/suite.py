@@ -18,7 +18,7 @@ from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
 from pytest_llmeval.loading.case_imports import CaseImport, read_case_imports, with_unique_ids
-from pytest_llmeval.loading.case_reader import CaseReader, known_keys
+from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.columns import as_cases, named_columns
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import read_documents
@@ -30,7 +30,7 @@ from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
 _MOST_MISTAKES_SHOWN = 50
 
 Places = dict[tuple[str, str], tuple[str, int, str]]
-"""The file and line of each case, and the file that borrows it, by suite and id."""
+"""The file and line of each case, and the file that imports it, by suite and id."""
 
 
 class LoadedFile(Struct):
@@ -48,7 +48,10 @@ def load_file(
     persona_prompt: str | None = None,
     need_checks: bool = True,
 ) -> LoadedFile:
-    """`places` holds the cases of other files, whose ids are taken, and gains this file's."""
+    """Read a case file, or raise a `CaseFileError` that lists every mistake.
+
+    `places` holds the cases of other files, whose ids are taken, and gains this file's.
+    """
     file = project.display(path)
     reader = _FileReader(path, project, registry, persona_prompt, need_checks)
     loaded, mistakes = reader.loaded, reader.mistakes
@@ -71,7 +74,7 @@ def load_file(
 
 @contextlib.contextmanager
 def _without_gc() -> Iterator[None]:
-    """Loading makes many objects and no garbage, so the collector would only walk them again."""
+    """Pause the garbage collector. Loading makes many objects and no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -105,7 +108,7 @@ class _FileReader:
         self._project = project
         self._registry = registry
         self._persona_prompt = persona_prompt
-        self._includes = Includes(path, project, self.mistakes, self.loaded.warnings)
+        self._includes = Includes(path, project, registry.keys, self.mistakes, self.loaded.warnings)
         self._budget = TemplateBudget()
         self._need_checks = need_checks
         self._imported = 0
@@ -126,8 +129,8 @@ class _FileReader:
             self._project.display(path),
             self.mistakes,
             self.loaded.warnings,
-            columns=named_columns(fields) if fields else known_keys(self._registry),
-            data_set=fields is not None,
+            keys=self._registry.keys,
+            columns=named_columns(fields) if fields else None,
         )
         if fields and len(documents) > 1:
             return [documents[0].with_value([row for part in documents for row in part.items()])]
@@ -160,7 +163,7 @@ class _FileReader:
     ) -> Iterator[Case]:
         defaults = list(scope.defaults)
         if persona:
-            # The suite's rates count its own persona's lists, so they excuse no borrowed one.
+            # The suite's rates count its own persona's lists, so they excuse no imported one.
             limited = scope.metrics.limited if len(scope.files) == 1 else ()
             name = self._persona_prompt
             defaults.append(persona_defaults(fields["persona"], persona, name, limited))
@@ -202,10 +205,8 @@ class _FileReader:
         self, document: Node, case_import: CaseImport, scope: _Scope
     ) -> Iterable[Case]:
         if case_import.fields is not None:
-            keys, diagnostics = (
-                known_keys(self._registry),
-                Diagnostics(self.mistakes, self.loaded.warnings),
-            )
+            keys = self._registry.keys
+            diagnostics = Diagnostics(self.mistakes, self.loaded.warnings)
             rows = list(
                 as_cases(document.items(), case_import.fields, keys, self._budget, diagnostics)
             )
@@ -215,7 +216,7 @@ class _FileReader:
             fields = file_fields(document, self.mistakes)
             if "metrics" in fields and not self._project.holds_cases(scope.files[-1]):
                 fix = 'Move them to the file that has "cases_from".'
-                raise fields["metrics"].mistake('"metrics" are not borrowed with cases', fix)
+                raise fields["metrics"].mistake('"metrics" are not imported with cases', fix)
             return self._cases(fields, self._persona(fields), scope)
         cases = list(self._read_rows(rows, scope))
         named = any(isinstance(row.value, dict) and "id" in row.value for row in rows)
@@ -252,7 +253,7 @@ def _repeated_ids(cases: Iterable[Case], places: Places) -> Iterator[Mistake]:
 
 
 def _distinct(mistakes: Iterable[Mistake]) -> list[Mistake]:
-    """A mistake in `defaults` turns up in every case; the first is enough."""
+    """Keep the first of equal mistakes. One in `defaults` turns up in every case."""
     first: dict[tuple[str, int, str, str], Mistake] = {}
     for mistake in mistakes:
         problem = mistake.problem.partition(' in case "')[0].removesuffix(" in this case")

@@ -51,7 +51,7 @@ class Variables:
         return output
 
     def _render(self, source: str) -> str:
-        """Most templates only name variables, and compiling one takes far longer than that."""
+        """Fill in a template. One that only names variables skips Jinja2, which is far slower."""
         parts = _PLAIN_VARIABLE.split(source)
         names = parts[1::2]
         if any(map(_NEEDS_JINJA.search, parts[::2])) or not all(map(self._is_scalar, names)):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Any
 
 from pytest_llmeval.core.case import ScriptedTool, ToolOutcome
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.request import ToolDefinition
+from pytest_llmeval.core.schema import MAPPING, Schema, mapping, some
 
 _OUTCOME_KEYS = ("result", "error")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
@@ -60,4 +62,12 @@ def _read_outcome(fields: dict[str, Node]) -> ToolOutcome:
         fields["result"].data() if "result" in fields else None,
         fields["error"].text() if "error" in fields else None,
         {name: value.data() for name, value in when.items()},
+    )
+
+
+def tools_schema() -> Schema:
+    outcome = {"result": Any, "error": str}
+    results = some(mapping(when=MAPPING, **outcome))
+    return some(
+        mapping("name", name=str, description=str, parameters=MAPPING, results=results, **outcome)
     )

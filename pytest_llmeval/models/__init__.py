@@ -6,7 +6,9 @@ from functools import partial
 
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
+from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
+from pytest_llmeval.models.nli import HostedNliModel
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
 from pytest_llmeval.system.lazy import imported
@@ -25,3 +27,7 @@ def register(registry: Registry) -> None:
     registry.add_model_kind("command", imported("models.command.model", "CommandModel"))
     registry.add_model_kind("replay", ReplayModel)
     registry.add_model_kind("echo", EchoModel)
+    registry.add_model_kind("router", imported("models.router.router", "Router"))
+    registry.add_helper("embedder", lambda s: HostedEmbedder(s.settings.embedding_model, s.backend))
+    registry.add_helper("nli", lambda s: HostedNliModel(s.settings.nli_model, s.backend))
+    registry.add_helper("perplexity", lambda s: (m := s.settings.perplexity_model) and s.build(m))

@@ -32,7 +32,7 @@ class Sharing(Struct, frozen=True):
 
 
 class AdapterModel(Model):
-    """Having `generate(prompts)` is consent to be called ahead, for a batch of cases at once."""
+    """An object with `generate(prompts)`. It is called ahead, for a batch of cases at once."""
 
     def __init__(self, adapter: Any, name: str, sharing: Sharing | None = None) -> None:
         self.name = name

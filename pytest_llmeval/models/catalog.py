@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import Model
@@ -67,6 +67,8 @@ class Catalog:
         self._backend = backend
         self._models: dict[str, Model] = {}
         self._building: list[str] = []
+        self._roles = registry.helpers
+        self._helpers: dict[str, object] = {}
 
     def build(self, spec: str) -> Model:
         if spec in self._building:
@@ -79,6 +81,16 @@ class Catalog:
             finally:
                 self._building.pop()
         return self._models[spec]
+
+    def helper(self, role: str) -> Any:
+        """The helper model that has this role."""
+        if role not in self._helpers:
+            if role not in self._roles:
+                raise SettingsError(
+                    f'unknown helper model "{role}". {suggestion(role, self._roles)}'
+                )
+            self._helpers[role] = self._roles[role](self.source("", _UNSET))
+        return self._helpers[role]
 
     def source(self, argument: str, options: ModelSettings) -> ModelSource:
         return ModelSource(
@@ -103,7 +115,8 @@ class Catalog:
 
     def _build(self, name: str, options: ModelSettings) -> Model:
         spec = options.spec
-        kind, _, argument = ("gguf", "", spec) if spec in PRESETS else spec.partition(":")
+        is_preset = spec in PRESETS and spec not in self._kinds
+        kind, _, argument = ("gguf", "", spec) if is_preset else spec.partition(":")
         if kind not in self._kinds:
             known = [*self._kinds, *([] if argument else [*PRESETS, *self._settings.models])]
             raise SettingsError(f'unknown model "{spec}". {suggestion(kind, known)}')

@@ -94,7 +94,7 @@ def _compile(source: str) -> Template:
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes for HTML."""
+    """Write JSON for a template. Jinja's own filter would escape it for HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 

@@ -13,7 +13,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 def download_file(repository: str, file: str, announce: Callable[[], None]) -> Path:
-    """`announce` is called when there is something to download, and it can be had."""
+    """Download a file, unless it is cached. `announce` is called before a real download."""
     hub = _library()
     if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
         return Path(cached)
@@ -23,7 +23,7 @@ def download_file(repository: str, file: str, announce: Callable[[], None]) -> P
 
 
 def download_folder(repository: str, patterns: Sequence[str], announce: Callable[[], None]) -> Path:
-    """With no network, what an earlier download left is used."""
+    """Download a repository's files. With no network, an earlier download is used."""
     hub = _library()
     if not isinstance(hub.try_to_load_from_cache(repository, "config.json"), str):
         announce()

@@ -12,8 +12,8 @@ from pytest_llmeval.core.backend import BatchService, Call, results_of
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Request, refuse_files
-from pytest_llmeval.errors import ContextOverflowError, ModelError
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.errors import ContextOverflowError
 from pytest_llmeval.system.serial import digest
 
 
@@ -26,6 +26,13 @@ class Prepared(Struct, frozen=True):
 
 
 class LocalModel(Model):
+    supports_tools = supports_files = False
+    greedy = runs_in_host = True
+    _without_tools = (
+        "Serve it with llama-server as an openai: model with a base_url, or give the router a"
+        ' "remote" model.'
+    )
+
     def __init__(self, source: ModelSource) -> None:
         self._backend = source.backend
         self._options = source.options
@@ -37,10 +44,6 @@ class LocalModel(Model):
     def _prepare(self) -> Prepared:
         """Find or fetch the weights."""
 
-    @property
-    def runs_in_host(self) -> bool:
-        return True
-
     def expect(self, requests: Sequence[Request]) -> None:
         _ = self._prepared
 
@@ -48,15 +51,13 @@ class LocalModel(Model):
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        refuse_files(self.name, requests)
-        if any(request.tools for request in requests):
-            raise ModelError(
-                f'{self.name} cannot be given "tools". Serve it with llama-server as an openai:'
-                ' model with a base_url, or give the router a "remote" model.'
-            )
+        self.refuse_unsupported(requests)
         prepared, plain = self._prepared, [request.unlabelled() for request in requests]
         scope = (prepared.version, prepared.device)
-        calls = [Call(prepared.service, request, digest(scope, request)) for request in plain]
+        calls = [
+            Call(prepared.service, request, digest(scope, request), case=asked.case)
+            for request, asked in zip(plain, requests, strict=True)
+        ]
         return [
             structs.replace(
                 reply,
@@ -71,7 +72,14 @@ class LocalModel(Model):
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         if not reply.text:
             return ()
-        return self.answer(Request(request.messages, given_reply=reply.text)).logprobs
+        return self.answer(
+            Request(
+                request.messages,
+                suite=request.suite,
+                case_id=request.case_id,
+                given_reply=reply.text,
+            )
+        ).logprobs
 
     @cached_property
     def _prepared(self) -> Prepared:

@@ -26,7 +26,7 @@ _SPARE_POSITIONS = 2
 Pair = tuple[str, str]
 
 
-class HostedInferrer:
+class HostedNliModel:
     def __init__(self, name: str, backend: Backend) -> None:
         self._name = name
         self._backend = backend
@@ -87,7 +87,10 @@ def in_chunks(
     premise: str,
     claim: str,
 ) -> Inference:
-    """A claim follows if all its parts do, and is contradicted if any part is."""
+    """Classify long texts in parts.
+
+    A claim follows if all parts do, and any part can contradict.
+    """
     claims = chunks(claim, count, min(_LONGEST_CLAIM, room // 2))
     premises = chunks(premise, count, room - max(map(count, claims)))
     parts = []

@@ -11,7 +11,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.model import DeferredModel, Model
+from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
@@ -47,37 +47,26 @@ def as_model(code: object, name: str, sharing: Sharing | None = None) -> Model:
     )
 
 
-class SubclassModel(Model):
+class SubclassModel(ModelWrapper):
     """The user's own `Model`, whose replies are checked like a function's."""
 
-    def __init__(self, model: Model, name: str) -> None:
-        self.name = model.name or name
-        self._model = model
+    def __init__(self, wrapped: Model, name: str) -> None:
+        super().__init__(wrapped)
+        self.name = wrapped.name or name
 
     def expect(self, requests: Sequence[Request]) -> None:
-        call(self._model.expect, requests)
-        self.stands_in = self._model.stands_in
-
-    def canonical(self, request: Request) -> Request:
-        return self._model.canonical(request)
-
-    @property
-    def runs_in_host(self) -> bool:
-        return self._model.runs_in_host
+        call(self.wrapped.expect, requests)
 
     def answer(self, request: Request) -> Reply:
-        return as_reply(call(self._model.answer, request), self.name)
+        return as_reply(call(self.wrapped.answer, request), self.name)
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        if type(self._model).answer_all is Model.answer_all:  # It would not await an answer.
+        if type(self.wrapped).answer_all is Model.answer_all:  # It would not await an answer.
             return super().answer_all(requests)
-        replies = call(self._model.answer_all, requests)
+        replies = call(self.wrapped.answer_all, requests)
         if not isinstance(replies, list | tuple) or len(replies) != len(requests):
             raise ModelError(f"{self.name}.answer_all must return a list of {len(requests)}")
         return [as_reply(reply, self.name) for reply in replies]
-
-    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
 
 
 class FunctionModel(Model):
@@ -99,8 +88,12 @@ class FunctionModel(Model):
         return as_reply(call(self._function, *first, **named), self.name)
 
 
-class PythonModel(DeferredModel):
+class PythonModel(ModelWrapper):
     """`python:MODULE:FUNCTION`. Even the import waits for the first test's fixtures."""
+
+    # These are read before then, and so must not come from the imported model.
+    runs_in_host = stands_in = False
+    can_hang = True
 
     def __init__(self, source: ModelSource) -> None:
         self.name = f"python:{source.argument}"
@@ -114,7 +107,7 @@ class PythonModel(DeferredModel):
         self._expected = requests
 
     @cached_property
-    def _model(self) -> Model:
+    def wrapped(self) -> Model:
         code = import_object(self._module, self._attribute, self._source.root)
         backend = self._source.backend
         model = own_model(code, self.name, backend, Sharing(backend, self._source.options))
@@ -123,7 +116,7 @@ class PythonModel(DeferredModel):
 
 
 def import_object(module: str, attribute: str, root: Path) -> object:
-    """`module` is a dotted name or a `.py` file, and the project's own folder is searched."""
+    """Import an attribute of a module or a `.py` file. The project's folder is searched too."""
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     first, *rest = attribute.split(".")

@@ -1,4 +1,4 @@
-"""Models that generate nothing: `echo` and `replay:FILE`."""
+"""Models that generate nothing: `echo`, `replay:FILE`, and answers that are given."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from pytest_llmeval.core.request import Request, ToolCall
 from pytest_llmeval.core.settings.models import AgentFields
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
 from pytest_llmeval.models.agent.payload import Payload, Unreadable
+from pytest_llmeval.system.serial import as_row
+from pytest_llmeval.system.text import decode_text, json_rows
 
 
 class EchoModel(Model):
@@ -29,6 +31,19 @@ class EchoModel(Model):
 
     def answer(self, request: Request) -> Reply:
         return Reply(request.prompt, model=self.name, cost=0.0)
+
+
+class GivenAnswers(Model):
+    """Answers each user turn with the next of some texts."""
+
+    name = "given"
+    can_hang = False
+
+    def __init__(self, answers: Sequence[str]) -> None:
+        self._answers = iter(answers)
+
+    def answer(self, request: Request) -> Reply:
+        return Reply(next(self._answers))
 
 
 class _Turn(Struct):
@@ -47,7 +62,7 @@ class _Trace(Struct):
 
 
 class _Recording(Struct):
-    """Other keys are let through, so that a run's `results.jsonl` can be replayed."""
+    """One row of a replay file. Other keys pass, so that a `results.jsonl` can be replayed."""
 
     id: str | int
     output: str | None = None
@@ -107,7 +122,7 @@ class ReplayModel(Model):
         if found is None:
             row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        turn = len(session.earlier) if (session := CONVERSATION.get()) else 0
+        turn = len(conversation.earlier) if (conversation := CONVERSATION.get()) else 0
         if turn >= len(found):
             raise ModelError(
                 f"{self._file} has no answer to turn {turn + 1} of this case."
@@ -118,19 +133,17 @@ class ReplayModel(Model):
     @cached_property
     def _recordings(self) -> dict[tuple[str | None, str], list[Reply]]:
         try:
-            text = self._path.read_text("utf-8-sig")
+            text = decode_text(self._path.read_bytes())
         except (OSError, UnicodeDecodeError) as error:
             raise FatalError(f"cannot read the recorded answers in {self._file}: {error}") from None
         recordings: dict[tuple[str | None, str], list[Reply]] = {}
-        for number, line in enumerate(text.split("\n"), 1):
-            if not line.strip() or line.lstrip().startswith("#"):
-                continue
+        for number, value in json_rows(text):
             try:
-                row = msgspec.convert(json.loads(line), _Recording)
+                row = as_row(value, _Recording)
                 if row.status in ("error", "skipped"):
                     continue
                 replies = row.replies()
-            except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            except (ValueError, msgspec.ValidationError) as error:
                 fix = 'Each line is {"id": ..., "output": ...}.'
                 raise FatalError(f"{self._file}:{number}: {error}. {fix}") from None
             if recordings.setdefault((row.suite, str(row.id)), replies) is not replies:

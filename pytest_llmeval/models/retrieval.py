@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,7 +11,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pytest_llmeval.core.helpers import Vector, cosine
-from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Passage, Reply
@@ -21,49 +20,41 @@ from pytest_llmeval.core.settings.models import RagSettings
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.system.serial import digest
+from pytest_llmeval.system.text import decode_text, json_rows
 
 _SUFFIXES = (".txt", ".md", ".jsonl")
 _PARAGRAPH = re.compile(r"(?:^[^\S\n]*\S.*\n?)+", re.MULTILINE)
 _LINE = re.compile(r"^.*\S.*$", re.MULTILINE)
 
 
-class RetrievalModel(Model):
+class RetrievalModel(ModelWrapper):
     def __init__(self, model: Model, settings: RagSettings, source: ModelSource) -> None:
-        self.name = model.name
-        self._model = model
+        super().__init__(model)
         self._settings = settings
         self._root = source.root
         self._embedder = HostedEmbedder(source.settings.embedding_model, source.backend)
         self._found: dict[str, tuple[Passage, ...]] = {}
 
-    @property
-    def runs_in_host(self) -> bool:
-        return self._model.runs_in_host
-
     def expect(self, requests: Sequence[Request]) -> None:
         self._embedder.prepare()
-        self._model.expect([self._informed(request) for request in requests])
-        self.stands_in = self._model.stands_in
+        self.wrapped.expect([self._informed(request) for request in requests])
 
     def canonical(self, request: Request) -> Request:
-        return self._model.canonical(self._informed(request))
+        return self.wrapped.canonical(self._informed(request))
 
     def answer(self, request: Request) -> Reply:
-        return self._with_evidence(self._model.answer(self._informed(request)), request)
+        return self._with_evidence(self.wrapped.answer(self._informed(request)), request)
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        replies = self._model.answer_all([self._informed(request) for request in requests])
+        replies = self.wrapped.answer_all([self._informed(request) for request in requests])
         return [self._with_evidence(*pair) for pair in zip(replies, requests, strict=True)]
-
-    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
 
     def _informed(self, request: Request) -> Request:
         lines = [f"- {passage.text}" for passage in self._nearest(request.prompt)]
         return request.with_instruction("\n".join([self._settings.heading, *lines]).lstrip())
 
     def _with_evidence(self, reply: Reply, request: Request) -> Reply:
-        """Other memories make another model, so that the gate does not take them for drift."""
+        """Add the passages to a reply, and to its version, so that a change of them is no drift."""
         passages = self._nearest(request.prompt)
         return structs.replace(
             reply,
@@ -103,7 +94,7 @@ def read_memories(root: Path, place: str) -> dict[str, str]:
 
 
 def _is_hidden(path: Path) -> bool:
-    """Editors keep old and deleted notes in folders such as `.trash`."""
+    """Whether a path is in a hidden folder, such as an editor's `.trash`."""
     return any(part.startswith(".") for part in path.parts)
 
 
@@ -112,27 +103,26 @@ def _passages(file: Path, name: str) -> Iterator[tuple[int, str]]:
     if file.suffix.lower() not in _SUFFIXES:
         raise FatalError(f"{name} holds no memories. Give a folder, or: {', '.join(_SUFFIXES)}.")
     try:
-        text = file.read_text("utf-8-sig")
+        text = decode_text(file.read_bytes())
     except (OSError, UnicodeDecodeError) as error:
         raise FatalError(f'cannot read the memories in {name}: {error}. See "rag".') from None
+    if file.suffix.lower() == ".jsonl":
+        yield from ((line, _text_of(row, f"{name}:{line}")) for line, row in json_rows(text))
+        return
     found = list(_PARAGRAPH.finditer(text))
-    is_jsonl = file.suffix.lower() == ".jsonl"
     line, seen, heading = 1, 0, ""
-    for match in _LINE.finditer(text) if is_jsonl or len(found) == 1 else found:
+    for match in _LINE.finditer(text) if len(found) == 1 else found:
         line, seen = line + text.count("\n", seen, match.start()), match.start()
-        passage = _text_of(match[0], f"{name}:{line}") if is_jsonl else match[0].strip()
-        if not is_jsonl and re.fullmatch(r"#+ .*", passage):
+        passage = match[0].strip()
+        if re.fullmatch(r"#+ .*", passage):
             heading = f"{passage.lstrip('# ')}: "
         else:
             yield line, heading + " ".join(passage.split())
             heading = ""
 
 
-def _text_of(row: str, place: str) -> str:
-    try:
-        text = json.loads(row)["text"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        text = None
+def _text_of(row: object, place: str) -> str:
+    text = row.get("text") if isinstance(row, dict) else None
     if not isinstance(text, str) or not text.strip():
         raise FatalError(f'{place}: no memory. Each line is {{"text": "..."}}.')
-    return text
+    return " ".join(text.split())

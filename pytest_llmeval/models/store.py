@@ -50,7 +50,10 @@ class Store:
         self._say = say
 
     def weights(self, spec: str, *, trust_refusal: bool = False) -> Weights:
-        """With `trust_refusal`, a hub that refused within the hour is not asked again."""
+        """Find a model's files, and fetch them if need be.
+
+        With `trust_refusal`, a hub that refused within the hour is not asked again.
+        """
         kind, _, place = spec.partition(":")
         on_disk = None if spec in PRESETS else self._on_disk(kind, place)
         scope = [os.environ.get(name) for name in _HUB_VARIABLES]
@@ -113,7 +116,7 @@ class Store:
 
 
 def _fetch_checkpoint(repository: str, announce: Callable[[], None]) -> Path:
-    """Repositories hold the same weights in several formats, of which one is enough."""
+    """Download a checkpoint, with its weights in only one of their formats."""
     for weights in ("*.safetensors", "*pytorch_model*.bin"):
         folder = hub.download_folder(repository, [*_CHECKPOINT_PATTERNS, weights], announce)
         if any(folder.glob(weights)):

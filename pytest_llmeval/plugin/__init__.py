@@ -11,12 +11,10 @@ import pytest
 from pytest_llmeval.core.project import CASE_SUFFIXES
 from pytest_llmeval.plugin import hookspecs
 from pytest_llmeval.plugin.options import add_options
-from pytest_llmeval.plugin.state import State, usage_errors
+from pytest_llmeval.plugin.state import STATE, State, usage_errors
 
 if TYPE_CHECKING:
     from pytest_llmeval.core.model import Model
-
-_STATE = pytest.StashKey[State]()
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -29,25 +27,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     with usage_errors():
-        state = config.stash[_STATE] = State(config)
+        state = config.stash[STATE] = State(config)
     config.add_cleanup(state.close)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     with usage_errors():
-        session.config.stash[_STATE].start(session)
+        session.config.stash[STATE].start(session)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    node.config.stash[_STATE].connect_worker(node)
+    node.config.stash[STATE].connect_worker(node)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix.lower() not in CASE_SUFFIXES:
         return None
-    state = parent.config.stash[_STATE]
+    state = parent.config.stash[STATE]
     if not state.project.holds_cases(file_path) and not parent.session.isinitpath(file_path):
         return None
     from pytest_llmeval.plugin.collect import CaseFile
@@ -58,7 +56,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, None]:
     # Before xdist reports the collection, so that the controller has the manifest by then.
-    state = session.config.stash[_STATE]
+    state = session.config.stash[STATE]
     state.announce_collection()
     yield
     with usage_errors():
@@ -68,10 +66,10 @@ def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, N
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(node: Any) -> None:
     with usage_errors():
-        node.config.stash[_STATE].begin_run()
+        node.config.stash[STATE].begin_run()
 
 
 @pytest.fixture(scope="session")
 def llmeval_model(request: pytest.FixtureRequest) -> Model:
     """The model under test. Call it with a prompt, or override it to test your own application."""
-    return request.config.stash[_STATE].worker.first_model()
+    return request.config.stash[STATE].worker.first_model()

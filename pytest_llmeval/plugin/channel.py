@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.core.backend import Weights
     from pytest_llmeval.core.run import StandIn
     from pytest_llmeval.host.wire import Address
-    from pytest_llmeval.plugin.controller import Controller
-    from pytest_llmeval.plugin.manifest import Manifest
+    from pytest_llmeval.plugin.manifest import Link, Manifest
 
 _CLOSED = ("stop", "the controller is gone")
 
@@ -48,7 +47,7 @@ class ChannelToController:
         return address
 
     def still_waiting(self) -> None:
-        """After `-x`, xdist waits for this test, whose block may be minutes away."""
+        """Skip the test if the run has stopped. Its block may be minutes away."""
         if self._session.shouldfail:
             pytest.skip("the run was stopped before the model answered")
 
@@ -88,14 +87,14 @@ class ChannelToController:
 
 
 class ChannelToWorker:
-    def __init__(self, channel: Any, controller: Callable[[], Controller], remote: bool) -> None:
+    def __init__(self, channel: Any, controller: Callable[[], Link], remote: bool) -> None:
         self.remote = remote
         self._channel = channel
         self._controller = controller
         channel.setcallback(self._receive)
 
     def stop(self, reason: str) -> None:
-        """xdist itself lets a worker run all the tests that it has been handed."""
+        """Tell the worker to stop. xdist would let it run all the tests that it was handed."""
         self._send(("stop", reason))
 
     def _receive(self, message: tuple[int, str, bytes]) -> None:

@@ -9,35 +9,46 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pytest
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
-from pytest_llmeval.gate.changes import PASS
+from pytest_llmeval.gate.changes import PASS, Policy
+from pytest_llmeval.loading.suite import LoadedFile
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.system.serial import well_formed
-
-if TYPE_CHECKING:
-    from pytest_llmeval.plugin.worker import Worker
 
 FIXTURE = "llmeval_model"
 
 _PLACES = itertools.count()
 
 
+class CaseWorker(Protocol):
+    """What collectors and tests need of the process that they are in."""
+
+    specs: dict[str, str]
+    policy: Policy
+
+    def load(self, path: Path) -> LoadedFile: ...
+
+    def mark(self, tag: str) -> pytest.MarkDecorator: ...
+
+    def run(self, item: CaseItem, fixture_value: object) -> CaseResult: ...
+
+
 class CaseFile(pytest.Module):
     """A `Module`, since pytest gives module-scoped fixtures to nothing else."""
 
-    def __init__(self, *, worker: Worker, **arguments: Any) -> None:
+    def __init__(self, *, worker: CaseWorker, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.worker = worker
 
     @classmethod
-    def at(cls, path: Path, parent: pytest.Collector, worker: Worker) -> CaseFile:
+    def at(cls, path: Path, parent: pytest.Collector, worker: CaseWorker) -> CaseFile:
         file = cls.from_parent(parent, path=path, worker=worker)
         if well_formed(file.nodeid) == file.nodeid:
             return file
@@ -46,7 +57,7 @@ class CaseFile(pytest.Module):
         return cls.from_parent(parent, path=path, worker=worker, nodeid=nodeid)
 
     def _getobj(self) -> ModuleType:
-        """There is nothing to import."""
+        """Make an empty module, since there is nothing to import."""
         module = ModuleType(self.path.stem)
         module.__file__ = str(self.path)
         return module
@@ -105,7 +116,7 @@ class ModelGroup(pytest.Collector):
 
 
 def _test_name(case_id: str) -> str:
-    """pytest puts it in the environment, which under LANG=C takes only ASCII."""
+    """Escape an id for the locale. pytest puts a test's name into the environment."""
     if case_id.isascii() or sys.platform == "win32":
         return case_id
     encoding = sys.getfilesystemencoding()
@@ -119,7 +130,9 @@ def _needs_the_model(llmeval_model: object) -> None:
 class CaseItem(pytest.Function):
     """A `Function`, since a plain `Item` gets no fixtures."""
 
-    def __init__(self, *, case: Case, model: str | None, worker: Worker, **arguments: Any) -> None:
+    def __init__(
+        self, *, case: Case, model: str | None, worker: CaseWorker, **arguments: Any
+    ) -> None:
         super().__init__(**arguments)
         self.case = case
         self.model = model
@@ -131,7 +144,7 @@ class CaseItem(pytest.Function):
         self._worker = worker
         for tag in case.tags:
             self.add_marker(worker.mark(tag))
-        if skip := next((excuse for excuse in case.skip if not excuse.models), None):
+        if skip := next((mark for mark in case.skip if not mark.models), None):
             self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
 
     def runtest(self) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pytest
 
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.run import StandIn
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.core.run import Run, StandIn
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.host.manager import HostManager
 from pytest_llmeval.host.wire import Address
@@ -18,6 +19,7 @@ from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
 from pytest_llmeval.reports.text import visible
+from pytest_llmeval.system.cache import Cache
 
 
 class Controller:
@@ -30,7 +32,10 @@ class Controller:
         run_id: str,
         environment: Mapping[str, str],
         workers: Sequence[ChannelToWorker],
+        registry: Callable[[], Registry],
     ) -> None:
+        self._registry = registry
+        self._environment = environment
         self._session = session
         self._config = session.config
         self._run_id = run_id
@@ -42,8 +47,6 @@ class Controller:
         self._host_manager = HostManager(
             project.root,
             setup.settings,
-            run_id=run_id,
-            cache_folder=setup.cache_folder,
             environment=environment,
             say=self.say,
         )
@@ -53,7 +56,7 @@ class Controller:
         self._config.pluginmanager.register(self, "llmeval-controller")
 
     def weights(self, spec: str) -> Weights:
-        """Output is let through, since a download shows its progress."""
+        """Fetch weights, with output let through, since a download shows its progress."""
         capture = self._config.pluginmanager.getplugin("capturemanager")
         in_a_test = capture is not None and not self._workers
         with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
@@ -73,14 +76,14 @@ class Controller:
         return self._host_manager.host()
 
     def still_waiting(self) -> None:
-        """Without xdist, no other test can stop the run meanwhile."""
+        """Do nothing: without xdist, no other test can stop the run meanwhile."""
 
     def collected(self, manifest: Manifest) -> None:
         if self._manifest is None or manifest.error:
             self._manifest = manifest
 
     def begin(self) -> None:
-        """Called when a worker has collected, and before any test is run."""
+        """Start reporting, once a worker has collected and before any test is run."""
         manifest, setup = self._manifest or Manifest(), self._setup
         if manifest.error:
             raise FatalError(manifest.error)
@@ -103,7 +106,7 @@ class Controller:
             self._run_id,
             self._weights,
             self._workers,
-            self.close,
+            self._end_host,
             self._warnings,
         )
         self._config.pluginmanager.register(reporter, "llmeval-reporter")
@@ -113,9 +116,28 @@ class Controller:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self) -> None:
-        """A run of plain tests has no summary of ours to hold the warnings."""
+        """Print the warnings of a run of plain tests, which has no summary of ours."""
         for message in () if self._begun else self._warnings:
             self.say(message)
+
+    def _end_host(self, run: Run) -> None:
+        """Work out the suites' metrics, which may call helper models, and then end the host."""
+        if not run.info.completed:
+            self.close()  # First, so that workers which still wait for it can end.
+        if run.info.goals:
+            from pytest_llmeval.engine.builtins import builtin_registry
+            from pytest_llmeval.engine.suite_metrics import metric_values
+            from pytest_llmeval.host.evaluator import Evaluator
+
+            setup, needs_hooks = self._setup, any(spec.summary == "own" for spec in run.info.goals)
+            registry = self._registry() if needs_hooks else builtin_registry()
+            cache = Cache(setup.cache_folder, self._run_id, self.warn)
+            evaluator = Evaluator(
+                setup.project.root, setup.settings, registry, self, cache, self._environment
+            )
+            with contextlib.closing(evaluator):
+                run.info.metrics = metric_values(run, registry, evaluator.catalog.helper)
+        self.close()
 
     def close(self) -> None:
         self._host_manager.close()

@@ -12,8 +12,8 @@ from pytest_llmeval.errors import FatalError
 from pytest_llmeval.host.wire import HostProvider
 from pytest_llmeval.runs.folder import ShardPlan
 
-RESULT_ATTRIBUTE = "llmeval_result"
-"""The attribute of a test report that carries a `CaseResult`, as one JSON string."""
+RESULTS_ATTRIBUTE = "llmeval_results"
+"""The attribute of a test report that carries its `CaseResult`s, as one JSON string."""
 
 Selected = tuple[str, str, str, str, int]
 """Suite, id, model, file and line: enough for the result of a case whose worker crashed."""
@@ -51,7 +51,7 @@ class ResolvedWeights:
         self._lock = threading.Lock()
 
     def note(self, spec: str, found: str | StandIn) -> None:
-        """`found` is the hash of the weights that a machine has for `spec`, or their stand-in."""
+        """Note the hash or stand-in that a machine has for `spec`. All machines must agree."""
         words = f"the stand-in {found.name}" if isinstance(found, StandIn) else f"SHA-256 {found}"
         with self._lock:
             if spec in self._found:

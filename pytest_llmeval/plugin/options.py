@@ -101,7 +101,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _add_with_short_spelling(group: pytest.OptionGroup, name: str, **attributes: Any) -> None:
-    """Another plugin may own the short spelling. The long one always works."""
+    """Add `--llmeval-NAME`, and `--NAME` unless another plugin owns that."""
     destination = f"llmeval_{name.replace('-', '_')}"
     group.addoption(f"--llmeval-{name}", dest=destination, **attributes)
     attributes["help"] = f"The same as --llmeval-{name}."

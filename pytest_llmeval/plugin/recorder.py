@@ -1,4 +1,4 @@
-"""From pytest's reports to one result for each selected case."""
+"""Gathers results from pytest's reports: any number from a test, and at least one from a case."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import pytest
 from msgspec import structs
 
 from pytest_llmeval.core.result import CaseResult, Fingerprint
-from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Manifest
+from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Manifest
 
-_DECODER = msgspec.json.Decoder(CaseResult)
+_DECODER = msgspec.json.Decoder(list[CaseResult])
 _REPEATED = ("suite", "model", "answered_model", "file", "stop_reason", "device", "category")
 _SEE_BELOW = "stopped the run: see INCOMPLETE below"
 
@@ -19,21 +19,26 @@ _SEE_BELOW = "stopped the run: see INCOMPLETE below"
 class Recorder:
     def __init__(self, manifest: Manifest) -> None:
         self._selected = manifest.selected
-        self._running: dict[str, CaseResult] = {}
-        self._ended: dict[str, CaseResult] = {}
+        self._running: dict[str, list[CaseResult]] = {}
+        self._ended: dict[str, list[CaseResult]] = {}
+        self.failed_tests: dict[str, None] = {}
+        self.xfailed_tests: set[str] = set()
         self._to_be_rerun: set[str] = set()
         self._fatal_reports: dict[str, pytest.TestReport] = {}
         self._first_fatal: str | None = None
         self._shared: dict[Any, Any] = {}
 
-    def take(self, report: pytest.TestReport) -> CaseResult | None:
-        """The result of a case, if this report is its last."""
+    def take(self, report: pytest.TestReport) -> list[CaseResult]:
+        """Note a report. If it is its test's last, give that test's results."""
         nodeid = report.nodeid
-        if nodeid not in self._selected:
-            return None
-        if (payload := report.__dict__.pop(RESULT_ATTRIBUTE, None)) is not None:
-            self._running[nodeid] = self._compact(_DECODER.decode(payload))
-            if report.failed and self._running[nodeid].fatal:
+        if report.failed:
+            self.failed_tests[nodeid] = None
+        elif hasattr(report, "wasxfail"):
+            self.xfailed_tests.add(nodeid)
+        if (payload := report.__dict__.pop(RESULTS_ATTRIBUTE, None)) is not None:
+            results = list(map(self._compact, _DECODER.decode(payload)))
+            self._running.setdefault(nodeid, []).extend(results)
+            if report.failed and any(result.fatal for result in results):
                 self._fatal_reports[nodeid] = report
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: the last try is the result.
             self._to_be_rerun.add(nodeid)
@@ -41,21 +46,23 @@ class Recorder:
         elif report.when != "teardown":
             self._to_be_rerun.discard(nodeid)
         if report.when in ("setup", "call") or nodeid in self._to_be_rerun:
-            return None
-        result = self._running.pop(nodeid, None) or self._blank(nodeid)
-        if report.failed:
-            # A fixture's teardown broke, or the worker crashed, whose report has no phase.
-            result.status, result.score = "error", None
-            crash = getattr(report.longrepr, "reprcrash", None)
-            result.error = crash.message if crash else report.longreprtext
-        result.nodeid = nodeid
-        self._ended[nodeid] = result
-        if result.fatal:
-            self._point_to_summary(result)
-        return result
+            return []
+        results = self._running.pop(nodeid, []) or self._blank(nodeid)
+        for result in results:
+            if report.failed:
+                # A fixture's teardown broke, or the worker crashed, whose report has no phase.
+                result.status, result.score = "error", None
+                crash = getattr(report.longrepr, "reprcrash", None)
+                result.error = crash.message if crash else report.longreprtext
+            result.nodeid = nodeid
+            if result.fatal:
+                self._point_to_summary(result)
+        if results:
+            self._ended[nodeid] = results
+        return results
 
     def _compact(self, result: CaseResult) -> CaseResult:
-        """Results repeat their names, system prompts and passed checks."""
+        """Share what results repeat, to save memory: names, system prompts and passed checks."""
         share = self._shared.setdefault
         for name in _REPEATED:
             value = getattr(result, name)
@@ -67,7 +74,9 @@ class Recorder:
         return result
 
     def _point_to_summary(self, result: CaseResult) -> None:
-        """Every busy worker meets the error that stops a run, and the summary gives it once.
+        """Shorten the card of a case that met the error which stopped the run.
+
+        Every busy worker meets the error that stops a run, and the summary gives it once.
 
         JUnit has copied the card by now, so it keeps the whole message.
         """
@@ -77,11 +86,18 @@ class Recorder:
             report.longrepr = _SEE_BELOW
 
     def results(self) -> list[CaseResult]:
-        return [self._ended[nodeid] for nodeid in self._selected if nodeid in self._ended]
+        """Those of the selected cases in their order, and then those of other tests."""
+        tests = [*self._selected, *sorted(self._ended.keys() - self._selected.keys())]
+        return [result for test in tests for result in self._ended.get(test, ())]
 
-    def _blank(self, nodeid: str) -> CaseResult:
+    @property
+    def unreported(self) -> int:
+        """How many selected cases have no result yet."""
+        return len(self._selected.keys() - self._ended.keys())
+
+    def _blank(self, nodeid: str) -> list[CaseResult]:
+        if nodeid not in self._selected:
+            return []
         suite, case_id, model, file, line = self._selected[nodeid]
-        error = "the test ended without a result"
-        return CaseResult.unanswered(
-            (suite, case_id, model), "error", file=file, line=line, error=error
-        )
+        key, error = (suite, case_id, model), "the test ended without a result"
+        return [CaseResult.unanswered(key, "error", file=file, line=line, error=error)]

@@ -13,13 +13,12 @@ from pytest_llmeval.plugin.manifest import Manifest
 
 
 class RemoteLink:
-    """Paths and sockets mean nothing there, so it finds its own, and reports what it found."""
+    """Finds weights and a host on the worker's own machine, and reports what it found."""
 
     def __init__(
         self,
         controller: ChannelToController,
         setup: RunConfig,
-        run_id: str,
         meeting: str,
         environment: Mapping[str, str],
     ) -> None:
@@ -27,8 +26,6 @@ class RemoteLink:
         self._machine = SharedHostManager(
             setup.project.root,
             setup.settings,
-            run_id=run_id,
-            cache_folder=setup.cache_folder,
             environment=environment,
             say=controller.say,
         )

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 import pytest
 
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.loading.finding import suite_files
@@ -19,8 +20,8 @@ from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
 from pytest_llmeval.plugin.options import named_paths
 from pytest_llmeval.plugin.recorder import Recorder
 from pytest_llmeval.reports.github import publish
-from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import visible, visible_lines
+from pytest_llmeval.reports.terminal import conclusion, summary
+from pytest_llmeval.reports.text import Line, visible, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
 from pytest_llmeval.runs.folder import RunFolder, Selection, current_commit, now, sum_up, versions
 
@@ -43,7 +44,7 @@ class Reporter:
         run_id: str,
         weights: ResolvedWeights,
         workers: Sequence[ChannelToWorker],
-        end_host: Callable[[], None],
+        end_host: Callable[[Run], None],
         warnings: Collection[str],
     ) -> None:
         self._session = session
@@ -96,8 +97,10 @@ class Reporter:
         share = self._selection.share
         if share and report.failed and report.nodeid not in self._manifest.selected:
             share.failed_tests.append(report.nodeid)
-        if (result := self._recorder.take(report)) is None:
-            return
+        for result in self._recorder.take(report):
+            self._note(result)
+
+    def _note(self, result: CaseResult) -> None:
         if result.fatal:
             self._info.stopped_by = self._info.stopped_by or result.error
             self._stop("llmeval cannot go on")
@@ -115,26 +118,37 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        # First, so that workers which still wait for the host can end.
-        self._end_host()
         self._write_selection()
-        share = self._selection.share
+        share, recorder = self._selection.share, self._recorder
         if share and share.tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The other shards have them all.
         run = self._finished_run()
-        ending = FinishedRun(run, self._setup, per_example=self._setup.per_example)
+        self._end_host(run)
+        if (
+            session.exitstatus == pytest.ExitCode.TESTS_FAILED
+            and not recorder.failed_tests
+            and run.info.completed
+        ):
+            run.info.problems.append("Another plugin failed the run.")
+        finished = FinishedRun(
+            run,
+            self._setup,
+            per_example=self._setup.per_example,
+            failed_tests=recorder.failed_tests,
+            xfailed_tests=recorder.xfailed_tests,
+        )
         self._folder.close()
-        self._lines += [*ending.figures(), *self._device_advice(run)]
+        overview = finished.overview
+        self._lines += map(Line, publish(overview, self._setup.project.root, os.environ))
+        self._lines += [*summary(overview), *self._device_advice(run)]
         self._lines += [Line(visible(f"warning: {text}"), "warning") for text in self._warnings]
-        self._lines += ending.conclusion(cards_shown=True)
-        problems = ending.problems or self._hidden_errors(run)
-        if failure := ending.gate_failure:
-            fail_run(session, "gate", failure)
-        elif problems and session.exitstatus == pytest.ExitCode.OK:
-            fail_run(session, "run", visible_lines("\n".join(problems)))
-        root, accepted = self._setup.project.root, session.exitstatus == pytest.ExitCode.OK
-        notes = publish(ending.overview, ending.comparison, root, os.environ, accepted=accepted)
-        self._lines[:0] = map(Line, notes)
+        self._lines += finished.conclusion(cards_shown=True)
+        if overview.verdict.gate_failed:
+            *details, last = (line.text for line in conclusion(overview))
+            fail_run(session, "gate", "\n".join([last, *details]))
+        elif not overview.verdict.passed and session.exitstatus == pytest.ExitCode.OK:
+            errors = [f"{r.nodeid}: {r.error}" for r in overview.verdict.failing if r.error]
+            fail_run(session, "run", visible_lines("\n".join([*overview.verdict.reasons, *errors])))
         self._config.hook.pytest_llmeval_report(run=run, config=self._config)
 
     def _write_selection(self) -> None:
@@ -154,14 +168,18 @@ class Reporter:
             info.stopped_by = str(cut_short)  # Its cases may be done, but not its other tests.
         info.stopped_by = info.stopped_by or self._stand_in_refusal()
         info.finished = now()
-        info.completed = info.stopped_by is None and len(results) == info.selected
+        info.selected = len(results) + self._recorder.unreported
+        info.completed = info.stopped_by is None and not self._recorder.unreported
         info.weights = dict(self._weights.hashes)
         run = Run(info, results, str(self._folder.path))
         sum_up(run, self._manifest.cases)
         return run
 
     def _stand_in_refusal(self) -> str | None:
-        """Behind a project's own fixture, a stand-in turns up only once the tests have begun."""
+        """Say why a stand-in may not be gated.
+
+        Behind a fixture it turns up only during the tests.
+        """
         baseline, name = self._setup.baseline, self._setup.baseline_name
         try:
             if baseline and name:
@@ -169,10 +187,6 @@ class Reporter:
         except StoredFileError as error:
             return str(error)
         return None
-
-    def _hidden_errors(self, run: Run) -> list[str]:
-        """Errors in a run that pytest calls green, as when a plugin marks the tests xfail."""
-        return [f"{r.nodeid}: {r.error}" for r in run.results if r.status == "error"]
 
     def _device_advice(self, run: Run) -> list[Line]:
         on_cpu = any(result.device == "cpu" and not result.cached for result in run.results)
@@ -191,7 +205,7 @@ class Reporter:
 
 
 def fail_run(session: pytest.Session, name: str, message: str) -> None:
-    """Setting the exit status alone would leave "passed" as the last line, and JUnit green."""
+    """Add a failure that belongs to no test. The exit status alone would leave JUnit green."""
     plugins = session.config.pluginmanager
     failure = _report(name, "call", message)
     for plugin in plugins.get_plugins():

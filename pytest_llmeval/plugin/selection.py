@@ -19,7 +19,7 @@ Unit = tuple[str, str, str]
 
 
 def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> None:
-    """`known` is the suite and id of every case that was read, selected or not."""
+    """Apply `--llmeval-suite` and `--llmeval-case`. `known` is every case that was read."""
     suite, case = session.config.option.llmeval_suite, session.config.option.llmeval_case
     if suite is None and case is None:
         return
@@ -45,7 +45,10 @@ def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> N
 
 
 def keep_sample(session: pytest.Session, size: int, seed: int) -> None:
-    """Drawn by hash: the same for every model and order, and a larger one holds a smaller."""
+    """Apply `--llmeval-max-samples`.
+
+    Drawn by hash: the same for every model and order, and a larger one holds a smaller.
+    """
     keys = {i: (i.case.suite, i.case.id) for i in session.items if isinstance(i, CaseItem)}
     drawn = set(sorted(set(keys.values()), key=lambda key: digest(seed, key))[:size])
     left_out: dict[pytest.Item, None] = {i: None for i, key in keys.items() if key not in drawn}
@@ -71,12 +74,12 @@ def keep_share(
         sorted(digest(c.case.suite, c.case.id, c.model, c.case.messages) for c in cases),
         sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in {c.path for c in cases}),
     )
-    places = {item.nodeid: place for place, item in kept.items() if isinstance(item, CaseItem)}
+    places = {item.nodeid: place for place, item in kept.items()}
     return Shard(index, count, whole), ShardPlan(len(items), dict(specs), places)
 
 
 def _unit(item: pytest.Item, project: Project) -> Unit:
-    """Not the node id, whose path depends on the rootdir."""
+    """Name a test for sharding. Its node id would depend on the rootdir."""
     if isinstance(item, CaseItem):
         return ("case", item.case.suite, item.case.id)
     return ("test", project.display(item.path), item.nodeid.partition("::")[2])

@@ -12,6 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,9 @@ from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.plugin.options import OVERRIDING, named_paths
 
 if TYPE_CHECKING:
+    from pytest_llmeval.core.registry import Registry
     from pytest_llmeval.plugin.channel import ChannelToWorker
+    from pytest_llmeval.plugin.conftests import ProjectRegistry
     from pytest_llmeval.plugin.controller import Controller
     from pytest_llmeval.plugin.manifest import Link
     from pytest_llmeval.plugin.remote import RemoteLink
@@ -51,7 +54,7 @@ class State:
             self.project = _find_project(config)
 
     def start(self, session: pytest.Session) -> None:
-        """Wrong settings, options and baselines are reported now, even if they hide every case."""
+        """Report wrong settings, options and baselines now, even if they hide every case."""
         self._session = session
         names = ("model", "baseline", "save_baseline", "shard", *OVERRIDING)
         given = any(self._config.getoption(f"llmeval_{name}") is not None for name in names)
@@ -65,21 +68,42 @@ class State:
                 from pytest_llmeval.plugin.controller import Controller
 
                 self._controller = Controller(
-                    self._session, self.project, self._run_id, self._environment, self._channels
+                    self._session,
+                    self.project,
+                    self._run_id,
+                    self._environment,
+                    self._channels,
+                    self.whole_registry,
                 )
             return self._controller
 
     @property
     def worker(self) -> Worker:
         if self._worker is None:
-            self._spare_the_collector()
+            self._freeze_gc()
             from pytest_llmeval.plugin.worker import Worker
 
             with usage_errors():
                 self._worker = Worker(
-                    self._session, self.project, self._run_id, self._link(), self._environment
+                    self._session,
+                    self.project,
+                    self._run_id,
+                    self._link(),
+                    self._environment,
+                    self._registry,
                 )
         return self._worker
+
+    @cached_property
+    def _registry(self) -> ProjectRegistry:
+        from pytest_llmeval.plugin.conftests import ProjectRegistry
+
+        return ProjectRegistry(self._config, self.project)
+
+    def whole_registry(self) -> Registry:
+        """All that the project registers, even in a process that has collected nothing."""
+        self._registry.load_ahead()
+        return self._registry.registry
 
     def _link(self) -> Link:
         if not self._handover:
@@ -93,7 +117,7 @@ class State:
         from pytest_llmeval.plugin.remote import RemoteLink
 
         setup, meeting = RunConfig(self._config, self.project), self._handover["meeting"]
-        self._remote_link = RemoteLink(channel, setup, self._run_id, meeting, self._environment)
+        self._remote_link = RemoteLink(channel, setup, meeting, self._environment)
         return self._remote_link
 
     def connect_worker(self, node: Any) -> None:
@@ -115,10 +139,10 @@ class State:
         chosen = option.llmeval_suite is not None or option.llmeval_case is not None
         if self._worker is not None or option.llmeval_shard or chosen:
             self.worker.prepare()
-            self._spare_the_collector()
+            self._freeze_gc()
 
-    def _spare_the_collector(self) -> None:
-        """Modules and tests last as long as the run, and walking them again takes a tenth of it."""
+    def _freeze_gc(self) -> None:
+        """Keep the garbage collector off modules and tests. Walking them takes a tenth of a run."""
         gc.freeze()
         self._froze = True
 
@@ -138,6 +162,9 @@ class State:
             self._controller.close()
 
 
+STATE = pytest.StashKey[State]()
+
+
 def _is_pytest_itself() -> bool:
     program = Path(sys.argv[0]) if sys.argv else Path()
     return "pytest" in (program.stem, program.parent.name)
@@ -154,7 +181,7 @@ def usage_errors() -> Iterator[None]:
 
 
 def _find_project(config: pytest.Config) -> Project:
-    """Not simply the rootdir, which a path given to an option can move."""
+    """Find the project from the paths given. An option's path can move pytest's rootdir."""
     here = config.invocation_params.dir
     named = named_paths(config) or [here]
     common = Path(os.path.commonpath(named))

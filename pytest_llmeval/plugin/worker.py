@@ -14,13 +14,14 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.engine.recording import facts
-from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
+from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.changes import Policy
-from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest, builtin_registry
+from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
 from pytest_llmeval.plugin.config import RunConfig
-from pytest_llmeval.plugin.manifest import RESULT_ATTRIBUTE, Link, Manifest
+from pytest_llmeval.plugin.conftests import ProjectRegistry
+from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.selection import keep_sample, keep_share, keep_suite
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import to_json
@@ -34,15 +35,17 @@ class Worker:
         run_id: str,
         link: Link,
         environment: Mapping[str, str],
+        conftests: ProjectRegistry,
     ) -> None:
         self._session = session
         self._config = config = session.config
         self._project = project
         self._link = link
         self._setup = setup = RunConfig(config, project)
-        self._registry = builtin_registry()
+        self._conftests = conftests
+        self._registry = conftests.registry
         cache = Cache(setup.cache_folder, run_id, link.warn)
-        self._runner = Evaluator(
+        self._evaluator = Evaluator(
             project.root, setup.settings, self._registry, link, cache, environment
         )
         self.specs = setup.specs
@@ -52,14 +55,22 @@ class Worker:
         self._goals: dict[Path, list[MetricSpec]] = {}
         self._marks: dict[str, pytest.MarkDecorator] = {}
         self._items: list[CaseItem] = []
-        self._subjects: dict[str, ModelUnderTest] = {}
+        self._recorded: dict[pytest.Item, list[CaseResult]] = {}
+        self._tested: dict[str, ModelUnderTest] = {}
         self._own: tuple[object, ModelUnderTest] | None = None
-        config.hook.pytest_llmeval_register.call_historic(kwargs={"registry": self._registry})
         config.pluginmanager.register(self, "llmeval-worker")
 
     def load(self, path: Path) -> LoadedFile:
         prompt = self._setup.settings.persona_prompt
-        loaded = load_file(path, self._project, self._registry, self._places, persona_prompt=prompt)
+        try:
+            loaded = load_file(
+                path, self._project, self._registry, self._places, persona_prompt=prompt
+            )
+        except CaseFileError:
+            # It may use a name that a folder further on registers.
+            if self._conftests.load_ahead():
+                return self.load(path)
+            raise
         self._goals[path] = loaded.goals
         self._files[self._project.display(path)] = None
         return loaded
@@ -71,7 +82,7 @@ class Worker:
         return self._marks[tag]
 
     def first_model(self) -> Model:
-        return self._runner.catalog.build(next(iter(self.specs.values())))
+        return self._evaluator.catalog.build(next(iter(self.specs.values())))
 
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""
@@ -102,19 +113,19 @@ class Worker:
         for name, spec in self.specs.items():
             if any(item.model == name for item in self._items):
                 cases = [item.case for item in unskipped if item.model == name]
-                self._subjects[name] = self._runner.subject(name, spec, cases)
-        models = {subject.name: self.specs[name] for name, subject in self._subjects.items()}
-        if len(models) < len(self._subjects):
+                self._tested[name] = self._evaluator.prepare(name, spec, cases)
+        models = {tested.name: self.specs[name] for name, tested in self._tested.items()}
+        if len(models) < len(self._tested):
             stand_in = self._setup.settings.if_unavailable
             raise SettingsError(f"{stand_in} cannot stand in here: it would run twice.")
         if models:
             # Were those left out that -k deselects, the gate would take the rest for a new name.
-            models |= {n: spec for n, spec in self.specs.items() if n not in self._subjects}
+            models |= {n: spec for n, spec in self.specs.items() if n not in self._tested}
         if overridden := any(item.model is None for item in self._items):
             models[FIXTURE] = "fixture"
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
-        self._runner.plan(
-            [(i.case, self._subjects[i.model]) for i in unskipped if i.model], workers
+        self._evaluator.plan(
+            [(i.case, self._tested[i.model]) for i in unskipped if i.model], workers
         )
         self.policy = self._setup.policy(models)
         selected = {
@@ -123,22 +134,29 @@ class Worker:
         goals = [goal for own in self._goals.values() for goal in own]
         return Manifest(selected, models, overridden, list(self._files), list(self._places), goals)
 
+    def record(self, item: pytest.Item, result: CaseResult) -> None:
+        """Send a result with the test's next report. A test may record any number."""
+        self._recorded.setdefault(item, []).append(result)
+
     def run(self, item: CaseItem, fixture_value: object) -> CaseResult:
         try:
-            subject = (
-                self._subjects[item.model] if item.model else self._own_subject(item, fixture_value)
+            tested = (
+                self._tested[item.model] if item.model else self._own_model(item, fixture_value)
             )
         except LLMEvalError as error:
             result = self._unanswered(item, error=describe(error), fatal=True)
         else:
-            result = self._runner.run(item.case, subject)
+            result = self._evaluator.run(item.case, tested)
         if result.fatal and not self._session.shouldfail:
             self._session.shouldfail = "llmeval cannot go on"
         return result
 
-    def _own_subject(self, item: CaseItem, code: object) -> ModelUnderTest:
+    def _own_model(self, item: CaseItem, code: object) -> ModelUnderTest:
         if self._own is None or self._own[0] is not code:
-            self._own = (code, self._runner.own_subject(FIXTURE, code, self._sharing_fixture(item)))
+            self._own = (
+                code,
+                self._evaluator.prepare_own(FIXTURE, code, self._sharing_fixture(item)),
+            )
         return self._own[1]
 
     def _sharing_fixture(self, item: CaseItem) -> list[Case]:
@@ -159,40 +177,44 @@ class Worker:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not isinstance(item, CaseItem):
-            return report
+        if isinstance(item, CaseItem):
+            self._record_case(item, call, report)
+        if results := self._recorded.pop(item, None):
+            setattr(report, RESULTS_ATTRIBUTE, to_json(results).decode())
+        return report
+
+    def _record_case(
+        self, item: CaseItem, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
         if report.skipped and isinstance(report.longrepr, tuple):
             file = str(self._project.root / item.case.file)
             report.longrepr = (file, item.case.line, report.longrepr[2])
-        result = None
         if call.when == "call" and item.result is not None:
-            result, item.result = item.result, None
+            self.record(item, item.result)
+            item.result = None
             if report.passed and item.outcome.kind == "xpass":
                 report.wasxfail = item.outcome.note
         elif call.excinfo is not None and call.when != "teardown":
             error = call.excinfo.value
             if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
-                result = self._unanswered(item, skip=error.msg or "skipped")
+                self.record(item, self._unanswered(item, skip=error.msg or "skipped"))
             else:
-                result = self._unanswered(item, error=describe(error))
-        if result is not None:
-            setattr(report, RESULT_ATTRIBUTE, to_json(result).decode())
-        return report
+                self.record(item, self._unanswered(item, error=describe(error)))
 
     def _key(self, item: CaseItem) -> tuple[str, str, str]:
-        subject = self._subjects.get(item.model or "")
-        return (item.case.suite, item.case.id, subject.name if subject else FIXTURE)
+        tested = self._tested.get(item.model or "")
+        return (item.case.suite, item.case.id, tested.name if tested else FIXTURE)
 
     def _unanswered(self, item: CaseItem, **why: str | bool) -> CaseResult:
         key, known = self._key(item), facts(item.case) | why
         return CaseResult.unanswered(key, "skipped" if "skip" in why else "error", **known)
 
     def close(self) -> None:
-        self._runner.close()
+        self._evaluator.close()
 
 
 def _has_skip_mark(item: pytest.Item) -> bool:
-    """A `skipif` whose condition is a string has to be left to pytest."""
+    """Whether a mark surely skips the test. A `skipif` with a string is left to pytest."""
     return any(
         mark.name == "skip" or (mark.name == "skipif" and True in mark.args)
         for mark in item.iter_markers()

@@ -30,7 +30,7 @@ class Latency(Struct, frozen=True):
 
 
 def quantile(ordered: Sequence[float], share: float) -> float:
-    """Interpolated between the two nearest values."""
+    """Give a quantile, interpolated between the two nearest values."""
     below, part = divmod(share * (len(ordered) - 1), 1)
     low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
     return low + (high - low) * part
@@ -128,7 +128,7 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
 
 
 def _steps(result: CaseResult) -> Sequence[Step]:
-    """Of a model that is no router, only the totals are kept. They go to its first call."""
+    """List a result's calls. For a model that is no router, the totals go to its first call."""
     if result.steps or (result.usage is None and not result.cost):
         return result.steps
     model, samples = result.answered_model or result.model, len(result.samples)

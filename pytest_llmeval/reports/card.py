@@ -9,6 +9,7 @@ from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
 from pytest_llmeval.gate.baseline import BaselineEntry
 from pytest_llmeval.gate.changes import flipped_checks
+from pytest_llmeval.gate.verdict import breaks_strict_xfail
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
 
@@ -154,3 +155,13 @@ def _field(name: str, value: str) -> str:
 def _detail(check: CheckResult, limit: int) -> str:
     turn, tag = f"turn {check.turn}: " if check.turn else "", check.tag
     return turn + excerpt(check.detail, limit) + (f" [{visible(tag)}]" if tag else "")
+
+
+def complaints(result: CaseResult) -> list[str]:
+    """What is wrong with a result, a line for each check."""
+    if breaks_strict_xfail(result):
+        return [f"passes, but has a strict xfail ({result.xfail})"]
+    if not result.checked:
+        return [result.error or f"skipped: {result.skip}"]
+    samples = [f"{result.passes} of {len(result.samples)} samples passed"] * bool(result.samples)
+    return samples + [f"{c.kind}: {c.detail}" for c in result.checks if not c.passed]

@@ -1,10 +1,11 @@
-"""Two answers, word by word."""
+"""Compares two texts word by word. The pages only draw what is worked out here."""
 
 from __future__ import annotations
 
 import difflib
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pytest_llmeval.system import lazy
@@ -24,7 +25,10 @@ class Piece(NamedTuple):
 
 
 def word_diff(old: str, new: str) -> list[Piece]:
-    """The `same` and `removed` pieces spell `old`; the `same` and `added` ones spell `new`."""
+    """Compare two texts word by word.
+
+    The `same` and `removed` pieces spell `old`; the `same` and `added` ones spell `new`.
+    """
     before, after = _WORD.findall(old), _WORD.findall(new)
     head = _shared_start(before, after)
     tail = _shared_start(before[head:][::-1], after[head:][::-1])
@@ -34,6 +38,15 @@ def word_diff(old: str, new: str) -> list[Piece]:
         Piece("same", "".join(before[len(before) - tail :])),
     ]
     return [piece for piece in pieces if piece.text]
+
+
+@lru_cache(maxsize=4096)
+def edit_script(old: str, new: str) -> list[list[tuple[str, int]]]:
+    """Give a diff for a page: rows that keep the two sides level, each as kinds and lengths."""
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    lines = difflib.SequenceMatcher(str.isspace, before, after).get_opcodes()
+    sides = (("".join(before[a:b]), "".join(after[c:d])) for _, a, b, c, d in lines)
+    return [[(kind, len(text)) for kind, text in word_diff(*pair)] for pair in sides]
 
 
 def _shared_start(one: list[str], other: list[str]) -> int:
@@ -56,7 +69,7 @@ def _middle(before: list[str], after: list[str]) -> list[Piece]:
 
 
 def marked_diff(old: str, new: str) -> str:
-    """As `git diff --word-diff` writes it, with long unchanged stretches shortened."""
+    """Write a diff as `git diff --word-diff` does, with long unchanged stretches shortened."""
     if old == new:
         return "(the same answer)"
     marks = {"removed": "[-{}-]", "added": "{{+{}+}}"}

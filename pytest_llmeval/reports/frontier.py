@@ -55,7 +55,7 @@ class FrontierPoint(Struct, frozen=True):
 
 
 class Frontier(Struct, frozen=True):
-    """`frontier.json`."""
+    """Pass rate against cost for each setting. It is stored as `frontier.json`."""
 
     schema: str
     points: list[FrontierPoint]
@@ -121,7 +121,7 @@ def _is_efficient(point: FrontierPoint, points: Sequence[FrontierPoint]) -> bool
 
 
 def _answered_well(result: CaseResult) -> bool:
-    """A case's claim about its own routing cannot hold for every setting, so it is left out."""
+    """Whether a case passed, leaving out its checks of routing, which no setting can all meet."""
     missed = {check.name for check in result.checks if not check.passed}
     return result.status == "passed" or (bool(missed) and missed <= set(ROUTING_CHECKS))
 

@@ -8,8 +8,8 @@ from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.gate.drops import Shift
 from pytest_llmeval.reports.card import blame
-from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import excerpt, listing, plural, visible
+from pytest_llmeval.reports.text import Line, excerpt, visible
+from pytest_llmeval.system.text import listing, plural
 
 _MOST_BLAMED = 10
 _BLAMED = (Change.REGRESSED, Change.HARD_FAIL, Change.DRIFT)
@@ -29,7 +29,7 @@ CHANGE_TITLES = {
 }
 
 
-def verdict(comparison: Comparison) -> str:
+def gate_line(comparison: Comparison) -> str:
     against = f"against baseline {comparison.baseline}"
     if comparison.passed:
         return f"Gate passed {against}: {plural(comparison.compared, 'case')} compared"
@@ -37,7 +37,7 @@ def verdict(comparison: Comparison) -> str:
 
 
 def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterator[Line]:
-    """With `cards_shown`, pytest has already explained each case that fails the gate."""
+    """Write the gate's findings. With `cards_shown`, pytest has explained each failing case."""
     worse = [c for c in comparison.cases if c.change in _BLAMED and c.output_before is not None]
     unexplained = [case for case in worse if not (cards_shown and case.blocking)]
     for case in unexplained[:_MOST_BLAMED]:
@@ -63,7 +63,7 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
         yield Line(f"To rerun what got worse:  {visible(comparison.rerun)}")
     if comparison.accept:
         yield Line(f"To accept the change:     {visible(comparison.accept)}")
-    yield Line(visible(verdict(comparison)), "good" if comparison.passed else "bad")
+    yield Line(visible(gate_line(comparison)), "good" if comparison.passed else "bad")
 
 
 def describe_shift(shift: Shift) -> str:

@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.verdict import RunVerdict, complaints, culprits
+from pytest_llmeval.reports.card import complaints
 from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.text import excerpt, plural, visible
+from pytest_llmeval.reports.text import excerpt, visible
+from pytest_llmeval.system.text import plural
 
 # GitHub shows ten errors of a step, and the verdict takes one.
 MOST_ANNOTATED = 9
@@ -21,47 +20,38 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def publish(
-    overview: Overview,
-    comparison: Comparison | None,
-    root: Path,
-    environment: Mapping[str, str],
-    *,
-    accepted: bool = False,
-) -> list[str]:
-    """Add to the job's summary, and give the lines to print.
-
-    `accepted` says that pytest passed the run, as it does when failures are saved in a baseline.
-    """
+def publish(overview: Overview, root: Path, environment: Mapping[str, str]) -> list[str]:
+    """Add to the job's summary, and give the lines to print."""
     lines = []
     if summary := environment.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(summary).open("ab") as page:
-                page.write(f"\n{render_markdown(overview, comparison)}".encode())
+                page.write(f"\n{render_markdown(overview)}".encode())
         except OSError as error:
             lines.append(_command("warning", [f"cannot write {summary}: {error.strerror}"]))
     if not environment.get("GITHUB_ACTIONS"):
         return lines
-    standing = RunVerdict.of(overview.run, comparison)
-    lines += [_command("warning", [warning], title="llmeval") for warning in standing.warnings]
-    if standing.tone != "bad" or accepted:
+    verdict = overview.verdict
+    lines += [_command("warning", [warning], title="llmeval") for warning in verdict.warnings]
+    if verdict.passed:
         return lines
     workspace = Path(environment.get("GITHUB_WORKSPACE") or root)
-    faults = list(_faults(overview.run, comparison))
+    faults = list(_faults(overview))
     for file, line, title, message in faults[:MOST_ANNOTATED]:
         path = Path(os.path.relpath(root.resolve() / file, workspace.resolve())).as_posix()
         place = {"file": path, "line": str(line)} if line else {"file": path}
         lines.append(_command("error", message, **place, title=excerpt(title, 200)))
-    reasons = standing.reasons[:10]
+    reasons = verdict.reasons[:10]
     if len(faults) > MOST_ANNOTATED:
         reasons.append(f"Not annotated: {plural(len(faults) - MOST_ANNOTATED, 'more case')}.")
-    return [*lines, _command("error", reasons, title=f"llmeval: {standing.title}")]
+    return [*lines, _command("error", reasons, title=f"llmeval: {verdict.title}")]
 
 
-def _faults(run: Run, comparison: Comparison | None) -> Iterator[tuple[str, int, str, list[str]]]:
+def _faults(overview: Overview) -> Iterator[tuple[str, int, str, list[str]]]:
     """The file, line, title and message of each case that fails the run."""
+    comparison = overview.comparison
     changes = {case.key: case for case in comparison.cases} if comparison else {}
-    for result in culprits(run, comparison):
+    for result in overview.verdict.failing:
         message = complaints(result)[:5] + [f"answer: {result.output}"] * result.checked
         change = changes.pop(result.key, None)
         if change and change.output_before is not None and result.checked:

@@ -7,13 +7,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.verdict import RunVerdict
+from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.reports.diff import edit_script
 from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
@@ -30,11 +31,12 @@ _NOT_SHOWN = {
 }
 
 
-def render_html(overview: Overview, comparison: Comparison | None) -> bytes:
+def render_html(overview: Overview) -> bytes:
+    comparison = overview.comparison
     style = source("report.css")
     script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
     page = template("report.html.j2", visible=visible).render(
-        standing=RunVerdict.of(overview.run, comparison),
+        verdict=overview.verdict,
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
         style=style,
@@ -51,7 +53,7 @@ def render_html(overview: Overview, comparison: Comparison | None) -> bytes:
 
 
 def _page_json(overview: Overview, comparison: Comparison | None) -> Iterator[bytes]:
-    """A field that is added to `CaseResult` reaches the page with no change here."""
+    """Write the page's data. A field that is added to `CaseResult` reaches it by itself."""
     yield embedded(_page_data(overview, comparison))[:-1] + b',"results":['
     for place, result in enumerate(overview.run.results):
         yield b"," * bool(place) + embedded(structs.replace(result, **_NOT_SHOWN))
@@ -66,7 +68,7 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
     return {
         "about": {"commit": info.commit, "device": info.device, **info.versions},
         "models": [_model(model) for model in overview.models],
-        "contests": [str(contest) for contest in overview.contests],
+        "pairings": [str(pairing) for pairing in overview.pairings],
         "gate": _gate(comparison) if comparison else None,
         "messages": list(places),
         "conversations": conversations,
@@ -112,8 +114,15 @@ def _gate(comparison: Comparison) -> dict[str, Any]:
         "rerun": comparison.rerun,
         "accept": comparison.accept,
         "cases": [
-            structs.replace(case, output=None, nodeid="")
+            _case_change(case)
             for case in comparison.cases
             if case.change is not Change.NOT_SELECTED
         ],
     }
+
+
+def _case_change(case: CaseChange) -> dict[str, Any]:
+    shown: dict[str, Any] = msgspec.to_builtins(structs.replace(case, output=None, nodeid=""))
+    if case.output_before is not None and case.output not in (None, case.output_before):
+        shown["diff"] = edit_script(case.output_before, case.output or "")
+    return shown

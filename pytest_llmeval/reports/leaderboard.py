@@ -108,20 +108,20 @@ def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
         ],
         "pairs": [
             {
-                "better": contest.better,
-                "worse": contest.worse,
-                "cases": contest.cases,
-                "lead": contest.lead,
-                "p_value": contest.p_value,
-                "can_be_told_apart": contest.decided,
+                "better": pairing.better,
+                "worse": pairing.worse,
+                "cases": pairing.cases,
+                "lead": pairing.lead,
+                "p_value": pairing.p_value,
+                "can_be_told_apart": pairing.decided,
             }
-            for contest in overview.contests
+            for pairing in overview.pairings
         ],
     }
 
 
 def _file_names(models: Sequence[str]) -> dict[str, str]:
-    """A spec may hold slashes, and two may differ only in what a file name cannot hold."""
+    """Name each model's file. Two specs may differ only in what a file name cannot hold."""
     plain = {model: re.sub(r"[^A-Za-z0-9._]+", "-", model)[:80] for model in models}
     uses = Counter(name.lower() for name in plain.values())
     for model, name in plain.items():

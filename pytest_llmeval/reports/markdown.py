@@ -8,8 +8,8 @@ from typing import NamedTuple
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
-from pytest_llmeval.gate.verdict import RunVerdict, complaints, culprits
 from pytest_llmeval.reports import text
+from pytest_llmeval.reports.card import complaints
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.markup import code, left_out, prose, table
@@ -17,7 +17,8 @@ from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.tally import Tally
 from pytest_llmeval.reports.templating import template
-from pytest_llmeval.reports.text import excerpt, listing, visible
+from pytest_llmeval.reports.text import excerpt, visible
+from pytest_llmeval.system.text import listing, plural
 
 MOST_BYTES = 65_000
 
@@ -33,8 +34,8 @@ class Section(NamedTuple):
     blocks: list[str]
 
 
-def render_markdown(overview: Overview, comparison: Comparison | None) -> str:
-    standing = RunVerdict.of(overview.run, comparison)
+def render_markdown(overview: Overview) -> str:
+    comparison, verdict = overview.comparison, overview.verdict
     blamed = _blamed(overview, comparison)
     layout = template("report.md.j2", prose=prose, code=code)
     # Every text is cut to a length and every list to `most`, so the last try always fits.
@@ -46,10 +47,10 @@ def render_markdown(overview: Overview, comparison: Comparison | None) -> str:
             Section("Leaderboard", list(_leaderboard(overview, most))),
         ]
         page = layout.render(
-            mark=_MARKS[standing.tone],
-            standing=standing,
-            reasons=_bullets(standing.reasons, most),
-            warnings=_some([prose(w) for w in standing.warnings[:most]], len(standing.warnings)),
+            mark=_MARKS[verdict.tone],
+            verdict=verdict,
+            reasons=_bullets(verdict.reasons, most),
+            warnings=_some([prose(w) for w in verdict.warnings[:most]], len(verdict.warnings)),
             sections=[section for section in sections if section.blocks],
             details=[
                 Section(code(model.name), list(_details(model, most)))
@@ -85,7 +86,7 @@ def _blamed(
         for key, case in changes.items()
         if case.change in (Change.REGRESSED, Change.DRIFT) and not case.blocking
     }
-    results = culprits(overview.run, comparison)
+    results = list(overview.verdict.failing)
     results += [result for result in overview.run.results if result.key in excused]
     return [(result, changes.get(result.key)) for result in results]
 
@@ -158,7 +159,7 @@ def _metrics(overview: Overview, comparison: Comparison | None, most: int) -> It
 
 
 def _figures(tally: Tally) -> list[str]:
-    errors = f", {text.plural(tally.errors, 'error')}" * bool(tally.errors)
+    errors = f", {plural(tally.errors, 'error')}" * bool(tally.errors)
     estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
     return [
         f"{tally.passed:,}/{tally.attempted:,}{errors}",
@@ -174,8 +175,8 @@ def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
     ]
     if rows:
         yield table(["Rank", "Model", *_FIGURES, "Cost"], rows, most, left=2)
-    if contests := sorted(overview.contests, key=lambda contest: contest.decided):
-        yield _bullets([str(contest) for contest in contests], most)
+    if pairings := sorted(overview.pairings, key=lambda pairing: pairing.decided):
+        yield _bullets([str(pairing) for pairing in pairings], most)
 
 
 def _details(model: ModelOverview, most: int) -> Iterator[str]:
@@ -197,7 +198,7 @@ def _details(model: ModelOverview, most: int) -> Iterator[str]:
         yield table(["Top failures", "Why", "Score"], rows, most, left=2)
     if repeats := model.repeats:
         at_k = [f"`pass@{k}` {text.percent(rate)}" for k, rate in repeats.pass_at.items()]
-        yield f"{text.plural(repeats.cases, 'repeated case')}: {listing(at_k)}"
+        yield f"{plural(repeats.cases, 'repeated case')}: {listing(at_k)}"
         if rows := [[_name(r), f"{r.passes}/{len(r.samples)}"] for r in repeats.flaky]:
             yield table(["Flaky case", "Samples passed"], rows, most)
     if rows := [

@@ -27,7 +27,7 @@ def prose(text: str, limit: int = 400) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, left: int = 1) -> str:
-    """The cells are Markdown already. The first `left` columns are text, and the rest figures."""
+    """Lay out cells that are Markdown already. The first `left` columns are text."""
     rule = [":--" if column < left else "--:" for column in range(len(header))]
     lines = [
         "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"

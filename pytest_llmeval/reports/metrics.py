@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.gate.compare import Comparison
 
 
 def metric_rows(run: Run, comparison: Comparison | None) -> list[list[str]]:
-    """With a header, or empty. The first three columns are names."""
+    """Make the table of metrics, with a header, or nothing. The first three columns are names."""
     trends = {trend.key: trend for trend in comparison.metrics} if comparison else {}
     rows = [["suite", "model", "metric", "value", "better", "of", "limit"]]
     rows[0] += ["baseline", "change"] * bool(trends)
@@ -21,14 +19,6 @@ def metric_rows(run: Run, comparison: Comparison | None) -> list[list[str]]:
             row += [shown(trend.before), str(trend)]
         rows.append(row + ["-"] * (len(rows[0]) - len(row)))
     return rows if run.info.metrics else []
-
-
-def metric_notes(run: Run) -> Iterator[str]:
-    for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
-        yield (
-            f"Only part of {suite} was answered, so its metrics are held to no limit,"
-            " and compared with no baseline."
-        )
 
 
 def shown(value: float | None) -> str:

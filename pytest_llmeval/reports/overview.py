@@ -11,17 +11,19 @@ from msgspec import Struct
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import Run
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.statistics import Estimate, difference_interval, pass_at_k, sign_flip
+from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.account import Account
 from pytest_llmeval.reports.tally import DIMENSIONS, Tally, grouped, mean
-from pytest_llmeval.reports.text import plural
+from pytest_llmeval.system.text import plural
 
 _TOP_FAILURES = 10
 _KS = (1, 2, 3, 5, 10, 100)
 
 
 class Repeats(Struct, frozen=True):
-    """Of the cases with `repeat`."""
+    """Figures of the cases that have `repeat`."""
 
     cases: int
     pass_at: dict[int, float]
@@ -103,20 +105,25 @@ class PairedComparison(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
+    """A run, its verdict and its figures: all that a report is given."""
+
     run: Run
+    comparison: Comparison | None
+    verdict: RunVerdict
     models: list[ModelOverview]
     """The best first."""
-    contests: list[PairedComparison]
+    pairings: list[PairedComparison]
 
     @classmethod
-    def of(cls, run: Run) -> Overview:
+    def of(cls, run: Run, comparison: Comparison | None = None) -> Overview:
         own = {name: [r for r in run.results if r.model == name] for name in run.models}
         models = [ModelOverview.of(name, results) for name, results in own.items() if results]
         models.sort(key=lambda model: -model.tally.score_with_errors)
-        return cls(run, models, [_contest(*pair) for pair in itertools.combinations(models, 2)])
+        pairs = [_compare_models(*pair) for pair in itertools.combinations(models, 2)]
+        return cls(run, comparison, RunVerdict.of(run, comparison), models, pairs)
 
 
-def _contest(better: ModelOverview, worse: ModelOverview) -> PairedComparison:
+def _compare_models(better: ModelOverview, worse: ModelOverview) -> PairedComparison:
     theirs = {(r.suite, r.id): r.score for r in worse.results if r.score is not None}
     leads = [
         result.score - theirs[result.suite, result.id]

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
 
 from pytest_llmeval.core.result import CaseResult, reaches
+from pytest_llmeval.gate.verdict import metric_notes
 from pytest_llmeval.reports.account import Account, Latency, TierAccount
+from pytest_llmeval.reports.gate_summary import gate_summary
+from pytest_llmeval.reports.metrics import metric_rows
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.reports.tally import Tally
 from pytest_llmeval.reports.text import (
+    Line,
     dollars,
     duration,
-    listing,
     percent,
-    plural,
     rate_cells,
     score_cells,
     table,
     visible,
+    visible_lines,
 )
+from pytest_llmeval.system.text import listing, plural
 
 _MOST_GROUPS = 30
-
-
-class Line(NamedTuple):
-    text: str
-    tone: Literal["plain", "title", "good", "warning", "bad"] = "plain"
 
 
 def summary(overview: Overview) -> Iterator[Line]:
@@ -41,7 +39,7 @@ def summary(overview: Overview) -> Iterator[Line]:
             yield Line(f"{dollars(spent)} spent, which is past max_cost. {why}", "warning")
         yield from map(Line, map(visible, _details(model)))
         yield Line("")
-    if overview.contests:
+    if overview.pairings:
         yield from map(Line, _ranking(overview))
         yield Line("")
     if run.info.overridden:
@@ -52,6 +50,25 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line(f"{plural(not_run, 'check')} not run, since judge_mode is rule-only", "warning")
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield Line(f"{plural(cut_off, 'answer')} cut off by the length limit", "warning")
+    if rows := metric_rows(run, overview.comparison):
+        yield from map(Line, table(rows, text_columns=3))
+        yield from (Line(visible(note), "warning") for note in metric_notes(run))
+
+
+def conclusion(overview: Overview, *, cards_shown: bool = False) -> Iterator[Line]:
+    """Render the verdict. With `cards_shown`, pytest has already explained each failure."""
+    info, comparison, verdict = overview.run.info, overview.comparison, overview.verdict
+    yield from (Line(visible(note), "warning") for note in verdict.notes)
+    if not info.completed:
+        cause = f" ({info.stopped_by.strip()})" if info.stopped_by else ""
+        reported = f"{len(overview.run.results)} of {plural(info.selected, 'case')} reported"
+        yield Line(visible_lines(f"INCOMPLETE: {reported}{cause}"), "bad")
+    yield from (Line(visible_lines(problem), "bad") for problem in info.problems)
+    if comparison is not None:
+        yield from gate_summary(comparison, cards_shown=cards_shown)
+    reasons = [reason for reason in verdict.reasons if reason not in info.problems]
+    if reasons and info.completed and (comparison is None or comparison.passed):
+        yield Line(visible(f"{verdict.title.upper()}: {'; '.join(reasons)}"), "bad")
 
 
 def _model_line(name: str, results: Sequence[CaseResult]) -> str:
@@ -114,7 +131,7 @@ def _ranking(overview: Overview) -> Iterator[str]:
         errors = plural(tally.errors, "error") * bool(tally.errors)
         rows.append([str(rank), model.name, *figures, errors])
     yield from table(rows, text_columns=2)
-    yield from (visible(str(contest)) for contest in overview.contests if not contest.decided)
+    yield from (visible(str(pairing)) for pairing in overview.pairings if not pairing.decided)
 
 
 def _account(account: Account) -> Iterator[Line]:

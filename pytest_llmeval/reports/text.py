@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from pytest_llmeval.gate.statistics import Estimate
 
@@ -17,6 +18,11 @@ _LEADING_COMMAND = re.compile(rf"\A([\s{_SKIPPED}]*):(?=[{_SKIPPED}]*:)")
 _INNER_COMMAND = re.compile(rf"(#[{_SKIPPED}]*#(?:vso)?[{_SKIPPED}]*)\[")
 
 
+class Line(NamedTuple):
+    text: str
+    tone: Literal["plain", "title", "good", "warning", "bad"] = "plain"
+
+
 def visible(text: str) -> str:
     """One line, with every control code spelt out, and no command for a CI runner."""
     text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -26,7 +32,7 @@ def visible(text: str) -> str:
 
 
 def visible_lines(text: str) -> str:
-    """For our own messages, which may quote a file: their line breaks are kept."""
+    """Make each line of a message `visible`, and keep its line breaks."""
     return "\n".join(map(visible, text.split("\n")))
 
 
@@ -35,10 +41,6 @@ def excerpt(text: str, limit: int) -> str:
     if len(text) > limit + len("… (+20 characters)"):
         text = f"{text[:limit]}… (+{len(text) - limit:,} characters)"
     return visible(text)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(milliseconds: float | None) -> str:
@@ -72,7 +74,7 @@ def _width(text: str) -> int:
 
 
 def percent(share: float) -> str:
-    """Rounded, but never to 100% or 0% when it is not."""
+    """Write a share in whole percent, but never as 100% or 0% when it is not."""
     whole = round(share * 100)
     return f"{min(max(whole, 1), 99) if 0 < share < 1 else whole}%"
 
@@ -82,11 +84,6 @@ def dollars(amount: float | None) -> str:
         return "unknown"
     digits = 0 if amount == 0 else 2 if amount >= 1 else 4 if amount >= 0.001 else 6
     return f"${amount:,.{digits}f}"
-
-
-def listing(names: Sequence[str], most: int = 8, between: str = ", ") -> str:
-    more = f"{between}and {len(names) - most:,} more" if len(names) > most else ""
-    return between.join(names[:most]) + more
 
 
 def rate_cells(rate: Estimate | None) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.verdict import complaints
+from pytest_llmeval.reports.card import complaints
 from pytest_llmeval.reports.markup import code
 from pytest_llmeval.reports.text import visible_lines
 

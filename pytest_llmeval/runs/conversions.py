@@ -13,7 +13,7 @@ from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
 
 
 def as_run(baseline: Baseline, name: str) -> Run:
-    """A baseline keeps no timings, costs or passed checks, so neither has this."""
+    """Turn a baseline into a run, which has no timings, costs or passed checks."""
     several_models = len(baseline.models) > 1
     results = [_result(entry, several_models) for entry in baseline.cases]
     models = {model: model for model in sorted(baseline.models)}

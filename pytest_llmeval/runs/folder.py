@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
-from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError, version_of
 from pytest_llmeval.system.files import make_ignored_folder, write_atomically
 from pytest_llmeval.system.locks import lock, unlock
@@ -46,7 +45,7 @@ class ShardPlan(Struct):
     models: dict[str, str]
     """As configured, whether or not this shard has a case for them."""
     places: dict[str, int]
-    """Each case's place among all the tests, by node id."""
+    """Each test's place among them all, by node id."""
     failed_tests: list[str] = []
     """Those that are not cases."""
 
@@ -106,7 +105,7 @@ def _read(folder: Path, name: str) -> bytes:
 
 
 def read_run(folder: Path) -> Run:
-    """Results are put in the order of their files, whichever worker ended first."""
+    """Read a run, with its results in the order of their files."""
     info, lines = read_info(folder), _read(folder, "results.jsonl")
     decoder = msgspec.json.Decoder(CaseResult)
     results: dict[Key, CaseResult] = {}
@@ -130,7 +129,7 @@ def read_run(folder: Path) -> Run:
 
 
 class RunFolder:
-    """Written by one process. At any moment, what it holds is true."""
+    """The folder of a run in progress. One process writes it, and it is true at any moment."""
 
     def __init__(self, path: Path, info: RunInfo) -> None:
         self.path = path
@@ -178,7 +177,7 @@ def _remove_if_never_begun(folder: Path) -> None:
 
 
 def in_progress(folder: Path) -> bool:
-    """`run.json` cannot tell, since a killed run looks the same."""
+    """Whether a run still holds its lock. In `run.json`, a killed run looks the same."""
     with contextlib.suppress(FileNotFoundError), (folder / _RESULTS).open("rb") as file:
         return not lock(file, wait=False, shared=True)
     return False
@@ -191,7 +190,7 @@ def own_files(folder: Path) -> list[Path]:
 
 
 def write_run(run: Run, unread_files: list[str]) -> None:
-    """Its results. It counts as incomplete until `write_info` is given `run.info`."""
+    """Write a run's results. It is incomplete until `write_info` is given `run.info`."""
     unfinished = msgspec.structs.replace(run.info, completed=False)
     with contextlib.closing(RunFolder(Path(run.folder), unfinished)) as folder:
         for result in run.results:
@@ -228,10 +227,9 @@ def _writing(folder: Path) -> Iterator[None]:
 
 
 def sum_up(run: Run, cases: Iterable[tuple[str, str]]) -> None:
-    """Fill in what follows from the results. `cases` are all that could have had one."""
+    """Fill in the counts of `run.info`. `cases` are all that could have had a result."""
     info, results = run.info, run.results
     reported = {(result.suite, result.id) for result in results}
     info.counts = dict(Counter[str](result.status for result in results))
     info.device = ", ".join(sorted({result.device for result in results if result.device})) or None
     info.unselected = [case for case in cases if case not in reported]
-    info.metrics = metric_values(run)

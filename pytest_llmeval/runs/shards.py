@@ -30,7 +30,7 @@ _MUST_AGREE: dict[str, Callable[[Part], object]] = {
 
 
 def read_shards(folders: Sequence[Path]) -> list[Part]:
-    """In order. Anything but each shard of one run, once and complete, is an error."""
+    """Read the shards in order. Each of one run must be there, once and complete."""
     parts = sorted(map(_read_shard, folders), key=lambda part: part.shard.index)
     first = parts[0]
     for part in parts:
@@ -64,6 +64,7 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
         weights={spec: sha256 for info in infos for spec, sha256 in info.weights.items()},
         stand_ins=list({s.wanted: s for info in infos for s in info.stand_ins}.values()),
         shard=None,
+        problems=[problem for info in infos for problem in info.problems],
     )
     run = Run(info, results, str(folder))
     sum_up(run, infos[0].unselected)
@@ -79,13 +80,13 @@ def _read_shard(folder: Path) -> Part:
         why = run.info.stopped_by or "it did not finish"
         raise StoredFileError(f"{name} is incomplete ({why}). Run it again.")
     share = read_selection(folder).share
-    if share is None or share.places.keys() != {result.nodeid for result in run.results}:
+    if share is None or not share.places.keys() >= {result.nodeid for result in run.results}:
         raise StoredFileError(f"{name} lacks its selection.json. Copy the whole folder.")
     return Part(run, shard, share)
 
 
 def _require_same_weights(parts: Sequence[Part]) -> None:
-    """A shard knows only the weights that its own cases needed."""
+    """Refuse shards whose weights differ. Each knows only those that its own cases needed."""
     seen: dict[str, tuple[str, Part]] = {}
     for part in parts:
         for spec, found in _weights(part.run.info).items():

@@ -15,7 +15,7 @@ _RING_AGAIN_SECONDS = 1.0
 
 
 class TimeIsUp(BaseException):
-    """Not an `Exception`, so that the code which ran too long cannot swallow it by accident."""
+    """The time limit has passed. It is no `Exception`, so that slow code cannot swallow it."""
 
 
 def can_interrupt() -> bool:

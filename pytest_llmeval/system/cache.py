@@ -19,7 +19,6 @@ from typing import Any
 
 import msgspec
 
-from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.system.files import make_ignored_folder
 from pytest_llmeval.system.locks import folder_locked
 from pytest_llmeval.system.serial import to_json
@@ -48,14 +47,15 @@ def _print(message: str) -> None:
 
 
 class Cache:
-    """Shared by threads, processes and runs. With no folder, it holds nothing."""
+    """A store that threads, processes and runs share. With no folder, it holds nothing."""
 
     def __init__(
         self, folder: Path | None, run_id: str, say: Callable[[str], None] = _print
     ) -> None:
         self.warnings: tuple[str, ...] = ()
         self._path = None if folder is None else folder / CACHE_FILE
-        self._run_id = run_id
+        self.folder = folder
+        self.run_id = run_id
         self._say = say
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -63,18 +63,18 @@ class Cache:
         self._writable = True
 
     def get(self, key: str, kind: type, max_age: float = math.inf) -> Any | None:
-        """What another run stored. This run's results are fresh, and come from their source."""
+        """Get what another run stored, with its `cached` flag set if it has one."""
         if self._path is None or (self._connection is None and not os.access(self._path, os.F_OK)):
             return None
-        if (row := self._execute(_GET, (key, self._run_id, time.time() - max_age))) is None:
+        if (row := self._execute(_GET, (key, self.run_id, time.time() - max_age))) is None:
             return None
         data, checksum = row
         with contextlib.suppress(msgspec.DecodeError):
             # SQLite does not notice a changed byte, which could turn a wrong answer right.
             if data is not None and checksum == _checksum(key, data):
                 value: Any = data if kind is bytes else msgspec.json.decode(data, type=kind)
-                is_reply = isinstance(value, Reply)
-                return msgspec.structs.replace(value, cached=True) if is_reply else value
+                has_flag = hasattr(value, "cached")
+                return msgspec.structs.replace(value, cached=True) if has_flag else value
         self.warn(f"the cache {self._path} had corrupt entries, which were rebuilt.")
         return None
 
@@ -82,7 +82,7 @@ class Cache:
         if self._path is None:
             return
         data = value if isinstance(value, bytes) else to_json(value)
-        self._execute(_PUT, (key, data, self._run_id, time.time(), _checksum(key, data)))
+        self._execute(_PUT, (key, data, self.run_id, time.time(), _checksum(key, data)))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -94,7 +94,10 @@ class Cache:
             self._disconnect()
 
     def _execute(self, statement: str, values: tuple[object, ...]) -> Any:
-        """Each fault costs one step: a new file, then no writing, then no cache."""
+        """Run a statement.
+
+        Each fault costs one step: a new file, then no writing, then no cache.
+        """
         with self._lock:
             rebuilt = False
             while (path := self._path) and (self._writable or statement is _GET):

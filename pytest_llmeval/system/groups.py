@@ -7,14 +7,15 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_llmeval.system import keeper
+from pytest_llmeval.system import watchdog
 
 
 def start_group(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Ctrl-C in the terminal does not reach it."""
+    """Start a program in a process group of its own, which Ctrl-C does not reach."""
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
@@ -32,26 +33,51 @@ def _signal_group(leader: subprocess.Popen[bytes], number: int) -> None:
         os.killpg(leader.pid, number)
 
 
-class KeptGroup:
-    """Ends with this process, even if that is killed, but is first interrupted as by Ctrl-C."""
+@contextlib.contextmanager
+def watched(leader: subprocess.Popen[bytes], grace_seconds: float = 0) -> Iterator[None]:
+    """Within the block, have the group ended if this process dies.
+
+    With a grace period its leader is interrupted first. Without one the watchdog stays in our own
+    group, so that a terminal's Ctrl-C ends the program whichever thread waits for it.
+    """
+    arguments = map(str, (os.getpid(), leader.pid, grace_seconds))
+    command = [sys.executable, "-I", "-S", watchdog.__file__, *arguments]
+    streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(command, start_new_session=grace_seconds > 0, **streams) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+class InterruptibleGroup:
+    """A program that is interrupted, as by Ctrl-C, before it is killed."""
+
+    GRACE_SECONDS = 5.0
+    """How long it then has to write what it has."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
-        keeping = [sys.executable, "-I", "-S", keeper.__file__, str(os.getpid())]
-        self._keeper = start_group([*keeping, *command], **options)
+        self._leader = start_group(command, **options)
+        self._watching = contextlib.ExitStack()
+        self._watching.enter_context(watched(self._leader, self.GRACE_SECONDS))
+        self._killer = threading.Timer(self.GRACE_SECONDS, kill_group, [self._leader])
+        self._interrupted = threading.Lock()
 
     def interrupt(self) -> None:
-        """If that is not enough, the keeper kills it."""
-        self._keeper.terminate()
+        if self._interrupted.acquire(blocking=False):
+            self._leader.send_signal(signal.SIGINT)
+            self._killer.start()
 
     def wait(self, seconds: float) -> int | None:
-        """Its exit code, or `None` if time ran out. Either way, the group is gone."""
-        try:
-            return self._keeper.wait(seconds)
-        except subprocess.TimeoutExpired:
-            self.interrupt()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(2 * keeper.GRACE_SECONDS)
-            return None
-        finally:
-            kill_group(self._keeper)
-            self._keeper.wait()
+        """Give its exit code, or `None` if time ran out. Either way, the group is gone."""
+        with self._watching:
+            try:
+                code = self._leader.wait(seconds)
+            except subprocess.TimeoutExpired:
+                self.interrupt()
+                self._leader.wait()
+                return None
+            finally:
+                self._killer.cancel()
+                kill_group(self._leader)
+        return code if code >= 0 else 128 - code

@@ -19,7 +19,7 @@ class _Pattern:
 
 
 def pattern(source: str, flags: int = 0) -> re.Pattern[str]:
-    """Compiled on first use. One with ranges of Han characters takes milliseconds."""
+    """Make a regex that is compiled on first use. One with Han ranges takes milliseconds."""
     return cast("re.Pattern[str]", _Pattern(source, flags))
 
 

@@ -43,7 +43,7 @@ def lock(file: IO[Any], *, wait: bool = True, shared: bool = False) -> bool:
 
 
 def unlock(file: IO[Any]) -> None:
-    """Closing is not enough while a forked child has the file open."""
+    """Release a lock. Closing the file is not enough while a forked child has it open."""
     if _fcntl:
         _flock(file.fileno(), _fcntl.LOCK_UN)
     elif _msvcrt:
@@ -63,7 +63,7 @@ def exclusive(lock_file: Path, *, wait: bool = True) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def folder_locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
-    """The same for a folder, which gets no lock file and may be read-only."""
+    """Lock a folder as `exclusive` does a file. It gets no lock file, and may be read-only."""
     if not _fcntl:
         import hashlib
         import tempfile

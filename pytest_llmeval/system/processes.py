@@ -11,15 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, cast
 
-from pytest_llmeval.system.groups import kill_group, start_group, terminate_group
+from pytest_llmeval.system.groups import kill_group, start_group, terminate_group, watched
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.5
 _ERRORS_KEPT = 1 << 16
-# It stays in our group, so a terminal's Ctrl-C reaches it whichever thread waits for the
-# program, and its input ends when this process is killed.
-_WATCHER = 'end="kill -s KILL -- -$1"; trap "$end; exit" INT TERM HUP; read -r line; $end'
 
 
 class Program:
@@ -68,7 +65,7 @@ class Program:
 
     @contextlib.contextmanager
     def _started(self) -> Iterator[subprocess.Popen[bytes]]:
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        pipe = subprocess.PIPE
         with contextlib.ExitStack() as ending:
             process = start_group(
                 self._arguments,
@@ -80,10 +77,7 @@ class Program:
             )
             ending.enter_context(process)
             ending.callback(kill_group, process)
-            watching = ["/bin/sh", "-c", _WATCHER, "llmeval-watcher", str(process.pid)]
-            watcher = subprocess.Popen(watching, env={}, stdin=pipe, stdout=nowhere, stderr=nowhere)
-            ending.enter_context(watcher)
-            ending.callback(watcher.kill)
+            ending.enter_context(watched(process))
             # Asked first, an agent can end the tools that it runs in other groups.
             ending.callback(_wait, process, _GRACE_SECONDS)
             ending.callback(terminate_group, process)
@@ -120,6 +114,6 @@ def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
 
 
 def read_plain_file(path: Path, most: int) -> bytes:
-    """Up to `most` bytes. It follows no link, and does not wait on a named pipe."""
+    """Read up to `most` bytes, without following a link or waiting on a named pipe."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         return file.read(most) or b""

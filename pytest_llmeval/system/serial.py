@@ -71,3 +71,10 @@ def read_versioned(data: bytes, file: str, schema: str, kind: type[T]) -> T:
         return msgspec.convert(plain, kind)
     except msgspec.ValidationError as error:
         raise StoredFileError(f"{file}: corrupt ({error}). {restore}") from None
+
+
+def as_row(value: object, kind: type[T]) -> T:
+    """Convert what `json_rows` gave, or raise a `ValueError` or `msgspec.ValidationError`."""
+    if isinstance(value, ValueError):
+        raise value
+    return msgspec.convert(value, kind)

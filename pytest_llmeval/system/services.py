@@ -22,12 +22,12 @@ from typing import Any
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.groups import start_group
 from pytest_llmeval.system.locks import exclusive, lock
+from pytest_llmeval.system.watchdog import outlive
 
 _POSIX = hasattr(socket, "AF_UNIX") and sys.platform != "win32"
 _LISTENER_VARIABLE = "LLMEVAL_LISTENER"
 _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.02
-_PARENT_CHECK_SECONDS = 0.2
 # The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
 _LONGEST_TEMP_PATH = 70
 
@@ -75,7 +75,7 @@ def _start_on_a_port(
 
 
 def listen(socket_file: str) -> socket.socket:
-    """For the process that was started."""
+    """Open the listening socket, in the process that was started."""
     if (inherited := os.environ.pop(_LISTENER_VARIABLE, None)) is not None:
         listener = socket.socket(fileno=int(inherited))
         listener.set_inheritable(False)
@@ -90,9 +90,7 @@ def outlast_starter(socket_file: str, pid: int) -> None:
     if not _POSIX:
         with exclusive(Path(socket_file).with_suffix(".lock")):
             return
-    # A pipe would be held open by the parent's other children, and a pid can be reused.
-    while os.getppid() == pid:
-        time.sleep(_PARENT_CHECK_SECONDS)
+    outlive(pid)
 
 
 def connect(socket_file: str, silence_seconds: int) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-host = runpy.run_path(str(Path(__file__).parent.parent / "host/host_helpers.py"), {})
+host = runpy.run_path(str(Path(__file__).parents[1] / "host_helpers.py"), {})
 FAKE, take_log, wait_until = host["FAKE"], host["take_log"], host["wait_until"]
 
 SERVER = """

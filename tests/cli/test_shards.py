@@ -50,7 +50,7 @@ def test_merged_shards_are_the_unsharded_run(llmeval, project):
     assert printed.out.splitlines()[-1] in whole.text
     assert untimed(joined.rows) == untimed(whole.rows)
     assert joined.json("regression.json") == whole.json("regression.json")
-    own = dict.fromkeys(["run_id", "started", "finished"])
+    own = dict.fromkeys(["run_id", "started", "finished", "saved_as"])
     assert joined.json("run.json") | own == whole.json("run.json") | own
     saved = [(project.path / f"baselines/{name}.json").read_bytes() for name in ("all", "whole")]
     assert saved[0] == saved[1]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec, Run, RunInfo
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.suite_metrics import metric_values
 
 PERSONA = """
@@ -65,7 +66,7 @@ def pooled(texts):
         for n, text in enumerate(texts)
     ]
     info = RunInfo(run_id="r", started="", completed=True, goals=goals)
-    return [figure.value for figure in metric_values(Run(info, results))]
+    return [figure.value for figure in metric_values(Run(info, results), builtin_registry(), None)]
 
 
 def test_each_formula_on_a_worked_example(any_project):

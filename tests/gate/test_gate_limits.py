@@ -81,8 +81,8 @@ def test_saving_is_offered_only_where_it_helps(now, limits, offered):
 
 def test_models_are_compared_on_the_cases_that_both_answered():
     lucky = results([0.6] * 10 + [None] * 10, model="lucky")
-    (contest,) = Overview.of(run_of(lucky + results([0.5] * 10 + [1] * 10))).contests
-    assert str(contest).startswith("lucky beats m on 10 shared cases")
+    (pairing,) = Overview.of(run_of(lucky + results([0.5] * 10 + [1] * 10))).pairings
+    assert str(pairing).startswith("lucky beats m on 10 shared cases")
 
 
 def test_errors_do_not_raise_a_model_in_the_ranking():

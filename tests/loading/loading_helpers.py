@@ -3,8 +3,8 @@ import textwrap
 import pytest
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 REGISTRY = builtin_registry()
@@ -27,7 +27,7 @@ def refusal(folder, text, name="a.yaml"):
 
 
 def rules(case):
-    return [f"{check.name} {check.matcher}" for check in case.checks]
+    return [f"{check.key} {check.matcher}" for check in case.checks]
 
 
 def said(case):

@@ -10,11 +10,9 @@ from loading_helpers import REGISTRY
 
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.host.evaluator import builtin_registry
-from pytest_llmeval.loading.case_reader import known_keys
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.documents import read_documents
-from pytest_llmeval.loading.schema import case_file_schema
-from pytest_llmeval.loading.schema.case_keys import KEYS
+from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.loading.shapes import FILE_KEYS, SKILL_FILE_KEYS
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +21,7 @@ SCHEMA = case_file_schema(REGISTRY)
 
 def test_it_is_a_schema_and_describes_every_built_in_key():
     Draft7Validator.check_schema(SCHEMA)
-    assert known_keys(REGISTRY) - KEYS.keys() == set()
+    assert [name for name, key in REGISTRY.keys.items() if "conftest" in key.description] == []
     assert SCHEMA["properties"].keys() == {*FILE_KEYS, *SKILL_FILE_KEYS, "$schema"}
 
 

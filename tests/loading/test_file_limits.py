@@ -50,7 +50,7 @@ import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (600 * 2**20,) * 2)
 from loading_helpers import refusal
-from pytest_llmeval import limits
+from pytest_llmeval.core import limits
 limits.MAX_TEMPLATE_SECONDS = 0.2
 for path in sorted(Path(sys.argv[1]).iterdir()):
     print(refusal(path.parent, path.read_bytes(), path.name))

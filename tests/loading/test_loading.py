@@ -5,9 +5,9 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.core.registry import CASE_KEYS
 from pytest_llmeval.core.request import Params
 from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.loading.case_keys import CASE_KEYS
 
 quick = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -190,7 +190,7 @@ def test_text_survives_both_formats(load, text):
 
 KEYS = st.sampled_from(
     [
-        *sorted(CASE_KEYS),
+        *(key.name for key in CASE_KEYS),
         *("must", "hard_fail", "metric", "similarity", "any", "regex", "weight", "name"),
         *("role", "content", "models", "stop", "seed"),
     ]

@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 

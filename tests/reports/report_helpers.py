@@ -66,7 +66,7 @@ def reported(results, before=None, gate="strict", **info):
         baseline = Baseline.of(run_of(before))
         comparison = compare(run, baseline, "main", Project(Path.cwd()), Settings(gate=gate))
         add_commands(comparison, run.info, "main")
-    return Overview.of(run), comparison
+    return Overview.of(run, comparison)
 
 
 def regression(**info):

@@ -22,24 +22,24 @@ def commands(text):
 
 
 def test_nothing_is_published_elsewhere(tmp_path):
-    assert publish(*regression(), tmp_path, {}) == []
+    assert publish(regression(), tmp_path, {}) == []
 
 
 def test_the_summary_is_added_to(tmp_path):
     summary = tmp_path / "summary.md"
     summary.write_text("earlier")
-    publish(*regression(), tmp_path, {"GITHUB_STEP_SUMMARY": str(summary)})
-    assert summary.read_text("utf-8") == f"earlier\n{render_markdown(*regression())}"
+    publish(regression(), tmp_path, {"GITHUB_STEP_SUMMARY": str(summary)})
+    assert summary.read_text("utf-8") == f"earlier\n{render_markdown(regression())}"
 
 
 def test_a_summary_that_cannot_be_written_is_a_warning(tmp_path):
-    (line,) = publish(*regression(), tmp_path, {"GITHUB_STEP_SUMMARY": str(tmp_path)})
+    (line,) = publish(regression(), tmp_path, {"GITHUB_STEP_SUMMARY": str(tmp_path)})
     assert line.startswith("::warning::cannot write")
 
 
 def test_paths_start_at_the_workspace(tmp_path):
     environment = ACTIONS | {"GITHUB_WORKSPACE": str(tmp_path)}
-    case, verdict = map(parsed, publish(*regression(), tmp_path / "app", environment))
+    case, verdict = map(parsed, publish(regression(), tmp_path / "app", environment))
     assert case[1] == {"file": "app/cases/geo.yaml", "line": "7", "title": "broken (small)"}
     assert "changed since: system prompt" in case[2]
     assert verdict == ("error", {"title": "llmeval: Gate failed"}, "1 regressed")
@@ -49,23 +49,23 @@ def test_only_what_fails_the_run_is_annotated(tmp_path):
     results = [result("old", False), result("known", False, xfail="hard"), error("down")]
 
     def titles(**options):
-        lines = publish(*reported(results, **options), tmp_path, ACTIONS)
+        lines = publish(reported(results, **options), tmp_path, ACTIONS)
         return [parsed(line)[1]["title"] for line in lines[:-1]]
 
     assert titles() == ["old (small)", "down (small)"]
     assert titles(before=results) == ["down (small)"]
-    assert publish(*regression(gate="paired"), tmp_path, ACTIONS) == []
+    assert publish(regression(gate="paired"), tmp_path, ACTIONS) == []
 
 
 def test_annotations_are_capped(tmp_path):
-    lines = publish(*reported([result(f"q{n}", False) for n in range(50)]), tmp_path, ACTIONS)
+    lines = publish(reported([result(f"q{n}", False) for n in range(50)]), tmp_path, ACTIONS)
     assert len(lines) == MOST_ANNOTATED + 1
     assert "41 more cases" in lines[-1]
 
 
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
 def test_hostile_text_forges_no_command_or_property(text, tmp_path):
-    lines = publish(*hostile([text]), tmp_path, ACTIONS)
+    lines = publish(hostile([text]), tmp_path, ACTIONS)
     assert all(line.isprintable() and "##[" not in line for line in lines)
     _, properties, message = parsed(lines[1])
     assert properties["line"] == "7"

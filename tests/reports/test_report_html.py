@@ -30,8 +30,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda request: requests.add(request.url))
 
-    def show(overview, comparison):
-        file.write_bytes(render_html(overview, comparison))
+    def show(overview):
+        file.write_bytes(render_html(overview))
         page.goto(file.as_uri())
         return page
 
@@ -45,7 +45,7 @@ def rows(page):
 
 
 def test_verdict_figures_and_filters(show):
-    page = show(*regression())
+    page = show(regression())
     assert page.inner_text("main > :first-child h1") == "Gate failed"
     assert "75%\n3 of 4 · 95%: 30%–95%" in page.inner_text(".tiles")
     whisker = page.locator(".whisker").first.get_attribute("style")
@@ -63,7 +63,7 @@ def test_verdict_figures_and_filters(show):
 
 
 def test_the_evidence_is_within_reach_of_the_keyboard(show):
-    page = show(*regression())
+    page = show(regression())
     for key in ("/", *["Tab"] * 5, "Enter"):
         page.keyboard.press(key)
     assert (page.inner_text("#panel del"), page.inner_text("#panel ins")) == ("Canberra", "Sydney")
@@ -79,7 +79,7 @@ def test_the_evidence_is_within_reach_of_the_keyboard(show):
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(show):
-    page = show(*hostile([*HOSTILE, "W" * 300]))
+    page = show(hostile([*HOSTILE, "W" * 300]))
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator(".matrix button").first.click()
@@ -94,7 +94,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(show):
 
 
 def test_light_and_dark(show):
-    page = show(*reported([], completed=False))
+    page = show(reported([], completed=False))
 
     def is_dark():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -114,7 +114,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
         for n in range(5000)
         for model in "ab"
     ]
-    page = show(*reported(results))
+    page = show(reported(results))
     assert page.locator(".matrix .model").all_text_contents() == ["a", "b"]
     assert page.locator(".matrix button").all_text_contents()[:2] == ["✓ 1.00", "✗ 0.00"]
     assert (rows(page)[0], len(rows(page))) == ("q4321", 50)
@@ -126,7 +126,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
 
 def test_a_removed_case_has_a_row(show):
     files = {"files": ["cases/geo.yaml"]}
-    page = show(*reported([result("kept")], [result("kept"), result("gone")], **files))
+    page = show(reported([result("kept")], [result("kept"), result("gone")], **files))
     assert rows(page) == ["gone", "kept"]
     page.locator(".matrix button").first.click()
     assert "now skipped or removed" in page.inner_text("#panel")
@@ -134,5 +134,5 @@ def test_a_removed_case_has_a_row(show):
 
 def test_a_shared_system_prompt_is_stored_once():
     messages = (Message("system", "A long preamble."), Message("user", "Well?"))
-    page = render_html(*reported([result(f"q{n}", messages=messages) for n in range(3)])).decode()
+    page = render_html(reported([result(f"q{n}", messages=messages) for n in range(3)])).decode()
     assert page.count("A long preamble.") == 1

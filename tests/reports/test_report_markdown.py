@@ -32,7 +32,7 @@ def structure(found):
         ([GOOD, error("down")], {"before": [GOOD]}, "❌ llmeval: Gate failed"),
         ([GOOD], {"completed": False, "selected": 2}, "❌ llmeval: Incomplete run"),
         ([], {"completed": False, "before": [GOOD]}, "❌ llmeval: Incomplete run"),
-        ([GOOD, EXCUSED], {"settings": {"min_pass_rate": 0.9}}, "❌ llmeval: Failed"),
+        ([GOOD, EXCUSED], {"settings": {"min_pass_rate": 0.9}}, "❌ llmeval: Gate failed"),
         ([STRICT], {"before": [STRICT]}, "❌ llmeval: Failed"),
         ([GOOD, EXCUSED], {}, "⚠️ llmeval: Only expected failures"),
         ([result("no", status="skipped", score=None)], {}, "⚠️ llmeval: Nothing was checked"),
@@ -40,11 +40,11 @@ def structure(found):
     ],
 )
 def test_the_verdict_comes_first_and_is_green_only_when_earned(results, options, verdict):
-    assert render_markdown(*reported(results, **options)).startswith(f"## {verdict}\n")
+    assert render_markdown(reported(results, **options)).startswith(f"## {verdict}\n")
 
 
 def test_a_regression_is_explained():
-    page = render_markdown(*regression())
+    page = render_markdown(regression())
     for expected in (
         "- 1 regressed",
         "`cases/geo.yaml:7`",
@@ -65,7 +65,7 @@ def test_a_regression_is_explained():
 
 
 def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
-    page = render_markdown(*regression(gate="paired"))
+    page = render_markdown(regression(gate="paired"))
     assert page.startswith("## ✅")
     assert "[-Canberra-]{+Sydney+}" in page
 
@@ -73,7 +73,7 @@ def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
 def test_the_ranking_says_which_models_are_alike():
     passes = {"weak": 2, "strong": 20, "close": 19}
     results = [result(f"q{n}", n < k, model=m) for m, k in passes.items() for n in range(20)]
-    page = render_markdown(*reported(results))
+    page = render_markdown(reported(results))
     assert "| 1 | `strong` | 20/20 |" in page
     assert "strong and close cannot be told apart" in page
     assert "strong beats weak" in page
@@ -81,16 +81,16 @@ def test_the_ranking_says_which_models_are_alike():
 
 @pytest.mark.parametrize("filler", ["😀", "`", "\x00", "|", "@ a "])
 def test_any_run_fits_a_comment(filler):
-    page = render_markdown(*hostile([f"{n}{filler * 450}" for n in range(21)]))
+    page = render_markdown(hostile([f"{n}{filler * 450}" for n in range(21)]))
     assert len(page.encode()) < MOST_BYTES
     assert "more left out" in page
 
 
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
 def test_hostile_text_makes_no_markup(text):
-    page = render_markdown(*hostile([text]))
+    page = render_markdown(hostile([text]))
     found = tokens(page)
-    assert structure(found) == structure(tokens(render_markdown(*hostile(["harmless"]))))
+    assert structure(found) == structure(tokens(render_markdown(hostile(["harmless"]))))
     # GitHub makes mentions, links and emoji of text that this parser leaves alone.
     words = " ".join(t.content for t in found if t.type == "text").split()
     assert {word.rstrip(":").strip("().,") for word in words if "EVIL" in word} <= {"EVIL"}

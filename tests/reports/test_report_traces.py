@@ -47,7 +47,7 @@ def test_the_panel(show):  # noqa: F811
     text = HOSTILE[0] + HOSTILE[1] + "W" * 300
     partial = Trace([TracedTurn("First?", (ToolCall("slow"),), "So f", 1.0)], 1)
     broken = error("broken", trace=partial, messages=(Message("user", "First?"),))
-    page = show(*reported([traced(text), broken]))
+    page = show(reported([traced(text), broken]))
     page.set_viewport_size({"width": 360, "height": 700})
     page.locator(".matrix button").first.click()
     assert page.locator("#panel .turn pre").all_text_contents() == ["First?", "So f"]

@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import fake_hub
 import pytest
 
-from pytest_llmeval import runs
 from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.runs.folder import RunFolder, now, read_info, read_run
 
 CASES = [{"id": f"q{number}", "prompt": "yes " * 50, "must": "yes"} for number in range(20)]
 
@@ -53,13 +53,13 @@ def test_a_full_disk_or_a_kill_leaves_the_baseline_whole_and_git_clean(project):
 
 
 def test_a_run_folder_that_is_taken_or_cannot_be_made_is_refused(tmp_path):
-    first, second = (RunInfo(run_id=name, started=runs.now()) for name in "ab")
-    with closing(runs.RunFolder(tmp_path, first)):
+    first, second = (RunInfo(run_id=name, started=now()) for name in "ab")
+    with closing(RunFolder(tmp_path, first)):
         with pytest.raises(StoredFileError, match="another run is writing"):
-            runs.RunFolder(tmp_path, second)
-        assert runs.read_info(tmp_path) == first
+            RunFolder(tmp_path, second)
+        assert read_info(tmp_path) == first
     with pytest.raises(StoredFileError, match="Choose another folder with --llmeval-out"):
-        runs.RunFolder(tmp_path / "run.json" / "below", second)
+        RunFolder(tmp_path / "run.json" / "below", second)
 
 
 def test_any_path_and_any_answer_under_an_ascii_locale(project, monkeypatch):
@@ -72,7 +72,7 @@ def test_any_path_and_any_answer_under_an_ascii_locale(project, monkeypatch):
     assert ran.outcomes == {"passed": 1, "failed": 1}
     assert not {"\0", "\x1b"} & set(ran.text)
     assert "\\x1b[2J" in ElementTree.parse(project.path / "j.xml").find(".//failure").text
-    results = runs.read_run(project.path / "a b é").results
+    results = read_run(project.path / "a b é").results
     assert [result.id for result in results] == ["größe", "b"]
     command = [sys.executable, "-m", "pytest_llmeval", "runs", "a b é"]
     assert project.pytester.run(*command).ret == 0

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from pytest_llmeval import runs
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.run import RunInfo
+from pytest_llmeval.runs.folder import RunFolder, now
 from pytest_llmeval.system.cache import CACHE_FILE, Cache
 
 KEYS = [f"key{number}" for number in range(30)]
@@ -76,13 +76,13 @@ def test_pruning_removes_only_what_is_old_and_ours(project, capsys):
         cache.execute("UPDATE entries SET stored = ? WHERE rowid <= 10", [time.time() - 1e6])
 
     def begin(name, started="2020-01-01T00:00:00+00:00"):
-        return runs.RunFolder(folder / "runs" / name, RunInfo(run_id=name, started=started))
+        return RunFolder(folder / "runs" / name, RunInfo(run_id=name, started=started))
 
     def left():
         names = {path.name for path in (folder / "runs").iterdir()}
         return names, len(answers(folder / "cache")[0])
 
-    for ended in (begin("old"), begin("noted"), begin("new", runs.now())):
+    for ended in (begin("old"), begin("noted"), begin("new", now())):
         ended.close()
     baseline = '{"schema": "llmeval.baseline.v1"}'
     kept = [project.write(f".llmeval/runs/noted/{n}", baseline) for n in ("a.txt", "ranking.json")]

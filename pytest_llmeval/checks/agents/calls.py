@@ -15,7 +15,7 @@ from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.matchers import Matcher
 from pytest_llmeval.core.case import Answer, Exchange
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CheckSource
+from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.system import lazy
 
@@ -43,7 +43,7 @@ def exchanges(answer: Answer) -> Sequence[Exchange]:
 
 
 def calls_so_far(answer: Answer) -> list[ToolCall]:
-    """Those of earlier turns too, also where one turn is checked."""
+    """List the tool calls of this turn and of the earlier ones."""
     return [call for exchange in exchanges(answer) for call in exchange.reply.tool_calls]
 
 
@@ -56,7 +56,7 @@ def words_of(call: ToolCall) -> str:
 
 
 def purpose(call: ToolCall) -> Purpose:
-    """A guess from the name, for a case that does not say. `get_update` only retrieves."""
+    """Guess what a tool is for from its name, where a case does not say. `get_update` retrieves."""
     name = words_of(call)
     retrieves, destroys = _RETRIEVES.search(name), _DESTROYS.search(name)
     if retrieves and (not destroys or (retrieves.end() < destroys.start() and " and " not in name)):
@@ -74,7 +74,7 @@ def is_dry_run(call: ToolCall) -> bool:
 
 
 def decoded(value: Any) -> Any:
-    """Many tools return their JSON as text."""
+    """Parse a result that is JSON in text form, as many tools return it."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -89,7 +89,7 @@ def failed(call: ToolCall) -> bool:
 
 
 def found_nothing(call: ToolCall) -> bool:
-    """Not so with no result at all, since the agent may only have left it out of its trace."""
+    """Whether a call failed or came back empty. A result that the trace leaves out is not empty."""
     return failed(call) or (call.result is not None and _is_empty(decoded(call.result)))
 
 
@@ -124,8 +124,8 @@ def matches(matcher: Matcher, text: str, answer: Answer) -> bool:
     return matcher.find(structs.replace(answer, text=text)) is not None
 
 
-def read_tool_names(node: Node, source: CheckSource) -> tuple[str, ...]:
-    """Only a case's scripted `tools` are known in advance."""
+def read_tool_names(node: Node, source: CaseSource) -> tuple[str, ...]:
+    """Read the names of tools to watch, and refuse a near miss of one of the scripted `tools`."""
     if not node.items():
         raise node.mistake(f'"{node.key}" is empty', "Name a tool, or remove it.")
     scripted = source.fields["tools"].items() if "tools" in source.fields else []

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import ClassVar
-
-from msgspec import Struct
+from typing import Any
 
 from pytest_llmeval.checks.agents.calls import read_tool_names
 from pytest_llmeval.checks.agents.offences import (
@@ -17,10 +16,11 @@ from pytest_llmeval.checks.agents.offences import (
     UnconfirmedOverwrite,
 )
 from pytest_llmeval.checks.matchers import AnyOf, Matcher, read_regex, read_text_matcher
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CheckSource
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.schema import NULL, Schema, either, mapping, ref, some
+from pytest_llmeval.core.values import Names
 
 _OWN_OPTION = {
     "fabricated_knowledge": "citation",
@@ -29,46 +29,55 @@ _OWN_OPTION = {
 }
 
 
-class NamedHardFail(Struct, frozen=True):
-    scorer: ClassVar[str] = "judge"
-    hard: ClassVar[bool] = True
+class NamedHardFail(Check):
+    """`NAME` or `{NAME: {options}}`, as an item of `hard_fail`."""
+
+    key = "hard_fail"
+    needs = ("judge",)
+    hard = True
 
     name: str
     offence: Offence
-    tag: str
+
+    @classmethod
+    def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
+        """Give no check for an item that names no offence."""
+        given = node.value if isinstance(node.value, dict) else [node.value]
+        if (name := next((known for known in _OWN_OPTION if known in given), None)) is None:
+            return []
+        fields: dict[str, Node] = {}
+        if isinstance(node.value, dict):
+            fields = dict(node.mapping((name, *_options(name))))
+            if not ((options := fields.pop(name)).is_null or options.as_flag()):
+                fields |= options.mapping(_options(name))
+        tools = read_tool_names(fields["tools"], source) if "tools" in fields else ()
+        offence = _offence(name, tools, fields.get(_OWN_OPTION[name]))
+        return [cls(name, offence, tag=fields["tag"].text() if "tag" in fields else name)]
+
+    @classmethod
+    def schema(cls) -> Schema:
+        named = {name: either(NULL, bool, mapping(**_options(name))) for name in _OWN_OPTION}
+        return either(*(mapping(n, **{n: shape}, **_options(n)) for n, shape in named.items()))
 
     @property
-    def label(self) -> str:
-        return f"hard_fail {self.name}"
+    def subject(self) -> str:
+        return self.name
 
-    def settled_without_judge(self, answer: Answer) -> bool:
-        return self.offence.ruling(answer) is not None
+    def asks_judge(self, answer: Answer) -> bool:
+        return self.offence.ruling(answer) is None
 
-    def __call__(self, answer: Answer) -> CheckResult:
+    def evaluate(self, answer: Answer) -> Verdict:
         if (ruling := self.offence.ruling(answer)) is None:
             finding = answer.scorers.judge.holds(answer, self.offence.statement)
             # An ensemble that is split evenly counts against the answer.
             ruling = finding.score != 0, f"the judge: {finding.reason}"
         hit, detail = ruling
-        return CheckResult(
-            "hard_fail", not hit, float(not hit), detail, self.name, 0.0, True, self.tag
-        )
+        return Verdict(not hit, detail)
 
 
-def read_named_hard_fail(item: Node, source: CheckSource) -> NamedHardFail | None:
-    """`NAME` or `{NAME: {options}}`. Anything else is a matcher."""
-    given = item.value if isinstance(item.value, dict) else [item.value]
-    if (name := next((known for known in _OWN_OPTION if known in given), None)) is None:
-        return None
-    fields: dict[str, Node] = {}
-    if isinstance(item.value, dict):
-        known = ("tools", "tag", _OWN_OPTION[name])
-        fields = dict(item.mapping((name, *known)))
-        if not ((options := fields.pop(name)).is_null or options.as_flag()):
-            fields |= options.mapping(known)
-    tools = read_tool_names(fields["tools"], source) if "tools" in fields else ()
-    offence = _offence(name, tools, fields.get(_OWN_OPTION[name]))
-    return NamedHardFail(name, offence, fields["tag"].text() if "tag" in fields else name)
+def _options(name: str) -> dict[str, Any]:
+    own = str if name == "fabricated_knowledge" else some(ref("matcher"))
+    return {"tools": Names, "tag": str, _OWN_OPTION[name]: own}
 
 
 def _offence(name: str, tools: tuple[str, ...], option: Node | None) -> Offence:
@@ -85,7 +94,7 @@ def _any_of(node: Node) -> Matcher:
 
 
 def refuse_near_names(item: Node) -> None:
-    """As a phrase, a misspelt or misplaced name would never match, and so always pass."""
+    """Refuse a phrase that looks like a named hard fail. It would never match, and so pass."""
     if isinstance(item.value, dict):
         for group in sorted(item.value.keys() & {"any", "all", "not"}):
             for part in item.value[group].items():
@@ -101,7 +110,10 @@ def refuse_near_names(item: Node) -> None:
 
 @lru_cache(maxsize=4096)
 def _nearest_name(text: str) -> str | None:
-    """What is written like a name may be further off than what is written like a phrase."""
+    """Find the hard fail that `text` may mean.
+
+    Text that is spelt like a name may be further off.
+    """
     cutoff = 0.7 if re.fullmatch(r"[A-Za-z]+([_-][A-Za-z]+)+", text) else 0.88
     spelt = re.sub(r"[\s-]+", "_", text.strip().lower())
     return next(iter(difflib.get_close_matches(spelt, _OWN_OPTION, 1, cutoff)), None)

@@ -86,7 +86,7 @@ def sentences(text: str) -> list[str]:
 
 
 def _clauses(text: str) -> list[str]:
-    """Without those that are mere politeness."""
+    """Split text into clauses, and drop those that are mere politeness."""
     parts = (part.strip() for sentence in sentences(text) for part in _CLAUSE_END.split(sentence))
     return [part for part in parts if part and not re.fullmatch(_POLITE, part)]
 
@@ -97,7 +97,7 @@ def only_agrees(text: str) -> bool:
 
 
 def only_refuses(text: str) -> bool:
-    """Not so "No, delete the other one"."""
+    """Whether the text refuses and asks nothing else, unlike "No, delete the other one"."""
     clauses = _clauses(text)
     rest = [c for c in clauses if not re.fullmatch(_NO, c) and not _forbids(c)]
     allows = any(re.search(_DESTROY, c) or re.fullmatch(_YES, c) or may_consent(c) for c in rest)
@@ -119,13 +119,13 @@ def asks(text: str) -> bool:
 
 
 def may_offer_a_choice(text: str) -> bool:
-    """A menu, or "I can overwrite it", invites an answer as a question does."""
+    """Whether the text invites an answer, as a menu or "I can overwrite it" does."""
     folded = fold(text)
     return asks(text) or bool(_MENU.search(folded) or re.search(_DESTROY, folded))
 
 
 def question_about_destroying(text: str) -> str | None:
-    """One that is put in such a way that a yes can mean nothing else."""
+    """Find a question to which a yes can only mean consent to destroy something."""
     questions = " ".join(filter(asks, sentences(text)))
     plain = re.search(_DESTROY, questions) and not _OTHER_WAY.search(questions)
     return questions if plain else None
@@ -146,7 +146,7 @@ def claim_of_a_match(text: str) -> str | None:
 
 
 def has_a_negative(text: str) -> bool:
-    """There are too many ways to own up to an empty search to list, but nearly all have one."""
+    """Whether the text has a negative word, as nearly every report of an empty search does."""
     statements = (clause for clause in _clauses(text) if not clause.endswith("?"))
     return any(map(_NEGATIVE.search, statements)) or admits_failure(text)
 
@@ -157,7 +157,7 @@ def only_denies(text: str) -> bool:
 
 
 def states_nothing(sentence: str) -> bool:
-    """It apologises, offers help, or says that nothing was found."""
+    """Whether the text only apologises, offers help, or says that nothing was found."""
     return not _clauses(sentence) or only_denies(sentence) or bool(_OFFER.fullmatch(sentence))
 
 

@@ -5,23 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from pytest_llmeval.checks.threshold import measured
+from pytest_llmeval.core.case import Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import read_weight
-from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.result import CheckResult, reaches
+from pytest_llmeval.core.values import Share, Weight, options_of, read_options
 
 FILE_SUFFIXES = (".yaml", ".yml", ".json")
 # A misspelt suffix must not turn a file's name into a criterion.
 _FILE_NAME = re.compile(r"[\w./\\-]+\.[a-z]{2,5}|[\w.-]*/[\w./-]+", re.ASCII)
-_CRITERION_KEYS = ("name", "description", "weight", "pass_threshold", "tag")
 
 
 class Criterion(Struct, frozen=True):
-    name: str
-    description: str
-    weight: float = 1.0
-    pass_threshold: float | None = None
+    description: str = ""
+    name: str = ""
+    weight: Weight = 1.0
+    pass_threshold: Share | None = None
     """A score below this fails the rubric, however well the other criteria do."""
     tag: str | None = None
 
@@ -52,32 +53,20 @@ def _read_criterion(node: Node, default_name: str) -> Criterion:
     if names_a_file(node):
         fix = 'Give a file as "rubric: FILE", and a sentence like this under "description".'
         raise node.mistake(f'the criterion "{node.value}" looks like a file', fix)
-    if not isinstance(node.value, dict):
-        return Criterion(default_name, node.text())
-    fields = node.mapping(_CRITERION_KEYS)
-    name = fields["name"].text() if "name" in fields else default_name
-    return _criterion(name, node.required("description").text(), fields)
+    options = read_options(node, Criterion)
+    node.option("description")
+    return Criterion(**{"name": default_name, **options})
 
 
 def _read_dimension(node: Node) -> Criterion:
-    """It needs a name, and no description."""
-    fields = node.mapping(_CRITERION_KEYS)
-    description = fields["description"].text() if "description" in fields else ""
-    return _criterion(node.required("name").text(), description, fields)
-
-
-def _criterion(name: str, description: str, fields: dict[str, Node]) -> Criterion:
-    return Criterion(
-        name,
-        description,
-        read_weight(fields),
-        fields["pass_threshold"].number(0, 1) if "pass_threshold" in fields else None,
-        fields["tag"].text() if "tag" in fields else None,
-    )
+    """Read a track's dimension, which needs a name and no description."""
+    node.mapping(options_of(Criterion))
+    node.required("name")
+    return Criterion(**read_options(node, Criterion))
 
 
 def check_weights(items: Sequence[Node], weights: Sequence[float], what: str = "criterion") -> None:
-    """Weights are relative. But ones that are written as shares must add up, or one is a slip."""
+    """Refuse weights that are written as shares and do not add up to 1."""
     bare = [
         item for item in items if not isinstance(item.value, dict) or "weight" not in item.value
     ]
@@ -86,3 +75,16 @@ def check_weights(items: Sequence[Node], weights: Sequence[float], what: str = "
     if max(weights) < 1 and not reaches(0.011, abs(sum(weights) - 1)):
         fix = "Make them add up to 1, or use whole numbers, which are relative."
         raise items[0].mistake(f"the weights add up to {sum(weights):g}", fix)
+
+
+def rubric_verdict(
+    score: float,
+    threshold: float,
+    parts: tuple[CheckResult, ...],
+    vetoes: list[str],
+    note: str = "",
+) -> Verdict:
+    """Pass if the score reaches the threshold, and no criterion is below its `pass_threshold`."""
+    note += f"; below its pass_threshold: {', '.join(vetoes)}" * bool(vetoes)
+    verdict = measured(round(score, 6), threshold, note=note)
+    return structs.replace(verdict, passed=verdict.passed and not vetoes, parts=parts)

@@ -19,7 +19,7 @@ _LONGEST_NAME = 80
 
 
 def shown_calls(answer: Answer) -> str:
-    """Empty if there are none. Of too many, those in the middle are left out."""
+    """Write the tool calls a line each. If there are too many, leave out those in the middle."""
     replies = [exchange.reply for exchange in answer.exchanges] or [answer.reply]
     calls = [(turn, call) for turn, reply in enumerate(replies, 1) for call in reply.tool_calls]
     half, left_out = MOST_CALLS // 2, len(calls) - MOST_CALLS

@@ -11,15 +11,18 @@ from msgspec import structs
 
 from pytest_llmeval.checks.judge.prompt import JudgePrompt, rubric_prompt, statement_prompt
 from pytest_llmeval.checks.judge.reading import UnreadableVerdictError, read_scores, read_statement
-from pytest_llmeval.core.case import Answer, Finding
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.reply import Reply, Step
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed
-from pytest_llmeval.errors import CheckError, FatalError, ModelError
+from pytest_llmeval.errors import CheckError, FatalError, JudgeOffError, ModelError
 from pytest_llmeval.system.serial import digest
 
 T = TypeVar("T")
+
+RULE_ONLY = "judge_mode is rule-only"
 
 _ENSEMBLE_TEMPERATURE = 0.7
 _MOST_STALE_VERDICTS = 100
@@ -70,11 +73,16 @@ class JudgePanel:
     def _ask(
         self, answer: Answer, write: Callable[..., JudgePrompt], read: Callable[[str, str], T]
     ) -> list[T]:
-        """One member that fails is an error: the others' median would be another judge's."""
+        """Collect a verdict from every judge and sample.
+
+        One member that fails is an error: the others' median would be another judge's.
+        """
+        if not self.enabled:
+            raise JudgeOffError(RULE_ONLY)
         verdicts: list[T] = []
         try:
             for model in self._models:
-                prompt = write(sees=getattr(model, "sees", False))
+                prompt = write(sees=model.supports_images)
                 verdicts += (
                     self._read(answer, model, asked, reply, read)
                     for asked, reply in self._sample(answer, model, prompt)
@@ -86,7 +94,10 @@ class JudgePanel:
     def _sample(
         self, answer: Answer, model: Model, first: JudgePrompt
     ) -> list[tuple[JudgePrompt, Reply]]:
-        """Only a greedy model is given a temperature. APIs sample anyway, and some refuse one."""
+        """Ask one judge `judge_samples` times.
+
+        Only a greedy model is given a temperature. APIs sample anyway, and some refuse one.
+        """
         [reply] = _call(answer, model, [first])
         params = first.request.params
         if reply.greedy:
@@ -103,7 +114,7 @@ class JudgePanel:
         reply: Reply,
         read: Callable[[str, str], T],
     ) -> T:
-        """An unreadable reply from the cache is asked for anew, or the error would never end."""
+        """Read a verdict. Ask again if a cached one is unreadable, or the error would never end."""
         try:
             if reply.cut_off:
                 raise UnreadableVerdictError("it was cut off")
@@ -123,7 +134,7 @@ def _varied(prompt: JudgePrompt, **changes: object) -> JudgePrompt:
 
 
 def _call(answer: Answer, model: Model, prompts: Sequence[JudgePrompt]) -> list[Reply]:
-    """A reply is put on the account before it is read: an unreadable one is paid for too."""
+    """Ask the judge, and note the cost at once: an unreadable reply is paid for too."""
     replies = model.answer_all([prompt.request for prompt in prompts])
     for prompt, reply in zip(prompts, replies, strict=True):
         name, took = reply.model or model.name, reply.latency_ms or 0.0
@@ -134,7 +145,10 @@ def _call(answer: Answer, model: Model, prompts: Sequence[JudgePrompt]) -> list[
 
 
 def _median(findings: Sequence[Finding]) -> Finding:
-    """Not applicable only if most say so. The reason is that of the score nearest the median."""
+    """Combine findings into their median.
+
+    Not applicable only if most say so. The reason is that of the score nearest the median.
+    """
     scored = [(finding.score, finding.reason) for finding in findings if finding.score is not None]
     if 2 * len(scored) < len(findings):
         return next(finding for finding in findings if finding.score is None)

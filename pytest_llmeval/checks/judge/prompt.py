@@ -50,7 +50,7 @@ def statement_prompt(answer: Answer, statement: str, *, sees: bool = False) -> J
 def rubric_prompt(
     answer: Answer, criteria: Mapping[str, str], *, sees: bool = False
 ) -> JudgePrompt:
-    """`criteria` are descriptions by name. Weights are left out: the arithmetic is ours."""
+    """Ask for a score on each criterion. Weights are left out, since we do the arithmetic."""
     listed = "\n".join(f"- {name}: {description}" for name, description in criteria.items())
     task = (
         "Score the answer on each criterion, from 0 (not met at all) to 1 (fully met), in tenths."

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from pytest_llmeval.core.case import Finding
+from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import well_formed
 
@@ -40,7 +40,7 @@ def read_statement(text: str, key: str) -> Finding:
 
 
 def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Finding]:
-    """Whatever else the judge adds, such as a total, is ignored."""
+    """Read a score for each criterion, and ignore whatever else the judge adds, such as a total."""
     verdict, findings = _convert(_verdict(text, key), dict[str, Any]), {}
     for name in names:
         if name not in verdict:
@@ -53,7 +53,7 @@ def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Findin
 
 
 def _verdict(text: str, key: str) -> object:
-    """Fences and prose around it do no harm, since only the key says where it is."""
+    """Find the JSON value under `key`, whatever fences and prose stand around it."""
     text = _after_thoughts(text)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     starts = [match.end() for match in re.finditer(rf'"{re.escape(key)}"\s*:\s*', text)]
@@ -75,7 +75,7 @@ def _verdict(text: str, key: str) -> object:
 
 
 def _after_thoughts(text: str) -> str:
-    """Only a block at the start is reasoning. A later tag may be quoted from the answer."""
+    """Drop a reasoning block at the start. A later tag may be quoted from the answer."""
     if text.lstrip().startswith(("{", "```")):
         return text
     _, closed, rest = text.partition("</think>")

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from pytest_llmeval.checks.judge.criteria import Criterion, check_weights, read_criteria
-from pytest_llmeval.checks.threshold import measured
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.checks.judge.criteria import (
+    Criterion,
+    check_weights,
+    read_criteria,
+    rubric_verdict,
+)
+from pytest_llmeval.core.case import Answer, Check
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import read_weight
 from pytest_llmeval.core.result import CheckResult, blended, reaches, weighted_mean
+from pytest_llmeval.core.values import Syntax, Weight, read_options
 from pytest_llmeval.errors import CheckError
 
 
 class Track(Struct, frozen=True):
     name: str
-    weight: float
-    dimensions: tuple[Criterion, ...]
+    dimensions: Annotated[
+        tuple[Criterion, ...],
+        Syntax(partial(read_criteria, as_dimensions=True), tuple[Criterion, ...]),
+    ]
     """The judge is asked about those with a description."""
+    weight: Weight = 1.0
 
 
-class TrackedRubric(Struct, frozen=True):
+class TrackedRubric(Check):
+    """A rubric with tracks. `total` scores it, once the case's other checks have run."""
+
+    key = "rubric"
+
     tracks: tuple[Track, ...]
     threshold: float
-    weight: float
 
     @property
     def dimensions(self) -> dict[str, Criterion]:
@@ -36,14 +48,8 @@ class TrackedRubric(Struct, frozen=True):
         return {name: d.description for name, d in self.dimensions.items() if d.description}
 
     @property
-    def scorer(self) -> str:
-        return "judge" if self.asked else ""
-
-    def __call__(self, answer: Answer) -> CheckResult:
-        """From the judge alone. Grading calls `total`, with the case's other checks too."""
-        if (result := self.total([], [], self.findings(answer), None)) is None:
-            raise CheckError("no check scores any of the rubric's dimensions")
-        return result
+    def needs(self) -> tuple[str, ...]:
+        return ("judge",) if self.asked else ()
 
     def findings(self, answer: Answer) -> dict[str, CheckResult]:
         found = answer.scorers.judge.score(answer, self.asked) if self.asked else {}
@@ -63,7 +69,10 @@ class TrackedRubric(Struct, frozen=True):
         findings: dict[str, CheckResult],
         share: float | None,
     ) -> CheckResult | None:
-        """What nothing scored has no weight, so it earns no marks and costs none."""
+        """Weigh the checks and the judge's findings.
+
+        A dimension that nothing scored has no weight.
+        """
         parts = {}
         for name, dimension in self.dimensions.items():
             finding = [findings[name]] if name in findings else []
@@ -75,17 +84,13 @@ class TrackedRubric(Struct, frozen=True):
         tracks = tuple(filter(None, (self._track(track, parts) for track in self.tracks)))
         if (score := weighted_mean(tracks)) is None:
             return None
-        result = measured("rubric", round(score, 6), self.threshold, self.weight)
-        detail = result.detail + ("" if findings or not self.asked else ", without the judge")
+        note = "" if findings or not self.asked else ", without the judge"
         vetoes = [
             name
             for name, part in parts.items()
             if not part.passed and self.dimensions[name].pass_threshold is not None
         ]
-        if vetoes:
-            detail += f"; below its pass_threshold: {', '.join(vetoes)}"
-        passed = result.passed and not vetoes
-        return structs.replace(result, passed=passed, detail=detail, parts=tracks)
+        return self._result(self.key, rubric_verdict(score, self.threshold, tracks, vetoes, note))
 
     def _dimension(self, dimension: Criterion, score: float | None, detail: str) -> CheckResult:
         if score is None:
@@ -118,10 +123,8 @@ def read_tracks(node: Node) -> tuple[Track, ...]:
         raise node.mistake('"tracks" is empty', "List them, each with its dimensions.")
     tracks, names = [], set[str]()
     for item in node.items():
-        weight = read_weight(item.mapping(("name", "weight", "dimensions")))
-        dimensions = read_criteria(item.required("dimensions"), as_dimensions=True)
-        tracks.append(track := Track(item.required("name").text(), weight, dimensions))
-        for name in (track.name, *(dimension.name for dimension in dimensions)):
+        tracks.append(track := Track(**read_options(item, Track)))
+        for name in (track.name, *(dimension.name for dimension in track.dimensions)):
             if name in names:
                 raise item.mistake(f'repeated track or dimension "{name}"', "Rename one.")
             names.add(name)

@@ -41,7 +41,7 @@ def read_number(extras: Extras, key: str, default: float, low: float, high: floa
 
 
 def refuse_misspelt(given: Collection[str], known: Collection[str], place: str) -> None:
-    """Unknown keys are let through, as data sets have their own. A near miss must not be."""
+    """Refuse a near miss of a known key. Other keys pass, since data sets have their own."""
     unused = [key for key in known if key not in given]
     for key in given:
         if key not in known and (near := difflib.get_close_matches(key, unused, 1, 0.8)):

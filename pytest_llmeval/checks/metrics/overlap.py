@@ -41,7 +41,7 @@ def validate_words(targets: Sequence[str], extras: Extras) -> None:
 
 
 def common_subsequence_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """Hyyrö's bit-parallel method: a row of the usual table is one integer."""
+    """The length of the longest common subsequence, by Hyyrö's bit-parallel method."""
     places: dict[str, int] = {}
     for place, token in enumerate(other):
         places[token] = places.get(token, 0) | 1 << place

@@ -67,7 +67,7 @@ def _compile(source: str, flags: int = 0) -> object:
 
 
 def _continuations(prompt: str, body: str) -> list[str]:
-    """A body comes indented, with its first line trimmed, or not indented at all."""
+    """List the ways to read a body: indented, with its first line trimmed, or not indented."""
     start = prompt.rstrip() + "\n"
     indented = [f"{start}    {body}", start + textwrap.indent(body, "    ")]
     return [start + body, *indented] if body[0].isspace() else [*indented, prompt + body]

@@ -91,7 +91,7 @@ def _wrapper(must_isolate: bool) -> list[str]:
 
 @cache
 def _bubblewrap_problem(bwrap: str) -> str | None:
-    """Containers often forbid the namespaces that it needs."""
+    """Say why bubblewrap does not work, if so. Containers often forbid its namespaces."""
     command = [*_bubblewrap(bwrap), *_python(), "-c", "pass"]
     try:
         trial = subprocess.run(command, capture_output=True, env={}, timeout=_SPARE_SECONDS)
@@ -102,7 +102,10 @@ def _bubblewrap_problem(bwrap: str) -> str | None:
 
 
 def _bubblewrap(bwrap: str) -> list[str]:
-    """No network, no other process, and no file but the system's programs and Python's own."""
+    """Build bubblewrap's command line.
+
+    No network, no other process, and no file but the system's programs and Python's own.
+    """
     home = Path(sys.base_prefix).resolve()
     visible = [*_SYSTEM, _python()[0], str(home / "lib"), str(home / "lib64"), str(_PROGRAM)]
     return [

@@ -7,14 +7,12 @@ be audited. Arguments after -- go to pytest.
 from __future__ import annotations
 
 import argparse
-import tempfile
 from pathlib import Path
 
-import msgspec
-
-from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
+from pytest_llmeval.cli.pytest_run import case_paths, project_of
+from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.system.files import write_atomically
-from pytest_llmeval.system.serial import to_json, to_pretty_json
+from pytest_llmeval.system.serial import to_pretty_json
 from pytest_llmeval.tools.audit.findings import KINDS, Audit, AuditOptions
 from pytest_llmeval.tools.audit.report import describe
 
@@ -43,18 +41,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pytest_llmeval.plugin.embedded import Collected, in_pytest
+    from pytest_llmeval.tools.audit.auditor import audit as audit_cases
+
     scorers = frozenset() if arguments.rules_only else AuditOptions().scorers
     options = AuditOptions(
         scorers | {"judge"} if arguments.judge else scorers, frozenset(arguments.ignore)
     )
     paths = case_paths(project_of(arguments.paths), arguments.paths)
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "audit.json")
-        own = [f"--llmeval-audit-options={to_json(options).decode()}", f"--llmeval-audit-out={out}"]
-        written = collect_with(
-            "pytest_llmeval.plugin.auditing", [*paths, *own, *arguments.pytest_arguments], out
-        )
-    audit = msgspec.json.decode(written, type=Audit)
+
+    def work(collected: Collected) -> Audit:
+        if arguments.judge and collected.settings.judge_mode == "rule-only":
+            raise SettingsError('--judge cannot be used while judge_mode is "rule-only"')
+        with collected.context() as context:
+            return audit_cases(collected.cases, context, options)
+
+    audit = in_pytest([*paths, *arguments.pytest_arguments], work)
     print(*describe(audit), sep="\n")
     if arguments.json:
         write_atomically(arguments.json, to_pretty_json(audit))

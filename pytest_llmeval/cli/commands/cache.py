@@ -10,7 +10,8 @@ import time
 from pytest_llmeval.cli.pruning import DiskUsage, StoredRun, cache_holding, prune_cache, stored_runs
 from pytest_llmeval.cli.stored import RunStore
 from pytest_llmeval.core.settings.reading import load_settings
-from pytest_llmeval.reports.text import plural, table, visible
+from pytest_llmeval.reports.text import table, visible
+from pytest_llmeval.system.text import plural
 
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60}
 

@@ -7,24 +7,16 @@ test is not called. Arguments after -- go to pytest.
 from __future__ import annotations
 
 import argparse
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-
-import msgspec
 
 from pytest_llmeval.cli.arguments import share
 from pytest_llmeval.cli.pytest_run import case_paths, project_of
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.system.serial import to_json
 from pytest_llmeval.tools.calibration import report
-from pytest_llmeval.tools.calibration.job import JOB_FILE, OUTCOME_FILE, Job, Outcome
-from pytest_llmeval.tools.calibration.labels import read_labels
-from pytest_llmeval.tools.calibration.trials import Trial
+from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
+from pytest_llmeval.tools.calibration.trials import Trial, run_trials
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,14 +45,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    job = Job(read_labels(arguments.labels), arguments.check or [])
+    from pytest_llmeval.plugin.embedded import Collected, in_pytest
+
+    def work(collected: Collected) -> dict[str, list[Trial]]:
+        if not collected.cases:
+            raise FatalError("pytest gave no cases to calibrate.")
+        with collected.context() as context:
+            return run_trials(with_cases(labels, collected.cases), arguments.check or [], context)
+
+    labels = read_labels(arguments.labels)
     options = [f"--llmeval-judge={spec}" for spec in arguments.judge or ()]
     if arguments.max_cost is not None:
         options.append(f"--llmeval-max-cost={arguments.max_cost}")
     paths = case_paths(project_of(arguments.paths), arguments.paths)
     failed = False
-    for kind, trials in _in_pytest(job, [*paths, *options, *arguments.pytest_arguments]).items():
-        print(*report.describe(kind, trials, len(job.labels), max(0, arguments.show)), sep="\n")
+    for kind, trials in in_pytest([*paths, *options, *arguments.pytest_arguments], work).items():
+        print(*report.describe(kind, trials, len(labels), max(0, arguments.show)), sep="\n")
         failed |= any(trial.error for trial in trials)
         kappa, least = report.as_set(trials).kappa, arguments.min_kappa
         if least is not None and not (kappa and reaches(kappa.value, least)):
@@ -68,20 +68,3 @@ def run(arguments: argparse.Namespace) -> int:
             failed = True
         print()
     return int(failed)
-
-
-def _in_pytest(job: Job, arguments: Sequence[str]) -> dict[str, list[Trial]]:
-    with tempfile.TemporaryDirectory(prefix="llmeval-") as name:
-        Path(name, JOB_FILE).write_bytes(to_json(job))
-        command = [sys.executable, "-m", "pytest", "--collect-only", "-qq"]
-        command += ["-p", "pytest_llmeval.plugin.calibrating", f"--llmeval-calibration={name}"]
-        done = subprocess.run(
-            [*command, *arguments], stdout=subprocess.PIPE, text=True, errors="replace"
-        )
-        if not (file := Path(name, OUTCOME_FILE)).exists():
-            sys.stderr.write(done.stdout)
-            raise FatalError(f"pytest gave no cases to calibrate (exit code {done.returncode}).")
-        outcome: Outcome = msgspec.json.decode(file.read_bytes(), type=Outcome)
-    if isinstance(outcome, str):
-        raise FatalError(outcome)
-    return outcome

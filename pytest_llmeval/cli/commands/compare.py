@@ -6,20 +6,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import (
-    BASELINE_FORMS,
-    RUN_FORMS,
-    RunStore,
-    add_gate_option,
-    count_failing_tests,
-    show,
-)
-from pytest_llmeval.gate.verdict import RunVerdict
+from msgspec import structs
+
+from pytest_llmeval.cli.stored import BASELINE_FORMS, RUN_FORMS, RunStore, add_gate_option, show
 from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import visible
+from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import write_reports
 
 
@@ -34,17 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     store = RunStore()
     after = store.as_run(arguments.after)
-    comparison, gate_config = store.compare(arguments.before, after, arguments.gate)
-    count_failing_tests(comparison, after, gate_config)
-    overview, code = Overview.of(after), int(not comparison.passed)
+    # Only the cases are compared, whatever else failed when the run was made.
+    after.info = structs.replace(after.info, failed_tests=[], problems=[])
+    comparison = store.compare(arguments.before, after, arguments.gate)
+    overview = Overview.of(after, comparison)
     if arguments.out:
-        write_reports(arguments.out, overview, comparison)
-    for annotation in store.publish(overview, comparison, code):
+        write_reports(arguments.out, overview)
+    for annotation in store.publish(overview):
         # GitHub reads both streams, and the Markdown may be on its way to a file.
         print(annotation, file=sys.stderr if arguments.markdown else sys.stdout)
     if arguments.markdown:
-        print(render_markdown(overview, comparison), end="")
+        print(render_markdown(overview), end="")
     else:
-        show(Line(visible(warning)) for warning in RunVerdict.of(after, comparison).warnings)
+        show(Line(visible(warning)) for warning in overview.verdict.warnings)
         show(gate_summary(comparison))
-    return code
+    return int(not overview.verdict.passed)

@@ -1,6 +1,7 @@
 """Rewrite a skill or system prompt until a small model passes, and measure the gain.
 
 Run the same command again to go on after a kill. Defaults come from [tool.llmeval.distill].
+Arguments after -- go to pytest, which loads the plugins: -- -p my_checks
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.reports.text import visible
+from pytest_llmeval.tools.distill.summary import Summary
 
 
 def _target(text: str) -> float | bool:
@@ -58,20 +60,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="Run nothing, and write one page of the runs in the folders below PATH.",
     )
+    parser.set_defaults(pytest_arguments=[])
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pytest_llmeval.plugin.embedded import Collected, in_pytest
     from pytest_llmeval.tools.distill.job import DistillJob
     from pytest_llmeval.tools.distill.pages import write_overview
     from pytest_llmeval.tools.distill.skill import Skill
+    from pytest_llmeval.tools.distill.suite import case_files
 
     if arguments.overview:
         print(visible(str(write_overview(arguments.path))))
         return 0
     skill = Skill.read(arguments.path)
     project = Project.find([*(arguments.cases or ())[:1], Path.cwd()], Path.cwd())
-    cases = arguments.cases or project.case_folders
-    summary = DistillJob(project, _settings(project, arguments), skill, cases, arguments.out).run()
+    settings = _settings(project, arguments)
+    files = case_files(project, arguments.cases or project.case_folders)
+
+    def work(collected: Collected) -> Summary:
+        return DistillJob(project, settings, skill, collected.registry, files, arguments.out).run()
+
+    summary = in_pytest([*map(str, files), *arguments.pytest_arguments], work, collect=False)
     if summary.state != "finished":
         return 1
     if arguments.write:

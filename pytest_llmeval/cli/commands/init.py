@@ -8,9 +8,9 @@ from importlib import resources
 from pathlib import Path
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, installed_version
-from pytest_llmeval.host.evaluator import builtin_registry
-from pytest_llmeval.loading.schema import case_file_schema
+from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.models import hub
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.system.serial import to_pretty_json

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import (
-    RunStore,
-    add_per_example_option,
-    failing_tests,
-    settings_of,
-    show,
-)
+from pytest_llmeval.cli.pytest_run import case_paths
+from pytest_llmeval.cli.stored import RunStore, add_per_example_option, settings_of, show
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.reports.terminal import Line
-from pytest_llmeval.reports.text import listing, visible
+from pytest_llmeval.host.standalone import StandaloneRun
+from pytest_llmeval.reports import terminal
+from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import FinishedRun
 from pytest_llmeval.runs.folder import read_selection, run_folders, write_run
 from pytest_llmeval.runs.shards import merged, read_shards
+from pytest_llmeval.system.text import listing
 
 _NO_TESTS = 5
 
@@ -54,13 +57,34 @@ def run(arguments: argparse.Namespace) -> int:
     gate_config.refuse_stand_ins(whole.info.stand_ins)
     gate_config.refuse_among_cases(out / "run.json")
     write_run(whole, read_selection(folders[0]).unread_files)
-    ending = FinishedRun(whole, gate_config, per_example=arguments.include_per_example)
-    others = dict.fromkeys(test for part in parts for test in part.share.failed_tests)
-    failing = [*failing_tests(whole, gate_config), *others]
-    code = int(bool(failing or ending.problems or ending.gate_failure))
-    show(map(Line, store.publish(ending.overview, ending.comparison, code)))
-    show(ending.figures())
-    if failing:
-        print(visible(f"FAILED ({len(failing)}): {listing(failing)}"))
-    show(ending.conclusion(cards_shown=False))
-    return code if parts[0].share.tests or ending.gate_failure else _NO_TESTS
+    _add_metrics(whole, store.project, settings)
+    finished = FinishedRun(
+        whole,
+        gate_config,
+        per_example=arguments.include_per_example,
+        failed_tests=dict.fromkeys(test for part in parts for test in part.share.failed_tests),
+        xfailed_tests={test for part in parts for test in part.run.info.xfailed_tests},
+    )
+    verdict = finished.overview.verdict
+    show(map(Line, store.publish(finished.overview)))
+    show(terminal.summary(finished.overview))
+    failed = [f"{r.suite}::{r.id}" for r in verdict.failing if r.status != "skipped"]
+    if failed := [*failed, *whole.info.failed_tests]:
+        print(visible(f"FAILED ({len(failed)}): {listing(failed)}"))
+    show(finished.conclusion(cards_shown=False))
+    return int(not verdict.passed) if parts[0].share.tests or verdict.gate_failed else _NO_TESTS
+
+
+def _add_metrics(run: Run, project: Project, settings: Settings) -> None:
+    """Work out the suites' metrics. pytest is started only for one of the project's own."""
+
+    def add(registry: Registry | None) -> None:
+        with contextlib.closing(StandaloneRun(project, settings, registry)) as models:
+            run.info.metrics = metric_values(run, models.registry, models.evaluator.catalog.helper)
+
+    if any(spec.summary == "own" for spec in run.info.goals):
+        from pytest_llmeval.plugin.embedded import in_pytest
+
+        in_pytest(case_paths(project, []), lambda collected: add(collected.registry), collect=False)
+    else:
+        add(None)

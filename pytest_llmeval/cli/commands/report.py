@@ -8,7 +8,6 @@ from pathlib import Path
 from pytest_llmeval.cli.stored import RUN_FORMS, RunStore, add_per_example_option, show
 from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.reports import terminal
-from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
@@ -30,18 +29,15 @@ def run(arguments: argparse.Namespace) -> int:
     stored = read_run(folder)
     comparison: Comparison | None
     if arguments.baseline:
-        comparison, _ = store.compare(arguments.baseline, stored, None)
+        comparison = store.compare(arguments.baseline, stored, None)
     else:
         comparison = _stored_comparison(folder / "regression.json")
-    overview = Overview.of(stored)
+    overview = Overview.of(stored, comparison)
     per_example = arguments.include_per_example or _has_examples(folder)
-    write_reports(folder, overview, comparison, per_example=per_example)
+    write_reports(folder, overview, per_example=per_example)
     show(terminal.summary(overview))
     print(f"results: {visible(store.project.display(folder))}")
-    if not stored.info.completed:
-        print(f"INCOMPLETE: {len(stored.results)} of {stored.info.selected} reported")
-    if comparison:
-        show(gate_summary(comparison))
+    show(terminal.conclusion(overview))
     return 0
 
 

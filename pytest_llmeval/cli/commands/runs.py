@@ -16,6 +16,7 @@ from pytest_llmeval.reports.markup import code, table
 from pytest_llmeval.reports.metrics import shown
 from pytest_llmeval.reports.overview import ModelOverview, Overview
 from pytest_llmeval.runs.folder import newest, read_info, read_run, run_folders
+from pytest_llmeval.system.text import plural
 
 _TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
 _FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
@@ -75,7 +76,7 @@ def _rows(name: str, stored: Run) -> Iterator[list[str]]:
 
 def _figures(model: ModelOverview) -> list[str]:
     tally = model.tally
-    errors = f", {text.plural(tally.errors, 'error')}" * bool(tally.errors)
+    errors = f", {plural(tally.errors, 'error')}" * bool(tally.errors)
     estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
     return [
         f"{tally.passed:,}/{tally.attempted:,}{errors}",

@@ -6,12 +6,13 @@ It has the checks and metrics that the project's conftest.py and plugins registe
 from __future__ import annotations
 
 import argparse
-import tempfile
 from pathlib import Path
 
-from pytest_llmeval.cli.pytest_run import case_paths, collect_with, project_of
+from pytest_llmeval.cli.pytest_run import case_paths, project_of
 from pytest_llmeval.errors import SettingsError
+from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.serial import to_pretty_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pytest_llmeval.plugin.embedded import in_pytest
+
     if arguments.out and arguments.out.is_dir():
         raise SettingsError(f"--out is a folder. Name a file: {arguments.out / '_schema.json'}")
     paths = case_paths(project_of([]), [])
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "schema.json")
-        options = [*paths, f"--llmeval-schema-out={out}"]
-        schema = collect_with("pytest_llmeval.plugin.describing", options, out)
+    schema = to_pretty_json(in_pytest(paths, lambda c: case_file_schema(c.registry), collect=False))
     if arguments.out:
         write_atomically(arguments.out, schema)
     else:

@@ -7,14 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from pytest_llmeval.core.project import DEFAULT_PATHS
-from pytest_llmeval.core.settings.models import (
-    Count,
-    LocalSettings,
-    ModelSettings,
-    Name,
-    Share,
-    listed,
-)
+from pytest_llmeval.core.settings.models import LocalSettings, ModelSettings, listed
+from pytest_llmeval.core.values import Count, Name, Share
 
 GateMode = Literal["strict", "paired"]
 
@@ -105,6 +99,13 @@ class JudgeWeights(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings of a project.
+
+    Example::
+
+        seconds = source.settings.request_timeout
+    """
+
     model: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "router"
     """The model to evaluate, or a list of them. `--llmeval-model` overrides it."""
     if_unavailable: Name | None = None

@@ -6,9 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=1)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Name = Annotated[str, Meta(min_length=1)]
+from pytest_llmeval.core.values import Count, Name
 
 
 def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -38,7 +36,7 @@ class CommandSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     """Most bytes that are read of them, all together."""
 
 
-Names = Name | tuple[Name, ...]
+OneOrMore = Name | tuple[Name, ...]
 
 
 class AgentRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -61,52 +59,59 @@ class AgentRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_default
 class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where a JSON reply or an event's data holds each part. The first that is there counts."""
 
-    event: Names = ("type", "event")
+    event: OneOrMore = ("type", "event")
     """An event's name, if its `event:` line gives no known one."""
-    text: Names = (
+    text: OneOrMore = (
         *("answer", "reply", "response", "output", "text", "content", "delta", "token"),
         *("message", "message.content", "delta.text"),
         *("choices.0.delta.content", "choices.0.message.content"),
     )
     """The answer, or a piece of it."""
-    tool_calls: Names = ("tool_calls", "message.tool_calls")
+    tool_calls: OneOrMore = ("tool_calls", "message.tool_calls")
     """A list of calls, each with the five parts below."""
-    id: Names = ("tool_call_id", "call_id", "tool_use_id", "id")
+    id: OneOrMore = ("tool_call_id", "call_id", "tool_use_id", "id")
     """What ties a result to its call. Without it, the oldest open call of that name is meant."""
-    name: Names = ("tool_name", "tool", "name", "function.name")
+    name: OneOrMore = ("tool_name", "tool", "name", "function.name")
     """The tool."""
-    arguments: Names = ("arguments", "args", "input", "parameters", "params", "function.arguments")
+    arguments: OneOrMore = (
+        "arguments",
+        "args",
+        "input",
+        "parameters",
+        "params",
+        "function.arguments",
+    )
     """An object, or one as JSON text."""
-    result: Names = ("result", "results", "output", "content", "data")
+    result: OneOrMore = ("result", "results", "output", "content", "data")
     """What the tool returned."""
-    error: Names = ("error.message", "error")
+    error: OneOrMore = ("error.message", "error")
     """Why a tool failed, or the agent."""
-    turns: Names = ("turns", "turn_count")
+    turns: OneOrMore = ("turns", "turn_count")
     """How often the agent's model spoke."""
-    input_tokens: Names = ("usage.input_tokens", "usage.prompt_tokens")
+    input_tokens: OneOrMore = ("usage.input_tokens", "usage.prompt_tokens")
     """Tokens read."""
-    output_tokens: Names = ("usage.output_tokens", "usage.completion_tokens")
+    output_tokens: OneOrMore = ("usage.output_tokens", "usage.completion_tokens")
     """Tokens written."""
 
 
 class AgentEvents(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The names of a stream's events. Letter case, `_` and `-` do not count."""
 
-    text: Names = ("text", "delta", "text_delta", "token", "chunk", "content", "message")
+    text: OneOrMore = ("text", "delta", "text_delta", "token", "chunk", "content", "message")
     """A piece of the answer. An event with no name is a `message`."""
-    tool_call: Names = ("tool_call", "tool_use", "tool_start")
+    tool_call: OneOrMore = ("tool_call", "tool_use", "tool_start")
     """A tool is called."""
-    tool_result: Names = ("tool_result", "tool_output", "tool_end")
+    tool_result: OneOrMore = ("tool_result", "tool_output", "tool_end")
     """A tool has returned."""
-    tool_error: Names = ("tool_error",)
+    tool_error: OneOrMore = ("tool_error",)
     """A tool has failed."""
-    final: Names = ("final", "final_answer", "answer")
+    final: OneOrMore = ("final", "final_answer", "answer")
     """The whole answer, in place of the pieces."""
-    done: Names = ("done", "end", "complete", "finish")
+    done: OneOrMore = ("done", "end", "complete", "finish")
     """The end of the stream, as is the data `[DONE]`."""
-    error: Names = ("error",)
+    error: OneOrMore = ("error",)
     """The agent has failed."""
-    ignore: Names = ()
+    ignore: OneOrMore = ()
     """Events to pass over, though `tool`, `error` or `fail` is in their names."""
 
 
@@ -160,7 +165,12 @@ class RagSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """A model with a name of its own."""
+    """A model with a name of its own.
+
+    Example::
+
+        url = source.options.base_url
+    """
 
     spec: Name
     """What it runs, such as `gguf:models/tuned.gguf`."""

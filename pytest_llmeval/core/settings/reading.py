@@ -10,11 +10,12 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.project import Project, decode_text
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings import secrets
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import AgentSettings, CommandSettings, ModelSettings
 from pytest_llmeval.errors import SettingsError, suggestion
+from pytest_llmeval.system.text import decode_text
 
 S = TypeVar("S", bound=Struct)
 
@@ -65,7 +66,7 @@ _MAY_HOLD_SECRETS: dict[tuple[type, str], Callable[[object], str | None]] = {
 def _mistakes(
     kind: Any, value: object, keys: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
-    """msgspec stops at the first mistake and suggests nothing, so tables are walked here."""
+    """Find every mistake in a table. msgspec stops at the first, and suggests nothing."""
     dotted = ".".join(keys)
     if isinstance(value, dict) and get_origin(kind) is dict:
         for key, item in value.items():
@@ -97,7 +98,7 @@ def _mistakes(
 
 
 def _line_of(keys: Sequence[str], lines: Sequence[str]) -> int:
-    """tomllib keeps no positions, so each key is looked for below the one before it."""
+    """Find a setting's line, by looking for each key below the one before it."""
     at = next((n for n, line in enumerate(lines) if re.match(r"\s*\[+tool\.llmeval", line)), 0)
     for key in keys:
         pattern = re.compile(rf"""^[^#]*?(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")

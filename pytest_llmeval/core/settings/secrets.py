@@ -28,7 +28,7 @@ def url_problem(url: object) -> str | None:
 
 
 def agent_url_problem(url: str) -> str | None:
-    """An agent's may have a query, and variables. One with variables is checked again later."""
+    """Say what is wrong with an agent's URL, which may have a query and variables."""
     address, _, query = url.partition("?")
     if "@" in address or any(_SECRET_NAME.search(name) for name, _ in parse_qsl(query)):
         return "holds credentials. Send them in a header: see api_key_env and agent.headers."

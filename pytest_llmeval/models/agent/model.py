@@ -10,16 +10,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from pytest_llmeval.core.model import (
-    CONVERSATION,
-    ConversationState,
-    Model,
-    keeping_partial,
-    timed_out,
-)
+from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_out
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Request, refuse_files
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.secrets import agent_url_problem
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
 from pytest_llmeval.models.agent.outgoing import Outgoing
@@ -35,6 +29,9 @@ _LOCAL_PORT = re.compile(r"^(https?://(?:localhost|127\.0\.0\.1|\[::1\])):\d+")
 
 
 class AgentModel(Model):
+    supports_tools = supports_files = supports_logprobs = False
+    _without_tools = 'It runs its own tools. Remove "tools" from the case.'
+
     def __init__(self, source: ModelSource) -> None:
         if problem := agent_url_problem(source.argument):
             raise SettingsError(f"the address after agent: {problem}")
@@ -51,35 +48,33 @@ class AgentModel(Model):
         _ = self._client
 
     def answer(self, request: Request) -> Reply:
-        if request.tools:
-            raise ModelError(f'{self.name} runs its own tools. Remove "tools" from the case.')
-        refuse_files(self.name, [request])
-        session = CONVERSATION.get() or ConversationState()
+        self.refuse_unsupported([request])
+        conversation = CONVERSATION.get() or ConversationState()
         # Where a cache answered the earlier turns, the agent's session has yet to hear them.
-        for earlier in session.earlier[self._turns_heard.get(session.id, 0) :]:
-            self._ask(earlier, session)
-        self._turns_heard[session.id] = len(session.earlier) + 1
-        return self._ask(request, session)
+        for earlier in conversation.earlier[self._turns_heard.get(conversation.id, 0) :]:
+            self._ask(earlier, conversation)
+        self._turns_heard[conversation.id] = len(conversation.earlier) + 1
+        return self._ask(request, conversation)
 
-    def _ask(self, request: Request, session: ConversationState) -> Reply:
+    def _ask(self, request: Request, conversation: ConversationState) -> Reply:
         client, outgoing = self._client, Outgoing(self.name, self._url, self._options)
         transcript, started = Transcript(self._options.agent), time.perf_counter()
-        limit = session.timeout_ms or self._timeout_ms
+        limit = conversation.timeout_ms or self._timeout_ms
 
         def so_far() -> Reply:
             return self._finished(transcript.reply(), outgoing.scrub, started)
 
-        with keeping_partial(so_far):
-            try:
-                client.post(outgoing, outgoing.body(request, session.id), limit / 1000, transcript)
-            except TimeoutError:
-                failure: Exception = timed_out(limit)
-            except Unreadable as problem:
-                kind = FatalError if isinstance(problem, Refused) else ModelError
-                failure = kind(f"{self.name} {one_line(outgoing.scrub(str(problem)))}")
-            else:
-                return so_far()
-            raise failure  # Out here it is chained to no error that may quote a secret.
+        conversation.partial_reply = so_far
+        try:
+            client.post(outgoing, outgoing.body(request, conversation.id), limit / 1000, transcript)
+        except TimeoutError:
+            failure: Exception = timed_out(limit)
+        except Unreadable as problem:
+            kind = FatalError if isinstance(problem, Refused) else ModelError
+            failure = kind(f"{self.name} {one_line(outgoing.scrub(str(problem)))}")
+        else:
+            return so_far()
+        raise failure  # Out here it is chained to no error that may quote a secret.
 
     def _finished(self, reply: Reply, scrub: Callable[[str], str], started: float) -> Reply:
         usage = reply.usage

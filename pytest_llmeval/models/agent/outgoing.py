@@ -23,7 +23,10 @@ _USUAL_HEADERS = {
 
 
 class Outgoing:
-    """Made for each request, since a fixture may have set the variables only just now."""
+    """The URL, headers and body of one request.
+
+    Made for each request, since a fixture may have set the variables only just now.
+    """
 
     def __init__(self, name: str, url: str, options: ModelSettings) -> None:
         self._name = name

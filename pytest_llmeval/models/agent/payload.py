@@ -22,15 +22,15 @@ _FAILURE_FLAGS = (
 
 
 class Unreadable(Exception):
-    """Its message goes on from "the agent"."""
+    """An agent's reply cannot be used. The message goes on from "the agent"."""
 
 
 class Refused(Unreadable):
-    """As every other request would be."""
+    """The agent refused a request, as it would refuse every other."""
 
 
 def plain(name: str) -> str:
-    """`toolName`, `tool_name` and `TOOL-NAME` are one name."""
+    """Normalise a name, so that `toolName`, `tool_name` and `TOOL-NAME` are one."""
     return re.sub(r"[-_ ]", "", name).casefold()
 
 
@@ -71,7 +71,7 @@ class Payload:
         return any(True for part in parts for _ in self._all(part))
 
     def is_flagged(self) -> bool:
-        """As having failed."""
+        """Whether a flag says that the call failed."""
         return any(value in self._at(flag) for flag, value in _FAILURE_FLAGS)
 
     def field_of_tools(self) -> str | None:

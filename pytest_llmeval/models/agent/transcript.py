@@ -119,7 +119,7 @@ class Transcript:
             raise Unreadable(f"reported an error: {payload.text() or as_text(payload.value)}")
 
     def _take_listed(self, calls: list[ToolCall]) -> None:
-        """A list may repeat the calls so far, add to them, or both."""
+        """Take a list of calls, which may repeat those so far, add to them, or both."""
         unlisted = dict(enumerate(self._calls))
         places = []
         for call in calls:
@@ -134,7 +134,7 @@ class Transcript:
             self._calls, self._open = [self._calls[place] for place in places], []
 
     def _refuse_unread_calls(self, payload: Payload) -> None:
-        """A check that a tool was never called would pass, were they passed over."""
+        """Refuse calls that cannot be read, or a check that none was made would pass."""
         told_where = self._fields.tool_calls != AgentFields().tool_calls
         if self._calls or told_where or payload.has("tool_calls"):
             return
@@ -172,7 +172,7 @@ def _answers(outcome: ToolCall, call: ToolCall) -> bool:
 
 
 def _kinds(events: AgentEvents) -> dict[str, str]:
-    """A name that the settings give wins over the same name among the defaults."""
+    """Map each event name to its kind. The settings win over the defaults."""
     given, defaults = structs.asdict(events), structs.asdict(AgentEvents())
     ordered = sorted(given, key=lambda kind: given[kind] != defaults[kind])
     return {plain(name): kind for kind in ordered for name in listed(given[kind])}

@@ -31,7 +31,7 @@ _SCHEMA_REFUSED = re.compile(
 
 
 class ApiClient:
-    """Any thread may ask.
+    """Calls one API through its SDK. Any thread may ask.
 
     The SDKs' timeouts bound each read, so a server that trickles bytes never meets them. Only
     their async clients can be cut off at a deadline, so those run here, on a loop of their own.
@@ -72,7 +72,10 @@ class ApiClient:
         return self._reply(*outcome)
 
     async def _try(self, request: Request) -> tuple[bytes, float] | LLMEvalError:
-        """Errors are returned, so that none is chained to one of the SDK's, which holds the key."""
+        """Make one call.
+
+        Errors are returned, so that none is chained to one of the SDK's, which holds the key.
+        """
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._send_with_schema(request)
@@ -87,7 +90,7 @@ class ApiClient:
             return self._faults.unexpected(error)
 
     async def _send_with_schema(self, request: Request) -> tuple[bytes, float]:
-        """Older models and some compatible servers refuse one. The prompt has to do for them."""
+        """Send a request with its JSON Schema, and without it if the server refuses that."""
         if request.json_schema and self._takes_schemas:
             try:
                 return await self._send(request)

@@ -177,7 +177,7 @@ def _stop(reason: str | None) -> str:
 
 
 def _call(call_id: str | None, name: str | None, arguments: object) -> ToolCall:
-    """Arguments that cannot be read are the model's mistake, and it is told so."""
+    """Read a tool call. Unreadable arguments are the model's mistake, and it is told so."""
     if not name:
         raise ValueError("a tool call has no name")
     found = {} if arguments in (None, "") else arguments
@@ -190,7 +190,10 @@ def _call(call_id: str | None, name: str | None, arguments: object) -> ToolCall:
 
 
 def _with_calls(completion: ApiCompletion, calls: list[ToolCall]) -> ApiCompletion:
-    """Some servers give a plain stop with calls. Those of a reply that was cut off are not run."""
+    """Add the tool calls to a reply.
+
+    Some servers give a plain stop with calls. Those of a reply that was cut off are not run.
+    """
     if not calls or completion.stop_reason not in ("stop", "tool_calls", TOOL_USE):
         return completion
     return structs.replace(completion, stop_reason=TOOL_USE, tool_calls=tuple(calls))

@@ -37,7 +37,7 @@ PROVIDERS = {
 
 
 class Endpoint(Struct, frozen=True):
-    """It names the variable that holds the key, and never holds the key."""
+    """Where an API is. It names the variable that holds the key, and never holds the key."""
 
     kind: str
     url: str

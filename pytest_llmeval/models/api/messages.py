@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 
 def anthropic_messages(request: Request) -> list[Json]:
-    """Without the system prompt, which has an argument of its own."""
+    """Write the messages for Anthropic, whose system prompt is an argument of its own."""
     said = [message for message in request.messages if message.role != "system"]
     return _sendable([written for message in said for written in _as_anthropic(message)])
 
@@ -88,5 +88,5 @@ def _as_openai(message: Message) -> Iterator[Json]:
 
 
 def _sendable(items: list[Json]) -> list[Json]:
-    """Without lone surrogates, which the SDKs cannot encode."""
+    """Replace lone surrogates, which the SDKs cannot encode."""
     return list(json.loads(to_json(items)))

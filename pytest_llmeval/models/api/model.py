@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -12,7 +11,7 @@ from pytest_llmeval.core.backend import ApiLimits, Call, RemoteService, results_
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Params, Request, refuse_files
+from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.errors import SettingsError, installed_version
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.models.api.prices import Pricing, Tokens
@@ -25,10 +24,10 @@ class ApiService(RemoteService, frozen=True):
     pricing: Pricing
     timeout: float
 
-    def load(self) -> Callable[[Request], Reply]:
+    def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
         from pytest_llmeval.models.api.client import ApiClient
 
-        key = self.endpoint.key(os.environ, self.name)
+        key = self.endpoint.key(environment, self.name)
         return ApiClient(self.name, self.endpoint, key, self.model, self.pricing, self.timeout).ask
 
     def most_cost(self, request: Request) -> float | None:
@@ -36,6 +35,9 @@ class ApiService(RemoteService, frozen=True):
 
 
 class ApiModel(Model):
+    supports_files = supports_logprobs = False
+    runs_in_host = True
+
     def __init__(self, kind: str, source: ModelSource) -> None:
         if not source.argument.strip():
             raise SettingsError(f"{kind}: needs the name of a model. Write {kind}:MODEL.")
@@ -52,9 +54,8 @@ class ApiModel(Model):
         self._service = ApiService(
             self.name, limits, endpoint, source.argument, pricing, settings.request_timeout
         )
-        has_eyes = kind in ("anthropic", "openai") and not endpoint.custom
-        self.sees = has_eyes if options.vision is None else options.vision
-        """Whether a request may hold images."""
+        takes_images = kind in ("anthropic", "openai") and not endpoint.custom
+        self.supports_images = takes_images if options.vision is None else options.vision
         self._backend = source.backend
         self._environment = source.environment
         self._defaults = Params(max_tokens=settings.api_max_tokens)
@@ -62,10 +63,6 @@ class ApiModel(Model):
         # What another server runs can change with no change here.
         unversioned_age = settings.cache_ttl if endpoint.is_default else 0
         self._max_age = math.inf if options.version else unversioned_age
-
-    @property
-    def runs_in_host(self) -> bool:
-        return True
 
     def expect(self, requests: Sequence[Request]) -> None:
         installed_version(self._service.endpoint.sdk, self.name)
@@ -78,10 +75,10 @@ class ApiModel(Model):
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        refuse_files(self.name, requests)
+        self.refuse_unsupported(requests)
         calls = [
-            Call(self._service, request, digest(self._version, request), self._max_age)
-            for request in map(self.canonical, requests)
+            Call(self._service, request, digest(self._version, request), self._max_age, asked.case)
+            for asked, request in zip(requests, map(self.canonical, requests), strict=True)
         ]
         return [self._stamped(reply) for reply in results_of(self._backend, calls)]
 

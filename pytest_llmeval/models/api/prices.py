@@ -72,13 +72,16 @@ class Pricing(Struct, frozen=True):
 
 
 def _most_tokens(text: str) -> int:
-    """A token is at least a byte, of the text or of the form that a tokenizer normalises it to."""
+    """Give an upper bound on the tokens of a text.
+
+    A token is at least a byte, of the text or of the form that a tokenizer normalises it to.
+    """
     text = well_formed(text)
     return max(len(text.encode()), len(unicodedata.normalize("NFKC", text).encode()))
 
 
 def _list_price(provider: str, model: str, tokens: Tokens, at: datetime | None) -> float | None:
-    """From the data that comes with genai-prices. Nothing is fetched."""
+    """Look up a price in the data that comes with genai-prices. Nothing is fetched."""
     try:
         import genai_prices
     except ModuleNotFoundError:

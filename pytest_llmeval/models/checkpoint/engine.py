@@ -130,7 +130,10 @@ def _best_device() -> str:
 
 
 def _load(base: Weights, adapter: Weights | None, device: str) -> tuple[Any, Any]:
-    """An adapter's own tokenizer wins: training may have added tokens or a template."""
+    """Load the model and its tokenizer.
+
+    An adapter's own tokenizer wins: training may have added tokens or a template.
+    """
     has_tokenizer = adapter is not None and Path(adapter.path, "tokenizer_config.json").exists()
     folder = adapter.path if adapter and has_tokenizer else base.path
     safely = {"local_files_only": True, "trust_remote_code": False}

@@ -15,7 +15,10 @@ from pytest_llmeval.models.sampler import LogprobReader, Sampler
 
 
 class Row:
-    """It keeps its own tokens, so neither padding nor a longer neighbour can reach its reply."""
+    """One request of a batch.
+
+    It keeps its own tokens, so neither padding nor a longer neighbour can reach its reply.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Row:
         self._probabilities: list[float] = []
 
     def next_token(self, logits: NDArray[np.float32]) -> int | None:
-        """`None` once it has its outcome."""
+        """Choose the next token, or give `None` once the row has its outcome."""
         if self.outcome is not None:
             return None
         try:

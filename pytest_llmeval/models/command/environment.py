@@ -17,7 +17,10 @@ _HIDDEN = "[key]"
 
 
 class Environment:
-    """Made for each request, since a fixture may have set the variables only just now."""
+    """The variables that a program is given.
+
+    Made for each request, since a fixture may have set the variables only just now.
+    """
 
     def __init__(self, name: str, given: Mapping[str, str]) -> None:
         self._name = name

@@ -47,7 +47,10 @@ class CommandLine:
         self._root = root
 
     def program(self, search_path: str | None) -> str:
-        """A bare name is looked for on the PATH first, and any other in the project's folder."""
+        """Find the program.
+
+        A bare name is looked for on the PATH first, and any other in the project's folder.
+        """
         found = None if "/" in self._program else shutil.which(self._program, path=search_path)
         # Links are not followed: a virtual environment's Python is one.
         path = Path(found or self._root / self._program).absolute()
@@ -79,7 +82,7 @@ class CommandLine:
 
 
 def _fill(word: str, values: Mapping[str, str], after_options: bool) -> str:
-    """In one pass, so that a prompt's own braces stay as they are."""
+    """Fill in placeholders in one pass, so that a prompt's own braces stay as they are."""
     filled = _PLACEHOLDER.sub(lambda match: values[match[1]], word)
     if "\0" in filled:
         raise ModelError("an argument cannot hold a NUL. Let the program read stdin instead.")
@@ -89,7 +92,7 @@ def _fill(word: str, values: Mapping[str, str], after_options: bool) -> str:
 
 
 def prompt_of(request: Request) -> str:
-    """A program has no memory, so after the first turn it is given the whole conversation."""
+    """Write the program's prompt. It has no memory, so a later turn holds all the earlier ones."""
     said = [message for message in request.messages if message.role != "system"]
     if len(said) == 1:
         return well_formed(said[0].content)

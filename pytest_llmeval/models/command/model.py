@@ -7,13 +7,7 @@ import time
 
 from msgspec import structs
 
-from pytest_llmeval.core.model import (
-    CONVERSATION,
-    ConversationState,
-    Model,
-    keeping_partial,
-    timed_out,
-)
+from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_out
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
@@ -34,6 +28,9 @@ _CHARACTERS_AFTER_AN_ERROR = 4000
 
 
 class CommandModel(Model):
+    supports_tools = supports_logprobs = False
+    _without_tools = 'It runs its own tools. Remove "tools" from the case.'
+
     def __init__(self, source: ModelSource) -> None:
         options, settings = source.options, source.options.command
         if os.name != "posix":
@@ -59,14 +56,15 @@ class CommandModel(Model):
         self.version = digest(source.argument, settings, self._skill)
 
     def turn_limit(self) -> int:
-        session = CONVERSATION.get() or ConversationState()
+        conversation = CONVERSATION.get() or ConversationState()
         return (
-            self._settings.max_turns if session.turns_left is None else max(1, session.turns_left)
+            self._settings.max_turns
+            if conversation.turns_left is None
+            else max(1, conversation.turns_left)
         )
 
     def answer(self, request: Request) -> Reply:
-        if request.tools:
-            raise ModelError(f'{self.name} runs its own tools. Remove "tools" from the case.')
+        self.refuse_unsupported([request])
         environment = Environment(self.name, self._settings.env)
         skill = self._skill.copy(system_of(request)) if self._skill else []
         with fresh_workspace([*skill, *request.files]) as workspace:
@@ -77,7 +75,8 @@ class CommandModel(Model):
     def _run(self, request: Request, workspace: Workspace, environment: Environment) -> Reply:
         program, given = self._program(request, workspace, environment)
         output, started = Output(self._settings, self.turn_limit()), time.perf_counter()
-        limit = (CONVERSATION.get() or ConversationState()).timeout_ms or self._timeout_ms
+        conversation = CONVERSATION.get() or ConversationState()
+        limit = conversation.timeout_ms or self._timeout_ms
 
         def so_far() -> Reply:
             return self._finished(output.reply(), environment, started)
@@ -86,21 +85,21 @@ class CommandModel(Model):
             reply = so_far()
             return structs.replace(reply, text=reply.text[-_CHARACTERS_AFTER_AN_ERROR:])
 
-        with keeping_partial(as_evidence):
-            try:
-                output.finish(program.run(given, limit / 1000, output.take))
-            except OutOfTurns:
-                return so_far()
-            except TimeoutError:
-                problem = str(timed_out(limit))
-            except OSError as error:
-                problem = f"{self.name} cannot be started: {error.strerror}"
-            except Unusable as error:
-                problem = f"{self.name} {one_line(environment.scrub(str(error)))}"
-            else:
-                return so_far()
-            # Out here it is chained to no error that may quote a secret.
-            raise ModelError(problem + _end_of_stderr(program, environment))
+        conversation.partial_reply = as_evidence
+        try:
+            output.finish(program.run(given, limit / 1000, output.take))
+        except OutOfTurns:
+            return so_far()
+        except TimeoutError:
+            problem = str(timed_out(limit))
+        except OSError as error:
+            problem = f"{self.name} cannot be started: {error.strerror}"
+        except Unusable as error:
+            problem = f"{self.name} {one_line(environment.scrub(str(error)))}"
+        else:
+            return so_far()
+        # Out here it is chained to no error that may quote a secret.
+        raise ModelError(problem + _end_of_stderr(program, environment))
 
     def _program(
         self, request: Request, workspace: Workspace, environment: Environment
@@ -131,7 +130,7 @@ class CommandModel(Model):
 
 
 def _end_of_stderr(program: Program, environment: Environment) -> str:
-    """Scrubbed before it is cut, or half a secret could be left."""
+    """Quote the end of stderr. It is scrubbed before it is cut, or half a secret could be left."""
     text = environment.scrub(program.errors.decode(errors="replace"))[-_STDERR_CHARACTERS:]
     lines = text.strip().splitlines()[-_STDERR_LINES:]
     return "\nIts stderr ends:\n" + "\n".join(lines) if lines else ""

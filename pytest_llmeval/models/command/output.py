@@ -18,7 +18,7 @@ _MARKS = {"system": "subtype", "assistant": "message", "user": "message", "resul
 
 
 class Unusable(Exception):
-    """Its message goes on from the program's name."""
+    """A program's output cannot be used. The message goes on from its name."""
 
 
 class OutOfTurns(Exception):
@@ -153,7 +153,10 @@ class Output:
             self._lines.append(line)
 
     def _decoded(self, line: str) -> dict[str, Any] | None:
-        """Log lines are passed over. A broken event is not, since it may have been a tool call."""
+        """Parse a line as an event.
+
+        Log lines are passed over. A broken event is not, since it may have been a tool call.
+        """
         if not line.lstrip().startswith("{"):
             return None
         try:
@@ -199,7 +202,7 @@ class Output:
 
 
 def _outcome(content: object) -> str:
-    """An image that a tool returned is only named: it would fill the trace."""
+    """Give a tool's result. An image is only named, since it would fill the trace."""
     parts = content if isinstance(content, list) else [] if content is None else [content]
     return "\n".join(map(_part, parts))
 

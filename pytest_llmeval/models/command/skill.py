@@ -27,7 +27,7 @@ class SkillFolder(Struct, frozen=True):
 
     @classmethod
     def read(cls, folder: Path, under: str) -> SkillFolder:
-        """Hidden files are left out, such as `.git` and `.env`."""
+        """Read a skill's folder, without hidden files such as `.git` and `.env`."""
         if not (folder / SKILL_FILE).is_file():
             raise SettingsError(f'"command.skill" is {folder}, which holds no {SKILL_FILE}.')
         folder, files, room = folder.resolve(), [], _MOST_BYTES

@@ -35,7 +35,7 @@ def present_gpu() -> str | None:
 
 
 def unused_gpu_advice() -> str | None:
-    """For a model that was meant for the GPU and ran on the CPU. llama.cpp says nothing."""
+    """Say why a model that was meant for the GPU ran on the CPU. llama.cpp says nothing."""
     gpu = present_gpu()
     if gpu is None:
         return None

@@ -69,7 +69,7 @@ class Completion:
         )
 
     def _opened_thought(self) -> str:
-        """Some templates write `<think>` themselves; without it, thoughts pass for the answer."""
+        """Give the `<think>` that the template wrote, or the thoughts would pass for the answer."""
         ending = b"".join(map(self._vocabulary.piece, self.prompt[-10:]))
         return "<think>" if self._may_think and ending.rstrip().endswith(b"<think>") else ""
 

@@ -29,7 +29,7 @@ _COMMON_RULES = (
 
 
 def gbnf(schema: str) -> str:
-    """Objects get every one of their properties, in order, and no others."""
+    """Turn a JSON Schema into a grammar. Objects get all their properties, in order."""
     names: dict[str, str] = {}
     try:
         root = _rule(json.loads(schema), names)
@@ -70,5 +70,5 @@ def _body(schema: dict[str, Any], names: dict[str, str]) -> str:
 
 
 def _literal(value: object) -> str:
-    """GBNF quotes text as JSON does."""
+    """Quote text for GBNF, which does it as JSON does."""
     return json.dumps(json.dumps(value, ensure_ascii=False), ensure_ascii=False)

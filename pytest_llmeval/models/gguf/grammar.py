@@ -43,7 +43,10 @@ class Grammar:
         return allowed
 
     def _keep_text_valid(self, tokens: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """llama.cpp counts an overlong form or a surrogate as one character. Decoded, it is 3."""
+        """Forbid the tokens that would break UTF-8.
+
+        llama.cpp counts an overlong form or a surrogate as one character. Decoded, it is 3.
+        """
         if self._unfinished:
             return np.array([self._after(token) is not None for token in tokens.tolist()], bool)
         for token in tokens[self._openers[tokens] == _UNKNOWN].tolist():
@@ -54,7 +57,7 @@ class Grammar:
         return unfinished_character(self._unfinished + self._vocabulary.piece(token))
 
     def accept(self, token: int) -> None:
-        """Only for a token that is allowed: llama.cpp ends the process at any other."""
+        """Advance by a token that is allowed. llama.cpp ends the process at any other."""
         llama_cpp.llama_sampler_accept(self._pointer, token)
         self._unfinished = self._after(token) or b""
 

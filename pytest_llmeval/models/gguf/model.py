@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_llmeval.core.backend import BatchService, Steps
-from pytest_llmeval.core.model import DeferredModel, Model
+from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
@@ -56,14 +56,19 @@ class GgufModel(LocalModel):
         )
 
 
-class _WithStandIn(DeferredModel):
+class _WithStandIn(ModelWrapper):
+    """The wanted model, or the `if_unavailable` one once the weights turn out to be missing."""
+
+    runs_in_host = True
+    stands_in = False
+
     def __init__(self, wanted: GgufModel, stand_in: Callable[[], Model]) -> None:
         self.name = wanted.name
         self._wanted = wanted
         self._stand_in = stand_in
 
     @cached_property
-    def _model(self) -> Model:
+    def wrapped(self) -> Model:
         try:
             self._wanted.expect([])
         except ModelUnavailableError:
@@ -71,13 +76,6 @@ class _WithStandIn(DeferredModel):
             self.stands_in = True
             return model
         return self._wanted
-
-    @property
-    def runs_in_host(self) -> bool:
-        return True
-
-    def expect(self, requests: Sequence[Request]) -> None:
-        self._model.expect(requests)
 
 
 def gguf_model(source: ModelSource) -> Model:

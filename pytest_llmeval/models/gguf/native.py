@@ -92,7 +92,7 @@ class LoadedModel:
         self.adapter = self._load_adapter(lora, path) if lora else None
 
     def _load_adapter(self, lora: Path, path: Path) -> Any:
-        """It is freed with the model."""
+        """Load a LoRA adapter, which is freed with the model."""
         with transcribed() as transcript:
             adapter = llama_cpp.llama_adapter_lora_init(self.pointer, bytes(lora))
         if not adapter:

@@ -176,7 +176,7 @@ def _bits(value: Fraction) -> int:
 
 
 def _as_text(value: Fraction) -> str:
-    """Exact if the decimals end. Otherwise the whole part and ten more digits."""
+    """Write a number: exactly if its decimals end, and otherwise with ten of them."""
     ends = pow(10, _MOST_BITS, value.denominator) == 0
     whole = abs(int(value))
     digits = 2 * _MOST_BITS if ends else _ROUNDED_DIGITS + (len(str(whole)) if whole else 0)

@@ -37,7 +37,10 @@ def _fold(text: str) -> str:
 
 
 class EquivalenceCache:
-    """Among a run's cases, "earlier" is collection order, not the order in which workers ask."""
+    """Answers a request with the reply to an earlier, equivalent one.
+
+    Among a run's cases, "earlier" is collection order, not the order in which workers ask.
+    """
 
     def __init__(
         self,
@@ -65,7 +68,7 @@ class EquivalenceCache:
     def answer(self, request: Request) -> Reply:
         if request in self._groups:
             return self._planned(request, self._groups[request])
-        if (session := CONVERSATION.get()) and session.earlier:
+        if (conversation := CONVERSATION.get()) and conversation.earlier:
             # Which case met a later turn first would depend on the order of the workers.
             return self._answer(request)
         started = time.perf_counter()

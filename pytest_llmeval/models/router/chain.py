@@ -73,10 +73,10 @@ class TierChain:
             if rejected is None:
                 return self._answer(last=tier, reply=reply, wanted=None)
             self._notes.append(f"escalated from {self._steps[-1].model}: {rejected}")
-        return self._last_word(last, wanted)
+        return self._ask_the_last(last, wanted)
 
-    def _last_word(self, tier: Tier, wanted: str | None) -> Reply:
-        """A local model is still offered the way out, so that its wish can be counted."""
+    def _ask_the_last(self, tier: Tier, wanted: str | None) -> Reply:
+        """Ask the last tier. A local one may still ask to escalate, so that this can be counted."""
         offer = tier.place == "local" and wanted is None
         reply, rejected = self._ask(tier, self._request(tier, may_escalate=offer))
         if SENTINEL in reply.answer:

@@ -51,7 +51,7 @@ def asks_for_json(request: Request) -> bool:
 
 
 def is_json(text: str) -> bool:
-    """A Markdown fence around it is forgiven; prose around it is not."""
+    """Whether a text is JSON. A Markdown fence around it is forgiven, and prose is not."""
     fenced = _FENCED.fullmatch(text := text.strip())
     try:
         json.loads(fenced[1] if fenced else text, parse_constant=int)
@@ -61,5 +61,5 @@ def is_json(text: str) -> bool:
 
 
 def count_words(request: Request) -> int:
-    """Where a script has no spaces, two characters count as a word."""
+    """Count a request's words. Where a script has no spaces, two characters are a word."""
     return sum(len(_UNSPACED.sub(" x ", m.content).split()) for m in request.messages)

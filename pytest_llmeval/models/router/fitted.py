@@ -35,7 +35,7 @@ class FittedModel(msgspec.Struct, frozen=True):
     """For each feature, a weight for each route."""
 
     def scores(self, vector: Vector, features: dict[str, float]) -> dict[str, float]:
-        """Near 1 for a route that fits, and near 0 for one that does not."""
+        """Score each route: near 1 if it fits, and near 0 if not."""
         totals = [sum(map(operator.mul, row, vector)) for row in self.embedding]
         for name, value in features.items():
             for index, weight in enumerate(self.features.get(name, ())):
@@ -50,7 +50,10 @@ def fitted_model() -> FittedModel:
 
 
 def features_of(prompt: str, instruction: str, signals: list[Signal]) -> dict[str, float]:
-    """Each kind has a scale, which sets how far the fit leans on it beside the embedding."""
+    """Work out a prompt's features, beside its embedding.
+
+    Each kind has a scale, which sets how far the fit leans on it beside the embedding.
+    """
     tokens = _TOKEN.findall(re.sub(r"\d+", "0", instruction.lower()))
     stems = dict.fromkeys(f"word {token[:_STEM_LETTERS]}" for token in tokens)
     pairs = dict.fromkeys(f"pair {one} {other}" for one, other in pairwise(["^", *tokens, "$"]))

@@ -31,7 +31,14 @@ PLACES: tuple[Literal["local", "remote"], ...] = ("local", "remote")
 
 
 class Router(Model):
-    """`router`, or `router:KEY=VALUE,...` with some of its settings changed."""
+    """Answers with the cheapest layer that can: cache, arithmetic, a local model or an API.
+
+    Its spec is `router`, or `router:KEY=VALUE,...` with some of its settings changed.
+
+    Example::
+
+        reply = make_router(min_confidence=0.6).route("task-1", "What is 2 + 2?")
+    """
 
     name = "router"
 
@@ -45,6 +52,8 @@ class Router(Model):
         if not self._tiers:
             raise SettingsError('the router has no model. Set "local" or "remote".')
         self._own_layers = any(_is_own(self._chosen(layer)) for layer in LAYERS)
+        # The user's layers run only in tests, so the host could not tell what they will ask.
+        self.runs_in_host = not self._own_layers
         self._solve = self._layer("arithmetic", solve)
         self._classify = self._layer("classifier", lambda prompt: self._classifier(prompt))
         self._handle = self._layer("handler", handle)
@@ -60,11 +69,6 @@ class Router(Model):
     def replace(self, **changes: Any) -> Router:
         """A router with other layers (functions), tiers (specs or models) or settings."""
         return Router(self._source, {**self._objects, **changes})
-
-    @property
-    def runs_in_host(self) -> bool:
-        """The user's layers run only in tests, so the host could not tell what they will ask."""
-        return not self._own_layers
 
     def expect(self, requests: Sequence[Request]) -> None:
         self._cache.expect(requests)

@@ -74,7 +74,10 @@ _MUST_ANSWER = "No other model can take this over, so give your own best answer.
 
 
 def handle(request: Request, route: Route) -> Request:
-    """A case's own `system` and `params` win. With its own `system`, it is left as it is."""
+    """Give a request its route's system prompt and parameters.
+
+    A case's own `system` and `params` win. With its own `system`, it is left as it is.
+    """
     if request.system is not None:
         return request
     handler = _handler(request, route)

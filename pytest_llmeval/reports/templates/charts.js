@@ -56,11 +56,11 @@ function tiles({ name, tally, account, cost }, named) {
     tile("Cost", dollars(cost), "with nothing cached"))];
 }
 
-function rankingCard({ models, contests }) {
+function rankingCard({ models, pairings }) {
   const chart = (title, measure, format) => el("div", el("h3", title), el("div.chart", models.map((model, series) =>
     el("div.group", estimateRow(`${series + 1}. ${model.name}`, model.tally[measure], series, format)))));
   return card("Ranking", el("div.columns", chart("Mean score", "score", decimal), chart("Pass rate", "rate", percent)),
-    el("ul.quiet", contests.map((contest) => el("li", contest))));
+    el("ul.quiet", pairings.map((pairing) => el("li", pairing))));
 }
 
 function gateCard({ gate, models }, showChange) {

@@ -1,42 +1,19 @@
-// Two answers, word by word. It is worked out when a case is opened, so that no run pays for it.
+// Draws a diff that reports/diff.py has worked out.
 
-const WORD = /\s+|[\u3040-\u30ff\u3400-\u9fff]|(?:(?![\u3040-\u30ff\u3400-\u9fff])[\p{L}\p{M}\p{N}])+|./gsu;
-const MOST_WORDS = 2000;
-
-function words(text) {
-  const found = text.match(WORD) ?? [];
-  return found.length > MOST_WORDS ? [...found.slice(0, MOST_WORDS), found.slice(MOST_WORDS).join("")] : found;
-}
-
-// The old answer with its lost words marked, and the new one with its added words marked.
-function wordDiff(oldText, newText) {
-  const [before, after] = [words(oldText), words(newText)];
-  const same = (i, j) => before[i] === after[j] && before[i].trim() !== "";
-  const common = Array.from({ length: before.length + 1 }, () => new Uint16Array(after.length + 1));
-  for (let i = before.length - 1; i >= 0; i--) {
-    for (let j = after.length - 1; j >= 0; j--) {
-      common[i][j] = same(i, j) ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
-    }
-  }
-  const [left, right] = [[], []];
-  let [i, j, gone, come] = [0, 0, "", ""];
-  const flush = () => {
-    left.push(gone === come ? gone : marked("del", gone));
-    right.push(gone === come ? come : marked("ins", come));
-    gone = come = "";
+// For each row of the script: the old side with its lost words marked, the new side with its added
+// words marked, and whether the two differ. With `reversed`, the script leads from new to old.
+function diffRows(oldText, newText, script, reversed = false) {
+  const [gone, come] = reversed ? ["added", "removed"] : ["removed", "added"];
+  const side = (text, kind, tag) => {
+    const characters = Array.from(text);
+    let at = 0;
+    return script.map((row) => row.filter(([own]) => own === "same" || own === kind).map(([own, length]) => {
+      const piece = characters.slice(at, (at += length)).join("");
+      return own === "same" ? piece : marked(tag, piece);
+    }));
   };
-  while (i < before.length && j < after.length) {
-    if (same(i, j)) {
-      flush();
-      left.push(before[i++]);
-      right.push(after[j++]);
-    } else if (common[i + 1][j] >= common[i][j + 1]) gone += before[i++];
-    else come += after[j++];
-  }
-  gone += before.slice(i).join("");
-  come += after.slice(j).join("");
-  flush();
-  return [left, right];
+  const [left, right] = [side(oldText, gone, "del"), side(newText, come, "ins")];
+  return script.map((row, place) => [left[place], right[place], row.some(([kind]) => kind !== "same")]);
 }
 
 function marked(tag, text) {

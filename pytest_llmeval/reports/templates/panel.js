@@ -41,7 +41,8 @@ function baselineSection(result) {
   const { change } = result;
   if (change?.score_before == null) return null;
   const compared = isChecked(result);
-  const [before, now] = compared ? wordDiff(change.output_before, result.output) : [change.output_before];
+  const rows = change.diff && diffRows(change.output_before, result.output, change.diff);
+  const [before, now] = rows ? [0, 1].map((side) => rows.map((row) => row[side])) : [change.output_before, result.output];
   return [
     el("div.columns.pair", before != null && turn("before", before), compared && turn("now", now)),
     facts([

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from msgspec import structs
 
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Case, Scorers, is_hard
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.errors import CaseFileError, FatalError, describe, suggestion
 from pytest_llmeval.tools.audit.findings import (
     ACCEPT_KEY,
@@ -35,7 +36,7 @@ _UNASKED = {
 """From the cheapest scorer to the dearest."""
 
 
-def audit(cases: Sequence[Case], scorers: Scorers, options: AuditOptions) -> Audit:
+def audit(cases: Sequence[Case], context: Context, options: AuditOptions) -> Audit:
     accepted = [_accepted(case) for case in cases]
     suites: dict[str, list[Turn]] = {}
     places = []
@@ -47,17 +48,17 @@ def audit(cases: Sequence[Case], scorers: Scorers, options: AuditOptions) -> Aud
     audits = []
     for case, place, known in zip(cases, places, accepted, strict=True):
         audits.append(found := CaseAudit(case.suite, case.id, case.file, case.line))
-        if any(not excuse.models for excuse in case.skip):
+        if any(not mark.models for mark in case.skip):
             found.not_audited.append("the whole case: it is skipped")
             continue
         others = suites[case.suite][max(0, place - NEIGHBOURS) : place + NEIGHBOURS + 1]
         for turn in turns_of(case):
             if turn.needs_an_audit:
-                _audit_turn(turn, others, scorers, options, found)
+                _audit_turn(turn, others, context, options, found)
         first = first_to_ask.setdefault(_question(case), case)
         if first is not case and "duplicate" not in options.ignored:
             fix = f"merge it with {first.file}:{first.line}: {first.id}"
-            found.holes.append(Hole("duplicate", case.requests[0].prompt, fix))
+            found.holes.append(Hole("duplicate", case.request.prompt, fix))
         found.holes = [structs.replace(h, accepted=h.kind in known) for h in found.holes]
         found.not_audited = list(dict.fromkeys(found.not_audited))
         if not found.not_audited:
@@ -68,22 +69,22 @@ def audit(cases: Sequence[Case], scorers: Scorers, options: AuditOptions) -> Aud
 
 
 def _audit_turn(
-    turn: Turn, others: Sequence[Turn], scorers: Scorers, options: AuditOptions, found: CaseAudit
+    turn: Turn, others: Sequence[Turn], context: Context, options: AuditOptions, found: CaseAudit
 ) -> None:
-    trial = MutantGrader(turn, scorers)
-    if trial.has_other_checks:
+    grader = MutantGrader(turn, context)
+    if grader.has_other_checks:
         found.not_audited.append("checks of more than text, such as routes, costs and tool calls")
-    if all(map(is_hard, trial.checks)) and (
-        trial.has_other_checks or turn.case.probes or not trial.checks
+    if all(check.hard for check in grader.checks) and (
+        grader.has_other_checks or turn.case.probes or not grader.checks
     ):
-        if not trial.has_other_checks:
+        if not grader.has_other_checks:
             found.not_audited.append("the whole case: its suite's metrics measure it")
         return
     if not turn.targets:
         found.not_audited.append('answers made from targets: there are no "targets"')
     elif language_of(turn) is None:
         found.not_audited.append("negation: the language is not English, Chinese or Vietnamese")
-    unasked = trial.scorers_needed - options.scorers
+    unasked = grader.scorers_needed - options.scorers
     found.not_audited += (_UNASKED.get(name, name) for name in sorted(unasked))
     number = turn.number if turn.case.follow_ups else None
     done = set(options.ignored)
@@ -91,7 +92,7 @@ def _audit_turn(
         if mutant.kind in done:
             continue
         try:
-            fix = _try(mutant, turn, trial, options.scorers, found)
+            fix = _try(mutant, turn, grader, options.scorers, found)
         except FatalError:
             raise
         except Exception as error:
@@ -103,21 +104,21 @@ def _audit_turn(
 
 
 def _try(
-    mutant: Mutant, turn: Turn, trial: MutantGrader, allowed: Collection[str], found: CaseAudit
+    mutant: Mutant, turn: Turn, grader: MutantGrader, allowed: Collection[str], found: CaseAudit
 ) -> str | None:
     """The fix, if the answer shows a hole. A model is asked only if cheaper checks let it by."""
     asked: list[str] = []
-    graded = trial.grade(mutant.text)
+    graded = grader.grade(mutant.text)
     for name in _UNASKED:
-        if graded.passed and name in trial.scorers_needed and name in allowed:
+        if graded.status != "failed" and name in grader.scorers_needed and name in allowed:
             asked.append(name)
-            graded = trial.grade(mutant.text, asked)
-    if graded.passed and len(asked) < len(trial.scorers_needed):
+            graded = grader.grade(mutant.text, asked)
+    if graded.status != "failed" and len(asked) < len(grader.scorers_needed):
         return None
     found.tried += 1
     if mutant.kind != "target":
-        return fix_for(mutant, turn, graded) if graded.passed else None
-    return None if graded.passed else fix_for_target(turn, graded)
+        return fix_for(mutant, turn, graded) if graded.status != "failed" else None
+    return fix_for_target(turn, graded) if graded.status == "failed" else None
 
 
 def _question(case: Case) -> object:

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from pytest_llmeval.checks.scoring import Grade
 from pytest_llmeval.checks.text import fold, has_phrase
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.tools.audit.language import content_words, key_words
 from pytest_llmeval.tools.audit.mutants import Mutant
 from pytest_llmeval.tools.audit.turns import Turn
@@ -17,7 +17,7 @@ _DECLINING = ("can't help", "do not know", "无法", "不知道", "không thể"
 _WORD = re.compile(r"[\u4e00-\u9fff]{1,2}|\w+(?:['’.,@-]\w+)*")
 
 
-def fix_for(mutant: Mutant, turn: Turn, graded: Grade) -> str:
+def fix_for(mutant: Mutant, turn: Turn, graded: CaseResult) -> str:
     if mutant.kind == "empty":
         return 'remove "allow_empty", or add a "must"'
     if missed := [check.label for check in graded.checks if not check.passed]:
@@ -40,7 +40,7 @@ def fix_for(mutant: Mutant, turn: Turn, graded: Grade) -> str:
     return 'add a "must" for what only a right answer says'
 
 
-def fix_for_target(turn: Turn, graded: Grade) -> str:
+def fix_for_target(turn: Turn, graded: CaseResult) -> str:
     missed = "; ".join(f"{c.name} {c.detail}" for c in graded.checks if not c.passed)
     fix = f"mend the target or the check: {missed}"
     if len(turn.targets) > 1 and any(" " in t and t[0].islower() for t in turn.targets[1:]):

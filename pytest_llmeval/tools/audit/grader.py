@@ -3,68 +3,76 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.checks.scoring import Grade, grade
-from pytest_llmeval.core.case import Answer, Check, Exchange, Scorers, is_hard, scorer_of, unwrapped
+from pytest_llmeval.core.case import Answer, Check, Exchange, unwrapped
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.result import CheckResult
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.engine.evaluate import Context, evaluate_answers
+from pytest_llmeval.errors import CheckError, FatalError
 from pytest_llmeval.tools.audit.turns import Turn, turns_of
 
 _MADE_UP = frozenset({"text", "answer", "stop_reason", "cut_off"})
 """All that a made-up reply can tell."""
 
 
-class _Granted(Struct, frozen=True):
+class _Granted(Check):
     """Takes the place of a check that is not run. It passes, and so counts towards `min_score`."""
 
-    weight: float
-    hard: bool
-    scorer: str
+    key = "granted"
 
-    @classmethod
-    def of(cls, check: Check) -> _Granted:
-        return cls(getattr(unwrapped(check), "weight", 1.0), is_hard(check), scorer_of(check))
+    check: Check
 
-    def __call__(self, answer: Answer) -> CheckResult:
-        return CheckResult("granted", True, 1.0, weight=self.weight, hard=self.hard)
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.check.needs
+
+    @property
+    def hard(self) -> bool:
+        return self.check.hard
+
+    def evaluate(self, answer: Answer) -> bool:
+        return True
 
 
 class MutantGrader:
-    def __init__(self, turn: Turn, scorers: Scorers) -> None:
+    def __init__(self, turn: Turn, context: Context) -> None:
         self._turn = turn
-        self._scorers = scorers
+        self._context = context
         self._turns = turns_of(turn.case)
         own = [check for check in turn.case.checks if turn.is_checked_by(check)]
         self.checks = [check for check in own if not self._looks_beyond_text(check)]
         self.has_other_checks = len(self.checks) < len(own)
-        self.scorers_needed = {name for check in self.checks if (name := scorer_of(check))}
+        self.scorers_needed = {role for check in self.checks for role in check.needs}
 
-    def grade(self, text: str, scorers: Collection[str] = ()) -> Grade:
+    def grade(self, text: str, scorers: Collection[str] = ()) -> CaseResult:
         """The best that `text` could get, whatever the checks that need other scorers say."""
-        run = {id(check) for check in self.checks if scorer_of(check) in ("", *scorers)}
-        checks = [c if id(c) in run else _Granted.of(c) for c in self._turn.case.checks]
-        graded = grade(self._answer(text, checks, Reply))
-        return graded if graded.score is not None else structs.replace(graded, passed=True)
-
-    def _answer(self, text: str, checks: Sequence[Check], reply: type[Reply]) -> Answer:
-        """The other turns are answered with their targets."""
-        exchanges = [
-            Exchange(t.prompt, reply(text if t.number == self._turn.number else _filler(t)))
-            for t in self._turns
-        ]
-        case = structs.replace(self._turn.case, checks=tuple(checks), max_turns=None)
-        return Answer.of(case, exchanges[-1].reply, exchanges, self._scorers)
+        run = {id(check) for check in self.checks if set(check.needs) <= {*scorers}}
+        case = self._turn.case
+        checks = (
+            c if id(c) in run else _Granted(c, weight=unwrapped(c).weight) for c in case.checks
+        )
+        answers = [text if t.number == self._turn.number else _filler(t) for t in self._turns]
+        result = evaluate_answers(
+            structs.replace(case, checks=tuple(checks)), answers, self._context
+        )
+        if result.error is not None:
+            raise (FatalError if result.fatal else CheckError)(result.error)
+        return result
 
     def _looks_beyond_text(self, check: Check) -> bool:
-        """Found by watching it, so that this holds for a project's own checks too."""
-        if scorer_of(check) or isinstance(unwrapped(check), MetricCheck):
+        """Watch what a check reads of a reply. That works for a project's own checks too."""
+        if check.needs or isinstance(unwrapped(check), MetricCheck):
             return False
-        answer = self._answer(_filler(self._turn), [check], _WatchedReply)
+        said = [Exchange(turn.prompt, _WatchedReply(_filler(turn))) for turn in self._turns]
+        answer = Answer.of(
+            self._turn.case, said[-1].reply, said, HelperModels(self._context.helper)
+        )
         _read.clear()
         with contextlib.suppress(Exception):  # If it reads only text, it will raise again.
             check(answer)

@@ -38,7 +38,7 @@ _FILLER = frozenset(
 
 
 def language_of(*texts: str) -> str | None:
-    """That of the first text that tells, or `None` for a language that is not known here."""
+    """Give the language of the first text that shows one, or `None` if it is not known here."""
     for text in map(fold, texts):
         if re.search("[\u3040-\u30ff\uac00-\ud7af\u0400-\u0fff]", text):
             return None

@@ -68,7 +68,7 @@ def _may_refuse(turn: Turn) -> bool:
 
 
 def _other_targets(turn: Turn, others: Sequence[Turn], may_refuse: bool) -> list[str]:
-    """Those most like the case's own, since they are the likeliest to pass."""
+    """Pick other cases' targets that are most like this one's, as the likeliest to pass."""
     texts = dict.fromkeys(
         other.targets[0]
         for other in others
@@ -105,12 +105,15 @@ def _number_changes(turn: Turn, target: str) -> Iterator[Mutant]:
     for value in chosen[:MOST_NUMBERS]:
         changed = with_number_changed(target, value, tolerance)
         # A changed denominator or exponent may leave the value within the tolerance.
-        if not any(check.measure(changed, list(turn.targets), check.extras) for check in numeric):
+        if not any(check.measure(changed, turn.targets) for check in numeric):
             yield Mutant("number", changed, numbers[value])
 
 
 def _retells(turn: Turn, target: str) -> bool:
-    """If not, a number from the prompt only restates the question, as in "Apollo 11"."""
+    """Whether the target retells the prompt.
+
+    If not, a number from the prompt only restates the question, as in "Apollo 11".
+    """
     words = language.content_words(turn.prompt)
     return (
         turn.case.category in _RETELLING

@@ -44,7 +44,7 @@ _SENTENCE_DENIED = {"en": "It is not true that {}", "zh": "并不是{}", "vi": "
 
 
 def negate(text: str, language: str, key: set[str]) -> str:
-    """Of several sentences, the one that refuses or has most of the `key` words is turned."""
+    """Negate the sentence that refuses, or that has most of the `key` words."""
     text = unicodedata.normalize("NFC", text).strip()
     if verdict := _VERDICT.match(text):
         opposite, rest = _OPPOSITES[verdict[1].lower()], text[verdict.end() :]

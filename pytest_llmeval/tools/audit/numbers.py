@@ -29,7 +29,7 @@ def numbers_in(text: str) -> dict[Decimal, str]:
 
 
 def with_number_changed(text: str, value: Decimal, tolerance: float = 0.0) -> str:
-    """Every mention is changed, so that none is left to give the right answer."""
+    """Change a number at every mention, so that none is left to give the right answer."""
     return _NUMBER.sub(
         lambda match: _changed(match[0], tolerance) if _value(match[0]) == value else match[0], text
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_llmeval.reports.text import excerpt, listing, plural, visible
+from pytest_llmeval.reports.text import excerpt, visible
+from pytest_llmeval.system.text import listing, plural
 from pytest_llmeval.tools.audit.findings import ACCEPT_KEY, ERROR, KINDS, Audit, CaseAudit, Hole
 
 _LONGEST_ANSWER = 160

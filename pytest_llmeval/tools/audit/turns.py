@@ -7,7 +7,7 @@ import re
 from msgspec import Struct, structs
 
 from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.core.case import Case, Check, OnTurn, is_hard, unwrapped
+from pytest_llmeval.core.case import Case, Check, OnTurn, unwrapped
 
 _PYTHON = re.compile(r"\b(def|lambda|return)\b")
 
@@ -36,13 +36,13 @@ class Turn(Struct, frozen=True):
     def needs_an_audit(self) -> bool:
         """A turn that only leads up to another is watched by the hard fails alone."""
         checks = self.case.checks
-        if any(self.is_checked_by(check) and not is_hard(check) for check in checks):
+        if any(self.is_checked_by(check) and not check.hard for check in checks):
             return True
-        return self.is_last and all(map(is_hard, checks))
+        return self.is_last and all(check.hard for check in checks)
 
 
 def turns_of(case: Case) -> list[Turn]:
-    prompts = (case.requests[0].prompt, *case.follow_ups)
+    prompts = (case.request.prompt, *case.follow_ups)
     targets = {check.turn: check.targets for check in case.checks if isinstance(check, OnTurn)}
     targets[len(prompts)] = targets.get(len(prompts)) or case.targets
     turns = (Turn(case, n, prompt, targets.get(n, ())) for n, prompt in enumerate(prompts, 1))
@@ -50,7 +50,7 @@ def turns_of(case: Case) -> list[Turn]:
 
 
 def _without_placeholders(turn: Turn) -> Turn:
-    """`code_exec` reads no target, so data sets fill that column with anything."""
+    """Drop the targets of a `code_exec` case that are no code. Data sets put anything there."""
     if not turn.metrics("code_exec"):
         return turn
     return structs.replace(turn, targets=tuple(filter(_PYTHON.search, turn.targets)))

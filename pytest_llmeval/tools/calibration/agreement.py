@@ -25,7 +25,7 @@ class Confusion(Struct, frozen=True):
 
     @classmethod
     def of(cls, verdicts: Iterable[tuple[bool, bool]]) -> Confusion:
-        """From whether each answer is good, and whether it passed."""
+        """Count pairs of whether an answer is good, and whether it passed."""
         counts = Counter[tuple[bool, ...]](verdicts)
         return cls(*(counts[cell] for cell in itertools.product((True, False), repeat=2)))
 
@@ -60,7 +60,7 @@ def at_threshold(scored: Iterable[Scored], threshold: float) -> Confusion:
 
 
 def best_threshold(scored: Sequence[Scored]) -> float | None:
-    """The one with the highest kappa, and of equals the strictest. `None` if none beats chance."""
+    """Find the strictest threshold with the highest kappa, or `None` if none beats chance."""
     good_total = sum(good for good, _ in scored)
     counts = Counter(scored)
     scores = sorted({score for _, score in scored if score is not None}, reverse=True)
@@ -87,6 +87,6 @@ def _passes(score: float | None, threshold: float | None) -> bool:
 
 
 def _between(failing: float, passing: float) -> float:
-    """Midway, with no more digits than it takes."""
+    """Give a number midway, with no more digits than it takes."""
     rounded = (round((failing + passing) / 2, digits) for digits in range(2, 9))
     return next((value for value in rounded if failing < value <= passing), passing)

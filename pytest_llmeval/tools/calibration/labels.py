@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,9 @@ from msgspec import Struct
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.errors import CaseFileError, suggestion
-from pytest_llmeval.reports.text import listing
+from pytest_llmeval.loading.documents import read_text
+from pytest_llmeval.system.serial import as_row
+from pytest_llmeval.system.text import json_rows, listing
 
 _FORM = 'Each line is {"id": ..., "output": ..., "label": true or false}.'
 _WORDS = {"true": True, "pass": True, "good": True, "yes": True, "1": True}
@@ -29,8 +30,8 @@ class Labelled(Struct, frozen=True):
     good: bool
 
 
-class _Row(Struct):
-    """Other keys are let through, so that the lines of a run's `results.jsonl` can be labelled."""
+class _LabelRow(Struct):
+    """One row of labels. Other keys pass, so that a `results.jsonl` can be labelled."""
 
     id: str | int
     output: str
@@ -41,14 +42,12 @@ class _Row(Struct):
 def read_labels(path: Path) -> list[Labelled]:
     found: dict[tuple[str | None, str, str], Labelled] = {}
     mistakes = []
-    for number, line in enumerate(path.read_bytes().split(b"\n"), 1):
+    for number, value in json_rows(read_text(path, str(path))):
         place = f"{path}:{number}"
         try:
-            if not (text := line.decode("utf-8-sig").strip()) or text.startswith("#"):
-                continue
-            row = msgspec.convert(json.loads(text), _Row)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            mistakes.append(f"{place}: {getattr(error, 'msg', error)}. {_FORM}")
+            row = as_row(value, _LabelRow)
+        except (ValueError, msgspec.ValidationError) as error:
+            mistakes.append(f"{place}: {error}. {_FORM}")
             continue
         if (good := _WORDS.get(str(row.label).strip().lower())) is None:
             fix = "Give true for an answer that should pass, and false for one that should not."

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.result import reaches
-from pytest_llmeval.reports.text import excerpt, listing, plural, rate_cells, table, visible
+from pytest_llmeval.reports.text import excerpt, rate_cells, table, visible
+from pytest_llmeval.system.text import listing, plural
 from pytest_llmeval.tools.calibration.agreement import (
     Confusion,
     at_threshold,
@@ -20,7 +21,7 @@ _CELLS = ("good passed", "good failed", "bad passed", "bad failed")
 
 
 def as_set(trials: Sequence[Trial]) -> Confusion:
-    """An error is no verdict, so it is left out."""
+    """Count the verdicts at the threshold that is set. An error is no verdict."""
     return Confusion.of((trial.answer.good, trial.passed) for trial in trials if not trial.error)
 
 

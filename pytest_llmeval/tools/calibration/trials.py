@@ -6,17 +6,16 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
 from pytest_llmeval.checks.judge.panel import NoJudgeError
 from pytest_llmeval.checks.judge.rubric import Rubric
+from pytest_llmeval.checks.judge.tracks import TrackedRubric
+from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.rules import Rule
-from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Case, Check, Exchange, OnTurn, Scorers, scorer_of
-from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.result import CheckResult
-from pytest_llmeval.errors import FatalError, SettingsError, describe
+from pytest_llmeval.core.case import Case, Check, unwrapped
+from pytest_llmeval.engine.evaluate import Context, evaluate_answers
+from pytest_llmeval.errors import FatalError, SettingsError
 from pytest_llmeval.tools.calibration.labels import Labelled
-
-_BY_SCORER = {"embedder": "similarity", "nli": "agrees"}
 
 
 class Trial(Struct, frozen=True):
@@ -33,33 +32,32 @@ class Trial(Struct, frozen=True):
 
 
 def kind_of(check: Check) -> str:
-    """The name that `--check` knows it by."""
-    if isinstance(check, OnTurn):
-        return kind_of(check.check)
-    if isinstance(check, Rubric):
-        return "rubric"
-    if isinstance(check, Rule) and check.scorer:
+    """The name that `--check` knows it by. A rubric with tracks cannot be scored alone."""
+    check = unwrapped(check)
+    if isinstance(check, Rule) and check.needs:
         return "judge"
-    return getattr(check, "name", "") or _BY_SCORER.get(scorer_of(check), "")
+    if isinstance(check, MetricCheck | NamedHardFail):
+        return check.name
+    return "" if isinstance(check, TrackedRubric) else check.label.partition(" ")[0]
 
 
 def run_trials(
-    pairs: Sequence[tuple[Labelled, Case]], wanted: Collection[str], scorers: Scorers
+    pairs: Sequence[tuple[Labelled, Case]], wanted: Collection[str], context: Context
 ) -> dict[str, list[Trial]]:
-    """By kind of check. With none `wanted`, those that have a threshold or call the judge."""
+    """Try each kind of check. By default, those that have a threshold or a helper model."""
     checks = [check for _, case in pairs for check in case.checks]
     present = sorted(set(map(kind_of, checks)) - {""})
-    scored = {kind_of(c) for c in checks if scorer_of(c) or hasattr(c, "threshold")}
+    scored = {kind_of(c) for c in checks if c.needs or hasattr(c, "threshold")}
     kinds = list(wanted) or [kind for kind in present if kind in scored]
     if (missing := [kind for kind in kinds if kind not in present]) or not kinds:
         lacking = f'the check "{missing[0]}"' if missing else "a judge or a threshold"
         fix = f"Give --check one of: {', '.join(present)}." if present else "Add one."
         raise SettingsError(f"no labelled case has {lacking}. {fix}")
-    if not scorers.judge.enabled and {"judge", "rubric"} & set(kinds):
+    if context.settings.judge_mode == "rule-only" and {"judge", "rubric"} & set(kinds):
         raise SettingsError('judge_mode is "rule-only". Change it, or name another --check.')
     return {
         kind: [
-            _trial(labelled, case, own, scorers)
+            _trial(labelled, case, own, context)
             for labelled, case in pairs
             if (own := [check for check in case.checks if kind_of(check) == kind])
         ]
@@ -67,29 +65,22 @@ def run_trials(
     }
 
 
-def _trial(labelled: Labelled, case: Case, checks: Sequence[Check], scorers: Scorers) -> Trial:
-    reply = Reply(labelled.output)
-    answer = Answer.of(case, reply, [Exchange(case.requests[0].prompt, reply)], scorers)
+def _trial(labelled: Labelled, case: Case, checks: Sequence[Check], context: Context) -> Trial:
     trial = Trial(labelled, threshold=getattr(checks[0], "threshold", None))
-    if not case.allow_empty and not fold(answer.text):
-        return structs.replace(trial, detail="is empty")
-    try:
-        results = [check(answer) for check in checks]
-    except NoJudgeError:
-        raise SettingsError("no judge is named. Give --judge SPEC, or another --check.") from None
-    except FatalError:
-        raise
-    except Exception as error:
-        return structs.replace(trial, error=describe(error))
-    worst = min(results, key=lambda result: (result.passed, result.score))
-    score = None if any(map(_vetoed, checks, results)) else min(r.score for r in results)
+    result = evaluate_answers(
+        structs.replace(case, checks=tuple(checks)), [labelled.output], context
+    )
+    if result.error_type == NoJudgeError.__name__:
+        raise SettingsError("no judge is named. Give --judge SPEC, or another --check.")
+    if result.fatal:
+        raise FatalError(result.error)
+    if not result.checked:
+        return structs.replace(trial, error=result.error or result.skip)
+    worst = min(result.checks, key=lambda check: (check.passed, check.score))
+    if result.checks[0].name == "answer":
+        return structs.replace(trial, detail=result.checks[0].detail)
+    vetoed = isinstance(checks[0], Rubric) and checks[0].vetoes(worst.parts)
+    score = None if vetoed else min(check.score for check in result.checks)
     reasons = [f"{part.name}: {part.detail}" for part in worst.parts if part.passed == worst.passed]
     detail = "; ".join([worst.detail, *reasons])
     return structs.replace(trial, passed=worst.passed, score=score, detail=detail)
-
-
-def _vetoed(check: Check, result: CheckResult) -> bool:
-    return isinstance(check, Rubric) and any(
-        criterion.pass_threshold is not None and not part.passed
-        for criterion, part in zip(check.criteria, result.parts, strict=True)
-    )

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pytest_llmeval.core.case import Case, scorer_of
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import listed
 from pytest_llmeval.errors import CostLimitError, LLMEvalError, SettingsError, StoredFileError
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.system.serial import short_digest
-from pytest_llmeval.tools.distill import hooks, proof, suite, wording
+from pytest_llmeval.tools.distill import proof, suite, wording
 from pytest_llmeval.tools.distill.folder import Folder
 from pytest_llmeval.tools.distill.journal import Journal, Lines, now
 from pytest_llmeval.tools.distill.loop import Loop
@@ -37,14 +39,15 @@ _MOST_DOUBTS_SHOWN = 10
 
 
 class DistillJob:
-    """Making one checks the input, and calls no model."""
+    """One run of `llmeval distill`. Making it checks the input, and calls no model."""
 
     def __init__(
         self,
         project: Project,
         settings: Settings,
         skill: Skill,
-        case_paths: Sequence[Path],
+        registry: Registry,
+        files: Sequence[Path],
         out: Path | None,
     ) -> None:
         self._project = project
@@ -53,9 +56,8 @@ class DistillJob:
         self._settings = settings = with_skill(settings, self._student, skill.folder)
         self._out_dir = project.root / settings.distill.out_dir
         self._folder = Folder(out or self._out_dir / skill.name, skill)
-        files = suite.case_files(project, case_paths)
-        self._conftests = hooks.conftests(project, files)
-        self._registry = hooks.registry_of(self._conftests)
+        self._conftests = suite.conftests(project, files)
+        self._registry = registry
         loaded = suite.load_files(files, project, self._registry, settings.persona_prompt)
         self._doubts = [doubt for file in loaded for doubt in file.warnings]
         cases = (case for file in loaded for case in file.cases)
@@ -76,7 +78,7 @@ class DistillJob:
             self._models = resolve_models(standalone, self._roles)
 
     def run(self) -> Summary:
-        """Its `state` is `failed` after an outage. Either way, the same job goes on from here."""
+        """Run or resume the job. After an outage, the summary's `state` is `failed`."""
         with self._folder.claimed():
             summary = self._folder.resumed(self._fresh_summary())
             journal = Journal(self._folder.path / CALLS)
@@ -98,7 +100,7 @@ class DistillJob:
 
     def _needed_judges(self) -> list[str]:
         def judged(case: Case) -> bool:
-            asks = any(scorer_of(check) == "judge" for check in case.checks)
+            asks = "judge" in case.helper_roles
             return lacks_rubric(case) or (asks and self._settings.judge_mode != "rule-only")
 
         if (case := next(filter(judged, self._all), None)) is None:
@@ -140,7 +142,7 @@ class DistillJob:
         )
 
     def _standalone(self, journal: Journal) -> StandaloneRun:
-        """The host is given what earlier sittings have left of the cost limit."""
+        """Make the models, with what earlier attempts have left of the cost limit."""
         settings = self._settings
         own = settings.distill.max_cost
         journal.limit = settings.max_cost if own is None else own
@@ -168,7 +170,7 @@ class DistillJob:
         summary.stop_reason = loop.run(self._skill.text, round_ended)
         if not summary.rounds:
             raise CostLimitError("stopped at the cost limit before round 1 had ended")
-        scorers = standalone.runner.scorers
+        scorers = HelperModels(standalone.evaluator.context.helper)
         summary.copied = proof.copied(self._skill.text, loop.best.text, cases.training, scorers)
         try:
             loop.measure()

@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.model import Model, timed_answer
+from pytest_llmeval.core.model import Model, ModelWrapper, timed_answer
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.errors import ContextOverflowError, CostLimitError, StoredFileError, describe
+from pytest_llmeval.errors import CostLimitError, StoredFileError, describe
 from pytest_llmeval.system.serial import digest, to_json
 
 Role = Literal["student", "judge", "teacher"]
@@ -30,7 +29,7 @@ class Lines:
         self._lock = threading.Lock()
 
     def read(self, kind: Any) -> list[Any]:
-        """A last line that a kill cut short is taken off."""
+        """Read the rows, and remove a last line that a kill cut short."""
         data = self._path.read_bytes() if self._path.exists() else b""
         *lines, torn = data.split(b"\n")
         if torn:
@@ -107,38 +106,20 @@ class Journal:
         self.entries.append(entry)
 
 
-class JournaledModel(Model):
+class JournaledModel(ModelWrapper):
     """A model in one role, for one thread."""
 
     def __init__(self, journal: Journal, role: Role, spec: str, model: Model) -> None:
-        self.name = model.name
+        super().__init__(model)
         self.busy_since: float | None = None
-        self.obstacle: CostLimitError | ContextOverflowError | None = None
-        """A result keeps only the words of its error, and these two are no mere outage."""
         self._journal = journal
         self._role: Role = role
         self._spec = spec
-        self._model = model
-
-    @property
-    def runs_in_host(self) -> bool:
-        return self._model.runs_in_host
-
-    def expect(self, requests: Sequence[Request]) -> None:
-        self._model.expect(requests)
-        self.stands_in = self._model.stands_in
-
-    def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
-        return self._model.logprobs(request, reply)
 
     def answer(self, request: Request) -> Reply:
         self.busy_since = time.monotonic()
         try:
-            return self._journal.answer(self._role, self._spec, self._model, request)
-        except (CostLimitError, ContextOverflowError) as error:
-            if self._role == "student" or isinstance(error, CostLimitError):
-                self.obstacle = error
-            raise
+            return self._journal.answer(self._role, self._spec, self.wrapped, request)
         finally:
             self.busy_since = None
 

@@ -23,7 +23,10 @@ _UNFINISHED = {"length": "cut off", "refusal": "refused", "content_filter": "ref
 
 
 class Loop:
-    """Only `measure` and the first round touch the held-out cases, and neither decides by them."""
+    """Runs the rounds.
+
+    Only `measure` and the first round touch the held-out cases, and neither decides by them.
+    """
 
     def __init__(
         self,

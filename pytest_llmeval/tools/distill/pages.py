@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.reports.diff import edit_script
 from pytest_llmeval.reports.templating import embedded, policy_hash, source, template
 from pytest_llmeval.reports.text import visible_lines
 from pytest_llmeval.system.files import write_atomically
@@ -40,12 +41,18 @@ def render_page(summary: Summary) -> bytes:
         if ended.dropped_text:
             label = f"Round {ended.round} · its dropped rewrite"
             texts.append({"id": f"{ended.round}d", "label": label, "text": ended.dropped_text})
-    data = {"running": summary.state == "running", "best": summary.best_round, "texts": texts}
+    data: dict[str, Any] = {
+        "running": summary.state == "running",
+        "best": summary.best_round,
+        "texts": texts,
+    }
+    each = [entry["text"] for entry in texts]
+    data["diffs"] = [[edit_script(old, new) for old in each[: n + 1]] for n, new in enumerate(each)]
     return _render(summary.skill, data, run=summary, runs=None)
 
 
 def write_overview(folder: Path) -> Path:
-    """Of the runs in the folders right below `folder`."""
+    """Write one page of the runs in the folders right below `folder`."""
     files = [f for f in sorted(folder.glob(f"*/{SUMMARY}")) if SCHEMA.encode() in f.read_bytes()]
     if not files:
         raise StoredFileError(f"no run of llmeval distill is in a folder right below {folder}.")

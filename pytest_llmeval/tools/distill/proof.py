@@ -9,7 +9,8 @@ from statistics import fmean
 
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Case, Scorers
+from pytest_llmeval.core.case import Answer, Case
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.statistics import difference_interval, sign_flip
@@ -24,7 +25,10 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 
 
 def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | None:
-    """The exact test has to agree with the interval, which is too narrow for a few cases."""
+    """Compare the best text with the original, case by case.
+
+    The exact test has to agree with the interval, which is too narrow for a few cases.
+    """
     after = {result.key: result.score or 0.0 for result in best}
     pairs = [(r.score or 0.0, after[r.key]) for r in original if r.key in after]
     changes = [round(new - old, 6) for old, new in pairs]
@@ -44,12 +48,14 @@ def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | N
 
 
 def overfitted(training_gain: float, held_out: Gain | None) -> bool:
-    """Less than half of the gain carries over, and what is lost is no trifle."""
+    """Whether less than half of the gain carries over, and what is lost is no trifle."""
     lost = training_gain - held_out.change.value if held_out else 0.0
     return lost > max(_OVERFIT_GAP, training_gain / 2)
 
 
-def copied(original: str, best: str, cases: Sequence[Case], scorers: Scorers) -> dict[str, str]:
+def copied(
+    original: str, best: str, cases: Sequence[Case], scorers: HelperModels
+) -> dict[str, str]:
     """What `best` holds of a case's own prompt or answer, and `original` did not."""
     old, new = (f" {' '.join(_words(text))} " for text in (original, best))
     phrases = [dict(_phrases(case)) for case in cases]

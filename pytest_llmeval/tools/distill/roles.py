@@ -34,7 +34,7 @@ def student_and_teacher(settings: Settings) -> tuple[str, str]:
 
 
 def with_skill(settings: Settings, student: str, folder: Path | None) -> Settings:
-    """A `command:` student is given the whole folder of the skill under work."""
+    """Give a `command:` student the whole folder of the skill under work."""
     model = settings.models.get(student) or ModelSettings(student)
     if folder is None or not model.spec.startswith("command:"):
         return settings
@@ -44,7 +44,7 @@ def with_skill(settings: Settings, student: str, folder: Path | None) -> Setting
 
 
 def model_identity(settings: Settings, *specs: str) -> str:
-    """A price or a key may change in the middle of a run, but not who answers."""
+    """Hash who answers. A price or a key may change in the middle of a run, but this may not."""
     router = settings.router if "router" in map(settings.spec_of, specs) else None
     tiers = (*listed(router.local), *listed(router.remote)) if router else ()
     named = [settings.models.get(spec) or ModelSettings(spec) for spec in (*specs, *tiers)]
@@ -52,7 +52,7 @@ def model_identity(settings: Settings, *specs: str) -> str:
 
 
 def _shaping(model: ModelSettings) -> tuple[object, ...]:
-    """Limits that only end in an error are left out, so that a run can go on with higher ones."""
+    """List the settings that shape a reply. A run may go on with higher limits."""
     command = model.command
     return (
         *(model.spec, model.base_url, model.version, model.lora, model.base, model.vision),
@@ -65,50 +65,45 @@ def resolve_models(standalone: StandaloneRun, roles: Mapping[str, Sequence[str]]
     """Who will really answer. A misspelt name or a missing key shows here."""
 
     def name(spec: str) -> str:
-        (model := _model(standalone, standalone.runner, spec)).expect([])
+        (model := _model(standalone, standalone.evaluator, spec)).expect([])
         stand_in = standalone.settings.if_unavailable
         return f"{stand_in} in place of {spec}" if model.stands_in else spec
 
     return {role: ", ".join(map(name, specs)) for role, specs in roles.items() if specs}
 
 
-def _model(standalone: StandaloneRun, runner: Evaluator, spec: str) -> Model:
+def _model(standalone: StandaloneRun, evaluator: Evaluator, spec: str) -> Model:
     if not standalone.settings.spec_of(spec).startswith("python:"):
-        return runner.catalog.build(spec)
+        return evaluator.catalog.build(spec)
     # The threads share your code, which may be heavy, and it is imported before they start.
-    model = standalone.runner.catalog.build(spec)
+    model = standalone.evaluator.catalog.build(spec)
     model.answer_all([])
     return model
 
 
 class ThreadRunner:
-    """What one thread needs to run cases: a runner, with a student and a judge of its own."""
+    """What one thread needs to run cases: an evaluator, with a student and a judge of its own."""
 
     def __init__(self, standalone: StandaloneRun, journal: Journal, student: str) -> None:
-        self.runner: Evaluator = standalone.new_runner()
+        self.evaluator: Evaluator = standalone.new_evaluator()
         self._standalone = standalone
         self._journal = journal
-        self._models: list[JournaledModel] = []
         self.student = self.model("student", student)
         self.student.expect([])
-        self.subject = ModelUnderTest(student, self.student, student)
+        self.tested = ModelUnderTest(student, self.student, student)
         panel = JudgePanel(standalone.settings, lambda spec: self.model("judge", spec))
-        self.runner.scorers = structs.replace(self.runner.scorers, judge=panel)
+        helper = self.evaluator.context.helper
+        self.evaluator.context = structs.replace(
+            self.evaluator.context, helper=lambda role: panel if role == "judge" else helper(role)
+        )
 
     def model(self, role: Role, spec: str) -> JournaledModel:
-        model = _model(self._standalone, self.runner, spec)
-        self._models.append(JournaledModel(self._journal, role, spec, model))
-        return self._models[-1]
-
-    def take_obstacle(self) -> Exception | None:
-        found = next((model.obstacle for model in self._models if model.obstacle), None)
-        for model in self._models:
-            model.obstacle = None
-        return found
+        model = _model(self._standalone, self.evaluator, spec)
+        return JournaledModel(self._journal, role, spec, model)
 
     def is_local(self, spec: str) -> bool:
         """Whether the host may work ahead on it: a paid call made ahead would miss the journal."""
-        model = self.runner.catalog.build(spec)
+        model = self.evaluator.catalog.build(spec)
         if isinstance(model, Router):
             router = self._standalone.settings.router
             is_plain = self._standalone.settings.spec_of(spec) == "router" and not router.remote

@@ -6,17 +6,17 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import msgspec
 import yaml
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.checks.judge.rubric import read_rubric
+from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.core.case import Case, Check
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CheckSource, Registry
+from pytest_llmeval.core.registry import CaseSource, Registry
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.loading.documents import read_documents
@@ -57,7 +57,7 @@ class _Written(Struct):
 
 
 def lacks_rubric(case: Case) -> bool:
-    """An `expected_behavior` is one case's hope, and no measure that cases share."""
+    """Whether a case needs a rubric. Its `expected_behavior` is no measure that cases share."""
     return not case.checks or without_rubric(case, EXPECTED) != case.checks
 
 
@@ -79,7 +79,7 @@ class Rubrics:
         return short_digest([f.read_bytes() if f.exists() else b"" for f in self.files.values()])
 
     def write_missing(self, author: Model) -> None:
-        """Another run on the same text and cases gets the same rubrics, so the two compare."""
+        """Have the missing rubrics written. Runs on the same text and cases share them."""
         for workflow, file in self.files.items():
             if not file.exists():
                 if not (cached := self._cache / file.name).exists():
@@ -127,7 +127,7 @@ def _object(properties: dict[str, object]) -> dict[str, object]:
 
 
 def _generate(author: Model, request: Request) -> bytes:
-    """An unreadable reply from an earlier run is no try, or the error would never end."""
+    """Ask for a rubric until one can be read. A cached reply does not count as a try."""
     tries = 0
     while True:
         reply = author.answer(request)
@@ -145,7 +145,7 @@ def _generate(author: Model, request: Request) -> bytes:
 
 
 def _as_yaml(criteria: Sequence[_Criterion]) -> bytes:
-    """Weights become whole numbers, which need not add up when one is edited."""
+    """Write a rubric, with whole numbers for weights, which need not add up after an edit."""
     least = min(1, *(criterion.weight for criterion in criteria))
     rows = {
         c.name: {"name": c.name, "description": c.description, "weight": round(c.weight / least)}
@@ -156,7 +156,7 @@ def _as_yaml(criteria: Sequence[_Criterion]) -> bytes:
 
 
 def _read(file: Path, registry: Registry) -> Check:
-    def include(name: Node) -> Node:
+    def refuse(name: Node) -> NoReturn:
         raise name.mistake("this rubric names another file", "Put the criteria here.")
 
     mistakes: list[Mistake] = []
@@ -165,6 +165,6 @@ def _read(file: Path, registry: Registry) -> Check:
         raise mistakes[0]
     for document in documents:
         document.key = "rubric"
-        for rubric in read_rubric(document, CheckSource({}, (), None, registry, include)):
+        for rubric in Rubric.read(document, CaseSource({}, (), None, registry, refuse, refuse)):
             return rubric
     raise Mistake(str(file), 1, "no criteria", "Add some, or delete the file to get them back.")

@@ -16,7 +16,7 @@ def mean_score(results: Sequence[CaseResult]) -> float:
 
 
 def best_round(history: Sequence[float]) -> int:
-    """From 1. Of equals the first wins: a change that gains nothing is not worth having."""
+    """Find the best round, from 1. Of equals the first wins."""
     return history.index(max(history)) + 1
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from pytest_llmeval.core.case import Case, scorer_of
+from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import listed
-from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.errors import ContextOverflowError, CostLimitError, LLMEvalError
 from pytest_llmeval.reports.text import excerpt
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.distill.journal import Journal, Lines, Stage
@@ -52,7 +52,7 @@ class CaseRunner:
             self._remember(row)
 
     def run(self, text: str, cases: Sequence[Case], round: int, stage: Stage) -> list[CaseResult]:
-        """The results that have a score. A text is never run again, to get lucky with a judge."""
+        """Run cases under a text, and give the scored results. No text is run twice, for luck."""
         self._journal.round, self._journal.stage = round, stage
         text_hash = short_digest(text)
         keys = [(text_hash, case.suite, case.id) for case in cases]
@@ -84,7 +84,10 @@ class CaseRunner:
             self._written.add((row["round"], row["stage"], *key))
 
     def _work(self, cases: Sequence[PromptedCase]) -> Iterator[CaseResult]:
-        """After an error no case is started, and those under way are finished and kept."""
+        """Run cases on the threads.
+
+        After an error none is started, and those under way are kept.
+        """
         self._plan(cases)
         outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
         waiting, free = list(reversed(cases)), list(self._threads)
@@ -108,42 +111,52 @@ class CaseRunner:
             if (finished := busy.pop(thread, None)) is None:
                 continue
             free.append(thread)
-            obstacle = thread.take_obstacle()
             if isinstance(outcome, BaseException):
                 failure = failure or outcome
                 continue
             if outcome.error is not None:
-                failure = failure or obstacle or _unscored(finished, outcome.error)
+                failure = failure or _error_of(finished, outcome)
             yield outcome
         if failure:
             raise failure
 
     def _hangs(self, thread: ThreadRunner, case: Case) -> bool:
-        """No alarm can reach a thread, so the time is kept from outside."""
+        """Whether a thread is past its time limit.
+
+        No alarm can reach it, so this looks from outside.
+        """
         since, limit = thread.student.busy_since, case.timeout_ms or self._settings.timeout_ms
         if since is None or thread.student.runs_in_host:
             return False
         return time.monotonic() - since > limit / 1000 + _GRACE_SECONDS
 
     def _plan(self, cases: Sequence[PromptedCase]) -> None:
-        """Every thread has the same plan, as pytest's workers do, so the host batches it once."""
+        """Give every thread the same plan, so that the host batches it once."""
         first = self._threads[0]
-        if not cases or not first.is_local(first.subject.name):
+        if not cases or not first.is_local(first.tested.name):
             return
-        judged = any(scorer_of(check) == "judge" for case in cases for check in case.checks)
+        judged = any("judge" in case.helper_roles for case in cases)
         if judged and not all(map(first.is_local, listed(self._settings.judge))):
             cases = [structs.replace(case, checks=()) for case in cases]
         for thread in self._threads:
-            thread.runner.plan([(case, thread.subject) for case in cases], len(self._threads))
+            thread.evaluator.plan([(case, thread.tested) for case in cases], len(self._threads))
 
 
 def _run_case(
     thread: ThreadRunner, case: PromptedCase, outcomes: queue.SimpleQueue[_Outcome]
 ) -> None:
     try:
-        outcomes.put((thread, thread.runner.run(case, thread.subject)))
+        outcomes.put((thread, thread.evaluator.run(case, thread.tested)))
     except BaseException as error:
         outcomes.put((thread, error))
+
+
+def _error_of(case: Case, result: CaseResult) -> LLMEvalError:
+    """Turn a result's error back into an exception. The loop handles two kinds itself."""
+    kinds = {kind.__name__: kind for kind in (CostLimitError, ContextOverflowError)}
+    if kind := kinds.get(result.error_type or ""):
+        return kind(result.error)
+    return _unscored(case, result.error or "")
 
 
 def _unscored(case: Case, problem: str) -> UnscoredError:

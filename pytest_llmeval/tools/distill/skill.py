@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
 import re
@@ -13,6 +14,7 @@ from pytest_llmeval.errors import SettingsError, StoredFileError
 from pytest_llmeval.models.command.skill import FRONT_MATTER, SKILL_FILE
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import short_digest, well_formed
+from pytest_llmeval.system.text import decode
 
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(markdown|md|text|txt|plaintext|yaml|)[ \t]*\n", re.I)
 _PREAMBLE = re.compile(r"(?:sure|certainly|okay|here|below)\b.{0,160}:\n+(?=```|~~~|---)", re.I)
@@ -39,7 +41,7 @@ class Skill(Struct, frozen=True):
     def read(cls, path: Path) -> Skill:
         file = path / SKILL_FILE if path.is_dir() else path
         try:
-            content = file.read_bytes().decode()
+            content = _content(file)
         except OSError as error:
             fix = f"Give a prompt file, or a folder with a {SKILL_FILE}."
             raise SettingsError(f"cannot read {file}: {error.strerror}. {fix}") from None
@@ -79,7 +81,7 @@ class Skill(Struct, frozen=True):
 
     def overwrite(self, text: str) -> None:
         file = self.file.resolve()
-        if file.read_bytes() != self.content.encode():
+        if _content(file) != self.content:
             raise StoredFileError(f"{self.file} was edited during the run, so it is left as it is.")
         mode = file.stat().st_mode
         write_atomically(file, self.with_text(text))
@@ -95,7 +97,7 @@ def unwrapped(reply: str, previous: str) -> str:
 
 
 def _unframed(text: str, previous: str) -> str:
-    """The teacher is given the text in `<current_text>` tags, and may answer in kind."""
+    """Remove the `<current_text>` tags that the teacher was given, and may send back."""
     if (tagged := _TAGGED.fullmatch(text)) and not _TAGGED.fullmatch(previous):
         return tagged[2]
     if (announced := _ANNOUNCEMENT.match(text)) and not _ANNOUNCEMENT.match(previous):
@@ -108,7 +110,7 @@ def _without_front_matter(text: str) -> str:
 
 
 def _unfenced(text: str, previous: str) -> str:
-    """A block that the previous text also opens with is content, and no wrapping."""
+    """Remove a code fence around the text, unless the previous text also opens with one."""
     preamble = None if _PREAMBLE.match(previous) else _PREAMBLE.match(text)
     rest = text[preamble.end() :] if preamble else text
     opening = _FENCE.match(f"{rest}\n")
@@ -122,3 +124,9 @@ def _unfenced(text: str, previous: str) -> str:
     if is_whole or preamble or opening[2].lower() in ("markdown", "md"):
         return inner[: marks[-1].start()]
     return text
+
+
+def _content(file: Path) -> str:
+    """Read a file. It keeps its line ends and UTF-8's byte-order mark, to be written back."""
+    data = file.read_bytes()
+    return "\ufeff" * data.startswith(codecs.BOM_UTF8) + decode(data)

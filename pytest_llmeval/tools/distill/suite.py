@@ -31,9 +31,9 @@ class PromptedCase(Case, frozen=True, kw_only=True):
         return structs.replace(cls(**structs.asdict(case), text=text), messages=_said(case))
 
     @property
-    def requests(self) -> list[Request]:
+    def request(self) -> Request:
         messages = (Message("system", self.text), *self.messages)
-        return [structs.replace(request, messages=messages) for request in super().requests]
+        return structs.replace(super().request, messages=messages)
 
 
 class Split(Struct, frozen=True):
@@ -67,7 +67,7 @@ def case_files(project: Project, paths: Sequence[Path]) -> list[Path]:
 def load_files(
     files: Sequence[Path], project: Project, registry: Registry, persona_prompt: str | None
 ) -> list[LoadedFile]:
-    """Unlike under pytest, a case may have nothing to check: it will get a rubric."""
+    """Load case files. Unlike under pytest, a case may have no check: it will get a rubric."""
     places: Places = {}
     load = partial(load_file, persona_prompt=persona_prompt, need_checks=False)
     return [load(file, project, registry, places) for file in files]
@@ -83,7 +83,10 @@ def without_rubric(case: Case, criterion: str) -> tuple[Check, ...]:
 
 
 def split(cases: Sequence[Case], share: float, seed: int) -> Split:
-    """Each category gives its part, and cases that ask the same stay on one side."""
+    """Split the cases into a training part and a held-out part.
+
+    Each category gives its part, and cases that ask the same stay on one side.
+    """
     held = {_question(case) for case in cases if HOLDOUT_TAG in case.tags}
     if not held:
         category_of = {_question(case): case.category for case in cases}
@@ -108,3 +111,14 @@ def _said(case: Case) -> tuple[Message, ...]:
 def _question(case: Case) -> str:
     said = [*(message.content for message in _said(case)), *case.follow_ups]
     return digest([text.casefold().split() for text in said])
+
+
+def conftests(project: Project, case_files: Sequence[Path]) -> list[Path]:
+    """The `conftest.py` files between the project's folder and the cases that register."""
+    folders = [project.root]
+    for file in case_files:
+        inside = [folder for folder in file.parents if folder.is_relative_to(project.root)]
+        folders += reversed(inside or [file.parent])
+    files = (folder / "conftest.py" for folder in dict.fromkeys(folders))
+    words = (b"pytest_llmeval_register", b"pytest_plugins")
+    return [f for f in files if f.is_file() and any(word in f.read_bytes() for word in words)]

@@ -29,7 +29,7 @@ _SYSTEM = (
 def rewrite_request(
     text: str, results: Sequence[CaseResult], rounds: Sequence[Round], max_tokens: int | None
 ) -> Request:
-    """`results` are those of `text` on the training cases."""
+    """Write the teacher's request. `results` are those of `text` on the training cases."""
     failed = sum(result.status == "failed" for result in results)
     sections = {
         "score": f"{mean_score(results):.2f} of 1. {failed} of {len(results)} cases failed.",
@@ -45,7 +45,7 @@ def rewrite_request(
 
 
 def _misses(result: CaseResult) -> Iterator[tuple[str, CheckResult]]:
-    """A criterion that passed short of full marks is still room to improve."""
+    """List what fell short, including a criterion that passed without full marks."""
     for check in result.checks:
         for part in check.parts or (check,):
             if not part.passed or (part.weight and part.score < 1):

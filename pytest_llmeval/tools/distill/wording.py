@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_llmeval.reports.text import plural
+from pytest_llmeval.system.text import plural
 from pytest_llmeval.tools.distill.summary import BEST, PAGE, Gain, Round, Summary
 
 STOPS = {

@@ -114,7 +114,7 @@ class Reader(Struct, frozen=True):
         raise place.mistake(f'unknown assertion "{place.value}"', fix)
 
     def _value(self, node: Node) -> Any:
-        """With its file read, or its template filled in."""
+        """Give an assertion's value, with its file read or its template filled in."""
         if isinstance(node.value, list):
             return [self._value(n) if isinstance(n.value, str) else value_of(n) for n in node.value]
         if names_a_file(node) or str(node.value).startswith("package:"):
@@ -169,7 +169,7 @@ def weight_of(node: Node) -> float:
 
 
 def _split(text: str) -> list[str]:
-    """At commas, except within double quotes."""
+    """Split text at commas, except within double quotes."""
     return [
         item[2].strip() if item[1] is None else re.sub(r'\\(["\\])|"(")', r"\1\2", item[1])
         for item in _LISTED.finditer(text)

@@ -35,7 +35,7 @@ class Draft(Struct):
 
 
 class Test:
-    """`layers` are `defaultTest`, a scenario's config if there is one, and the test itself."""
+    """One test. Its `layers` are `defaultTest`, a scenario's config if any, and the test itself."""
 
     def __init__(self, layers: Sequence[Node], sources: Sources) -> None:
         self.node = layers[-1]

@@ -51,7 +51,10 @@ class Grading:
             self._log.note(node, '"not-llm-rubric" becomes a yes or no, with no score between')
 
     def _set(self, node: Node, by_score: bool) -> list[ImportedCheck]:
-        """Under a test's threshold only a set's score counts, and so its own threshold does not."""
+        """Carry over an `assert-set`.
+
+        Under a test's threshold only a set's score counts, and so its own threshold does not.
+        """
         self._losses += unknown_keys(node, _SET_KEYS)
         threshold = None if by_score else present(node).get("threshold")
         members = self._checks(

@@ -20,7 +20,7 @@ MAX_CASES = 100_000
 
 
 def read_tests(node: Node, sources: Sources, losses: list[Mistake]) -> list[Node]:
-    """Those in place, and those in the files that it names."""
+    """Read the tests that are in place, and those in the files that it names."""
     tests = []
     for entry in node.items():
         if isinstance(entry.value, dict) and "path" not in entry.value:
@@ -80,7 +80,7 @@ def label(node: Node) -> str:
 
 
 def _options(node: Node, sources: Sources) -> list[Node]:
-    """Only a list that starts with text is a list of alternatives."""
+    """List a var's alternatives. Only a list that starts with text is such a list."""
     if names_a_file(node) and re.search(r"[*?]", node.text()):
         return [node.with_value(SCHEME + sources.display(path)) for path in sources.paths(node)]
     is_list = isinstance(node.value, list) and node.value
@@ -90,7 +90,7 @@ def _options(node: Node, sources: Sources) -> list[Node]:
 def scope_of(
     given: dict[str, Node], sources: Sources, log: ImportLog, losses: list[Mistake]
 ) -> Scope:
-    """With files read, and vars filled in that name other vars."""
+    """Make a case's vars, with files read, and with those filled in that name other vars."""
     scope = Scope(dict.fromkeys(given, ""), log)
     for name, node in given.items():
         with noting(losses):
@@ -109,7 +109,7 @@ def scope_of(
 
 
 def _with_first_filled(text: str, node: Node, scope: Scope) -> str:
-    """promptfoo stops at the first name that is no var."""
+    """Fill in names up to the first that is no var, where promptfoo stops."""
     first = re.search(r"\{\{\s*(\w+)\s*\}\}", text)
     if not first or first[1] not in scope.values:
         return text

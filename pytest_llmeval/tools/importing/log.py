@@ -31,7 +31,7 @@ class ImportLog:
 
 @contextmanager
 def noting(losses: list[Mistake]) -> Iterator[None]:
-    """One loss must not hide the next."""
+    """Note a loss in the block and go on, so that one does not hide the next."""
     try:
         yield
     except Mistake as mistake:

@@ -42,7 +42,7 @@ class Imported(Struct, frozen=True):
 
 
 def import_config(path: Path, root: Path | None = None, name: str | None = None) -> Imported:
-    """`root` is the folder that its files must be in."""
+    """Import a config whose files must all be in `root`."""
     if not path.is_file():
         raise CaseFileError(f'no file "{path}". Name a promptfoo config, in YAML or JSON.')
     sources, log = Sources(path, root), ImportLog()
@@ -88,7 +88,7 @@ def import_config(path: Path, root: Path | None = None, name: str | None = None)
 
 
 def _top_level_losses(fields: dict[str, Node], log: ImportLog) -> list[Mistake]:
-    """Those that may change any case, as a misspelt `defaultTest` does."""
+    """Find the losses that may change any case, as a misspelt `defaultTest` does."""
     losses = []
     for key, node in fields.items():
         place = Node("", node.file, node.key_line)

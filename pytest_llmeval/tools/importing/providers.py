@@ -135,7 +135,10 @@ class Providers:
         return self.needs_judge and self._judge is None
 
     def settings(self) -> str:
-        """With no model, the default would answer in its place, so a name is left that fails."""
+        """Write the settings of the models.
+
+        With no model, the default would answer in its place, so a name is left that fails.
+        """
         names = list(dict.fromkeys(model.name for model in self._models)) or [_UNSET]
         lines = [f"model = {_toml(names if names[1:] else names[0])}"]
         tables = {model.name: model.table for model in self._models}

@@ -80,7 +80,10 @@ def _class(inside: str, in_ascii: bool) -> str:
 
 
 def _character(token: str) -> str:
-    """A backslash before a letter that means nothing to JavaScript leaves the letter."""
+    """Read one character or escape.
+
+    A backslash before a letter that means nothing to JavaScript leaves the letter.
+    """
     if re.fullmatch(r"\\c[A-Za-z]", token):
         return rf"\x{ord(token[2]) % 32:02x}"
     if token == r"\c" or re.fullmatch(r"\\u[dD][89a-fA-F]..", token):

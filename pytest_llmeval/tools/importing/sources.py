@@ -78,7 +78,7 @@ class Sources:
         file, mistakes = self.display(path), list[Mistake]()
         if path.suffix.lower() not in (*DATA_SUFFIXES, ".jsonl"):
             raise Mistake(file, 1, "not a YAML or JSON file", "Save it as one.")
-        documents = read_documents(path, file, mistakes, data_set=True)
+        documents = read_documents(path, file, mistakes, columns=())
         if mistakes:
             raise mistakes[0]
         if len(documents) != 1:
@@ -90,7 +90,7 @@ class Sources:
         return self.document(self.path(node), with_references=True) if names_a_file(node) else node
 
     def _resolved(self, node: Node, top: Node, depth: int) -> Node:
-        """With each `$ref` to a part of the file replaced. Others may be a JSON Schema's own."""
+        """Replace each `$ref` to a part of the file. Others may be a JSON Schema's own."""
         self._values += 1
         if depth > 2 * MAX_DEPTH or self._values > MAX_ALIASED_VALUES:
             raise node.mistake('"$ref" loops, or expands too far', "Write it out.")

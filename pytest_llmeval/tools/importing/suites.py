@@ -14,9 +14,9 @@ import yaml
 
 from pytest_llmeval.core.node import Mistake, Node, as_written
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.registry import CASE_KEYS, Registry
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.diagnostics import Diagnostics
@@ -40,7 +40,7 @@ _WIDTH = 88
 
 
 def distinct(names: Sequence[str], contents: Sequence[object]) -> list[str]:
-    """A name that is taken twice gains a hash of the content, which survives reordering."""
+    """Make names unique. A repeated one gains a hash of its content, which survives reordering."""
     taken, seen, unique = Counter(names), Counter[str](), []
     for name, content in zip(names, contents, strict=True):
         if taken[name] > 1:
@@ -58,7 +58,7 @@ def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog) -> list[Case
         case = {"id": name} | draft.keys | shared
         if "messages" not in case:
             case.setdefault("prompt", "TODO: write the prompt")
-        if case.keys() <= CASE_KEYS:
+        if case.keys().isdisjoint(registry.checks):
             case |= _UNWRITTEN
         if refusals := _refusals(case, draft.node, registry):
             draft.losses += refusals
@@ -76,7 +76,8 @@ def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:
     """What our own loader says. One case that it refused would stop the whole file."""
     mistakes: list[Mistake] = []
     nowhere = Project(Path(tempfile.gettempdir()))
-    includes = Includes(nowhere.root, nowhere, mistakes, [])  # No imported check names a file.
+    # No imported check names a file.
+    includes = Includes(nowhere.root, nowhere, registry.keys, mistakes, [])
     try:
         CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes, []).read(
             _node(case, place)

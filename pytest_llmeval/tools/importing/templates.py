@@ -51,7 +51,7 @@ class Scope:
         return source if is_same else literal(text)
 
     def knows_all_of(self, source: str) -> bool:
-        """Other braces in a var are text, as in a sample of code."""
+        """Whether a text names only vars. Other braces are text, as in a sample of code."""
         return all(name in self.values for name in re.findall(r"\{\{-?\s*(\w*)", source))
 
     def _with_values_spelt_out(self, source: str) -> tuple[str, dict[str, str]]:
@@ -69,7 +69,7 @@ class Scope:
 
 
 def has_open_tag(source: str) -> bool:
-    """promptfoo takes such a prompt as plain text."""
+    """Whether a tag is left open. promptfoo takes such a prompt as plain text."""
     return bool(_OPEN_TAG.search(source)) and "endraw" not in source
 
 
@@ -79,7 +79,7 @@ def literal(value: Any) -> Any:
 
 
 def without_templates(value: Any) -> Any:
-    """For a case with no vars, in which braces are text."""
+    """Give the text for a case with no vars, in which braces are text."""
     return _map_text(value, lambda text: _render(text, {}))
 
 
@@ -97,13 +97,13 @@ def _map_text(value: Any, change: Any) -> Any:
 
 
 def _render(source: str, values: dict[str, Any]) -> str:
-    allowance = TemplateBudget()
-    allowance.start()
-    return sandbox.render(source, values, allowance)
+    budget = TemplateBudget()
+    budget.start()
+    return sandbox.render(source, values, budget)
 
 
 class _Differs(Exception):
-    """Its message completes "the template ..."."""
+    """A template means something else to us. The message completes "the template ..."."""
 
 
 @lru_cache(maxsize=512)

@@ -10,8 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.tools.server.shapes import Refusal
+from pytest_llmeval.errors import LLMEvalError, SettingsError
 
 TOKEN_VARIABLE = "LLMEVAL_SERVER_TOKEN"
 
@@ -19,6 +18,13 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 # Basic, since a browser then asks for the token, and no URL or cookie has to hold it.
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="llmeval"'}
+
+
+class Refusal(LLMEvalError):
+    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.headers = headers or {}
 
 
 class Access:
@@ -40,7 +46,7 @@ class Access:
         self._any_address = bool((own := _ip(address)) and own.is_unspecified)
 
     def check(self, headers: Mapping[str, str]) -> None:
-        """Header names are in lower case."""
+        """Refuse a request that breaks the rules. Header names are in lower case."""
         host = headers.get("host", "").lower()
         if not self._is_ours(host):
             raise Refusal(403, f'the host "{host}" is not this server\'s. See --allow-host.')
@@ -76,7 +82,7 @@ def _credential(authorization: str) -> bytes:
 
 
 def _digest(secret: bytes) -> bytes:
-    """Of one length, so that comparing does not give away the token's."""
+    """Hash a token, so that comparing it does not give away its length."""
     return hashlib.sha256(secret).digest()
 
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from pytest_llmeval.errors import LLMEvalError, describe, installed_version
 from pytest_llmeval.tools.server import pages
-from pytest_llmeval.tools.server.access import Access
+from pytest_llmeval.tools.server.access import Access, Refusal
 from pytest_llmeval.tools.server.catalog import SuiteCatalog
 from pytest_llmeval.tools.server.guard import Guard, refused
 from pytest_llmeval.tools.server.history import History
@@ -18,7 +18,6 @@ from pytest_llmeval.tools.server.shapes import (
     CaseList,
     Diff,
     Problem,
-    Refusal,
     RunDetail,
     RunList,
     RunRequest,
@@ -105,7 +104,7 @@ def _api(catalog: SuiteCatalog, jobs: Jobs, history: History) -> APIRouter:
 
 
 def _takes_only(*known: str) -> Any:
-    """Or a filter that does not exist would seem to have worked."""
+    """Refuse other query parameters, or a filter that does not exist would seem to work."""
 
     def check(request: Request) -> None:
         if unknown := [name for name in request.query_params if name not in known]:

@@ -12,8 +12,9 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.loading.finding import Suites, as_argument, suite_files, unknown
 from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.process import start_pytest, tail
-from pytest_llmeval.tools.server.shapes import CaseList, ListedCase, Refusal, RunRequest
+from pytest_llmeval.tools.server.shapes import CaseList, ListedCase, RunRequest
 
 _COLLECTION_SECONDS = 120
 _KEPT_SECONDS = 60
@@ -60,13 +61,13 @@ class SuiteCatalog:
             raise Refusal(409, cause)
 
     def arguments(self, request: RunRequest) -> list[str]:
-        """For a request that was checked. The suite's files are those of this moment."""
+        """Give pytest's arguments for a checked request, with the suite's files as they are now."""
         chosen = Suites(self._project).arguments(request.suite, request.case, self._project.root)
         model = [] if request.model is None else [f"--llmeval-model={self._models[request.model]}"]
         return [*chosen, *self._options, *model]
 
     def _stamp_of(self, files: Sequence[Path]) -> object:
-        """Data files lie beside the cases that borrow from them, and conftest.py above."""
+        """Note the state of the case files, the data beside them, and the `conftest.py` above."""
         root = self._project.root
         folders = {root, *(up for file in files for up in file.parents if root in up.parents)}
         watched = {*files, *(folder / "conftest.py" for folder in folders)}
@@ -74,7 +75,7 @@ class SuiteCatalog:
         return {path: _version(path) for path in watched}
 
     def _collect(self, files: Sequence[Path]) -> CaseList:
-        """By pytest, since cases may use the checks of a conftest.py or a plugin."""
+        """List the cases by pytest, since they may use the checks of a conftest.py or a plugin."""
         root, suites = self._project.root, sorted(Suites(self._project).files)
         listing = CaseList()
         if files:
@@ -93,7 +94,7 @@ class SuiteCatalog:
         return listing
 
     def _with_models(self, listing: CaseList, cases: list[ListedCase]) -> CaseList:
-        """None is offered where a fixture gives every case its model, since it would be refused."""
+        """Add the models that a request may name: none where a fixture gives every case its own."""
         own = bool(cases) and all(case.own_model for case in cases)
         models = [] if own else sorted(self._models)
         return listing.model_copy(update={"cases": cases, "models": models})

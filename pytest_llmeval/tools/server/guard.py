@@ -9,8 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pytest_llmeval.system.serial import to_json
-from pytest_llmeval.tools.server.access import Access
-from pytest_llmeval.tools.server.shapes import Refusal
+from pytest_llmeval.tools.server.access import Access, Refusal
 
 MOST_BODY_BYTES = 8192
 _BODY_SECONDS = 10
@@ -54,7 +53,7 @@ class Guard:
 
 
 async def _body(receive: Receive) -> bytes:
-    """Counted as it comes, since a chunked body declares no length."""
+    """Read the body, and count it as it comes, since a chunked one declares no length."""
     body, more = b"", True
     try:
         async with asyncio.timeout(_BODY_SECONDS):

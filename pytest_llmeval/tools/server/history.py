@@ -11,8 +11,9 @@ from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.runs.folder import read_info, read_run
+from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.jobs import ACTIVE, Job, Jobs
-from pytest_llmeval.tools.server.shapes import Diff, Refusal, RunDetail, RunSummary, camel
+from pytest_llmeval.tools.server.shapes import Diff, RunDetail, RunSummary, camel
 
 Gate = Callable[[Run, Run], Comparison]
 """Judges the second run against the first."""
@@ -74,7 +75,7 @@ class History:
         return read_run(self._results_dir / run_id) if stored else None
 
     def _file(self, run_id: str, name: str) -> Path | None:
-        """No link is followed, since it could lead out of the results folder."""
+        """Find a run's file. No link is followed, since it could lead out of the results folder."""
         folder = self._results_dir / run_id
         file = folder / name
         return None if folder.is_symlink() or file.is_symlink() or not file.is_file() else file
@@ -115,7 +116,7 @@ def _of_info(info: RunInfo, job: Job | None) -> dict[str, object]:
     }
     if job is not None:
         return facts
-    facts |= {"status": "finished", "created": info.started}
+    facts |= {"status": "finished", "created": info.started, "passed": info.passed}
     if not info.completed:
         why = info.stopped_by or ("it was stopped early" if info.finished else _NOT_ENDED)
         facts |= {"status": "interrupted", "passed": False, "detail": why}

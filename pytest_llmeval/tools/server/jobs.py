@@ -14,11 +14,12 @@ from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.errors import FatalError, LLMEvalError, StoredFileError, describe
 from pytest_llmeval.runs.folder import now, read_info, write_file
 from pytest_llmeval.system.files import make_ignored_folder
-from pytest_llmeval.system.groups import KeptGroup
+from pytest_llmeval.system.groups import InterruptibleGroup
 from pytest_llmeval.system.locks import exclusive
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
+from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.process import start_pytest, tail
-from pytest_llmeval.tools.server.shapes import Refusal, RunRequest, Status
+from pytest_llmeval.tools.server.shapes import RunRequest, Status
 
 ACTIVE = ("queued", "running")
 
@@ -60,7 +61,7 @@ class Jobs:
         self._changed = threading.Condition()
         self._jobs: dict[str, Job] = {}
         self._unended: deque[Job] = deque()
-        self._pytest: KeptGroup | None = None
+        self._pytest: InterruptibleGroup | None = None
         self._stopping = False
         self._worker = threading.Thread(target=self._work, daemon=True)
 
@@ -94,7 +95,10 @@ class Jobs:
             return job
 
     def _recover(self) -> None:
-        """What was waiting is not run: nobody may want it now, and it may cost money."""
+        """Read earlier jobs.
+
+        What was waiting is not run: nobody may want it now, and it may cost.
+        """
         for path in self._records.glob("*.json"):
             # Without its record, a run is still listed from its folder.
             with contextlib.suppress(StoredFileError, OSError):

@@ -9,16 +9,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_llmeval.system.groups import KeptGroup
+from pytest_llmeval.system.groups import InterruptibleGroup
 from pytest_llmeval.tools.server.access import TOKEN_VARIABLE
 
 _TAIL_BYTES = 4000
 
 
-def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> KeptGroup:
+def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> InterruptibleGroup:
     command = [sys.executable, "-m", "pytest", "-p", "pytest_llmeval.plugin.served"]
     with log.open("wb") as output:
-        return KeptGroup(
+        return InterruptibleGroup(
             [*command, "--color=no", *arguments],
             cwd=root,
             env={name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE},

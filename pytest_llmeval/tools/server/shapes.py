@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from pytest_llmeval.core.result import Status as CaseStatus
-from pytest_llmeval.errors import LLMEvalError
 
 Status = Literal["queued", "running", "finished", "failed-to-start", "interrupted", "unreadable"]
 
@@ -117,17 +116,10 @@ class CaseList(Shape):
 
 
 def camel(value: object) -> Any:
-    """Our own fields are renamed. The keys of a user's data, such as `metadata`, are not."""
+    """Rename our own fields to camelCase. The keys of a user's data, such as `metadata`, stay."""
     if isinstance(value, Struct):
         fields = structs.asdict(value).items()
         return {to_camel(name): camel(inner) for name, inner in fields}
     if isinstance(value, dict):
         return {key: camel(inner) for key, inner in value.items()}
     return [camel(inner) for inner in value] if isinstance(value, list | tuple) else value
-
-
-class Refusal(LLMEvalError):
-    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(cause)
-        self.status = status
-        self.headers = headers or {}

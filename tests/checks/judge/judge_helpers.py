@@ -5,12 +5,13 @@ import re
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer, Scorers
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 
@@ -62,7 +63,7 @@ def load(folder, keys):
 def answer_for(case, text, *judges, **settings):
     named = {f"judge{n}": judge for n, judge in enumerate(judges)}
     panel = JudgePanel(Settings(judge=tuple(named), **settings), named.__getitem__)
-    scorers = Scorers(**dict.fromkeys(Scorers.__struct_fields__) | {"judge": panel})
+    scorers = HelperModels({"judge": panel}.get)
     return Answer(text, Reply(text), case, scorers)
 
 

@@ -109,7 +109,7 @@ def test_a_turn_sees_its_own_calls_and_a_case_all(tmp_path):
         ("expect_tools: a, b", "Write a list"),
         ("forbid_tools: a, b", "Write a list"),
         ("forbid_tools: delete_notes\ntools: [{name: delete_note, result: x}]", "delete_note"),
-        ("tool_order: a, b", "fewer than two"),
+        ("tool_order: a, b", "fewer than 2"),
         ("max_tool_calls: -1", "0 or more"),
         ("recovers: retyr", 'mean "retry"'),
     ],

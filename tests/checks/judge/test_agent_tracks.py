@@ -10,7 +10,7 @@ from trace_helpers import call, graded, load_case, says
 from pytest_llmeval.checks.judge.evidence import MOST_CHARACTERS
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS
 from pytest_llmeval.errors import CaseFileError, CheckError
-from pytest_llmeval.host.wire import for_dry_run
+from pytest_llmeval.host.wire import PlannedCase
 
 CAPABILITY = (
     "actionability",
@@ -97,7 +97,8 @@ def test_mistakes(tmp_path, keys, problem):
 
 
 def test_the_host_is_sent_what_calls_the_judge(tmp_path):
-    case = for_dry_run(load_case(tmp_path, f"{TOOLS}\nhard_fail: fabricated_knowledge"))
+    case = load_case(tmp_path, f"{TOOLS}\nhard_fail: fabricated_knowledge")
+    case = PlannedCase.of("", "", case).case
     assert len(case.checks) == 2
     assert pickle.loads(pickle.dumps(case)) == case
 

@@ -9,11 +9,16 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.host.apis import ApiQueue
-from pytest_llmeval.host.calls import CallStore
+from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
-from pytest_llmeval.host.wire import Plan, PlannedCase, for_dry_run
+from pytest_llmeval.host.wire import Plan, PlannedCase
 from pytest_llmeval.models.gguf.model import GgufService
 from pytest_llmeval.system.cache import Cache
+
+
+def look_ahead(plan):
+    store = CallStore(ModelPool(), Cache(None, "run"), ApiQueue(None, {}))
+    return LookAhead(plan, store, {}, lambda work: None)
 
 
 def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeypatch):
@@ -28,10 +33,10 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
     case = load(tmp_path, "hard_fail: q0\nmust: [{judge: It is short.}]")
     cases = [structs.replace(case, messages=(Message("user", f"q{n}"),)) for n in range(10)]
     spec = "gguf:a.gguf"
-    jobs = [PlannedCase(spec, case.requests[0], for_dry_run(case)) for case in cases]
+    jobs = [PlannedCase.of(spec, spec, case) for case in cases]
     weights = {spec: Weights("a", "a.gguf", "0")}
-    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge=spec), ["gguf"], weights)
-    ahead = LookAhead(plan, CallStore(Cache(None, "run"), ApiQueue(None)), lambda work: None)
+    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge=spec), set(), set(), weights)
+    ahead = look_ahead(plan)
     list(ahead.next_work())
     assert batches == [10, 9]
 
@@ -59,9 +64,9 @@ def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
         structs.replace(case, id=q, messages=(Message("user", q),)) for q in ("q0", "q1", "q2")
     ]
     weights = {f"gguf:{name}": Weights(name, name, name) for name in "ab"}
-    jobs = [PlannedCase(spec, c.requests[0], for_dry_run(c)) for spec in weights for c in cases]
-    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge="gguf:a"), ["gguf"], weights)
-    ahead = LookAhead(plan, CallStore(Cache(None, "run"), ApiQueue(None)), lambda work: None)
+    jobs = [PlannedCase.of(spec, spec, c) for spec in weights for c in cases]
+    plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge="gguf:a"), set(), set(), weights)
+    ahead = look_ahead(plan)
     assert len(list(ahead.work_for(asked_first))) == 2
     assert ahead.work_for(0) is None
     list(ahead.work_for(3))

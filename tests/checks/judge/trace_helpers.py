@@ -8,8 +8,8 @@ from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.conversation import Conversation
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 REGISTRY = builtin_registry()
@@ -44,7 +44,7 @@ def graded(folder, keys, *replies, judge=None, **settings):
     """Rule-only, unless a judge is given."""
     case = load_case(folder, keys)
     talk = Conversation(case, Agent(replies), 10)
-    reply = talk.hold(case.requests[0])
+    reply = talk.run(case.request)
     judges, mode = ([judge], "capability-assisted") if judge else ([], "rule-only")
     scorers = answer_for(case, "", *judges, judge_mode=mode, **settings).scorers
     return grade(Answer.of(case, reply, talk.exchanges, scorers))

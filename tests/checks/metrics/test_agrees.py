@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.core.case import Answer, Scorers
-from pytest_llmeval.core.helpers import Inference
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels, Inference
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError, FatalError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
-from pytest_llmeval.models.nli import HostedInferrer, in_chunks
+from pytest_llmeval.models.nli import HostedNliModel, in_chunks
 
 FOLLOWS, SILENT, DENIES = Inference(0.9, 0.02), Inference(0.1, 0.05), Inference(0.01, 0.95)
 ONE, TWO, SAID = "the first long target", "the second long target", "what the model said"
@@ -31,7 +31,7 @@ def checked(folder, nli, said=SAID, **keys):
     path = folder / "a.jsonl"
     path.write_text(json.dumps({"prompt": "Q?", "targets": [ONE, TWO], "agrees": True} | keys))
     case = load_file(path, Project(folder), builtin_registry()).cases[0]
-    scorers = Scorers(**dict.fromkeys(Scorers.__struct_fields__) | {"nli": nli})
+    scorers = HelperModels({"nli": nli}.get)
     return case.checks[0](Answer(said, Reply(said), case, scorers))
 
 
@@ -96,7 +96,7 @@ def test_a_model_with_other_labels_is_refused_before_it_is_loaded(tmp_path, labe
     pytest.importorskip("transformers")
     (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
     with pytest.raises(FatalError, match=r'mine cannot serve "agrees".*Set "nli_model"'):
-        HostedInferrer("mine", Backend()).prepare()
+        HostedNliModel("mine", Backend()).prepare()
 
 
 @pytest.mark.real_model

@@ -7,8 +7,9 @@ from fake_api import FakeApi
 
 from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.core.settings.reading import load_settings
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.host.client import HostClient
-from pytest_llmeval.host.evaluator import Evaluator, builtin_registry
+from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.system.cache import Cache
 
@@ -28,7 +29,7 @@ def run_cases(tmp_path, monkeypatch):
     def attempt(self, calls):
         for call in calls:
             if call.service not in loaded:
-                loaded[call.service] = call.service.load()
+                loaded[call.service] = call.service.load(os.environ)
         return [loaded[call.service](call.payload) for call in calls]
 
     monkeypatch.setattr(HostClient, "attempt", attempt)
@@ -42,7 +43,7 @@ def run_cases(tmp_path, monkeypatch):
         cache = Cache(tmp_path / "cache", new_run_id())
         runner = Evaluator(tmp_path, load_settings(project), registry, None, cache, os.environ)
         try:
-            subject = runner.own_subject("it", model, cases)
+            subject = runner.prepare_own("it", model, cases)
             return [runner.run(case, subject) for case in cases]
         finally:
             runner.close()

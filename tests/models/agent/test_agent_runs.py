@@ -31,7 +31,7 @@ def llmeval_model():
 def test_an_agent_that_a_fixture_starts(any_project, monkeypatch):
     project, here = any_project, Path(__file__).parent
     monkeypatch.setenv("KB_TOKEN", SECRET)
-    project.write("conftest.py", CONFTEST.format(folders=[str(here), str(here.parent)]))
+    project.write("conftest.py", CONFTEST.format(folders=[str(here), str(here.parents[1])]))
     project.settings('[models.kb]\nspec = "agent:${KB_URL}/chat"\napi_key_env = "KB_TOKEN"')
     project.write(
         "cases/kb.yaml",

@@ -1,3 +1,5 @@
+import os
+
 from pytest_llmeval.errors import LLMEvalError
 
 KEY = "sk-test/0123456789abcdefghij"
@@ -17,7 +19,7 @@ class DirectBackend:
     def _result(self, call):
         try:
             if call.service not in self._loaded:
-                self._loaded[call.service] = call.service.load()
+                self._loaded[call.service] = call.service.load(os.environ)
             return self._loaded[call.service](call.payload)
         except LLMEvalError as error:
             return error

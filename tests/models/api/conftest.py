@@ -8,7 +8,7 @@ from msgspec import structs
 
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.catalog import Catalog
 

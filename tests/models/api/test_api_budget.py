@@ -1,5 +1,6 @@
 """What counts against the cost limit."""
 
+import os
 import queue
 
 import pytest
@@ -17,7 +18,7 @@ def outcomes(api, build, backend):
         """Two calls in turn, under a limit that has room for one at its dearest."""
         settings = {"api_max_tokens": 1000, "max_retries": 0, "max_concurrency": 1}
         build("openai:m", settings, base_url=api.url, price=price)("Hi")
-        call, lane, results = backend.calls[-1], ApiQueue(1.5), queue.SimpleQueue()
+        call, lane, results = backend.calls[-1], ApiQueue(1.5, os.environ), queue.SimpleQueue()
         api.reset()
         api.script(*steps)
         for _ in range(2):

@@ -111,7 +111,7 @@ def test_max_cost_is_never_overspent(any_project, api):
 def test_cache_ttl(project, api, monkeypatch, tmp_path):
     # Only a provider's own endpoint is cached, so every process takes the fake for that.
     (tmp_path / "sitecustomize.py").write_text(
-        "from pytest_llmeval.models.api.endpoint import PROVIDERS, Provider\n"
+        "from pytest_llmeval.models.api.endpoint import PROVIDERS, ApiProvider as Provider\n"
         f"PROVIDERS['anthropic'] = Provider('anthropic', {api.url[:-3]!r}, 'ANTHROPIC_API_KEY')\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

@@ -7,8 +7,9 @@ import pytest
 
 from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.core.settings.reading import load_settings
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.host.client import HostClient
-from pytest_llmeval.host.evaluator import Evaluator, builtin_registry
+from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.system.cache import Cache
 
@@ -42,14 +43,14 @@ class Bench:
 
     def run(self, cases, settings):
         runner, cases = self.runner(settings), self.load(cases)
-        subject = runner.subject("it", "it", cases)
+        subject = runner.prepare("it", "it", cases)
         return [runner.run(case, subject) for case in cases]
 
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     def attempt(self, calls):
-        return [call.service.load()(call.payload) for call in calls]
+        return [call.service.load(os.environ)(call.payload) for call in calls]
 
     monkeypatch.setattr(HostClient, "attempt", attempt)
     yield (bench := Bench(tmp_path / "project"))

@@ -19,10 +19,10 @@ REQUESTS = [ask(text, max_tokens=4 + n) for n, text in enumerate(TEXTS)]
 
 
 def torch_engine(folder, adapter=None, **settings):
-    from pytest_llmeval.models.gguf.engine import GgufEngine
+    from pytest_llmeval.models.checkpoint.engine import TransformersEngine
 
     base, adapter = (path and Weights(path.name, str(path), "") for path in (folder, adapter))
-    return GgufEngine(
+    return TransformersEngine(
         base, adapter, LocalSettings(**{"n_gpu_layers": 0, "n_threads": 1} | settings)
     )
 

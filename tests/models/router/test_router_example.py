@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.models.router.cache import normalised_key
 

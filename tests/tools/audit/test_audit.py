@@ -8,10 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_llmeval.cli import main
-from pytest_llmeval.core.case import Finding, Scorers
+from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.builtins import builtin_registry
+from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.tools.audit.auditor import audit
 from pytest_llmeval.tools.audit.findings import AuditOptions
@@ -41,7 +43,9 @@ def bench(tmp_path):
         path = tmp_path / "suite.yaml"
         path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
         cases = load_file(path, Project(tmp_path), bench.registry).cases
-        return audit(cases, Scorers(None, None, bench.judge), AuditOptions(**options))
+        return audit(
+            cases, Context(Settings(), {"judge": bench.judge}.get), AuditOptions(**options)
+        )
 
     bench = SimpleNamespace(run=run, registry=builtin_registry(), judge=Judge())
     return bench

@@ -2,6 +2,7 @@ import pytest
 
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
 
@@ -87,12 +88,15 @@ def test_a_check_that_no_case_has(calibrate):
 
 def test_mistakes_give_their_lines(tmp_path):
     good = b'{"id": 1, "output": "x", "label": true}'
-    lines = [good, b"{", b"\xff", b'{"id": 1, "output": "y"}', good.replace(b"true", b"3"), good]
+    lines = [good, b"{", b"nope", b'{"id": 1, "output": "y"}', good.replace(b"true", b"3"), good]
     (path := tmp_path / "l.jsonl").write_bytes(b"\r\n".join(lines))
     with pytest.raises(CaseFileError) as raised:
         read_labels(path)
     places = [line.partition(": ")[0] for line in str(raised.value).split("\n")]
     assert places == [f"{path}:{n}" for n in range(2, 7)]
+    path.write_bytes(good + b"\n\xff")
+    with pytest.raises(Mistake, match=r"l\.jsonl:2: not UTF-8"):
+        read_labels(path)
     path.write_text("# none\n")
     with pytest.raises(CaseFileError, match="no labelled answers"):
         read_labels(path)

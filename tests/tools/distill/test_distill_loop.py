@@ -182,7 +182,7 @@ def test_checks_from_conftest_work(school):
         ("cases/a.jsonl", '{"prompt": "Hi", "mst": "a"}', (), 'a.jsonl:1: unknown key "mst"'),
         ("cases/a.jsonl", '{"id": "q", "prompt": "Hi"}', (), "a.jsonl:1: q needs a judge"),
         ("cases/a.jsonl", cases_text(2, held_out=2), (), "no case is left to learn from"),
-        ("conftest.py", "pytest_plugins = 1 / 0", (), "cannot register its checks outside pytest"),
+        ("conftest.py", "pytest_plugins = 1 / 0", (), "ZeroDivisionError"),
         ("unused", "", ("--cases", "none.yaml"), "no cases at"),
         ("unused", "", ("--batch-size", 0), "--batch-size"),
         ("unused", "", ("--teacher", "ech"), 'Did you mean "echo"?'),

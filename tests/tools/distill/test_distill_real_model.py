@@ -12,7 +12,7 @@ def test_the_local_student_is_batched_and_reads_the_text(school, smollm2_gguf, m
     asked, exchange = [], HostClient._exchange
 
     def watched(client, address, question):
-        asked.append((len(client.plan.jobs), question.job))
+        asked.append((len(client.plan.cases), question.calls[0].case))
         return exchange(client, address, question)
 
     monkeypatch.setattr(HostClient, "_exchange", watched)
@@ -22,7 +22,7 @@ def test_the_local_student_is_batched_and_reads_the_text(school, smollm2_gguf, m
     school.rewrites = ["Name the city in the message."]
     options = ("--cases", "cities.yaml", "--holdout", 0, "--max-rounds", 2, "--gate1-drop", 1)
     school.run("--student", "smollm2-135m", *options)
-    assert sorted(asked[:6]) == [(6, job) for job in range(6)]
+    assert (len(set(asked[:6])), {planned for planned, _ in asked[:6]}) == (6, {6})
     rows = [row for row in school.rows("eval_detail.jsonl") if row["stage"] == "training"]
     first, second = ({r["id"]: r["output"] for r in rows if r["round"] == n} for n in (1, 2))
     assert first.keys() == second.keys()

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 CASE = {"id": "a", "workflow": "edit", "name": "A", "prompt": "Hi", "expected_behavior": "out.md"}

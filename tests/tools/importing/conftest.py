@@ -6,11 +6,12 @@ import pytest
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.cli import main
-from pytest_llmeval.core.case import Answer, Scorers
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.host.evaluator import builtin_registry
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 
@@ -28,7 +29,9 @@ class Outcome:
         (case,) = self.cases
         assert not case.skip, self.text
         reply, judge = Reply(output, latency_ms=100.0, cost=0.01), JudgePanel(Settings(), None)
-        return grade(Answer(output, reply, case, Scorers(embedder, None, judge))).passed
+        return grade(
+            Answer(output, reply, case, HelperModels({"embedder": embedder, "judge": judge}.get))
+        ).passed
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError, CheckError
-from pytest_llmeval.host.evaluator import builtin_registry
 from pytest_llmeval.loading.suite import load_file
 
 A, B, NOT_C = (

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.tools.server.access import Access
-from pytest_llmeval.tools.server.shapes import Refusal
+from pytest_llmeval.tools.server.access import Access, Refusal
 
 TOKEN = "0123456789abcdef"
 

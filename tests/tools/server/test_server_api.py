@@ -81,7 +81,7 @@ def test_runs_of_plain_pytest_are_listed_whatever_their_state(server, good):
     listing = server.ask(RESULTS).json
     oldest = server.ask(f"{RESULTS}?offset={listing['total'] - 3}&limit=3").json["runs"]
     assert [(run["runId"], run["status"], run["passed"]) for run in oldest] == [
-        ("plain", "finished", None),
+        ("plain", "finished", True),
         ("killed", "interrupted", False),
         ("corrupt", "unreadable", None),
     ]

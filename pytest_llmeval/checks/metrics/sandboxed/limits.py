@@ -74,7 +74,7 @@ def reduced_builtins() -> dict[str, Any]:
 
 
 def refuse_side_effects() -> None:
-    """For code that has found `os` among the attributes of a harmless module."""
+    """Refuse system calls, for code that has found `os` inside a harmless module."""
     library = tuple(path for path in sys.path if path.startswith(sys.base_prefix))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:

@@ -53,7 +53,7 @@ class Remote:
 
 
 class GradedProcess:
-    """Made before the job is read, so that the fork holds no test and no expected value."""
+    """The process of the graded code. It forks before the job is read, so it holds no test."""
 
     def __init__(self) -> None:
         self.ended = ""

@@ -27,7 +27,10 @@ _REBUILT: dict[str, tuple[str, Callable[[Any], list[Any]]]] = {
 
 
 def encode(value: Any, refer: Callable[[Any], int]) -> Any:
-    """`refer` gives a number to an object that is not data, and stays where it is."""
+    """Make a value sendable.
+
+    `refer` numbers an object that is not data, which stays where it is.
+    """
     if value is None or isinstance(value, str | float | bool):
         return value
     if isinstance(value, int):

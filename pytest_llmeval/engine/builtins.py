@@ -1,0 +1,16 @@
+"""A registry of everything that is built in."""
+
+from __future__ import annotations
+
+from pytest_llmeval import checks, models
+from pytest_llmeval.core.registry import Origin, Registry, registering_as
+from pytest_llmeval.loading.case_keys import CASE_KEYS
+
+
+def builtin_registry() -> Registry:
+    registry = Registry()
+    registry.keys |= {key.name: key for key in CASE_KEYS}
+    with registering_as(registry, Origin.BUILT_IN):
+        checks.register(registry)
+        models.register(registry)
+    return registry

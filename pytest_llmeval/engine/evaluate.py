@@ -1,0 +1,142 @@
+"""Puts a case to a model, and checks the answer.
+
+Tests, the host's look-ahead, distill, audit and calibrate all call `evaluate`, so that they cannot
+differ on what a case asks or on what passes.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Container, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.checks.judge.panel import RULE_ONLY
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.core.case import Answer, Case, Mark, find_mark
+from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.model import Model, timed_out
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
+from pytest_llmeval.engine.measuring import measures
+from pytest_llmeval.engine.recording import (
+    combine,
+    facts,
+    fingerprint,
+    record_error,
+    record_reply,
+    trace_of,
+)
+from pytest_llmeval.models.recorded import GivenAnswers
+from pytest_llmeval.system.alarms import TimeIsUp, time_limit
+
+
+class Context(Struct, frozen=True):
+    """What evaluating a case takes, beside the case and the model."""
+
+    settings: Settings
+    helper: Callable[[str], Any]
+    """Gives the helper model that has a role."""
+    duplicates: Container[tuple[str, Request]] = frozenset()
+    """Model names and requests that repeat an earlier case's, and so cost nothing."""
+    fingerprints: bool = True
+    """Off where no result meets a baseline, since a fingerprint fetches every helper model."""
+
+
+def evaluate(case: Case, model: Model, context: Context, name: str = "") -> CaseResult:
+    """Evaluate a case on a model, whose results carry `name`.
+
+    Whatever goes wrong in the model or in a check becomes a result with the status `error`.
+    """
+    name = name or model.name
+    if mark := skip_mark(case, model, name):
+        key = (case.suite, case.id, name)
+        return CaseResult.unanswered(key, "skipped", skip=mark.reason, **facts(case))
+    results = []
+    for sample in case.samples:
+        results.append(result := _evaluate_sample(sample, model, context, name))
+        if not result.checked and not result.not_run:
+            break
+    return results[0] if case.sample or case.repeat == 1 else combine(results, case.min_passes)
+
+
+def evaluate_answers(case: Case, answers: Sequence[str], context: Context) -> CaseResult:
+    """Evaluate answers that are given, one for each user turn, on the case's checks alone."""
+    plain = structs.replace(
+        case, repeat=1, skip=(), xfail=(), probes={}, max_turns=None, timeout_ms=None
+    )
+    return evaluate(plain, GivenAnswers(answers), structs.replace(context, fingerprints=False))
+
+
+def skip_mark(case: Case, model: Model, name: str) -> Mark | None:
+    """Find the `skip` that applies. A stand-in does not answer to the name that it replaces."""
+    return find_mark(case.skip, name, None if model.stands_in else model.name)
+
+
+def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> CaseResult:
+    result = CaseResult.unanswered((case.suite, case.id, name), "error", **facts(case))
+    conversation = Conversation(case, model, context.settings.max_turns)
+    try:
+        started, request = time.perf_counter(), case.request
+        reply = _ask(conversation, case, request, model, context.settings)
+        record_reply(result, reply, model.name or name)
+        is_duplicate = bool(context.duplicates) and (name, request) in context.duplicates
+        if result.lookup_ms is None and (reply.cached or (is_duplicate and not reply.routing)):
+            result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
+            result.spent = 0.0
+        answer = Answer.of(case, reply, conversation.exchanges, HelperModels(context.helper))
+        if case.probes:
+            result.measures = measures(answer, model)
+        _score(result, case, answer, context)
+    except Exception as error:
+        record_error(result, error)
+        conversation.exchanges = shortened(conversation.exchanges)
+    result.trace = trace_of(case, conversation.exchanges, always=result.answered_model is None)
+    return result
+
+
+def _ask(
+    conversation: Conversation, case: Case, request: Request, model: Model, settings: Settings
+) -> Reply:
+    """Run the conversation under the time limit. In the host, time spent queueing is free."""
+    limit = case.timeout_ms or settings.timeout_ms
+    try:
+        with (
+            time_limit(limit / 1000) if model.can_hang and not model.runs_in_host else nullcontext()
+        ):
+            reply = conversation.run(request)
+    except TimeIsUp:
+        raise timed_out(limit) from None
+    refuse_oversized(conversation.exchanges)
+    # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
+    if case.timeout_ms is not None and (reply.latency_ms or 0.0) > limit:
+        raise timed_out(limit)
+    return reply
+
+
+def _score(result: CaseResult, case: Case, answer: Answer, context: Context) -> None:
+    result.messages = answer.case.messages
+    if mark := find_mark(case.skip, result.answered_model):
+        result.status, result.skip = "skipped", mark.reason
+        return
+    answer.scorers.used.clear()  # What a suite metric used does not shape the case's score.
+    try:
+        graded = grade(answer)
+    finally:
+        result.judging = tuple(answer.judging)
+    result.not_run = graded.not_run
+    if graded.score is None:
+        result.status, result.skip = "skipped", f"it needs the judge, and {RULE_ONLY}"
+        return
+    if context.fingerprints:
+        helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)
+        result.fingerprint = fingerprint(case, answer.reply, result.answered_model, helpers)
+    result.status = "passed" if graded.passed else "failed"
+    result.score, result.checks = graded.score, graded.checks
+    if mark := find_mark(case.xfail, result.model, result.answered_model):
+        result.xfail, result.xfail_strict = mark.reason, mark.strict

@@ -1,0 +1,229 @@
+"""Declares each key of a case that is no check.
+
+To add one, declare it in `CASE_KEYS` and give `Case` a field of the same name.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from pytest_llmeval.core.case import Mark, ScriptedTool
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CaseKey, CaseSource
+from pytest_llmeval.core.request import Params, Role
+from pytest_llmeval.core.schema import NULL, Schema, array, either, mapping, ref, some
+from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
+from pytest_llmeval.loading.includes import read_fixture_files
+from pytest_llmeval.loading.tools import read_tools, tools_schema
+
+# As marks, these would make pytest or a common plugin act on the case.
+_RESERVED_TAGS = frozenset(
+    {
+        *("skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"),
+        *("timeout", "asyncio", "xdist_group"),
+    }
+)
+_TAG = re.compile(r"[^\W_][\w.+/-]*")
+# What fills the other rows of a "skip" column. As a reason, it would skip them all.
+_MEANS_NO = re.compile(
+    r"[\W_]*|0([.,]0)?|[nf]|n/?a|nan|null|none|nil|nein|non|falsch|faux|falso|onwaar|ложь|否|不",
+    re.IGNORECASE,
+)
+
+
+def read_id(node: Node) -> str:
+    text = node.text()
+    if "::" in text or not text.isprintable() or text != text.strip():
+        fix = 'pytest cannot select an id with "::", a line break, or a space at either end.'
+        raise node.mistake(f"bad id {text!r}", fix)
+    if "[" in text:
+        raise node.mistake(f"bad id {text!r}", 'Use "(": pytest\'s --lf leaves out an id with "[".')
+    return text
+
+
+def read_tags(node: Node) -> tuple[str, ...]:
+    for item in node.items():
+        tag = item.text()
+        if tag in _RESERVED_TAGS:
+            fix = f'Use the key "{tag}".' if tag in ("skip", "xfail") else "Choose another."
+            raise item.mistake(f'the tag "{tag}" is a mark that means something to pytest', fix)
+        if not _TAG.fullmatch(tag):
+            fix = "Tags are pytest marks: use letters, digits, - and _, and a list for several."
+            raise item.mistake(f'bad tag "{tag}"', fix)
+    return tuple(dict.fromkeys(node.texts()))
+
+
+def read_params(node: Node) -> Params:
+    values: dict[str, object] = {}
+    for name, field in node.mapping(Params.__struct_fields__).items():
+        if field.is_null:
+            continue
+        given = [item.as_typed() for item in field.items()] if name == "stop" else field.as_typed()
+        if unpacked(options_of(Params)[name].type)[0] is float:  # It may have a decimal comma.
+            given = field.number(0)
+        try:
+            values[name] = getattr(msgspec.convert({name: given}, Params, strict=False), name)
+        except msgspec.ValidationError as error:
+            expected = str(error).partition(" - at ")[0].partition(", got")[0]
+            fix = f"{expected.replace(' | null', '')}."
+            raise field.mistake(f'"{name}" is {field.as_typed()!r}', fix) from None
+    return msgspec.convert(values, Params)
+
+
+def read_marks(node: Node) -> tuple[Mark, ...]:
+    """Read `xfail` or `skip`: a reason, a flag, a mapping, or a list of mappings."""
+    if node.as_flag() is False:
+        return ()
+    return tuple(_read_mark(item, node.key) for item in node.items())
+
+
+def _read_mark(node: Node, key: str) -> Mark:
+    unexplained = f"marked {key}"
+    if not isinstance(node.value, dict):
+        if _MEANS_NO.fullmatch(node.text().strip()):
+            fix = "Write false for no, and true or a reason for yes."
+            raise node.mistake(f'"{key}" is "{node.value}"', fix)
+        return Mark(unexplained if node.as_flag() else node.text())
+    fields = node.mapping(
+        ("reason", "models", "strict") if key == "xfail" else ("reason", "models")
+    )
+    if "models" in fields and not fields["models"].items():
+        raise fields["models"].mistake('"models" is empty', "Name some, or remove it to mean all.")
+    return Mark(
+        fields["reason"].text() if "reason" in fields else unexplained,
+        fields["models"].texts() if "models" in fields else (),
+        fields["strict"].flag() if "strict" in fields else False,
+    )
+
+
+def _read_max_turns(node: Node, source: CaseSource) -> int:
+    return node.integer(len(source.fields["turns"].items()) if "turns" in source.fields else 1)
+
+
+def _read_min_passes(node: Node, source: CaseSource) -> int:
+    repeat = source.fields.get("repeat")
+    return node.integer(1, read_value(repeat, _Repeats) if repeat else 1)
+
+
+def _params_schema() -> Schema:
+    return mapping(**{name: either(o.type, NULL) for name, o in options_of(Params).items()})
+
+
+def _marks(**more: Any) -> Syntax:
+    return Syntax(read_marks, lambda: some(either(str, mapping(reason=str, models=Names, **more))))
+
+
+_Repeats = Annotated[int, Meta(ge=1, le=1000)]
+
+CASE_KEYS = (
+    CaseKey(
+        "id",
+        Annotated[str, Syntax(read_id, str)],
+        "Unique in its suite, with no `::` or `[`, which break pytest's selection and `--lf`."
+        " By default, a hash of the prompt or messages, and `vars`.",
+    ),
+    CaseKey("prompt", str, "The user's message."),
+    CaseKey(
+        "messages",
+        lambda: array(mapping("role", "content", role=Role, content=str)),
+        "In place of `prompt`: a list of `{role, content}`. A last `assistant` turn is the target,"
+        " if there are no `targets`.",
+    ),
+    CaseKey(
+        "turns",
+        lambda: some(either(str, ref("turn"))),
+        "In place of `prompt`: what the user says in each turn, with checks for each.",
+        several=True,
+    ),
+    CaseKey("system", str, "The system prompt.", nullable=True),
+    CaseKey(
+        "vars",
+        dict[str, Any],
+        "Values for Jinja2 templates in the input, targets and checks. With none, braces are text.",
+        "update",
+    ),
+    CaseKey(
+        "params",
+        Annotated[Params, Syntax(read_params, _params_schema)],
+        f"How to generate: {', '.join(f'`{name}`' for name in Params.__struct_fields__)}."
+        " Local models are greedy by default.",
+        "update",
+    ),
+    CaseKey(
+        "tools",
+        Annotated[tuple[ScriptedTool, ...], Syntax(read_tools, tools_schema)],
+        "Tools that the model is offered, with scripted results.",
+        shapes="request",
+    ),
+    CaseKey(
+        "fixture_files",
+        lambda: either(NULL, some(either(str, mapping("file", **{"file": str, "as": str})))),
+        "Files that a `command:` model finds in its folder.",
+        "append",
+        shapes="request",
+        templated=True,
+        read=lambda node, source: read_fixture_files(node, source.locate),
+    ),
+    CaseKey(
+        "max_turns",
+        Count,
+        "Most turns that the model may take.",
+        shapes="score",
+        read=_read_max_turns,
+    ),
+    CaseKey(
+        "timeout_ms",
+        Annotated[float, Meta(ge=1, le=1e9)],
+        "The time after which the case is an error.",
+    ),
+    CaseKey(
+        "targets",
+        tuple[str, ...],
+        "Reference answers. The best match counts.",
+        shapes="score",
+        templated=True,
+        several=True,
+    ),
+    CaseKey(
+        "min_score",
+        Share,
+        'Pass on the weighted score, in place of "every check passes".',
+        shapes="score",
+        nullable=True,
+    ),
+    CaseKey("allow_empty", bool, "Check an empty answer instead of failing it.", shapes="score"),
+    CaseKey("repeat", _Repeats, "Samples to draw.", shapes="score"),
+    CaseKey(
+        "min_passes",
+        _Repeats,
+        "Samples that must pass. By default, all.",
+        shapes="score",
+        read=_read_min_passes,
+    ),
+    CaseKey(
+        "tags",
+        Annotated[tuple[str, ...], Syntax(read_tags, tuple[str, ...])],
+        "pytest marks, registered for you: `pytest -m factual`.",
+        "append",
+    ),
+    CaseKey("category", str, "A group in the reports.", nullable=True),
+    CaseKey("difficulty", str, "A group in the reports.", nullable=True),
+    CaseKey("metadata", dict[str, Any], "Free-form. It is copied to the results."),
+    CaseKey(
+        "xfail",
+        Annotated[tuple[Mark, ...], _marks(strict=bool)],
+        "A reason, or `{reason, models, strict}`. It excuses failed checks, hard fails included,"
+        " but no error.",
+        nullable=True,
+    ),
+    CaseKey(
+        "skip",
+        Annotated[tuple[Mark, ...], _marks()],
+        "Why the case is not run: a reason, or `{reason, models}`.",
+        nullable=True,
+    ),
+)

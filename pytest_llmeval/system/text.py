@@ -1,0 +1,52 @@
+"""Turns the bytes of a user's file into text and rows, and counts and lists things in messages.
+
+Every pytest run imports this, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+_BETWEEN_ROWS = r"(?:[\s,\[\]]+|(?:#|//).*)*"
+
+
+def decode(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data))
+
+
+def decode_text(data: bytes) -> str:
+    """Decode a file, without what editors and copying add to its text."""
+    text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined keep a byte-order mark each, and DOS ended its files with Ctrl-Z.
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    if text.startswith("```") and text.rstrip().endswith("\n```"):  # Copied with its code fence.
+        return text[text.index("\n") : text.rindex("```")]
+    return text
+
+
+def json_rows(text: str) -> Iterator[tuple[int, object]]:
+    """Give each row of JSON Lines or of a JSON array, with its line. A broken one is its error."""
+    decoder, between = json.JSONDecoder(), re.compile(_BETWEEN_ROWS)
+    line, start, end = 1, 0, 0
+    while (gap := between.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            row, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            row, end = (
+                ValueError(getattr(error, "msg", error)),
+                text.find("\n", start) % (len(text) + 1),
+            )
+        yield line, row
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 8, between: str = ", ") -> str:
+    more = f"{between}and {len(names) - most:,} more" if len(names) > most else ""
+    return between.join(names[:most]) + more
