@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from pytest_llmeval.checks.agents import offences
+from pytest_llmeval.checks.agents import hard_fails as offences
 from pytest_llmeval.core.case import Answer, Case, Exchange
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.project import Project

@@ -33,9 +33,7 @@ class StoredFileError(LLMEvalError):
 class CheckError(LLMEvalError):
     """A check could not be carried out, which is not the same as a check that failed.
 
-    Example::
-
-        raise CheckError("the spelling service is down")
+    Example: `raise CheckError("the spelling service is down")`
     """
 
 
@@ -46,9 +44,7 @@ class JudgeOffError(CheckError):
 class ModelError(LLMEvalError):
     """A model gave no answer to one request.
 
-    Example::
-
-        raise ModelError("the search index is not reachable")
+    Example: `raise ModelError("the search index is not reachable")`
     """
 
 
@@ -91,9 +87,7 @@ class MissingPackageError(FatalError):
 class CaseFileWarning(UserWarning):
     """A case is valid, but probably not what its author meant.
 
-    Example::
-
-        pytest cases/ -W error::pytest_llmeval.CaseFileWarning
+    Example: `pytest cases/ -W error::pytest_llmeval.CaseFileWarning`
     """
 
 

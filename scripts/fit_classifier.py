@@ -16,8 +16,12 @@ import msgspec
 import numpy as np
 
 from pytest_llmeval.models.embedding import EmbeddingService
-from pytest_llmeval.models.router.classifier import built_in_examples
-from pytest_llmeval.models.router.fitted import WEIGHT_UNIT, FittedModel, features_of
+from pytest_llmeval.models.router.classifier import (
+    WEIGHT_UNIT,
+    FittedModel,
+    built_in_examples,
+    features_of,
+)
 from pytest_llmeval.models.router.signals import instruction_of, signals_in
 from pytest_llmeval.models.store import Store
 

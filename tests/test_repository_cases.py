@@ -14,8 +14,7 @@ from pytest_llmeval.gate.storage import BaselineStore
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.audit.auditor import audit
-from pytest_llmeval.tools.audit.findings import AuditOptions
-from pytest_llmeval.tools.audit.report import describe
+from pytest_llmeval.tools.audit.findings import AuditOptions, describe
 
 ROOT = Path(__file__).parent.parent
 PROJECT = Project(ROOT)

@@ -1,7 +1,5 @@
 """Answer in, scores out."""
 
-from __future__ import annotations
-
 from pytest_llmeval.checks import metrics, suite_metrics
 from pytest_llmeval.checks.agents.tools import (
     ExpectTools,

@@ -1,12 +1,10 @@
 """`agrees`: the answer does not contradict its best-matching target."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 
-from pytest_llmeval.checks.metrics.tokenizer import tokenize
-from pytest_llmeval.checks.threshold import measured, require_targets
+from pytest_llmeval.checks.metric import measured, require_targets
+from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import Inference, NliModel
 from pytest_llmeval.core.node import Node

@@ -1,7 +1,5 @@
 """Checks on how an answer came about: `route`, `answered_by`, `max_latency_ms` and `max_cost`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta

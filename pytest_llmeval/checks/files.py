@@ -1,7 +1,5 @@
 """`files`: what a program must have written."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """`is_json`, `contains_json` and `equals_json`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

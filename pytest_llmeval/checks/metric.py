@@ -1,6 +1,4 @@
-"""`metric`: a registered function of the answer, the targets and `extras`."""
-
-from __future__ import annotations
+"""`metric`, and the pass mark of any check that measures something."""
 
 import copy
 import re
@@ -10,14 +8,28 @@ from typing import Annotated, Any
 from msgspec import field, structs
 
 from pytest_llmeval.checks.metrics.common import Explained
-from pytest_llmeval.checks.threshold import measured
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseSource, MetricKind
-from pytest_llmeval.core.result import unit_score
+from pytest_llmeval.core.result import reaches, unit_score
 from pytest_llmeval.core.schema import ref
 from pytest_llmeval.core.values import Share, Syntax
 from pytest_llmeval.errors import CheckError, MissingPackageError
+
+
+def measured(value: float, threshold: float, subject: str = "", note: str = "") -> Verdict:
+    """Pass if `value` reaches `threshold`, and show the two."""
+    passed = reaches(value, threshold)
+    # More digits where two would show a miss as "0.70 < 0.70".
+    digits = next((n for n in (2, 3, 4) if passed or f"{value:.{n}f}" != f"{threshold:.{n}f}"), 6)
+    comparison = f"{value:.{digits}f} {'≥' if passed else '<'} {threshold:.{digits}f}"
+    return Verdict(passed, f"{subject} {comparison}".strip() + note, value)
+
+
+def require_targets(node: Node, source: CaseSource) -> None:
+    if not source.targets:
+        fix = 'Add "targets", a list of reference answers.'
+        raise node.mistake(f'"{node.key}" has nothing to compare with', fix)
 
 
 class MetricCheck(Check):

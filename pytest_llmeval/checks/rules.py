@@ -1,7 +1,5 @@
 """`must`, `must_not` and `hard_fail`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import ClassVar
 

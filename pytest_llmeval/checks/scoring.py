@@ -1,13 +1,11 @@
 """From a case's checks to its score, and whether it passed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
-from pytest_llmeval.checks.judge.tracks import TrackedRubric
+from pytest_llmeval.checks.judge.rubric import TrackedRubric
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Check
 from pytest_llmeval.core.reply import OUT_OF_TURNS

@@ -1,12 +1,10 @@
 """`similarity`: how near an answer is, in meaning, to the nearest target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec import structs
 
-from pytest_llmeval.checks.threshold import measured, require_targets
+from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import cosine
 from pytest_llmeval.core.node import Node

@@ -1,7 +1,5 @@
 """The built-in suite metrics: what each measures in one reply, or over all of them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -13,7 +11,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
-from pytest_llmeval.checks.metrics.tokenizer import tokenize
+from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node

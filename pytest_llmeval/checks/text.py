@@ -1,7 +1,5 @@
 """Finding words in text, in any script."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from functools import lru_cache

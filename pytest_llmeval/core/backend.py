@@ -1,7 +1,5 @@
 """Work for the host process, as the models that ask for it describe it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol

@@ -28,9 +28,7 @@ BUILT_IN_RUBRICS = {"two-track": Path(__file__).parent / "rubrics" / "two-track.
 class Mark(Struct, frozen=True):
     """An `xfail` or a `skip`.
 
-    Example::
-
-        reasons = [mark.reason for mark in case.xfail if mark.covers("smollm2-135m")]
+    Example: `reasons = [mark.reason for mark in case.xfail if mark.covers("smollm2-135m")]`
     """
 
     reason: str
@@ -54,9 +52,7 @@ def find_mark(marks: Sequence[Mark], *names: str | None) -> Mark | None:
 class ToolOutcome(Struct, frozen=True):
     """What a scripted tool gives for a call.
 
-    Example::
-
-        can_fail = any(outcome.error for outcome in tool.outcomes)
+    Example: `can_fail = any(outcome.error for outcome in tool.outcomes)`
     """
 
     result: Any = None
@@ -68,9 +64,7 @@ class ToolOutcome(Struct, frozen=True):
 class ScriptedTool(Struct, frozen=True):
     """A tool that the model is offered, with the results that its calls get.
 
-    Example::
-
-        names = [tool.offer.name for tool in case.tools]
+    Example: `names = [tool.offer.name for tool in case.tools]`
     """
 
     offer: ToolDefinition
@@ -80,9 +74,7 @@ class ScriptedTool(Struct, frozen=True):
 class Exchange(Struct, frozen=True):
     """One thing that the user said, and all that the model did about it.
 
-    Example::
-
-        earlier_answers = [turn.reply.answer for turn in answer.exchanges[:-1]]
+    Example: `earlier_answers = [turn.reply.answer for turn in answer.exchanges[:-1]]`
     """
 
     prompt: str
@@ -92,9 +84,7 @@ class Exchange(Struct, frozen=True):
 class Case(Struct, frozen=True, kw_only=True):
     """One case as it was loaded: what to ask, and how to check the answer.
 
-    Example::
-
-        is_urgent = answer.case.metadata.get("priority") == "high"
+    Example: `is_urgent = answer.case.metadata.get("priority") == "high"`
     """
 
     suite: str
@@ -207,9 +197,7 @@ def _with_earlier_turns(case: Case, exchanges: Sequence[Exchange]) -> Case:
 class Verdict(Struct, frozen=True):
     """What a check may return in place of a bare `True` or `False`.
 
-    Example::
-
-        return Verdict(count <= most, f"{count} of at most {most}")
+    Example: `return Verdict(count <= most, f"{count} of at most {most}")`
     """
 
     passed: bool

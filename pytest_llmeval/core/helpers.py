@@ -19,9 +19,7 @@ Vector = Sequence[float]
 class Embedder(Protocol):
     """Turns texts into vectors.
 
-    Example::
-
-        [vector] = answer.scorers.embedder.embed([answer.text])
+    Example: `[vector] = answer.scorers.embedder.embed([answer.text])`
     """
 
     def prepare(self) -> str:
@@ -34,9 +32,7 @@ class Embedder(Protocol):
 class Inference(Struct, frozen=True):
     """The probabilities that one text follows from another, and that it contradicts it.
 
-    Example::
-
-        follows = inference.entailment > 0.5
+    Example: `follows = inference.entailment > 0.5`
     """
 
     entailment: float
@@ -46,9 +42,7 @@ class Inference(Struct, frozen=True):
 class NliModel(Protocol):
     """Tells whether one text follows from another, or contradicts it.
 
-    Example::
-
-        [inference] = answer.scorers.nli.infer([("It is red.", answer.text)])
+    Example: `[inference] = answer.scorers.nli.infer([("It is red.", answer.text)])`
     """
 
     def prepare(self) -> str:
@@ -66,9 +60,7 @@ def cosine(one: Vector, other: Vector) -> float:
 class Finding(Struct, frozen=True):
     """What the judge found, and why.
 
-    Example::
-
-        return Verdict(finding.score == 1, finding.reason)
+    Example: `return Verdict(finding.score == 1, finding.reason)`
     """
 
     score: float | None
@@ -79,9 +71,7 @@ class Finding(Struct, frozen=True):
 class Judge(Protocol):
     """The model that decides statements and scores rubrics.
 
-    Example::
-
-        finding = answer.scorers.judge.holds(answer, "It apologises.")
+    Example: `finding = answer.scorers.judge.holds(answer, "It apologises.")`
     """
 
     enabled: bool

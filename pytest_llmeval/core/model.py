@@ -1,7 +1,5 @@
 """The base class of models, that of models which wrap another, and a conversation's state."""
 
-from __future__ import annotations
-
 import time
 import uuid
 from abc import ABC, abstractmethod

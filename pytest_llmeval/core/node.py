@@ -30,9 +30,7 @@ def as_written(value: object) -> object:
 class Mistake(LLMEvalError):
     """One thing that is wrong in a file, and how to put it right.
 
-    Example::
-
-        raise node.mistake("the limit is odd", "Give an even number.")
+    Example: `raise node.mistake("the limit is odd", "Give an even number.")`
     """
 
     def __init__(self, file: str, line: int, problem: str, fix: str = "") -> None:
@@ -49,9 +47,7 @@ class Mistake(LLMEvalError):
 class Node:
     """Text, a list or a mapping. What a scalar means is up to the key that reads it.
 
-    Example::
-
-        limit = node.option("value").integer(low=1)
+    Example: `limit = node.option("value").integer(low=1)`
     """
 
     __slots__ = ("bare", "file", "key", "key_line", "line", "value", "verbatim")

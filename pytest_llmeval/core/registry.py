@@ -114,9 +114,7 @@ class SuiteResults(Struct, frozen=True):
 class SuiteMetricKind(Struct, frozen=True):
     """Declares a suite metric in full. `Registry.add_suite_metric` is the short form.
 
-    Example::
-
-        SuiteMetricKind("lower", read=lambda node: lambda answer: len(answer.text))
+    Example: `SuiteMetricKind("lower", read=lambda node: lambda answer: len(answer.text))`
     """
 
     better: Better
@@ -136,9 +134,7 @@ class SuiteMetricKind(Struct, frozen=True):
 class ModelSource(Struct, frozen=True):
     """What a model kind makes its model from.
 
-    Example::
-
-        registry.add_model_kind("fixed", lambda source: lambda prompt: source.argument)
+    Example: `registry.add_model_kind("fixed", lambda source: lambda prompt: source.argument)`
     """
 
     argument: str

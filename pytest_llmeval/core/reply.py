@@ -1,7 +1,5 @@
 """What a model answers, and what that took."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -32,9 +30,7 @@ _IMAGE_TYPES = {
 class WrittenFile(Struct, frozen=True, omit_defaults=True):
     """A file that a program made or changed.
 
-    Example::
-
-        texts = [file.text for file in answer.reply.files if file.path.endswith(".md")]
+    Example: `texts = [file.text for file in answer.reply.files if file.path.endswith(".md")]`
     """
 
     path: str
@@ -66,9 +62,7 @@ class WrittenFile(Struct, frozen=True, omit_defaults=True):
 class Usage(Struct, frozen=True):
     """The tokens that a call read and wrote.
 
-    Example::
-
-        Reply("Oslo", usage=Usage(input_tokens=12, output_tokens=2))
+    Example: `Reply("Oslo", usage=Usage(input_tokens=12, output_tokens=2))`
     """
 
     input_tokens: int = 0
@@ -78,9 +72,7 @@ class Usage(Struct, frozen=True):
 class Step(Struct, frozen=True, omit_defaults=True):
     """One call that a router made on the way to an answer, or that was made to judge it.
 
-    Example::
-
-        judge_dollars = sum(step.cost or 0 for step in result.judging)
+    Example: `judge_dollars = sum(step.cost or 0 for step in result.judging)`
     """
 
     tier: Literal["local", "remote", "judge"]
@@ -99,9 +91,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
 class Routing(Struct, frozen=True):
     """Which layer of a router answered, and why.
 
-    Example::
-
-        print(reply.routing.answered_by, reply.routing.why)
+    Example: `print(reply.routing.answered_by, reply.routing.why)`
     """
 
     answered_by: str
@@ -129,9 +119,7 @@ class RoutedError(ModelError):
 class Passage(Struct, frozen=True):
     """A memory that was added to the system prompt.
 
-    Example::
-
-        sources = [passage.source for passage in reply.retrieved]
+    Example: `sources = [passage.source for passage in reply.retrieved]`
     """
 
     source: str
@@ -143,9 +131,7 @@ class Passage(Struct, frozen=True):
 class Reply(Struct, frozen=True, omit_defaults=True):
     """A model's answer. Your own code needs to fill in only `text`.
 
-    Example::
-
-        return Reply("Oslo", usage=Usage(12, 2), cost=0.0001)
+    Example: `return Reply("Oslo", usage=Usage(12, 2), cost=0.0001)`
     """
 
     text: str

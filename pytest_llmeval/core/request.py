@@ -18,9 +18,7 @@ Role = Literal["system", "user", "assistant"]
 class Image(Struct, frozen=True):
     """A picture, as a judge is shown it.
 
-    Example::
-
-        urls = [image.url for image in message.images]
+    Example: `urls = [image.url for image in message.images]`
     """
 
     media_type: str
@@ -38,9 +36,7 @@ class Image(Struct, frozen=True):
 class GivenFile(Struct, frozen=True, omit_defaults=True):
     """A file that a program finds in its working folder.
 
-    Example::
-
-        texts = [file.content.decode() for file in request.files]
+    Example: `texts = [file.content.decode() for file in request.files]`
     """
 
     path: str
@@ -55,9 +51,7 @@ class GivenFile(Struct, frozen=True, omit_defaults=True):
 class ToolCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A call that an agent made, and what came of it.
 
-    Example::
-
-        Reply("We open at 9.", tool_calls=(ToolCall("search", {"q": "hours"}, "9 to 5"),))
+    Example: `Reply("We open at 9.", tool_calls=(ToolCall("search", {"q": "hours"}, "9 to 5"),))`
     """
 
     name: str
@@ -84,9 +78,7 @@ def _cleaned(value: Any, clean: Callable[[str], str], depth: int) -> Any:
 class ToolDefinition(Struct, frozen=True):
     """A tool as the model is told of it.
 
-    Example::
-
-        schemas = {tool.name: json.loads(tool.parameters) for tool in request.tools}
+    Example: `schemas = {tool.name: json.loads(tool.parameters) for tool in request.tools}`
     """
 
     name: str
@@ -98,9 +90,7 @@ class ToolDefinition(Struct, frozen=True):
 class ToolUse(Struct, frozen=True):
     """A finished call as a model is shown it. All is text, so that a request can be hashed.
 
-    Example::
-
-        outcomes = [use.outcome for use in message.tool_uses]
+    Example: `outcomes = [use.outcome for use in message.tool_uses]`
     """
 
     id: str
@@ -120,9 +110,7 @@ class ToolUse(Struct, frozen=True):
 class Message(Struct, frozen=True, omit_defaults=True):
     """One message of a conversation.
 
-    Example::
-
-        Request((Message("system", "Be brief."), Message("user", "Hello")))
+    Example: `Request((Message("system", "Be brief."), Message("user", "Hello")))`
     """
 
     role: Role
@@ -136,9 +124,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
 class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """How to generate. `None` leaves the choice to the model; local models are then greedy.
 
-    Example::
-
-        Request.of("Tell a story.", params=Params(max_tokens=50, temperature=0.7))
+    Example: `Request.of("Tell a story.", params=Params(max_tokens=50, temperature=0.7))`
     """
 
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
@@ -156,9 +142,7 @@ class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 class Request(Struct, frozen=True, omit_defaults=True):
     """One call to a model.
 
-    Example::
-
-        reply = llmeval_model.answer(Request.of("Hello", system="Be brief."))
+    Example: `reply = llmeval_model.answer(Request.of("Hello", system="Be brief."))`
     """
 
     messages: tuple[Message, ...]

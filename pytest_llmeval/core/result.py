@@ -25,9 +25,7 @@ KNOWLEDGE_TAG = "knowledge"
 class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """What came of one check.
 
-    Example::
-
-        missed = [check.label for check in result.checks if not check.passed]
+    Example: `missed = [check.label for check in result.checks if not check.passed]`
     """
 
     name: str
@@ -64,9 +62,7 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
 class NotRun(Struct, frozen=True):
     """A check that was left out, and why.
 
-    Example::
-
-        left_out = [f"{each.check}: {each.why}" for each in result.not_run]
+    Example: `left_out = [f"{each.check}: {each.why}" for each in result.not_run]`
     """
 
     check: str
@@ -138,9 +134,7 @@ def blended(
 class TracedTurn(Struct, frozen=True):
     """One user turn of a trace, and what the agent did about it.
 
-    Example::
-
-        slowest = max(turn.latency_ms for turn in result.trace.turns)
+    Example: `slowest = max(turn.latency_ms for turn in result.trace.turns)`
     """
 
     prompt: str
@@ -152,9 +146,7 @@ class TracedTurn(Struct, frozen=True):
 class Trace(Struct, frozen=True):
     """What an agent did, for each thing that the user said. After an error, as far as it got.
 
-    Example::
-
-        names = [call.name for call in result.trace.tool_calls]
+    Example: `names = [call.name for call in result.trace.tool_calls]`
     """
 
     turns: list[TracedTurn]
@@ -169,9 +161,7 @@ class Trace(Struct, frozen=True):
 class FileShown(Struct, frozen=True, omit_defaults=True):
     """A file that a program wrote. Only as much of it is kept as a reader needs.
 
-    Example::
-
-        sizes = {file.path: file.size for file in result.files}
+    Example: `sizes = {file.path: file.size for file in result.files}`
     """
 
     path: str
@@ -187,9 +177,7 @@ class FileShown(Struct, frozen=True, omit_defaults=True):
 class Sample(Struct, frozen=True, omit_defaults=True):
     """One of a case's repeats.
 
-    Example::
-
-        outputs = {sample.output for sample in result.samples}
+    Example: `outputs = {sample.output for sample in result.samples}`
     """
 
     output: str
@@ -202,9 +190,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
 class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     """Hashes of what shapes a result, so that a later run can say which of them changed.
 
-    Example::
-
-        same_prompt = result.fingerprint.prompt == other.fingerprint.prompt
+    Example: `same_prompt = result.fingerprint.prompt == other.fingerprint.prompt`
     """
 
     prompt: str = ""

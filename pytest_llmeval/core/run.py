@@ -1,7 +1,5 @@
 """A run as a whole, and its suites' metrics. `run.json` holds these."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,9 +14,7 @@ RUN_SCHEMA = "llmeval.run.v1"
 class MetricSpec(Struct, frozen=True, omit_defaults=True):
     """A metric that a suite asks for, and its limits.
 
-    Example::
-
-        floors = {spec.name: spec.min for spec in run.info.goals}
+    Example: `floors = {spec.name: spec.min for spec in run.info.goals}`
     """
 
     suite: str
@@ -35,9 +31,7 @@ class MetricSpec(Struct, frozen=True, omit_defaults=True):
 class MetricValue(Struct, frozen=True, omit_defaults=True):
     """What one model came to on one of a suite's metrics.
 
-    Example::
-
-        values = {metric.goal.name: metric.value for metric in run.info.metrics}
+    Example: `values = {metric.goal.name: metric.value for metric in run.info.metrics}`
     """
 
     goal: MetricSpec
@@ -73,9 +67,7 @@ class MetricValue(Struct, frozen=True, omit_defaults=True):
 class StandIn(Struct, frozen=True):
     """A model that answered in place of one that could not be fetched.
 
-    Example::
-
-        missing = [stand_in.wanted for stand_in in run.info.stand_ins]
+    Example: `missing = [stand_in.wanted for stand_in in run.info.stand_ins]`
     """
 
     name: str
@@ -89,9 +81,7 @@ class StandIn(Struct, frozen=True):
 class Shard(Struct, frozen=True):
     """Which part of a run this is.
 
-    Example::
-
-        print(f"shard {run.info.shard.index} of {run.info.shard.count}")
+    Example: `print(f"shard {run.info.shard.index} of {run.info.shard.count}")`
     """
 
     index: int
@@ -104,9 +94,7 @@ class Shard(Struct, frozen=True):
 class RunInfo(Struct, kw_only=True):
     """All that is known of a run apart from its results. It is stored as `run.json`.
 
-    Example::
-
-        print(run.info.run_id, run.info.commit, run.info.verdict)
+    Example: `print(run.info.run_id, run.info.commit, run.info.verdict)`
     """
 
     schema: str = RUN_SCHEMA

@@ -1,7 +1,5 @@
 """JSON Schema for the annotations that `core/values.py` reads. It is draft 7, for editors."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Mapping
 from types import UnionType

@@ -3,8 +3,6 @@
 `core/schema.py` describes the same annotations to editors, so the two cannot disagree.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """A registry of everything that is built in."""
 
-from __future__ import annotations
-
 from pytest_llmeval import checks, models
 from pytest_llmeval.core.registry import Origin, Registry, registering_as
 from pytest_llmeval.loading.case_keys import CASE_KEYS

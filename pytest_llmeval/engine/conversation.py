@@ -1,7 +1,5 @@
 """Putting a case to a model: each user turn in order, and the scripted tools within a turn."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 

@@ -4,8 +4,6 @@ Tests, the host's look-ahead, distill, audit and calibrate all call `evaluate`, 
 differ on what a case asks or on what passes.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
@@ -23,7 +21,6 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
-from pytest_llmeval.engine.measuring import measures
 from pytest_llmeval.engine.recording import (
     combine,
     facts,
@@ -32,6 +29,7 @@ from pytest_llmeval.engine.recording import (
     record_reply,
     trace_of,
 )
+from pytest_llmeval.engine.suite_metrics import measures
 from pytest_llmeval.models.recorded import GivenAnswers
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 

@@ -1,7 +1,5 @@
 """Writes what happened in a case, and in its repeats, into its result."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache

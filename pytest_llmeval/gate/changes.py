@@ -1,7 +1,5 @@
 """What one result means against its baseline entry: the kind of change, and its test's outcome."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 from typing import Literal
 

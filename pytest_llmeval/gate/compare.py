@@ -1,16 +1,15 @@
-"""Compares a whole run with its baseline."""
+"""Compares a whole run with its baseline, and offers the commands to rerun or accept it."""
 
-from __future__ import annotations
-
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key, reaches
-from pytest_llmeval.core.run import Run
+from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric
 from pytest_llmeval.gate.changes import Change, causes, classify, drifted, flipped_checks
@@ -27,6 +26,10 @@ _BLOCKING = {
     Change.LOST: "passed before, now skipped or removed",
 }
 _UNREMARKABLE = (Change.STILL_PASSING, Change.STILL_FAILING, Change.XFAIL, Change.SKIPPED)
+
+_MOST_TESTS_NAMED = 30
+_WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)
+_UNCHECKED = {Change.LOST, Change.REMOVED, Change.NOT_SELECTED, Change.SKIPPED}
 
 
 class Trend(Struct, frozen=True):
@@ -243,3 +246,43 @@ def _absent(entries: dict[Key, BaselineEntry], run: Run, project: Project) -> It
             file=entry.file,
             score_before=entry.score,
         )
+
+
+def add_commands(
+    comparison: Comparison, info: RunInfo, baseline: str | None, locate: Callable[[str], str] = str
+) -> None:
+    """Add the commands that rerun what got worse, and that accept it.
+
+    `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
+    """
+    worse = [case for case in comparison.cases if case.change in _WORSE]
+    files = [locate(case.listed_in or case.file) for case in worse]
+    tests = [
+        f"{file}::{case.nodeid.partition('::')[2] or case.id}"
+        for file, case in zip(files, worse, strict=True)
+    ]
+    # The rerun must be red until they are fixed, and green after. The paired gate would excuse
+    # so few cases, and no gate passes on new cases alone.
+    gated = comparison.mode == "strict" and any(case.score_before is not None for case in worse)
+    if len(tests) > _MOST_TESTS_NAMED:
+        tests = list(dict.fromkeys(files))
+        gated = comparison.compared > 0
+    if tests:
+        gate = ["--baseline", baseline] if baseline and gated else []
+        comparison.rerun = _pytest([*tests, *info.options, *gate])
+    if baseline and info.completed and _saving_helps(comparison):
+        name = baseline.split(":", 2)[-1] if baseline.startswith("git:") else baseline
+        comparison.accept = _pytest([*info.paths, *info.options, "--save-baseline", name])
+
+
+def _saving_helps(comparison: Comparison) -> bool:
+    """Whether saving would mend the gate. No baseline excuses an error, a hard fail or a limit."""
+    if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
+        return False
+    if comparison.counts.keys() <= _UNCHECKED:
+        return False  # Such a run is not saved.
+    return any(reason not in comparison.limits for reason in comparison.reasons)
+
+
+def _pytest(arguments: Sequence[str]) -> str:
+    return shlex.join(["pytest", *arguments])

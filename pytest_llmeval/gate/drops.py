@@ -1,7 +1,5 @@
 """Whether the mean score or the pass rate has dropped, overall or in a suite."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal

@@ -1,7 +1,5 @@
 """Intervals and paired tests. scipy would do, but is too heavy for the base install."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean

@@ -1,7 +1,5 @@
 """The host process: threads talk to the workers, and the main thread runs the models."""
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import os
@@ -12,8 +10,8 @@ from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from pathlib import Path
 
+from pytest_llmeval.host.manager import outlast_members
 from pytest_llmeval.host.scheduler import Scheduler
-from pytest_llmeval.host.shared import outlast_members
 from pytest_llmeval.host.wire import (
     HEARTBEAT_SECONDS,
     SETUP_VARIABLE,

@@ -16,8 +16,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, Plan, RunSetup
 from pytest_llmeval.system.cache import Cache
-from pytest_llmeval.system.files import write_atomically
-from pytest_llmeval.system.locks import exclusive
+from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.serial import to_json
 
 if TYPE_CHECKING:

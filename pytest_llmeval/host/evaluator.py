@@ -1,7 +1,5 @@
 """Evaluates the cases of one worker, and tells the host what to work ahead on."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +14,7 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import Context, evaluate, skip_mark
-from pytest_llmeval.engine.measuring import logprob_probes
+from pytest_llmeval.engine.suite_metrics import logprob_probes
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.wire import HostProvider, Plan, PlannedCase, RunSetup
 from pytest_llmeval.models.catalog import Catalog

@@ -1,7 +1,5 @@
 """The host's state: a pool of models, a session for each run, and the one thread that computes."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections import deque

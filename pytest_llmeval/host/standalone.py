@@ -1,7 +1,5 @@
 """Models outside pytest: the same settings, cache and host, for scripts and commands."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys

@@ -1,7 +1,5 @@
 """What one file may still use: values for its cases, characters and CPU time for its templates."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import ItemsView, KeysView, ValuesView
 

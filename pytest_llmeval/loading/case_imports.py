@@ -1,14 +1,21 @@
-"""`cases_from`: which cases a suite takes from other files, and how their rows are read."""
+"""`cases_from` and `fields`: the cases that a suite takes from other files and data sets."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.errors import suggestion
+from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
+from pytest_llmeval.loading.csv_format import Cell, plain_name, structured
+from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.templates import Variables, is_template
+
+_EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
 
 
 class CaseImport(Struct, frozen=True):
@@ -60,3 +67,142 @@ def with_unique_ids(cases: Sequence[Case]) -> Iterator[Case]:
     for case in cases:
         seen[case.id] = seen.get(case.id, 0) + 1
         yield structs.replace(case, id=f"{case.id}-{seen[case.id]}") if seen[case.id] > 1 else case
+
+
+def named_columns(fields: Node) -> set[str]:
+    """The names that `fields` may mean as columns, by which a table's header is found."""
+    texts = [node.value for node in fields.walk() if isinstance(node.value, str)]
+    words = (re.findall(r"""(?<=["'])[\w ]+(?=["'])|\w+""", t) for t in texts if is_template(t))
+    return {*texts, *(word for found in words for word in found)}
+
+
+def as_cases(
+    rows: Sequence[Node],
+    fields: Node,
+    keys: Mapping[str, CaseKey],
+    budget: TemplateBudget,
+    diagnostics: Diagnostics,
+) -> Iterator[Node]:
+    """Make a case of each row. `fields` has a column's name or a template for each key."""
+    before = len(diagnostics.mistakes)
+    require_small_enough(fields, len(rows))
+    for row in rows:
+        if not isinstance(row.value, dict):
+            raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
+    names = list(dict.fromkeys(name for row in rows for name in row.mapping()))
+    diagnostics.mistakes.extend(
+        n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys
+    )
+    paths = {}
+    for node in fields.walk() if rows else ():
+        if isinstance(node.value, str) and not is_template(node.value) and node.key != "role":
+            try:
+                paths[node.value] = _path(node, names, rows)
+            except Mistake as mistake:
+                diagnostics.mistakes.append(mistake)
+    if len(diagnostics.mistakes) > before:
+        return
+    aliases = {plain_name(name): name for name in names} | {name: name for name in names}
+    table = _Table(paths, aliases, keys, budget, diagnostics)
+    for number, row in enumerate(rows, 1):
+        try:
+            yield _DataRow(row, number, table).as_case(fields)
+        except Mistake as mistake:
+            diagnostics.mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
+
+
+def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
+    """Resolve a column's name. A dot reaches into a mapping, unless the name itself has one."""
+    text = name.text()
+    alike = [column for column in names if plain_name(column) == plain_name(text)]
+    path = [text] if text in names else alike if len(alike) == 1 else text.split(".")
+    if all(_follow(row, path) is None for row in rows):
+        fix = f'{suggestion(text, names)} A fixed value belongs in "defaults".'
+        raise name.mistake(f'no column "{text}" in {rows[0].file}', fix)
+    return path
+
+
+def _follow(node: Node, path: Sequence[str]) -> Node | None:
+    for step in path:
+        if not isinstance(node.value, dict) or step not in node.value:
+            return None
+        node = node.value[step]
+    return node
+
+
+class _Table(Struct, frozen=True):
+    paths: dict[str, list[str]]
+    aliases: dict[str, str]
+    """The column behind each name that a template may use."""
+    keys: Mapping[str, CaseKey]
+    budget: TemplateBudget
+    diagnostics: Diagnostics
+
+
+class _DataRow:
+    def __init__(self, row: Node, number: int, table: _Table) -> None:
+        self._row = row
+        self._number = number
+        self._table = table
+
+    def as_case(self, fields: Node) -> Node:
+        case = self._mapping(fields)
+        if "prompt" in case and isinstance(case["prompt"].value, list):
+            case["messages"] = case.pop("prompt")  # As in the "input" of OpenAI's evals.
+        if "messages" in case:
+            messages = case["messages"]
+            case["messages"] = messages.with_value(list(map(_message, messages.items())))
+        made = self._row.with_value(case)
+        for node in made.walk():
+            node.verbatim = True
+        return made
+
+    def _mapping(self, node: Node) -> dict[str, Node]:
+        filled = ((key, self._filled(item)) for key, item in node.mapping().items())
+        return {key: item for key, item in filled if item is not None}
+
+    def _filled(self, node: Node) -> Node | None:
+        """Fill in one value of `fields`, or give `None` where the row has none."""
+        value: str | list[Node] | dict[str, Node]
+        if isinstance(node.value, dict):
+            value = self._mapping(node)
+        elif isinstance(node.value, list):
+            parts = filter(None, map(self._filled, node.value))
+            value = [item for part in parts for item in part.items()]
+        elif is_template(node.value):
+            value = self._variables.render(node)
+        elif node.key == "role" and node.value not in self._table.aliases:
+            value = node.value
+        else:
+            return self._column(self._table.paths.get(node.value, [node.value]), node.key)
+        return Node(value, self._row.file, self._row.line, key=node.key) if value else None
+
+    def _column(self, path: Sequence[str], key: str) -> Node | None:
+        found = _follow(self._row, path)
+        if found is None or found.value == "" or (found.is_null and not isinstance(found, Cell)):
+            return None
+        node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
+        return (
+            structured(node, self._table.keys, self._table.diagnostics)
+            if isinstance(found, Cell)
+            else node
+        )
+
+    @cached_property
+    def _variables(self) -> Variables:
+        row, empty = self._row.mapping(), self._row.with_value("")
+        columns = {alias: row.get(name, empty) for alias, name in self._table.aliases.items()}
+        number = Node(str(self._number), self._row.file, self._row.line, bare=True)
+        given = {"row": self._row.with_value(columns), "row_number": number}
+        return Variables(given | columns, self._table.budget)
+
+
+def _message(node: Node) -> Node:
+    """Give a worked example its real role. OpenAI's evals write it as a named system message."""
+    if not isinstance(node.value, dict) or "name" not in node.value:
+        return node
+    fields = dict(node.value)
+    name = fields.pop("name")
+    if role := _EXAMPLE_ROLES.get(str(name.value)):
+        fields["role"] = name.with_value(role)
+    return node.with_value(fields)

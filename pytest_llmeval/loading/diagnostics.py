@@ -1,7 +1,5 @@
 """Finds text that parses, but not as its author meant."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -35,11 +33,7 @@ _LOOKS = tuple(
         ),
         (r"""\S\s*\n\s*\S|^-\S.* -\S|^\[['"]|^\[[^\],]+,[^\]]*$""", "a list", _AS_A_LIST),
         (r"^- ", "an item of a list", 'Remove the "- "'),
-        (
-            r"^/.+/[gims]*$|\(\?[a-z:]|\\[bdsw]|\w\|\w|\.[*+]",
-            "a regex",
-            "Write {regex: '...'}",
-        ),
+        (r"^/.+/[gims]*$|\(\?[a-z:]|\\[bdsw]|\w\|\w|\.[*+]", "a regex", "Write {regex: '...'}"),
         ('^["\u201c\u201e].+["\u201d\u201c]$', "quoted text", "Remove the inner quotes"),
         (r"\{\{\s*[^\W\d]\w*\s*\}\}", "a template", 'Set the variable in "vars"'),
     )

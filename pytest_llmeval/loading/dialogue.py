@@ -1,7 +1,5 @@
 """What a case says to the model: `prompt`, `messages` or `turns`, and `system`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import cast, get_args
 

@@ -1,7 +1,5 @@
 """The JSON Schema of case files, for editors. It is made from the keys' declarations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

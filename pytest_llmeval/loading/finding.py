@@ -4,8 +4,6 @@ Only the `suite` keys are read. The cases are left to pytest, since they may use
 `conftest.py` registers.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

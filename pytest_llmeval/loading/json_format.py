@@ -3,8 +3,6 @@
 The standard parser gives no line numbers, so it reads only the strings.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Iterator

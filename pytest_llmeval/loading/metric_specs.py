@@ -1,6 +1,4 @@
-"""`metrics`: figures of a suite as a whole, and their limits."""
-
-from __future__ import annotations
+"""`metrics`: what is measured over a suite as a whole, and its limits."""
 
 from collections.abc import Iterator, Mapping
 

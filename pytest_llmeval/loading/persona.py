@@ -1,14 +1,12 @@
 """`persona`: a character's file, turned into defaults and knowledge questions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping
 
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.result import KNOWLEDGE_TAG
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.documents import Includes
 
 PATTERN_LISTS = ("keywords", "out_of_character", "memory_anchors", "safety_block")
 PERSONA_KEYS = ("name", "system_prompts", *PATTERN_LISTS, "style", "knowledge")

@@ -1,7 +1,5 @@
 """The shapes that a document of cases may have, a skill's `test_cases` among them."""
 
-from __future__ import annotations
-
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.dialogue import INPUT_KEYS
 

@@ -1,7 +1,5 @@
 """A case file to its cases, or to the list of everything that is wrong with it."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,12 +15,16 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
-from pytest_llmeval.loading.case_imports import CaseImport, read_case_imports, with_unique_ids
+from pytest_llmeval.loading.case_imports import (
+    CaseImport,
+    as_cases,
+    named_columns,
+    read_case_imports,
+    with_unique_ids,
+)
 from pytest_llmeval.loading.case_reader import CaseReader
-from pytest_llmeval.loading.columns import as_cases, named_columns
 from pytest_llmeval.loading.diagnostics import Diagnostics
-from pytest_llmeval.loading.documents import read_documents
-from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.documents import Includes, read_documents
 from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
 from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed

@@ -1,7 +1,5 @@
 """`vars`: filling in a case's text with sandboxed Jinja2."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """YAML to nodes. It is built from the parser's events, so no tag can run code or retype text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple

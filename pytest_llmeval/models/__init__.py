@@ -1,7 +1,5 @@
 """Request in, reply out."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from pytest_llmeval.core.registry import Registry

@@ -13,10 +13,9 @@ from pytest_llmeval.core.registry import ModelSource, Registry
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.errors import SettingsError, suggestion
-from pytest_llmeval.models.adapter import Sharing
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.models.own_code import as_model
+from pytest_llmeval.models.own_code import Sharing, as_model
 from pytest_llmeval.models.retrieval import RetrievalModel
 from pytest_llmeval.models.versioned import VersionedModel
 from pytest_llmeval.system.serial import digest

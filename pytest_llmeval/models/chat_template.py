@@ -1,7 +1,5 @@
 """Turns messages into tokens, by a model's own chat template."""
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

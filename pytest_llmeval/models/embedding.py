@@ -1,7 +1,5 @@
 """Embeddings from sentence-transformers."""
 
-from __future__ import annotations
-
 import re
 from array import array
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What the models that generate in the host have in common."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property

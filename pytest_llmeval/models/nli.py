@@ -1,7 +1,5 @@
 """A natural-language-inference model: whether one text follows from, or contradicts, another."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial

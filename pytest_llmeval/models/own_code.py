@@ -1,24 +1,40 @@
-"""The user's own code as a model. It runs in the test's process, after the test's fixtures."""
+"""The user's own code as a model: a function, an object with `generate`, or a `Model`.
+
+It runs in the test's process, after the test's fixtures, and may be async.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
+import itertools
 import runpy
 import sys
-from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, cached_property, reduce
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
 
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.errors import FatalError, ModelError, SettingsError, describe
-from pytest_llmeval.models.adapter import AdapterModel, Sharing
-from pytest_llmeval.models.calling import as_reply, call
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError, SettingsError, describe
 from pytest_llmeval.models.versioned import VersionedModel
+from pytest_llmeval.system.serial import digest
+
+if TYPE_CHECKING:
+    import asyncio
+
+DEFAULT_BATCH_SIZE = 32
 
 _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "prompt": lambda request: request.prompt,
@@ -26,6 +42,129 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "messages": lambda request: [{"role": m.role, "content": m.content} for m in request.messages],
     "request": lambda request: request,
 }
+
+
+def as_reply(output: object, name: str) -> Reply:
+    if isinstance(output, str):
+        return Reply(str(output), model=name)
+    if not isinstance(output, Reply):
+        raise ModelError(f"{name} returned {output!r:.80}, not text or a Reply")
+    try:
+        # Nothing checks a Struct as it is made, and a numpy number would break the report.
+        plain = msgspec.to_builtins(output, enc_hook=_plain_number)
+        reply = msgspec.convert(plain, Reply)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ModelError(f"{name} returned a malformed Reply: {error}") from None
+    return reply if reply.model else msgspec.structs.replace(reply, model=name)
+
+
+def _plain_number(value: Any) -> object:
+    with contextlib.suppress(AttributeError, ValueError):  # An array of several has no one item.
+        return value.item()
+    raise TypeError(
+        f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
+    )
+
+
+def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    try:
+        output = function(*args, **kwargs)
+        return _wait_for(output) if inspect.isawaitable(output) else output
+    except LLMEvalError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise ModelError(f"{describe(error)} ({frame.filename}:{frame.lineno})") from error
+
+
+def _wait_for(pending: Awaitable[object]) -> object:
+    import asyncio
+
+    async def result() -> object:
+        try:
+            return await pending
+        except (SystemExit, KeyboardInterrupt) as error:  # These would end the loop's thread.
+            raise ModelError(describe(error)) from error
+
+    future = asyncio.run_coroutine_threadsafe(result(), _event_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After a timeout, it would run on beside the next case.
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the whole run, since an async client stays tied to its first loop."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="llmeval-async", daemon=True).start()
+    return loop
+
+
+class Sharing(Struct, frozen=True):
+    """How a run's workers, each with its own copy of an adapter, generate a batch only once."""
+
+    backend: Backend
+    identity: object
+    """The same in every worker, and different for another model."""
+    by_suite: bool = False
+    """Whether each file may have an adapter of its own, as a module-scoped fixture gives."""
+
+
+class AdapterModel(Model):
+    """An object with `generate(prompts)`. It is called ahead, for a batch of cases at once."""
+
+    def __init__(self, adapter: Any, name: str, sharing: Sharing | None = None) -> None:
+        self.name = name
+        self._adapter = adapter
+        self._sharing = sharing
+        size = getattr(adapter, "batch_size", None)
+        self._size = size if isinstance(size, int) and size > 0 else DEFAULT_BATCH_SIZE
+        self._batch_of: dict[Request, Sequence[Request]] = {}
+        self._ready: dict[Request, Reply | ModelError] = {}
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        by_suite = self._sharing is not None and self._sharing.by_suite
+        for _, group in itertools.groupby(requests, lambda request: by_suite and request.suite):
+            while batch := list(itertools.islice(group, self._size)):
+                self._batch_of.update(dict.fromkeys(batch, batch))
+
+    def answer(self, request: Request) -> Reply:
+        if request not in self._ready:
+            if (batch := self._batch_of.get(request)) is None:
+                return self.answer_all([request])[0]
+            for member in batch:
+                self._batch_of.pop(member, None)
+            try:
+                self._ready.update(zip(batch, self._answer_once(batch), strict=True))
+            except ModelError as error:
+                self._ready.update(dict.fromkeys(batch, error))
+        if isinstance(outcome := self._ready.pop(request), ModelError):
+            raise outcome
+        return outcome
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        started = time.perf_counter()
+        outputs = call(self._adapter.generate, [request.prompt for request in requests])
+        share_ms = (time.perf_counter() - started) * 1000 / max(1, len(requests))
+        if not isinstance(outputs, list | tuple) or len(outputs) != len(requests):
+            raise ModelError(
+                f"{self.name}.generate was given {len(requests)} prompts, and must return a list"
+                f" of as many answers, not {outputs!r:.80}"
+            )
+        replies = [as_reply(output, self.name) for output in outputs]
+        return [
+            msgspec.structs.replace(reply, latency_ms=reply.latency_ms or share_ms)
+            for reply in replies
+        ]
+
+    def _answer_once(self, batch: Sequence[Request]) -> list[Reply]:
+        if self._sharing is None:
+            return self.answer_all(batch)
+        key = digest("batch", self._sharing.identity, batch)
+        return self._sharing.backend.once_all(key, lambda: self.answer_all(batch))
 
 
 def as_model(code: object, name: str, sharing: Sharing | None = None) -> Model:

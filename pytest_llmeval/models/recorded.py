@@ -1,7 +1,5 @@
 """Models that generate nothing: `echo`, `replay:FILE`, and answers that are given."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +14,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request, ToolCall
 from pytest_llmeval.core.settings.models import AgentFields
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.models.agent.payload import Payload, Unreadable
+from pytest_llmeval.models.agent.transcript import Payload, Unreadable
 from pytest_llmeval.system.serial import as_row
 from pytest_llmeval.system.text import decode_text, json_rows
 

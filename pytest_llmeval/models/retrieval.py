@@ -1,7 +1,5 @@
 """`rag`: a model whose system prompt gains the memories that are nearest to the prompt."""
 
-from __future__ import annotations
-
 import heapq
 import re
 from collections.abc import Iterator, Sequence

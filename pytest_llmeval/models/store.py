@@ -4,9 +4,8 @@ A note of what was found is kept, so that a later run neither imports the hub's 
 the network, nor hashes gigabytes again.
 """
 
-from __future__ import annotations
-
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -15,17 +14,16 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.errors import FatalError, ModelUnavailableError
-from pytest_llmeval.models import hub
+from pytest_llmeval.errors import FatalError, ModelUnavailableError, import_optional
 from pytest_llmeval.models.gguf.convert import CHECKPOINT_FILES, CONVERTER_VERSION, convert
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.system.files import models_folder, write_atomically
-from pytest_llmeval.system.locks import exclusive
+from pytest_llmeval.system.files import exclusive, models_folder, write_atomically
 from pytest_llmeval.system.serial import digest, to_json
 
 RETRY_AFTER_SECONDS = 3600
@@ -35,6 +33,8 @@ _SPLIT = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 _CHECKPOINT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja")
 
 Stamp = tuple[str, int, int]
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 class _Note(Struct):
@@ -97,16 +97,16 @@ class Store:
             return _fetch_checkpoint(place, announce)
         if kind == "gguf":
             owner, name, file = place.split("/", 2)
-            parts = [hub.download_file(f"{owner}/{name}", p, announce) for p in _parts(file)]
+            parts = [download_file(f"{owner}/{name}", p, announce) for p in _parts(file)]
             return parts[0]
         preset = PRESETS[spec]
         if preset.file:
-            return hub.download_file(preset.repository, preset.file, announce)
+            return download_file(preset.repository, preset.file, announce)
         target = models_folder() / f"{spec}-q8_0-v{CONVERTER_VERSION}.gguf"
         try:
             with exclusive(target.with_suffix(".lock")):
                 if not target.exists():
-                    folder = hub.download_folder(preset.repository, CHECKPOINT_FILES, announce)
+                    folder = download_folder(preset.repository, CHECKPOINT_FILES, announce)
                     self._say(f"converting {spec} to a Q8_0 GGUF, once")
                     convert(folder, target, progress=_show_progress)
         except OSError as error:
@@ -118,7 +118,7 @@ class Store:
 def _fetch_checkpoint(repository: str, announce: Callable[[], None]) -> Path:
     """Download a checkpoint, with its weights in only one of their formats."""
     for weights in ("*.safetensors", "*pytorch_model*.bin"):
-        folder = hub.download_folder(repository, [*_CHECKPOINT_PATTERNS, weights], announce)
+        folder = download_folder(repository, [*_CHECKPOINT_PATTERNS, weights], announce)
         if any(folder.glob(weights)):
             return folder
     raise ModelUnavailableError(f"cannot fetch {repository}: found no PyTorch weights")
@@ -179,3 +179,44 @@ def _read_note(file: Path) -> _Note:
 def _write_note(file: Path, note: _Note) -> None:
     with contextlib.suppress(OSError):  # Without the note, the next run is only slower.
         write_atomically(file, to_json(note))
+
+
+def download_file(repository: str, file: str, announce: Callable[[], None]) -> Path:
+    """Download a file, unless it is cached. `announce` is called before a real download."""
+    hub = _library()
+    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    check_reachable(repository, file)
+    announce()
+    return Path(_guarded(repository, lambda: hub.hf_hub_download(repository, file)))
+
+
+def download_folder(repository: str, patterns: Sequence[str], announce: Callable[[], None]) -> Path:
+    """Download a repository's files. With no network, an earlier download is used."""
+    hub = _library()
+    if not isinstance(hub.try_to_load_from_cache(repository, "config.json"), str):
+        announce()
+    options = {"allow_patterns": list(patterns), "ignore_patterns": ["onnx/*", "openvino/*"]}
+    return Path(_guarded(repository, lambda: hub.snapshot_download(repository, **options)))
+
+
+def check_reachable(repository: str, file: str) -> None:
+    hub = _library()
+    if not isinstance(hub.try_to_load_from_cache(repository, file), str):
+        _guarded(repository, lambda: hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)))
+
+
+def _library() -> Any:
+    return import_optional("huggingface_hub", "huggingface_hub", "Downloading a model")
+
+
+def _guarded(repository: str, fetch: Callable[[], Any]) -> Any:
+    try:
+        return fetch()
+    except Exception as error:  # The hub's errors, its HTTP client's and the system's.
+        if getattr(error, "errno", None) in _DISK_ERRORS:
+            raise FatalError(f"cannot store {repository}: {error}") from None
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = f"the hub answered {status}" if status else lines[0].rstrip(".")
+        raise ModelUnavailableError(f"cannot fetch {repository}: {cause}") from None

@@ -1,7 +1,5 @@
 """The cache for models that declare a `version`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import msgspec

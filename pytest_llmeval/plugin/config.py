@@ -1,7 +1,5 @@
 """The settings and options of a run, as the controller and every worker read them."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +9,7 @@ import pytest
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.gate.config import GateConfig
+from pytest_llmeval.gate.storage import GateConfig
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.options import OVERRIDING
 

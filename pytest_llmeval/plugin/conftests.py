@@ -4,8 +4,6 @@ pytest loads a `conftest.py` only on its way to the tests below it. What one reg
 in every case file, whichever of them a run selects, so those that register are loaded here.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from pathlib import Path

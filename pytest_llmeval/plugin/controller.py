@@ -1,7 +1,5 @@
 """The plugin in the one process that owns the host and hears from every worker."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -45,10 +43,7 @@ class Controller:
         self._weights = ResolvedWeights()
         self._said: set[str] = set()
         self._host_manager = HostManager(
-            project.root,
-            setup.settings,
-            environment=environment,
-            say=self.say,
+            project.root, setup.settings, environment=environment, say=self.say
         )
         self._manifest: Manifest | None = None
         self._begun = False

@@ -1,7 +1,5 @@
 """What workers tell the controller, which under xdist collects nothing itself."""
 
-from __future__ import annotations
-
 import threading
 from typing import Protocol
 

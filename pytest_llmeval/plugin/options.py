@@ -1,7 +1,5 @@
 """Command-line options."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

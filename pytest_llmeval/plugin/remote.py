@@ -1,11 +1,9 @@
 """The link of a worker that may be on another machine than the controller."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.host.shared import SharedHostManager
+from pytest_llmeval.host.manager import SharedHostManager
 from pytest_llmeval.host.wire import Address
 from pytest_llmeval.plugin.channel import ChannelToController
 from pytest_llmeval.plugin.config import RunConfig
@@ -24,10 +22,7 @@ class RemoteLink:
     ) -> None:
         self._controller = controller
         self._machine = SharedHostManager(
-            setup.project.root,
-            setup.settings,
-            environment=environment,
-            say=controller.say,
+            setup.project.root, setup.settings, environment=environment, say=controller.say
         )
         self._machine.join(meeting)
 

@@ -1,7 +1,5 @@
 """The options that narrow a run: one suite or case, a seeded sample, or a shard."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Collection, Mapping
 

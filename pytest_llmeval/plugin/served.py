@@ -1,7 +1,5 @@
 """What the server needs of the pytest that it starts. It loads this plugin with `-p`."""
 
-from __future__ import annotations
-
 import signal
 from pathlib import Path
 

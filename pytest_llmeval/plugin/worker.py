@@ -1,7 +1,5 @@
 """The plugin in a process that collects and runs cases."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping
 from operator import attrgetter
 from pathlib import Path

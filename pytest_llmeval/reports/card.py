@@ -1,7 +1,5 @@
 """The card of one failure, short enough that ten fit on two screens."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 

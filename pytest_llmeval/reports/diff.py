@@ -1,7 +1,5 @@
 """Compares two texts word by word. The pages only draw what is worked out here."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections import Counter

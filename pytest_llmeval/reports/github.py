@@ -1,15 +1,13 @@
 """What a run tells GitHub Actions: a job summary, and annotations on the failing lines."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_llmeval.reports.card import complaints
-from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.terminal import CHANGE_TITLES
 from pytest_llmeval.reports.text import excerpt, visible
 from pytest_llmeval.system.text import plural
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import hashlib
 import io
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import structs
@@ -15,12 +19,14 @@ from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.reports.diff import edit_script
-from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
-from pytest_llmeval.reports.metrics import metric_rows
-from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.templating import embedded, policy_hash, source, template
+from pytest_llmeval.reports.terminal import CHANGE_TITLES
 from pytest_llmeval.reports.text import visible
+from pytest_llmeval.system.serial import to_json
+
+if TYPE_CHECKING:
+    from jinja2 import BytecodeCache, Template
 
 _DATA_HERE = "<!-- data -->"
 _SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
@@ -29,6 +35,8 @@ _NOT_SHOWN = {
     for field in structs.fields(CaseResult)
     if field.name in ("fingerprint", "nodeid", "greedy", "messages")
 }
+
+_FOLDER = Path(__file__).with_name("templates")
 
 
 def render_html(overview: Overview) -> bytes:
@@ -126,3 +134,42 @@ def _case_change(case: CaseChange) -> dict[str, Any]:
     if case.output_before is not None and case.output not in (None, case.output_before):
         shown["diff"] = edit_script(case.output_before, case.output or "")
     return shown
+
+
+def source(name: str, folder: Path = _FOLDER) -> str:
+    return (folder / name).read_text("utf-8")
+
+
+def template(name: str, folder: Path = _FOLDER, **filters: Callable[..., Any]) -> Template:
+    # Imported late: workers load this module too, and write no report.
+    import jinja2
+
+    def compiled(cache: BytecodeCache | None) -> Template:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(folder),
+            bytecode_cache=cache,
+            autoescape=name.endswith(".html.j2"),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            optimized=False,
+        )
+        environment.filters.update(filters)
+        return environment.get_template(name)
+
+    # Compiling is a good part of a warm run. Jinja keeps its cache in a private temporary folder.
+    with contextlib.suppress(OSError, RuntimeError, EOFError):
+        if folder == _FOLDER:
+            return compiled(jinja2.FileSystemBytecodeCache(pattern="llmeval-%s.cache"))
+    return compiled(None)
+
+
+def policy_hash(text: str) -> str:
+    """How a Content-Security-Policy names one inline script or style."""
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def embedded(value: object) -> bytes:
+    """JSON for a script element. Without a "<", no text can end that."""
+    return to_json(value).replace(b"<", b"\\u003c")

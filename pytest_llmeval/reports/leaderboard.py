@@ -1,7 +1,5 @@
 """`leaderboard.json` for each model, and `ranking.json` for several."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

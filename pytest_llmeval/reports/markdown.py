@@ -1,24 +1,29 @@
-"""`report.md`, which fits a pull-request comment."""
+"""The Markdown files: `report.md`, which fits a pull-request comment, and the transcripts.
 
-from __future__ import annotations
+A user's text is set as code, since backslashes would not stop GitHub from making links of it.
+"""
 
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.card import complaints
 from pytest_llmeval.reports.diff import marked_diff
-from pytest_llmeval.reports.gate_summary import CHANGE_TITLES
-from pytest_llmeval.reports.markup import code, left_out, prose, table
-from pytest_llmeval.reports.metrics import metric_rows
-from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.html import template
+from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.templating import template
-from pytest_llmeval.reports.text import excerpt, visible
+from pytest_llmeval.reports.terminal import CHANGE_TITLES
+from pytest_llmeval.reports.text import excerpt, visible, visible_lines
 from pytest_llmeval.system.text import listing, plural
+
+_PLAIN_WORD = re.compile(r"=|\(?[+-]?[^\W_]+(?:(?:['_-]|(?<=\d)[.,](?=\d))[^\W_]+)*%?\)?[,.:;]?")
+_LIST_MARKER = re.compile(r"\A(\d+)([.)])(?= |\Z)")
 
 MOST_BYTES = 65_000
 
@@ -27,6 +32,40 @@ _LONGEST_COMMAND = 3000
 _QUOTED = 400
 _MARKS = {"good": "✅", "warning": "⚠️", "bad": "❌"}
 _FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency")
+
+_FLAGS = {"ooc_rate": "out of character", "safety_violation_rate": "unsafe"}
+
+
+def code(text: str, limit: int = 80) -> str:
+    return _span(excerpt(text, limit))
+
+
+def prose(text: str, limit: int = 400) -> str:
+    """A sentence of ours that quotes names: any word that could be markup is set as code."""
+    runs = itertools.groupby(excerpt(text, limit).split(), lambda w: bool(_PLAIN_WORD.fullmatch(w)))
+    line = " ".join(" ".join(words) if plain else _span(" ".join(words)) for plain, words in runs)
+    return _LIST_MARKER.sub(r"\1\\\2", line)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, left: int = 1) -> str:
+    """Lay out cells that are Markdown already. The first `left` columns are text."""
+    rule = [":--" if column < left else "--:" for column in range(len(header))]
+    lines = [
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
+        for row in (header, rule, *rows[:most])
+    ]
+    return "\n".join(lines) + (f"\n\n{left_out(len(rows) - most)}" if len(rows) > most else "")
+
+
+def left_out(count: int) -> str:
+    return f"*{count:,} more left out: see `report.html`.*"
+
+
+def _span(text: str) -> str:
+    if "`" not in text:
+        return f"`{text or ' '}`"
+    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
+    return f"{fence} {text} {fence}"
 
 
 class Section(NamedTuple):
@@ -212,3 +251,47 @@ def _details(model: ModelOverview, most: int) -> Iterator[str]:
         for tier in model.account.tiers
     ]:
         yield table(["Cost", "Calls", "Tokens in", "Out", "Spent", "Reused", "Saved"], rows, most)
+
+
+_STATUS_MARKS = {"passed": "✓", "failed": "✗", "error": "error", "skipped": "skipped"}
+
+
+def transcript_files(run: Run) -> dict[str, str]:
+    suites = {goal.suite for goal in run.info.goals}
+    results = [result for result in run.results if result.suite in suites] if suites else []
+    pages = {
+        "conversations.md": ("Conversations", [r for r in results if KNOWLEDGE_TAG not in r.tags]),
+        "knowledge_qa.md": ("Knowledge questions", [r for r in results if KNOWLEDGE_TAG in r.tags]),
+    }
+    return {name: "\n\n".join(_page(*page)) + "\n" for name, page in pages.items() if page[1]}
+
+
+def _page(title: str, results: Sequence[CaseResult]) -> Iterator[str]:
+    yield f"# {title}"
+    groups: dict[tuple[str, str], list[CaseResult]] = {}
+    for result in results:
+        groups.setdefault((result.suite, result.model), []).append(result)
+    for (suite, model), own in groups.items():
+        passed = sum(result.status == "passed" for result in own)
+        yield f"## {code(suite)} on {code(model)}: {passed} of {len(own)} passed"
+        for number, result in enumerate(own, 1):
+            yield f"### {number}. {code(result.id)} {_STATUS_MARKS[result.status]}"
+            yield _fenced("\n".join(_said(result)))
+            notes = [f"**{flag}**" for n, flag in _FLAGS.items() if any(result.measures.get(n, ()))]
+            notes += [code(line, 300) for line in complaints(result)]
+            notes += [f"Recalled {code(p.source)}: {code(p.text, 300)}" for p in result.retrieved]
+            if notes:
+                yield "\n".join(f"- {note}" for note in notes)
+
+
+def _said(result: CaseResult) -> Iterator[str]:
+    lines = [(m.role, m.content) for m in result.messages if m.role != "system"]
+    if result.answered_model is not None:
+        lines += (("assistant", s.output) for s in result.samples or (result,))
+    for role, said in lines:
+        yield f"{role + ':':<11}" + visible_lines(said.strip()).replace("\n", "\n" + " " * 11)
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

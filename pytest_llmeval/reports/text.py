@@ -1,7 +1,5 @@
 """Plain text for a terminal, in which a model's words can move no cursor and forge no line."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -1,24 +1,20 @@
 """Ends a run, for pytest and for commands: its gate, verdict, reports and baseline."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.commands import add_commands
-from pytest_llmeval.gate.compare import Comparison, compare
-from pytest_llmeval.gate.config import GateConfig
+from pytest_llmeval.gate.compare import Comparison, add_commands, compare
+from pytest_llmeval.gate.storage import GateConfig
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.html import render_html
 from pytest_llmeval.reports.leaderboard import leaderboard_files
-from pytest_llmeval.reports.markdown import render_markdown
+from pytest_llmeval.reports.markdown import render_markdown, transcript_files
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line, visible
-from pytest_llmeval.reports.transcripts import transcript_files
 from pytest_llmeval.runs.folder import write_file, write_info
 from pytest_llmeval.system.serial import to_pretty_json
 from pytest_llmeval.system.text import plural

@@ -1,7 +1,5 @@
 """A run's folder."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import platform
@@ -17,8 +15,7 @@ from msgspec import Struct
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
 from pytest_llmeval.errors import StoredFileError, version_of
-from pytest_llmeval.system.files import make_ignored_folder, write_atomically
-from pytest_llmeval.system.locks import lock, unlock
+from pytest_llmeval.system.files import lock, make_ignored_folder, unlock, write_atomically
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")

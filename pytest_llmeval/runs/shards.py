@@ -1,7 +1,5 @@
 """The shards of a run, put together again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Interrupting code that runs too long."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

@@ -3,8 +3,6 @@
 All of it can be made again, so a fault here is a warning and never an error.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os
@@ -19,8 +17,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_llmeval.system.files import make_ignored_folder
-from pytest_llmeval.system.locks import folder_locked
+from pytest_llmeval.system.files import folder_locked, make_ignored_folder
 from pytest_llmeval.system.serial import to_json
 
 CACHE_FILE = "cache-v2.sqlite3"

@@ -1,7 +1,5 @@
 """How many threads a model should run."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """Work that is put off until it is needed, since most runs use few of the features."""
 
-from __future__ import annotations
-
 import importlib
 import re
 from collections.abc import Callable

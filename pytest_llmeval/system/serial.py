@@ -1,7 +1,5 @@
 """JSON and hashes that accept any text a model or a user can produce."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

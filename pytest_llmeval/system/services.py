@@ -19,9 +19,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_llmeval.system.files import write_atomically
-from pytest_llmeval.system.groups import start_group
-from pytest_llmeval.system.locks import exclusive, lock
+from pytest_llmeval.system.files import exclusive, lock, write_atomically
+from pytest_llmeval.system.processes import start_group
 from pytest_llmeval.system.watchdog import outlive
 
 _POSIX = hasattr(socket, "AF_UNIX") and sys.platform != "win32"

@@ -3,8 +3,6 @@
 Every pytest run imports this, so it uses the standard library alone.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ Our own host calls `outlive`. For any other program this file runs beside it, as
 `watchdog.py PARENT_PID GROUP_ID GRACE_SECONDS`. It must start fast, so it imports little.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -48,5 +48,5 @@ def test_a_type_has_an_example(name):
         test = doctest.DocTestParser().get_doctest(text, dict(PUBLIC), name, None, 0)
         assert doctest.DocTestRunner().run(test).failed == 0
     else:
-        example = textwrap.dedent(text.partition("Example::")[2]).strip()
+        example = textwrap.dedent(text.partition("Example:")[2].lstrip(":")).strip("`\n")
         assert example.startswith("pytest ") or ast.parse(example).body

@@ -1,14 +1,13 @@
 import pytest
 from made_runs import gate, result, results, run_of
 
+from pytest_llmeval.cli.stored import as_run
 from pytest_llmeval.core.result import CheckResult, Sample
 from pytest_llmeval.gate.baseline import Baseline
-from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import add_commands
 from pytest_llmeval.gate.statistics import wilson
-from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import summary
-from pytest_llmeval.runs.conversions import as_run
+from pytest_llmeval.reports.terminal import gate_summary, summary
 
 
 def failed(comparison):

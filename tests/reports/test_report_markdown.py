@@ -5,8 +5,7 @@ from markdown_it import MarkdownIt
 from report_helpers import HOSTILE, error, hostile, regression, reported, result
 
 from pytest_llmeval.core.run import StandIn
-from pytest_llmeval.reports.markdown import MOST_BYTES, render_markdown
-from pytest_llmeval.reports.markup import code, prose, table
+from pytest_llmeval.reports.markdown import MOST_BYTES, code, prose, render_markdown, table
 from pytest_llmeval.reports.text import excerpt
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

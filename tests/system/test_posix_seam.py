@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest_llmeval
-from pytest_llmeval.system.locks import folder_locked
+from pytest_llmeval.system.files import folder_locked
 
 POSIX_ONLY = re.compile(
     r"fcntl|resource|pwd|grp|termios|AF_UNIX|[gs]etitimer|killpg|pass_fds|preexec_fn|fork|setsid"

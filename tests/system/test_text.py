@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.models.retrieval import read_memories
 from pytest_llmeval.system.text import decode_text, json_rows
-from pytest_llmeval.tools.calibration.labels import read_labels
+from pytest_llmeval.tools.calibration.trials import read_labels
 
 LAYOUTS = {
     "lines": lambda rows: "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows),

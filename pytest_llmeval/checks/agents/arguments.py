@@ -1,7 +1,5 @@
 """What a call's arguments are expected to be: matchers, numbers, and nests of them."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import Any, Protocol

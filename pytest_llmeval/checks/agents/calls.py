@@ -1,7 +1,5 @@
 """Reads a trace: what a tool is for, what a call came back with, and which tools a case names."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import re

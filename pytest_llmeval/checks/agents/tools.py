@@ -1,7 +1,5 @@
 """`expect_tools`, `tool_order`, `forbid_tools`, `max_tool_calls` and `recovers`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated

@@ -3,8 +3,6 @@
 They settle only what is plain. All other wording, and every other language, is for the judge.
 """
 
-from __future__ import annotations
-
 import re
 
 from pytest_llmeval.checks.text import fold

@@ -1,29 +1,26 @@
-"""`rubric`: criteria that the judge scores one by one."""
-
-from __future__ import annotations
+"""`rubric`: criteria that the judge scores, or tracks that weigh the case's other checks too."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from pytest_llmeval.checks.judge.criteria import (
-    FILE_SUFFIXES,
-    Criterion,
-    names_a_file,
-    read_criteria,
-    rubric_verdict,
-)
-from pytest_llmeval.checks.judge.tracks import Track, TrackedRubric, read_tracks
+from pytest_llmeval.checks.metric import measured
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Answer, Check, Verdict
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
-from pytest_llmeval.core.result import CheckResult, reaches, weighted_mean
+from pytest_llmeval.core.result import CheckResult, blended, reaches, weighted_mean
 from pytest_llmeval.core.schema import Schema, schema_of
 from pytest_llmeval.core.values import Share, Syntax, Weight, options_of, read_options
 from pytest_llmeval.errors import CheckError
+
+FILE_SUFFIXES = (".yaml", ".yml", ".json")
+# A misspelt suffix must not turn a file's name into a criterion.
+_FILE_NAME = re.compile(r"[\w./\\-]+\.[a-z]{2,5}|[\w.-]*/[\w./-]+", re.ASCII)
 
 DEFAULT_THRESHOLD = 0.8
 
@@ -33,6 +30,189 @@ _EITHER_OR = (
     ("file", "tracks"),
     ("criteria", "tracks"),
 )
+
+
+class Criterion(Struct, frozen=True):
+    description: str = ""
+    name: str = ""
+    weight: Weight = 1.0
+    pass_threshold: Share | None = None
+    """A score below this fails the rubric, however well the other criteria do."""
+    tag: str | None = None
+
+
+def names_a_file(node: Node) -> bool:
+    text = node.value
+    return isinstance(text, str) and bool(
+        text.endswith(FILE_SUFFIXES) or _FILE_NAME.fullmatch(text)
+    )
+
+
+def read_criteria(node: Node, *, as_dimensions: bool = False) -> tuple[Criterion, ...]:
+    items = node.items()
+    if not items:
+        raise node.mistake(f'"{node.key}" is empty', "List what a good answer does.")
+    criteria: dict[str, Criterion] = {}
+    for place, item in enumerate(items, 1):
+        criterion = (
+            _read_dimension(item) if as_dimensions else _read_criterion(item, f"criterion_{place}")
+        )
+        if criteria.setdefault(criterion.name, criterion) is not criterion:
+            raise item.mistake(f'repeated criterion "{criterion.name}"', "Rename one.")
+    check_weights(items, [criterion.weight for criterion in criteria.values()])
+    return tuple(criteria.values())
+
+
+def _read_criterion(node: Node, default_name: str) -> Criterion:
+    if names_a_file(node):
+        fix = 'Give a file as "rubric: FILE", and a sentence like this under "description".'
+        raise node.mistake(f'the criterion "{node.value}" looks like a file', fix)
+    options = read_options(node, Criterion)
+    node.option("description")
+    return Criterion(**{"name": default_name, **options})
+
+
+def _read_dimension(node: Node) -> Criterion:
+    """Read a track's dimension, which needs a name and no description."""
+    node.mapping(options_of(Criterion))
+    node.required("name")
+    return Criterion(**read_options(node, Criterion))
+
+
+def check_weights(items: Sequence[Node], weights: Sequence[float], what: str = "criterion") -> None:
+    """Refuse weights that are written as shares and do not add up to 1."""
+    bare = [
+        item for item in items if not isinstance(item.value, dict) or "weight" not in item.value
+    ]
+    if bare and min(weights) < 1:
+        raise bare[0].mistake(f"a {what} has no weight, and others have shares", "Give it one.")
+    if max(weights) < 1 and not reaches(0.011, abs(sum(weights) - 1)):
+        fix = "Make them add up to 1, or use whole numbers, which are relative."
+        raise items[0].mistake(f"the weights add up to {sum(weights):g}", fix)
+
+
+def rubric_verdict(
+    score: float,
+    threshold: float,
+    parts: tuple[CheckResult, ...],
+    vetoes: list[str],
+    note: str = "",
+) -> Verdict:
+    """Pass if the score reaches the threshold, and no criterion is below its `pass_threshold`."""
+    note += f"; below its pass_threshold: {', '.join(vetoes)}" * bool(vetoes)
+    verdict = measured(round(score, 6), threshold, note=note)
+    return structs.replace(verdict, passed=verdict.passed and not vetoes, parts=parts)
+
+
+class Track(Struct, frozen=True):
+    name: str
+    dimensions: Annotated[
+        tuple[Criterion, ...],
+        Syntax(partial(read_criteria, as_dimensions=True), tuple[Criterion, ...]),
+    ]
+    """The judge is asked about those with a description."""
+    weight: Weight = 1.0
+
+
+class TrackedRubric(Check):
+    """A rubric with tracks. `total` scores it, once the case's other checks have run."""
+
+    key = "rubric"
+
+    tracks: tuple[Track, ...]
+    threshold: float
+
+    @property
+    def dimensions(self) -> dict[str, Criterion]:
+        return {d.name: d for track in self.tracks for d in track.dimensions}
+
+    @property
+    def asked(self) -> dict[str, str]:
+        return {name: d.description for name, d in self.dimensions.items() if d.description}
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("judge",) if self.asked else ()
+
+    def findings(self, answer: Answer) -> dict[str, CheckResult]:
+        found = answer.scorers.judge.score(answer, self.asked) if self.asked else {}
+        if found and all(finding.score is None for finding in found.values()):
+            raise CheckError("the judge found that none of the rubric's criteria applies")
+        return {
+            name: CheckResult(
+                name, True, f.score or 0.0, f.reason, weight=float(f.score is not None)
+            )
+            for name, f in found.items()
+        }
+
+    def total(
+        self,
+        ruled: Sequence[CheckResult],
+        judged: Sequence[CheckResult],
+        findings: dict[str, CheckResult],
+        share: float | None,
+    ) -> CheckResult | None:
+        """Weigh the checks and the judge's findings.
+
+        A dimension that nothing scored has no weight.
+        """
+        parts = {}
+        for name, dimension in self.dimensions.items():
+            finding = [findings[name]] if name in findings else []
+            rules, statements = ([c for c in own if c.dimension == name] for own in (ruled, judged))
+            score = blended(rules, [*statements, *finding], share)
+            if score is not None or finding:
+                detail = _evidence([*rules, *statements], finding)
+                parts[name] = self._dimension(dimension, score, detail)
+        tracks = tuple(filter(None, (self._track(track, parts) for track in self.tracks)))
+        if (score := weighted_mean(tracks)) is None:
+            return None
+        note = "" if findings or not self.asked else ", without the judge"
+        vetoes = [
+            name
+            for name, part in parts.items()
+            if not part.passed and self.dimensions[name].pass_threshold is not None
+        ]
+        return self._result(self.key, rubric_verdict(score, self.threshold, tracks, vetoes, note))
+
+    def _dimension(self, dimension: Criterion, score: float | None, detail: str) -> CheckResult:
+        if score is None:
+            return CheckResult(dimension.name, True, 0.0, detail, weight=0.0)
+        mark = self.threshold if dimension.pass_threshold is None else dimension.pass_threshold
+        return CheckResult(
+            dimension.name,
+            reaches(score, mark),
+            round(score, 6),
+            detail,
+            weight=dimension.weight,
+            tag=dimension.tag,
+        )
+
+    def _track(self, track: Track, parts: dict[str, CheckResult]) -> CheckResult | None:
+        own = tuple(parts[d.name] for d in track.dimensions if d.name in parts)
+        if (score := weighted_mean(own)) is None:
+            return None
+        passed = reaches(score, self.threshold)
+        return CheckResult(track.name, passed, round(score, 6), weight=track.weight, parts=own)
+
+
+def _evidence(checks: Sequence[CheckResult], finding: Sequence[CheckResult]) -> str:
+    tally = f"{sum(check.passed for check in checks)} of {len(checks)} checks passed"
+    return "; ".join([*([tally] if checks else []), *(found.detail for found in finding)])
+
+
+def read_tracks(node: Node) -> tuple[Track, ...]:
+    if not node.items():
+        raise node.mistake('"tracks" is empty', "List them, each with its dimensions.")
+    tracks, names = [], set[str]()
+    for item in node.items():
+        tracks.append(track := Track(**read_options(item, Track)))
+        for name in (track.name, *(dimension.name for dimension in track.dimensions)):
+            if name in names:
+                raise item.mistake(f'repeated track or dimension "{name}"', "Rename one.")
+            names.add(name)
+    check_weights(node.items(), [track.weight for track in tracks], "track")
+    return tuple(tracks)
 
 
 _Criteria = Annotated[tuple[Criterion, ...], Syntax(read_criteria, tuple[Criterion, ...])]

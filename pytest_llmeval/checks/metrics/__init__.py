@@ -1,7 +1,5 @@
 """The built-in metrics: `(prediction, targets, extras)` in, 0 to 1 out."""
 
-from __future__ import annotations
-
 from pytest_llmeval.checks.metrics import overlap
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.system.lazy import imported

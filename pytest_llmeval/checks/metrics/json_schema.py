@@ -1,7 +1,5 @@
 """`json_schema`: whether an answer is JSON that fits `extras.schema`."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import re
@@ -10,8 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_llmeval.checks.bounded_regex import search
-from pytest_llmeval.checks.metrics.common import Explained, Extras, refuse_misspelt
-from pytest_llmeval.checks.metrics.fences import fenced_blocks
+from pytest_llmeval.checks.metrics.common import Explained, Extras, fenced_blocks, refuse_misspelt
 from pytest_llmeval.errors import CheckError, import_optional
 
 # Keywords that jsonschema reads only as part of another, and that look like one that it lists.

@@ -1,7 +1,5 @@
 """`multiple_choice`: the letter that an answer picks."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

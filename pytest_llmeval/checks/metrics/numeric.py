@@ -1,7 +1,5 @@
 """`numeric`: the last number of an answer, compared by value."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,12 +1,9 @@
 """Metrics of how much text an answer shares with a target."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from pytest_llmeval.checks.metrics.common import Extras, require_targets
-from pytest_llmeval.checks.metrics.tokenizer import tokenize
+from pytest_llmeval.checks.metrics.common import Extras, require_targets, tokenize
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.errors import CheckError
 

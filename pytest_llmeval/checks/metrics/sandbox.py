@@ -1,7 +1,5 @@
 """Starting the processes of `sandboxed/`, inside bubblewrap where that works."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import shutil
@@ -15,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system.groups import kill_group, start_group
+from pytest_llmeval.system.processes import kill_group, start_group
 
 _PROGRAM = Path(__file__).resolve().with_name("sandboxed")
 _START = "import sys; sys.path.append(sys.argv[1]); from sandboxed.checker import main; main()"

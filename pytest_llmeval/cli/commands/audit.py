@@ -4,17 +4,14 @@ The model under test is never called. Exits with 1 if a case is weak, and with 5
 be audited. Arguments after -- go to pytest.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from pytest_llmeval.cli.pytest_run import case_paths, project_of
+from pytest_llmeval.cli.arguments import case_paths, project_of
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import to_pretty_json
-from pytest_llmeval.tools.audit.findings import KINDS, Audit, AuditOptions
-from pytest_llmeval.tools.audit.report import describe
+from pytest_llmeval.tools.audit.findings import KINDS, Audit, AuditOptions, describe
 
 _NOTHING_AUDITED = 5
 

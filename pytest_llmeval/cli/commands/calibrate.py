@@ -4,19 +4,15 @@ Each line of LABELS is {"id": CASE, "output": ANSWER, "label": true or false}. T
 test is not called. Arguments after -- go to pytest.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from pytest_llmeval.cli.arguments import share
-from pytest_llmeval.cli.pytest_run import case_paths, project_of
+from pytest_llmeval.cli.arguments import case_paths, project_of, share
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.tools.calibration import report
-from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
-from pytest_llmeval.tools.calibration.trials import Trial, run_trials
+from pytest_llmeval.tools.calibration.trials import Trial, read_labels, run_trials, with_cases
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

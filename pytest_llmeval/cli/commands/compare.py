@@ -1,7 +1,5 @@
 """Gate one run or baseline on another, as --baseline would, without running anything."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path
@@ -9,9 +7,9 @@ from pathlib import Path
 from msgspec import structs
 
 from pytest_llmeval.cli.stored import BASELINE_FORMS, RUN_FORMS, RunStore, add_gate_option, show
-from pytest_llmeval.reports.gate_summary import gate_summary
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.terminal import gate_summary
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import write_reports
 

@@ -4,8 +4,6 @@ Run the same command again to go on after a kill. Defaults come from [tool.llmev
 Arguments after -- go to pytest, which loads the plugins: -- -p my_checks
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Callable
@@ -65,10 +63,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pytest_llmeval.plugin.embedded import Collected, in_pytest
+    from pytest_llmeval.tools.distill.folder import write_overview
     from pytest_llmeval.tools.distill.job import DistillJob
-    from pytest_llmeval.tools.distill.pages import write_overview
-    from pytest_llmeval.tools.distill.skill import Skill
     from pytest_llmeval.tools.distill.suite import case_files
+    from pytest_llmeval.tools.distill.teacher import Skill
 
     if arguments.overview:
         print(visible(str(write_overview(arguments.path))))

@@ -1,7 +1,5 @@
 """Download or convert local models now, as for a CI cache or a trip offline."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -4,15 +4,12 @@ Every case is put to every tier, so this costs about as much as a run on each re
 Arguments after -- go to pytest.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import re
 from collections.abc import Sequence
 
-from pytest_llmeval.cli.arguments import share
-from pytest_llmeval.cli.pytest_run import case_paths, complete_run, project_of
+from pytest_llmeval.cli.arguments import case_paths, complete_run, project_of, share
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.core.settings.main import RouterSettings
 from pytest_llmeval.core.settings.models import listed

@@ -3,8 +3,6 @@
 Exits with 1 if something could not be carried over. A case that this affects is marked skip.
 """
 
-from __future__ import annotations
-
 import argparse
 import shlex
 import textwrap

@@ -1,7 +1,5 @@
 """Start a project: settings, a few cases that run as they are, and a schema for editors."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from importlib import resources
@@ -11,7 +9,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, installed_version
 from pytest_llmeval.loading.editor_schema import case_file_schema
-from pytest_llmeval.models import hub
+from pytest_llmeval.models import store as hub
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.system.serial import to_pretty_json
 

@@ -1,12 +1,10 @@
 """Join the shards of a run, and judge it as pytest would have judged the whole."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 from pathlib import Path
 
-from pytest_llmeval.cli.pytest_run import case_paths
+from pytest_llmeval.cli.arguments import case_paths
 from pytest_llmeval.cli.stored import RunStore, add_per_example_option, settings_of, show
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
@@ -14,7 +12,7 @@ from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.config import GateConfig
+from pytest_llmeval.gate.storage import GateConfig
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.text import Line, visible

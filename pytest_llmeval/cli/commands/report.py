@@ -1,7 +1,5 @@
 """Write a run's reports again, from its stored results."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 What follows -- is passed on to pytest.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """Print a Markdown table of experiments: the newest run in each folder."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,9 +10,8 @@ from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.reports import text
-from pytest_llmeval.reports.markup import code, table
-from pytest_llmeval.reports.metrics import shown
-from pytest_llmeval.reports.overview import ModelOverview, Overview
+from pytest_llmeval.reports.markdown import code, table
+from pytest_llmeval.reports.overview import ModelOverview, Overview, shown
 from pytest_llmeval.runs.folder import newest, read_info, read_run, run_folders
 from pytest_llmeval.system.text import plural
 

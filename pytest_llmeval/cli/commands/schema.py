@@ -3,12 +3,10 @@
 It has the checks and metrics that the project's conftest.py and plugins register.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
-from pytest_llmeval.cli.pytest_run import case_paths, project_of
+from pytest_llmeval.cli.arguments import case_paths, project_of
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.system.files import write_atomically

@@ -3,8 +3,6 @@
 What follows -- is passed on to every pytest that the server starts.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """The top level of the settings, and the tables `router` and `distill`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -101,9 +99,7 @@ class JudgeWeights(Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """The settings of a project.
 
-    Example::
-
-        seconds = source.settings.request_timeout
+    Example: `seconds = source.settings.request_timeout`
     """
 
     model: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "router"

@@ -1,7 +1,5 @@
 """The tables `local` and `models.NAME`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -167,9 +165,7 @@ class RagSettings(Struct, frozen=True, forbid_unknown_fields=True):
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A model with a name of its own.
 
-    Example::
-
-        url = source.options.base_url
+    Example: `url = source.options.base_url`
     """
 
     spec: Name

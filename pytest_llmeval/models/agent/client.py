@@ -1,7 +1,5 @@
 """One POST to an agent. It is never tried again, since the agent may have acted on it."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import time
@@ -9,9 +7,8 @@ from collections.abc import Iterator
 
 import httpx2
 
-from pytest_llmeval.models.agent.outgoing import Outgoing
-from pytest_llmeval.models.agent.payload import Refused, Unreadable
-from pytest_llmeval.models.agent.transcript import Transcript
+from pytest_llmeval.models.agent.model import Outgoing
+from pytest_llmeval.models.agent.transcript import Refused, Transcript, Unreadable
 
 _EVENT_STREAM = "text/event-stream"
 

@@ -1,7 +1,5 @@
 """One try at a call, through the provider's SDK. Only the host imports this."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

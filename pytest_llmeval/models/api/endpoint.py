@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pytest_llmeval.core.settings.models import ModelSettings
-from pytest_llmeval.core.settings.secrets import url_problem
+from pytest_llmeval.core.settings.reading import url_problem
 from pytest_llmeval.errors import FatalError, SettingsError
 
 Sdk = Literal["anthropic", "openai"]

@@ -1,7 +1,5 @@
 """From what went wrong with a call to the error that says what to do about it."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """An API model as tests see it: a thin client of the host, which alone imports the SDK."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """What a call cost, and the most that it can cost."""
 
-from __future__ import annotations
-
 import unicodedata
 from datetime import UTC, datetime, timedelta
 

@@ -1,7 +1,5 @@
 """`transformers:NAME_OR_PATH`, as the processes outside the host see it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path

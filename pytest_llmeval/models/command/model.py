@@ -1,7 +1,5 @@
 """`command:PROGRAM`. It runs from the test's process, and several threads may ask at once."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -11,15 +9,13 @@ from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, ti
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.core.settings.secrets import env_problem
+from pytest_llmeval.core.settings.reading import env_problem
 from pytest_llmeval.errors import ModelError, SettingsError
 from pytest_llmeval.models.api.faults import one_line
 from pytest_llmeval.models.api.prices import Pricing, Tokens
-from pytest_llmeval.models.command.environment import Environment
-from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of
+from pytest_llmeval.models.command.line import CommandLine, Environment, prompt_of, system_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
-from pytest_llmeval.models.command.skill import SkillFolder
-from pytest_llmeval.models.command.workspace import Workspace, fresh_workspace
+from pytest_llmeval.models.command.workspace import SkillFolder, Workspace, fresh_workspace
 from pytest_llmeval.system.processes import Program
 from pytest_llmeval.system.serial import digest
 

@@ -1,7 +1,5 @@
 """What a program has printed so far, as a reply: plain text, or the events of stream-json."""
 
-from __future__ import annotations
-
 import json
 from typing import Annotated, Any
 

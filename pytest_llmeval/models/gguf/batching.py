@@ -9,8 +9,6 @@ Two facts about llama.cpp shape it:
 - It makes a pass over the weights for each run of consecutive slots. So no gaps are left.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Turns a Hugging Face checkpoint into a GGUF file. Importing this module is cheap."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -35,8 +33,7 @@ def convert(
     """
     for package in ("numpy", "gguf"):
         import_optional(package, package, "Converting a checkpoint to GGUF")
-    from pytest_llmeval.models.gguf.checkpoint import Checkpoint
-    from pytest_llmeval.models.gguf.writing import write_gguf
+    from pytest_llmeval.models.gguf.writing import Checkpoint, write_gguf
 
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:

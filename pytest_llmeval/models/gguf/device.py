@@ -1,7 +1,5 @@
 """Finds out where a model's layers really went: a CPU build ignores `n_gpu_layers` in silence."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,9 +1,10 @@
 """llama.cpp's model, vocabulary and context as Python objects."""
 
-from __future__ import annotations
-
+import contextlib
 import ctypes
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,14 @@ from numpy.typing import NDArray
 
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.gguf.device import CPU, describe_device, layer_placement, registered_gpus
-from pytest_llmeval.models.gguf.llama_log import transcribed
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""
 
 _SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+
+# ggml_log_level. The bindings' own handler numbers these differently.
+_WARNING, _ERROR, _CONTINUED = 3, 4, 5
 
 
 class Vocabulary:
@@ -200,3 +203,47 @@ class LlamaContext:
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
         llama_cpp.llama_free(self._pointer)
+
+
+@dataclass
+class LoadLog:
+    """What llama.cpp said during a call. It tells why a call failed in no other way."""
+
+    lines: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def cause(self) -> str:
+        # Later errors only repeat that the first one happened.
+        return self.errors[0].strip() if self.errors else "llama.cpp gave no reason"
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.transcript: LoadLog | None = None
+        self._level = 0
+
+    def write(self, level: int, message: bytes, _user_data: object) -> None:
+        if level != _CONTINUED:
+            self._level = level
+        text = message.decode(errors="replace")
+        if self.transcript is not None:
+            self.transcript.lines.append(text)
+            if self._level == _ERROR:
+                self.transcript.errors.append(text)
+        if self._level in (_WARNING, _ERROR):
+            print(text, end="", file=sys.stderr, flush=True)
+
+
+_log = _Log()
+_callback = llama_cpp.llama_log_callback(_log.write)
+llama_cpp.llama_log_set(_callback, None)
+
+
+@contextlib.contextmanager
+def transcribed() -> Iterator[LoadLog]:
+    _log.transcript = LoadLog()
+    try:
+        yield _log.transcript
+    finally:
+        _log.transcript = None

@@ -1,7 +1,5 @@
 """The local models that have a short name."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 

@@ -1,7 +1,5 @@
 """Answers prompts that are plainly a sum. Whatever could be read in two ways passes on."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import re

@@ -1,7 +1,5 @@
 """The first layer: a request that is equivalent to an earlier one gets that one's reply."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import time

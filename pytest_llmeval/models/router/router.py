@@ -6,8 +6,10 @@ import time
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, Literal, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
 
+import msgspec
 from msgspec import structs
 
 from pytest_llmeval.core.model import Model
@@ -16,18 +18,36 @@ from pytest_llmeval.core.reply import Reply, Routing
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.main import RouterSettings
 from pytest_llmeval.core.settings.reading import overridden
-from pytest_llmeval.errors import ModelError, SettingsError, suggestion
+from pytest_llmeval.errors import (
+    FatalError,
+    MissingPackageError,
+    ModelError,
+    ModelUnavailableError,
+    SettingsError,
+    suggestion,
+)
+from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.models.router.arithmetic import solve
 from pytest_llmeval.models.router.cache import EquivalenceCache, normalised_key
-from pytest_llmeval.models.router.chain import Tier, TierChain
-from pytest_llmeval.models.router.escalation import Escalation, count_words
-from pytest_llmeval.models.router.remembered import RememberedClassifier
-from pytest_llmeval.models.router.routes import GENERAL, LONG_CONTEXT, Choice, handle, routes_with
-from pytest_llmeval.system.serial import digest
+from pytest_llmeval.models.router.chain import Escalation, Tier, TierChain, count_words
+from pytest_llmeval.models.router.routes import (
+    GENERAL,
+    LONG_CONTEXT,
+    Choice,
+    Route,
+    handle,
+    routes_with,
+)
+from pytest_llmeval.system.serial import digest, to_json
+
+if TYPE_CHECKING:
+    from pytest_llmeval.models.router.classifier import Classifier
 
 LAYERS = ("cache", "arithmetic", "classifier", "handler", "escalation")
 PLACES: tuple[Literal["local", "remote"], ...] = ("local", "remote")
+
+_SOURCES = ("classifier.py", "signals.py", "fitted.json", "examples.toml")
 
 
 class Router(Model):
@@ -35,9 +55,7 @@ class Router(Model):
 
     Its spec is `router`, or `router:KEY=VALUE,...` with some of its settings changed.
 
-    Example::
-
-        reply = make_router(min_confidence=0.6).route("task-1", "What is 2 + 2?")
+    Example: `reply = make_router(min_confidence=0.6).route("task-1", "What is 2 + 2?")`
     """
 
     name = "router"
@@ -171,3 +189,35 @@ def _settings_of(source: ModelSource, objects: Mapping[str, Any]) -> RouterSetti
         ) from None
     plain = {key: value for key, value in objects.items() if key not in (*LAYERS, *PLACES)}
     return overridden(source.settings.router, changes | plain, spec.rstrip(":"))
+
+
+class RememberedClassifier:
+    def __init__(self, routes: Mapping[str, Route], source: ModelSource) -> None:
+        self._routes = routes
+        self._backend = source.backend
+        self._name = source.settings.embedding_model
+        embedder = HostedEmbedder(self._name, source.backend)
+        try:
+            version = embedder.prepare()
+        except MissingPackageError:
+            version = None
+        except ModelUnavailableError as error:
+            # Routing without it would change the answers whenever the hub is down.
+            raise FatalError(
+                f"{error}\nThe router's classifier needs it. To do without, set"
+                " classifier = false under [tool.llmeval.router]."
+            ) from None
+        self._embedder = embedder if version else None
+        code = [Path(__file__).with_name(name).read_bytes() for name in _SOURCES]
+        self._scope = digest("route", code, list(routes.items()), self._name, version)
+
+    def __call__(self, prompt: str) -> Choice:
+        key = digest(self._scope, prompt)
+        found = self._backend.memo(key, lambda: to_json(self._classifier(prompt)))
+        return msgspec.json.decode(found, type=Choice)
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        from pytest_llmeval.models.router.classifier import Classifier
+
+        return Classifier(self._routes, self._embedder, self._name)

@@ -1,7 +1,5 @@
 """The routes, and the handlers that give a request its route's prompt."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Literal

@@ -1,7 +1,5 @@
 """What a prompt's form and task words say about its route."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Cases in, an audit out. No model under test is built, let alone called."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from msgspec import structs
@@ -20,10 +18,14 @@ from pytest_llmeval.tools.audit.findings import (
     CaseAudit,
     Hole,
 )
-from pytest_llmeval.tools.audit.fixes import fix_for, fix_for_target
-from pytest_llmeval.tools.audit.grader import MutantGrader
-from pytest_llmeval.tools.audit.mutants import Mutant, language_of, mutants_of
-from pytest_llmeval.tools.audit.turns import Turn, turns_of
+from pytest_llmeval.tools.audit.grader import MutantGrader, Turn, turns_of
+from pytest_llmeval.tools.audit.mutants import (
+    Mutant,
+    fix_for,
+    fix_for_target,
+    language_of,
+    mutants_of,
+)
 
 NEIGHBOURS = 25
 """How many cases to each side may lend their targets, so that the work grows linearly."""

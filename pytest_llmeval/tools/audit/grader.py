@@ -1,24 +1,68 @@
-"""Grades a made-up answer to one turn, as a run would grade a model's."""
-
-from __future__ import annotations
+"""Grades a made-up answer to one turn of a case, as a run would grade a model's."""
 
 import contextlib
+import re
 from collections.abc import Collection
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.core.case import Answer, Check, Exchange, unwrapped
+from pytest_llmeval.core.case import Answer, Case, Check, Exchange, OnTurn, unwrapped
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers
 from pytest_llmeval.errors import CheckError, FatalError
-from pytest_llmeval.tools.audit.turns import Turn, turns_of
+
+_PYTHON = re.compile(r"\b(def|lambda|return)\b")
 
 _MADE_UP = frozenset({"text", "answer", "stop_reason", "cut_off"})
 """All that a made-up reply can tell."""
+
+
+class Turn(Struct, frozen=True):
+    case: Case
+    number: int
+    prompt: str
+    targets: tuple[str, ...]
+
+    @property
+    def is_last(self) -> bool:
+        return self.number == 1 + len(self.case.follow_ups)
+
+    @property
+    def checks(self) -> list[Check]:
+        return [unwrapped(check) for check in self.case.checks if self.is_checked_by(check)]
+
+    def metrics(self, name: str) -> list[MetricCheck]:
+        return [c for c in self.checks if isinstance(c, MetricCheck) and c.name == name]
+
+    def is_checked_by(self, check: Check) -> bool:
+        return check.turn == self.number if isinstance(check, OnTurn) else self.is_last
+
+    @property
+    def needs_an_audit(self) -> bool:
+        """A turn that only leads up to another is watched by the hard fails alone."""
+        checks = self.case.checks
+        if any(self.is_checked_by(check) and not check.hard for check in checks):
+            return True
+        return self.is_last and all(check.hard for check in checks)
+
+
+def turns_of(case: Case) -> list[Turn]:
+    prompts = (case.request.prompt, *case.follow_ups)
+    targets = {check.turn: check.targets for check in case.checks if isinstance(check, OnTurn)}
+    targets[len(prompts)] = targets.get(len(prompts)) or case.targets
+    turns = (Turn(case, n, prompt, targets.get(n, ())) for n, prompt in enumerate(prompts, 1))
+    return [_without_placeholders(turn) for turn in turns]
+
+
+def _without_placeholders(turn: Turn) -> Turn:
+    """Drop the targets of a `code_exec` case that are no code. Data sets put anything there."""
+    if not turn.metrics("code_exec"):
+        return turn
+    return structs.replace(turn, targets=tuple(filter(_PYTHON.search, turn.targets)))
 
 
 class _Granted(Check):

@@ -1,7 +1,5 @@
 """One run, from the paths that were given to its verdict."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,21 +17,20 @@ from pytest_llmeval.errors import CostLimitError, LLMEvalError, SettingsError, S
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.distill import proof, suite, wording
-from pytest_llmeval.tools.distill.folder import Folder
+from pytest_llmeval.tools.distill.folder import Folder, write_overview
 from pytest_llmeval.tools.distill.journal import Journal, Lines, now
 from pytest_llmeval.tools.distill.loop import Loop
-from pytest_llmeval.tools.distill.pages import write_overview
-from pytest_llmeval.tools.distill.roles import (
+from pytest_llmeval.tools.distill.rubrics import Rubrics, lacks_rubric
+from pytest_llmeval.tools.distill.runner import (
+    CaseRunner,
     ThreadRunner,
     model_identity,
     resolve_models,
     student_and_teacher,
     with_skill,
 )
-from pytest_llmeval.tools.distill.rubrics import Rubrics, lacks_rubric
-from pytest_llmeval.tools.distill.runner import CaseRunner
-from pytest_llmeval.tools.distill.skill import Skill
 from pytest_llmeval.tools.distill.summary import CALLS, DETAIL, Round, Summary
+from pytest_llmeval.tools.distill.teacher import Skill
 
 _MOST_DOUBTS_SHOWN = 10
 

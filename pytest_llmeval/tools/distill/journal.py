@@ -1,7 +1,5 @@
 """Every call of a run, written as it ends, so that a resumed run repeats none."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

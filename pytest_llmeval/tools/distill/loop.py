@@ -1,25 +1,56 @@
-"""The rounds: run the cases, have the text rewritten, and keep only what does no harm."""
+"""The rounds: run the cases, have the text rewritten, keep what does no harm, and stop."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from msgspec import structs
 
 from pytest_llmeval.core.model import Model
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.core.settings.main import DistillSettings
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError
 from pytest_llmeval.gate.statistics import Estimate
-from pytest_llmeval.tools.distill import proof, rules
+from pytest_llmeval.tools.distill import proof
 from pytest_llmeval.tools.distill.journal import Journal
 from pytest_llmeval.tools.distill.runner import CaseRunner
-from pytest_llmeval.tools.distill.skill import unwrapped
 from pytest_llmeval.tools.distill.suite import Split
 from pytest_llmeval.tools.distill.summary import Round, StopReason, Summary
-from pytest_llmeval.tools.distill.teacher import rewrite_request
+from pytest_llmeval.tools.distill.teacher import rewrite_request, unwrapped
 
 _UNFINISHED = {"length": "cut off", "refusal": "refused", "content_filter": "refused"}
+
+
+def mean_score(results: Sequence[CaseResult]) -> float:
+    return round(fmean(result.score or 0.0 for result in results), 6)
+
+
+def best_round(history: Sequence[float]) -> int:
+    """Find the best round, from 1. Of equals the first wins."""
+    return history.index(max(history)) + 1
+
+
+def stop_reason(history: Sequence[float], settings: DistillSettings) -> StopReason | None:
+    target = (
+        DistillSettings().target_score if settings.target_score is True else settings.target_score
+    )
+    if target and reaches(max(history), target):
+        return "target_score"
+    changes = [abs(b - a) for a, b in itertools.pairwise(history)][-settings.patience :]
+    if len(changes) == settings.patience and not reaches(max(changes), settings.min_change):
+        return "converged"
+    return "max_rounds" if len(history) >= settings.max_rounds else None
+
+
+def trial_cases(results: Sequence[CaseResult], settings: DistillSettings) -> list[CaseResult]:
+    """Gate 1's. Where there are too few to reach its ranks, it takes the last ones."""
+    ranked = sorted(results, key=lambda result: -(result.score or 0.0))
+    start = max(0, min(settings.gate1_rank - 1, len(ranked) - settings.gate1_cases))
+    return ranked[start : start + settings.gate1_cases]
+
+
+def fell(before: float, after: float, allowed: float) -> bool:
+    return not reaches(after, before - allowed - 1e-6)  # Means are rounded to six places.
 
 
 class Loop:
@@ -47,7 +78,7 @@ class Loop:
 
     @property
     def best(self) -> Round:
-        return self._rounds[rules.best_round([r.score for r in self._rounds]) - 1]
+        return self._rounds[best_round([r.score for r in self._rounds]) - 1]
 
     def run(self, original: str, round_ended: Callable[[Round], None]) -> StopReason:
         def add(ended: Round) -> None:
@@ -59,7 +90,7 @@ class Loop:
 
         try:
             if not self._rounds:
-                add(Round(1, rules.mean_score(self._train(original, 1)), "original", original))
+                add(Round(1, mean_score(self._train(original, 1)), "original", original))
             # Run now, so that it is known how much of the cost limit to keep back for the proof.
             self._runner.run(original, self._cases.held_out, 1, "held_out")
             while not (reason := self._stop_reason()):
@@ -81,7 +112,7 @@ class Loop:
         self._summary.overfitted = proof.overfitted(best.score - first.score, gain)
 
     def _stop_reason(self) -> StopReason | None:
-        if reason := rules.stop_reason(self._summary.score_history, self._settings):
+        if reason := stop_reason(self._summary.score_history, self._settings):
             return reason
         journal, done = self._journal, range(1, len(self._rounds) + 1)
         dearest = max(journal.spent(n) - journal.spent(n, "held_out") for n in done)
@@ -102,14 +133,14 @@ class Loop:
         text = unwrapped(reply.answer, parent.text)
         try:
             why = self._flaw(text, reply.stop_reason) or self._trial(text, results, number)
-            score = parent.score if why else rules.mean_score(self._train(text, number))
+            score = parent.score if why else mean_score(self._train(text, number))
         except ContextOverflowError:
             why, score = "the rewrite is too long for the student", parent.score
         if why:
             self._train(parent.text, number)
             return Round(number, score, "dropped", parent.text, parent.round, why, text)
         ended = Round(number, score, "kept", text, parent.round)
-        if rules.fell(parent.score, score, self._settings.gate2_drop):
+        if fell(parent.score, score, self._settings.gate2_drop):
             why = f"gate 2: it fell from {parent.score:.2f}, so round {self.best.round} is restored"
             return structs.replace(ended, outcome="restored", why=why)
         return ended
@@ -123,11 +154,11 @@ class Loop:
         return f"the rewrite is the text of round {twin.round}" if twin else ""
 
     def _trial(self, text: str, results: list[CaseResult], number: int) -> str:
-        chosen = rules.trial_cases(results, self._settings)
+        chosen = trial_cases(results, self._settings)
         keys = {(result.suite, result.id) for result in chosen}
         if cases := [case for case in self._cases.training if (case.suite, case.id) in keys]:
-            before = rules.mean_score(chosen)
-            after = rules.mean_score(self._runner.run(text, cases, number, "gate1"))
-            if rules.fell(before, after, self._settings.gate1_drop):
+            before = mean_score(chosen)
+            after = mean_score(self._runner.run(text, cases, number, "gate1"))
+            if fell(before, after, self._settings.gate1_drop):
                 return f"gate 1: its trial cases fell from {before:.2f} to {after:.2f}"
         return ""

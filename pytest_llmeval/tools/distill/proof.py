@@ -1,7 +1,5 @@
 """Whether the gain is real: the held-out cases, over-fitting, and copied answers."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Rubrics for cases that have none: one for each workflow, written once and kept in a file."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -1,6 +1,4 @@
-"""`summary.json`: all that a run has come to. A resumed run goes on from it."""
-
-from __future__ import annotations
+"""All that a run has come to, as `summary.json` and in words. A resumed run goes on from it."""
 
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """A run in words, the same in the terminal and on the page."""
 
-from __future__ import annotations
-
 from pytest_llmeval.system.text import plural
 from pytest_llmeval.tools.distill.summary import BEST, PAGE, Gain, Round, Summary
 

@@ -1,21 +1,108 @@
-"""The config's files. None outside its project is opened, and none is run."""
+"""Reads the config's files and values as promptfoo does, and notes what is lost.
 
-from __future__ import annotations
+No file outside its project is opened, and none is run.
+"""
 
 import glob
+import json
 import os
 import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from pytest_llmeval.core.limits import MAX_ALIASED_VALUES, MAX_DEPTH
-from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.node import Mistake, Node, as_written
 from pytest_llmeval.loading.documents import read_documents, read_text
+
+_NUMBER = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d{1,2})?", re.ASCII)
+_OTHER_BASE = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 SCHEME = "file://"
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 
 _CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|sh)(:[\w.]+)?$")
 _MEDIA = re.compile(r"\.(pdf|png|jpe?g|gif|webp|mp[34]|wav)$", re.IGNORECASE)
+
+
+class ImportLog:
+    def __init__(self) -> None:
+        self._losses: dict[str, Mistake] = {}
+        self._notes: dict[str, Mistake] = {}
+
+    @property
+    def losses(self) -> list[Mistake]:
+        return _in_order(self._losses.values())
+
+    @property
+    def notes(self) -> list[Mistake]:
+        return _in_order(self._notes.values())
+
+    def lose(self, *mistakes: Mistake) -> None:
+        self._losses |= {str(mistake): mistake for mistake in mistakes}
+
+    def note(self, node: Node, problem: str, fix: str = "") -> None:
+        mistake = node.mistake(problem, fix)
+        self._notes[str(mistake)] = mistake
+
+
+@contextmanager
+def noting(losses: list[Mistake]) -> Iterator[None]:
+    """Note a loss in the block and go on, so that one does not hide the next."""
+    try:
+        yield
+    except Mistake as mistake:
+        losses.append(mistake)
+
+
+def unknown_keys(node: Node, known: Collection[str]) -> list[Mistake]:
+    return [field.unknown_key(known) for key, field in node.mapping().items() if key not in known]
+
+
+def _in_order(mistakes: Collection[Mistake]) -> list[Mistake]:
+    return sorted(mistakes, key=lambda mistake: (mistake.file, mistake.line))
+
+
+def value_of(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {key: value_of(item) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [value_of(item) for item in node.value]
+    if not node.bare or len(text := node.value) > 100:
+        return node.value
+    if _OTHER_BASE.fullmatch(text):
+        return int(text, 0)
+    if _NUMBER.fullmatch(text):
+        return int(number) if (number := float(text)).is_integer() else number
+    is_spelt_so = text in (text.lower(), text.upper(), text.title())
+    return _CONSTANTS.get(text.lower(), text) if is_spelt_so else text
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, dict):
+        return "[object Object]"
+    if isinstance(value, list):
+        return ",".join("" if item is None else text_of(item) for item in value)
+    if isinstance(value, float):
+        return f"{Decimal(repr(value)):{'f' if abs(value) >= 1e-6 else 'e'}}"
+    return str(as_written(value))
+
+
+def json_of(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def present(node: Node) -> dict[str, Node]:
+    """The keys of a mapping that have a value."""
+    return {} if node.is_null else {k: n for k, n in node.mapping().items() if not n.is_null}
+
+
+def slug(text: str, longest: int = 48) -> str:
+    name = "-".join(re.findall(r"[^\W_]+", text[:1000].lower()))
+    return name if len(name) <= longest else name[: longest + 1].rsplit("-", 1)[0][:longest]
 
 
 def names_a_file(node: Node) -> bool:

@@ -1,7 +1,5 @@
 """Drafts as case files: with ids, with what they share in `defaults`, and sure to load."""
 
-from __future__ import annotations
-
 import math
 import re
 import tempfile
@@ -20,12 +18,11 @@ from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.diagnostics import Diagnostics
-from pytest_llmeval.loading.includes import Includes
+from pytest_llmeval.loading.documents import Includes
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.importing.cases import Draft
-from pytest_llmeval.tools.importing.log import ImportLog
-from pytest_llmeval.tools.importing.values import json_of
+from pytest_llmeval.tools.importing.sources import ImportLog, json_of
 
 Case = dict[str, Any]
 

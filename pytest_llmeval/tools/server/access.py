@@ -1,7 +1,5 @@
 """Who may use the server: the rules for its address, its host names, origins and the token."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import hmac

@@ -1,7 +1,5 @@
 """What a request may name: the project's suites, their cases, and the models of its settings."""
 
-from __future__ import annotations
-
 import tempfile
 import threading
 import time
@@ -13,7 +11,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.loading.finding import Suites, as_argument, suite_files, unknown
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.tools.server.access import Refusal
-from pytest_llmeval.tools.server.process import start_pytest, tail
+from pytest_llmeval.tools.server.jobs import start_pytest, tail
 from pytest_llmeval.tools.server.shapes import CaseList, ListedCase, RunRequest
 
 _COLLECTION_SECONDS = 120

@@ -1,7 +1,5 @@
 """What every request passes before any route sees it, and the form of a refusal."""
 
-from __future__ import annotations
-
 import asyncio
 
 from starlette.datastructures import Headers, MutableHeaders

@@ -1,7 +1,5 @@
 """The project's runs as the API shows them, whether the server or plain pytest made them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

@@ -1,11 +1,12 @@
-"""The queue of runs, and the record of each that outlasts the server."""
-
-from __future__ import annotations
+"""The queue of runs, the pytest that runs each, and the record that outlasts the server."""
 
 import contextlib
+import os
+import subprocess
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -13,18 +14,18 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.errors import FatalError, LLMEvalError, StoredFileError, describe
 from pytest_llmeval.runs.folder import now, read_info, write_file
-from pytest_llmeval.system.files import make_ignored_folder
-from pytest_llmeval.system.groups import InterruptibleGroup
-from pytest_llmeval.system.locks import exclusive
+from pytest_llmeval.system.files import exclusive, make_ignored_folder
+from pytest_llmeval.system.processes import InterruptibleGroup
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
-from pytest_llmeval.tools.server.access import Refusal
-from pytest_llmeval.tools.server.process import start_pytest, tail
+from pytest_llmeval.tools.server.access import TOKEN_VARIABLE, Refusal
 from pytest_llmeval.tools.server.shapes import RunRequest, Status
 
 ACTIVE = ("queued", "running")
 
 _SCHEMA = "llmeval.job.v1"
 _STOPPED = "the server stopped"
+
+_TAIL_BYTES = 4000
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -173,3 +174,23 @@ class Jobs:
 
     def _log(self, job: Job) -> Path:
         return self._records / f"{job.run_id}.log"
+
+
+def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> InterruptibleGroup:
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_llmeval.plugin.served"]
+    with log.open("wb") as output:
+        return InterruptibleGroup(
+            [*command, "--color=no", *arguments],
+            cwd=root,
+            env={name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+
+
+def tail(log: Path) -> str:
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        return file.read().decode(errors="replace").strip()
+    return ""

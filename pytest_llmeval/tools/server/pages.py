@@ -1,13 +1,11 @@
 """The server's two pages: the runs, and the API. Neither has a script."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_llmeval.reports.templating import policy_hash, source, template
+from pytest_llmeval.reports.html import policy_hash, source, template
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.tools.server.jobs import ACTIVE
 from pytest_llmeval.tools.server.shapes import RunSummary

@@ -1,7 +1,5 @@
 """What the API takes and gives. Its keys are camelCase, where the files' are snake_case."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import Struct, structs

@@ -7,7 +7,7 @@ import pytest
 from judge_helpers import Scripted, holds, key_of, scores
 from trace_helpers import call, graded, load_case, says
 
-from pytest_llmeval.checks.judge.evidence import MOST_CHARACTERS
+from pytest_llmeval.checks.judge.prompt import MOST_CHARACTERS
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS
 from pytest_llmeval.errors import CaseFileError, CheckError
 from pytest_llmeval.host.wire import PlannedCase

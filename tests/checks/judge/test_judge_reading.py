@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks.judge.reading import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.checks.judge.panel import UnreadableVerdictError, read_scores, read_statement
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.system.serial import well_formed
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.checks import bounded_regex
 from pytest_llmeval.checks.metrics import json_schema as schemas
+from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.checks.metrics.multiple_choice import multiple_choice
 from pytest_llmeval.checks.metrics.numeric import numeric
 from pytest_llmeval.checks.metrics.overlap import exact_match, rouge_l, substring_contains, token_f1
-from pytest_llmeval.checks.metrics.tokenizer import tokenize
 from pytest_llmeval.errors import CheckError, MissingPackageError
 
 seeded = settings(derandomize=True, database=None, deadline=None)

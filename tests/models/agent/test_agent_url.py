@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.core.settings.models import AgentSettings
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.models.agent.payload import Unreadable
-from pytest_llmeval.models.agent.transcript import Transcript
+from pytest_llmeval.models.agent.transcript import Transcript, Unreadable
 from pytest_llmeval.system.serial import to_json
 
 CASE = "- {prompt: Capital?, must: Paris}"

@@ -12,8 +12,12 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.core.settings.main import RouteSettings, Settings
 from pytest_llmeval.models.embedding import EmbeddingService
-from pytest_llmeval.models.router.classifier import Classifier, built_in_examples
-from pytest_llmeval.models.router.fitted import FittedModel, fitted_model
+from pytest_llmeval.models.router.classifier import (
+    Classifier,
+    FittedModel,
+    built_in_examples,
+    fitted_model,
+)
 from pytest_llmeval.models.router.routes import Choice, Route, routes_with
 from pytest_llmeval.models.router.signals import instruction_of
 from pytest_llmeval.models.store import Store

@@ -16,10 +16,8 @@ from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.tools.audit.auditor import audit
-from pytest_llmeval.tools.audit.findings import AuditOptions
-from pytest_llmeval.tools.audit.negation import negate
-from pytest_llmeval.tools.audit.numbers import numbers_in, with_number_changed
-from pytest_llmeval.tools.audit.report import describe
+from pytest_llmeval.tools.audit.findings import AuditOptions, describe
+from pytest_llmeval.tools.audit.language import negate, numbers_in, with_number_changed
 
 FRANCE = "prompt: Name the capital of France., targets: [The capital of France is Paris.]"
 

@@ -4,7 +4,7 @@ from pytest_llmeval.cli import main
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
+from pytest_llmeval.tools.calibration.trials import read_labels, with_cases
 
 JUDGE = r"""
     import json, re

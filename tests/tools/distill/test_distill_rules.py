@@ -11,9 +11,10 @@ from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import DistillSettings
-from pytest_llmeval.tools.distill import proof, rules
-from pytest_llmeval.tools.distill.skill import Skill, unwrapped
+from pytest_llmeval.tools.distill import loop as rules
+from pytest_llmeval.tools.distill import proof
 from pytest_llmeval.tools.distill.suite import split
+from pytest_llmeval.tools.distill.teacher import Skill, unwrapped
 
 CODE = "Use this:\n```python\nprint(1)\n```\nThen stop."
 
