@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, structs
 _DEEPEST = 50
 
 Role = Literal["system", "user", "assistant"]
+Reasoning = Literal["off", "low", "medium", "high"]
 
 
 class Image(Struct, frozen=True):
@@ -132,6 +133,8 @@ class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     seed: Annotated[int, Meta(ge=0, lt=2**32 - 1)] | None = None
     stop: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
+    reasoning: Reasoning | None = None
+    """How much a model that can think does so before it answers."""
 
     def over(self, defaults: Params) -> Params:
         """These values, with the unset ones taken from `defaults`."""

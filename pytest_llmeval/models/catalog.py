@@ -27,6 +27,7 @@ _FOR_KINDS = {
     "lora": ["gguf"],
     "base": ["transformers"],
     "batch_size": ["gguf", "transformers"],
+    "template_args": ["gguf", "transformers"],
     "vision": list(PROVIDERS),
     "command": ["command"],
 }

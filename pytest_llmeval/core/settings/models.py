@@ -140,6 +140,8 @@ class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """CPU threads. By default, the cores that the process may use, up to `OMP_NUM_THREADS`."""
     batch_size: Annotated[int, Meta(ge=1, le=64)] = 16
     """Most replies generated side by side."""
+    reproducible: bool = True
+    """Pad a GGUF model's batches where an answer would otherwise depend on its neighbours."""
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -191,3 +193,5 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     rag: RagSettings | None = None
     agent: AgentSettings = AgentSettings()
     command: CommandSettings = CommandSettings()
+    template_args: dict[str, Any] = {}
+    """For a GGUF or `transformers:` model: more variables for its chat template."""
