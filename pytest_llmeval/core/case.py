@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.reply import Reply, Step
+from pytest_llmeval.core.reply import Passage, Reply, Step
 from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
 from pytest_llmeval.core.result import CheckResult, unit_score
 from pytest_llmeval.core.schema import either, schema_of
@@ -119,6 +119,8 @@ class Case(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any] = {}
     xfail: tuple[Mark, ...] = ()
     skip: tuple[Mark, ...] = ()
+    context: tuple[Passage, ...] = ()
+    """What the answer may rest on. The model is not sent it."""
 
     @property
     def samples(self) -> list[Case]:
@@ -173,6 +175,16 @@ class Answer(Struct, frozen=True):
         return cls(
             reply.answer, reply, _with_earlier_turns(case, exchanges), scorers, [], tuple(exchanges)
         )
+
+    @property
+    def passages(self) -> tuple[Passage, ...]:
+        """All passages behind the answer: those retrieved in any turn so far, then `context`.
+
+        One that is known only by its source has no text. Tool results are not among them.
+        """
+        replies = (*(exchange.reply for exchange in self.exchanges), self.reply)
+        retrieved = (passage for reply in replies for passage in reply.retrieved)
+        return tuple({(p.source, p.text): p for p in (*retrieved, *self.case.context)}.values())
 
     def at_turn(self, turn: int, targets: tuple[str, ...]) -> Answer:
         """The answer to one user turn, from 1, with only the tool calls made for it."""

@@ -1,8 +1,8 @@
 """What a model answers, and what that took."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, SupportsFloat
 
 from msgspec import Struct, structs
 
@@ -116,16 +116,33 @@ class RoutedError(ModelError):
         self.routing = routing
 
 
-class Passage(Struct, frozen=True):
-    """A memory that was added to the system prompt.
+class Passage(Struct, frozen=True, omit_defaults=True):
+    """A piece of text that an answer rests on. Either its source or its text may be left out.
 
-    Example: `sources = [passage.source for passage in reply.retrieved]`
+    Example: `Reply("We open at 9.", retrieved=(Passage("hours.md", "Open from 9 to 5."),))`
     """
 
-    source: str
-    """Its `file:line`."""
-    text: str
-    similarity: float
+    source: str = ""
+    """Where it is from, such as a path, an id or a URL."""
+    text: str = ""
+    similarity: float | None = None
+    """The retriever's score, if it gives one."""
+
+    @classmethod
+    def of(cls, given: object) -> "Passage":
+        """Make a passage of text, or of a mapping with `source`, `text` or both."""
+        if isinstance(given, Passage):
+            return given
+        if isinstance(given, str):
+            return cls(text=given)
+        if isinstance(given, Mapping) and (given.get("source") is not None or "text" in given):
+            source, text, score = map(given.get, ("source", "text", "similarity"))
+            if isinstance(text, str | None) and isinstance(score, SupportsFloat | None):
+                name = "" if source is None else str(source)
+                return cls(name, text or "", None if score is None else float(score))
+        raise ValueError(
+            f'"retrieved" holds {given!r:.80}. Give text, or {{"source": ..., "text": ...}}'
+        )
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
@@ -161,10 +178,17 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     sent: tuple[Message, ...] = ()
     """What the model was really given, if a router or retrieval added to the request."""
     retrieved: tuple[Passage, ...] = ()
+    """The passages that were looked up, best first. Each may be given as `Passage.of` takes it."""
     files: tuple[WrittenFile, ...] = ()
     """What a program wrote or changed in its working folder."""
     more_files: bool = False
     """It wrote more than `files` may hold."""
+
+    def __post_init__(self) -> None:
+        if (given := self.retrieved) != ():
+            is_one = isinstance(given, str | Mapping) or not isinstance(given, Iterable | None)
+            items = [given] if is_one else given or ()
+            structs.force_setattr(self, "retrieved", tuple(map(Passage.of, items)))
 
     @property
     def wrote_something(self) -> bool:

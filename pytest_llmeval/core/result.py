@@ -273,6 +273,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     xfail: str | None = None
     """The reason, when the case is marked xfail for this model."""
     xfail_strict: bool = False
+    context: tuple[Passage, ...] = ()
+    """The case's own passages, as against those `retrieved`."""
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

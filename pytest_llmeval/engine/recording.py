@@ -39,6 +39,7 @@ def facts(case: Case) -> dict[str, Any]:
         "difficulty": case.difficulty,
         "metadata": case.metadata,
         "min_score": case.min_score,
+        "context": case.context,
     }
 
 

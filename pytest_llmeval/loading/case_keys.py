@@ -13,6 +13,7 @@ from msgspec import Meta
 from pytest_llmeval.core.case import Mark, ScriptedTool, ToolOutcome
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource
+from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.request import Params, Role, ToolDefinition
 from pytest_llmeval.core.schema import MAPPING, NULL, Schema, array, either, mapping, ref, some
 from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
@@ -159,6 +160,21 @@ def tools_schema() -> Schema:
     )
 
 
+def read_context(node: Node) -> tuple[Passage, ...]:
+    return tuple(map(_read_passage, node.items()))
+
+
+def _read_passage(node: Node) -> Passage:
+    if not isinstance(node.value, dict):
+        return Passage(text=node.text())
+    source = node.mapping(("source", "text")).get("source")
+    return Passage(source.text() if source else "", node.required("text").text())
+
+
+def _context_schema() -> Schema:
+    return some(either(str, mapping("text", source=str, text=str)))
+
+
 def _read_max_turns(node: Node, source: CaseSource) -> int:
     return node.integer(len(source.fields["turns"].items()) if "turns" in source.fields else 1)
 
@@ -245,6 +261,16 @@ CASE_KEYS = (
         "Reference answers. The best match counts.",
         shapes="score",
         templated=True,
+        several=True,
+    ),
+    CaseKey(
+        "context",
+        Annotated[tuple[Passage, ...], Syntax(read_context, _context_schema)],
+        "Passages that the answer may rest on: each is text, or `{source, text}`. The checks and"
+        " the judge see them, and the model does not.",
+        shapes="score",
+        templated=True,
+        nullable=True,
         several=True,
     ),
     CaseKey(

@@ -64,9 +64,9 @@ class RetrievalModel(ModelWrapper):
     def _nearest(self, prompt: str) -> tuple[Passage, ...]:
         if prompt not in self._found:
             memories, [asked] = self._memories, self._embedder.embed([prompt])
-            passages = (Passage(s, t, round(cosine(asked, v), 4)) for s, t, v in memories)
-            nearest = heapq.nlargest(self._settings.top_k, passages, key=lambda p: p.similarity)
-            self._found[prompt] = tuple(nearest)
+            scored = ((s, t, round(cosine(asked, v), 4)) for s, t, v in memories)
+            nearest = heapq.nlargest(self._settings.top_k, scored, key=lambda each: each[2])
+            self._found[prompt] = tuple(Passage(*each) for each in nearest)
         return self._found[prompt]
 
     @cached_property
