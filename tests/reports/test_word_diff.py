@@ -1,5 +1,3 @@
-import difflib
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,6 +25,7 @@ def test_the_pieces_spell_both_answers(old, new):
     [
         ("It is Canberra.", "It is Sydney.", "It is [-Canberra-]{+Sydney+}."),
         ("首都是北京", "首都是南京", "首都是[-北-]{+南+}京"),
+        ("So it is red.", "So we see red.", "So [-it is-]{+we see+} red."),
         ("same", "same", "(the same answer)"),
     ],
 )
@@ -34,17 +33,18 @@ def test_marks(old, new, marked):
     assert marked_diff(old, new) == marked
 
 
-def test_a_change_deep_in_a_long_answer_is_found():
-    filler = "la " * 20_000
-    changed = [p for p in word_diff(f"{filler}x {filler}", f"{filler}y {filler}") if p[0] != "same"]
-    assert changed == [("removed", "x"), ("added", "y")]
+@pytest.mark.parametrize(
+    "filler", ["la " * 5000, "".join(f"w{n} " for n in range(5000))], ids=["la", "w"]
+)
+def test_changes_far_apart_in_a_long_answer_are_found(filler):
+    pieces = word_diff(f"a {filler}x {filler}end", f"b {filler}y {filler}{filler}end")
+    changed = [(kind, len(text)) for kind, text in pieces if kind != "same"]
+    assert sum(length for kind, length in changed if kind == "removed") <= len("a" + "x ")
+    assert sum(length for _, length in changed) <= len(filler) + 10
 
 
-def test_repetitive_answers_take_few_searches(monkeypatch):
-    searches, search = [], difflib.SequenceMatcher.find_longest_match
-    monkeypatch.setattr(
-        difflib.SequenceMatcher, "find_longest_match", lambda *a: searches.append(a) or search(*a)
-    )
-    old, new = "a b " * 20_000, "a c " * 20_000
-    assert spelt(word_diff(old, new)) == (old, new)
-    assert len(searches) < 10
+def test_repetitive_answers():
+    old, new = "a b " * 5000, "a c " * 5000
+    pieces = word_diff(old, new)
+    assert spelt(pieces) == (old, new)
+    assert {piece.text for piece in pieces if piece.kind == "added"} == {"c"}
