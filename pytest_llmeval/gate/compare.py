@@ -124,6 +124,8 @@ class Comparison(Struct, kw_only=True):
     """The command that makes this run's results the baseline."""
     cases: list[CaseChange]
     """Every case that is not as it was."""
+    cannot_accept: str | None = None
+    """Why the gate failed and there is no `accept`."""
 
 
 def compare(
@@ -270,18 +272,26 @@ def add_commands(
     if tests:
         gate = ["--baseline", baseline] if baseline and gated else []
         comparison.rerun = _pytest([*tests, *info.options, *gate])
-    if baseline and info.completed and _saving_helps(comparison):
+    if not baseline or not comparison.reasons:
+        return
+    comparison.cannot_accept = _why_saving_cannot_help(comparison, info)
+    if comparison.cannot_accept is None:
         name = baseline.split(":", 2)[-1] if baseline.startswith("git:") else baseline
         comparison.accept = _pytest([*info.paths, *info.options, "--save-baseline", name])
 
 
-def _saving_helps(comparison: Comparison) -> bool:
-    """Whether saving would mend the gate. No baseline excuses an error, a hard fail or a limit."""
-    if comparison.counts.keys() & {Change.ERROR, Change.HARD_FAIL}:
-        return False
+def _why_saving_cannot_help(comparison: Comparison, info: RunInfo) -> str | None:
+    if not info.completed:
+        return "The run is incomplete. Run it to the end first."
+    if Change.ERROR in comparison.counts:
+        return "A case that ended in an error has no answer to save. Mend the error, and run again."
+    if Change.HARD_FAIL in comparison.counts:
+        return "No baseline excuses a hard fail. Mend it, or mark the case xfail."
     if comparison.counts.keys() <= _UNCHECKED:
-        return False  # Such a run is not saved.
-    return any(reason not in comparison.limits for reason in comparison.reasons)
+        return "No case was checked, so there is nothing to save."
+    if all(reason in comparison.limits for reason in comparison.reasons):
+        return "No baseline excuses a missed limit. Meet the limit, or change it."
+    return None
 
 
 def _pytest(arguments: Sequence[str]) -> str:

@@ -160,6 +160,8 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
             yield f"To {purpose}:\n\n```sh\n{shown}\n```"
         elif command:
             yield f"*The command to {purpose} is left out: see `regression.json`.*"
+    if comparison.cannot_accept:
+        yield prose(f"This run cannot be accepted. {comparison.cannot_accept}")
     if comparison.model_changed:
         before, now = map(code, comparison.model_changed)
         yield f"The model changed: the baseline is of {before}, this run of {now}."
@@ -215,7 +217,7 @@ def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
     if rows:
         yield table(["Rank", "Model", *_FIGURES, "Cost"], rows, most, left=2)
     if pairings := sorted(overview.pairings, key=lambda pairing: pairing.decided):
-        yield _bullets([str(pairing) for pairing in pairings], most)
+        yield _bullets([*overview.ranking_notes, *map(str, pairings)], most)
 
 
 def _details(model: ModelOverview, most: int) -> Iterator[str]:

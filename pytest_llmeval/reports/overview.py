@@ -91,6 +91,8 @@ class PairedComparison(Struct, frozen=True):
     lead: Estimate | None
     p_value: float
     """Two-sided."""
+    left_out: int = 0
+    """Cases on which either model ended in an error."""
 
     @property
     def decided(self) -> bool:
@@ -100,7 +102,10 @@ class PairedComparison(Struct, frozen=True):
         finding = f"{self.better} beats {self.worse}"
         if not self.decided:
             finding = f"{self.better} and {self.worse} cannot be told apart"
-        return f"{finding} on {plural(self.cases, 'shared case')} (p = {self.p_value:.2g})"
+        finding += f" on {plural(self.cases, 'shared case')} (p = {self.p_value:.2g})"
+        if self.left_out:
+            finding += f", leaving out {self.left_out:,} that ended in an error"
+        return finding
 
 
 class Overview(Struct, frozen=True):
@@ -121,6 +126,17 @@ class Overview(Struct, frozen=True):
         pairs = [_compare_models(*pair) for pair in itertools.combinations(models, 2)]
         return cls(run, comparison, RunVerdict.of(run, comparison), models, pairs)
 
+    @property
+    def ranking_notes(self) -> list[str]:
+        """Explain each place in the ranking that does not follow from the model's mean score."""
+        return [
+            f"{model.name} is ranked by {tally.score_with_errors:.2f}, with its"
+            f" {plural(tally.errors, 'error')} counted as 0. Its score of {tally.score:.2f} is over"
+            f" the {plural(tally.attempted - tally.errors, 'case')} that it answered."
+            for model in self.models
+            if (tally := model.tally).errors and tally.score
+        ]
+
 
 def _compare_models(better: ModelOverview, worse: ModelOverview) -> PairedComparison:
     theirs = {(r.suite, r.id): r.score for r in worse.results if r.score is not None}
@@ -132,8 +148,9 @@ def _compare_models(better: ModelOverview, worse: ModelOverview) -> PairedCompar
     if sum(leads) < 0:  # Its place in the ranking is owed to cases that the other lacks.
         better, worse, leads = worse, better, [-lead for lead in leads]
     p_value = min(1.0, 2 * sign_flip([-lead for lead in leads]))
+    errors = {(r.suite, r.id) for r in (*better.results, *worse.results) if r.status == "error"}
     return PairedComparison(
-        better.name, worse.name, len(leads), difference_interval(leads), p_value
+        better.name, worse.name, len(leads), difference_interval(leads), p_value, len(errors)
     )
 
 

@@ -148,6 +148,7 @@ def _ranking(overview: Overview) -> Iterator[str]:
         errors = plural(tally.errors, "error") * bool(tally.errors)
         rows.append([str(rank), model.name, *figures, errors])
     yield from table(rows, text_columns=2)
+    yield from map(visible, overview.ranking_notes)
     yield from (visible(str(pairing)) for pairing in overview.pairings if not pairing.decided)
 
 
@@ -226,6 +227,8 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
         yield Line(f"To rerun what got worse:  {visible(comparison.rerun)}")
     if comparison.accept:
         yield Line(f"To accept the change:     {visible(comparison.accept)}")
+    elif comparison.cannot_accept:
+        yield Line(f"This run cannot be accepted. {visible(comparison.cannot_accept)}")
     yield Line(visible(gate_line(comparison)), "good" if comparison.passed else "bad")
 
 

@@ -6,8 +6,15 @@ import msgspec
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Step, Usage
-from pytest_llmeval.core.request import Message
-from pytest_llmeval.core.result import CaseResult, CheckResult, Fingerprint, Sample
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.result import (
+    CaseResult,
+    CheckResult,
+    Fingerprint,
+    Sample,
+    Trace,
+    TracedTurn,
+)
 from pytest_llmeval.core.run import Run, RunInfo, StandIn
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.gate.baseline import Baseline
@@ -107,3 +114,41 @@ def hostile(texts):
         now.append(error(f"error {text}", text, file=text))
     stand_ins = [StandIn(text, text, text) for text in texts]
     return reported(now, before, completed=False, stopped_by=texts[0], stand_ins=stand_ins)
+
+
+BIG_NUMBER = 1234567890123456789
+ARABIC = "عاصمة أستراليا هي Canberra وليست سيدني."
+
+
+def review():
+    """One model's run with what a reviewer meets: long, foreign, traced, accepted and broken."""
+    words = [f"word{n}" for n in range(4000)]
+    long = " ".join(words)
+    edited = long.replace("word3 ", "early ").replace("word1800 ", "late ")
+    call = ToolCall("find_order", {"order": BIG_NUMBER, "share": 1.0}, {"carrier": "pigeon"})
+    turns = [TracedTurn("Where is my parcel?", (call,), "On its way.", 3.0)]
+    turns.append(TracedTurn("Thanks", (), "Welcome.", 2.0))
+    said = ("Where is my parcel?", "On its way.", "Thanks")
+    messages = tuple(map(Message, ("user", "assistant", "user"), said))
+    same = [
+        result("known", False),
+        result("agent", output="Welcome.", messages=messages, trace=Trace(turns, 3)),
+        result("arabic", output=ARABIC),
+    ]
+    before = [result("long", output=long), result("short", output="It is Ottawa."), result("down")]
+    new_system = {"fingerprint": Fingerprint(system="new")}
+    now = [result("long", False, output=edited, **new_system), result("short", False, **new_system)]
+    return reported([*same, *now, error("down")], [*same, *before])
+
+
+def contest():
+    """Three models. `terse` regresses twice, and `shaky` is right whenever it is not down."""
+    before, now = [], []
+    for n in range(20):
+        wordy = result(f"q{n}", model="wordy", output=f"Well, the capital is Canberra ({n}).")
+        terse = result(f"q{n}", n not in (3, 4) and n > 0, model="terse")
+        shaky = result(f"q{n}", model="shaky")
+        before += [wordy, result(f"q{n}", n > 0, model="terse"), shaky]
+        down = CaseResult.unanswered(shaky.key, "error", error="the server is down")
+        now += [wordy, terse, down if n >= 15 else shaky]
+    return reported(now, before)
