@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.stops import broke_off
 from pytest_llmeval.errors import ModelError
 
 
@@ -145,6 +146,9 @@ def timed_answer(model: Model, request: Request) -> Reply:
     reply = model.answer(request)
     if not isinstance(reply, Reply):
         raise ModelError(f"{type(model).__name__}.answer returned {reply!r:.80}, not a Reply")
+    if broke_off(reply.stop_reason):
+        fix = " It is from the cache: ask again with --llmeval-no-cache." * reply.cached
+        raise ModelError(f'the reply broke off, with the stop reason "{reply.stop_reason}".{fix}')
     if reply.latency_ms is not None:
         return reply
     return msgspec.structs.replace(reply, latency_ms=(time.perf_counter() - started) * 1000)

@@ -120,6 +120,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """The calls that the assistant made with these words, each with its outcome."""
     images: tuple[Image, ...] = ()
     """For a model that sees."""
+    native: str | None = None
+    """The `native` of the reply that this message repeats."""
 
 
 class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

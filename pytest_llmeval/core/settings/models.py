@@ -82,7 +82,7 @@ class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """An object, or one as JSON text."""
     result: OneOrMore = ("result", "results", "output", "content", "data")
     """What the tool returned."""
-    error: OneOrMore = ("error.message", "error")
+    error: OneOrMore = ("error.message", "error", "errors.0.message")
     """Why a tool failed, or the agent."""
     turns: OneOrMore = ("turns", "turn_count")
     """How often the agent's model spoke."""
@@ -90,6 +90,13 @@ class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     """Tokens read."""
     output_tokens: OneOrMore = ("usage.output_tokens", "usage.completion_tokens")
     """Tokens written."""
+    status: OneOrMore = ("status", "status_code", "code", "errcode", "error_code")
+    """One such as `cancelled`, `queued` or 500 makes the case an error. `[]` reads none."""
+    stop_reason: OneOrMore = (
+        *("finish_reason", "stop_reason", "done_reason"),
+        *("choices.0.finish_reason", "delta.stop_reason"),
+    )
+    """Why the answer ended. One such as `abort` makes the case an error."""
 
 
 class AgentEvents(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -195,3 +202,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     command: CommandSettings = CommandSettings()
     template_args: dict[str, Any] = {}
     """For a GGUF or `transformers:` model: more variables for its chat template."""
+    extra_body: dict[str, Any] = {}
+    """For an API: the provider's own fields, which are merged into each request's JSON."""
+    requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
+    """For an API: the most tries that start in a minute, over all workers."""

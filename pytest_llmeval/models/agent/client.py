@@ -64,6 +64,8 @@ def _read(response: httpx2.Response, chunks: Iterator[bytes], transcript: Transc
         raise Refused(f"answered 401. Check api_key_env and agent.headers. It said: {text}")
     if not response.is_success:
         raise Unreadable(f"answered {status}: {text or '(nothing)'}")
+    if status == 202:
+        raise Unreadable(f"answered 202: it has queued the request, and sent no answer: {text}")
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

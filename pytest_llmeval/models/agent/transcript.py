@@ -10,6 +10,7 @@ from msgspec import structs
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.settings.models import AgentEvents, AgentFields, AgentSettings, listed
+from pytest_llmeval.core.stops import STOP, broke_off, stop_name
 
 _ENVELOPES = ("", "data.", "payload.")
 _CALL_FIELDS = ("tool", "toolname", "functioncall")
@@ -24,6 +25,14 @@ _FAILURE_FLAGS = (
 _UNNAMED = "message"
 _UNSAFE_TO_MISS = re.compile("tool|error|fail")
 """A check that a tool was never called would pass, were its event passed over."""
+_GAVE_UP = "abort(ed)?|cancel(l?ed)?|interrupted|timeout|timedout|expired|incomplete"
+_GAVE_UP_EVENT = re.compile(
+    rf"((thread|run|response|stream|task|turn|message|generation|workflow|agent)\.?)*({_GAVE_UP})"
+)
+_FAILED_STATUS = re.compile(rf"{_GAVE_UP}|error|errored|fail(ed|ure)?|[45]\d\d|-\d+")
+_UNFINISHED_STATUS = re.compile("queued|inprogress|running|processing|202")
+_DOUBTFUL_STATUS = re.compile(r"pending|accepted|submitted|(?!0+$|1$|2)\d+|[a-z]*(error|exception)")
+"""Beside a mere `message`, these mark it as a notice. Beside an answer they may mean anything."""
 
 
 class Unreadable(Exception):
@@ -78,6 +87,19 @@ class Payload:
     def is_flagged(self) -> bool:
         """Whether a flag says that the call failed."""
         return any(value in self._at(flag) for flag, value in _FAILURE_FLAGS)
+
+    def bad_status(self, *, is_last: bool) -> str | None:
+        """A status or code which says that the agent gave up, or has not got to the end."""
+        is_notice = is_last and self.text() in self._at("message")
+        for status in (str(s) for s in self._all("status") if type(s) in (str, int)):
+            word = status if status.lstrip("-").isdecimal() else plain(status)
+            if (
+                _FAILED_STATUS.fullmatch(word)
+                or (is_last and _UNFINISHED_STATUS.fullmatch(word))
+                or (is_notice and _DOUBTFUL_STATUS.fullmatch(word))
+            ):
+                return status
+        return None
 
     def field_of_tools(self) -> str | None:
         """The outermost field under which tools are spoken of, at any depth."""
@@ -166,14 +188,15 @@ class Transcript:
         self._textless: Payload | None = None
         self._turns: int | None = None
         self._usage: Usage | None = None
+        self._stop = STOP
 
     def reply(self) -> Reply:
         text, calls = "".join(self._pieces), tuple(self._calls)
-        return Reply(text, usage=self._usage, tool_calls=calls, turns=self._turns)
+        return Reply(text, self._stop, self._usage, tool_calls=calls, turns=self._turns)
 
     def take_json(self, value: object) -> None:
         payload = Payload(value, self._fields)
-        self._take_summary(payload)
+        self._take_summary(payload, is_last=True)
         if (text := payload.text()) is None:
             raise payload.lacking("text", "a reply")
         self._pieces = [text]
@@ -195,7 +218,7 @@ class Transcript:
         elif kind in ("tool_result", "tool_error"):
             self._take_outcome(payload, failed=kind == "tool_error")
         else:
-            self._take_summary(payload)
+            self._take_summary(payload, is_last=kind != "text")
             self._take_words(kind, payload)
             self._refuse_unread_calls(payload)
         self._last_kind, self.done = kind, kind == "done"
@@ -221,7 +244,13 @@ class Transcript:
             return specific[0]
         is_call = not kinds and payload.has("name") and payload.has("arguments")
         for name in names:
-            if plain(name) not in self._kinds and (is_call or _UNSAFE_TO_MISS.search(plain(name))):
+            if plain(name) in self._kinds:
+                continue
+            if _GAVE_UP_EVENT.fullmatch(plain(name)):
+                raise Unreadable(f'gave up, with the event "{name}"')
+            if plain(name) == "status":
+                self._refuse_status(payload, is_last=False)
+            if is_call or _UNSAFE_TO_MISS.search(plain(name)):
                 raise Unreadable(
                     f'sent the unknown event "{name}". Say what it is under agent.events,'
                     " or list it in agent.events.ignore"
@@ -244,7 +273,7 @@ class Transcript:
         else:
             self._pieces.append(text)
 
-    def _take_summary(self, payload: Payload) -> None:
+    def _take_summary(self, payload: Payload, *, is_last: bool) -> None:
         self._take_listed(payload.calls())
         self._turns = payload.count("turns") or self._turns
         read, written = payload.count("input_tokens"), payload.count("output_tokens")
@@ -254,6 +283,19 @@ class Transcript:
             raise Unreadable(f"reported an error: {error}")
         if payload.is_flagged():
             raise Unreadable(f"reported an error: {payload.text() or as_text(payload.value)}")
+        self._refuse_status(payload, is_last=is_last)
+        if reason := payload.string("stop_reason"):
+            if broke_off(reason):
+                raise Unreadable(f'gave up, with the stop reason "{reason}"')
+            # It runs its own tools, so a pause to call one is not how its answer ended.
+            self._stop = STOP if "tool" in reason.lower() else stop_name(reason)
+
+    def _refuse_status(self, payload: Payload, *, is_last: bool) -> None:
+        if status := payload.bad_status(is_last=is_last):
+            raise Unreadable(
+                f'gave no answer, but the status "{status}" (if that field means something else,'
+                f" set agent.fields.status): {payload.text() or as_text(payload.value)}"
+            )
 
     def _take_listed(self, calls: list[ToolCall]) -> None:
         """Take a list of calls, which may repeat those so far, add to them, or both."""

@@ -162,6 +162,11 @@ CUT = len(sse(*START)) + 9
         (stream(*START, ("act", {"name": "rm", "args": {}}), DONE), 'unknown event "act"'),
         (stream(*START, ("done", {"status": "error", "message": "oom"})), "an error: oom"),
         (stream(*START, ("tool_call", {"fn": "rm"}), DONE), "fields: fn). Name the field"),
+        (stream(*START, ("abort", {}), DONE), 'gave up, with the event "abort"'),
+        (stream(*START, {"type": "run.cancelled"}, DONE), 'the event "run.cancelled"'),
+        (stream(*START, ("done", {"status": "cancelled"})), 'the status "cancelled"'),
+        (stream(*START, ("status", {"status": "ABORTED"}), DONE), 'the status "ABORTED"'),
+        (stream(*START, {"choices": [{"finish_reason": "abort"}]}, DONE), 'reason "abort"'),
         (stream(*START, *[": ping"] * 200, DONE), "over 1,000 bytes"),
     ],
 )
@@ -187,6 +192,13 @@ def test_a_broken_stream_is_an_error_that_keeps_the_trace(ask, step, error):
         (Raw({"answer": "Paris", "steps": [{"tool": "rm"}]}), 'tools in the field "steps"'),
         (stream({"said": "Paris"}, DONE), "no text (its fields: said)"),
         (Raw({"answer": "Paris"}, 500), "answered 500"),
+        (Raw({"message": "Paris is queued"}, 202), "answered 202"),
+        (Raw({"answer": "Paris", "status": "queued"}), 'the status "queued"'),
+        (Raw({"code": 500, "message": "Paris is down"}), "status): Paris is down"),
+        (Raw({"code": 10021, "message": "Paris is down"}), 'the status "10021"'),
+        (Raw({"code": "INTERNAL_ERROR", "message": "Paris"}), 'the status "INTERNAL_ERROR"'),
+        (Raw({"statusCode": "503", "answer": "Paris"}), 'the status "503"'),
+        (Raw({"answer": "Paris", "errors": [{"message": "no index"}]}), "an error: no index"),
         (stream(("said", "Paris"), DONE), "no text. It sent unknown events: said"),
         (Drop(), "broke off"),
     ],
@@ -195,6 +207,21 @@ def test_a_bad_reply_is_an_error_and_is_not_tried_again(ask, server, step, error
     result = ask(step)
     assert (result.status, len(server.requests)) == ("error", 1)
     assert error in result.error
+
+
+def test_a_status_or_stop_reason_that_leaves_the_answer_standing(ask):
+    for step in [
+        Raw({"code": 0, "message": "success", "data": {"answer": "Paris"}}),
+        Raw({"code": 200, "message": "Paris"}),
+        Raw({"code": "raise ValueError", "message": "Paris"}),
+        Raw({"status": "pending", "answer": "Paris"}),
+        stream({"text": "Paris", "status": "running"}, ("order_cancelled", {}), DONE),
+    ]:
+        assert ask(step).status == "passed", step
+    order = Raw({"answer": "Paris", "status": "cancelled"})
+    assert ask(order, table="agent.fields.status = []").status == "passed"
+    for given, read in [("MAX_TOKENS", "length"), ("tool_calls", "stop"), ("odd", "odd")]:
+        assert ask(Raw({"answer": "Paris", "finish_reason": given})).stop_reason == read
 
 
 def test_a_server_that_is_not_listening(run_cases):
