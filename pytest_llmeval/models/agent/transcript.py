@@ -96,7 +96,7 @@ class Payload:
             if (
                 _FAILED_STATUS.fullmatch(word)
                 or (is_last and _UNFINISHED_STATUS.fullmatch(word))
-                or (is_notice and _DOUBTFUL_STATUS.fullmatch(word))
+                or (is_notice and " " not in status and _DOUBTFUL_STATUS.fullmatch(word))
             ):
                 return status
         return None

@@ -220,8 +220,8 @@ def test_a_status_or_stop_reason_that_leaves_the_answer_standing(ask):
         assert ask(step).status == "passed", step
     order = Raw({"answer": "Paris", "status": "cancelled"})
     assert ask(order, table="agent.fields.status = []").status == "passed"
-    for given, read in [("MAX_TOKENS", "length"), ("tool_calls", "stop"), ("odd", "odd")]:
-        assert ask(Raw({"answer": "Paris", "finish_reason": given})).stop_reason == read
+    for sent, read in [("MAX_TOKENS", "length"), ("tool_calls", "stop"), ("odd", "odd")]:
+        assert ask(Raw({"answer": "Paris", "finish_reason": sent})).stop_reason == read
 
 
 def test_a_server_that_is_not_listening(run_cases):
