@@ -6,12 +6,9 @@ from typing import Literal, SupportsFloat
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.reasoning import split_reasoning
 from pytest_llmeval.core.request import Image, Message, ToolCall
 from pytest_llmeval.errors import ModelError
-
-# Some chat templates open the block themselves, so the reply may hold only its end.
-_REASONING = re.compile(r"<think>.*?(?:</think>|\Z)|\A(?:(?!<think>).)*?</think>", re.DOTALL)
-
 
 TOOL_USE = "tool_use"
 """The `stop_reason` of a reply whose tool calls are yet to be run."""
@@ -208,8 +205,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
     @property
     def answer(self) -> str:
-        """The text without a reasoning model's `<think>` block."""
-        return _REASONING.sub("", self.text).strip() if "think>" in self.text else self.text
+        """The text without the model's reasoning, such as a `<think>` block."""
+        return split_reasoning(self.text).answer
 
 
 def joined(replies: Sequence[Reply]) -> Reply:

@@ -17,6 +17,7 @@ from pytest_llmeval.checks.judge.prompt import JudgePrompt, rubric_prompt, state
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.reasoning import split_reasoning
 from pytest_llmeval.core.reply import Reply, Step
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed
@@ -197,7 +198,7 @@ def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Findin
 
 def _verdict(text: str, key: str) -> object:
     """Find the JSON value under `key`, whatever fences and prose stand around it."""
-    text = _after_thoughts(text)
+    text = split_reasoning(text).answer
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     starts = [match.end() for match in re.finditer(rf'"{re.escape(key)}"\s*:\s*', text)]
     if len(starts) > _MOST_CANDIDATES:
@@ -215,14 +216,6 @@ def _verdict(text: str, key: str) -> object:
     if any(verdict != verdicts[0] for verdict in verdicts[1:]):
         raise UnreadableVerdictError("it holds two verdicts that differ")
     return verdicts[0]
-
-
-def _after_thoughts(text: str) -> str:
-    """Drop a reasoning block at the start. A later tag may be quoted from the answer."""
-    if text.lstrip().startswith(("{", "```")):
-        return text
-    _, closed, rest = text.partition("</think>")
-    return rest if closed or text.lstrip().startswith("<think>") else text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
