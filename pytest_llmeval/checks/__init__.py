@@ -1,6 +1,6 @@
 """Answer in, scores out."""
 
-from pytest_llmeval.checks import metrics, suite_metrics
+from pytest_llmeval.checks import metrics, sources, suite_metrics
 from pytest_llmeval.checks.agents.tools import (
     ExpectTools,
     ForbidTools,
@@ -22,7 +22,15 @@ from pytest_llmeval.core.registry import Registry
 
 CHECKS: tuple[type[Check], ...] = (
     *(HardFail, Must, MustNot),
-    *(ExpectTools, ToolOrder, ForbidTools, MaxToolCalls, Recovers, FileCheck),
+    *(
+        ExpectTools,
+        ToolOrder,
+        ForbidTools,
+        MaxToolCalls,
+        Recovers,
+        FileCheck,
+        sources.ExpectSources,
+    ),
     *(MetricCheck, Similarity, Agrees, Rubric),
     *(RoutedTo, AnsweredBy, MaxLatency, MaxCost),
 )
@@ -36,3 +44,4 @@ def register(registry: Registry) -> None:
     registry.add_helper("judge", lambda source: JudgePanel(source.settings, source.build))
     metrics.register(registry)
     suite_metrics.register(registry)
+    sources.register(registry)

@@ -14,7 +14,7 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import Passage, Reply, Step
 from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
-from pytest_llmeval.core.result import CheckResult, unit_score
+from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
 from pytest_llmeval.core.schema import either, schema_of
 from pytest_llmeval.core.values import Weight, options_of, read_options, read_value
 from pytest_llmeval.errors import CheckError
@@ -121,6 +121,8 @@ class Case(Struct, frozen=True, kw_only=True):
     skip: tuple[Mark, ...] = ()
     context: tuple[Passage, ...] = ()
     """What the answer may rest on. The model is not sent it."""
+    case_probes: dict[str, CaseMeasure] = {}
+    """What the suite's `metrics` measure in the conversation as a whole, by their titles."""
 
     @property
     def samples(self) -> list[Case]:
@@ -368,3 +370,5 @@ def unwrapped(check: Check) -> Check:
 
 ReplyMeasure = Callable[[Answer], float | None]
 """Gives one reply's value for a suite metric, or `None` if it has none."""
+CaseMeasure = Callable[[Answer], Iterable[float | Prediction]]
+"""Gives a suite metric all that it needs of one conversation."""

@@ -18,7 +18,7 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.case import Answer, Check, ReplyMeasure, Verdict
+from pytest_llmeval.core.case import Answer, Case, CaseMeasure, Check, ReplyMeasure, Verdict
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node
@@ -129,6 +129,10 @@ class SuiteMetricKind(Struct, frozen=True):
     """A metric that is reported beside it."""
     summarize: Callable[[SuiteResults], tuple[float | None, int]] | None = None
     """Gives the value, and how many things it rests on. By default, the mean of the measures."""
+    options: tuple[str, ...] = ()
+    """Which of `k`, `field` and `label` it takes."""
+    bind: Callable[[MetricSpec, Sequence[Case]], CaseMeasure] | None = None
+    """In place of `read`: fits it to the suite's cases, or raises a `Mistake`."""
 
 
 class ModelSource(Struct, frozen=True):

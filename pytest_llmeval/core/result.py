@@ -187,6 +187,19 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     """The answers to the turns before the last."""
 
 
+class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The label that a case expects, and the one that an answer gave. Both are in lower case.
+
+    Example: `wrong = [p for p in result.predictions if p.given != p.expected]`
+    """
+
+    expected: str
+    given: str
+    """Empty if the answer has none."""
+    field: str | None = None
+    """The field of a JSON answer that holds it. `None` is the whole answer."""
+
+
 class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     """Hashes of what shapes a result, so that a later run can say which of them changed.
 
@@ -275,6 +288,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     xfail_strict: bool = False
     context: tuple[Passage, ...] = ()
     """The case's own passages, as against those `retrieved`."""
+    predictions: tuple[Prediction, ...] = ()
+    """For the suite's classification metrics: one for each field and sample."""
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

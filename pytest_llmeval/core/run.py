@@ -26,6 +26,21 @@ class MetricSpec(Struct, frozen=True, omit_defaults=True):
     max: float | None = None
     summary: Literal["built-in", "mean", "own"] = "built-in"
     """How the results become one value. Only `own` takes the project's code."""
+    max_drop: float | None = None
+    """How much worse than in the baseline it may be."""
+    k: int | None = None
+    """For a ranking metric: how many of the first passages count."""
+    field: str | None = None
+    """For a classification metric: the field of the `json` key that holds the label."""
+    label: str | None = None
+    """For `precision` and `recall`: the one label that they are of."""
+
+    @property
+    def title(self) -> str:
+        """Its name with its options, which tell it from others of that name in the suite."""
+        options = {"k": self.k, "field": self.field, "label": self.label}
+        given = ", ".join(f"{key}={value}" for key, value in options.items() if value is not None)
+        return f"{self.name}({given})" if given else self.name
 
 
 class MetricValue(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +60,7 @@ class MetricValue(Struct, frozen=True, omit_defaults=True):
 
     @property
     def key(self) -> Key:
-        return (self.goal.suite, self.goal.name, self.model)
+        return (self.goal.suite, self.goal.title, self.model)
 
     @property
     def limited(self) -> bool:

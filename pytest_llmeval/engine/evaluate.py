@@ -29,7 +29,7 @@ from pytest_llmeval.engine.recording import (
     record_reply,
     trace_of,
 )
-from pytest_llmeval.engine.suite_metrics import measures
+from pytest_llmeval.engine.suite_metrics import record_measures
 from pytest_llmeval.models.recorded import GivenAnswers
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
@@ -88,8 +88,8 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
             result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
             result.spent = 0.0
         answer = Answer.of(case, reply, conversation.exchanges, HelperModels(context.helper))
-        if case.probes:
-            result.measures = measures(answer, model)
+        if case.probes or case.case_probes:
+            record_measures(result, answer, model)
         _score(result, case, answer, context)
     except Exception as error:
         record_error(result, error)

@@ -170,6 +170,7 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
             name: tuple(value for sample in samples for value in sample.measures.get(name, ()))
             for name in {name: None for sample in samples for name in sample.measures}
         },
+        predictions=tuple(each for sample in samples for each in sample.predictions),
         steps=tuple(step for sample in samples for step in sample.steps),
     )
 

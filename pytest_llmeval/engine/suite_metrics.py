@@ -14,7 +14,7 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import Registry, SuiteResults, users_names
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import CaseResult, Prediction
 from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.errors import CheckError, describe
 
@@ -23,13 +23,18 @@ def logprob_probes(case: Case) -> dict[str, ReplyMeasure]:
     return {name: p for name, p in case.probes.items() if getattr(p, "needs_logprobs", False)}
 
 
-def measures(answer: Answer, author: Model) -> dict[str, tuple[float, ...]]:
-    """Measure each turn's reply for each of the suite's metrics."""
+def record_measures(result: CaseResult, answer: Answer, author: Model) -> None:
+    """Measure each turn's reply, or the conversation, for each of the suite's metrics."""
     replies = list(_replies(answer, author))
-    return {
-        name: tuple(numbers(name, [measure(reply) for reply in replies]))
-        for name, measure in answer.case.probes.items()
-    }
+    for name, measure in answer.case.probes.items():
+        result.measures[name] = tuple(numbers(name, [measure(reply) for reply in replies]))
+    predictions: list[Prediction] = []
+    for title, measure_case in answer.case.case_probes.items():
+        found = list(measure_case(answer))
+        predictions += (each for each in found if isinstance(each, Prediction))
+        if values := [each for each in found if not isinstance(each, Prediction)]:
+            result.measures[title] = tuple(numbers(title, values))
+    result.predictions = tuple(dict.fromkeys(predictions))  # Several metrics may read one field.
 
 
 def _replies(answer: Answer, author: Model) -> Iterator[Answer]:
@@ -92,5 +97,5 @@ def _summarize(suite: SuiteResults, registry: Registry) -> tuple[float | None, i
 
 
 def _mean_of_measures(suite: SuiteResults) -> tuple[float | None, int]:
-    values = [value for r in suite.answered for value in r.measures.get(suite.spec.name, ())]
+    values = [value for r in suite.answered for value in r.measures.get(suite.spec.title, ())]
     return math.fsum(values) / len(values) if values else None, len(values)

@@ -20,6 +20,7 @@ from pytest_llmeval.core.schema import (
 )
 from pytest_llmeval.core.values import Names
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
+from pytest_llmeval.loading.metric_specs import LIMITS, OPTIONS
 from pytest_llmeval.loading.persona import PERSONA_KEYS
 
 
@@ -34,7 +35,6 @@ def case_file_schema(registry: Registry) -> Schema:
         "fields": mapping(**dict.fromkeys(keys, Any)),
         "metric": one_of(registry.metrics),
         "suite-metric": one_of(registry.suite_metrics),
-        "limits": either(NULL, bool, float, mapping(min=float, max=float)),
         **{
             f"key.{name}": _described(k.description, either(k.kind, NULL) if k.nullable else k.kind)
             for name, k in keys.items()
@@ -65,10 +65,15 @@ def _described(description: str, shape: Any) -> Schema:
 def _suite_keys(registry: Registry) -> dict[str, Schema]:
     imported = mapping("file", file=str, ids=Names, tags=Names, fields=ref("fields"))
     skill_case = _case(registry.keys, workflow=str, name=str, expected_behavior=str)
+    limits = dict.fromkeys(LIMITS, float)
+
+    def settings(options: Iterable[str]) -> Schema:
+        return either(NULL, bool, float, mapping(**limits, **{o: OPTIONS[o] for o in options}))
+
     metric = either(
         ref("suite-metric"),
-        mapping("name", name=ref("suite-metric"), min=float, max=float),
-        mapping(**dict.fromkeys(registry.suite_metrics, ref("limits"))),
+        mapping("name", name=ref("suite-metric"), **limits, **OPTIONS),
+        mapping(**{name: settings(kind.options) for name, kind in registry.suite_metrics.items()}),
     )
     persona = either(str, mapping(**dict.fromkeys(PERSONA_KEYS, Any)))
     return {

@@ -1,13 +1,18 @@
 """`metrics`: what is measured over a suite as a whole, and its limits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.case import ReplyMeasure
+from pytest_llmeval.core.case import Case, ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind, users_names
 from pytest_llmeval.core.run import MetricSpec
+from pytest_llmeval.core.values import Count, read_value
+
+LIMITS = ("min", "max", "max_drop")
+OPTIONS = {"k": Count, "field": str, "label": str}
+"""The type of each option that a metric may declare."""
 
 
 class DeclaredMetrics(Struct, frozen=True):
@@ -30,13 +35,14 @@ def read_metrics(
     """Read a suite's `metrics`. A persona with none gets all that need no model."""
     kinds, found = registry.suite_metrics, DeclaredMetrics()
     if "metrics" in file:
-        asked = _asked(file["metrics"], mistakes)
+        if not (asked := list(_entries(file["metrics"]))):
+            raise file["metrics"].mistake('"metrics" is empty', "Name some, or remove it.")
     else:
-        asked = {
-            name: Node("", file["persona"].file, file["persona"].line, bare=True, key=name)
+        asked = [
+            (name, Node("", file["persona"].file, file["persona"].line, bare=True, key=name))
             for name, kind in kinds.items()
             if persona and kind.by_default and kind.persona_key in (None, *persona)
-        }
+        ]
     for name, node in _with_companions(asked, kinds):
         try:
             if name not in kinds:
@@ -45,6 +51,8 @@ def read_metrics(
             spec = _spec(suite, name, node, kinds[name])
             if name in users_names(registry, "suite metric"):
                 spec = structs.replace(spec, summary="own" if kinds[name].summarize else "mean")
+            if any(other.title == spec.title for other in found.goals):
+                raise node.mistake(f'repeated metric "{spec.title}"', "Join the two.")
             found.goals.append(spec)
             if read := kinds[name].read:
                 found.probes[name] = read(part)
@@ -53,27 +61,32 @@ def read_metrics(
     return found
 
 
+def with_case_probes(
+    cases: Sequence[Case], goals: Sequence[MetricSpec], registry: Registry, mistakes: list[Mistake]
+) -> Sequence[Case]:
+    """Fit the metrics that look at a conversation as a whole to the suite's cases."""
+    probes = {}
+    # A case with a mistake is missing here, and might be the one that a metric needs.
+    for spec in goals if not mistakes else ():
+        try:
+            if bind := registry.suite_metrics[spec.name].bind:
+                probes[spec.title] = bind(spec, cases)
+        except Mistake as mistake:
+            mistakes.append(mistake)
+    return [structs.replace(case, case_probes=probes) for case in cases] if probes else cases
+
+
 def _with_companions(
-    asked: Mapping[str, Node], kinds: Mapping[str, SuiteMetricKind]
+    asked: Sequence[tuple[str, Node]], kinds: Mapping[str, SuiteMetricKind]
 ) -> Iterator[tuple[str, Node]]:
-    for name, node in asked.items():
+    for name, node in asked:
         yield name, node
-        if name in kinds and (companion := kinds[name].companion) and companion not in asked:
+        if name in kinds and (companion := kinds[name].companion) and companion not in dict(asked):
             yield companion, Node("", node.file, node.key_line, bare=True)
 
 
-def _asked(node: Node, mistakes: list[Mistake]) -> dict[str, Node]:
-    """Read a mapping from names to limits, or a list of names and such mappings."""
-    asked: dict[str, Node] = {}
-    for name, limits in _entries(node):
-        if asked.setdefault(name, limits) is not limits:
-            mistakes.append(limits.mistake(f'repeated metric "{name}"', "Join the two."))
-    if not asked:
-        raise node.mistake('"metrics" is empty', "Name some, or remove it.")
-    return asked
-
-
 def _entries(node: Node) -> Iterator[tuple[str, Node]]:
+    """Read a mapping from names to limits, or a list of names and such mappings."""
     for item in node.items():
         if not isinstance(item.value, dict):
             yield item.text(), Node("", item.file, item.line, bare=True, key=item.text())
@@ -97,17 +110,17 @@ def _persona_part(
 
 
 def _spec(suite: str, name: str, node: Node, kind: SuiteMetricKind) -> MetricSpec:
-    """Read one metric's limits. A bare number is the worst value that will do."""
+    """Read one metric's limits and options. A bare number is the worst value that will do."""
     if node.is_null or node.as_flag():
         given = {}
     elif isinstance(node.value, dict):
-        given = node.mapping(("min", "max"))
+        given = node.mapping((*LIMITS, *kind.options))
     else:
         given = {"min" if kind.better == "higher" else "max": node}
     lowest = 0.0 if kind.at_most == 1 else -float("inf")
-    limits = {key: limit.number(lowest, kind.at_most) for key, limit in given.items()}
-    if len(limits) == 2 and limits["min"] > limits["max"]:
+    values = {key: read_value(given[key], OPTIONS[key]) for key in kind.options if key in given}
+    for key in filter(given.__contains__, LIMITS):
+        values[key] = given[key].number(0 if key == "max_drop" else lowest, kind.at_most)
+    if {"min", "max"} <= values.keys() and values["min"] > values["max"]:
         raise node.mistake(f'"{name}" has a "min" above its "max"', "Swap them.")
-    return MetricSpec(
-        suite, name, kind.better, node.file, node.key_line, limits.get("min"), limits.get("max")
-    )
+    return MetricSpec(suite, name, kind.better, node.file, node.key_line, **values)

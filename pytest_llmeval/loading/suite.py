@@ -25,7 +25,7 @@ from pytest_llmeval.loading.case_imports import (
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes, read_documents
-from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics
+from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics, with_case_probes
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
 from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
 
@@ -150,12 +150,13 @@ class _FileReader:
             raise document.mistake(f'the suite "{suite}" has metrics twice', fix)
         self.loaded.goals += metrics.goals
         file = self._project.display(self._path)
-        self.loaded.cases += (
+        cases = [
             case if case.file == file else structs.replace(case, listed_in=file)
             for case in self._cases(
                 fields, persona, _Scope(suite, metrics, (self._path.resolve(),))
             )
-        )
+        ]
+        self.loaded.cases += with_case_probes(cases, metrics.goals, self._registry, self.mistakes)
 
     def _persona(self, fields: Mapping[str, Node]) -> dict[str, Node]:
         return read_persona(fields["persona"], self._includes) if "persona" in fields else {}
