@@ -72,10 +72,11 @@ class LiveRun:
     def __init__(self, project):
         self._path = project.path
         options = [*PLUGINS, f"-n{project.workers}", f"--llmeval-model={FAKE}", "--llmeval-out=out"]
+        search = os.pathsep.join(filter(None, [str(self._path), os.environ.get("PYTHONPATH")]))
         with (self._path / "output.txt").open("wb") as output:
             self.process = psutil.Popen(
                 [sys.executable, "-m", "pytest", "cases", *options],
-                env=dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTHONPATH=self._path),
+                env=dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTHONPATH=search),
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,

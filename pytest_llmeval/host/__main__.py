@@ -1,5 +1,7 @@
 """The host process: threads talk to the workers, and the main thread runs the models."""
 
+from __future__ import annotations
+
 import contextlib
 import faulthandler
 import os
@@ -9,30 +11,111 @@ import traceback
 from concurrent import futures
 from multiprocessing import AuthenticationError, connection
 from pathlib import Path
+from typing import NoReturn
 
 from pytest_llmeval.host.manager import outlast_members
-from pytest_llmeval.host.scheduler import Scheduler
+from pytest_llmeval.host.scheduler import HostSession, Scheduler
+from pytest_llmeval.host.warm import Leases
 from pytest_llmeval.host.wire import (
     HEARTBEAT_SECONDS,
     SETUP_VARIABLE,
     HostResponse,
     HostSetup,
+    HostStatus,
+    Lease,
     Plan,
 )
 from pytest_llmeval.system import services
+from pytest_llmeval.system.processes import remove_when_gone
 
 
-def main() -> None:
-    faulthandler.enable()
-    setup = HostSetup.from_text(os.environ.pop(SETUP_VARIABLE))
-    threading.excepthook = lambda crash: _die(crash.exc_value)
-    threading.Thread(target=_end_with_the_run, args=(setup,), daemon=True).start()
-    scheduler = Scheduler()
-    threading.Thread(target=_accept, args=(setup, scheduler), daemon=True).start()
-    try:
-        scheduler.work_forever()
-    except BaseException as error:
-        _die(error)
+class Host:
+    def __init__(self, setup: HostSetup) -> None:
+        self._setup = setup
+        self._scheduler = Scheduler()
+        self._leases = Leases()
+
+    def run(self) -> None:
+        threading.excepthook = lambda crash: _die(crash.exc_value)
+        threading.Thread(target=self._end_in_time, daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
+        try:
+            self._scheduler.work_forever()
+        except BaseException as error:
+            _die(error)
+
+    def _end_in_time(self) -> None:
+        setup = self._setup
+        if setup.warm:
+            remove_when_gone(setup.address.folder)
+            self._leases.wait_until_idle()
+        elif setup.parent_pid is None:
+            outlast_members(Path(setup.address.folder))
+            os._exit(0)
+        else:
+            services.outlast_starter(setup.address.socket, setup.parent_pid)
+        self._end()
+
+    def _end(self) -> NoReturn:
+        shutil.rmtree(self._setup.address.folder, ignore_errors=True)
+        os._exit(0)
+
+    def _accept(self) -> None:
+        listener = services.listen(self._setup.address.socket)
+        while True:
+            client = connection.Connection(listener.accept()[0].detach())
+            threading.Thread(target=self._serve, args=[client], daemon=True).start()
+
+    def _serve(self, client: connection.Connection) -> None:
+        with client, contextlib.suppress(OSError, EOFError, AuthenticationError):
+            connection.deliver_challenge(client, self._setup.address.key)
+            connection.answer_challenge(client, self._setup.address.key)
+            first = client.recv()
+            if isinstance(first, Lease):
+                self._serve_lease(client, first)
+            elif isinstance(first, str):
+                self._obey(client, first)
+            elif session := self._scheduler.session(first):
+                _serve_worker(client, session)
+
+    def _serve_lease(self, client: connection.Connection, lease: Lease) -> None:
+        with self._leases.held(lease) as granted:
+            try:
+                client.send(granted)
+                client.recv()  # It fails when the run ends, however that comes about.
+            finally:
+                self._scheduler.end_sessions(lease.id)
+
+    def _obey(self, client: connection.Connection, command: str) -> None:
+        pool, leases = self._scheduler.pool, self._leases
+        if command == "retire":
+            leases.retire()
+        client.send(
+            HostStatus(
+                os.getpid(),
+                len(pool.loaded),
+                pool.loading_seconds,
+                leases.count,
+                leases.seconds_left,
+            )
+        )
+        if command == "stop":
+            self._end()
+
+
+def _serve_worker(client: connection.Connection, session: HostSession) -> None:
+    while not session.ended:
+        message = client.recv()
+        if isinstance(message, Plan):
+            session.adopt(message)
+            continue
+        awaited = session.submit(message.calls)
+        while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
+            if session.ended:
+                return
+            client.send(HostResponse(message.number, None, progress=session.progress))
+        results = [future.result() for future in awaited]
+        client.send(HostResponse(message.number, results, session.cache.warnings))
 
 
 def _die(error: BaseException | None) -> None:
@@ -41,38 +124,5 @@ def _die(error: BaseException | None) -> None:
     os._exit(1)
 
 
-def _end_with_the_run(setup: HostSetup) -> None:
-    if setup.parent_pid is None:
-        outlast_members(Path(setup.address.folder))
-    else:
-        services.outlast_starter(setup.address.socket, setup.parent_pid)
-        shutil.rmtree(setup.address.folder, ignore_errors=True)
-    os._exit(0)
-
-
-def _accept(setup: HostSetup, scheduler: Scheduler) -> None:
-    listener = services.listen(setup.address.socket)
-    while True:
-        client = connection.Connection(listener.accept()[0].detach())
-        arguments = (client, setup.address.key, scheduler)
-        threading.Thread(target=_serve, args=arguments, daemon=True).start()
-
-
-def _serve(client: connection.Connection, key: bytes, scheduler: Scheduler) -> None:
-    with client, contextlib.suppress(OSError, EOFError, AuthenticationError):
-        connection.deliver_challenge(client, key)
-        connection.answer_challenge(client, key)
-        session = scheduler.session(client.recv())
-        while True:
-            message = client.recv()
-            if isinstance(message, Plan):
-                session.adopt(message)
-                continue
-            awaited = session.submit(message.calls)
-            while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
-                client.send(HostResponse(message.number, None))
-            results = [future.result() for future in awaited]
-            client.send(HostResponse(message.number, results, session.cache.warnings))
-
-
-main()
+faulthandler.enable()
+Host(HostSetup.from_text(os.environ.pop(SETUP_VARIABLE))).run()

@@ -68,9 +68,12 @@ class ApiQueue:
     def __init__(self, max_cost: float | None, environment: Mapping[str, str]) -> None:
         self._budget = Budget(max_cost)
         self._environment = environment
+        self._closed = False
+        self._threads: list[queue.SimpleQueue[Callable[[], None] | None]] = []
+        """For each thread, the queue that it serves."""
         self._lock = threading.Lock()
         self._loading = threading.Lock()
-        self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None]]] = {}
+        self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None] | None]] = {}
         self._clients: dict[RemoteService, Callable[[Request], Reply] | FatalError] = {}
 
     def start(
@@ -83,7 +86,15 @@ class ApiQueue:
                 # Plain threads, since a pool would swallow a crash and leave a test waiting.
                 for _ in range(service.limits.max_concurrency):
                     threading.Thread(target=_work, args=[self._queues[owner]], daemon=True).start()
+                    self._threads.append(self._queues[owner])
             self._queues[owner].put(lambda: finish(self._outcome(service, request)))
+
+    def close(self) -> None:
+        """Make no more calls, and let the threads end."""
+        with self._lock:
+            self._closed = True
+            for tasks in self._threads:
+                tasks.put(None)
 
     def _outcome(self, service: RemoteService, request: Request) -> Reply | LLMEvalError:
         try:
@@ -122,6 +133,8 @@ class ApiQueue:
         return reply
 
     def _client(self, service: RemoteService) -> Callable[[Request], Reply]:
+        if self._closed:
+            raise FatalError("the run has ended")
         with self._loading:
             if service not in self._clients:
                 self._clients[service] = service.load(self._environment)
@@ -130,6 +143,6 @@ class ApiQueue:
         return client
 
 
-def _work(tasks: queue.SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        tasks.get()()
+def _work(tasks: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    while task := tasks.get():
+        task()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -14,19 +15,36 @@ from pytest_llmeval.system.cache import Cache
 
 
 class ModelPool:
-    """Keeps each local model loaded for as long as the host lives."""
+    """Keeps local models loaded from one run to the next."""
 
     def __init__(self) -> None:
-        self._loaded: dict[Service, Callable[[Any], Any]] = {}
+        self.loading_seconds = 0.0
+        self.loaded: dict[Service, Callable[[Any], Any]] = {}
+        self._users: dict[Service, set[object]] = {}
 
-    def get(self, service: Service) -> Callable[[Any], Any]:
+    def get(self, service: Service, user: object) -> Callable[[Any], Any]:
+        """Load a model if need be. That drops the others of its kind that no run is using."""
         assert not isinstance(service, RemoteService)
-        if service not in self._loaded:
-            self._loaded[service] = service.load()
-        return self._loaded[service]
+        if service not in self.loaded:
+            for other in [
+                s for s in self.loaded if type(s) is type(service) and not self._users[s]
+            ]:
+                self.drop(other)
+            started = time.monotonic()
+            self.loaded[service] = service.load()
+            self.loading_seconds += time.monotonic() - started
+        self._users.setdefault(service, set()).add(user)
+        return self.loaded[service]
+
+    def release(self, user: object) -> None:
+        for users in self._users.values():
+            users.discard(user)
 
     def drop(self, service: Service) -> None:
-        self._loaded.pop(service, None)
+        """Forget a model, and close its engine: Python would not free llama.cpp's memory."""
+        engine = getattr(self.loaded.pop(service, None), "__self__", None)
+        if close := getattr(engine, "close", None):
+            close()
 
 
 class CallStore:
@@ -106,11 +124,15 @@ class CallStore:
                 if not self.result(call).done():
                     self._finish(call, failure)
 
+    def close(self) -> None:
+        self._pool.release(self)
+        self._apis.close()
+
     def _load(self, service: Service) -> Callable[[Any], Any]:
         """Get a model from the pool, unless it has failed for good in this run."""
         if service not in self._broken:
             try:
-                return self._pool.get(service)
+                return self._pool.get(service, self)
             except FatalError as error:
                 self._broken[service] = error
         raise self._broken[service]

@@ -7,14 +7,15 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import structs
 
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
-from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, Plan, RunSetup
+from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, HostStatus, Plan, RunSetup
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.serial import to_json
@@ -118,7 +119,9 @@ class HostClient:
             raise
 
     def _exchange(self, address: Address, question: HostRequest) -> list[Any]:
-        connection = self._connection = self._connection or _connect(address, self._run)
+        connection = self._connection = self._connection or connect(
+            address, structs.replace(self._run, lease=address.lease)
+        )
         if self.plan is not self._plan_sent:
             connection.send(self.plan)
             self._plan_sent = self.plan
@@ -131,10 +134,10 @@ class HostClient:
                 self._cache.warn(warning)
             if response.results is not None:
                 return list(response.results)
-            self._provider.still_waiting()
+            self._provider.still_waiting(response.progress)
 
 
-def _connect(address: Address, run: RunSetup) -> Connection:
+def connect(address: Address, first_message: object) -> Connection:
     from multiprocessing import connection
 
     from pytest_llmeval.system import services
@@ -142,8 +145,16 @@ def _connect(address: Address, run: RunSetup) -> Connection:
     connected = connection.Connection(services.connect(address.socket, SILENCE_SECONDS))
     connection.answer_challenge(connected, address.key)
     connection.deliver_challenge(connected, address.key)
-    connected.send(run)
+    connected.send(first_message)
     return connected
+
+
+def ask_host(address: Address, command: Literal["status", "stop", "retire"]) -> HostStatus | None:
+    """Give a host a command, and get its status, or `None` if it does not answer."""
+    with contextlib.suppress(OSError, EOFError), connect(address, command) as connection:
+        status: HostStatus = connection.recv()
+        return status
+    return None
 
 
 def _why_the_host_is_gone(address: Address, error: BaseException) -> str:

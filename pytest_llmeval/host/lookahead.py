@@ -13,6 +13,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -27,7 +28,7 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.host.calls import CallStore
-from pytest_llmeval.host.wire import Plan, PlannedCase
+from pytest_llmeval.host.wire import Plan, PlannedCase, Progress
 from pytest_llmeval.models import WORKER_KINDS
 from pytest_llmeval.models.catalog import Catalog
 
@@ -59,6 +60,9 @@ class LookAhead:
         self._called_ahead: set[int] = set()
         self._jobs_of_case: dict[tuple[str, str], list[int]] = {}
         self._job_of_call: dict[tuple[tuple[str, str], str], int] = {}
+        self._done = 0
+        self._seconds = 0.0
+        self.progress: Progress | None = None
         self._cut_into_blocks()
         self._goes_after = self._sharing_scorers()
 
@@ -136,8 +140,20 @@ class LookAhead:
                 elif calls:
                     waiting[job] = calls
             self._call_apis_ahead()
-            yield from self._store.run_batches([c for calls in waiting.values() for c in calls])
+            self._done += len(jobs) - len(waiting)
             jobs = list(waiting)
+            results = [self._store.result(calls[-1]) for calls in waiting.values()]
+            started = time.monotonic()
+            for _ in self._store.run_batches([c for calls in waiting.values() for c in calls]):
+                self._note_progress(sum(r.done() for r in results), time.monotonic() - started)
+                yield
+            self._seconds += time.monotonic() - started
+
+    def _note_progress(self, done: int, seconds: float) -> None:
+        """Note the cases and seconds of the batch under way. A later stage takes no case back."""
+        done = max(self._done + done, self.progress.done if self.progress else 0)
+        left = (self._seconds + seconds) * (len(self._jobs) - done) / done if done else None
+        self.progress = Progress(done, len(self._jobs), left)
 
     def _call_apis_ahead(self) -> None:
         share = math.ceil(self._reach / self._workers)

@@ -21,7 +21,8 @@ from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError
-from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup
+from pytest_llmeval.host.client import ask_host
+from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup, Progress
 from pytest_llmeval.models.gguf.presets import SMALLEST
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system import services
@@ -114,21 +115,27 @@ class HostManager:
                     raise FatalError(f"cannot start the model host: {error}") from None
             return self._address
 
-    def still_waiting(self) -> None:
+    def still_waiting(self, progress: Progress | None) -> None:
         """Do nothing: in the process that owns the host, nothing else can stop the run."""
+
+    def loading_seconds(self) -> float:
+        """How long this run's own host has spent loading models."""
+        is_own = self._process is not None and self._process.poll() is None
+        status = ask_host(self._address, "status") if self._address and is_own else None
+        return status.loading_seconds if status else 0.0
 
     def _start(self) -> Address:
         address = Address(self.private_folder(), os.urandom(32))
-        self._process = self._spawn(address, os.getpid())
+        self._process = self._spawn(HostSetup(address, os.getpid()), self._environment)
         return address
 
-    def _spawn(self, address: Address, parent_pid: int | None) -> subprocess.Popen[bytes]:
-        setup = HostSetup(address, parent_pid)
+    def _spawn(self, setup: HostSetup, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        address = setup.address
         with Path(address.log).open("wb") as log:
             return services.start(
                 [sys.executable, "-P", "-m", "pytest_llmeval.host"],
                 address.socket,
-                {**THREAD_ENVIRONMENT, **self._environment, SETUP_VARIABLE: setup.as_text()},
+                {**THREAD_ENVIRONMENT, **variables, SETUP_VARIABLE: setup.as_text()},
                 cwd=self._root,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -165,7 +172,7 @@ class SharedHostManager(HostManager):
         with exclusive(folder / "start.lock"):
             if not (folder / "key").exists():
                 address = Address(str(folder), os.urandom(32))
-                process = self._spawn(address, parent_pid=None)
+                process = self._spawn(HostSetup(address, None), self._environment)
                 # A socket server outlives the run, and would keep the host as a zombie.
                 threading.Thread(target=process.wait, daemon=True).start()
                 (folder / "key").write_bytes(address.key)

@@ -11,7 +11,7 @@ from pytest_llmeval.core.backend import BatchService, Call, SingleService
 from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
-from pytest_llmeval.host.wire import Plan, RunSetup
+from pytest_llmeval.host.wire import Plan, Progress, RunSetup
 from pytest_llmeval.system.cache import Cache
 
 Task = Callable[[], None]
@@ -22,6 +22,7 @@ class HostSession:
 
     def __init__(self, run: RunSetup, pool: ModelPool, later: Callable[[Task], None]) -> None:
         self.cache = Cache(run.cache_folder, run.run_id)
+        self.ended = False
         self._environment = run.environment
         self._store = CallStore(pool, self.cache, ApiQueue(run.max_cost, run.environment))
         self._later = later
@@ -52,6 +53,16 @@ class HostSession:
     def work_ahead(self) -> Iterator[None] | None:
         return self._lookahead.next_work() if self._lookahead else None
 
+    @property
+    def progress(self) -> Progress | None:
+        return self._lookahead.progress if self._lookahead else None
+
+    def end(self) -> None:
+        """Stop working for this run. Its workers' connections close at their next heartbeat."""
+        self.ended = True
+        self._later(self._store.close)
+        self._later(self.cache.close)
+
     def _adopt(self, plan: Plan) -> None:
         if plan.number > self._plan_number:
             self._plan_number = plan.number
@@ -75,33 +86,48 @@ class Scheduler:
     """
 
     def __init__(self) -> None:
-        self._pool = ModelPool()
-        self._sessions: dict[str, HostSession] = {}
+        self.pool = ModelPool()
+        self._sessions: dict[tuple[str, str], HostSession] = {}
+        self._ended_leases: set[str] = set()
         self._opening = threading.Lock()
         self._inbox: queue.SimpleQueue[Task] = queue.SimpleQueue()
 
-    def session(self, run: RunSetup) -> HostSession:
-        """The session of this run, which the first of its workers to connect opens."""
+    def session(self, run: RunSetup) -> HostSession | None:
+        """Give the session of a run, which its first worker opens, or `None` if it has ended."""
         with self._opening:
-            if run.run_id not in self._sessions:
-                self._sessions[run.run_id] = HostSession(run, self._pool, self._inbox.put)
-            return self._sessions[run.run_id]
+            key = (run.lease, run.run_id)
+            if key not in self._sessions and run.lease not in self._ended_leases:
+                self._sessions[key] = HostSession(run, self.pool, self._inbox.put)
+            return self._sessions.get(key)
+
+    def end_sessions(self, lease: str) -> None:
+        with self._opening:
+            self._ended_leases.add(lease)
+            for key in [key for key in self._sessions if key[0] == lease]:
+                self._sessions.pop(key).end()
 
     def work_forever(self) -> NoReturn:
         while True:
             self._read_inbox()
-            if (work := self._next_work()) is None:
+            if (found := self._next_work()) is None:
                 self._inbox.get()()
                 continue
             # Work is never broken off for other work: that would change its batches.
+            session, work = found
             for _ in work:
                 self._read_inbox()
+                if session.ended:
+                    break
+            del found, work  # What is left of it frees its memory before a model can be dropped.
 
     def _read_inbox(self) -> None:
         while not self._inbox.empty():
             self._inbox.get()()
 
-    def _next_work(self) -> Iterator[None] | None:
+    def _next_work(self) -> tuple[HostSession, Iterator[None]] | None:
+        """What a test of any run waits for goes before work ahead."""
         sessions = list(self._sessions.values())
-        sources = [*(s.awaited_work for s in sessions), *(s.work_ahead for s in sessions)]
-        return next(filter(None, (source() for source in sources)), None)
+        sources = (HostSession.awaited_work, HostSession.work_ahead)
+        return next(
+            ((s, work) for source in sources for s in sessions if (work := source(s))), None
+        )

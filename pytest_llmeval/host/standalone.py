@@ -15,7 +15,7 @@ from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.host.evaluator import Evaluator
-from pytest_llmeval.host.manager import HostManager
+from pytest_llmeval.host.warm import host_manager
 from pytest_llmeval.models.router.router import Router
 from pytest_llmeval.system.cache import Cache
 
@@ -32,7 +32,7 @@ class StandaloneRun:
         self._run_id = new_run_id()
         self._cache_folder = project.root / settings.cache_dir
         self._environment = dict(os.environ)
-        self._host_manager = HostManager(
+        self._host_manager = host_manager(
             project.root,
             settings,
             environment=self._environment,

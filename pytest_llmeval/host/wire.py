@@ -26,6 +26,8 @@ HEARTBEAT_SECONDS = 1.0
 class Address(Struct, frozen=True):
     folder: str
     key: bytes
+    lease: str = ""
+    """On a warm host: the lease that this run's sessions end with."""
 
     @property
     def socket(self) -> str:
@@ -42,6 +44,8 @@ class HostSetup(Struct, frozen=True):
     address: Address
     parent_pid: int | None
     """`None` for a host that the workers of a machine share, and that ends with the last."""
+    warm: bool = False
+    """Whether it outlives its starter, and ends when no run has held a lease for a while."""
 
     def as_text(self) -> str:
         """Write it as ASCII, which is true even to a path that the locale cannot decode."""
@@ -59,6 +63,33 @@ class RunSetup(Struct, frozen=True):
     cache_folder: Path | None
     max_cost: float | None
     environment: Mapping[str, str]
+    lease: str = ""
+
+
+class Lease(Struct, frozen=True):
+    """A first message that keeps a warm host alive for as long as its connection is open."""
+
+    id: str
+    keep_warm: float
+    """Seconds for which the host then waits for another run."""
+
+
+class HostStatus(Struct, frozen=True):
+    """The reply to the first message `"status"`, `"stop"` or `"retire"` (stop when idle)."""
+
+    pid: int
+    models: int
+    loading_seconds: float
+    runs: int
+    seconds_left: float
+
+
+class Progress(Struct, frozen=True):
+    """How far the host has got with a run's planned cases."""
+
+    done: int
+    total: int
+    seconds_left: float | None
 
 
 class PlannedCase(Struct, frozen=True):
@@ -109,6 +140,7 @@ class HostResponse(Struct, frozen=True):
     """`None` is a heartbeat: the host is alive, and still working."""
     warnings: tuple[str, ...] = ()
     """All that the host's cache has warned of so far."""
+    progress: Progress | None = None
 
 
 class HostProvider(Protocol):
@@ -122,5 +154,5 @@ class HostProvider(Protocol):
     def host(self) -> Address:
         """Start the host if it has never been started."""
 
-    def still_waiting(self) -> None:
+    def still_waiting(self, progress: Progress | None) -> None:
         """Called at each heartbeat of the host. Raises if the answer is no longer wanted."""

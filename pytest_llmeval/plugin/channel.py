@@ -18,7 +18,7 @@ from pytest_llmeval.errors import FatalError, LLMEvalError, describe
 if TYPE_CHECKING:
     from pytest_llmeval.core.backend import Weights
     from pytest_llmeval.core.run import StandIn
-    from pytest_llmeval.host.wire import Address
+    from pytest_llmeval.host.wire import Address, Progress
     from pytest_llmeval.plugin.manifest import Link, Manifest
 
 _CLOSED = ("stop", "the controller is gone")
@@ -46,10 +46,11 @@ class ChannelToController:
         address: Address = self._ask("host")
         return address
 
-    def still_waiting(self) -> None:
+    def still_waiting(self, progress: Progress | None) -> None:
         """Skip the test if the run has stopped. Its block may be minutes away."""
         if self._session.shouldfail:
             pytest.skip("the run was stopped before the model answered")
+        self._ask("still_waiting", progress)
 
     def collected(self, manifest: Manifest) -> None:
         self._ask("collected", manifest)

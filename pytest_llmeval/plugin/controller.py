@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 import pytest
@@ -11,13 +12,15 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import Run, StandIn
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.host.manager import HostManager
-from pytest_llmeval.host.wire import Address
+from pytest_llmeval.host.warm import host_manager
+from pytest_llmeval.host.wire import Address, Progress
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.cache import Cache
+
+_PROGRESS_SECONDS = 20.0
 
 
 class Controller:
@@ -42,19 +45,19 @@ class Controller:
         _ = setup.baseline, setup.overwritten
         self._weights = ResolvedWeights()
         self._said: set[str] = set()
-        self._host_manager = HostManager(
+        self._host_manager = host_manager(
             project.root, setup.settings, environment=environment, say=self.say
         )
         self._manifest: Manifest | None = None
         self._begun = False
+        self._started = time.monotonic()
+        self._next_progress = self._started + _PROGRESS_SECONDS
         self._warnings: dict[str, None] = {}
         self._config.pluginmanager.register(self, "llmeval-controller")
 
     def weights(self, spec: str) -> Weights:
         """Fetch weights, with output let through, since a download shows its progress."""
-        capture = self._config.pluginmanager.getplugin("capturemanager")
-        in_a_test = capture is not None and not self._workers
-        with capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext():
+        with self._uncaptured():
             try:
                 return self._host_manager.weights(spec)
             finally:
@@ -70,8 +73,22 @@ class Controller:
     def host(self) -> Address:
         return self._host_manager.host()
 
-    def still_waiting(self) -> None:
-        """Do nothing: without xdist, no other test can stop the run meanwhile."""
+    def still_waiting(self, progress: Progress | None) -> None:
+        """Now and then, say how far the host has got. pytest's dots come only in bursts."""
+        now = time.monotonic()
+        if progress is None or progress.seconds_left is None or now < self._next_progress:
+            return
+        self._next_progress = now + _PROGRESS_SECONDS
+        if progress.seconds_left > _PROGRESS_SECONDS / 2 and self._config.get_verbosity() >= -1:
+            seconds = progress.seconds_left
+            left = f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+            with self._uncaptured():
+                self.say(f"{progress.done:,} of {progress.total:,} answered, about {left} left")
+
+    def _uncaptured(self) -> contextlib.AbstractContextManager[None]:
+        capture = self._config.pluginmanager.getplugin("capturemanager")
+        in_a_test = capture is not None and not self._workers
+        return capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext()
 
     def collected(self, manifest: Manifest) -> None:
         if self._manifest is None or manifest.error:
@@ -132,7 +149,17 @@ class Controller:
             )
             with contextlib.closing(evaluator):
                 run.info.metrics = metric_values(run, registry, evaluator.catalog.helper)
+        if run.info.completed and not self._environment.get("CI"):
+            self._advise_keep_warm()
         self.close()
+
+    def _advise_keep_warm(self) -> None:
+        loading, whole = self._host_manager.loading_seconds(), time.monotonic() - self._started
+        if loading > max(1.0, whole / 2):
+            self.warn(
+                f"{loading:.0f} of this run's {whole:.0f} s went into loading models. To keep them"
+                " loaded between runs, set keep_warm = 600, or use llmeval watch."
+            )
 
     def close(self) -> None:
         self._host_manager.close()

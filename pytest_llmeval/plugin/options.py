@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost")
+OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost", "keep_warm")
 """The settings that have an option of the same name."""
 
 
@@ -34,6 +34,12 @@ def add_options(parser: pytest.Parser) -> None:
         type=float,
         metavar="DOLLARS",
         help="Stop the run before an API call that could take its cost past this.",
+    )
+    group.addoption(
+        "--llmeval-keep-warm",
+        type=float,
+        metavar="SECONDS",
+        help="Keep the models loaded for this long after the run, for the next one.",
     )
     group.addoption(
         "--llmeval-judge",

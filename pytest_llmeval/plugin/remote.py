@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.host.manager import SharedHostManager
-from pytest_llmeval.host.wire import Address
+from pytest_llmeval.host.wire import Address, Progress
 from pytest_llmeval.plugin.channel import ChannelToController
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import Manifest
@@ -39,8 +39,8 @@ class RemoteLink:
     def host(self) -> Address:
         return self._machine.host()
 
-    def still_waiting(self) -> None:
-        self._controller.still_waiting()
+    def still_waiting(self, progress: Progress | None) -> None:
+        self._controller.still_waiting(progress)
 
     def collected(self, manifest: Manifest) -> None:
         self._controller.collected(manifest)

@@ -58,6 +58,11 @@ def watched(leader: subprocess.Popen[bytes], grace_seconds: float = 0) -> Iterat
             process.kill()
 
 
+def remove_when_gone(folder: str) -> None:
+    """Have a folder removed once this process has ended, even if it is killed."""
+    start_group([sys.executable, "-I", "-S", watchdog.__file__, str(os.getpid()), folder])
+
+
 class InterruptibleGroup:
     """A program that is interrupted, as by Ctrl-C, before it is killed."""
 

@@ -28,7 +28,7 @@ _LISTENER_VARIABLE = "LLMEVAL_LISTENER"
 _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.02
 # The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
-_LONGEST_TEMP_PATH = 70
+_LONGEST_TEMP_PATH = 60
 
 
 def temp_folder() -> str:

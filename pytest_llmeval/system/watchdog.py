@@ -1,7 +1,8 @@
 """Ends what a process started once that process is gone, even if it was killed.
 
 Our own host calls `outlive`. For any other program this file runs beside it, as a script:
-`watchdog.py PARENT_PID GROUP_ID GRACE_SECONDS`. It must start fast, so it imports little.
+`watchdog.py PARENT_PID GROUP_ID GRACE_SECONDS`. As `watchdog.py PARENT_PID FOLDER`, it removes a
+folder instead. It must start fast, so it imports little.
 """
 
 import contextlib
@@ -11,6 +12,8 @@ import sys
 import time
 
 _POLL_SECONDS = 0.1
+_LAST_READ_SECONDS = 1.0
+"""For a run to read the log of a host that has died."""
 
 
 def outlive(parent: int) -> None:
@@ -36,4 +39,11 @@ def main(parent: int, group: int, grace_seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
+    if len(sys.argv) == 3:
+        import shutil
+
+        outlive(int(sys.argv[1]))
+        time.sleep(_LAST_READ_SECONDS)
+        shutil.rmtree(sys.argv[2], ignore_errors=True)
+    else:
+        main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))

@@ -162,6 +162,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     router: RouterSettings = RouterSettings()
     distill: DistillSettings = DistillSettings()
     models: dict[str, ModelSettings] = {}
+    keep_warm: Annotated[float, Meta(ge=0, le=86400)] = 0.0
+    """Seconds for which models stay loaded after a run. `--llmeval-keep-warm` overrides it."""
 
     @property
     def model_specs(self) -> tuple[str, ...]:

@@ -69,6 +69,8 @@ class GgufService(BatchService, frozen=True):
     path: str
     lora: str | None
     settings: LocalSettings
+    hashes: tuple[str, ...] = ()
+    """Of the files, so that a warm host never answers from weights that have been replaced."""
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
         from pytest_llmeval.models.gguf.engine import GgufEngine
@@ -94,7 +96,7 @@ class GgufModel(LocalModel):
         hashes, limits = [file.sha256 for file in files], (settings.n_ctx, settings.max_tokens)
         return Prepared(
             "+".join(file.name for file in files),
-            GgufService(files[0].path, files[1].path if lora else None, settings),
+            GgufService(files[0].path, files[1].path if lora else None, settings, (*hashes,)),
             digest(*hashes, engine, _ENGINE_REVISION, limits),
             (backends, settings.n_gpu_layers if backends else 0),
         )
