@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import structs
 
-from pytest_llmeval.core.request import Message
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
-from pytest_llmeval.reports.diff import edit_script
+from pytest_llmeval.reports.diff import word_diff
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
 from pytest_llmeval.reports.terminal import CHANGE_TITLES
@@ -29,7 +29,13 @@ if TYPE_CHECKING:
     from jinja2 import BytecodeCache, Template
 
 _DATA_HERE = "<!-- data -->"
-_SCRIPTS = ("dom.js", "charts.js", "diff.js", "panel.js", "cases.js", "main.js")
+_SCRIPTS = (
+    *("dom.js", "address.js", "states.js", "charts.js", "diff.js", "labels.js", "answers.js"),
+    *("sections.js", "panel.js", "cases.js", "main.js"),
+)
+_LONGEST_JSON_LINE = 160
+# The page puts a count before each, and that may be 1.
+_TITLES = CHANGE_TITLES | {Change.ERROR: "ended in an error", Change.HARD_FAIL: "hit a hard fail"}
 _NOT_SHOWN = {
     field.name: field.default
     for field in structs.fields(CaseResult)
@@ -64,8 +70,33 @@ def _page_json(overview: Overview, comparison: Comparison | None) -> Iterator[by
     """Write the page's data. A field that is added to `CaseResult` reaches it by itself."""
     yield embedded(_page_data(overview, comparison))[:-1] + b',"results":['
     for place, result in enumerate(overview.run.results):
-        yield b"," * bool(place) + embedded(structs.replace(result, **_NOT_SHOWN))
+        yield b"," * bool(place) + embedded(_result(result))
     yield b"]}"
+
+
+def _result(result: CaseResult) -> CaseResult:
+    """Make a result for the page. A user's data goes as text: JavaScript rounds long numbers."""
+    shown: dict[str, Any] = dict(_NOT_SHOWN)
+    if result.metadata:
+        shown["metadata"] = _as_text(result.metadata)
+    if result.trace:
+        turns = [
+            structs.replace(turn, tool_calls=tuple(map(_tool_call, turn.tool_calls)))
+            for turn in result.trace.turns
+        ]
+        shown["trace"] = structs.replace(result.trace, turns=turns)
+    return structs.replace(result, **shown)
+
+
+def _tool_call(call: ToolCall) -> ToolCall:
+    return structs.replace(call, arguments=_as_text(call.arguments), result=_as_text(call.result))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    line = to_json(value)
+    return (line if len(line) <= _LONGEST_JSON_LINE else msgspec.json.format(line)).decode()
 
 
 def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, Any]:
@@ -73,7 +104,12 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
     # A long system prompt is stored once, however many cases share it.
     places: dict[Message, int] = {}
     conversations = [[places.setdefault(m, len(places)) for m in r.messages] for r in results]
+    failing = {result.key for result in overview.verdict.failing}
     return {
+        "run_id": info.run_id,
+        "failing": [place for place, result in enumerate(results) if result.key in failing],
+        "accepted": _accepted(overview, failing),
+        "ranking_notes": overview.ranking_notes,
         "about": {"commit": info.commit, "device": info.device, **info.versions},
         "models": [_model(model) for model in overview.models],
         "pairings": [str(pairing) for pairing in overview.pairings],
@@ -81,6 +117,19 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
         "messages": list(places),
         "conversations": conversations,
     }
+
+
+def _accepted(overview: Overview, failing: set[Key]) -> list[int]:
+    """Find the places of the failures that the baseline has too, or is being saved with."""
+    comparison = overview.comparison
+    if comparison is None and not overview.run.info.saved_as:
+        return []
+    others = failing | {case.key for case in comparison.cases} if comparison else failing
+    return [
+        place
+        for place, result in enumerate(overview.run.results)
+        if result.status == "failed" and result.xfail is None and result.key not in others
+    ]
 
 
 def _model(model: ModelOverview) -> dict[str, Any]:
@@ -114,13 +163,14 @@ def _tally(tally: Tally) -> dict[str, Any]:
 def _gate(comparison: Comparison) -> dict[str, Any]:
     return {
         "baseline": comparison.baseline,
-        "titles": {change.value: title for change, title in CHANGE_TITLES.items()},
+        "titles": {change.value: title for change, title in _TITLES.items()},
         "counts": comparison.counts,
         "shifts": comparison.shifts,
         "blind_spots": [(spot.model, str(spot)) for spot in comparison.blind_spots],
         "model_changed": comparison.model_changed,
         "rerun": comparison.rerun,
         "accept": comparison.accept,
+        "cannot_accept": comparison.cannot_accept,
         "cases": [
             _case_change(case)
             for case in comparison.cases
@@ -132,7 +182,8 @@ def _gate(comparison: Comparison) -> dict[str, Any]:
 def _case_change(case: CaseChange) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(structs.replace(case, output=None, nodeid=""))
     if case.output_before is not None and case.output not in (None, case.output_before):
-        shown["diff"] = edit_script(case.output_before, case.output or "")
+        pieces = word_diff(case.output_before, case.output or "")
+        shown["diff"] = [(kind, len(text)) for kind, text in pieces]
     return shown
 
 

@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import pytest
 from report_helpers import HOSTILE, hostile, regression, reported, result
@@ -10,16 +9,6 @@ from pytest_llmeval.reports.html import render_html
 ROWS = ".matrix tbody .name"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    programs = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if (program := next(programs, None)) is None:
-        pytest.skip("no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
-
-
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a report, which must log no error and ask for nothing but itself."""
@@ -28,7 +17,7 @@ def show(browser, tmp_path):
     problems, requests = [], set()
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: requests.add(request.url))
+    page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
 
     def show(overview):
         file.write_bytes(render_html(overview))
@@ -53,7 +42,7 @@ def test_verdict_figures_and_filters(show):
     assert rows(page) == ["broken", "steady", "mended", "shaky"]
     page.select_option("[name=Category]", "hard")
     assert rows(page) == ["broken", "mended"]
-    page.fill("[type=search]", "SYDNEY")
+    page.fill("[type=search]", "SYDNEY needs")
     assert rows(page) == ["broken"]
     page.click("button:text('1 fixed')")
     assert rows(page) == ["mended"]

@@ -2,7 +2,7 @@
 
 import pytest
 from report_helpers import HOSTILE, error, reported, result
-from test_report_html import browser, show  # noqa: F401
+from test_report_html import show  # noqa: F401
 
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.result import CheckResult, NotRun, Trace, TracedTurn

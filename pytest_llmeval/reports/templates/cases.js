@@ -2,120 +2,145 @@
 
 const PAGE = 50;
 const STATE_ORDER = Object.keys(STATES);
+const MOST_EXCERPTED = 4;
 
-const isFlaky = ({ samples }) => samples?.some((sample) => sample.passed !== samples[0].passed);
-const promptOf = (result) => result.messages.findLast((message) => message.role === "user")?.content ?? "";
-
-// The values that a result has under each filter.
+// The values that a result has under each filter. The address has its name in lower case.
 const FILTERS = {
   Status: (result) => [stateOf(result), isFlaky(result) && "flaky"],
   Suite: (result) => [result.suite],
   Category: (result) => [result.category],
   Change: (result) => [result.change?.title],
+  Model: (result) => [result.model],
+  Compare: (result) => result.row.differences,
+  Label: (result) => [isChecked(result) && (labelOf(result) || "not marked"), disagrees(result) && "not as the checks say"],
 };
+// A filter with one value would leave every case. These say something even so.
+const ALWAYS_OFFERED = ["Status", "Change", "Compare"];
+const LABEL_CHOICES = ["good", "bad", "not marked", "not as the checks say"];
 
-function searchText(result) {
-  result.searchText ??= [
-    `${result.suite}::${result.id}`, promptOf(result), result.output, result.error, result.category, result.tags,
-    result.checks.filter((check) => !check.passed).map((check) => [check.detail, check.tag]),
-  ].flat(2).join("\n").toLowerCase();
-  return result.searchText;
+const disagrees = (result) => labelOf(result) && (labelOf(result) === "good") !== (result.status === "passed");
+const folded = (text) => text.normalize("NFKC").toLowerCase();
+
+// A message is shared among results, and so is its text here.
+function searchTexts(result) {
+  const checkTexts = (check) => [!check.passed && [check.name, check.detail, check.tag], (check.parts ?? []).map(checkTexts)];
+  result.searchText ??= folded([
+    caseName(result), result.description, result.output, result.error, result.category, result.tags, result.targets,
+    result.change?.output_before, result.samples?.map((sample) => sample.output), result.checks.map(checkTexts),
+    result.trace?.turns.map((one) => [one.prompt, one.answer, one.tool_calls.map((call) => [call.name, call.arguments, call.error ?? call.result])]),
+    [result.retrieved ?? [], result.context ?? []].flat().map(({ source, text }) => [source, text]),
+  ].flat(Infinity).filter(Boolean).join("\n"));
+  const said = result.messages.map((message) => (message.searchText ??= folded(message.content)));
+  return [result.searchText, ...said, folded(result.review?.note ?? "")];
 }
 
+// Below 0 for a result that is to blame for a red verdict.
 function urgency(result) {
-  if (result.change?.blocking) return -2;
-  return result.change?.change === "regressed" ? -1 : STATE_ORDER.indexOf(stateOf(result));
+  const regressed = result.change?.change === "regressed";
+  if (result.failing) return regressed ? -4 : result.status === "error" ? -3 : -2;
+  return regressed ? -1 : STATE_ORDER.indexOf(stateOf(result));
 }
 
-// Each row holds the results of one case. The worst come first.
-function caseRows(results) {
+function differences(results) {
+  const differ = (own, field) => own.some((result) => result[field] !== own[0][field]);
+  const checked = results.filter(isChecked);
+  return [differ(checked, "status") && "verdicts differ", differ(checked, "output") && "answers differ"];
+}
+
+// Each row holds the results of one case, in the order of `models`. The worst rows come first.
+function caseRows(results, models) {
   const rows = new Map();
   for (const result of results) {
     const key = JSON.stringify([result.suite, result.id]);
     if (!rows.has(key)) rows.set(key, { results: [], urgency: Infinity, score: 1 });
-    const row = rows.get(key);
+    const row = (result.row = rows.get(key));
     row.results.push(result);
     row.urgency = Math.min(row.urgency, urgency(result));
     row.score = Math.min(row.score, result.score ?? 1);
+  }
+  for (const row of rows.values()) {
+    row.results.sort((one, other) => models.indexOf(one.model) - models.indexOf(other.model));
+    row.differences = differences(row.results);
   }
   return [...rows.values()].sort((one, other) => one.urgency - other.urgency || one.score - other.score);
 }
 
 function filterMenu(name, results) {
-  const values = new Set(results.flatMap(FILTERS[name]).filter(Boolean));
-  const options = [...values].sort().map((value) => el("option", { value }, clip(value, 60)));
-  return el("select", { name, ariaLabel: name, hidden: !values.size }, el("option", { value: "" }, `${name}: all`), options);
+  const values = name === "Label" ? LABEL_CHOICES : [...new Set(results.flatMap(FILTERS[name]).filter(Boolean))].sort();
+  const hidden = !values.length || (!ALWAYS_OFFERED.includes(name) && values.length === 1 && results.every((result) => FILTERS[name](result)[0]));
+  const onchange = ({ target }) => go({ [name.toLowerCase()]: target.value });
+  return el("select", { name, ariaLabel: name, hidden, onchange },
+    el("option", { value: "" }, `${name}: all`), values.map((value) => el("option", { value }, clip(value, 60))));
 }
 
-function resultCell(result, open) {
-  if (!result) return el("td");
-  const state = stateOf(result);
-  const [sign, tone] = STATES[state];
-  const label = `${result.id}, ${result.model}: ${state}`;
-  return el("td.result",
-    el(`button.badge.${tone}`, { ariaLabel: label, title: state, onclick: () => open(result) },
-      `${sign} ${result.score == null ? state : decimal(result.score)}`),
-    " ", changeBadge(result));
+// Whether a result is one that the address asks for.
+function matcher(asked) {
+  const terms = folded(asked.get("q") ?? "").split(/\s+/).filter(Boolean);
+  const chosen = Object.entries(FILTERS).map(([name, valuesOf]) => [valuesOf, asked.get(name.toLowerCase())]).filter(([, value]) => value);
+  return (result) => chosen.every(([valuesOf, value]) => valuesOf(result).includes(value))
+    && terms.every((term) => searchTexts(result).some((text) => text.includes(term)));
 }
 
-// Draws the section, and gives a function that sets its filters.
-function casesSection(section, results, models) {
-  const rows = caseRows(results);
-  const search = el("input", { type: "search", ariaLabel: "Search", placeholder: "Search ids, prompts and answers ( / )" });
-  const menus = Object.keys(FILTERS).map((name) => filterMenu(name, results));
-  const [tally, body] = [el("p.quiet", { role: "status" }), el("tbody")];
-  const more = el("button", { onclick: () => drawPage()[0].querySelector("button").focus() }, "Show more");
-  const single = models.length === 1;
-  let matching = rows;
+// The direction is the text's own, so that Arabic is cut off at its end.
+const excerpt = (text, kind = "plain") => el(`div.excerpt.${kind}`, { dir: "auto" }, clip(text, 200));
+const answerExcerpt = (result) => excerpt(result.error ?? result.skip ?? result.output, "quiet");
 
-  function open(result) {
-    const all = matching.flatMap((row) => row.results);
-    openPanel(all, all.indexOf(result));
-  }
-
-  function drawRow({ results: own }) {
-    const [first] = own;
+function matrixRow({ results }, models, wanted) {
+  const [first, single] = [results[0], models.length === 1];
+  const [chosen] = results.filter(wanted).sort((one, other) => urgency(one) - urgency(other));
+  const cell = (result) => (result ? el(wanted(result) ? "td.result" : "td.result.other", { result },
+    el("p.chips", resultButton(result, null), changeBadge(result), labelBadge(result)),
+    !single && models.length <= MOST_EXCERPTED && answerExcerpt(result)) : el("td"));
+  const onclick = ({ target }) => {
     // A click that ends a selection of text is no wish to open the case.
-    const onclick = ({ target }) => { if (!target.closest("button") && getSelection().isCollapsed) open(first); };
-    return el("tr", { onclick },
-      el("th", { scope: "row" }, el("div.name", clip(first.id, 120)), el("div.quiet", clip(first.suite, 80))),
-      el("td.wide", el("div.excerpt", clip(promptOf(first), 200)),
-        single && el("div.excerpt.quiet", clip(first.error ?? first.skip ?? first.output, 200))),
-      models.map((model) => resultCell(own.find((result) => result.model === model), open)));
-  }
+    if (target.closest("button") || getSelection().isCollapsed) go(linkTo(target.closest("td")?.result ?? chosen ?? first));
+  };
+  return el("tr", { onclick },
+    el("th", { scope: "row" }, el("div.name", clip(first.id, 120)), el("div.quiet", clip(first.suite, 80))),
+    el("td.wide", excerpt(promptOf(first)), single && answerExcerpt(first)),
+    models.map((model) => cell(results.find((result) => result.model === model))));
+}
+
+// Draws the section, and gives what the panel needs to follow its filters.
+function casesSection(section, rows, models, labelLine) {
+  const results = rows.flatMap((row) => row.results);
+  // The first letter of a search is a step for Back, and the rest are not.
+  const oninput = () => go({ q: search.value }, { replace: address().has("q") });
+  const search = el("input", { type: "search", ariaLabel: "Search", placeholder: "Search all that was said ( / )", dir: "auto", oninput });
+  const menus = Object.keys(FILTERS).map((name) => filterMenu(name, results));
+  const [tally, body] = [el("span.quiet", { role: "status" }), el("tbody")];
+  const more = el("button", { onclick: () => drawPage()[0].querySelector("button").focus() }, "Show more");
+  const clear = el("button.link", { onclick: () => goAfresh({}) }, "Clear the filters");
+  let [matching, wanted, drawn] = [];
 
   function drawPage() {
-    const page = matching.slice(body.rows.length, body.rows.length + PAGE).map(drawRow);
+    const page = matching.slice(body.rows.length, body.rows.length + PAGE).map((row) => matrixRow(row, models, wanted));
     body.append(...page);
     more.hidden = body.rows.length === matching.length;
     tally.textContent = `${count(matching.length)} of ${plural(rows.length, "case")}, worst first`;
     return page;
   }
 
-  function refresh() {
-    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const chosen = menus.filter((menu) => menu.value).map((menu) => [FILTERS[menu.name], menu.value]);
-    const matches = (result) => chosen.every(([valuesOf, value]) => valuesOf(result).includes(value))
-      && terms.every((term) => searchText(result).includes(term));
-    matching = rows.filter((row) => row.results.some(matches));
+  const single = models.length === 1;
+  const header = el("tr", el("th", "Case"), el("th.wide", single ? "Prompt and answer" : "Prompt"), models.map((model) => el("th.model", model)));
+  section.append(el("div.between", el("h2", "Cases"), labelLine), el("div.filters", search, menus), el("p.chips", tally, clear),
+    el("div.scroll", el(single ? "table.matrix" : "table.matrix.several", el("thead", header), body)), more);
+  onAddress(() => {
+    const asked = address();
+    for (const name of ["case", "answer"]) asked.delete(name);
+    if (drawn === String(asked)) return;
+    [drawn, wanted] = [String(asked), matcher(asked)];
+    if (search.value !== (asked.get("q") ?? "")) search.value = asked.get("q") ?? "";
+    for (const menu of menus) menu.value = asked.get(menu.name.toLowerCase()) ?? "";
+    clear.hidden = !drawn;
+    matching = rows.filter((row) => row.results.some(wanted));
     body.replaceChildren();
     drawPage();
-  }
-
-  const header = el("tr", el("th", "Case"), el("th.wide", single ? "Prompt and answer" : "Prompt"), models.map((model) => el("th.model", model)));
-  section.append(el("h2", "Cases"), el("div.filters", { oninput: refresh }, search, menus), tally,
-    el("div.scroll", el("table.matrix", el("thead", header), body)), more);
-  drawPage();
+  });
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === search || byId("panel").open) return;
     event.preventDefault();
     search.focus();
   });
-  return (values) => {
-    search.value = "";
-    for (const menu of menus) menu.value = values[menu.name] ?? "";
-    refresh();
-    section.scrollIntoView();
-    search.focus({ preventScroll: true });
-  };
+  return { listed: () => matching, wanted: (result) => wanted(result) };
 }

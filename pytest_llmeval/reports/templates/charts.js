@@ -1,7 +1,6 @@
 // The headline figures, and the cards above the cases.
 
 const MOST_BARS = 12;
-const MOST_TILED = 3;
 const SERIES_COLOURS = 6;
 
 function card(title, ...content) {
@@ -44,30 +43,38 @@ function groupedChart(title, models, pick, row) {
     names.length > MOST_BARS && el("button", { onclick: showAll }, `Show all ${count(names.length)}`));
 }
 
-function tiles({ name, tally, account, cost }, named) {
+const latencyOf = (account) => account.latency_without_hits ?? account.latency_with_hits;
+
+function tiles({ name, tally, account, cost }) {
   const tile = (label, value, note) => el("div.card.tile", el("span.quiet", label), el("strong", value), el("span.quiet", note));
   const within = (estimate, format) => (estimate ? `95%: ${range(estimate, format)}` : "nothing was checked");
-  const latency = account.latency_without_hits ?? account.latency_with_hits;
+  const latency = latencyOf(account);
   const errors = tally.errors ? `, ${plural(tally.errors, "error")}` : "";
-  return [el("h2.owner", named, name), el("div.tiles",
+  return [el("h2.owner", name), el("div.tiles",
     tile("Pass rate", percent(tally.rate?.value), `${count(tally.passed)} of ${count(tally.attempted)}${errors} · ${within(tally.rate, percent)}`),
     tile("Mean score", decimal(tally.score?.value), within(tally.score, decimal)),
     tile("Median latency", duration(latency?.p50), `p95: ${duration(latency?.p95)}`),
     tile("Cost", dollars(cost), "with nothing cached"))];
 }
 
-function rankingCard({ models, pairings }) {
-  const chart = (title, measure, format) => el("div", el("h3", title), el("div.chart", models.map((model, series) =>
-    el("div.group", estimateRow(`${series + 1}. ${model.name}`, model.tally[measure], series, format)))));
-  return card("Ranking", el("div.columns", chart("Mean score", "score", decimal), chart("Pass rate", "rate", percent)),
-    el("ul.quiet", pairings.map((pairing) => el("li", pairing))));
+function rankingCard({ models, ranking_notes, pairings }, showCases) {
+  const estimate = (own, format) => [format(own?.value), own && el("div.quiet", range(own, format))];
+  const rows = models.map(({ name, tally, account, cost }, series) => [
+    `${series + 1}. ${name}`, bar(tally.score, series), estimate(tally.score, decimal), estimate(tally.rate, percent),
+    el(tally.errors ? "span.badge.bad" : "span", count(tally.errors)), duration(latencyOf(account)?.p50), dollars(cost),
+  ]);
+  return card("Ranking", el("div.ranking", table(["Model", "", "Mean score", "Pass rate", "Errors", "Median latency", "Cost"], rows, 2)),
+    ranking_notes.map((note) => el("p.notice.warning", note)),
+    el("ul.quiet", pairings.map((pairing) => el("li", pairing))),
+    el("p", el("button.link", { onclick: () => showCases({ compare: "verdicts differ" }) }, "Show the cases where their verdicts differ")));
 }
 
-function gateCard({ gate, models }, showChange) {
+function gateCard({ gate, models, accepted }, showCases) {
   const whose = (model) => (models.length > 1 ? `${model}: ` : "");
   const chips = Object.entries(gate.titles).filter(([change]) => gate.counts[change]).map(([change, title]) =>
-    el(`button.badge.${changeTone(change)}`, { disabled: change === "not_selected", onclick: () => showChange(change) },
+    el(`button.badge.${changeTone(change)}`, { disabled: change === "not_selected", onclick: () => showCases({ change: title }) },
       `${count(gate.counts[change])} ${title}`));
+  const known = accepted.length && el("button.badge.warning", { onclick: () => showCases({ status: "accepted" }) }, plural(accepted.length, "accepted failure"));
   const shifts = gate.shifts.filter((shift) => shift.failed || shift.suite === null).map((shift) => [
     `${whose(shift.model)}${shift.measure} ${shift.suite === null ? "overall" : `in ${shift.suite}`}`,
     shift.before.toFixed(3),
@@ -78,11 +85,11 @@ function gateCard({ gate, models }, showChange) {
   ]);
   const command = (text) => text && el("code.command", { tabIndex: 0 }, text);
   return card(`Against baseline ${gate.baseline}`,
-    el("p.chips", chips.length ? chips : "No case changed its verdict."),
+    el("p.chips", chips.length ? chips : "No case changed its verdict.", known),
     gate.model_changed && el("p", `The model changed from ${gate.model_changed.join(" to ")}.`),
-    shifts.length && table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts),
+    shifts.length && el("div.shifts", table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts)),
     gate.blind_spots.map(([model, spot]) => el("p.quiet", whose(model) + spot)),
-    facts([["To rerun", command(gate.rerun)], ["To accept", command(gate.accept)]]));
+    facts([["To rerun", command(gate.rerun)], ["To accept", command(gate.accept) || (gate.cannot_accept && `Not yet. ${gate.cannot_accept}`)]]));
 }
 
 function costCard(models) {
@@ -115,12 +122,11 @@ function breakdowns(models) {
   ];
 }
 
-function overview(data, showChange) {
+function overview(data, showCases) {
   const { models } = data;
   return el("div.stack",
-    models.slice(0, MOST_TILED).map((model, place) => tiles(model, models.length > 1 && `${place + 1}. `)),
-    data.gate && gateCard(data, showChange),
-    models.length > 1 && rankingCard(data),
+    models.length > 1 ? rankingCard(data, showCases) : models.map(tiles),
+    data.gate && gateCard(data, showCases),
     el("div.columns", breakdowns(models)),
     models.length && el("p.quiet", "Whiskers and grey figures are 95% intervals."),
     costCard(models));

@@ -35,7 +35,7 @@ const count = (number) => number.toLocaleString("en");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const decimal = (number) => number?.toFixed(2) ?? "–";
 const signed = (number) => `${number > 0 ? "+" : ""}${number.toFixed(3)}`;
-const clip = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+const clip = (text, most) => (text.length > most ? `${text.slice(0, most).replace(/[\ud800-\udbff]$/, "")}…` : text);
 
 // Never 100% or 0% when it is not.
 function percent(share) {

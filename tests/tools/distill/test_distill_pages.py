@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from distill_helpers import knowing
 
@@ -7,18 +5,13 @@ HOSTILE = '</script><img src=x onerror="document.title=1"> {{ 7*7 }} \x1b[2J\u20
 
 
 @pytest.fixture
-def page():
+def page(browser):
     """It must log no error, and ask for nothing but files."""
-    playwright = pytest.importorskip("playwright.sync_api")
-    programs = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if (program := next(programs, None)) is None:
-        pytest.skip("no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        page, problems = driver.chromium.launch(executable_path=program).new_page(offline=True), []
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda r: r.url.startswith("file:") or problems.append(r.url))
-        yield page
+    page, problems = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda r: r.url.startswith("file:") or problems.append(r.url))
+    yield page
     assert problems == []
 
 

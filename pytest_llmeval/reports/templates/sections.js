@@ -1,0 +1,159 @@
+// The sections of a case's panel.
+
+// To show more, add a title and a function of the result. A section that gives nothing is left out.
+const PANEL_SECTIONS = [
+  ["Error", (result) => result.error && el("div.bad", longText(result.error))],
+  ["Checks", checksSection],
+  ["Not run", notRunSection],
+  ["Conversation", conversationSection],
+  ["Against the baseline", baselineSection],
+  ["Reference answers", (result) => result.targets?.map((target) => longText(target))],
+  ["Retrieved passages", (result) => passages(result.retrieved)],
+  ["Context given in the case", (result) => passages(result.context)],
+  ["Files written", filesSection],
+  ["Samples", samplesSection],
+  ["Routing", routingSection],
+  ["About", aboutSection],
+];
+
+const MOST_CHECKS_UNFOLDED = 4;
+
+function baselineSection(result) {
+  const { change } = result;
+  if (result.accepted && !change) return el("p", "The baseline accepts this failure, so it does not fail the run.");
+  if (change?.score_before == null) return null;
+  const compared = isChecked(result);
+  return [
+    !compared && change.output_before != null && turn("in the baseline", change.output_before),
+    facts([
+      ["Score", `${decimal(change.score_before)} → ${decimal(result.score)}`],
+      ["Answer", compared && !change.diff && "the same"],
+      ["Newly failing", change.flipped?.join(", ")],
+      ["Changed since", compared && (change.changed?.join(", ") || "nothing")],
+    ]),
+  ];
+}
+
+// Of many checks, those that passed are folded, so that the answer stays on the first screen.
+function checksSection({ checks }) {
+  const rowsOf = (some) => some.flatMap((check) => checkRows(check, 0));
+  const draw = (some) => some.length && el("div.checks", table(["", "Check", "Evidence", "Score"], rowsOf(some), 3));
+  const passed = checks.filter((check) => check.passed);
+  const all = rowsOf(checks);
+  if (all.length <= MOST_CHECKS_UNFOLDED || !passed.length) return draw(checks);
+  return [draw(checks.filter((check) => !check.passed)), el("details", el("summary", `${plural(passed.length, "check")} passed`), draw(passed))];
+}
+
+// Below a rubric come its criteria, or its tracks and their dimensions.
+function checkRows(check, depth) {
+  const applies = check.hard || check.weight !== 0;
+  const badge = (text) => text && [" ", el("span.badge.neutral", text)];
+  return [[
+    applies ? tick(check.passed) : el("span.badge.neutral", "–"),
+    [el(`code.depth-${depth}`, check.name === "metric" ? check.subject : check.name), check.turn && el("div.quiet", `turn ${check.turn}`)],
+    el("div.evidence", el("span", { title: check.detail?.length > FOLD_CHARACTERS ? visible(check.detail) : "" }, clip(check.detail ?? "", FOLD_CHARACTERS)), badge(check.dimension), badge(check.tag)),
+    !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + ((check.weight ?? 1) === 1 ? "" : ` × ${check.weight}`),
+  ], ...(check.parts ?? []).flatMap((part) => checkRows(part, depth + 1))];
+}
+
+function notRunSection({ not_run }) {
+  return not_run && [...new Set(not_run.map(({ why }) => why))].map((reason) => [
+    el("p.quiet", `Since ${reason}:`),
+    el("p.chips", not_run.filter(({ why }) => why === reason).map(({ check }) => el("code.badge.warning", check))),
+  ]);
+}
+
+function conversationSection(result, choose) {
+  const said = (messages) => messages.map((message) => turn(message.role, message.content, message.role));
+  if (result.trace) return [said(opening(result)), tracedTurns(result, choose)];
+  const answer = finalAnswer(result, answerRole(result), choose);
+  return (result.messages.length || answer) && [said(result.messages), answer];
+}
+
+// The messages before the trace begins. After an error, they end with its first prompt.
+function opening({ messages, trace }) {
+  const start = messages.length - 2 * trace.turns.length + 1;
+  return messages.slice(0, messages[start]?.content === trace.turns[0].prompt ? start : -1);
+}
+
+function tracedTurns(result, choose) {
+  const { turns, turn_count } = result.trace;
+  const calls = turns.flatMap((one) => one.tool_calls);
+  const answer = (one, isLast) => {
+    const took = ` · ${duration(one.latency_ms)}`;
+    if (!isLast) return turn(`answer${took}`, one.answer, "answer");
+    if (isChecked(result)) return finalAnswer(result, answerRole(result) + took, choose);
+    const role = result.answered_model == null ? "answer, as far as it got" : "answer";
+    return [turn(role + took, one.answer, "answer"), result.row.results.length > 1 && finalAnswer(result, "answer", choose)];
+  };
+  return [
+    turns.map((one, place) => [
+      turn(turns.length > 1 ? `user, turn ${place + 1}` : "user", one.prompt),
+      one.tool_calls.map(toolCall),
+      answer(one, place === turns.length - 1),
+    ]),
+    el("p.quiet", `${plural(calls.length, "tool call")}; the model spoke ${plural(turn_count, "time")}.`),
+  ];
+}
+
+// Its arguments and result arrive as text, since JavaScript would round a long number.
+function toolCall(call) {
+  const failed = call.error != null;
+  return el(`div.call.${failed ? "bad" : "neutral"}`,
+    el("code", call.name),
+    facts([["arguments", el("pre", call.arguments)], [failed ? "error" : "result", el("pre", call.error ?? call.result)]]));
+}
+
+function passages(list) {
+  return list && el("ol.passages", list.map(({ source, text, similarity }) => el("li",
+    source && el("code", source), similarity != null && el("span.quiet", ` similarity ${decimal(similarity)}`), text && longText(text))));
+}
+
+function filesSection({ files, more_files, judging }) {
+  const unseen = new Set(judging?.flatMap((step) => step.unseen ?? []));
+  // Results can come from a file, so only what is plainly a picture becomes one.
+  const isPicture = (url) => /^data:image\/(png|jpeg|gif|webp);base64,/.test(url ?? "");
+  return files && [
+    files.map((file) => el("div.call.neutral",
+      el("div", el("code", file.path), el("span.quiet", ` ${count(file.size)} bytes`, file.note && `; ${file.note}`)),
+      unseen.has(file.path) && el("p.chips", el("span.badge.warning", "the judge was told only its name")),
+      file.text && el("pre", file.text),
+      isPicture(file.image) && el("div.scroll", el("img", { src: file.image, alt: visible(file.path) })))),
+    more_files && el("p.quiet", "It wrote more files than command.max_files."),
+  ];
+}
+
+function samplesSection({ samples, min_passes, output }) {
+  const answer = (sample) => (sample.output === output ? el("span.quiet", "the answer above") : longText(sample.output));
+  return samples && [
+    el("p", `${samples.filter((sample) => sample.passed).length} of ${samples.length} passed; ${min_passes} must.`),
+    el("div.samples", table(["", "Answer", "Score"], samples.map((sample) => [tick(sample.passed), answer(sample), decimal(sample.score)]), 2)),
+  ];
+}
+
+function routingSection(result) {
+  return (result.answered_by || result.steps) && [
+    facts([["Answered by", result.answered_by], ["Route", result.route], ["Why", result.why], ["Escalation wanted", result.escalation_wanted]]),
+    result.steps && table(["Tier", "Model", "Outcome", "Latency", "Cost"], result.steps.map((step) => [
+      step.tier, step.model, step.rejected ?? "accepted", duration(step.latency_ms ?? 0), dollars(step.cost),
+    ]), 3),
+  ];
+}
+
+function aboutSection(result) {
+  const { usage } = result;
+  return facts([
+    ["File", result.line ? `${result.file}:${result.line}` : result.file],
+    ["Skipped", result.skip],
+    ["Expected to fail", result.xfail],
+    ["Least score", result.min_score != null && decimal(result.min_score)],
+    ["Category", result.category],
+    ["Difficulty", result.difficulty],
+    ["Tags", result.tags?.join(", ")],
+    ["Answering model", [result.answered_model, result.device].filter(Boolean).join(" on ")],
+    ["Latency", result.latency_ms != null && duration(result.latency_ms) + (result.cached ? " (from the cache)" : "")],
+    ["Tokens", usage && `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
+    ["Cost", result.cost != null && dollars(result.cost)],
+    ["Metadata", result.metadata && el("pre", result.metadata)],
+  ]);
+}
