@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.reply import Passage, Reply, Step
+from pytest_llmeval.core.reply import FileHashes, Passage, Reply, Step
 from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
 from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
 from pytest_llmeval.core.schema import either, schema_of
@@ -123,6 +123,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """What the answer may rest on. The model is not sent it."""
     case_probes: dict[str, CaseMeasure] = {}
     """What the suite's `metrics` measure in the conversation as a whole, by their titles."""
+    file_hashes: FileHashes = ()
+    """The files that hold its prompts. Blame names those that have changed."""
 
     @property
     def samples(self) -> list[Case]:

@@ -14,6 +14,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.stops import broke_off
 from pytest_llmeval.errors import ModelError
+from pytest_llmeval.system.serial import short_digest
 
 
 class Model(ABC):
@@ -78,7 +79,7 @@ class Model(ABC):
 
     def ask(self, prompt: str, *, system: str | None = None, **params: Any) -> Reply:
         """The whole reply to one prompt. `params` are those of a case."""
-        return self.answer(Request.of(prompt, system, _params(params)))
+        return self.answer(_request(prompt, system, params))
 
     def __call__(self, prompt: str, *, system: str | None = None, **params: Any) -> str:
         """The answer to one prompt, as checks would see it."""
@@ -88,7 +89,7 @@ class Model(ABC):
         self, prompts: Sequence[str], *, system: str | None = None, **params: Any
     ) -> list[str]:
         """The answers to several prompts, batched where the model can."""
-        requests = [Request.of(prompt, system, _params(params)) for prompt in prompts]
+        requests = [_request(prompt, system, params) for prompt in prompts]
         return [reply.answer for reply in self.answer_all(requests)]
 
 
@@ -154,6 +155,25 @@ def timed_answer(model: Model, request: Request) -> Reply:
     return msgspec.structs.replace(reply, latency_ms=(time.perf_counter() - started) * 1000)
 
 
+def sealed(reply: Reply, request: Request) -> Reply:
+    """Tie a greedy reply to its request. One that was tied to another is greedy no longer.
+
+    Code that wraps a model may change what it is asked or what it said. A different answer may
+    then be that code's doing, so the gate must not excuse it as drift.
+    """
+    if not reply.greedy:
+        return reply
+    seal = short_digest(request.messages, request.params, reply.text)
+    return msgspec.structs.replace(reply, seal=seal, greedy=reply.seal in ("", seal))
+
+
+def _request(prompt: str, system: str | None, params: dict[str, Any]) -> Request:
+    """Make a request. From within a case's sample it is that sample, and so is drawn anew."""
+    request = Request.of(prompt, system, _params(params))
+    conversation = CONVERSATION.get()
+    return msgspec.structs.replace(request, sample=conversation.sample) if conversation else request
+
+
 def _params(given: dict[str, Any]) -> Params:
     if isinstance(given.get("stop"), str):
         given = {**given, "stop": [given["stop"]]}
@@ -174,6 +194,8 @@ class ConversationState(Struct):
     """What was asked in each user turn before this one."""
     partial_reply: Callable[[], Reply] | None = None
     """Set by a model that streams. It gives what has arrived, as evidence after an error."""
+    sample: int = 0
+    """Which of the case's samples it is."""
 
 
 CONVERSATION: ContextVar[ConversationState | None] = ContextVar("llmeval_session", default=None)

@@ -15,6 +15,9 @@ TOOL_USE = "tool_use"
 OUT_OF_TURNS = "max_turns"
 """The `stop_reason` of an agent that was stopped before it had an answer."""
 
+FileHashes = tuple[tuple[str, str], ...]
+"""The path of each file from the project's folder, with a short hash of its content."""
+
 
 _IMAGE_TYPES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
@@ -180,6 +183,12 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """What a program wrote or changed in its working folder."""
     more_files: bool = False
     """It wrote more than `files` may hold."""
+    file_hashes: FileHashes = ()
+    """The project's files that shaped it. Blame names those that have changed."""
+    plain_version: bool = False
+    """It is cached under a `version` that its owner has to change by hand."""
+    seal: str = ""
+    """A hash of what a greedy model was asked and said, which shows whether code changed either."""
 
     def __post_init__(self) -> None:
         if (given := self.retrieved) != ():
@@ -229,6 +238,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
         cached=all(reply.cached for reply in replies),
         greedy=all(reply.greedy for reply in replies),
         version=_all_of(reply.version for reply in replies),
+        file_hashes=tuple(dict.fromkeys(file for reply in replies for file in reply.file_hashes)),
         routing=structs.replace(routing, steps=steps, version=routed) if routing else None,
     )
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.core.reply import Passage, Step, Usage
+from pytest_llmeval.core.reply import FileHashes, Passage, Step, Usage
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import to_json
@@ -213,6 +213,7 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     model: str = ""
     scoring: str = ""
     routing: str = ""
+    files: FileHashes = ()
 
 
 class CaseResult(Struct, kw_only=True, omit_defaults=True):
@@ -290,6 +291,12 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """The case's own passages, as against those `retrieved`."""
     predictions: tuple[Prediction, ...] = ()
     """For the suite's classification metrics: one for each field and sample."""
+    plain_version: bool = False
+    """Its answer is cached under a `version` that its owner has to change by hand."""
+    confirmations: tuple[Sample, ...] = ()
+    """What the `confirm` gate drew after this result. The rest describes the first sample alone."""
+    flaky: bool = False
+    """The last of those was as good as the baseline."""
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

@@ -155,6 +155,17 @@ class RunInfo(Struct, kw_only=True):
     passed: bool | None = None
     verdict: str | None = None
     """With `passed`, the title of the verdict when the run ended."""
+    branch: str | None = None
+    partial: bool = False
+    """Whether the command line left out some of the project's cases."""
+    whole_files: bool = False
+    """Whether nothing on the command line could select among the cases of `files`."""
+    left_out_files: list[str] = []
+    """Case files that the command line left out."""
+    dropped_files: list[str] = []
+    """Case files that it asked for, and that pytest did not collect, as after `collect_ignore`."""
+    unchecked: list[tuple[str, str, str, str, str]] = []
+    """What each case with no checked result holds, so that a renamed one is still found."""
 
     @property
     def local_models(self) -> list[str]:

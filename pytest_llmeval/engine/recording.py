@@ -52,6 +52,7 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.usage = reply.usage
     result.device = reply.device
     result.greedy = reply.greedy
+    result.plain_version = reply.plain_version
     result.confidence = reply.confidence
     result.retrieved = reply.retrieved
     result.files, result.more_files = tuple(_shown(reply.files)), reply.more_files
@@ -134,6 +135,7 @@ def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) 
         model=_common_digest(model_name, reply.version),
         scoring=scorers,
         routing=reply.routing.version if reply.routing else "",
+        files=tuple(dict.fromkeys([*case.file_hashes, *reply.file_hashes])),
     )
 
 

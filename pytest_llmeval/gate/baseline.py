@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
+from pytest_llmeval.core.reply import FileHashes
 from pytest_llmeval.core.result import CaseResult, Fingerprint, Key
 from pytest_llmeval.core.run import Better, MetricValue, Run, StandIn
 from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.system.serial import short_digest
 
 BASELINE_SCHEMA = "llmeval.baseline.v1"
 
@@ -36,6 +38,8 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     answered_model: str | None = None
     greedy: bool = False
     fingerprint: Fingerprint = Fingerprint()
+    file_set: str = ""
+    """On disk only: which of the baseline's `file_sets` holds the fingerprint's files."""
 
     @classmethod
     def of(cls, result: CaseResult) -> BaselineEntry:
@@ -60,6 +64,10 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> Key:
         return (self.suite, self.id, self.model)
+
+    def with_files(self, files: FileHashes, file_set: str) -> BaselineEntry:
+        fingerprint = structs.replace(self.fingerprint, files=files)
+        return structs.replace(self, fingerprint=fingerprint, file_set=file_set)
 
 
 class SavedMetric(Struct, frozen=True):
@@ -86,6 +94,8 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     cases: list[BaselineEntry]
     metrics: list[SavedMetric] = []
     """Of the suites that were run whole."""
+    file_sets: dict[str, dict[str, str]] = {}
+    """On disk only: the hashes of files by their paths, once for all the cases that share them."""
 
     @classmethod
     def of(cls, run: Run) -> Baseline:
@@ -97,6 +107,19 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
             sorted(entries, key=lambda entry: entry.key),
             sorted(whole, key=lambda figure: figure.key),
         )
+
+    def packed(self) -> Baseline:
+        """The form to store. A folder of prompts would otherwise be listed again for every case."""
+        lists = dict.fromkeys(entry.fingerprint.files for entry in self.cases)
+        names = {files: short_digest(files) for files in lists if files}
+        cases = [e.with_files((), names.get(e.fingerprint.files, "")) for e in self.cases]
+        file_sets = {name: dict(files) for files, name in names.items()}
+        return structs.replace(self, cases=cases, file_sets=file_sets)
+
+    def unpacked(self) -> Baseline:
+        sets = {name: tuple(files.items()) for name, files in self.file_sets.items()}
+        cases = [e.with_files(sets.get(e.file_set, ()), "") for e in self.cases]
+        return structs.replace(self, cases=cases, file_sets={})
 
     @property
     def models(self) -> set[str]:

@@ -9,7 +9,9 @@ from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.settings.main import GateMode
 from pytest_llmeval.gate.baseline import BaselineEntry
 from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.system.text import plural
 
+_MOST_FILES = 8
 _CAUSES = {
     "prompt": "prompt",
     "system": "system prompt",
@@ -67,9 +69,8 @@ def drifted(result: CaseResult, before: BaselineEntry) -> bool:
 
     The same answer with another verdict is no drift: then the code of a check has changed.
     """
-    unchanged = result.fingerprint == before.fingerprint
     differs = well_formed(result.output) != well_formed(before.output)
-    return result.greedy and before.greedy and unchanged and differs
+    return result.greedy and before.greedy and differs and not causes(result, before)
 
 
 def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
@@ -77,9 +78,14 @@ def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
 
 
 def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
-    """What has changed since the baseline, in words."""
+    """What has changed since the baseline: the parts in words, and then the files by name."""
     now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)
-    return [words for part, words in _CAUSES.items() if now[part] != then[part]]
+    parts = [words for part, words in _CAUSES.items() if now[part] != then[part]]
+    if not now["files"] or not then["files"]:  # One side names none, so none is known to differ.
+        return parts
+    files = sorted({path for path, _ in set(now["files"]) ^ set(then["files"])})
+    more = [plural(len(files) - _MOST_FILES, "more file")] * (len(files) > _MOST_FILES)
+    return [*parts, *files[:_MOST_FILES], *more]
 
 
 class Outcome(Struct, frozen=True):

@@ -115,7 +115,7 @@ class BaselineStore:
             with folder_locked(path.parent):
                 baseline = self._over_the_old(name, baseline, run)
                 drafts = Path(run.folder) if run.folder else None
-                write_atomically(path, to_pretty_json(baseline), drafts=drafts)
+                write_atomically(path, to_pretty_json(baseline.packed()), drafts=drafts)
         except OSError as error:
             raise StoredFileError(f"cannot write {path}: {error.strerror}") from None
         return baseline
@@ -157,7 +157,7 @@ def _decode(data: bytes, file: str) -> Baseline:
                 f"{file}: corrupt, {suite}::{case_id} is in it {count} times, as after a merge that"
                 " kept both sides. Restore it from git, or delete it and save it again."
             )
-    return baseline
+    return baseline.unpacked()
 
 
 class GateConfig:

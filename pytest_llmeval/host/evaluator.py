@@ -68,7 +68,7 @@ class Evaluator:
         if isinstance(code, str):
             model = self.catalog.build(code)
         else:
-            model = own_model(code, getattr(code, "__name__", name), self._client)
+            model = own_model(code, getattr(code, "__name__", name), self._client, self._root)
         model.expect(_requests(cases, name))
         return ModelUnderTest(name, model)
 

@@ -7,17 +7,21 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from msgspec import structs
+
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource, Registry
+from pytest_llmeval.core.reply import FileHashes
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.core.settings.models import ModelSettings
+from pytest_llmeval.core.settings.models import ModelSettings, VersionFiles
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.api.endpoint import PROVIDERS
+from pytest_llmeval.models.file_hashes import WithFileHashes, version_files
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.models.own_code import Sharing, as_model
+from pytest_llmeval.models.own_code import PythonModel, Sharing, as_model
 from pytest_llmeval.models.retrieval import RetrievalModel
-from pytest_llmeval.models.versioned import VersionedModel
+from pytest_llmeval.models.versioned import VersionedCode, VersionedModel
 from pytest_llmeval.system.serial import digest
 
 if TYPE_CHECKING:
@@ -125,13 +129,27 @@ class Catalog:
                 raise SettingsError(
                     f'the model "{name}" sets "{key}", which is only for {" and ".join(kinds)}.'
                 )
+        hashes: FileHashes = ()
+        if isinstance(version := options.version, VersionFiles):
+            hashes = version_files(self._root, version.files, name)
+            options = structs.replace(options, version=(version := digest(hashes)))
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
-        if options.version and kind == "command":
-            program = cast("CommandModel", model)
-            identity = (digest(program.version, options.price), options.version)
-            model = VersionedModel(model, identity, self._backend, program.turn_limit)
-        elif options.version and not model.runs_in_host:
-            identity = (digest(spec, options.agent, options.price), options.version)
-            model = VersionedModel(model, identity, self._backend)
+        if version and not model.runs_in_host:
+            model = self._cached(model, kind, options, version)
+            model.plain = not hashes
+        if hashes:
+            model = WithFileHashes(model, hashes)
         return RetrievalModel(model, options.rag, source) if options.rag else model
+
+    def _cached(
+        self, model: Model, kind: str, options: ModelSettings, version: str
+    ) -> VersionedModel:
+        if kind == "command":
+            program = cast("CommandModel", model)
+            identity = (digest(program.version, options.price), version)
+            return VersionedModel(model, identity, self._backend, program.turn_limit)
+        identity = (digest(options.spec, options.agent, options.price), version)
+        if isinstance(model, PythonModel):
+            return VersionedCode(model, identity, self._backend, self._root, model.source_files)
+        return VersionedModel(model, identity, self._backend)

@@ -11,28 +11,26 @@ import inspect
 import itertools
 import runpy
 import sys
-import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, cached_property, reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.model import Model, ModelWrapper
+from pytest_llmeval.core.model import Model, ModelWrapper, sealed
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError, SettingsError, describe
-from pytest_llmeval.models.versioned import VersionedModel
+from pytest_llmeval.models.file_hashes import source_files
+from pytest_llmeval.models.versioned import VersionedCode
+from pytest_llmeval.system.awaiting import wait_for
 from pytest_llmeval.system.serial import digest
-
-if TYPE_CHECKING:
-    import asyncio
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -42,6 +40,11 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "messages": lambda request: [{"role": m.role, "content": m.content} for m in request.messages],
     "request": lambda request: request,
 }
+
+
+def reply_to(request: Request, output: object, name: str) -> Reply:
+    """Take what the user's code returned for a request."""
+    return sealed(as_reply(output, name), request)
 
 
 def as_reply(output: object, name: str) -> Reply:
@@ -69,38 +72,12 @@ def _plain_number(value: Any) -> object:
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     try:
         output = function(*args, **kwargs)
-        return _wait_for(output) if inspect.isawaitable(output) else output
+        return wait_for(output) if inspect.isawaitable(output) else output
     except LLMEvalError:
         raise
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         raise ModelError(f"{describe(error)} ({frame.filename}:{frame.lineno})") from error
-
-
-def _wait_for(pending: Awaitable[object]) -> object:
-    import asyncio
-
-    async def result() -> object:
-        try:
-            return await pending
-        except (SystemExit, KeyboardInterrupt) as error:  # These would end the loop's thread.
-            raise ModelError(describe(error)) from error
-
-    future = asyncio.run_coroutine_threadsafe(result(), _event_loop())
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # After a timeout, it would run on beside the next case.
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole run, since an async client stays tied to its first loop."""
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="llmeval-async", daemon=True).start()
-    return loop
 
 
 class Sharing(Struct, frozen=True):
@@ -154,7 +131,7 @@ class AdapterModel(Model):
                 f"{self.name}.generate was given {len(requests)} prompts, and must return a list"
                 f" of as many answers, not {outputs!r:.80}"
             )
-        replies = [as_reply(output, self.name) for output in outputs]
+        replies = [reply_to(*pair, self.name) for pair in zip(requests, outputs, strict=True)]
         return [
             msgspec.structs.replace(reply, latency_ms=reply.latency_ms or share_ms)
             for reply in replies
@@ -197,7 +174,7 @@ class SubclassModel(ModelWrapper):
         call(self.wrapped.expect, requests)
 
     def answer(self, request: Request) -> Reply:
-        return as_reply(call(self.wrapped.answer, request), self.name)
+        return reply_to(request, call(self.wrapped.answer, request), self.name)
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         if type(self.wrapped).answer_all is Model.answer_all:  # It would not await an answer.
@@ -205,7 +182,7 @@ class SubclassModel(ModelWrapper):
         replies = call(self.wrapped.answer_all, requests)
         if not isinstance(replies, list | tuple) or len(replies) != len(requests):
             raise ModelError(f"{self.name}.answer_all must return a list of {len(requests)}")
-        return [as_reply(reply, self.name) for reply in replies]
+        return [reply_to(*pair, self.name) for pair in zip(requests, replies, strict=True)]
 
 
 class FunctionModel(Model):
@@ -224,7 +201,7 @@ class FunctionModel(Model):
     def answer(self, request: Request) -> Reply:
         first = [request.prompt] if self._prompt_first else []
         named = {name: _ARGUMENTS[name](request) for name in self._named}
-        return as_reply(call(self._function, *first, **named), self.name)
+        return reply_to(request, call(self._function, *first, **named), self.name)
 
 
 class PythonModel(ModelWrapper):
@@ -245,11 +222,24 @@ class PythonModel(ModelWrapper):
     def expect(self, requests: Sequence[Request]) -> None:
         self._expected = requests
 
+    def source_files(self) -> list[str]:
+        """The file that the spec names, and the one that defines the code, if that is another."""
+        defining = source_files(self._code)
+        named = getattr(sys.modules.get(self._module), "__file__", None) or self._module
+        return [named, *defining]
+
+    @cached_property
+    def _code(self) -> object:
+        return import_object(self._module, self._attribute, self._source.root)
+
     @cached_property
     def wrapped(self) -> Model:
-        code = import_object(self._module, self._attribute, self._source.root)
-        backend = self._source.backend
-        model = own_model(code, self.name, backend, Sharing(backend, self._source.options))
+        source = self._source
+        sharing = Sharing(source.backend, source.options)
+        if source.options.version:  # It replaces the code's own, which might not change with it.
+            model = as_model(self._code, self.name, sharing)
+        else:
+            model = own_model(self._code, self.name, source.backend, source.root, sharing)
         model.expect(self._expected)
         return model
 
@@ -269,8 +259,11 @@ def import_object(module: str, attribute: str, root: Path) -> object:
         raise FatalError(f"cannot import {module}:{attribute}: {describe(error)}") from error
 
 
-def own_model(code: object, name: str, backend: Backend, sharing: Sharing | None = None) -> Model:
+def own_model(
+    code: object, name: str, backend: Backend, root: Path, sharing: Sharing | None = None
+) -> Model:
     """`code` as a model, whose replies are cached only if it has a `version`."""
     model = as_model(code, name, sharing or Sharing(backend, name, by_suite=True))
-    version = getattr(code, "version", None)
-    return VersionedModel(model, (name, version), backend) if isinstance(version, str) else model
+    if not isinstance(version := getattr(code, "version", None), str):
+        return model
+    return VersionedCode(model, (name, version), backend, root, lambda: source_files(code))

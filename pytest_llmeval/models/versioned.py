@@ -1,18 +1,21 @@
 """The cache for models that declare a `version`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import Model, ModelWrapper, timed_answer
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import FileHashes, Reply
 from pytest_llmeval.core.request import Request
+from pytest_llmeval.models.file_hashes import hash_files
 from pytest_llmeval.system.serial import digest
 
 
 class VersionedModel(ModelWrapper):
-    """Caches a model that could change unseen, on its owner's word that it has not."""
+    """Caches a model that could change unseen, for as long as its version stays the same."""
 
     def __init__(
         self,
@@ -23,6 +26,8 @@ class VersionedModel(ModelWrapper):
     ) -> None:
         """`scope` gives what shapes a reply at the time of asking, and is not in its request."""
         super().__init__(model)
+        self.plain = True
+        """Whether its owner changes the version by hand, and so may forget to."""
         self._scope = scope
         self._identity = identity
         self._backend = backend
@@ -44,9 +49,59 @@ class VersionedModel(ModelWrapper):
         reply = self._backend.remember(
             self._key(request), lambda: fresh or timed_answer(self.wrapped, request)
         )
-        return msgspec.structs.replace(reply, version=digest(self._identity))
+        version = digest(self._identity)
+        return msgspec.structs.replace(reply, version=version, plain_version=self.plain)
 
     def _key(self, request: Request) -> str:
         return digest(
             "versioned", self._identity, request, *([self._scope()] if self._scope else [])
         )
+
+
+class VersionedCode(VersionedModel):
+    """Python code with a version. It is also asked again when its own file has changed."""
+
+    def __init__(
+        self,
+        model: Model,
+        identity: tuple[str, str],
+        backend: Backend,
+        root: Path,
+        find_files: Callable[[], Iterable[str]],
+    ) -> None:
+        """`find_files` may import the code, so it waits for the first test's fixtures."""
+        super().__init__(model, identity, backend)
+        self._root = root
+        self._find_files = find_files
+        self._expected: Sequence[Request] = ()
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        self._expected = requests
+
+    def _key(self, request: Request) -> str:
+        files, edited = self._own_files
+        expected, self._expected = self._expected, ()
+        if expected:
+            super().expect(expected)
+        plain = super()._key(request)
+        # Earlier releases noted no file. Their replies hold until the first edit that is seen.
+        return plain if not edited and self._backend.remembers(plain) else digest(plain, files)
+
+    @cached_property
+    def _own_files(self) -> tuple[FileHashes, bool]:
+        """The code's files, and whether they have changed since this version was first cached.
+
+        Which files those are is cached too, so that a warm run imports nothing. An edit may have
+        moved the code, so after each they are looked up again, under a key of its own.
+        """
+
+        def find() -> Reply:
+            return Reply("", file_hashes=hash_files(self._root, self._find_files()))
+
+        edits: list[FileHashes] = []
+        while True:
+            noted = self._backend.remember(digest("files", self._identity, edits), find)
+            now = hash_files(self._root, (path for path, _ in noted.file_hashes))
+            if now == noted.file_hashes:
+                return now, bool(edits)
+            edits.append(now)

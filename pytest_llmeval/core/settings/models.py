@@ -171,6 +171,16 @@ class RagSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """The line above them."""
 
 
+class VersionFiles(Struct, frozen=True, forbid_unknown_fields=True):
+    """Caches the replies of your own code or server, until one of these files changes.
+
+    In place of the table, `version` may be a text that you change by hand.
+    """
+
+    files: Annotated[tuple[Name, ...], Meta(min_length=1)]
+    """Files, folders or patterns such as `src/**/*.py`, from the folder of the settings."""
+
+
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A model with a name of its own.
 
@@ -179,8 +189,8 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
     spec: Name
     """What it runs, such as `gguf:models/tuned.gguf`."""
-    version: Name | None = None
-    """Caches the replies of your own code or server. Change it whenever they may change."""
+    version: Name | VersionFiles | None = None
+    """Caches replies of your own code or server: `{files = [...]}`, or text that you change."""
     base_url: Name | None = None
     """Another server that speaks the API. It is sent no key but that of `api_key_env`."""
     api_key_env: Name | None = None
