@@ -140,4 +140,5 @@ def shortened(exchanges: list[Exchange]) -> list[Exchange]:
 
 
 def _size(reply: Reply) -> int:
-    return len(reply.text) + (len(to_json(reply.tool_calls)) if reply.tool_calls else 0)
+    parts = filter(None, (reply.tool_calls, reply.retrieved))
+    return len(reply.text) + sum(len(to_json(part)) for part in parts)

@@ -13,7 +13,7 @@ import time
 import warnings
 from fractions import Fraction
 
-from pytest_llmeval.checks.judge.panel import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.checks.judge.verdicts import UnreadableVerdictError, read_scores, read_statement
 from pytest_llmeval.models.router.arithmetic import solve
 
 KEY = "verdict_0123456789ab"

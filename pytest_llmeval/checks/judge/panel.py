@@ -1,28 +1,28 @@
-"""The judge: it asks one model or several, reads their verdicts, and takes the median.
+"""The judge: it asks one model or several, reads their verdicts, and takes the median."""
 
-A reply that is not plainly a verdict is an error, never a score.
-"""
-
-import json
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from statistics import median
-from typing import Annotated, Any, TypeVar
+from typing import TypeVar
 
-import msgspec
-from msgspec import Meta, Struct, structs
+from msgspec import structs
 
-from pytest_llmeval.checks.judge.prompt import JudgePrompt, rubric_prompt, statement_prompt
+from pytest_llmeval.checks.judge.prompt import (
+    JudgePrompt,
+    Question,
+    judge_prompt,
+    rubric_question,
+    statement_question,
+)
+from pytest_llmeval.checks.judge.verdicts import UnreadableVerdictError, read_scores, read_statement
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
-from pytest_llmeval.core.reasoning import split_reasoning
 from pytest_llmeval.core.reply import Reply, Step
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed
 from pytest_llmeval.errors import CheckError, FatalError, JudgeOffError, ModelError
-from pytest_llmeval.system.serial import digest, well_formed
+from pytest_llmeval.system.serial import digest
 
 T = TypeVar("T")
 
@@ -42,6 +42,7 @@ class JudgePanel:
         self.share = settings.judge_share
         self._specs = listed(settings.judge)
         self._samples = settings.judge_samples
+        self._max_tokens = settings.judge_max_tokens
         named = [settings.models.get(spec) or ModelSettings(spec) for spec in self._specs]
         self._identity = [(model.spec, model.base_url, model.version) for model in named]
         self._build = build
@@ -53,13 +54,11 @@ class JudgePanel:
         return digest(self._identity, stand_ins, self._samples, self.share)
 
     def holds(self, answer: Answer, statement: str) -> Finding:
-        return _median(
-            self._ask(answer, partial(statement_prompt, answer, statement), read_statement)
-        )
+        return _median(self._ask(answer, statement_question(statement), read_statement))
 
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
-        write = partial(rubric_prompt, answer, criteria)
-        verdicts = self._ask(answer, write, lambda text, key: read_scores(text, key, criteria))
+        read = partial(read_scores, names=criteria)
+        verdicts = self._ask(answer, rubric_question(criteria), read)
         return {name: _median([verdict[name] for verdict in verdicts]) for name in criteria}
 
     @cached_property
@@ -74,9 +73,7 @@ class JudgePanel:
             model.expect([])
         return models
 
-    def _ask(
-        self, answer: Answer, write: Callable[..., JudgePrompt], read: Callable[[str, str], T]
-    ) -> list[T]:
+    def _ask(self, answer: Answer, question: Question, read: Callable[[str, str], T]) -> list[T]:
         """Collect a verdict from every judge and sample.
 
         One member that fails is an error: the others' median would be another judge's.
@@ -86,7 +83,7 @@ class JudgePanel:
         verdicts: list[T] = []
         try:
             for model in self._models:
-                prompt = write(sees=model.supports_images)
+                prompt = judge_prompt(answer, question, model, self._max_tokens)
                 verdicts += (
                     self._read(answer, model, asked, reply, read)
                     for asked, reply in self._sample(answer, model, prompt)
@@ -121,7 +118,10 @@ class JudgePanel:
         """Read a verdict. Ask again if a cached one is unreadable, or the error would never end."""
         try:
             if reply.cut_off:
-                raise UnreadableVerdictError("it was cut off")
+                raise UnreadableVerdictError(
+                    f"it was cut off at {prompt.request.params.max_tokens} tokens (a judge that"
+                    " thinks needs a higher judge_max_tokens)"
+                )
             return read(reply.text, prompt.key)
         except UnreadableVerdictError as error:
             if reply.cached and prompt.request.sample < _MOST_STALE_VERDICTS * self._samples:
@@ -158,74 +158,3 @@ def _median(findings: Sequence[Finding]) -> Finding:
         return next(finding for finding in findings if finding.score is None)
     middle = median(score for score, _ in scored)
     return Finding(middle, min(scored, key=lambda pair: abs(pair[0] - middle))[1])
-
-
-_MOST_CANDIDATES = 20
-
-
-class UnreadableVerdictError(CheckError):
-    pass
-
-
-class _Statement(Struct):
-    holds: bool
-    reason: str = ""
-
-
-class _Score(Struct):
-    score: Annotated[float, Meta(ge=0, le=1)] | None = None
-    applies: bool = True
-    reason: str = ""
-
-
-def read_statement(text: str, key: str) -> Finding:
-    verdict = _convert(_verdict(text, key), _Statement)
-    return Finding(float(verdict.holds), well_formed(verdict.reason))
-
-
-def read_scores(text: str, key: str, names: Collection[str]) -> dict[str, Finding]:
-    """Read a score for each criterion, and ignore whatever else the judge adds, such as a total."""
-    verdict, findings = _convert(_verdict(text, key), dict[str, Any]), {}
-    for name in names:
-        if name not in verdict:
-            raise UnreadableVerdictError(f'it leaves out the criterion "{name}"')
-        given = _convert(verdict[name], _Score)
-        if given.applies and given.score is None:
-            raise UnreadableVerdictError(f'it gives no score for "{name}"')
-        findings[name] = Finding(given.score if given.applies else None, well_formed(given.reason))
-    return findings
-
-
-def _verdict(text: str, key: str) -> object:
-    """Find the JSON value under `key`, whatever fences and prose stand around it."""
-    text = split_reasoning(text).answer
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    starts = [match.end() for match in re.finditer(rf'"{re.escape(key)}"\s*:\s*', text)]
-    if len(starts) > _MOST_CANDIDATES:
-        raise UnreadableVerdictError("it holds many verdicts")
-    verdicts: list[object] = []
-    for start in starts:
-        try:
-            verdicts.append(decoder.raw_decode(text, start)[0])
-        except (ValueError, RecursionError):
-            # An earlier one may be the form, quoted. The last is the judge's final word.
-            if start == starts[-1]:
-                raise UnreadableVerdictError("its JSON is broken") from None
-    if not verdicts:
-        raise UnreadableVerdictError("it holds no verdict")
-    if any(verdict != verdicts[0] for verdict in verdicts[1:]):
-        raise UnreadableVerdictError("it holds two verdicts that differ")
-    return verdicts[0]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise UnreadableVerdictError("it gives a key twice")
-    return fields
-
-
-def _convert(value: object, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(value, kind)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise UnreadableVerdictError(str(error)) from None

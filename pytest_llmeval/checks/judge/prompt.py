@@ -1,8 +1,8 @@
 """What a judge is asked.
 
-The verdict has to stand under a key made from a hash of the answer. An answer cannot hold its own
-hash, so a verdict planted in it can never be read as the judge's, even when the judge quotes it.
-The same hash marks where the answer ends.
+The verdict has to carry a mark made from a hash of the answer. An answer cannot hold its own hash,
+so a verdict planted in it can never be read as the judge's, even when the judge quotes it. The same
+mark shows where the answer ends.
 """
 
 import json
@@ -12,11 +12,13 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_llmeval.core.case import Answer
-from pytest_llmeval.core.reply import Reply, WrittenFile
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.reply import Passage, Reply, WrittenFile
 from pytest_llmeval.core.request import Image, Message, Params, Request, ToolCall
 from pytest_llmeval.system.serial import digest
 
 REASON_LENGTH = 300
+KEY_PREFIX = "verdict_"
 
 _TOKENS_FOR_ONE_FINDING = 400
 _SYSTEM = (
@@ -35,7 +37,19 @@ MOST_CALLS = 40
 MOST_CHARACTERS = 8000
 """Of all arguments and outcomes together."""
 
+MOST_PASSAGE_CHARACTERS = 20_000
+"""Of all passages together."""
+
 _LONGEST_NAME = 80
+
+
+class Question(Struct, frozen=True):
+    """What a judge is to decide, and the form of its verdict."""
+
+    task: str
+    shape: str
+    schema: dict[str, Any]
+    findings: int = 1
 
 
 class JudgePrompt(Struct, frozen=True):
@@ -45,15 +59,15 @@ class JudgePrompt(Struct, frozen=True):
     """The written files that it only names."""
 
 
-def statement_prompt(answer: Answer, statement: str, *, sees: bool = False) -> JudgePrompt:
-    task = f"Decide whether this statement is true of the answer:\n{statement}"
-    shape = '{"reason": ONE_SENTENCE, "holds": TRUE_OR_FALSE}'
-    return _prompt(answer, task, shape, _object(reason=_REASON, holds={"type": "boolean"}), 1, sees)
+def statement_question(statement: str) -> Question:
+    return Question(
+        f"Decide whether this statement is true of the answer:\n{statement}",
+        '{"reason": ONE_SENTENCE, "holds": TRUE_OR_FALSE}',
+        _object(reason=_REASON, holds={"type": "boolean"}),
+    )
 
 
-def rubric_prompt(
-    answer: Answer, criteria: Mapping[str, str], *, sees: bool = False
-) -> JudgePrompt:
+def rubric_question(criteria: Mapping[str, str]) -> Question:
     """Ask for a score on each criterion. Weights are left out, since we do the arithmetic."""
     listed = "\n".join(f"- {name}: {description}" for name, description in criteria.items())
     task = (
@@ -64,28 +78,32 @@ def rubric_prompt(
     finding = '{"reason": ONE_SENTENCE, "applies": TRUE_OR_FALSE, "score": NUMBER}'
     shape = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: {finding}" for name in criteria)
     one = _object(reason=_REASON, applies={"type": "boolean"}, score=_SCORE)
-    return _prompt(
-        answer, task, f"{{{shape}}}", _object(**dict.fromkeys(criteria, one)), len(criteria), sees
-    )
+    return Question(task, f"{{{shape}}}", _object(**dict.fromkeys(criteria, one)), len(criteria))
 
 
-def _prompt(
-    answer: Answer, task: str, shape: str, schema: dict[str, Any], findings: int, sees: bool
+def judge_prompt(
+    answer: Answer, question: Question, judge: Model, max_tokens: int | None = None
 ) -> JudgePrompt:
-    files = shown_files(answer.reply, sees=sees)
+    """Put the task before the material, so that the prompts of a suite begin alike."""
+    files = shown_files(answer.reply, sees=judge.supports_images)
     material = _material(answer, files.text)
-    if files.text:
-        task = f"{_ABOUT_FILES}\n{task}"
+    task = f"{question.task}\n{_ABOUT_FILES}" if files.text else question.task
     mark = digest(material, task, *files.images)[:12]
-    key = f"verdict_{mark}"
+    key = f"{KEY_PREFIX}{mark}"
     sections = [f"<<<{name} {mark}>>>\n{text}\n<<<END {mark}>>>" for name, text in material.items()]
-    prompt = "\n\n".join([*sections, task, f'Reply in this form: {{"{key}": {shape}}}'])
+    form = f'Reply in this form: {{"{key}": {question.shape}}}'
+    if judge.greedy:  # A local model's grammar costs nothing to make, and writes the key for it.
+        schema = _object(**{key: question.schema})
+    else:  # A provider compiles each schema that it has not met, so there the key is a value.
+        schema = _object(mark={"type": "string"}, verdict=question.schema)
+        form += f'\nIf held to a schema, write it as: {{"mark": "{key}", "verdict": {{...}}}}'
+    prompt = Message("user", "\n\n".join([task, *sections, form]), images=files.images)
     request = Request(
-        (Message("system", _SYSTEM), Message("user", prompt, images=files.images)),
-        Params(max_tokens=_TOKENS_FOR_ONE_FINDING * (findings + 1)),
+        (Message("system", _SYSTEM), prompt),
+        Params(max_tokens=max_tokens or _TOKENS_FOR_ONE_FINDING * (question.findings + 1)),
         suite=answer.case.suite,
         case_id=answer.case.id,
-        json_schema=json.dumps(_object(**{key: schema})),
+        json_schema=json.dumps(schema),
     )
     return JudgePrompt(request, key, files.unseen)
 
@@ -96,6 +114,8 @@ def _material(answer: Answer, files: str) -> dict[str, str]:
     material = {"CONVERSATION": "\n".join(said)}
     if calls := shown_calls(answer):
         material["TOOL_CALLS"] = calls
+    if answer.passages:
+        material["PASSAGES"] = shown_passages(answer.passages)
     if files:
         material["FILES_WRITTEN"] = files
     if answer.case.targets:
@@ -130,6 +150,17 @@ def shown_calls(answer: Answer) -> str:
     if left_out > 0:
         lines.insert(half, f"[{left_out} calls left out]")
     return "\n".join(lines)
+
+
+def shown_passages(passages: Sequence[Passage]) -> str:
+    """Write each passage under its source. Its lines are indented, so none passes for another."""
+    room = fair_share([len(passage.text) for passage in passages], MOST_PASSAGE_CHARACTERS)
+    entries = []
+    for number, passage in enumerate(passages, 1):
+        source = f", from {_json(cut(passage.source, REASON_LENGTH))}" if passage.source else ""
+        lines = cut(passage.text, room).splitlines() or ["[its text is not known]"]
+        entries.append("\n  ".join([f"passage {number}{source}:", *lines]))
+    return "\n".join(entries)
 
 
 def _texts(call: ToolCall) -> tuple[str, str]:

@@ -164,6 +164,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     models: dict[str, ModelSettings] = {}
     keep_warm: Annotated[float, Meta(ge=0, le=86400)] = 0.0
     """Seconds for which models stay loaded after a run. `--llmeval-keep-warm` overrides it."""
+    judge_max_tokens: Count | None = None
+    """Room for a judge that thinks. By default, 400 tokens, and 400 more for each criterion."""
 
     @property
     def model_specs(self) -> tuple[str, ...]:

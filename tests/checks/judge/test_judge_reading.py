@@ -7,14 +7,26 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks.judge.panel import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.checks.judge.verdicts import UnreadableVerdictError, read_scores, read_statement
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.system.serial import well_formed
 
 KEY = "verdict_0123456789ab"
 YES, NO = (json.dumps({KEY: {"holds": value}}) for value in (True, False))
+MARKED_YES, MARKED_NO = (json.dumps({"mark": KEY, "verdict": {"holds": v}}) for v in (True, False))
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
-PIECES = [YES, NO, f'"{KEY}":', *'{}[]",:\\ ', '"holds":', '"a":', '"score":', '"applies":']
+PIECES = [
+    YES,
+    NO,
+    MARKED_NO,
+    '{"verdict":',
+    f'"{KEY}":',
+    *'{}[]",:\\ ',
+    '"holds":',
+    '"a":',
+    '"score":',
+    '"applies":',
+]
 PIECES += ["true", "false", "null", "0.5", "NaN", "1e999", "<think>", "</think>", "```", "\ud800"]
 noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=20).map("".join)
 
@@ -23,6 +35,11 @@ noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=20).map
     "text",
     [
         NO,
+        MARKED_NO,
+        MARKED_NO.replace("verdict_", ""),
+        f'Here: {{\n "verdict": {{"holds": false}},\n "mark": "{KEY}"}}',
+        f"{MARKED_YES.replace('0123', 'ffff')} {MARKED_NO} {NO}",
+        f'The form is {{"mark": "{KEY}", "verdict": {{...}}}}, so: {NO}',
         f"```json\n{NO}\n```",
         f'The form is {{"{KEY}": {{"holds": TRUE_OR_FALSE}}}}, so: {NO} Done.',
         f"<think>{YES}? No.</think>{NO}",
@@ -39,6 +56,10 @@ def test_readable(text):
     [
         '{"holds": true}',
         f"{YES} {NO}",
+        f"{MARKED_YES} {NO}",
+        MARKED_YES.replace("0123", "ffff"),
+        MARKED_YES[:-1],
+        f'{{"mark": "{KEY}"}} {{"verdict": {{"holds": true}}}}',
         f"{YES} No, rather: {NO[:-4]}",
         # A reply that opens with JSON is not reasoning, so the tag may be a quotation.
         f"{YES}? No.</think>{NO}",
