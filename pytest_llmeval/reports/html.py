@@ -112,7 +112,14 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
         "ranking_notes": overview.ranking_notes,
         "about": {"commit": info.commit, "device": info.device, **info.versions},
         "models": [_model(model) for model in overview.models],
-        "pairings": [str(pairing) for pairing in overview.pairings],
+        "rankings": [
+            {
+                "finding": ranking.finding,
+                "models": [_model(model) for model in ranking.models],
+                "pairings": [str(pairing) for pairing in ranking.pairings],
+            }
+            for ranking in overview.rankings
+        ],
         "gate": _gate(comparison) if comparison else None,
         "messages": list(places),
         "conversations": conversations,

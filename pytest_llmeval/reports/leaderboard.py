@@ -89,6 +89,13 @@ def _example(result: CaseResult) -> dict[str, Any]:
 
 
 def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
+    # A model has its place in the largest ranking that it is in, and none if it shares no case.
+    places: dict[str, tuple[int | None, ModelOverview]] = {}
+    for ranking in overview.rankings:
+        for rank, model in enumerate(ranking.models, 1):
+            places.setdefault(model.name, (rank, model))
+    for model in overview.models:
+        places.setdefault(model.name, (None, model))
     return {
         "schema": RANKING_SCHEMA,
         "models": [
@@ -102,7 +109,7 @@ def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
                 "cost": model.cost,
                 "latency_ms": model.tally.latency_ms,
             }
-            for rank, model in enumerate(overview.models, 1)
+            for rank, model in places.values()
         ],
         "pairs": [
             {
@@ -114,6 +121,15 @@ def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
                 "can_be_told_apart": pairing.decided,
             }
             for pairing in overview.pairings
+        ],
+        "rankings": [
+            {
+                "suites": ranking.suites,
+                "order": [model.name for model in ranking.models],
+                "winner": ranking.winner,
+                "finding": ranking.finding,
+            }
+            for ranking in overview.rankings
         ],
     }
 

@@ -210,14 +210,21 @@ def _figures(tally: Tally) -> list[str]:
 
 
 def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
-    rows = [
-        [str(rank), code(model.name), *_figures(model.tally), text.dollars(model.cost)]
-        for rank, model in enumerate(overview.models, 1)
-    ]
-    if rows:
-        yield table(["Rank", "Model", *_FIGURES, "Cost"], rows, most, left=2)
-    if pairings := sorted(overview.pairings, key=lambda pairing: pairing.decided):
-        yield _bullets([*overview.ranking_notes, *map(str, pairings)], most)
+    def rows(models: Sequence[ModelOverview]) -> list[list[str]]:
+        return [[code(m.name), *_figures(m.tally), text.dollars(m.cost)] for m in models]
+
+    for ranking in overview.rankings[:most]:
+        yield f"**{prose(ranking.finding)}**"
+        ranked = [[str(rank), *row] for rank, row in enumerate(rows(ranking.models), 1)]
+        yield table(["Rank", "Model", *_FIGURES, "Cost"], ranked, most, left=2)
+        pairings = sorted(ranking.pairings, key=lambda pairing: pairing.decided)
+        yield _bullets(list(map(str, pairings)), most)
+    if notes := overview.ranking_notes:
+        yield _bullets(notes, most)
+    shown = {(m.name, len(m.results)) for ranking in overview.rankings for m in ranking.models}
+    if rest := [m for m in overview.models if (m.name, len(m.results)) not in shown]:
+        title = "Model, on all its cases" if overview.rankings else "Model"
+        yield table([title, *_FIGURES, "Cost"], rows(rest), most)
 
 
 def _details(model: ModelOverview, most: int) -> Iterator[str]:

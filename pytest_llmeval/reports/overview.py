@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
 from pytest_llmeval.core.reply import total_cost
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.statistics import Estimate, difference_interval, pass_at_k, sign_flip
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.tally import DIMENSIONS, Account, Tally, grouped, mean
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import listing, plural
 
 _TOP_FAILURES = 10
 _KS = (1, 2, 3, 5, 10, 100)
@@ -108,6 +108,62 @@ class PairedComparison(Struct, frozen=True):
         return finding
 
 
+class Ranking(Struct, frozen=True):
+    """The models that were given the same cases, with their figures on those alone."""
+
+    suites: list[str]
+    models: list[ModelOverview]
+    """The best first."""
+    pairings: list[PairedComparison]
+
+    @classmethod
+    def of(cls, models: Iterable[ModelOverview]) -> Ranking:
+        ranked = sorted(models, key=lambda model: -model.tally.score_with_errors)
+        pairs = [_compare_models(*pair) for pair in itertools.combinations(ranked, 2)]
+        return cls(list(ranked[0].groups["suite"]), ranked, pairs)
+
+    @property
+    def winner(self) -> str | None:
+        """The model that beats every other by more than chance, if there is one."""
+        best = self.models[0].name
+        own = [pairing for pairing in self.pairings if best in (pairing.better, pairing.worse)]
+        return best if all(p.decided and p.better == best for p in own) else None
+
+    @property
+    def finding(self) -> str:
+        """Say which model wins, and whether its lead is significant."""
+        best, second = self.models[:2]
+        scores = [model.tally.score_with_errors for model in (best, second)]
+        where = f"on {listing(self.suites, 3)}"
+        if reaches(scores[1], scores[0]):
+            return f"No winner {where}: {best.name} and {second.name} both score {scores[0]:.2f}"
+        lead = f"{scores[0]:.2f} against {scores[1]:.2f} for {second.name}"
+        p_value = max(pairing.p_value for pairing in self.pairings[: len(self.models) - 1])
+        if self.winner:
+            return f"{best.name} wins {where}: {lead}. That is significant (p = {p_value:.2g})"
+        return f"{best.name} leads {where}: {lead}. That is not significant (p = {p_value:.2g})"
+
+
+def _rankings(models: Sequence[ModelOverview]) -> Iterator[Ranking]:
+    """Rank each set of models on the cases that just they were given."""
+    given: dict[tuple[str, str], dict[str, CaseResult]] = {}
+    for model in models if len(models) > 1 else ():
+        for result in model.results:
+            given.setdefault((result.suite, result.id), {})[model.name] = result
+    groups: dict[tuple[str, ...], list[dict[str, CaseResult]]] = {}
+    for results in given.values():
+        groups.setdefault(tuple(results), []).append(results)
+    for names, cases in sorted(groups.items(), key=lambda group: -len(group[1])):
+        if len(names) > 1:
+            yield Ranking.of(
+                model
+                if len(model.results) == len(cases)
+                else ModelOverview.of(model.name, [case[model.name] for case in cases])
+                for model in models
+                if model.name in names
+            )
+
+
 class Overview(Struct, frozen=True):
     """A run, its verdict and its figures: all that a report is given."""
 
@@ -116,15 +172,20 @@ class Overview(Struct, frozen=True):
     verdict: RunVerdict
     models: list[ModelOverview]
     """The best first."""
-    pairings: list[PairedComparison]
+    rankings: list[Ranking]
+    """The one with the most cases first."""
 
     @classmethod
     def of(cls, run: Run, comparison: Comparison | None = None) -> Overview:
         own = {name: [r for r in run.results if r.model == name] for name in run.models}
         models = [ModelOverview.of(name, results) for name, results in own.items() if results]
+        rankings = list(_rankings(models))
         models.sort(key=lambda model: -model.tally.score_with_errors)
-        pairs = [_compare_models(*pair) for pair in itertools.combinations(models, 2)]
-        return cls(run, comparison, RunVerdict.of(run, comparison), models, pairs)
+        return cls(run, comparison, RunVerdict.of(run, comparison), models, rankings)
+
+    @property
+    def pairings(self) -> list[PairedComparison]:
+        return [pairing for ranking in self.rankings for pairing in ranking.pairings]
 
     @property
     def ranking_notes(self) -> list[str]:
@@ -133,7 +194,8 @@ class Overview(Struct, frozen=True):
             f"{model.name} is ranked by {tally.score_with_errors:.2f}, with its"
             f" {plural(tally.errors, 'error')} counted as 0. Its score of {tally.score:.2f} is over"
             f" the {plural(tally.attempted - tally.errors, 'case')} that it answered."
-            for model in self.models
+            for ranking in self.rankings
+            for model in ranking.models
             if (tally := model.tally).errors and tally.score
         ]
 

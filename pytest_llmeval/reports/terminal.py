@@ -8,7 +8,7 @@ from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.gate.drops import Shift
 from pytest_llmeval.gate.verdict import metric_notes
 from pytest_llmeval.reports.card import blame
-from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
+from pytest_llmeval.reports.overview import ModelOverview, Overview, Ranking, metric_rows
 from pytest_llmeval.reports.tally import Account, Latency, Tally, TierAccount
 from pytest_llmeval.reports.text import (
     Line,
@@ -46,6 +46,12 @@ CHANGE_TITLES = {
 
 def summary(overview: Overview) -> Iterator[Line]:
     run = overview.run
+    for ranking in overview.rankings:
+        yield Line(visible(ranking.finding), "title")
+        yield from map(Line, _ranking(ranking))
+        yield Line("")
+    if notes := overview.ranking_notes:
+        yield from map(Line, [*map(visible, notes), ""])
     for model in overview.models:
         yield Line(_model_line(model.name, model.results), "title")
         yield from map(Line, _leaderboard(model))
@@ -55,9 +61,6 @@ def summary(overview: Overview) -> Iterator[Line]:
             why = "It cannot stop your own code, or a server that miscounts tokens."
             yield Line(f"{dollars(spent)} spent, which is past max_cost. {why}", "warning")
         yield from map(Line, map(visible, _details(model)))
-        yield Line("")
-    if overview.pairings:
-        yield from map(Line, _ranking(overview))
         yield Line("")
     if run.info.overridden:
         yield Line("The llmeval_model fixture is overridden, and wins over the model settings.")
@@ -139,17 +142,17 @@ def _details(model: ModelOverview) -> Iterator[str]:
             yield f"flaky ({len(flaky)}): {listing(flaky)}"
 
 
-def _ranking(overview: Overview) -> Iterator[str]:
+def _ranking(ranking: Ranking) -> Iterator[str]:
     rows = [["", "model", "score", "95%", "rate", "95%", "cost", "latency", ""]]
-    for rank, model in enumerate(overview.models, 1):
+    for rank, model in enumerate(ranking.models, 1):
         tally = model.tally
         figures = [*score_cells(tally.score_interval), *rate_cells(tally.pass_interval)]
         figures += [dollars(model.cost), duration(tally.latency_ms)]
         errors = plural(tally.errors, "error") * bool(tally.errors)
         rows.append([str(rank), model.name, *figures, errors])
     yield from table(rows, text_columns=2)
-    yield from map(visible, overview.ranking_notes)
-    yield from (visible(str(pairing)) for pairing in overview.pairings if not pairing.decided)
+    best = ranking.models[0].name
+    yield from (visible(str(p)) for p in ranking.pairings if p.better == best or not p.decided)
 
 
 def _account(account: Account) -> Iterator[Line]:

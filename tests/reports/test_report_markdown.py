@@ -76,6 +76,23 @@ def test_the_ranking_says_which_models_are_alike():
     assert "| 1 | `strong` | 20/20 |" in page
     assert "strong and close cannot be told apart" in page
     assert "strong beats weak" in page
+    assert "1.00 against 0.95 for close. That is not significant (p = 1)" in page
+
+
+def test_only_models_that_share_cases_are_ranked_and_on_those_alone():
+    results = [
+        result(f"q{n}", n < k, model=m) for m, k in {"a": 2, "b": 18}.items() for n in range(20)
+    ]
+    results += [result(f"more{n}", True, model="a") for n in range(500)]
+    overview = reported([*results, result("apart", True, model="c")])
+    (ranking,) = overview.rankings
+    assert [(m.name, m.tally.attempted) for m in ranking.models] == [("b", 20), ("a", 20)]
+    assert ranking.winner == "b"
+    page = render_markdown(overview)
+    assert "0.90 against 0.10 for a. That is significant" in page
+    assert "| 2 | `a` | 2/20 |" in page
+    assert "\n| `a` | 502/520 |" in page
+    assert "\n| `c` | 1/1 |" in page
 
 
 @pytest.mark.parametrize("filler", ["😀", "`", "\x00", "|", "@ a "])

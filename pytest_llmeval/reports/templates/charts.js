@@ -57,14 +57,14 @@ function tiles({ name, tally, account, cost }) {
     tile("Cost", dollars(cost), "with nothing cached"))];
 }
 
-function rankingCard({ models, ranking_notes, pairings }, showCases) {
+function rankingCard({ finding, models, pairings }, data, showCases) {
+  const series = (name) => data.models.findIndex((model) => model.name === name);
   const estimate = (own, format) => [format(own?.value), own && el("div.quiet", range(own, format))];
-  const rows = models.map(({ name, tally, account, cost }, series) => [
-    `${series + 1}. ${name}`, bar(tally.score, series), estimate(tally.score, decimal), estimate(tally.rate, percent),
+  const rows = models.map(({ name, tally, account, cost }, place) => [
+    `${place + 1}. ${name}`, bar(tally.score, series(name)), estimate(tally.score, decimal), estimate(tally.rate, percent),
     el(tally.errors ? "span.badge.bad" : "span", count(tally.errors)), duration(latencyOf(account)?.p50), dollars(cost),
   ]);
-  return card("Ranking", el("div.ranking", table(["Model", "", "Mean score", "Pass rate", "Errors", "Median latency", "Cost"], rows, 2)),
-    ranking_notes.map((note) => el("p.notice.warning", note)),
+  return card("Ranking", el("p", el("strong", finding)), el("div.ranking", table(["Model", "", "Mean score", "Pass rate", "Errors", "Median latency", "Cost"], rows, 2)),
     el("ul.quiet", pairings.map((pairing) => el("li", pairing))),
     el("p", el("button.link", { onclick: () => showCases({ compare: "verdicts differ" }) }, "Show the cases where their verdicts differ")));
 }
@@ -123,9 +123,12 @@ function breakdowns(models) {
 }
 
 function overview(data, showCases) {
-  const { models } = data;
+  const { models, rankings } = data;
+  const ranked = new Set(rankings.flatMap((ranking) => ranking.models.map((model) => model.name)));
   return el("div.stack",
-    models.length > 1 ? rankingCard(data, showCases) : models.map(tiles),
+    rankings.map((ranking) => rankingCard(ranking, data, showCases)),
+    data.ranking_notes.map((note) => el("p.notice.warning", note)),
+    models.filter((model) => !ranked.has(model.name)).map(tiles),
     data.gate && gateCard(data, showCases),
     el("div.columns", breakdowns(models)),
     models.length && el("p.quiet", "Whiskers and grey figures are 95% intervals."),
