@@ -16,6 +16,20 @@ def test_checks(project, shared_folder):
     assert project.run(model="replay:said.jsonl").statuses == {r["why"]: r["status"] for r in rows}
 
 
+def test_answers(project, shared_folder):
+    rows = {f"{n} {r['why']}": r for n, r in enumerate(read_rows(shared_folder, "answers.jsonl"))}
+    project.write_jsonl(
+        "cases/a.jsonl", [{"id": why, "prompt": "p", **r["case"]} for why, r in rows.items()]
+    )
+    said = [
+        {"id": why, "output": r["output"], "tool_calls": r.get("tool_calls")}
+        for why, r in rows.items()
+    ]
+    project.write_jsonl("said.jsonl", said)
+    ran = project.run(model="replay:said.jsonl")
+    assert ran.statuses == {why: r["status"] for why, r in rows.items()}
+
+
 def test_files(project, shared_folder):
     rows = read_rows(shared_folder, "files.jsonl")
     for number, row in enumerate(rows):

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
-from pytest_llmeval.checks.text import fold, has_phrase
+from pytest_llmeval.checks.text import fold, has_phrase, readings
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.schema import Schema, either, mapping, ref, some
@@ -94,7 +94,8 @@ class Phrase(Struct, frozen=True):
     text: str
 
     def find(self, answer: Answer) -> str | None:
-        return str(self) if has_phrase(fold(answer.text), fold(self.text)) else None
+        found = any(has_phrase(text, fold(self.text)) for text in readings(answer.text))
+        return str(self) if found else None
 
     def __str__(self) -> str:
         return f'"{self.text}"'
@@ -104,7 +105,8 @@ class Contains(Struct, frozen=True):
     text: str
 
     def find(self, answer: Answer) -> str | None:
-        return f'"{self.text}"' if fold(self.text) in fold(answer.text) else None
+        found = any(fold(self.text) in text for text in readings(answer.text))
+        return f'"{self.text}"' if found else None
 
     def __str__(self) -> str:
         return f'the text "{self.text}"'

@@ -28,6 +28,7 @@ _AROUND_DIGITS = (
     (r"–(?=\d)", "-"),  # An en dash is often typed for a minus sign.
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
+_EMPHASIS = re.compile(r"[*_`]+")
 _NUMBER_PART = "0123456789.,"
 _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 
@@ -41,8 +42,30 @@ def fold(text: str) -> str:
         for pattern, replacement in _AROUND_DIGITS:
             text = re.sub(pattern, replacement, text)
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
-        text = unicodedata.normalize("NFKC", text.casefold())
+        # Turkish pairs İ with i, and I with ı. Not knowing the language, take all four as one.
+        text = text.casefold().replace("i\u0307", "i").replace("ı", "i")
+        text = unicodedata.normalize("NFKC", text)
     return " ".join(text.lower().split())
+
+
+@lru_cache(maxsize=256)
+def without_emphasis(text: str) -> str:
+    """`text` without Markdown's bold, italics and code marks. `2*3` and `a_b` keep theirs."""
+    return _EMPHASIS.sub(_unless_emphasis, text)
+
+
+def _unless_emphasis(marks: re.Match[str]) -> str:
+    before, after = _char(marks.string, marks.start() - 1), _char(marks.string, marks.end())
+    stands_alone = not (before + after).strip()
+    is_inside = _in_word(before) and _in_word(after)
+    is_bold = marks[0].startswith("**") and not (before + after).isdigit()
+    return marks[0] if stands_alone or (is_inside and not is_bold) else ""
+
+
+def readings(text: str) -> tuple[str, ...]:
+    """`text` folded as it was typed, and also as it shows once its Markdown is rendered."""
+    rendered = without_emphasis(text)
+    return (fold(text),) if rendered == text else (fold(text), fold(rendered))
 
 
 def has_phrase(text: str, phrase: str) -> bool:

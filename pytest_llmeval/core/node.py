@@ -50,7 +50,7 @@ class Node:
     Example: `limit = node.option("value").integer(low=1)`
     """
 
-    __slots__ = ("bare", "file", "key", "key_line", "line", "value", "verbatim")
+    __slots__ = ("bare", "file", "inherited", "key", "key_line", "line", "value", "verbatim")
 
     def __init__(
         self,
@@ -72,12 +72,14 @@ class Node:
         self.key_line = key_line or line
         self.verbatim = False
         """From a data set, so that its braces are no template."""
+        self.inherited = False
+        """An item of a list in `defaults`, and not one of the case's own."""
 
     def with_value(self, value: str | list[Node] | dict[str, Node]) -> Node:
         node = Node(
             value, self.file, self.line, bare=self.bare, key=self.key, key_line=self.key_line
         )
-        node.verbatim = self.verbatim
+        node.verbatim, node.inherited = self.verbatim, self.inherited
         return node
 
     def walk(self) -> Iterator[Node]:

@@ -100,7 +100,10 @@ class CaseReader:
         for key in own.keys() & self._defaults.keys():
             mine, default = own[key], self._defaults[key]
             if self._keys[key].merge == "append":
-                fields[key] = mine.with_value([*default.items(), *mine.items()])
+                inherited = [item.with_value(item.value) for item in default.items()]
+                for item in inherited:
+                    item.inherited = True
+                fields[key] = mine.with_value([*inherited, *mine.items()])
             elif self._keys[key].merge == "update":
                 fields[key] = mine.with_value(default.mapping() | mine.mapping())
         if not own.keys().isdisjoint(INPUT_KEYS):

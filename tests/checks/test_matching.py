@@ -52,6 +52,12 @@ def test_a_number_matches_only_itself(wanted, given_number):
     ("checks", "output", "passed", "score"),
     [
         ("must: {contains: OW}", "know", True, 1),
+        ("must: [30 days, {contains: a full}]", "_A_ `full` ***30** days*", True, 1),
+        ("must_not: 全额退款", "可以**全额**退款", False, 0),
+        ("must: ['**30** days']", "30 days", False, 0),
+        ("must: ['**30** days', __init__]", "**30** days, __init__", True, 1),
+        ("must_not: [23, ab, 2 3]", "2*3 2**3 a_b, 2 * 3", True, 1),
+        ("must: [izmir, DİYARBAKIR, ısparta]", "İZMİR, Diyarbakır, Isparta", True, 1),
         ("must: {equals: a b}", " A  b\n", True, 1),
         ("must: {equals: a}", "a b", False, 0),
         ("must: {regex: ^A}", "a", False, 0),

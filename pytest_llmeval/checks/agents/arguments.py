@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -69,14 +70,15 @@ class Either(Struct, frozen=True):
 
 
 class Items(Struct, frozen=True):
-    """A list that holds these, in any order."""
+    """A list that holds an item for each of these, in any order."""
 
     items: tuple[Expected, ...]
 
     def fits(self, value: Any, answer: Answer) -> bool:
-        return isinstance(value, list | tuple) and all(
-            any(item.fits(given, answer) for given in value) for item in self.items
-        )
+        if not isinstance(value, list | tuple):
+            return False
+        fitting = [[n for n, one in enumerate(value) if i.fits(one, answer)] for i in self.items]
+        return not unmatched(fitting)
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.items))}]"
@@ -95,6 +97,25 @@ class Keys(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{{{', '.join(f'{key}: {expected}' for key, expected in self.keys.items())}}}"
+
+
+def unmatched(candidates: Sequence[Sequence[int]]) -> list[int]:
+    """Give each expectation a candidate of its own, and list those for which none is left.
+
+    An earlier one moves to another candidate where that makes room (Kuhn's algorithm).
+    """
+    taken_by: dict[int, int] = {}
+
+    def place(expectation: int, tried: set[int]) -> bool:
+        for candidate in sorted(candidates[expectation], key=taken_by.__contains__):
+            if candidate not in tried:
+                tried.add(candidate)
+                if candidate not in taken_by or place(taken_by[candidate], tried):
+                    taken_by[candidate] = expectation
+                    return True
+        return False
+
+    return [n for n in range(len(candidates)) if not place(n, set())]
 
 
 def read_arguments(node: Node) -> Keys:

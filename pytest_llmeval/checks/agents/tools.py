@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from pytest_llmeval.checks.agents import wording
-from pytest_llmeval.checks.agents.arguments import Keys, read_arguments
+from pytest_llmeval.checks.agents.arguments import Keys, read_arguments, unmatched
 from pytest_llmeval.checks.agents.calls import (
     exchanges,
     failed,
@@ -15,12 +15,13 @@ from pytest_llmeval.checks.agents.calls import (
     read_tool_names,
     refuse_commas,
 )
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.case import Answer, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.schema import MAPPING, either, one_of
 from pytest_llmeval.core.values import Names, Syntax
+from pytest_llmeval.system.text import plural
 
 _MOST_NAMES_SHOWN = 12
 _BOTH_WAYS = ("retry", "admit")
@@ -35,13 +36,19 @@ class ExpectTools(Check):
 
     name: str
     arguments: Annotated[Keys | None, Syntax(read_arguments, MAPPING)] = None
+    _pool: tuple[str, bool] = ("", False)
+    """Expectations of one pool each need a call of their own."""
 
     def bind(self, node: Node, source: CaseSource) -> Iterator[Check]:
         """Give one check of the choice of tool, and one of its arguments."""
         refuse_commas(node.option("name"))
-        yield structs.replace(self, arguments=None, dimension=self.dimension or "tool_choice")
+        # A bare name, or an item of `defaults`, may well mean the call that another item describes.
+        pool = ("bare" if self.arguments is None else "described", node.inherited)
+        dimension = self.dimension or "tool_choice"
+        yield structs.replace(self, arguments=None, dimension=dimension, _pool=pool)
         if self.arguments is not None:
-            yield structs.replace(self, dimension=self.dimension or "arguments")
+            pool = ("arguments", node.inherited)
+            yield structs.replace(self, dimension=self.dimension or "arguments", _pool=pool)
 
     @property
     def subject(self) -> str:
@@ -49,6 +56,9 @@ class ExpectTools(Check):
 
     def evaluate(self, answer: Answer) -> Verdict:
         calls = [call for call in answer.reply.tool_calls if is_named(call, [self.name])]
+        if self._fitting(answer) and self._is_left_over(answer):
+            made = plural(len(calls), "call")
+            return Verdict(False, f"no further call of {self.subject}; it made {made}")
         if (wanted := self.arguments) is None:
             missing = f"{self.name} was not called; {_called(answer.reply.tool_calls)}"
             return Verdict(bool(calls), f"called {calls[0].name}" if calls else missing)
@@ -62,6 +72,25 @@ class ExpectTools(Check):
             for key in wanted.misses(nearest, answer)
         ]
         return Verdict(not faults, f"{self.name}: {'; '.join(faults) or wanted}")
+
+    def _fitting(self, answer: Answer) -> list[int]:
+        return [
+            number
+            for number, call in enumerate(answer.reply.tool_calls)
+            if is_named(call, [self.name])
+            and (self.arguments is None or self.arguments.fits(call.arguments, answer))
+        ]
+
+    def _is_left_over(self, answer: Answer) -> bool:
+        """Whether each call that fits is needed by an earlier expectation of the same turn."""
+        pools: dict[object, list[ExpectTools]] = {}
+        for placed in answer.case.checks:
+            if isinstance(check := unwrapped(placed), ExpectTools):
+                pool = pools.setdefault((getattr(placed, "turn", 0), check._pool), [])
+                pool.append(check)
+                if check is self:
+                    return len(pool) - 1 in unmatched([one._fitting(answer) for one in pool])
+        return False
 
 
 class ForbidTools(Check):

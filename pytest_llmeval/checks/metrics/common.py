@@ -15,6 +15,9 @@ from pytest_llmeval.errors import CheckError
 
 Extras = Mapping[str, Any]
 
+BOXED = r"\\(?:boxed|fbox) ?\{(?P<boxed>(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+"""A pattern for LaTeX's box around a final answer."""
+
 _LONGEST_REASON = 200
 
 # Models open a fence in mid-line, close it at the end of the code's last line, or are cut off.

@@ -4,23 +4,45 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from pytest_llmeval.checks.metrics.common import Explained, Extras, require_targets
+from pytest_llmeval.checks.metrics.common import BOXED, Explained, Extras, require_targets
 from pytest_llmeval.checks.text import UNSPACED
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system import lazy
 
 _WORD = rf"[^\W{UNSPACED}]"
-# "A whale" and "I think" are English, but "A is right" and "A or B" name options.
-_ENGLISH = r"A +(?!(?:is|or|and|because|since|as)\b)[a-z]|I +(?!(?:is|or|because)\b)[a-z]"
+# "A whale" and "I think" are English, but "A is right" and "I since" name options.
+_NEVER_AFTER_AN_ARTICLE = (
+    "is|or|and|because|since|as|given that|due to|which|that|for|with|in|so|but|if|when|while|not"
+    "|here|based|the|it|seems|ist|weil|es|porque|est|parce|car|karena|vì"
+)
+_ENGLISH = rf"[AI] +(?!(?:{_NEVER_AFTER_AN_ARTICLE})\b)[a-z]"
 _LETTER = rf"(?<!{_WORD})(?<!\w[-'’.°])(?<!°)(?!{_ENGLISH})([A-Z])(?!{_WORD}|[-'’.]{_WORD}|[+#])"
-_LABEL = r"(?i:\b(?:answer|choice|option|choose|pick|đáp án|ответ)|答案|答え|选择?|boxed)"
-_LINK = r"(?i:is|would be|will be|must be|option|choice|letter|là)\b|是|为|は"
+_CHOICE = rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]\"]|\.\s|\.?\s*$))"
+_ANSWER = (
+    r"(?i:\b(?:answer|antwort|lösung|antwoord|respuesta|réponse|resposta|risposta|jawaban(?:nya)?"
+    r"|cevap|odpowiedź|jibu|đáp án|ответ|відповідь)"
+    r"(?: (?:correc?ta|correcte|corretta|finale?|yang (?:benar|tepat)|đúng|here|to \w+ question))?"
+    r"|答案|答え|正解|回答|정답|답|उत्तर|উত্তর|الإجابة(?: الصحيحة)?|الجواب|คำตอบ)"
+)
+_IS = r"(?:(?i:is|must be|ist|lautet|es|est|é|è|adalah|là|هي|هو)\b|是|为|為|は|은|คือ|है)"
+_GAP = (
+    r"(?:[\s:=(\[{\"'“「【—-]|(?i:option|choice|letter|la|opción|therefore|thus|clearly)\b|选项)*+"
+)
 
 _ALONE = lazy.pattern(r"\W*([A-Za-z])\W*")
-_STATED = lazy.pattern(
-    rf"(?!(?i:option|choice)\W+[A-Z]\b){_LABEL}(?:[\s:=(\[{{\"'“—-]|{_LINK})*"
-    rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]\"]|\.\s|\.?\s*$))"
+_ON_ITS_OWN_LINE = lazy.pattern(r"^[^\w\n]*([A-Z])[^\w\n]*$", re.MULTILINE)
+_DECLARED = lazy.pattern(
+    rf"(?:(?:{_ANSWER}|(?i:\b(?:correct|best|right|my) (?:option|choice)))\"? *(?:{_IS}|[:=\n])"
+    rf"|\bI(?:'ll| will| would|'d)? (?:choose|pick|select)|故选|应选){_GAP}{_CHOICE}"
 )
+_SUPPOSED = lazy.pattern(rf"{_ANSWER} (?i:would|will|should) be\b{_GAP}{_CHOICE}")
+_CALLED_RIGHT = lazy.pattern(rf"{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b")
+_NAMED = lazy.pattern(
+    rf"(?!(?i:option|choice)\W+[A-Z]\b)(?:{_ANSWER}|(?i:\b(?:choice|option|choose|pick))|选择?)"
+    rf"{_GAP}(?:(?:{_IS}|(?i:would be|will be)\b){_GAP})?{_CHOICE}"
+)
+# In mid-sentence, a capital "A" is no article.
+_CAPITAL_AFTER_IS = lazy.pattern(rf"{_ANSWER} {_IS} (A) ")
 _RIVAL = lazy.pattern(
     r"[)\]]?(?:(?:[\s,(]*(?:or|或者?)|\s*(?:and|[/&和、]))"
     rf"\s*(?:maybe |perhaps |possibly )?\(?{_LETTER}"
@@ -40,7 +62,7 @@ _CALLED_WRONG = lazy.pattern(
 
 
 def multiple_choice(prediction: str, targets: Sequence[str], extras: Extras) -> float:
-    letters = _picked(re.sub(r"[*_`$]|\\text", "", unicodedata.normalize("NFKC", prediction)))
+    letters = _picked(_without_markup(prediction))
     if len(letters) != 1:
         named = f"names {', '.join(sorted(letters))}, and picks none"
         return Explained.of(0, named if letters else "picks no letter")
@@ -60,22 +82,44 @@ def _target(target: str) -> str:
     return letter[1].upper()
 
 
+def _without_markup(text: str) -> str:
+    """Remove Markdown, LaTeX and tags. A box or an `<answer>` tag becomes the words for it."""
+    text = re.sub(r"[*_`$]|\\[()\[\]]|</?(?:b|strong|em)>", "", unicodedata.normalize("NFKC", text))
+    text = re.sub(r"\\(?:text|math)[a-z]{0,3} ?\{([^{}]*)\}", r"\1", text)
+    return re.sub(rf"(?is){BOXED}|<(?:final)?answer>(?P<tagged>[^<]*)", _unboxed, text)
+
+
+def _unboxed(box: re.Match[str]) -> str:
+    content = (box["boxed"] or box["tagged"] or "").strip("{} \n")
+    if alone := _ALONE.fullmatch(content):
+        return f" answer: {alone[1].upper()} ; "
+    is_formula = re.match(r"(?!\(?[A-Z][).:,]).*[=^/<>\\]", content)
+    return " ; " if is_formula else f" answer: {content} "
+
+
 def _picked(text: str) -> set[str]:
+    """The letters of the first kind of evidence that there is, from the strongest down."""
     if alone := _ALONE.fullmatch(text):
         return {alone[1].upper()}
     text = _DENIED.sub(" ; ", text)
     favoured = _CALLED_WRONG.sub(" ; ", text)
-    # A question may ask which option is wrong, so such a one counts if no other is stated.
-    if stated := _stated(favoured) or _stated(text):
-        return stated
-    if _LEADING.match(text.lstrip()):
-        return {letter.upper() for letter in _LEADING.findall(text)} | _listed_after(favoured, 0)
-    return set(re.findall(_LETTER, favoured))
+    return (
+        _last(_DECLARED, favoured)
+        or _set_apart(favoured)
+        or _last(_SUPPOSED, favoured)
+        or _only_one_called_right(favoured)
+        or _last(_NAMED, favoured)
+        # A question may ask which option is wrong, so such a one counts if no other is stated.
+        or _last(_NAMED, text)
+        or _leading(text, favoured)
+        or set(re.findall(_LETTER, favoured))
+        or set(_CAPITAL_AFTER_IS.findall(favoured))
+    )
 
 
-def _stated(text: str) -> set[str]:
-    """The last letter that is called the answer, with any that stand beside it."""
-    if not (stated := list(_STATED.finditer(text))):
+def _last(statement: re.Pattern[str], text: str) -> set[str]:
+    """The last letter that is stated in this way, with any that stand beside it."""
+    if not (stated := list(statement.finditer(text))):
         return set()
     last = stated[-1]
     letters = {(last[1] or last[2]).upper()}
@@ -84,6 +128,36 @@ def _stated(text: str) -> set[str]:
     if _LISTED.match(text, last.end() - 1):
         return letters | _listed_after(text, last.end())
     return letters
+
+
+def _set_apart(text: str) -> set[str]:
+    """The one letter that has the first or the last line to itself."""
+    lines = list(_ON_ITS_OWN_LINE.finditer(text := text.strip()))
+    letters = {line[1] for line in lines}
+    at_an_end = any(line.start() == 0 or line.end() == len(text) for line in lines)
+    # "A) cat", and then a bare "B)", is a list that was cut off.
+    goes_on = any(line[0].rstrip().endswith((")", ".", ":")) and line.start() for line in lines)
+    is_cut_off = goes_on and _LEADING.findall(text).count(min(letters)) == 1
+    return letters if len(letters) == 1 and at_an_end and not is_cut_off else set()
+
+
+def _only_one_called_right(text: str) -> set[str]:
+    """The letter of "B is correct", unless it is one of several, as in "A or B is correct"."""
+    found = list(_CALLED_RIGHT.finditer(text))
+    if len({one[1] for one in found}) != 1 or _LEADING.match(text.lstrip()):
+        return set()
+    before = text[max(0, found[0].start() - 20) : found[0].start()]
+    return set() if re.search(r"\b(?:or|and|if|whether) (?:\w+ )?\(?$", before) else {found[0][1]}
+
+
+def _leading(text: str, favoured: str) -> set[str]:
+    """The letters that begin lines. After a list of the options, the one that is repeated."""
+    if not _LEADING.match(text.lstrip()):
+        return set()
+    *listed, last = (letter.upper() for letter in _LEADING.findall(text.lstrip()))
+    if last in listed and len(set(listed)) == len(listed) > 1:
+        return {last}
+    return {*listed, last} | _listed_after(favoured, 0)
 
 
 def _listed_after(text: str, start: int) -> set[str]:

@@ -1,56 +1,59 @@
-"""`numeric`: the last number of an answer, compared by value."""
+"""`numeric`: the number that an answer gives, compared by value."""
 
 import math
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 from fractions import Fraction
 
 from pytest_llmeval.checks.metrics.common import (
+    BOXED,
     Explained,
     Extras,
     read_number,
     refuse_misspelt,
     require_targets,
 )
-from pytest_llmeval.checks.text import fold
+from pytest_llmeval.checks.metrics.numbers import (
+    CURRENCY,
+    NUMBER,
+    SYMBOL,
+    is_operand,
+    respelt,
+    value_of,
+)
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system import lazy
 
-_CURRENCY = "$€£¥₫₹₽"
-_NUMBER = lazy.pattern(
-    rf"""
-    # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
-    (?P<minus>(?<![a-z\d%°)^\-–])[-–][{_CURRENCY}]?)?
-    (?<![a-z\d^])(?<!\^-)  # Not the 2 of "CO2", "m^2" or "s^-2".
-    (?:
-        (?<!/)(?:(?P<whole>\d+)[ ])?(?P<over>\d+)/(?P<under>0*[1-9]\d*)(?!\d|[/.,]\d)
-      | (?P<base>[1-9]\d{{0,9}}(?:\.\d{{1,9}})?|0\.\d{{0,9}}[1-9])\^(?P<power>-?\d{{1,3}})(?!\d)
-      | (?P<plain>
-            (?:(?:\d{{1,3}}(?:,\d{{2}}){{0,9}}(?:,\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.)])\.\d+)
-            (?:e[-+]?\d{{1,3}}(?!\d))?
-        )
-    )
-    """,
-    re.VERBOSE,
+_SENTENCE = r"(?:(?![.!?] | ; |[。;]|,? (?:because|since|which|as|not)\b| \([a-z]).){1,200}"
+_FINAL = lazy.pattern(
+    rf"{BOXED}|<answer>(?P<tagged>.{{1,200}}?)</answer>"
+    rf"|#### ?(?P<marked>[-{CURRENCY}]*[\d.,/]*\d)(?= ;|\.?$)"
+    rf"|(?:final answer|最终答案)(?: is|是|为|:| ;)[:; ]*(?!.{{0,80}}\\boxed)(?P<final>{_SENTENCE})"
 )
-_RESPELLINGS = (
-    (r"(?<![\d⁻⁰¹²³⁴-⁹])[⁻⁰¹²³⁴-⁹]+|[₀-₉]+", " "),
-    (r"\^\{([-−]?\d+)\}", r"^\1"),
-    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
-    (r"\{,\}", ","),
-    (r"(?<=\d)(?:[\xa0\u2009\u202f]|\\,)(?=\d{3}(?!\d))", ","),
-    (r"\\(?=[$%])", ""),
+_STATED = lazy.pattern(
+    r"(?<!wrong )(?<!incorrect )"
+    r"(?:\b(?:answer|antwort|respuesta|réponse|resposta|đáp án|ответ)|答案)"
+    r"(?P<link> (?:is|ist|es|est|é|là):?|是|为| ?:)[; ]*(?:about |approximately |\\[(\[] ?)?"
+    rf"(?=[-{CURRENCY}]*\.?\d)(?P<stated>{_SENTENCE})"
 )
+_MOST_WORDS_OF_A_LABEL = 3
+_EQUALS = lazy.pattern(r"[=≈]|\\approx")
+_WORDS_IN_LATEX = lazy.pattern(r"\\(?:text|mathrm|mbox)\{[^{}]*[a-z][^{}]*\}")
+_ALTERNATIVE = lazy.pattern(r" ?(?:[-+*×·,]|\\times|\\cdot|\\div|x |or |to )[ ($]*\d")
+_ENDS_IN_A_SYMBOL = lazy.pattern(rf"(?:=|\bis)[ $(\\]*{SYMBOL}")
 
 
 def numeric(prediction: str, targets: Sequence[str], extras: Extras) -> float:
-    numbers = list(_NUMBER.finditer(_plain(prediction)))
-    if not numbers:
-        return Explained.of(0, "no number")
-    said, tolerance = _value(numbers[-1]), _tolerance(extras)
+    text = respelt(prediction)
+    statement = _final_answer(text) or _stated_answer(text)
+    number = _only_number(statement) if statement else _last_number(text)
+    if number is None:
+        if statement:
+            return Explained.of(0, f'the answer "{statement.strip()}" is not one plain number')
+        return Explained.of(0, "it ends in a formula" if NUMBER.search(text) else "no number")
+    said, tolerance = value_of(number), _tolerance(extras)
     close = any(abs(said - _target(target)) <= tolerance for target in targets)
-    return Explained.of(close, f"the last number is {numbers[-1][0]}")
+    return Explained.of(close, f"the {'stated' if statement else 'last'} number is {number[0]}")
 
 
 def validate(targets: Sequence[str], extras: Extras) -> None:
@@ -61,31 +64,51 @@ def validate(targets: Sequence[str], extras: Extras) -> None:
         _target(target)
 
 
+def _final_answer(text: str) -> str | None:
+    """The last value that is boxed, tagged or called the final answer."""
+    for found in reversed(list(_FINAL.finditer(text))):
+        value = _EQUALS.split(found[found.lastgroup or 0])[-1]
+        if found["final"] and not re.match(r"[^a-z]*(?:\d|\\)", value):
+            # A sentence, as in "3 boxes hold 18 eggs", gives its result last.
+            last = _last_number(value)
+            value = last[0] if last else value
+        if NUMBER.search(value) or re.search(SYMBOL, value):
+            return value
+    return None
+
+
+def _stated_answer(text: str) -> str | None:
+    """The last value after "the answer is". After "Answer:", the working may only begin."""
+    for found in reversed(list(_STATED.finditer(text))):
+        value = _EQUALS.split(found["stated"])[-1]
+        is_short = len(found["stated"].split()) <= _MOST_WORDS_OF_A_LABEL
+        is_list_item = re.match(r"1\. ", text[found.start("stated") :][:3])
+        if not found["link"].endswith(":") or (is_short and not is_list_item):
+            return value if NUMBER.search(value) else None
+    return None
+
+
+def _only_number(statement: str) -> re.Match[str] | None:
+    """The number that a statement gives, unless it gives a formula, a range or a choice."""
+    number = NUMBER.search(_WORDS_IN_LATEX.sub(" ", statement)) or NUMBER.search(statement)
+    if number is None or is_operand(number) or _ALTERNATIVE.match(number.string, number.end()):
+        return None
+    return number
+
+
+def _last_number(text: str) -> re.Match[str] | None:
+    numbers = list(NUMBER.finditer(text))
+    if not numbers or is_operand(numbers[-1]) or _ENDS_IN_A_SYMBOL.search(text, numbers[-1].end()):
+        return None
+    return numbers[-1]
+
+
 def _tolerance(extras: Extras) -> Fraction:
     # By way of its digits, so that 1.3 is within 0.3 of 1.
     return Fraction(str(read_number(extras, "tolerance", 0, 0, math.inf)))
 
 
 def _target(target: str) -> Fraction:
-    if not (number := _NUMBER.fullmatch(_plain(target).strip(f"{_CURRENCY}%+ "))):
+    if not (number := NUMBER.fullmatch(respelt(target).strip(f"{CURRENCY}%+ "))):
         raise CheckError(f'has the target "{target}", which is no number. Give the number alone.')
-    return _value(number)
-
-
-def _plain(text: str) -> str:
-    for pattern, replacement in _RESPELLINGS:
-        text = re.sub(pattern, replacement, text)
-    # A line break must not become the space of "2 1/2".
-    text = fold(text.strip().replace("\n", " ; ")).replace("\u2044", "/")
-    return re.sub(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?=-?\d{1,3}(?!\d))", "e", text)
-
-
-def _value(number: re.Match[str]) -> Fraction:
-    def part(name: str) -> Fraction:
-        return Fraction(Decimal((number[name] or "0").replace(",", "")))
-
-    if number["base"]:
-        size = part("base") ** int(number["power"])
-    else:
-        size = part("plain") if number["plain"] else part("whole") + part("over") / part("under")
-    return -size if number["minus"] else size
+    return value_of(number)

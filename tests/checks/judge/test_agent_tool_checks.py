@@ -3,6 +3,7 @@
 import pytest
 from trace_helpers import call, graded, load_case, says
 
+from pytest_llmeval import Answer
 from pytest_llmeval.errors import CaseFileError
 
 SEARCH = call(
@@ -117,3 +118,28 @@ def test_a_turn_sees_its_own_calls_and_a_case_all(tmp_path):
 def test_mistakes(tmp_path, keys, problem):
     with pytest.raises(CaseFileError, match=f"cases/a.yaml:2: .*{problem}"):
         load_case(tmp_path, keys)
+
+
+def test_each_expected_call_needs_a_call_of_its_own(tmp_path):
+    def passes(keys, *calls):
+        return graded(tmp_path, keys, says("Done.", *calls)).passed
+
+    six, ten = call("roll", sides=6), call("roll", sides=10)
+    assert [passes("expect_tools: [roll, roll]", *c) for c in ([six], [six, six])] == [False, True]
+    both = "expect_tools: [{name: roll, arguments: {sides: {min: 6}}}, %s]"
+    narrow = both % "{name: roll, arguments: {sides: 6}}"
+    assert passes(narrow, six, ten)
+    assert not passes(narrow, six, call("roll", sides=2))
+    assert passes(both % "roll", six)
+    listed = "expect_tools: {name: sum, arguments: {xs: [{min: 1}, 4, 4]}}"
+    assert [passes(listed, call("sum", xs=xs)) for xs in ([4, 4, 7], [4, 7, 7])] == [True, False]
+
+
+def test_turns_and_defaults_may_expect_the_same_call(tmp_path, load):
+    keys = "turns: [{user: a, expect_tools: roll}]\nexpect_tools: roll"
+    assert graded(tmp_path, keys, says("Done.", call("roll"))).passed
+    (case,) = load(
+        "{defaults: {expect_tools: roll}, cases: [{prompt: p, expect_tools: roll}]}"
+    ).cases
+    answer = Answer.of(case, says("Done.", call("roll")), (), None)
+    assert [check(answer).passed for check in case.checks] == [True, True]
