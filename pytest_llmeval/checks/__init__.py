@@ -10,6 +10,8 @@ from pytest_llmeval.checks.agents.tools import (
 )
 from pytest_llmeval.checks.agrees import Agrees
 from pytest_llmeval.checks.delivery import AnsweredBy, MaxCost, MaxLatency, RoutedTo
+from pytest_llmeval.checks.facts.correct import Correct
+from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.files import FileCheck
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.judge.rubric import Rubric
@@ -31,7 +33,7 @@ CHECKS: tuple[type[Check], ...] = (
         FileCheck,
         sources.ExpectSources,
     ),
-    *(MetricCheck, Similarity, Agrees, Rubric),
+    *(MetricCheck, Similarity, Agrees, Correct, Grounded, Rubric),
     *(RoutedTo, AnsweredBy, MaxLatency, MaxCost),
 )
 """They run in this order, and those of plugins after them."""

@@ -46,7 +46,7 @@ def agreement(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> 
     That is a target from which the answer follows, or else the one that it contradicts most: a
     target that is merely silent on the matter excuses nothing.
     """
-    question = _question(prompt)
+    question = question_of(prompt)
     # Terse targets are alternatives, and an answer that says more than one still matches it.
     either_way = all(map(_is_terse, targets))
     found = {target: _compare(nli, question, target, said, either_way) for target in targets}
@@ -80,7 +80,7 @@ def _is_terse(text: str) -> bool:
     return len(tokenize(text)) <= _MOST_TERSE_WORDS
 
 
-def _question(prompt: str) -> str:
+def question_of(prompt: str) -> str:
     """The prompt's last question, or its last sentence. A whole document would drown the answer."""
     sentences = [part.strip() for part in _SENTENCE_BREAK.split(prompt) if part.strip()]
     questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]

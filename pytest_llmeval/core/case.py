@@ -222,6 +222,8 @@ class Verdict(Struct, frozen=True):
     """From 0 to 1. By default, 1 if it passed and 0 if not."""
     parts: tuple[CheckResult, ...] = ()
     """The results that it is made of, such as a rubric's criteria."""
+    quotes: tuple[str, ...] = ()
+    """Parts of the answer that are at fault, word for word. The HTML report marks them."""
 
 
 class Check(Struct, kw_only=True):
@@ -330,6 +332,7 @@ class Check(Struct, kw_only=True):
             self.tag,
             dimension=self.dimension,
             parts=verdict.parts,
+            quotes=verdict.quotes,
         )
 
 

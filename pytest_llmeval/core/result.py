@@ -45,6 +45,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """What it is evidence of, such as `tool_choice`."""
     parts: tuple[CheckResult, ...] = ()
     """A rubric's criteria, or its tracks and their dimensions. One that did not apply weighs 0."""
+    quotes: tuple[str, ...] = ()
+    """Parts of the answer that are at fault, word for word."""
 
     @property
     def leaves(self) -> list[CheckResult]:

@@ -6,7 +6,7 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
-from pytest_llmeval.models.nli import HostedNliModel
+from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
 from pytest_llmeval.system.lazy import imported
@@ -28,4 +28,7 @@ def register(registry: Registry) -> None:
     registry.add_model_kind("router", imported("models.router.router", "Router"))
     registry.add_helper("embedder", lambda s: HostedEmbedder(s.settings.embedding_model, s.backend))
     registry.add_helper("nli", lambda s: HostedNliModel(s.settings.nli_model, s.backend))
+    registry.add_helper(
+        "entailment", lambda s: HostedEntailmentModel(s.settings.entailment_model, s.backend)
+    )
     registry.add_helper("perplexity", lambda s: (m := s.settings.perplexity_model) and s.build(m))

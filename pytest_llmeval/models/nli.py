@@ -1,30 +1,40 @@
 """A natural-language-inference model: whether one text follows from, or contradicts, another."""
 
 import json
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
 from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.models.embedding import chunks
 from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.scripts import LATIN, letters_by_script, main_scripts
 from pytest_llmeval.system.serial import digest, well_formed
 
-_PACKAGE = ("transformers", "transformers", 'The check "agrees"')
+_PACKAGE = ("transformers", "transformers", 'Checking "agrees", "correct" or "grounded"')
 _CHUNKING_VERSION = 1
 _LONGEST_CLAIM = 128
 """In tokens. In a part that fills the model's context, one wrong sentence goes unnoticed."""
 _USUAL_LIMIT = 512
 _SPARE_POSITIONS = 2
 """RoBERTa's positions start at 2, and its configuration counts from 0."""
+_LEAST_LETTERS = 3000
+"""Of one script, in a vocabulary. An English one has a few hundred of each, for names."""
 
 Pair = tuple[str, str]
 
 
 class HostedNliModel:
+    """The model behind `agrees`."""
+
+    setting = "nli_model"
+    float32 = False
+
     def __init__(self, name: str, backend: Backend) -> None:
         self._name = name
         self._backend = backend
@@ -34,21 +44,48 @@ class HostedNliModel:
 
     def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
         weights, version = self._identity
-        calls = [Call(InferenceService(weights), pair, digest(version, pair)) for pair in pairs]
-        return results_of(self._backend, calls)
+        service = InferenceService(weights, self.float32)
+        return results_of(self._backend, [Call(service, p, digest(version, p)) for p in pairs])
 
     @cached_property
     def _identity(self) -> tuple[Weights, str]:
         engine = installed_version(*_PACKAGE[1:])
         weights = self._backend.weights(f"checkpoint:{self._name}")
-        _label_places(weights)  # Refused now, before any answer is paid for.
-        return weights, digest("nli", weights.sha256, engine, _CHUNKING_VERSION)
+        _label_places(weights, self.setting)  # Refused now, before any answer is paid for.
+        kind = "nli in float32" if self.float32 else "nli"
+        return weights, digest(kind, weights.sha256, engine, _CHUNKING_VERSION)
+
+
+class HostedEntailmentModel(HostedNliModel):
+    """The model behind `correct` and `grounded`. It warns of text that it cannot read."""
+
+    setting = "entailment_model"
+    float32 = True  # Some weights are stored as float16, which is slow on a CPU.
+
+    def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
+        scripts = {script for pair in pairs for text in pair for script in main_scripts(text)}
+        for script in sorted(scripts - {LATIN}):
+            if self._vocabulary[script] < _LEAST_LETTERS:
+                warnings.warn(
+                    f'{self._name} cannot read {script} script, so "correct" and "grounded" are'
+                    f' unreliable on it. Use "by: judge", or a multilingual "{self.setting}".',
+                    stacklevel=1,
+                )
+        return super().infer(pairs)
+
+    @cached_property
+    def _vocabulary(self) -> Counter[str]:
+        """How many letters of each script the tokenizer's files hold."""
+        folder = Path(self._identity[0].path)
+        files = [f for kind in ("tokenizer.json", "vocab.*", "*.model") for f in folder.glob(kind)]
+        return letters_by_script(files[0].read_text("utf-8", "ignore") if files else "")
 
 
 class InferenceService(SingleService, frozen=True):
     result_type: ClassVar[type] = Inference
 
     weights: Weights
+    float32: bool = False
 
     def load(self) -> Callable[[Pair], Inference]:
         library = import_optional(*_PACKAGE)
@@ -60,6 +97,11 @@ class InferenceService(SingleService, frozen=True):
             model = library.AutoModelForSequenceClassification.from_pretrained(self.weights.path)
         except Exception as error:
             raise FatalError(f"cannot load {self.weights.name}: {describe(error)}") from None
+        if self.float32:
+            model.float()
+        if model.config.model_type == "deberta-v2":
+            with torch.inference_mode():
+                _project_positions_once(model.base_model.encoder)
         places = _label_places(self.weights)
         positions = getattr(model.config, "max_position_embeddings", None) or _USUAL_LIMIT
         limit = min(tokenizer.model_max_length, positions - _SPARE_POSITIONS)
@@ -76,6 +118,23 @@ class InferenceService(SingleService, frozen=True):
             return Inference(*logits[0].float().softmax(0)[places].tolist())
 
         return lambda pair: in_chunks(classify, count, room, *map(well_formed, pair))
+
+
+def _project_positions_once(encoder: Any) -> None:
+    """Keep DeBERTa from projecting its table of positions anew for every pair.
+
+    The table never changes, so the results are the same to the last bit, in half the time.
+    """
+    if (table := encoder.get_rel_embedding()) is None:
+        return
+    encoder.get_rel_embedding = lambda: table
+
+    def project(forward: Callable[[Any], Any], known: Any, rows: Any) -> Any:
+        return known if rows.data_ptr() == table.data_ptr() else forward(rows)
+
+    for layer in encoder.layer:
+        for linear in (layer.attention.self.query_proj, layer.attention.self.key_proj):
+            linear.forward = partial(project, linear.forward, linear(table.unsqueeze(0)))
 
 
 def in_chunks(
@@ -100,7 +159,7 @@ def in_chunks(
     return Inference(min(p.entailment for p in parts), max(p.contradiction for p in parts))
 
 
-def _label_places(weights: Weights) -> list[int]:
+def _label_places(weights: Weights, setting: str = "nli_model") -> list[int]:
     """Which of the model's outputs are entailment and contradiction."""
     try:
         named = json.loads(Path(weights.path, "config.json").read_bytes()).get("id2label", {})
@@ -112,9 +171,10 @@ def _label_places(weights: Weights) -> list[int]:
         for stem in ("entail", "contradict")
     ]
     if any(len(own) != 1 for own in places):
+        checks = '"agrees"' if setting == "nli_model" else '"correct" and "grounded"'
         raise FatalError(
-            f'{weights.name} cannot serve "agrees": it needs the labels entailment and'
+            f"{weights.name} cannot serve {checks}: it needs the labels entailment and"
             f" contradiction, and has {', '.join(labels.values()) or 'none':.200}."
-            ' Set "nli_model" to a model trained on MNLI, such as facebook/bart-large-mnli.'
+            f' Set "{setting}" to a model trained on MNLI, such as facebook/bart-large-mnli.'
         )
     return [own[0] for own in places]

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from msgspec import structs
+
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
 from pytest_llmeval.gate.baseline import BaselineEntry
@@ -56,7 +58,8 @@ def card(
     shown = [check for check in result.checks if verbose or not (check.hard and check.passed)]
     width = max([10, *(len(check.name) for check in shown)])
     for check in shown:
-        lines.append(f"  {_mark(check)} {check.name:<{width}}  {_detail(check, limit)}")
+        summary, quoted = _split_quotes(check, limit)
+        lines += [f"  {_mark(check)} {check.name:<{width}}  {_detail(summary, limit)}", *quoted]
         lines += _parts(check, limit, verbose=verbose)
     lines += [f"  - {'not run':<{width}}  {line}" for line in _not_run(result.not_run, limit)]
     score, least = result.score or 0.0, result.min_score or 0.0
@@ -127,6 +130,17 @@ def _call(call: ToolCall, limit: int) -> str:
 
     outcome = shown(call.result) if call.error is None else f"error: {excerpt(call.error, limit)}"
     return f"{excerpt(call.name, limit)} {shown(call.arguments)} → {outcome}"
+
+
+def _split_quotes(check: CheckResult, limit: int) -> tuple[CheckResult, list[str]]:
+    """A check that quotes the answer has a summary, and then lines that are shown apart."""
+    if not check.quotes:
+        return check, []
+    summary, *rest = check.detail.split("\n")
+    lines = [" " * (6 + len(line) - len(line.lstrip())) + excerpt(line, limit) for line in rest]
+    if limit != _FULL and (extra := len(lines) - _MOST_TRACE_LINES) > 0:
+        lines[-extra:] = [f"      … {extra} more lines with -v"]
+    return structs.replace(check, detail=summary), lines
 
 
 def _parts(check: CheckResult, limit: int, *, verbose: bool, depth: int = 6) -> Iterator[str]:

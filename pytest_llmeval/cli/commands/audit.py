@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--judge", action="store_true", help="Ask the judge too, which may cost money."
     )
     models.add_argument(
-        "--rules-only", action="store_true", help="Load no model: leave out similarity and agrees."
+        "--rules-only",
+        action="store_true",
+        help="Load no model: leave out the checks that need one.",
     )
     parser.add_argument(
         "--ignore",

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check",
         action="append",
         metavar="NAME",
-        help="similarity, agrees, rubric, judge (for statements), a metric, or another check's key."
+        help="correct, grounded, rubric, judge (for statements), a metric, or another check's key."
         " By default, each that has a threshold or calls the judge.",
     )
     parser.add_argument(

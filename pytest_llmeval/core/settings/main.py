@@ -166,6 +166,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Seconds for which models stay loaded after a run. `--llmeval-keep-warm` overrides it."""
     judge_max_tokens: Count | None = None
     """Room for a judge that thinks. By default, 400 tokens, and 400 more for each criterion."""
+    entailment_model: Name = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    """The NLI model behind `correct` and `grounded`: a hub name or a folder."""
 
     @property
     def model_specs(self) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ NEIGHBOURS = 25
 
 _UNASKED = {
     "embedder": "similarity (--rules-only)",
+    "entailment": "correct and grounded (--rules-only)",
     "nli": "agrees (--rules-only)",
     "judge": "checks that need the judge (give --judge to ask it)",
 }

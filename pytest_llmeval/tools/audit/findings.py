@@ -62,7 +62,7 @@ class Audit(Struct, frozen=True):
 
 
 class AuditOptions(Struct, frozen=True):
-    scorers: frozenset[str] = frozenset({"embedder", "nli"})
+    scorers: frozenset[str] = frozenset({"embedder", "nli", "entailment"})
     """The models that checks may call on."""
     ignored: frozenset[str] = frozenset()
     """Kinds that are not looked for."""

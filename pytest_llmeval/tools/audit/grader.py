@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.core.case import Answer, Case, Check, Exchange, OnTurn, unwrapped
 from pytest_llmeval.core.helpers import HelperModels
@@ -111,6 +112,8 @@ class MutantGrader:
 
     def _looks_beyond_text(self, check: Check) -> bool:
         """Watch what a check reads of a reply. That works for a project's own checks too."""
+        if isinstance(unwrapped(check), Grounded):
+            return not any(passage.text for passage in self._turn.case.context)
         if check.needs or isinstance(unwrapped(check), MetricCheck):
             return False
         said = [Exchange(turn.prompt, _WatchedReply(_filler(turn))) for turn in self._turns]

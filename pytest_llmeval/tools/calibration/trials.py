@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
 from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
+from pytest_llmeval.checks.facts.grounded import Grounded, tool_passages
 from pytest_llmeval.checks.judge.panel import NoJudgeError
 from pytest_llmeval.checks.judge.rubric import Rubric, TrackedRubric
 from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.core.case import Case, Check, unwrapped
+from pytest_llmeval.core.reply import Passage
+from pytest_llmeval.core.result import Trace
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers
 from pytest_llmeval.errors import CaseFileError, FatalError, SettingsError, suggestion
 from pytest_llmeval.loading.documents import read_text
@@ -32,6 +36,9 @@ class Labelled(Struct, frozen=True):
     suite: str | None
     output: str
     good: bool
+    retrieved: Any = None
+    trace: Any = None
+    """Both as a row of `results.jsonl` has them. Only `grounded` reads them."""
 
 
 class _LabelRow(Struct):
@@ -41,6 +48,8 @@ class _LabelRow(Struct):
     output: str
     label: bool | int | str
     suite: str | None = None
+    retrieved: Any = None
+    trace: Any = None
 
 
 def read_labels(path: Path) -> list[Labelled]:
@@ -57,7 +66,9 @@ def read_labels(path: Path) -> list[Labelled]:
             fix = "Give true for an answer that should pass, and false for one that should not."
             mistakes.append(f"{place}: the label is {row.label!r:.40}. {fix}")
             continue
-        labelled = Labelled(place, str(row.id), row.suite, row.output, good)
+        labelled = Labelled(
+            place, str(row.id), row.suite, row.output, good, row.retrieved, row.trace
+        )
         # Counted twice, an answer would make the sample look larger than it is.
         first = found.setdefault((row.suite, labelled.id, row.output), labelled)
         if first is not labelled:
@@ -130,7 +141,8 @@ def run_trials(
         lacking = f'the check "{missing[0]}"' if missing else "a judge or a threshold"
         fix = f"Give --check one of: {', '.join(present)}." if present else "Add one."
         raise SettingsError(f"no labelled case has {lacking}. {fix}")
-    if context.settings.judge_mode == "rule-only" and {"judge", "rubric"} & set(kinds):
+    judged = {"judge", "rubric", *(kind_of(c) for c in checks if getattr(c, "by", "") == "judge")}
+    if context.settings.judge_mode == "rule-only" and judged & set(kinds):
         raise SettingsError('judge_mode is "rule-only". Change it, or name another --check.')
     return {
         kind: [
@@ -142,8 +154,20 @@ def run_trials(
     }
 
 
+def _passages(labelled: Labelled) -> list[Passage]:
+    """What the labelled answer rested on: the passages that it retrieved, and its tool results."""
+    calls = msgspec.convert(labelled.trace, Trace).tool_calls if labelled.trace else []
+    retrieved = msgspec.convert(labelled.retrieved or [], list[Any])
+    return [*map(Passage.of, retrieved), *tool_passages(calls)]
+
+
 def _trial(labelled: Labelled, case: Case, checks: Sequence[Check], context: Context) -> Trial:
     trial = Trial(labelled, threshold=getattr(checks[0], "threshold", None))
+    if isinstance(checks[0], Grounded):
+        try:
+            case = structs.replace(case, context=(*case.context, *_passages(labelled)))
+        except (ValueError, msgspec.ValidationError) as error:
+            return structs.replace(trial, error=str(error))
     result = evaluate_answers(
         structs.replace(case, checks=tuple(checks)), [labelled.output], context
     )

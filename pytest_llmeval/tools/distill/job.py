@@ -111,7 +111,9 @@ class DistillJob:
         settings, out = self._settings, self._folder.path
         judging = (settings.judge_samples, settings.judge_mode, settings.judge_weights)
         lengths = (settings.local.max_tokens, settings.api_max_tokens)
-        scorers = (settings.embedding_model, settings.nli_model)
+        scorers = [settings.embedding_model, settings.nli_model]
+        if any("entailment" in case.helper_roles for case in self._all):
+            scorers.append(settings.entailment_model)
         notes = [str(doubt) for doubt in self._doubts[:_MOST_DOUBTS_SHOWN]]
         if any(message.role == "system" for case in self._all for message in case.messages):
             notes.append("the text takes the place of the cases' own system prompts")

@@ -1,0 +1,1 @@
+"""`correct` and `grounded`: whether what an answer says is so."""

@@ -1,0 +1,138 @@
+"""`correct`: the answer gives what a target gives, in any wording."""
+
+from collections.abc import Iterable, Sequence, Set
+
+from msgspec import Struct
+
+from pytest_llmeval.checks.agrees import question_of
+from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
+from pytest_llmeval.checks.facts.evidence import Evidence
+from pytest_llmeval.checks.facts.mentions import disowned
+from pytest_llmeval.checks.facts.words import numbers, sentences, terms, words
+from pytest_llmeval.checks.metric import measured, require_targets
+from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.helpers import Inference, NliModel
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.values import Share
+from pytest_llmeval.system import lazy
+
+DEFAULT_THRESHOLD = 0.75
+
+_MOST_TERMS_OF_A_NAME = 4
+_LONGEST_READ_WHOLE = 600
+_LONGEST_QUOTE = 80
+_TRIMMINGS = lazy.pattern(r"""^["'*`\s]*(?:(?:the|an?) (?=\w))?|["'*`.!。\s]*$""")
+_YES_OR_NO = lazy.pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
+_STATEMENT = (
+    "It gives the same answer to the user's question as at least one of the reference answers, in"
+    " any wording and at any length. Naming that answer only to deny it, or as one of several"
+    " guesses, does not count."
+)
+
+
+class Correct(Check):
+    """The answer gives what a target gives, in any wording."""
+
+    key = "correct"
+
+    threshold: Share = DEFAULT_THRESHOLD
+    by: Decider = "local"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return roles(self.by)
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        require_targets(node, source)
+        return [self]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        if self.by == "judge":
+            finding = answer.scorers.judge.holds(answer, _STATEMENT)
+            return measured(float(finding.score == 1), self.threshold, note=f" ({finding.reason})")
+        case = answer.case
+        match = best_match(answer.scorers[ROLE], case.request.prompt, case.targets, answer.text)
+        score = rounded(match.score, self.key)
+        how = "gives" if reaches(score, self.threshold) else match.fault
+        quote = match.target[:_LONGEST_QUOTE] + "…" * (len(match.target) > _LONGEST_QUOTE)
+        return measured(score, self.threshold, note=f' ({how} "{quote}")')
+
+
+class Match(Struct, frozen=True):
+    """How well an answer gives one target."""
+
+    target: str
+    score: float
+    fault: str = "does not give"
+
+
+def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> Match:
+    """Find the target that the answer gives best. One that it repeats takes no model."""
+    for target in targets:
+        if _TRIMMINGS.sub("", fold(target)) == _TRIMMINGS.sub("", fold(said)):
+            return Match(target, 1.0)
+    if fold(said) == fold(prompt):
+        return Match(targets[0], 0.0, "repeats the prompt, and does not give")
+    question = question_of(prompt)
+    question += "?" * question[-1:].isalnum()
+    accepted = frozenset().union(*map(terms, targets)) - terms(question)
+    matches = [_match(nli, question, target, said, accepted) for target in targets]
+    return max(matches, key=lambda match: match.score)
+
+
+def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[str]) -> Match:
+    """Compare the answer with one target.
+
+    The more of the target's own words the answer has, the less the model must find: with all of
+    them, no contradiction; with some, that either text follows from the other; and with none,
+    that the target follows from the answer.
+    """
+    wanted, given = _YES_OR_NO.match(fold(target)), _YES_OR_NO.match(fold(said))
+    if wanted and given and wanted.lastindex != given.lastindex:
+        return Match(target, 0.0, "contradicts")
+    if wanted and len(words(target)) == 1:
+        return Match(target, 1.0 if given else _infer(nli, question, said, target).entailment)
+    key = terms(target) - terms(question)
+    is_name = len(key) <= _MOST_TERMS_OF_A_NAME
+    shared = key & terms(said)
+    is_plain = is_name and not {"not", "or"} & {*words(target)}
+    if shared and is_plain and (fault := disowned(said, key, accepted, question)):
+        return Match(target, 0.0, fault)
+    said = _relevant_part(said, f"{question} {target}")
+    forth = _infer(nli, question, said, target)
+    fault = "contradicts" if forth.contradiction > 0.5 else Match(target, 0).fault
+    part_will_do = bool(shared) and _may_give_part(target, key, shared)
+    if shared and (shared == key or (part_will_do and is_name and 2 * len(shared) >= len(key))):
+        return Match(target, 1 - forth.contradiction, fault)
+    if part_will_do:
+        back = _infer(nli, question, target, said)
+        return Match(target, max(forth.entailment, back.entailment), fault)
+    return Match(target, forth.entailment, fault)
+
+
+def _may_give_part(target: str, key: Set[str], shared: Set[str]) -> bool:
+    """Whether less than the target can be right: "1965" for a date, but not "red" for a list."""
+    figures = numbers(target) & key
+    return (
+        "and" not in words(target)
+        and "not" not in key - shared
+        and (not figures or bool(figures & shared))
+    )
+
+
+def _infer(nli: NliModel, question: str, premise: str, claim: str) -> Inference:
+    """Read both texts after the question, since "Sydney" claims nothing by itself."""
+    return nli.infer([(f"{question} {premise.strip()}", f"{question} {claim.strip()}")])[0]
+
+
+def _relevant_part(said: str, topic: str) -> str:
+    """Of a long answer, its opening, the sentences on the topic, and its conclusion."""
+    if len(said) <= _LONGEST_READ_WHOLE:
+        return said
+    first, *_, last = [*sentences(said)] * 2
+    middle = Evidence([said]).premise(topic)
+    parts = (first[:_LONGEST_READ_WHOLE], middle, last[-_LONGEST_READ_WHOLE:])
+    return " ".join(part for part in parts if part is middle or part not in middle)

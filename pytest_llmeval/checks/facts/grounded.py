@@ -1,0 +1,149 @@
+"""`grounded`: each claim of the answer is supported by its passages or tool results."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.checks.agents.calls import calls_so_far, decoded
+from pytest_llmeval.checks.facts.claims import claims
+from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
+from pytest_llmeval.checks.facts.evidence import Evidence
+from pytest_llmeval.checks.facts.support import support
+from pytest_llmeval.checks.facts.words import sentences, terms
+from pytest_llmeval.checks.metric import measured
+from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.reply import Passage, Reply
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.values import Share
+from pytest_llmeval.errors import CheckError
+from pytest_llmeval.system.text import plural
+
+DEFAULT_THRESHOLD = 0.5
+
+_SENTENCES_PER_VERDICT = 20
+_MOST_JUDGED_CHARACTERS = 16_000
+_CRITERION = (
+    "Line [{}] of the answer states nothing that the passages do not support. Score 1 or 0."
+    " A greeting, a question, an offer of help or an admission of not knowing scores 1."
+)
+_QUERY_KEYS = ("query", "q")
+
+
+class Scored(Struct, frozen=True):
+    """How well one sentence of the answer is supported."""
+
+    sentence: str
+    score: float
+    reason: str = ""
+
+
+class Grounded(Check):
+    """Each claim of the answer is supported by `retrieved`, `context` or the tool results."""
+
+    key = "grounded"
+
+    threshold: Share = DEFAULT_THRESHOLD
+    by: Decider = "local"
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return roles(self.by)
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        passages = [
+            p for p in (*answer.passages, *tool_passages(calls_so_far(answer))) if p.text.strip()
+        ]
+        if not passages:
+            raise CheckError(
+                '"grounded" has no text to check the answer against. Give the case a "context",'
+                ' or have the application return its passages as "retrieved".'
+            )
+        evidence = Evidence([passage.text for passage in passages])
+        scored = (
+            _by_judge(answer, evidence, passages)
+            if self.by == "judge"
+            else _by_model(answer, evidence)
+        )
+        score = min((each.score for each in scored), default=1.0)
+        missed = [each for each in scored if not reaches(each.score, self.threshold)]
+        counted = plural(len(scored), "sentence" if self.by == "judge" else "claim")
+        lines = [f" ({len(missed)} of {counted} unsupported)" if missed else f" ({counted})"]
+        for each in missed:
+            lines.append(f'unsupported: "{each.sentence}" {each.reason}'.rstrip())
+            lines.append(f"    nearest: {_nearest(each.sentence, evidence, passages)}")
+        verdict = measured(score, self.threshold, note="\n".join(lines))
+        return structs.replace(verdict, quotes=tuple(each.sentence for each in missed))
+
+
+def _by_model(answer: Answer, evidence: Evidence) -> list[Scored]:
+    found = claims(answer.text)
+    asked = "\n".join(m.content for m in answer.case.messages if m.role == "user")
+    scores = support(answer.scorers[ROLE], evidence, [claim.statement for claim in found], asked)
+    pairs = zip(found, scores, strict=True)
+    return [Scored(claim.sentence, rounded(score, "grounded")) for claim, score in pairs]
+
+
+def _by_judge(answer: Answer, evidence: Evidence, passages: Sequence[Passage]) -> list[Scored]:
+    """Have the judge score each sentence. It is given them all, since it reads any language.
+
+    Of passages that are too long to be shown whole, it gets the parts nearest to each sentence.
+    """
+    said = dict(enumerate(sentences(answer.text), 1))
+    text = "\n".join(f"[{number}] {sentence}" for number, sentence in said.items())
+    fit = sum(len(passage.text) for passage in passages) <= _MOST_JUDGED_CHARACTERS
+    scored = []
+    for start in range(0, len(said), _SENTENCES_PER_VERDICT):
+        group = {f"line_{n}": n for n in list(said)[start : start + _SENTENCES_PER_VERDICT]}
+        context = (
+            passages if fit else [Passage(text=evidence.premise(said[n])) for n in group.values()]
+        )
+        case = structs.replace(answer.case, context=tuple(context), targets=())
+        shown = Answer(text, Reply(text), case, answer.scorers, answer.judging)
+        findings = answer.scorers.judge.score(
+            shown, {k: _CRITERION.format(group[k]) for k in group}
+        )
+        for name, finding in findings.items():
+            if finding.score is not None:
+                # An ensemble that is split evenly counts against the answer.
+                score = 0.0 if finding.score == 0.5 else finding.score
+                reason = " ".join(finding.reason.split())
+                scored.append(Scored(said[group[name]], score, reason and f"({reason})"))
+    if not scored and claims(answer.text):
+        raise CheckError('the judge found "grounded" not to apply, though the answer makes claims')
+    return scored
+
+
+def _nearest(sentence: str, evidence: Evidence, passages: Sequence[Passage]) -> str:
+    excerpt = evidence.nearest(sentence)
+    source = passages[excerpt.passage].source
+    notes = [source] * bool(source) + ["no word in common"] * (not excerpt.terms & terms(sentence))
+    return f'"{excerpt.text}"' + (f" ({', '.join(notes)})" if notes else "")
+
+
+def tool_passages(calls: Iterable[ToolCall]) -> Iterator[Passage]:
+    """Each call's outcome as text. A query is left out, since asking for a fact is no evidence."""
+    for call in calls:
+        action = call.name.replace("_", " ")
+        if call.error is not None:
+            yield Passage(call.name, f"{action} failed: {call.error}")
+        elif call.result is not None:
+            given = ", ".join(_lines(call.arguments))
+            outcome = "\n".join(_lines(decoded(call.result))) or "nothing was found."
+            yield Passage(call.name, f"{action} ({given}): {outcome}")
+
+
+def _lines(value: Any) -> Iterator[str]:
+    """Write data as a line for each record, so that its fields are read together."""
+    if isinstance(value, list | tuple):
+        yield from (line for item in value for line in _lines(item))
+    elif isinstance(value, dict):
+        fields = {str(k).replace("_", " "): [*_lines(v)] for k, v in value.items()}
+        fields = {name: lines for name, lines in fields.items() if name not in _QUERY_KEYS}
+        if plain := [f"{name} is {lines[0]}" for name, lines in fields.items() if len(lines) == 1]:
+            yield ", ".join(plain)
+        for name, lines in fields.items():
+            yield from (f"{name}: {line}" for line in lines if len(lines) > 1)
+    elif value is not None:
+        yield str(value)

@@ -1,0 +1,90 @@
+"""Cutting text into sentences, and into the words that carry its meaning."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+from pytest_llmeval.checks.metrics.common import tokenize
+from pytest_llmeval.checks.text import fold
+from pytest_llmeval.system import lazy
+
+_FUNCTION_WORDS = """
+    a about above after again all also am an and another any are as at be because been before being
+    between both but by can could d did do does doing during each either else etc for from further
+    had has have having he her here hers him his how however i if in into is it its itself just ll m
+    may me might more most much must my of off on once onto or other our out over own re s same
+    shall she should so some such t than that the their them themselves then there these they this
+    those through to too under until up upon us ve very was we well were what when where whether
+    which while who whom whose why will with within would you your yourself
+"""
+_NUMBER_NAMES = """
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty
+"""
+_TENS_NAMES = "thirty forty fifty sixty seventy eighty ninety"
+_IGNORED = frozenset(_FUNCTION_WORDS.split())
+_DIGITS = {
+    **{name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())},
+    **{name: str(30 + 10 * place) for place, name in enumerate(_TENS_NAMES.split())},
+}
+_NUMBER = lazy.pattern(
+    r"((?:(?<![^\s(])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?)(?:(?:st|nd|rd|th)\b)?"
+)
+_NOT = lazy.pattern(r"\b(?:can ?not|\w+ ?n't)\b")
+_ENDING = lazy.pattern(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
+_ACCENT = lazy.pattern("[\u0300-\u036f]")
+
+_SENTENCE_END = lazy.pattern(
+    r"""
+    \n | [。！？]+[”’」]?
+    | [.!?]+["'”’)*]*(?=\s)
+    | (?<=[a-z]{2})[.!?](?=[A-Z][a-z])  # Scraped text often lacks the space.
+    """,
+    re.VERBOSE,
+)
+_NO_END = lazy.pattern(
+    r"(?:^\W*\d{1,2}|(?<![\w°'’])[a-z]|\b(?:mrs?|ms|dr|st|jr|sr|prof|inc|ltd|vs|approx|mt"
+    r"|jan|feb|aug|sept?|oct|nov|dec))\.$",
+    re.IGNORECASE,
+)
+"""A full stop after a list item's number, an initial or an abbreviation."""
+_LONGEST_ABBREVIATION = 12
+
+
+def sentences(text: str) -> Iterator[str]:
+    """The sentences of `text`, each exactly as it stands there. A line's end ends one too."""
+    start = 0
+    for end in _SENTENCE_END.finditer(text):
+        tail = text[max(start, end.end() - _LONGEST_ABBREVIATION) : end.end()]
+        if end[0] == "." and _NO_END.search(tail):
+            continue
+        if sentence := text[start : end.end()].strip():
+            yield sentence
+        start = end.end()
+    if rest := text[start:].strip():
+        yield rest
+
+
+def words(text: str) -> list[str]:
+    """Folded words without accents. A number is one word, and the same however it is written."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFD", fold(text)))
+    found: list[str] = []
+    for place, part in enumerate(_NUMBER.split(_NOT.sub("not", plain))):
+        if place % 2:
+            whole, _, decimals = part.replace(",", "").partition(".")
+            found.append(f"{whole.lstrip('0') or 0}.{decimals}".rstrip("0").rstrip("."))
+        else:
+            found += (_DIGITS.get(word, word) for word in tokenize(part))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def terms(text: str) -> frozenset[str]:
+    """The stems of the words that carry meaning, so that "refunds" is found in "refunded"."""
+    return frozenset(_ENDING.sub("", word) for word in words(text) if word not in _IGNORED)
+
+
+def numbers(text: str) -> set[str]:
+    """The terms that `text` writes in digits. "One" is too often no number."""
+    return {word for match in _NUMBER.finditer(text) for word in words(match[0])}
