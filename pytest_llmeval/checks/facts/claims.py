@@ -30,8 +30,8 @@ _OPENING = lazy.pattern(
     r"|hi there|hello there|good (?:morning|afternoon|evening|news)|that's it|unfortunately|however"
     r"|therefore|additionally|also|finally|overall|furthermore|moreover|so|note|answer|sorry"
     r"|in (?:summary|conclusion|short|addition)|alternatively)\s*(?:[,.!:—–]|- |$)"
-    r"|(?:it(?:'s| is) (?:also )?(?:important to note|worth noting)|(?:please )?note|it (?:appears|seems)"
-    r"|i'm afraid) that\b|(?:but|and|so)\b",
+    r"|(?:it(?:'s| is) (?:also )?(?:important to note|worth noting)|(?:please )?note"
+    r"|it (?:appears|seems)|i'm afraid) that\b|(?:but|and|so)\b",
     re.IGNORECASE,
 )
 _CLAUSE = r".*?(?:[,;:—–]|\s-\s|(?=\b(?:but|because|and (?:i|we|you)|so (?:i|we)|that)\b)|$)"
