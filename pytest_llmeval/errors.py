@@ -56,12 +56,18 @@ class TransientError(ModelError):
     """An API failed in a way that another try may mend."""
 
     def __init__(
-        self, message: str, retry_after: float | None = None, billed: bool = False
+        self,
+        message: str,
+        retry_after: float | None = None,
+        billed: bool = False,
+        rate_limited: bool = False,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.billed = billed
         """Whether the provider may have done the work, and charged for it."""
+        self.rate_limited = rate_limited
+        """Whether it asks for fewer calls, as with a 429."""
 
 
 class FatalError(LLMEvalError):

@@ -41,6 +41,7 @@ class ApiLimits(Struct, frozen=True):
     """Whether `max_concurrency` is for this API and all the others together."""
     max_retries: int
     max_retry_after: float
+    requests_per_minute: float | None = None
 
 
 class RemoteService(Struct, frozen=True):

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.reasoning import split_reasoning
 from pytest_llmeval.core.request import Image, Message, ToolCall
+from pytest_llmeval.core.stops import CONTENT_FILTER, REFUSAL, stop_name
 from pytest_llmeval.errors import ModelError
 
 TOOL_USE = "tool_use"
@@ -189,6 +190,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """It is cached under a `version` that its owner has to change by hand."""
     seal: str = ""
     """A hash of what a greedy model was asked and said, which shows whether code changed either."""
+    native: str | None = None
+    """An API's message as it came, to send back in a tool loop: it may hold reasoning state."""
 
     def __post_init__(self) -> None:
         if (given := self.retrieved) != ():
@@ -207,6 +210,11 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     @property
     def answered_by(self) -> str | None:
         return self.routing.answered_by if self.routing else None
+
+    @property
+    def refused(self) -> bool:
+        """Whether the provider says that the model declined, or that its filter stepped in."""
+        return stop_name(self.stop_reason) in (REFUSAL, CONTENT_FILTER)
 
     @property
     def cut_off(self) -> bool:

@@ -60,13 +60,13 @@ class Conversation:
                 if stop == OUT_OF_TURNS:
                     break
                 used = tuple(map(ToolUse.of, calls))
-                request = _continued(request, Message("assistant", reply.answer, used))
+                request = _continued(request, _repeated(reply, used))
         finally:
             if state.partial_reply:
                 replies.append(state.partial_reply())
             if replies:
                 self.exchanges.append(Exchange(prompt, joined(replies)))
-        return _continued(request, Message("assistant", replies[-1].answer))
+        return _continued(request, _repeated(replies[-1]))
 
     def _turns_allowed(self) -> int:
         if self._case.max_turns is None:
@@ -107,6 +107,11 @@ def _folded(value: object) -> str:
     return (
         (value if isinstance(value, str) else json.dumps(value, sort_keys=True)).strip().casefold()
     )
+
+
+def _repeated(reply: Reply, used: tuple[ToolUse, ...] = ()) -> Message:
+    """Make the message that shows a model its own reply."""
+    return Message("assistant", reply.answer, used, native=reply.native)
 
 
 def _continued(request: Request, message: Message) -> Request:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from pytest_llmeval.core.backend import RemoteService
+from pytest_llmeval.core.backend import ApiLimits, RemoteService
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import (
@@ -19,8 +19,12 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
 )
+from pytest_llmeval.host.pacing import Pacer
 
 _FIRST_BACKOFF_SECONDS = 0.5
+_SHORT_WAIT_SECONDS = 60
+"""A provider that asks for no more than this never stops the run."""
+_MOST_SLOWDOWNS = 10
 
 
 class Budget:
@@ -73,6 +77,7 @@ class ApiQueue:
         """For each thread, the queue that it serves."""
         self._lock = threading.Lock()
         self._loading = threading.Lock()
+        self._pacers: dict[RemoteService, Pacer] = {}
         self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None] | None]] = {}
         self._clients: dict[RemoteService, Callable[[Request], Reply] | FatalError] = {}
 
@@ -107,19 +112,32 @@ class ApiQueue:
 
     def _with_retries(self, service: RemoteService, request: Request) -> Reply:
         limits, tries = service.limits, 0
+        with self._lock:
+            pacer = self._pacers.setdefault(service, Pacer(limits))
         while True:
             tries += 1
+            self._client(service)  # One that has failed for good need not wait for its turn.
+            started = pacer.wait()
             try:
-                return self._try(service, request)
+                reply = self._try(service, request)
             except TransientError as error:
-                if tries > limits.max_retries:
+                wait = _seconds_to_wait(error, tries, limits)
+                if error.rate_limited:
+                    pacer.slow_down(started, wait)
+                if tries <= limits.max_retries:
+                    time.sleep(wait)
+                elif pacer.slowdowns < _MOST_SLOWDOWNS:
                     raise ModelError(f"{error} (tries: {tries})") from None
-                backoff = _FIRST_BACKOFF_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1)
-                wait = backoff if error.retry_after is None else max(0.0, error.retry_after)
-                time.sleep(min(wait, limits.max_retry_after))
+                else:
+                    raise FatalError(
+                        f"{error}. It still takes no call after {pacer.slowdowns} slowdowns in a"
+                        " row. Check the account's limits."
+                    ) from None
+            else:
+                pacer.speed_up()
+                return reply
 
     def _try(self, service: RemoteService, request: Request) -> Reply:
-        self._client(service)
         cost = held = self._budget.hold(service, request)
         try:
             # Looked up again, since the service may have failed for good during the wait.
@@ -141,6 +159,19 @@ class ApiQueue:
         if isinstance(client := self._clients[service], FatalError):
             raise client
         return client
+
+
+def _seconds_to_wait(error: TransientError, tries: int, limits: ApiLimits) -> float:
+    """Give the wait before the next try, or stop the run if all the tries cannot last it out."""
+    if (asked := error.retry_after) is None:
+        backoff = _FIRST_BACKOFF_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
+        return min(backoff, limits.max_retry_after)
+    if asked > max(_SHORT_WAIT_SECONDS, limits.max_retry_after * limits.max_retries):
+        raise FatalError(
+            f"{error}. It asks for a wait of {asked:.0f} s ({asked / 60:.0f} minutes). Run again"
+            " after that, or raise max_retry_after."
+        ) from None
+    return min(max(0.0, asked), limits.max_retry_after)
 
 
 def _work(tasks: queue.SimpleQueue[Callable[[], None] | None]) -> None:

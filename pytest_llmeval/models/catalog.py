@@ -32,7 +32,7 @@ _FOR_KINDS = {
     "base": ["transformers"],
     "batch_size": ["gguf", "transformers"],
     "template_args": ["gguf", "transformers"],
-    "vision": list(PROVIDERS),
+    **{key: list(PROVIDERS) for key in ("vision", "extra_body", "requests_per_minute")},
     "command": ["command"],
 }
 _UNSET = ModelSettings("")

@@ -94,6 +94,27 @@ def body_problem(body: object) -> str | None:
     return None
 
 
+_NOT_EXTRA = {
+    "model": "Name the model in the spec.",
+    "stream": "Replies are read whole.",
+    **dict.fromkeys(
+        ("max_tokens", "max_completion_tokens", "max_output_tokens"),
+        "Use params.max_tokens, which the cost limit counts.",
+    ),
+}
+
+
+def extra_body_problem(body: object) -> str | None:
+    if not isinstance(body, dict):
+        return "must be a table, such as {top_k = 20}."
+    for name, value in body.items():
+        if name in _NOT_EXTRA:
+            return f"cannot set {name}. {_NOT_EXTRA[name]}"
+        if isinstance(value, str) and _SECRET_NAME.search(name):
+            return f"holds a secret in {name}, which run.json would record. Use api_key_env."
+    return None
+
+
 def env_problem(variables: object) -> str | None:
     if not isinstance(variables, dict):
         return 'must be a table, such as {MY_KEY = "${OPENROUTER_API_KEY}"}.'
@@ -144,6 +165,7 @@ _MAY_HOLD_SECRETS: dict[tuple[type, str], Callable[[object], str | None]] = {
     (ModelSettings, "spec"): spec_problem,
     (ModelSettings, "base_url"): url_problem,
     (ModelSettings, "api_key_env"): variable_problem,
+    (ModelSettings, "extra_body"): extra_body_problem,
     (AgentSettings, "headers"): headers_problem,
     (AgentSettings, "body"): body_problem,
     (CommandSettings, "env"): env_problem,

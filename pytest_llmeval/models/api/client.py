@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import threading
 import time
 from functools import cache
@@ -13,19 +12,19 @@ from typing import Any
 from msgspec import structs
 
 from pytest_llmeval.core.reply import Reply, Usage
-from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.request import Message, Request
+from pytest_llmeval.core.stops import CONTENT_FILTER
 from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
-from pytest_llmeval.models.api import dialects
+from pytest_llmeval.models.api import anthropic_messages, openai_chat, openai_responses
+from pytest_llmeval.models.api.dialects import BrokeOff, Dialect, Json, merged
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults
+from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults, is_moderated
 from pytest_llmeval.models.api.prices import Pricing
-from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.models.api.quirks import Quirk, Quirks, quirks_behind
+from pytest_llmeval.system.serial import to_json, well_formed
 
 PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
-_SCHEMA_REFUSED = re.compile(
-    rb"(response|output)[ _.]?(format|config)|structured.output|schema|grammar", re.IGNORECASE
-)
 
 
 class ApiClient:
@@ -43,99 +42,123 @@ class ApiClient:
         model: str,
         pricing: Pricing,
         timeout: float,
+        extra_body: Json,
     ) -> None:
+        self._name = name
+        self._endpoint = endpoint
         self._model = model
         self._pricing = pricing
         self._timeout = timeout
+        self._extra_body = extra_body
         self._faults = Faults(name, endpoint, key)
         self._clean = self._faults.scrub if len(key or "") >= SHORTEST_SECRET else well_formed
-        self._is_anthropic = endpoint.sdk == "anthropic"
         self._sdk = import_optional(endpoint.sdk, endpoint.sdk, name)
+        self._raw = import_optional("httpx2", "httpx2", name).Response
         try:
-            client = _sdk_client(self._sdk, endpoint, key or PLACEHOLDER_KEY, timeout)
+            self._client = _sdk_client(self._sdk, endpoint, key or PLACEHOLDER_KEY, timeout)
         except Exception as error:  # Such as a wrong proxy or certificate file in the environment.
             raise FatalError(f"cannot make a client: {self._faults.unexpected(error)}") from None
-        resource = client.messages if self._is_anthropic else client.chat.completions
-        self._create = resource.with_raw_response.create
         # A compatible server may ignore the newer name in silence, and then write without limit.
-        is_openai = endpoint.kind == "openai" and endpoint.is_default
-        self._length_name = "max_completion_tokens" if is_openai else "max_tokens"
-        self._takes_schemas = True
+        is_openai = endpoint.kind == "azure" or (endpoint.kind == "openai" and endpoint.is_default)
+        self._quirks: Quirks = frozenset([Quirk.NEWER_LENGTH_NAME] * is_openai)
         self._loop = _event_loop()
 
     def ask(self, request: Request) -> Reply:
         outcome = asyncio.run_coroutine_threadsafe(self._try(request), self._loop).result()
         if isinstance(outcome, LLMEvalError):
             raise outcome
-        return self._reply(*outcome)
+        return outcome
 
-    async def _try(self, request: Request) -> tuple[bytes, float] | LLMEvalError:
+    async def _try(self, request: Request) -> Reply | LLMEvalError:
         """Make one call.
 
         Errors are returned, so that none is chained to one of the SDK's, which holds the key.
         """
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._send_with_schema(request)
+                return await self._send(request)
         except (TimeoutError, self._sdk.APITimeoutError):
             return self._faults.timed_out(self._timeout)
         except self._sdk.APIStatusError as error:
-            response = error.response
-            return self._faults.refused(response.status_code, response.headers, _body(response))
+            status, body = error.response.status_code, _body(error.response)
+            if status in (400, 403, 422, 451) and is_moderated(body):
+                return Reply("", CONTENT_FILTER, model=self._model, cost=0.0)
+            return self._faults.refused(status, error.response.headers, body)
         except self._sdk.APIConnectionError as error:
             return self._faults.disconnected(error.__cause__ or error)
         except Exception as error:
             return self._faults.unexpected(error)
 
-    async def _send_with_schema(self, request: Request) -> tuple[bytes, float]:
-        """Send a request with its JSON Schema, and without it if the server refuses that."""
-        if request.json_schema and self._takes_schemas:
+    async def _send(self, request: Request) -> Reply | LLMEvalError:
+        """Send a request, and again in another form for as long as the errors point to one."""
+        quirks = self._quirks
+        while True:
+            dialect, body = written = self._written(request, quirks)
+            started = time.perf_counter()
             try:
-                return await self._send(request)
+                response = await self._client.post(dialect.PATH, body=body, cast_to=self._raw)
             except self._sdk.APIStatusError as error:
-                status, body = error.response.status_code, _body(error.response)
-                if status not in (400, 422, 501) or not _SCHEMA_REFUSED.search(body):
+                found = quirks_behind(error.response.status_code, _body(error.response))
+                others = (quirks | {quirk} for quirk in found)
+                helpful = [q for q in others if self._written(request, q) != written]
+                if not helpful:
                     raise
-        sent = await self._send(structs.replace(request, json_schema=None))
-        if request.json_schema:
-            self._takes_schemas = False
-        return sent
+                quirks = helpful[0]
+            else:
+                self._quirks |= quirks  # Only now, since a guess that did not help must not last.
+                return self._reply(request, dialect, response, time.perf_counter() - started)
 
-    async def _send(self, request: Request) -> tuple[bytes, float]:
-        if self._is_anthropic:
-            arguments = dialects.anthropic_arguments(request)
-        else:
-            arguments = dialects.openai_arguments(request, self._length_name)
-        started = time.perf_counter()
-        try:
-            raw = await self._create(model=self._model, **arguments)
-        except self._sdk.BadRequestError as error:
-            # A gateway to OpenAI's reasoning models refuses the older name, and says so.
-            said = _body(error.response).lower()
-            wants_newer_name = b"unsupported" in said and b"max_completion_tokens" in said
-            if self._is_anthropic or "max_tokens" not in arguments or not wants_newer_name:
-                raise
-            self._length_name = "max_completion_tokens"
-            return await self._send(request)
-        body = await raw.http_response.aread()
-        return body, (time.perf_counter() - started) * 1000
+    def _written(self, request: Request, quirks: Quirks) -> tuple[Dialect, Json]:
+        dialect: Dialect = openai_chat
+        if self._endpoint.sdk == "anthropic":
+            dialect = anthropic_messages
+        elif Quirk.NEEDS_RESPONSES in quirks or (
+            request.tools and Quirk.TOOLS_NEED_RESPONSES in quirks
+        ):
+            dialect = openai_responses
+        messages = tuple(self._with_own_state(message, dialect) for message in request.messages)
+        body = dialect.write(
+            structs.replace(request, messages=messages), self._endpoint.kind, quirks
+        )
+        # The round trip replaces lone surrogates, which the SDKs cannot encode.
+        return dialect, json.loads(to_json(merged({"model": self._model} | body, self._extra_body)))
 
-    def _reply(self, body: bytes, latency_ms: float) -> Reply:
-        read = dialects.read_anthropic if self._is_anthropic else dialects.read_openai
+    def _origin(self, dialect: Dialect) -> str:
+        return f"{self._name} {dialect.PATH} "
+
+    def _with_own_state(self, message: Message, dialect: Dialect) -> Message:
+        """Keep a message's native form only if it came from here, and not from another tier."""
+        native, origin = message.native or "", self._origin(dialect)
+        own = native.removeprefix(origin) if native.startswith(origin) else None
+        return structs.replace(message, native=own)
+
+    def _reply(
+        self, request: Request, dialect: Dialect, response: Any, seconds: float
+    ) -> Reply | LLMEvalError:
+        body = response.content
         try:
-            completion = read(json.loads(body))
+            completion = dialect.read(json.loads(body))
         except (ValueError, RecursionError) as error:
+            if is_moderated(body):
+                return Reply("", CONTENT_FILTER, model=self._model)
+            if within := self._faults.within_a_success(response.headers, body):
+                return within
+            if isinstance(error, BrokeOff):
+                return self._faults.broke_off(str(error), body)
             problem = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
-            raise self._faults.malformed(problem, body) from None
-        tokens = completion.tokens
+            return self._faults.malformed(problem, body)
+        tokens, native = completion.tokens, None
+        if request.tools and completion.native:  # Without tools, no provider needs it back.
+            native = self._origin(dialect) + self._clean(to_json(completion.native).decode())
         return Reply(
             self._clean(completion.text),
             stop_reason=self._clean(completion.stop_reason),
             usage=Usage(tokens.input, tokens.output) if tokens else None,
             model=self._clean(completion.model or self._model),
-            latency_ms=latency_ms,
+            latency_ms=seconds * 1000,
             cost=self._pricing.cost(tokens),
             tool_calls=tuple(call.cleaned(self._clean) for call in completion.tool_calls),
+            native=native,
         )
 
 
@@ -148,8 +171,10 @@ def _event_loop() -> asyncio.AbstractEventLoop:
 
 def _sdk_client(sdk: ModuleType, endpoint: Endpoint, key: str, timeout: float) -> Any:
     client_type = sdk.AsyncAnthropic if endpoint.sdk == "anthropic" else sdk.AsyncOpenAI
+    # Bedrock takes its key as a bearer token, for Claude too.
+    as_bearer = endpoint.sdk == "anthropic" and endpoint.kind == "bedrock"
     return client_type(
-        api_key=key,
+        **{"auth_token" if as_bearer else "api_key": key},
         base_url=endpoint.url,
         max_retries=0,
         timeout=timeout,

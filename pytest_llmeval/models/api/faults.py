@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 from urllib.parse import quote
 
 from pytest_llmeval.errors import (
@@ -18,7 +19,7 @@ from pytest_llmeval.errors import (
 )
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.system import lazy
-from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.system.serial import to_json, well_formed
 
 SHORTEST_SECRET = 8
 """A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""
@@ -32,6 +33,27 @@ _NO_CREDIT = lazy.pattern(
     re.IGNORECASE,
 )
 _UNKNOWN_MODEL = lazy.pattern(r"model_not_found|not a valid model", re.IGNORECASE)
+_BAD_KEY = lazy.pattern(r"API_KEY_INVALID|API key not valid|pass a valid API key")
+"""Gemini says so with a 400."""
+_MODERATION_CODE = lazy.pattern(
+    r"content_filter(ed)?|content_policy_violation|(bio|cyber)_policy|data_inspection_failed"
+)
+_MODERATION_WORDS = lazy.pattern(
+    r"requires moderation|(prompt|input) was flagged|blocked by content filtering policy"
+    r"|content management policy|content exists risk",
+    re.IGNORECASE,
+)
+_STATUS_OF = {
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded"), 429),
+    **dict.fromkeys(("server_error", "api_error"), 500),
+    "overloaded_error": 529,
+}
+_ASKED_DELAY = lazy.pattern(
+    r"""(?:retry_?delay|retry_after(?:_seconds)?)\\?"\s*:\s*\\?"?(?P<seconds>\d+(?:\.\d+)?)"""
+    r"|(?:try again|retry) (?:in|after) (?P<words>(?:\d+(?:\.\d+)? ?[a-z]+ ?)+)",
+    re.IGNORECASE,
+)
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _OVERFLOW = lazy.pattern(
     r"context[ _](length|size|window|limit)|(prompt|input) is too long|maximum model length",
     re.IGNORECASE,
@@ -54,7 +76,7 @@ class Faults:
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMEvalError:
         what = f"{self._name} answered {status}: {self._quote(body)}"
         text, url = body.decode(errors="replace"), self._endpoint.url
-        if status in (401, 403):
+        if status in (401, 403) or (status == 400 and _BAD_KEY.search(text)):
             if variable := self._endpoint.key_variable:
                 return FatalError(f"{what}. Check the key in {variable}.")
             return FatalError(f"{what}. It was sent no key: name its variable in api_key_env.")
@@ -68,10 +90,27 @@ class Faults:
                 f" take the key elsewhere. Give the final address in place of {url}."
             )
         if status in (408, *_TURNED_AWAY) or status >= 500:
-            return TransientError(what, retry_after(headers), billed=status not in _TURNED_AWAY)
+            wait, billed = retry_after(headers, body), status not in _TURNED_AWAY
+            return TransientError(what, wait, billed, rate_limited=status == 429)
         if status == 413 or _OVERFLOW.search(text):
             return ContextOverflowError(what)
         return ModelError(what)
+
+    def within_a_success(self, headers: Mapping[str, str], body: bytes) -> LLMEvalError | None:
+        """The 429 or 5xx that a gateway put into a body, having sent its 200 already."""
+        error = _error_in(body)
+        for code in (str(error.get(name)) for name in ("code", "status", "type")):
+            status = (
+                int(code) if re.fullmatch(r"408|429|5[0-9][0-9]", code) else _STATUS_OF.get(code)
+            )
+            if status:
+                return self.refused(status, headers, to_json({"error": error}))
+        return None
+
+    def broke_off(self, reason: str, body: bytes) -> TransientError:
+        said = _error_in(body).get("message")
+        what = f'{self._name} broke off its reply, with the stop reason "{self._line(reason)}"'
+        return TransientError(f"{what}: {self._line(str(said))}" if said else what, billed=True)
 
     def malformed(self, problem: str, body: bytes) -> ModelError:
         return ModelError(
@@ -97,6 +136,7 @@ class Faults:
         text = body.decode(errors="replace")
         with contextlib.suppress(ValueError, RecursionError):
             said = json.loads(text)
+            said = said[0] if isinstance(said, list) and len(said) == 1 else said
             for name in ("error", "message"):
                 said = said.get(name) or said if isinstance(said, dict) else said
             text = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
@@ -106,12 +146,36 @@ class Faults:
         return one_line(self.scrub(text))
 
 
+def _error_in(body: bytes) -> dict[str, Any]:
+    """Find the error object of a body: under `error`, in the first choice, or the body itself."""
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(found, dict) and not found.get("error") and found.get("choices"):
+        found = found["choices"]
+    if isinstance(found, list) and found:  # Gemini wraps an error in a list.
+        found = found[0]
+    found = found.get("error") or found if isinstance(found, dict) else {}
+    # A choice's `message` is the model's, and says nothing of an error.
+    return found if isinstance(found, dict) and not isinstance(found.get("message"), dict) else {}
+
+
+def is_moderated(body: bytes) -> bool:
+    """Whether an error says that the provider's filter blocked this one prompt or reply."""
+    error = _error_in(body)
+    codes = (str(error.get(name)) for name in ("code", "type"))
+    return any(map(_MODERATION_CODE.fullmatch, codes)) or bool(
+        _MODERATION_WORDS.search(str(error.get("message")))
+    )
+
+
 def one_line(text: str) -> str:
     line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after(headers: Mapping[str, str], body: bytes = b"") -> float | None:
     """Seconds that the server asks to be left alone for, if it says."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with contextlib.suppress(KeyError, ValueError):
@@ -121,7 +185,12 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         when = parsedate_to_datetime(headers["retry-after"])
         when = when if when.tzinfo else when.replace(tzinfo=UTC)
         return max(0.0, (when - datetime.now(UTC)).total_seconds())
-    return None
+    if not (asked := _ASKED_DELAY.search(body[:10_000].decode(errors="replace"))):
+        return None
+    if asked["seconds"]:
+        return float(asked["seconds"])
+    amounts = re.findall(r"([\d.]+) ?(ms|milli|[smhd])", asked["words"].lower())
+    return sum(float(count) * _SECONDS_IN[unit] for count, unit in amounts) if amounts else None
 
 
 def spellings(key: str) -> set[str]:

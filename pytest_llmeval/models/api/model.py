@@ -1,5 +1,6 @@
 """An API model as tests see it: a thin client of the host, which alone imports the SDK."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -10,10 +11,15 @@ from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
+from pytest_llmeval.models.api.dialects import THINKING_TOKENS
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.models.api.prices import Pricing, Tokens
-from pytest_llmeval.system.serial import digest
+from pytest_llmeval.system.serial import digest, to_json
+
+_PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}
+"""What genai-prices calls a provider."""
 
 
 class ApiService(RemoteService, frozen=True):
@@ -21,12 +27,17 @@ class ApiService(RemoteService, frozen=True):
     model: str
     pricing: Pricing
     timeout: float
+    extra_body: str = "{}"
+    """As JSON, so that the service can be hashed."""
 
     def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
         from pytest_llmeval.models.api.client import ApiClient
 
         key = self.endpoint.key(environment, self.name)
-        return ApiClient(self.name, self.endpoint, key, self.model, self.pricing, self.timeout).ask
+        extra = json.loads(self.extra_body)
+        return ApiClient(
+            self.name, self.endpoint, key, self.model, self.pricing, self.timeout, extra
+        ).ask
 
     def most_cost(self, request: Request) -> float | None:
         return self.pricing.most_cost(request)
@@ -40,24 +51,34 @@ class ApiModel(Model):
         if not source.argument.strip():
             raise SettingsError(f"{kind}: needs the name of a model. Write {kind}:MODEL.")
         options, settings = source.options, source.settings
-        endpoint = Endpoint.of(kind, options, source.environment)
+        endpoint = Endpoint.of(kind, source.argument, options, source.environment)
         self.name = f"{kind}:{source.argument}"
         limits = ApiLimits(
             max_concurrency=options.max_concurrency or settings.max_concurrency,
-            shared=options.max_concurrency is None,
+            # Threads that wait for this model's turn must not hold up the other models.
+            shared=options.max_concurrency is None and options.requests_per_minute is None,
             max_retries=settings.max_retries,
             max_retry_after=settings.max_retry_after,
+            requests_per_minute=options.requests_per_minute,
         )
-        pricing = Pricing(source.argument, options.price, None if endpoint.custom else kind)
+        price = options.price or (Price(0, 0) if kind == "ollama" else None)
+        listed_as = None if endpoint.custom else _PRICE_LISTS.get(kind, kind)
         self._service = ApiService(
-            self.name, limits, endpoint, source.argument, pricing, settings.request_timeout
+            self.name,
+            limits,
+            endpoint,
+            source.argument,
+            Pricing(source.argument, price, listed_as),
+            settings.request_timeout,
+            to_json(options.extra_body).decode(),
         )
-        takes_images = kind in ("anthropic", "openai") and not endpoint.custom
+        takes_images = kind in ("anthropic", "openai", "gemini") and not endpoint.custom
         self.supports_images = takes_images if options.vision is None else options.vision
         self._backend = source.backend
         self._environment = source.environment
-        self._defaults = Params(max_tokens=settings.api_max_tokens)
-        self._version = digest(endpoint.sdk, endpoint.url, source.argument, options.version)
+        self._max_tokens = settings.api_max_tokens
+        extra = [options.extra_body] if options.extra_body else []
+        self._version = digest(endpoint.sdk, endpoint.url, source.argument, options.version, *extra)
         # What another server runs can change with no change here.
         unversioned_age = settings.cache_ttl if endpoint.is_default else 0
         self._max_age = math.inf if options.version else unversioned_age
@@ -67,7 +88,9 @@ class ApiModel(Model):
         self._service.endpoint.key(self._environment, self.name)
 
     def canonical(self, request: Request) -> Request:
-        return structs.replace(request.unlabelled(), params=request.params.over(self._defaults))
+        room = self._max_tokens + THINKING_TOKENS.get(request.params.reasoning or "", 0)
+        params = request.params.over(Params(max_tokens=room))
+        return structs.replace(request.unlabelled(), params=params)
 
     def answer(self, request: Request) -> Reply:
         return self.answer_all([request])[0]

@@ -49,7 +49,8 @@ class Pricing(Struct, frozen=True):
         if (output := request.params.max_tokens) is None:
             return None
         prompt = _PREAMBLE_TOKENS + sum(
-            _most_tokens(message.content) + _TOKENS_AROUND_MESSAGE for message in request.messages
+            _most_tokens(message.content + (message.native or "")) + _TOKENS_AROUND_MESSAGE
+            for message in request.messages
         )
         prompt += _TOKENS_OF_IMAGE * sum(len(message.images) for message in request.messages)
         if request.json_schema:

@@ -72,6 +72,8 @@ class CommandLine:
     ) -> tuple[list[str], bytes]:
         """The arguments, and what goes to stdin."""
         words = self._words
+        if self.is_preset and prompt.lstrip().startswith("/"):  # It would be run as a command.
+            prompt = f"user: {prompt}"
         if system and not self._takes("system"):
             if self.is_preset:
                 words = ["--append-system-prompt", "{system}", *words]

@@ -102,7 +102,8 @@ class CommandModel(Model):
     ) -> tuple[Program, bytes]:
         skill = str(workspace.folder / self._skill.place) if self._skill else ""
         facts = {"skill": skill, "max_turns": str(self.turn_limit())}
-        system = "" if self._skill else system_of(request)
+        # Claude Code reads a skill only if its model chooses to, so it is handed the text as well.
+        system = "" if self._skill and not self._line.is_preset else system_of(request)
         arguments, given = self._line.filled(prompt_of(request), system, facts)
         variables = {f"LLMEVAL_{name.upper()}": value for name, value in facts.items() if value}
         variables |= workspace.variables | environment.variables

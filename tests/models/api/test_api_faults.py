@@ -17,8 +17,9 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
 )
-from pytest_llmeval.models.api.dialects import read_anthropic, read_openai
+from pytest_llmeval.models.api.anthropic_messages import read as read_anthropic
 from pytest_llmeval.models.api.faults import retry_after
+from pytest_llmeval.models.api.openai_chat import read as read_openai
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 GOOD = {
@@ -99,15 +100,56 @@ def test_retry_after(error_of):
         assert retry_after({"retry-after": nonsense}) is None
 
 
+def test_a_delay_in_the_body(error_of):
+    details = [{"error": {"message": "Quota", "details": [{"retryDelay": "37s"}]}}]
+    assert error_of(Raw(details, 429)).retry_after == 37
+    for words, seconds in [
+        ("Please try again in 1h2m3.5s. Need more?", 3723.5),
+        ("Please try again in 250ms.", 0.25),
+        ("Please retry after 20 seconds.", 20),
+        ("Please try again in a moment, or retry in 3 ways.", None),
+    ]:
+        assert retry_after({}, words.encode()) == seconds
+
+
+def test_a_reply_that_broke_off_and_an_error_within_a_200_are_tried_again(error_of):
+    for stop in ("abort", "insufficient_system_resource", "error", "cancelled"):
+        error = error_of(Say("Pa", stop=stop))
+        assert (type(error), error.billed, stop in str(error)) == (TransientError, True, True)
+    for body, status in [
+        ({"error": {"code": 429, "message": "Slow down"}}, 429),
+        ({"code": 500, "message": "Down"}, 500),
+        ({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}, 529),
+        ({"choices": [{"message": {"content": "Pa"}, "error": {"code": "502"}}]}, 502),
+    ]:
+        error = error_of(Raw(body))
+        assert (type(error), error.rate_limited) == (TransientError, status == 429)
+        assert f"answered {status}" in str(error)
+
+
+def test_moderation_is_the_outcome_of_one_case(api, build, kind, error_of):
+    flagged = 'm requires moderation on Provider. Your input was flagged for "violence".'
+    for step in [
+        Fail(403, flagged),
+        Fail(400, "The response was filtered.", "content_filter"),
+        Fail(400, "Output blocked by content filtering policy"),
+        Raw({"error": {"code": 403, "message": flagged}}),
+    ]:
+        api.script(step)
+        reply = build(f"{kind}:m", base_url=api.url).ask("Hi")
+        assert (reply.text, reply.stop_reason, reply.refused) == ("", "content_filter", True)
+    assert type(error_of(Fail(400, "Unknown argument: content_filter"))) is ModelError
+    assert type(error_of(Fail(403, "This key was flagged and revoked"))) is FatalError
+
+
 def test_malformed_replies(error_of):
     for step in [
         Raw(b"<html>Sign in</html>", headers={"content-type": "text/html"}),
         *map(Raw, [b"", b"null", b'{"choices": [', b"\xff\xfe\xfd", b"[" * 100_000, [], "a", {}]),
-        Raw({"error": {"message": "Provider returned error", "code": 502}}),
+        Raw({"error": {"message": "Provider returned error", "code": 400}}),
         Raw({"choices": [], "content": None}),
         Raw({"choices": [None], "content": [None], "stop_reason": "end_turn"}),
         Raw({"choices": [{"message": {}}], "content": [{"type": "text"}], "stop_reason": None}),
-        Raw({"choices": [{"message": {"content": "Pa"}, "finish_reason": "error"}]}),
         Raw({"choices": [{"message": {"content": 5}}], "content": "a", "stop_reason": None}),
         Say(output_tokens=-1),
         Say(output_tokens=10**400),

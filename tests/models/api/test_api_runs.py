@@ -42,7 +42,7 @@ def test_concurrency_retries_and_secrecy(any_project, api):
         version = "1"
     """)
     steps = {
-        "c3": [Fail(429, headers={"retry-after": "3600"}), Drop()],
+        "c3": [Fail(429, headers={"retry-after": "50"}), Drop()],
         "c5": [Fail(500, f"no luck for {KEY}")] * 9,
         "c7": [Raw(f"<p>{KEY}</p>".encode())],
     }

@@ -98,6 +98,10 @@ def test_the_preset_passes_the_flags_of_claude_code(bench):
     )
     model = bench.model(named("command:claude-code", more + ", skill = 'memo'}"))
     assert model("read .claude/skills/memo/SKILL.md") == SKILL
+    arguments = json.loads(model("survey", system="Short."))["args"]
+    assert arguments[:2] == ["--append-system-prompt", "Short."]
+    line = CommandLine("claude-code", CommandSettings(), bench.root)
+    assert line.filled("/etc/hosts?", "", {"max_turns": "1"})[1] == b"user: /etc/hosts?"
 
 
 def test_fixture_files_are_copies_and_part_of_the_fingerprint_and_the_cache_key(bench):
