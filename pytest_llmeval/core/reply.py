@@ -146,6 +146,20 @@ class Passage(Struct, frozen=True, omit_defaults=True):
         )
 
 
+class Computation(Struct, frozen=True, omit_defaults=True):
+    """How a local model's reply was computed, by which the gate tells drift from a change.
+
+    Example: `reproducible = bool(reply.computation and reply.computation.rounding)`
+    """
+
+    revision: int
+    """Of our engine."""
+    changed_in: int = 1
+    """The last revision that computes this reply differently from the one before it."""
+    rounding: str | None = None
+    """Equal on machines that round alike. Empty if the batch matters, and `None` if untested."""
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     """A model's answer. Your own code needs to fill in only `text`.
 
@@ -192,6 +206,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """A hash of what a greedy model was asked and said, which shows whether code changed either."""
     native: str | None = None
     """An API's message as it came, to send back in a tool loop: it may hold reasoning state."""
+    computation: Computation | None = None
 
     def __post_init__(self) -> None:
         if (given := self.retrieved) != ():
