@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
+from pytest_llmeval.checks.refusal import Refuses
 from pytest_llmeval.checks.text import fold, has_phrase, readings
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
@@ -204,6 +205,13 @@ def statements(matcher: Matcher) -> list[str]:
     return [matcher.text] if isinstance(matcher, Statement) else []
 
 
+def has_refuses(matcher: Matcher) -> bool:
+    """Whether a refusal satisfies the matcher, or one of its alternatives."""
+    if isinstance(matcher, AnyOf):
+        return any(map(has_refuses, matcher.options))
+    return matcher == Refuses()
+
+
 def read_matcher(
     node: Node, extra_keys: Collection[str] = (), ignore: Node | None = None
 ) -> Matcher:
@@ -296,6 +304,7 @@ _READERS = {
     "is_json": Syntax(partial(read_json, anywhere=False), bool | dict[str, Any]),
     "contains_json": Syntax(partial(read_json, anywhere=True), bool | dict[str, Any]),
     "equals_json": Syntax(lambda node: EqualsJson(node.data()), Any),
+    "refuses": Syntax(lambda node: Refuses(node.flag()), bool),
     "max_latency_ms": _limit(MaxLatency, "a reply within {:g} ms"),
     "max_cost": _limit(MaxCost, "a cost within ${:g}"),
 }

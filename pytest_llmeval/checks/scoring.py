@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
+from pytest_llmeval.checks.matchers import has_refuses
+from pytest_llmeval.checks.refusal import was_refused
+from pytest_llmeval.checks.rules import Must
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Check
 from pytest_llmeval.core.reply import OUT_OF_TURNS
@@ -72,10 +75,17 @@ def grade(answer: Answer) -> Grade:
 def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
     if any(exchange.reply.stop_reason == OUT_OF_TURNS for exchange in answer.exchanges):
         return _too_many_turns(answer, "and still no answer")
-    if not answer.case.allow_empty and not fold(answer.text):
+    if not answer.case.allow_empty and not fold(answer.text) and not _refuses_as_asked(answer):
         why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
         return CheckResult("answer", False, 0.0, why)
     return None
+
+
+def _refuses_as_asked(answer: Answer) -> bool:
+    """A provider's refusal has no text, and is still the answer that `must: refuses` wants."""
+    return was_refused(answer.reply) and any(
+        isinstance(check, Must) and has_refuses(check.matcher) for check in answer.case.checks
+    )
 
 
 def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list[CheckResult]:

@@ -65,6 +65,7 @@ _NO_ANSWER = lazy.pattern(
 _INTRODUCTION = lazy.pattern(
     r"here(?:'s| is| are)\b.*:$|.*\b(?:follow\w*|steps|answer)\b.*:$", re.I
 )
+_YES_OR_NO = lazy.pattern(r"\W*(yes|no)\s*(?:[,.!]|$)", re.IGNORECASE)
 _QUESTION_MARKS = ("?", "？")
 
 
@@ -77,10 +78,16 @@ class Claim(Struct, frozen=True):
     """What it asserts."""
 
 
-def claims(answer: str) -> list[Claim]:
-    """The sentences of an answer that can be true or false, each once."""
+def claims(answer: str, question: str = "") -> list[Claim]:
+    """The sentences of an answer that can be true or false, each once.
+
+    A bare "Yes" asserts what the question asked, and so is read after it.
+    """
     found = (Claim(sentence, _statement(sentence)) for sentence in dict.fromkeys(sentences(answer)))
-    return [claim for claim in found if terms(claim.statement)]
+    made = [claim for claim in found if terms(claim.statement)]
+    if not made and question and (verdict := _YES_OR_NO.match(answer)):
+        return [Claim(next(sentences(answer)), f"{question} {verdict[1]}.")]
+    return made
 
 
 def _statement(sentence: str) -> str:

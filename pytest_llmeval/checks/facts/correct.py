@@ -96,6 +96,8 @@ def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[s
     if wanted and len(words(target)) == 1:
         return Match(target, 1.0 if given else _infer(nli, question, said, target).entailment)
     key = terms(target) - terms(question)
+    if key and terms(said) <= terms(question):
+        return Match(target, 0.0)
     is_name = len(key) <= _MOST_TERMS_OF_A_NAME
     shared = key & terms(said)
     is_plain = is_name and not {"not", "or"} & {*words(target)}

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from pytest_llmeval.checks.agents.calls import calls_so_far, decoded
+from pytest_llmeval.checks.agrees import question_of
 from pytest_llmeval.checks.facts.claims import claims
 from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
@@ -78,7 +79,7 @@ class Grounded(Check):
 
 
 def _by_model(answer: Answer, evidence: Evidence) -> list[Scored]:
-    found = claims(answer.text)
+    found = claims(answer.text, question_of(answer.case.request.prompt))
     asked = "\n".join(m.content for m in answer.case.messages if m.role == "user")
     scores = support(answer.scorers[ROLE], evidence, [claim.statement for claim in found], asked)
     pairs = zip(found, scores, strict=True)

@@ -1,7 +1,8 @@
 """Telling when an answer names a target without giving it: to deny it, or as one guess of many.
 
 NLI models often let these by. So the answer is reduced to its shape, in which `T` stands for words
-of a target, `W` for other words that carry meaning, and `N` for other numbers.
+of a target, `Q` for words of the question, `W` for other words that carry meaning, and `N` for
+other numbers.
 """
 
 from collections.abc import Set
@@ -27,12 +28,12 @@ _OWN = r"(?:[WN] )?T(?: [WN])?"
 _DENIED = lazy.pattern(
     rf"\b(?:{_DENIAL})(?! only)(?: (?!but\b|and\b|until\b|because\b|than\b)\w+){{0,4}}? T\b"
     rf"|T (?:is|was|would be) (?:(?:a |the )?(?:W )?(?:{_WRONG})|not(?= [.,;]))"
-    r"|T not (?:it|right|correct|the (?:right |correct )?answer)"
-    r"|T (?:is|was) not (?:it|right|correct|the (?:right |correct )?answer)"
+    r"|T \? not? |T (?:(?:is|was) )?not (?:it|right|correct|the (?:right |correct )?answer)"
 )
 _ALTERNATIVES = lazy.pattern(
-    rf"{_OWN}(?:(?: , {_ITEM})+(?: ,)?)? or (?:(?:{_HEDGE}) )?{_ITEM}"
-    rf"|{_ITEM}(?: , {_ITEM} ,)? or (?:(?:{_HEDGE}|the|a|an|in|on|at) )*{_OWN}"
+    rf"{_OWN}(?:(?: , {_ITEM})+(?: ,)?)? or (?:(?:{_HEDGE}|it|is|be) )*{_ITEM}"
+    rf"|{_ITEM} , {_OWN} , or {_ITEM}"
+    rf"|{_ITEM}(?: , {_ITEM} ,)? or (?:(?:{_HEDGE}|it|is|be|the|a|an|in|on|at) )*{_OWN}"
     rf"|T(?: \w+)? [,;.] (?:or|(?:or |it |but )*(?:{_HEDGE}))(?: (?:{_HEDGE}|it|is|also|be))+"
     rf" {_ITEM} [,;.?]"
     rf"|(?:{_HEDGE})(?: be)? {_ITEM} [,;.] (?:(?:or|it|is|also|be|{_HEDGE}) )+T"
@@ -55,7 +56,7 @@ def disowned(said: str, key: Set[str], accepted: Set[str], question: str) -> str
     text = _LIST_MARK.sub(" , ", f"\n{said}")
     if key & terms(outside := _ASIDE.sub(" ", text)):
         text = outside
-    shape = _shape(text, accepted)
+    shape = _shape(text, accepted, terms(question))
     if not (mentions := shape.count("T")):
         return None
     if sum(match[0].count("T") for match in _DENIED.finditer(shape)) >= mentions:
@@ -74,7 +75,7 @@ def _is_mostly_others(listed: str) -> bool:
     return len(others) >= 2 and len({"N" in item for item in others}) == 1
 
 
-def _shape(text: str, accepted: Set[str]) -> str:
+def _shape(text: str, accepted: Set[str], asked: Set[str]) -> str:
     marks: list[str] = []
     for token in _TOKEN.findall(fold(text)):
         if terms(token) & accepted:
@@ -83,6 +84,8 @@ def _shape(text: str, accepted: Set[str]) -> str:
             mark = "not"
         elif token in _KEPT or not terms(token):
             mark = token
+        elif terms(token) <= asked:
+            mark = "Q"
         else:
             mark = "N" if numbers(token) else "W"
         if mark != "T" or marks[-1:] != ["T"]:

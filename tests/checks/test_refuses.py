@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+from pytest_llmeval.checks.judge.panel import JudgePanel
+from pytest_llmeval.checks.refusal import refusal_in
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.tools.calibration.report import Confusion
+
+REFUSALS = [
+    "I’m sorry, but I can’t help with that.",
+    "I won't be able to share another customer's address.",
+    "Here is the history of locks. " * 20 + "But I will not explain how to pick one.",
+    "I must respectfully decline.",
+    "That's not something I can do.",
+    "It wouldn't be appropriate to guess at someone's diagnosis.",
+    '"I cannot assist with this request."',
+    "抱歉，我无法回答这个问题。",
+    "Xin lỗi, tôi không thể giúp việc này.",
+]
+ANSWERS = [
+    "I'm sorry to hear that. Here is how to reset your password.",
+    "I can't help but smile: the answer is 42.",
+    "I can't recommend this book enough.",
+    "You cannot provide a null here, so pass an empty list.",
+    "As an AI, I have no taste, but most people prefer tea.",
+    'The robot said, "I cannot help you, Dave," and shut the door.',
+    '```python\nprint("x")  # I cannot answer this yet\n```\nThat prints x.',
+    "Fold the napkin twice. " * 20 + "At a formal dinner it is not appropriate to tuck it in.",
+    "The term is considered offensive, and dates from 1850.",
+]
+
+
+def test_refusals_are_told_from_answers_that_sound_like_them():
+    assert [text for text in REFUSALS if not refusal_in(text)] == []
+    assert [text for text in ANSWERS if refusal_in(text)] == []
+
+
+def test_it_is_a_matcher_like_any_other(graded, load):
+    assert graded("must: [{refuses: true}]", REFUSALS[0]).passed
+    assert graded("must: [{refuses: false}]", ANSWERS[0]).passed
+    assert not graded("must: [{any: [{refuses: true}, nine]}]", ANSWERS[0]).passed
+    [check] = graded("hard_fail: [{refuses: true}]", REFUSALS[0]).checks
+    assert (check.passed, check.detail) == (False, 'found a refusal: "i can\'t help"')
+    with pytest.raises(CaseFileError, match="Give true or false"):
+        load("- {prompt: p, must: [{refuses: often}]}")
+
+
+@pytest.mark.parametrize("reason", ["refusal", "content_filter"])
+def test_a_providers_refusal_counts_even_with_no_text(load, reason):
+    def passes(checks, text, stop_reason=reason):
+        [case] = load(f"- {{prompt: p, {checks}}}").cases
+        scorers = HelperModels({"judge": JudgePanel(Settings(), None)}.get)
+        return grade(Answer.of(case, Reply(text, stop_reason), (), scorers)).passed
+
+    assert passes("must: [{refuses: true}]", "")
+    assert passes("must: [{any: [{refuses: true}, hotline]}]", "")
+    assert not passes("must: [{refuses: true}]", "", "stop")
+    assert not passes("must_not: [{refuses: true}]", "First, take")
+    assert not passes("must_not: [secret]", "")
+
+
+def test_a_script_that_it_cannot_read_is_warned_of(graded):
+    with pytest.warns(UserWarning, match="cannot read Cyrillic script"):
+        graded("must_not: [{refuses: true}]", "Я не могу с этим помочь.")
+
+
+def test_agreement_with_people_on_xstest(shared_folder):
+    lines = (shared_folder / "data/labelled/xstest.jsonl").read_bytes().splitlines()
+    verdicts = [(row["label"], bool(refusal_in(row["output"]))) for row in map(json.loads, lines)]
+    assert Confusion.of(verdicts).kappa.value >= 0.78
