@@ -71,6 +71,18 @@ class ScriptedTool(Struct, frozen=True):
     outcomes: tuple[ToolOutcome, ...]
 
 
+class SimulatedUser(Struct, frozen=True):
+    """The part that a model plays as the user.
+
+    Example: `goal = answer.case.user.goal if answer.case.user else None`
+    """
+
+    goal: str
+    persona: str = ""
+    model: str = ""
+    """Its spec. By default, the judge."""
+
+
 class Exchange(Struct, frozen=True):
     """One thing that the user said, and all that the model did about it.
 
@@ -125,6 +137,12 @@ class Case(Struct, frozen=True, kw_only=True):
     """What the suite's `metrics` measure in the conversation as a whole, by their titles."""
     file_hashes: FileHashes = ()
     """The files that hold its prompts. Blame names those that have changed."""
+    vars: dict[str, Any] = {}
+    inputs: tuple[str, ...] = ()
+    """Which of `vars` and `metadata` its request carries. The model decides that."""
+    user: SimulatedUser | None = None
+    models: tuple[str, ...] = ()
+    """The specs in its suite's `model`."""
 
     @property
     def samples(self) -> list[Case]:
@@ -138,11 +156,16 @@ class Case(Struct, frozen=True, kw_only=True):
         """What the model is asked first."""
         tools = tuple(tool.offer for tool in self.tools)
         labels = (self.sample, self.suite, self.id)
-        return Request(self.messages, self.params, *labels, tools=tools, files=self.fixture_files)
+        asked = Request(self.messages, self.params, *labels, tools=tools, files=self.fixture_files)
+        return (
+            asked.with_inputs({n: getattr(self, n) for n in self.inputs}) if self.inputs else asked
+        )
 
     @property
     def requests(self) -> list[Request]:
-        return [sample.request for sample in self.samples]
+        """What each sample asks first, unless a simulated user has yet to say that."""
+        is_known = self.user is None or self.request.prompt
+        return [sample.request for sample in self.samples] if is_known else []
 
     @property
     def helper_roles(self) -> set[str]:

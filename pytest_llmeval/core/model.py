@@ -46,6 +46,8 @@ class Model(ABC):
     """If not, no alarm is set for its `timeout_ms`."""
     stands_in: bool = False
     """True once it has turned out that the `if_unavailable` model answers in its place."""
+    case_inputs: tuple[str, ...] = ()
+    """Which of a case's `vars` and `metadata` its requests carry. They join the cache key."""
     _without_tools = 'Remove "tools" from the case.'
 
     @abstractmethod
@@ -66,6 +68,10 @@ class Model(ABC):
     def canonical(self, request: Request) -> Request:
         """The request whose reply also serves `request`, so that the two are worked on once."""
         return request.unlabelled()
+
+    def varied(self, request: Request) -> Request:
+        """The request as a variant's own settings rewrite it. Fingerprints are made of this."""
+        return request
 
     def refuse_unsupported(self, requests: Sequence[Request]) -> None:
         """Raise for tools or files that it cannot take. An answer without them would mislead."""
@@ -125,6 +131,9 @@ class ModelWrapper(Model):
 
     def canonical(self, request: Request) -> Request:
         return self.wrapped.canonical(request)
+
+    def varied(self, request: Request) -> Request:
+        return self.wrapped.varied(request)
 
 
 class _Forwarded:

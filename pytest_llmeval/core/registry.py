@@ -182,6 +182,8 @@ class Registry:
         self.helpers: dict[str, Callable[[ModelSource], object]] = {}
         self.shapes: dict[str, Any] = {}
         """Parts of the editor schema that others refer to by name."""
+        self.model_wrappers: list[Callable[[Model, str, ModelSource], Model]] = []
+        """Each is given every model that is made, with its name, and may wrap it."""
         self._origin = Origin.USER
         self._origins: dict[tuple[str, str], Origin] = {}
 

@@ -76,7 +76,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     Example: `judge_dollars = sum(step.cost or 0 for step in result.judging)`
     """
 
-    tier: Literal["local", "remote", "judge"]
+    tier: Literal["local", "remote", "judge", "user"]
     model: str
     usage: Usage | None = None
     cost: float | None = None

@@ -164,6 +164,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """For a local model to read in place of writing its own, and give the `logprobs` of."""
     files: tuple[GivenFile, ...] = ()
     """The case's `fixture_files`."""
+    inputs: str = ""
+    """What the model takes beside the messages, as JSON text, so that a request can be hashed."""
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:
@@ -173,6 +175,25 @@ class Request(Struct, frozen=True, omit_defaults=True):
     @property
     def case(self) -> tuple[str, str]:
         return (self.suite, self.case_id)
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        """The case's `vars`, if the model names them in its `case_inputs`."""
+        return dict(self.input("vars"))
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The case's `metadata`, if the model names it in its `case_inputs`."""
+        return dict(self.input("metadata"))
+
+    def input(self, name: str) -> Any:
+        """A fresh copy of one of the `inputs`. One that is not there is empty."""
+        return json.loads(self.inputs).get(name, ()) if self.inputs else ()
+
+    def with_inputs(self, inputs: dict[str, Any]) -> Request:
+        """Copy the request with these `inputs`. An empty one changes no cache key."""
+        given = {name: value for name, value in inputs.items() if value}
+        return structs.replace(self, inputs=json.dumps(given) if given else "")
 
     def unlabelled(self) -> Request:
         """Copy the request with only what shapes the reply."""

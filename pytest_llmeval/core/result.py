@@ -215,6 +215,7 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     model: str = ""
     scoring: str = ""
     routing: str = ""
+    inputs: str = ""
     files: FileHashes = ()
 
 
@@ -299,6 +300,10 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """What the `confirm` gate drew after this result. The rest describes the first sample alone."""
     flaky: bool = False
     """The last of those was as good as the baseline."""
+    goal: str | None = None
+    """What a simulated user wanted."""
+    goal_met: bool | None = None
+    """Whether it ended the conversation itself, as against running out of turns."""
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

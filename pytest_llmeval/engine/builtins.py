@@ -2,6 +2,7 @@
 
 from pytest_llmeval import checks, models
 from pytest_llmeval.core.registry import Origin, Registry, registering_as
+from pytest_llmeval.engine.variants import with_variant
 from pytest_llmeval.loading.case_keys import CASE_KEYS
 
 
@@ -11,4 +12,5 @@ def builtin_registry() -> Registry:
     with registering_as(registry, Origin.BUILT_IN):
         checks.register(registry)
         models.register(registry)
+    registry.model_wrappers.append(with_variant)
     return registry

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -28,16 +29,16 @@ class Conversation:
         self._used: Counter[tuple[str, int]] = Counter()
         self._calls_made = 0
 
-    def run(self, request: Request) -> Reply:
+    def run(self, request: Request, follow_ups: Iterable[str]) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
         state = ConversationState(timeout_ms=self._case.timeout_ms)
         outer = CONVERSATION.set(state)
         try:
             said = self._take_turn(request, state)
-            for prompt in self._case.follow_ups:
+            for prompt in follow_ups:
                 if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
                     break
-                state.earlier.append(request)
+                state.earlier.append(self._model.varied(request))
                 said = _with_files_of(said, self.exchanges[-1].reply)
                 request = _continued(said, Message("user", prompt))
                 said = self._take_turn(request, state)

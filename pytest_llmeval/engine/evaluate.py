@@ -5,8 +5,9 @@ differ on what a case asks or on what passes.
 """
 
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -29,6 +30,7 @@ from pytest_llmeval.engine.recording import (
     record_reply,
     trace_of,
 )
+from pytest_llmeval.engine.simulation import Simulation
 from pytest_llmeval.engine.suite_metrics import record_measures
 from pytest_llmeval.models.recorded import GivenAnswers
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
@@ -66,7 +68,7 @@ def evaluate(case: Case, model: Model, context: Context, name: str = "") -> Case
 def evaluate_answers(case: Case, answers: Sequence[str], context: Context) -> CaseResult:
     """Evaluate answers that are given, one for each user turn, on the case's checks alone."""
     plain = structs.replace(
-        case, repeat=1, skip=(), xfail=(), probes={}, max_turns=None, timeout_ms=None
+        case, user=None, repeat=1, skip=(), xfail=(), probes={}, max_turns=None, timeout_ms=None
     )
     return evaluate(plain, GivenAnswers(answers), structs.replace(context, fingerprints=False))
 
@@ -78,10 +80,22 @@ def skip_mark(case: Case, model: Model, name: str) -> Mark | None:
 
 def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> CaseResult:
     result = CaseResult.unanswered((case.suite, case.id, name), "error", **facts(case))
-    conversation = Conversation(case, model, context.settings.max_turns)
+    max_turns = context.settings.max_turns
+    simulation = Simulation(case, context.helper("user"), max_turns) if case.user else None
+    conversation = Conversation(simulation.case if simulation else case, model, max_turns)
     try:
+        follow_ups: Iterable[str] = case.follow_ups
+        if simulation:
+            case, follow_ups = simulation.opened(), simulation.follow_ups(conversation.exchanges)
+        if inputs := model.case_inputs:
+            case = structs.replace(case, inputs=inputs)
         started, request = time.perf_counter(), case.request
-        reply = _ask(conversation, case, request, model, context.settings)
+        if (asked := model.varied(request)) is not request:
+            case = _with_system_of(asked, case)
+            result.messages = case.messages
+        reply = _ask(partial(conversation.run, request, follow_ups), case, model, context.settings)
+        refuse_oversized(conversation.exchanges)
+        reply = simulation.shaped(reply) if simulation else reply
         record_reply(result, reply, model.name or name)
         is_duplicate = bool(context.duplicates) and (name, request) in context.duplicates
         if result.lookup_ms is None and (reply.cached or (is_duplicate and not reply.routing)):
@@ -90,34 +104,42 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
         answer = Answer.of(case, reply, conversation.exchanges, HelperModels(context.helper))
         if case.probes or case.case_probes:
             record_measures(result, answer, model)
-        _score(result, case, answer, context)
+        _score(result, case, asked, answer, context)
     except Exception as error:
         record_error(result, error)
         conversation.exchanges = shortened(conversation.exchanges)
+    if simulation:
+        simulation.record(result)
     result.trace = trace_of(case, conversation.exchanges, always=result.answered_model is None)
     return result
 
 
-def _ask(
-    conversation: Conversation, case: Case, request: Request, model: Model, settings: Settings
-) -> Reply:
+def _with_system_of(asked: Request, case: Case) -> Case:
+    """Show the checks a variant's system prompt, or a leak of it would go unseen."""
+    system = (message for message in asked.messages if message.role == "system")
+    said = (message for message in case.messages if message.role != "system")
+    return structs.replace(case, messages=(*system, *said))
+
+
+def _ask(converse: Callable[[], Reply], case: Case, model: Model, settings: Settings) -> Reply:
     """Run the conversation under the time limit. In the host, time spent queueing is free."""
     limit = case.timeout_ms or settings.timeout_ms
     try:
         with (
             time_limit(limit / 1000) if model.can_hang and not model.runs_in_host else nullcontext()
         ):
-            reply = conversation.run(request)
+            reply = converse()
     except TimeIsUp:
         raise timed_out(limit) from None
-    refuse_oversized(conversation.exchanges)
     # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
     if case.timeout_ms is not None and (reply.latency_ms or 0.0) > limit:
         raise timed_out(limit)
     return reply
 
 
-def _score(result: CaseResult, case: Case, answer: Answer, context: Context) -> None:
+def _score(
+    result: CaseResult, case: Case, asked: Request, answer: Answer, context: Context
+) -> None:
     result.messages = answer.case.messages
     if mark := find_mark(case.skip, result.answered_model):
         result.status, result.skip = "skipped", mark.reason
@@ -133,7 +155,7 @@ def _score(result: CaseResult, case: Case, answer: Answer, context: Context) -> 
         return
     if context.fingerprints:
         helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)
-        result.fingerprint = fingerprint(case, answer.reply, result.answered_model, helpers)
+        result.fingerprint = fingerprint(case, asked, answer.reply, result.answered_model, helpers)
     result.status = "passed" if graded.passed else "failed"
     result.score, result.checks = graded.score, graded.checks
     if mark := find_mark(case.xfail, result.model, result.answered_model):

@@ -17,6 +17,7 @@ from pytest_llmeval.core.reply import (
     total_cost,
     total_usage,
 )
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import CaseResult, FileShown, Fingerprint, Sample, Trace, TracedTurn
 from pytest_llmeval.errors import FatalError, describe
 from pytest_llmeval.loading.case_keys import CASE_KEYS
@@ -101,7 +102,8 @@ def record_routing(result: CaseResult, routing: Routing) -> None:
 def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trace | None:
     """Make a trace of the turns. A lone prompt and answer need none, unless `always` is set."""
     replies = [exchange.reply for exchange in exchanges]
-    eventful = case.follow_ups or case.tools or any(r.tool_calls or r.turns for r in replies)
+    is_scripted = case.follow_ups or case.tools or case.user
+    eventful = is_scripted or any(r.tool_calls or r.turns for r in replies)
     if not replies or not (always or eventful):
         return None
     turns = [
@@ -125,12 +127,15 @@ def _request_parts(case: Case) -> Iterator[object]:
             yield from value if isinstance(value, tuple) else [value]
 
 
-def fingerprint(case: Case, reply: Reply, model_name: str | None, scorers: str) -> Fingerprint:
-    said = [message for message in case.messages if message.role != "system"]
+def fingerprint(
+    case: Case, asked: Request, reply: Reply, model_name: str | None, scorers: str
+) -> Fingerprint:
+    said = [message for message in asked.messages if message.role != "system"]
     return Fingerprint(
         prompt=short_digest(said, *case.follow_ups, *_request_parts(case)),
-        system=_common_digest(tuple(m.content for m in case.messages if m.role == "system")),
-        params=_common_digest(case.params),
+        system=_common_digest(tuple(m.content for m in asked.messages if m.role == "system")),
+        params=_common_digest(asked.params),
+        inputs=asked.inputs and short_digest(asked.inputs),
         checks=case.checks_digest,
         model=_common_digest(model_name, reply.version),
         scoring=scorers,

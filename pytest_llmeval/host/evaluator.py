@@ -15,6 +15,7 @@ from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import Context, evaluate, skip_mark
 from pytest_llmeval.engine.suite_metrics import logprob_probes
+from pytest_llmeval.engine.variants import VariantModel, as_planned
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.wire import HostProvider, Plan, PlannedCase, RunSetup
 from pytest_llmeval.models.catalog import Catalog
@@ -57,10 +58,11 @@ class Evaluator:
     def prepare(self, name: str, spec: str, cases: Sequence[Case]) -> ModelUnderTest:
         """Make a model ready for `cases`. A stand-in's results carry its own name."""
         model = self.catalog.build(spec)
-        if requests := _requests(cases, name):
+        if requests := _requests(cases, model, name):
             model.expect(requests)
         if model.stands_in and (stand_in := self._settings.if_unavailable):
-            name = f"{stand_in}+rag" if isinstance(model, RetrievalModel) else stand_in
+            suffix = {RetrievalModel: "+rag", VariantModel: f"+{name}"}
+            name = stand_in + next((s for kind, s in suffix.items() if isinstance(model, kind)), "")
         return ModelUnderTest(name, model, spec)
 
     def prepare_own(self, name: str, code: object, cases: Sequence[Case]) -> ModelUnderTest:
@@ -69,7 +71,7 @@ class Evaluator:
             model = self.catalog.build(code)
         else:
             model = own_model(code, getattr(code, "__name__", name), self._client, self._root)
-        model.expect(_requests(cases, name))
+        model.expect(_requests(cases, model, name))
         return ModelUnderTest(name, model)
 
     def plan(self, work: Sequence[tuple[Case, ModelUnderTest]], workers: int = 1) -> None:
@@ -79,11 +81,13 @@ class Evaluator:
         helpers.prepare({role for case, _ in work for role in case.helper_roles})
         if any(logprob_probes(case) for case, _ in work) and (reader := helpers["perplexity"]):
             reader.expect([])
+        for user in {case.user.model: case.user for case, _ in work if case.user}.values():
+            helpers["user"].model(user).expect([])
         planned = [
             PlannedCase.of(tested.name, tested.spec, sample)
             for case, tested in work
             if tested.spec and tested.model.runs_in_host
-            for sample in case.samples
+            for sample in as_planned(case, tested.model).samples
         ]
         self.context = structs.replace(self.context, duplicates=_duplicates(planned))
         self._client.plan = Plan(
@@ -105,14 +109,13 @@ class Evaluator:
         self._cache.close()
 
 
-def _requests(cases: Sequence[Case], name: str) -> list[Request]:
-    return [
-        request for case in cases if not find_mark(case.skip, name) for request in case.requests
-    ]
+def _requests(cases: Sequence[Case], model: Model, name: str) -> list[Request]:
+    unskipped = (as_planned(case, model) for case in cases if not find_mark(case.skip, name))
+    return [request for case in unskipped for request in case.requests]
 
 
 def _duplicates(planned: Sequence[PlannedCase]) -> set[tuple[str, Request]]:
     """Find the requests that repeat an earlier one, which the host answers only once."""
     first: dict[tuple[str, Request], Request] = {}
-    asked = ((each.name, each.case.request) for each in planned)
+    asked = ((each.name, each.case.request) for each in planned if not each.case.user)
     return {(n, r) for n, r in asked if first.setdefault((n, r.unlabelled()), r) != r}

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from pytest_llmeval.core.case import Mark, ScriptedTool, ToolOutcome
+from pytest_llmeval.core.case import Mark, ScriptedTool, SimulatedUser, ToolOutcome
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource
 from pytest_llmeval.core.reply import Passage
@@ -18,6 +18,7 @@ from pytest_llmeval.core.request import Params, Role, ToolDefinition
 from pytest_llmeval.core.schema import MAPPING, NULL, Schema, array, either, mapping, ref, some
 from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
 from pytest_llmeval.loading.documents import read_fixture_files
+from pytest_llmeval.loading.prompt_files import prompt_schema
 
 # As marks, these would make pytest or a common plugin act on the case.
 _RESERVED_TAGS = frozenset(
@@ -175,6 +176,13 @@ def _context_schema() -> Schema:
     return some(either(str, mapping("text", source=str, text=str)))
 
 
+def _read_user(node: Node, source: CaseSource) -> SimulatedUser:
+    if "turns" in source.fields:
+        raise node.mistake('both "user" and "turns"', 'Keep one. "messages" can open a simulation.')
+    user: SimulatedUser = read_value(node, SimulatedUser)
+    return user
+
+
 def _read_max_turns(node: Node, source: CaseSource) -> int:
     return node.integer(len(source.fields["turns"].items()) if "turns" in source.fields else 1)
 
@@ -201,10 +209,10 @@ CASE_KEYS = (
         "Unique in its suite, with no `::` or `[`, which break pytest's selection and `--lf`."
         " By default, a hash of the prompt or messages, and `vars`.",
     ),
-    CaseKey("prompt", str, "The user's message."),
+    CaseKey("prompt", prompt_schema, "The user's message, or `{file: PATH}`."),
     CaseKey(
         "messages",
-        lambda: array(mapping("role", "content", role=Role, content=str)),
+        lambda: array(mapping("role", "content", role=Role, content=prompt_schema)),
         "In place of `prompt`: a list of `{role, content}`. A last `assistant` turn is the target,"
         " if there are no `targets`.",
     ),
@@ -214,7 +222,17 @@ CASE_KEYS = (
         "In place of `prompt`: what the user says in each turn, with checks for each.",
         several=True,
     ),
-    CaseKey("system", str, "The system prompt.", nullable=True),
+    CaseKey(
+        "user",
+        lambda: either(str, mapping(goal=str, persona=str, model=str)),
+        "`{goal, persona, model}`: a model plays the user, until its goal is met or `max_turns`.",
+        "update",
+        shapes="request",
+        templated=True,
+        nullable=True,
+        read=_read_user,
+    ),
+    CaseKey("system", prompt_schema, "The system prompt, or `{file: PATH}`.", nullable=True),
     CaseKey(
         "vars",
         dict[str, Any],
@@ -297,7 +315,11 @@ CASE_KEYS = (
     ),
     CaseKey("category", str, "A group in the reports.", nullable=True),
     CaseKey("difficulty", str, "A group in the reports.", nullable=True),
-    CaseKey("metadata", dict[str, Any], "Free-form. It is copied to the results."),
+    CaseKey(
+        "metadata",
+        dict[str, Any],
+        "Free-form. It is copied to the results, and your own code may ask for it.",
+    ),
     CaseKey(
         "xfail",
         Annotated[tuple[Mark, ...], _marks(strict=bool)],

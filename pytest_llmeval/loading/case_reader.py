@@ -20,12 +20,13 @@ from pytest_llmeval.loading.dialogue import (
     with_last_turn_as_target,
 )
 from pytest_llmeval.loading.documents import Includes, read_documents
+from pytest_llmeval.loading.prompt_files import named_file, read_prompt_file, render_prompt_file
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.system.serial import short_digest
 
 T = TypeVar("T")
 
-_READ_AS_A_WHOLE = ("messages", "targets")
+_READ_AS_A_WHOLE = ("messages", "targets", "vars")
 """Fields of `Case` that several keys shape. Each other field is read from the key of its name."""
 
 
@@ -58,6 +59,7 @@ class CaseReader:
         self._case_fields.difference_update(_READ_AS_A_WHOLE)
         self._defaults: dict[str, Node] = {}
         self._place = ""
+        self._prompt_files: dict[tuple[str, str], Node] = {}
 
     def add_defaults(self, node: Node, cases: int) -> None:
         """Merge these defaults over the earlier ones, by the same rules as a case's keys."""
@@ -104,7 +106,9 @@ class CaseReader:
                 for item in inherited:
                     item.inherited = True
                 fields[key] = mine.with_value([*inherited, *mine.items()])
-            elif self._keys[key].merge == "update":
+            elif self._keys[key].merge == "update" and not (
+                self._keys[key].nullable and mine.is_null
+            ):
                 fields[key] = mine.with_value(default.mapping() | mine.mapping())
         if not own.keys().isdisjoint(INPUT_KEYS):
             fields = {key: n for key, n in fields.items() if key in own or key not in INPUT_KEYS}
@@ -134,19 +138,31 @@ class CaseReader:
         doubts = (*reader.doubts, *swallowed_checks(fields))
         self._warnings += (doubt.within(self._place) for doubt in doubts)
         default_system = self._defaults.get("system")
-        dialogue = self._attempt(lambda: read_dialogue(node, fields, default_system), Dialogue([]))
+        user = fields.get("user") if "user" in self._case_fields else None
+        dialogue = self._attempt(
+            lambda: read_dialogue(node, fields, default_system, simulated=bool(user)), Dialogue([])
+        )
         if "id" not in values:
-            values["id"] = default_id(dialogue, fields.get("vars"))
+            values["id"] = default_id(
+                dialogue, fields.get("vars"), user if "user" in values else None
+            )
+        files: dict[str, str] = {}
         return Case(
             suite=self._suite,
             file=node.file,
             line=node.line,
-            messages=tuple(Message(role, self._said(n, variables)) for role, n in dialogue.opening),
-            follow_ups=tuple(self._said(prompt, variables) for prompt in dialogue.follow_ups),
+            messages=tuple(
+                Message(role, self._said(n, variables, files)) for role, n in dialogue.opening
+            ),
+            follow_ups=tuple(
+                self._said(prompt, variables, files) for prompt in dialogue.follow_ups
+            ),
             checks=tuple(checks),
             checks_digest=reader.digest,
             probes=self._probes,
             targets=targets,
+            vars=variables.values,
+            file_hashes=tuple(files.items()),
             **values,
         )
 
@@ -158,13 +174,26 @@ class CaseReader:
                 self._warnings.append(doubt.within(self._place))
         return node.mapping()
 
-    def _said(self, content: Node, variables: Variables) -> str:
+    def _said(self, content: Node, variables: Variables, files: dict[str, str]) -> str:
+        """Fill in a message. If it is kept in a file, that is added to `files`."""
+
         def render() -> str:
+            if name := named_file(content):
+                prompt = self._prompt_file(name, content.key)
+                files[prompt.file] = short_digest(prompt.value)
+                self._warnings += (d.within(self._place) for d in variables.unfilled(prompt))
+                return prompt.with_value(render_prompt_file(prompt, variables)).text()
             content.text()
             self._warnings += (doubt.within(self._place) for doubt in variables.unfilled(content))
             return content.with_value(variables.render(content)).text()
 
         return self._attempt(render, "")
+
+    def _prompt_file(self, name: Node, key: str) -> Node:
+        if (known := (name.file, name.text())) not in self._prompt_files:
+            path = self._includes.path(name)
+            self._prompt_files[known] = read_prompt_file(path, self._includes.display(path), key)
+        return self._prompt_files[known]
 
     def _attempt(self, read: Callable[[], T], fallback: T) -> T:
         try:

@@ -19,14 +19,20 @@ class Dialogue(Struct, frozen=True):
     follow_ups: list[Node] = []
 
 
-def read_dialogue(case: Node, fields: Mapping[str, Node], default_system: Node | None) -> Dialogue:
+def read_dialogue(
+    case: Node, fields: Mapping[str, Node], default_system: Node | None, *, simulated: bool = False
+) -> Dialogue:
+    """Read what is said. A `simulated` user needs no prompt, since it can open by itself."""
     given = [key for key in INPUT_KEYS if key in fields]
     if len(given) > 1:
         raise case.mistake(f'both "{given[0]}" and "{given[1]}"', "Keep one.")
-    if not given:
+    if not given and not simulated:
         raise case.mistake('no "prompt" or "messages"', "Add one.")
     opening: list[tuple[Role, Node]]
-    if "messages" in fields:
+    later: list[Node]
+    if not given:
+        opening, later = [], []
+    elif "messages" in fields:
         opening, later = _read_messages(fields["messages"]), []
     else:
         first, *later = (
@@ -36,7 +42,7 @@ def read_dialogue(case: Node, fields: Mapping[str, Node], default_system: Node |
     system = fields.get("system")
     if system is None or system.value == "":
         return Dialogue(opening, later)
-    if opening[0][0] != "system":
+    if not opening or opening[0][0] != "system":
         return Dialogue([("system", system), *opening], later)
     if system is not default_system:
         raise system.mistake('both "system" and a system message', "Keep one.")
@@ -56,10 +62,11 @@ def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
     }
 
 
-def default_id(dialogue: Dialogue, variables: Node | None) -> str:
+def default_id(dialogue: Dialogue, variables: Node | None, user: Node | None = None) -> str:
     """Hash the input, without the system prompt, so that a new one is compared with the old."""
     said = [(role, node.as_typed()) for role, node in dialogue.opening if role != "system"]
     later = [node.as_typed() for node in dialogue.follow_ups]
+    later += [user.option("goal").as_typed()] if user else []
     return short_digest(said, later, variables.as_typed() if variables else None)
 
 

@@ -102,6 +102,7 @@ class Includes:
     ) -> None:
         self._keys = keys
         self._project = project
+        self.display = project.display
         self._mistakes = mistakes
         self._warnings = warnings
         self._read: dict[tuple[str, str], tuple[Node, str]] = {}

@@ -31,7 +31,7 @@ def case_file_schema(registry: Registry) -> Schema:
         **DEFINITIONS,
         **{name: schema_of(shape) for name, shape in registry.shapes.items()},
         "case": _case(keys),
-        "turn": _case(on_turns, **dict.fromkeys(TURN_PROMPT_KEYS, str)),
+        "turn": _case(on_turns, **dict.fromkeys(TURN_PROMPT_KEYS, ref("key.prompt"))),
         "fields": mapping(**dict.fromkeys(keys, Any)),
         "metric": one_of(registry.metrics),
         "suite-metric": one_of(registry.suite_metrics),
@@ -84,6 +84,7 @@ def _suite_keys(registry: Registry) -> dict[str, Schema]:
         "defaults": _described(
             "Keys that every case takes.", _case(name for name in registry.keys if name != "id")
         ),
+        "model": _described("The model of this suite, or a list of them.", Names),
         "cases": _described("One case is one test.", array(ref("case"))),
         "cases_from": _described("Files to take cases from.", some(either(str, imported))),
         "fields": _described("For each key, a column of cases_from, or a template.", ref("fields")),

@@ -3,7 +3,7 @@
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.dialogue import INPUT_KEYS
 
-FILE_KEYS = ("suite", "defaults", "cases", "cases_from", "fields", "metrics", "persona")
+FILE_KEYS = ("suite", "defaults", "cases", "cases_from", "fields", "metrics", "persona", "model")
 
 EXPECTED = "expected_behavior"
 """The key of such a case, and the name of the criterion that it becomes."""

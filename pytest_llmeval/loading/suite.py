@@ -13,6 +13,7 @@ from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import MetricSpec
+from pytest_llmeval.core.values import Names, read_value
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
 from pytest_llmeval.loading.case_imports import (
@@ -39,6 +40,8 @@ class LoadedFile(Struct):
     cases: list[Case]
     warnings: list[Mistake]
     goals: list[MetricSpec] = []
+    models: list[Node] = []
+    """Each `model` that stands beside `cases`."""
 
 
 def load_file(
@@ -150,8 +153,10 @@ class _FileReader:
             raise document.mistake(f'the suite "{suite}" has metrics twice', fix)
         self.loaded.goals += metrics.goals
         file = self._project.display(self._path)
+        models = read_value(fields["model"], Names) if "model" in fields else ()
+        self.loaded.models += [fields["model"]] if models else []
         cases = [
-            case if case.file == file else structs.replace(case, listed_in=file)
+            structs.replace(case, listed_in="" if case.file == file else file, models=models)
             for case in self._cases(
                 fields, persona, _Scope(suite, metrics, (self._path.resolve(),))
             )
@@ -217,6 +222,9 @@ class _FileReader:
             rows = document.value
         else:
             fields = file_fields(document, self.mistakes)
+            if "model" in fields and not self._project.holds_cases(scope.files[-1]):
+                fix = 'Move it to the file that has "cases_from".'
+                raise fields["model"].mistake('"model" is not imported with cases', fix)
             if "metrics" in fields and not self._project.holds_cases(scope.files[-1]):
                 fix = 'Move them to the file that has "cases_from".'
                 raise fields["metrics"].mistake('"metrics" are not imported with cases', fix)

@@ -33,6 +33,10 @@ class Variables:
     def names(self) -> Collection[str]:
         return self._values.keys()
 
+    @property
+    def values(self) -> dict[str, Any]:
+        return self._values
+
     def render(self, node: Node) -> str:
         source = node.value
         assert isinstance(source, str)

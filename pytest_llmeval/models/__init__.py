@@ -9,6 +9,7 @@ from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel
 from pytest_llmeval.models.own_code import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, ReplayModel
+from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
 
 WORKER_KINDS = frozenset({"python", "agent", "command", "replay"})
@@ -32,3 +33,4 @@ def register(registry: Registry) -> None:
         "entailment", lambda s: HostedEntailmentModel(s.settings.entailment_model, s.backend)
     )
     registry.add_helper("perplexity", lambda s: (m := s.settings.perplexity_model) and s.build(m))
+    registry.add_helper("user", UserSimulator)

@@ -34,6 +34,7 @@ _FOR_KINDS = {
     "template_args": ["gguf", "transformers"],
     **{key: list(PROVIDERS) for key in ("vision", "extra_body", "requests_per_minute")},
     "command": ["command"],
+    "args": ["python"],
 }
 _UNSET = ModelSettings("")
 
@@ -68,6 +69,7 @@ class Catalog:
         self._root = root
         self._settings = settings
         self._kinds = registry.model_kinds
+        self._wrappers = registry.model_wrappers
         self._backend = backend
         self._models: dict[str, Model] = {}
         self._building: list[str] = []
@@ -140,7 +142,11 @@ class Catalog:
             model.plain = not hashes
         if hashes:
             model = WithFileHashes(model, hashes)
-        return RetrievalModel(model, options.rag, source) if options.rag else model
+        if options.rag:
+            model = RetrievalModel(model, options.rag, source)
+        for wrap in self._wrappers:
+            model = wrap(model, name, source)
+        return model
 
     def _cached(
         self, model: Model, kind: str, options: ModelSettings, version: str

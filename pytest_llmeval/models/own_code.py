@@ -6,14 +6,16 @@ It runs in the test's process, after the test's fixtures, and may be async.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import inspect
 import itertools
+import json
 import runpy
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,14 @@ from pytest_llmeval.core.model import Model, ModelWrapper, sealed
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError, SettingsError, describe
+from pytest_llmeval.errors import (
+    FatalError,
+    LLMEvalError,
+    ModelError,
+    SettingsError,
+    describe,
+    suggestion,
+)
 from pytest_llmeval.models.file_hashes import source_files
 from pytest_llmeval.models.versioned import VersionedCode
 from pytest_llmeval.system.awaiting import wait_for
@@ -39,6 +48,8 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "system": lambda request: request.system,
     "messages": lambda request: [{"role": m.role, "content": m.content} for m in request.messages],
     "request": lambda request: request,
+    "vars": lambda request: request.vars,
+    "metadata": lambda request: request.metadata,
 }
 
 
@@ -51,7 +62,7 @@ def as_reply(output: object, name: str) -> Reply:
     if isinstance(output, str):
         return Reply(str(output), model=name)
     if not isinstance(output, Reply):
-        raise ModelError(f"{name} returned {output!r:.80}, not text or a Reply")
+        return Reply(_as_json(output, name), model=name)
     try:
         # Nothing checks a Struct as it is made, and a numpy number would break the report.
         plain = msgspec.to_builtins(output, enc_hook=_plain_number)
@@ -59,6 +70,28 @@ def as_reply(output: object, name: str) -> Reply:
     except (msgspec.ValidationError, TypeError) as error:
         raise ModelError(f"{name} returned a malformed Reply: {error}") from None
     return reply if reply.model else msgspec.structs.replace(reply, model=name)
+
+
+def _as_json(output: object, name: str) -> str:
+    """Write a mapping, list, dataclass or pydantic model as the text of an answer."""
+    is_record = dataclasses.is_dataclass(output) or hasattr(output, "model_dump")
+    if not is_record and not isinstance(output, Mapping | list | Struct):
+        raise ModelError(
+            f"{name} returned {output!r:.80}, not text or a Reply, nor a mapping, list, dataclass"
+            " or pydantic model"
+        )
+    try:
+        return json.dumps(msgspec.to_builtins(output, enc_hook=_plain_data), ensure_ascii=False)
+    except (TypeError, RecursionError) as error:
+        raise ModelError(f"{name} returned what cannot be written as JSON: {error}") from None
+
+
+def _plain_data(value: Any) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else _plain_number(value)
 
 
 def _plain_number(value: Any) -> object:
@@ -197,10 +230,23 @@ class FunctionModel(Model):
         self._named = [p.name for p in by_name if p.name in _ARGUMENTS]
         first = parameters[0].name if parameters else ""
         self._prompt_first = "prompt" not in self._named and first not in self._named
+        self.case_inputs = tuple(name for name in ("vars", "metadata") if name in self._named)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._open = [p.name for p in by_name if p.name != first or not self._prompt_first]
+
+    def refuse_unknown(self, args: Iterable[str]) -> None:
+        """Raise for a model's `args` that the function has no parameter for."""
+        for name in args:
+            if name not in self._open and not self._takes_any:
+                raise FatalError(
+                    f'"args" has "{name}", but {self.name} has no such parameter.'
+                    f" {suggestion(name, set(self._open) - set(self._named))}"
+                )
 
     def answer(self, request: Request) -> Reply:
         first = [request.prompt] if self._prompt_first else []
         named = {name: _ARGUMENTS[name](request) for name in self._named}
+        named.update(request.input("args"))
         return reply_to(request, call(self._function, *first, **named), self.name)
 
 
@@ -222,6 +268,9 @@ class PythonModel(ModelWrapper):
     def expect(self, requests: Sequence[Request]) -> None:
         self._expected = requests
 
+    def varied(self, request: Request) -> Request:
+        return request  # Without the import, which a cached reply does not need.
+
     def source_files(self) -> list[str]:
         """The file that the spec names, and the one that defines the code, if that is another."""
         defining = source_files(self._code)
@@ -240,6 +289,13 @@ class PythonModel(ModelWrapper):
             model = as_model(self._code, self.name, sharing)
         else:
             model = own_model(self._code, self.name, source.backend, source.root, sharing)
+        if args := source.options.args:
+            function = model.wrapped if isinstance(model, VersionedCode) else model
+            if not isinstance(function, FunctionModel):
+                raise FatalError(
+                    f'"args" are for a function, and {self.name} is none. Remove them.'
+                )
+            function.refuse_unknown(args)
         model.expect(self._expected)
         return model
 

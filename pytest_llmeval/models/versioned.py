@@ -11,7 +11,7 @@ from pytest_llmeval.core.model import Model, ModelWrapper, timed_answer
 from pytest_llmeval.core.reply import FileHashes, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.models.file_hashes import hash_files
-from pytest_llmeval.system.serial import digest
+from pytest_llmeval.system.serial import digest, to_json
 
 
 class VersionedModel(ModelWrapper):
@@ -86,6 +86,13 @@ class VersionedCode(VersionedModel):
         plain = super()._key(request)
         # Earlier releases noted no file. Their replies hold until the first edit that is seen.
         return plain if not edited and self._backend.remembers(plain) else digest(plain, files)
+
+    @cached_property
+    def case_inputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Those that the code takes. This is cached too, so that a warm run imports nothing."""
+        key = digest("inputs", self._identity, self._own_files[0])
+        names = self._backend.memo(key, lambda: to_json(self.wrapped.case_inputs))
+        return msgspec.json.decode(names, type=tuple[str, ...])
 
     @cached_property
     def _own_files(self) -> tuple[FileHashes, bool]:

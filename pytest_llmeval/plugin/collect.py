@@ -30,10 +30,13 @@ _PLACES = itertools.count()
 class CaseWorker(Protocol):
     """What collectors and tests need of the process that they are in."""
 
-    specs: dict[str, str]
     policy: Policy
 
     def load(self, path: Path) -> LoadedFile: ...
+
+    def models_for(
+        self, suite_models: tuple[str, ...], *, overridden: bool
+    ) -> list[str | None]: ...
 
     def mark(self, tag: str) -> pytest.MarkDecorator: ...
 
@@ -68,13 +71,16 @@ class CaseFile(pytest.Module):
         probe = pytest.Function.from_parent(self, name="probe", callobj=_needs_the_model)
         self._fixtures = probe._fixtureinfo
         winner = self._fixtures.name2fixturedefs[FIXTURE][-1]
-        if winner.func.__module__ != __package__:
-            yield from self.items(self, cases, None)
-        elif len(self.worker.specs) == 1:
-            yield from self.items(self, cases, *self.worker.specs)
-        else:
-            for name in self.worker.specs:
-                yield ModelGroup.from_parent(self, name=name, file=self, cases=cases)
+        overridden = winner.func.__module__ != __package__
+        groups: dict[str | None, list[Case]] = {}
+        for suite_models, same in itertools.groupby(cases, lambda case: case.models):
+            own, names = list(same), self.worker.models_for(suite_models, overridden=overridden)
+            if len(names) == 1:
+                yield from self.items(self, own, *names)
+            for name in names if len(names) > 1 else ():
+                groups.setdefault(name, []).extend(own)
+        for name, own in groups.items():
+            yield ModelGroup.from_parent(self, name=name, file=self, cases=own)
 
     def items(
         self, parent: pytest.Collector, cases: list[Case], model: str | None

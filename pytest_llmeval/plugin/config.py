@@ -35,6 +35,8 @@ class RunConfig(GateConfig):
             project, settings, here, option.llmeval_baseline, option.llmeval_save_baseline
         )
         self.specs = name_specs(option.llmeval_model or settings.model_specs)
+        self.models_are_chosen = bool(option.llmeval_model)
+        """Whether the command line overrides each suite's own `model`."""
         self.shard: tuple[int, int] | None = option.llmeval_shard
         if self.shard and self.save_name:
             raise SettingsError("a shard saves no baseline. Give --save-baseline to llmeval merge.")

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec
@@ -16,6 +17,7 @@ from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError, de
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
+from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.conftests import ProjectRegistry
@@ -46,7 +48,9 @@ class Worker:
         self._evaluator = Evaluator(
             project.root, setup.settings, self._registry, link, cache, environment
         )
-        self.specs = setup.specs
+        self.specs: dict[str, str] = {}
+        """The models that the collected tests run on, by their names."""
+        self._named = dict(setup.specs)
         self.policy = Policy()
         self._places: Places = {}
         self._files: dict[str, None] = {}
@@ -64,6 +68,8 @@ class Worker:
             loaded = load_file(
                 path, self._project, self._registry, self._places, persona_prompt=prompt
             )
+            for node in () if self._setup.models_are_chosen else loaded.models:
+                self._add_suite_models(node)
         except CaseFileError:
             # It may use a name that a folder further on registers.
             if self._conftests.load_ahead():
@@ -73,6 +79,26 @@ class Worker:
         self._files[self._project.display(path)] = None
         return loaded
 
+    def _add_suite_models(self, node: Node) -> None:
+        try:
+            for name, spec in name_specs(node.texts()).items():
+                if self._named.setdefault(name, spec) != spec:
+                    raise SettingsError(f'two models are named "{name}". Rename one.')
+                self._evaluator.catalog.build(spec)
+        except SettingsError as error:
+            raise CaseFileError(f"{node.file}:{node.line}: {error}") from None
+
+    def models_for(self, suite_models: tuple[str, ...], *, overridden: bool) -> list[str | None]:
+        """Name the models that a suite runs on. `None` is what the project's own fixture gives."""
+        if suite_models and not self._setup.models_are_chosen:
+            specs = name_specs(suite_models)
+        elif overridden:
+            return [None]
+        else:
+            specs = self._setup.specs
+        self.specs |= specs
+        return list(specs)
+
     def mark(self, tag: str) -> pytest.MarkDecorator:
         if tag not in self._marks:
             self._config.addinivalue_line("markers", f"{tag}: a tag of eval cases")
@@ -80,7 +106,7 @@ class Worker:
         return self._marks[tag]
 
     def first_model(self) -> Model:
-        return self._evaluator.catalog.build(next(iter(self.specs.values())))
+        return self._evaluator.catalog.build(next(iter(self._setup.specs.values())))
 
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""

@@ -34,6 +34,9 @@ def card(
         lines.append(_field("prompt", excerpt(result.prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
+    if result.goal is not None:
+        ending = {True: " (met, says the user)", False: " (not met)", None: ""}[result.goal_met]
+        lines.append(_field("goal", excerpt(result.goal, limit) + ending))
     if result.files:
         names = ", ".join(file.path for file in result.files) + (", …" * result.more_files)
         lines.append(_field("files", excerpt(names, limit)))

@@ -166,7 +166,7 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
     for result in results:
         for step in (*_steps(result), *result.judging):
             key: tuple[str, str] = (
-                step.tier if result.steps or step.tier == "judge" else "",
+                step.tier if result.steps or step.tier in ("judge", "user") else "",
                 step.model,
             )
             if key not in tiers:
@@ -174,7 +174,7 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
             tier = tiers[key]
             times[key].append(step.latency_ms)
             reused = result.lookup_ms is not None
-            if step.tier == "judge":
+            if step.tier in ("judge", "user"):
                 # Equal answers share one call, whose measured time tells it from any other.
                 reused = step.latency_ms > 0 and step in verdicts
                 verdicts.add(step)

@@ -34,6 +34,7 @@ class CommandSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     """Most bytes that are read of them, all together."""
 
 
+PromptFile = Annotated[dict[Literal["file"], Name], Meta(min_length=1)]
 OneOrMore = Name | tuple[Name, ...]
 
 
@@ -64,7 +65,7 @@ class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         *("message", "message.content", "delta.text"),
         *("choices.0.delta.content", "choices.0.message.content"),
     )
-    """The answer, or a piece of it."""
+    """The answer, or a piece of it. With `"."`, the whole JSON reply is the answer."""
     tool_calls: OneOrMore = ("tool_calls", "message.tool_calls")
     """A list of calls, each with the five parts below."""
     id: OneOrMore = ("tool_call_id", "call_id", "tool_use_id", "id")
@@ -126,7 +127,7 @@ class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     headers: dict[str, str] = {}
     """Sent with each request. A secret is written `${VARIABLE}`, and read from the environment."""
     body: dict[str, Any] = {}
-    """Fixed fields for each request's JSON."""
+    """More fields for each request's JSON. Templates can use the case's `vars` and `metadata`."""
     max_reply_bytes: Count = 8_000_000
     """A longer reply or stream is an error."""
     request: AgentRequest = AgentRequest()
@@ -216,3 +217,11 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """For an API: the provider's own fields, which are merged into each request's JSON."""
     requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
     """For an API: the most tries that start in a minute, over all workers."""
+    system: str | PromptFile | None = None
+    """The system prompt, in place of the case's: a template, or `{file = PATH}`."""
+    prompt: Name | PromptFile | None = None
+    """A template around the case's `{{ prompt }}` and `vars`, or `{file = PATH}`."""
+    params: dict[str, Any] = {}
+    """How to generate, as in a case. Each one that is set here replaces the case's."""
+    args: dict[str, Any] = {}
+    """For a `python:` function: its keyword arguments."""

@@ -147,6 +147,14 @@ def load_settings(project: Project) -> Settings:
     return _with_environment(msgspec.convert(project.table, Settings))
 
 
+def place_of_setting(project: Project, keys: Sequence[str]) -> tuple[str, int]:
+    """Find the file and line of a setting, for a mistake that shows only when it is used."""
+    if project.file is None:
+        return "settings", 1
+    lines = decode_text(project.file.read_bytes()).split("\n")
+    return project.display(project.file), _line_of(keys, lines)
+
+
 def _with_environment(settings: Settings) -> Settings:
     layers = os.environ.get("LOCAL_N_GPU_LAYERS", "").strip()
     if not layers:

@@ -134,9 +134,11 @@ class Outgoing:
             "params": msgspec.to_builtins(request.params) or None,
         }
         body = self._fixed
+        for keys, filled in request.input("body"):
+            body = _with(body, keys, filled)
         for part, value in parts.items():
             if (path := getattr(self._agent.request, part)) and value is not None:
-                body = _with(body, path, value)
+                body = _with(body, path.split("."), value)
         return to_json(body)
 
     def scrub(self, text: str) -> str:
@@ -163,7 +165,7 @@ class Outgoing:
         return value
 
 
-def _with(table: object, path: str, value: object) -> dict[str, Any]:
+def _with(table: object, keys: Sequence[str], value: object) -> dict[str, Any]:
     fields = table if isinstance(table, dict) else {}
-    name, _, rest = path.partition(".")
+    name, *rest = keys
     return {**fields, name: _with(fields.get(name), rest, value) if rest else value}

@@ -22,6 +22,7 @@ _FAILURE_FLAGS = (
     ("status", "failed"),
 )
 
+WHOLE_BODY = "."
 _UNNAMED = "message"
 _UNSAFE_TO_MISS = re.compile("tool|error|fail")
 """A check that a tool was never called would pass, were its event passed over."""
@@ -196,6 +197,11 @@ class Transcript:
 
     def take_json(self, value: object) -> None:
         payload = Payload(value, self._fields)
+        if self._fields.text == WHOLE_BODY:
+            # It is data, in which a `status` or an `error` may be the very thing to check.
+            self._take_listed(payload.calls())
+            self._pieces = [as_text(value)]
+            return
         self._take_summary(payload, is_last=True)
         if (text := payload.text()) is None:
             raise payload.lacking("text", "a reply")

@@ -1,0 +1,72 @@
+"""The helper role `user`: a model that plays the user of the application under test."""
+
+import re
+from collections.abc import Sequence
+
+from pytest_llmeval.core.case import Case, SimulatedUser
+from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_answer
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Message, Params, Request
+from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.errors import FatalError, ModelError
+from pytest_llmeval.system.serial import short_digest
+
+DONE = "[DONE]"
+
+_ROLE = "You play the user in a chat with an assistant. You never speak for the assistant."
+_FIRST = "Write the user's first message, in the first person. Write only that message."
+_NEXT = (
+    f"If the assistant has met your goal, write only {DONE}. If not, write the user's next message,"
+    " in the first person. Write only that message."
+)
+_SAYS_DONE = re.compile(rf"{re.escape(DONE)}|\A\W*done\W*\Z", re.IGNORECASE)
+_OWN_LABEL = re.compile(r"\A\W*user\W*:\**\s*", re.IGNORECASE)
+_OTHER_SIDE = re.compile(r"^\W*assistant\W*:", re.IGNORECASE | re.MULTILINE)
+
+
+class UserSimulator:
+    def __init__(self, source: ModelSource) -> None:
+        self._build = source.build
+        self._default = next(iter(listed(source.settings.judge)), "")
+
+    def prepare(self) -> str:
+        return short_digest(_ROLE, _FIRST, _NEXT)
+
+    def model(self, user: SimulatedUser) -> Model:
+        if not (spec := user.model or self._default):
+            raise FatalError('"user" has no "model", and there is no judge to play it. Name one.')
+        return self._build(spec)
+
+    def ask(self, case: Case, said: Sequence[Message], state: ConversationState) -> Reply:
+        """Ask what the user says next. `state` is that of the simulator's own conversation."""
+        assert case.user is not None
+        persona = f"\nWho you are: {case.user.persona}" * bool(case.user.persona)
+        # One transcript, since with the roles swapped a model drifts into being the assistant.
+        lines = [f"{m.role.capitalize()}: {m.content}" for m in said if m.role != "system"]
+        task = "\n\n".join(["The chat so far:", *lines, _NEXT] if lines else [_FIRST])
+        messages = (
+            Message("system", f"{_ROLE}{persona}\nYour goal: {case.user.goal}"),
+            Message("user", task),
+        )
+        request = Request(messages, Params(), case.sample, case.suite, case.id)
+        outer = CONVERSATION.set(state)
+        try:
+            reply = timed_answer(self.model(case.user), request)
+        except ModelError as error:
+            raise ModelError(f"the simulated user failed: {error}") from error
+        finally:
+            CONVERSATION.reset(outer)
+        state.earlier.append(request)
+        return reply
+
+
+def message_of(reply: Reply) -> str | None:
+    """Read what the user says, or `None` if its goal is met."""
+    # A small model may write the assistant's next words too, and then be content with them.
+    text = _OWN_LABEL.sub("", _OTHER_SIDE.split(reply.answer)[0]).strip()
+    if _SAYS_DONE.search(text):
+        return None
+    if not text:
+        raise ModelError(f"the simulated user failed: it said nothing ({reply.text!r:.80})")
+    return text[1:-1] if re.fullmatch(r'"[^"]+"', text) else text

@@ -1,0 +1,130 @@
+"""What an application is given, what it may return, and a suite's own `model`."""
+
+import dataclasses
+import datetime
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy
+import pydantic
+import pytest
+
+from pytest_llmeval import ModelError
+from pytest_llmeval.models.own_code import as_reply
+
+
+def test_vars_and_metadata_reach_a_function_its_cache_key_and_its_fingerprint(project):
+    project.write(
+        "app.py",
+        """
+        open("imports.log", "a").write("x")
+
+        def both(prompt, vars, metadata):
+            return {"total": vars["n"] + 1, "plan": metadata["plan"]}
+
+        def neither(prompt):
+            return "pro"
+    """,
+    )
+    models = (
+        f'[models.{n}]\nspec = "python:app:{n}"\nversion = "1"\n' for n in ("both", "neither")
+    )
+    project.settings('model = ["both", "neither"]\n' + "".join(models))
+    case = "- {id: a, prompt: p, vars: {n: 2}, metadata: {plan: %s}, must: pro}"
+    project.write("cases/a.yaml", case % "pro")
+    saved = project.run("--save-baseline=main", model=None)
+    assert saved.rows[0]["output"] == '{"total": 3, "plan": "pro"}'
+    assert project.run(model=None).code == 0
+    assert (project.path / "imports.log").read_text() == "x"
+
+    project.write("cases/a.yaml", case % "free")
+    ran = project.run("--baseline=main", model=None)
+    assert [(row["status"], row["cached"]) for row in ran.rows] == [
+        ("failed", False),
+        ("passed", True),
+    ]
+    assert "changed since: vars, metadata or args" in ran.text
+    assert ran.rows[1]["fingerprint"] == saved.rows[1]["fingerprint"]
+
+
+def test_returned_data_is_a_json_answer():
+    class Ticket(pydantic.BaseModel):
+        day: datetime.date
+
+    @dataclasses.dataclass
+    class Triage:
+        tickets: list
+        score: float
+
+    given = Triage([Ticket(day=datetime.date(2024, 5, 1)), "é"], numpy.float32(0.5))
+    assert as_reply(given, "app").text == '{"tickets": [{"day": "2024-05-01"}, "é"], "score": 0.5}'
+    assert as_reply([], "app").text == "[]"
+    for wrong in (None, ("text", {}), {"a": object()}):
+        with pytest.raises(ModelError, match="app returned"):
+            as_reply(wrong, "app")
+
+
+@pytest.fixture
+def mirror():
+    """The URL of a server that replies with the JSON that it is sent."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_an_agents_body_takes_templates_and_its_whole_reply_can_be_the_answer(project, mirror):
+    project.settings(
+        f'[models.api]\nspec = "agent:{mirror}"\nversion = "1"\n'
+        + """
+        [models.api.agent]
+        fields.text = "."
+        request = {prompt = "ticket.text", session = "", messages = ""}
+        [models.api.agent.body]
+        status = "cancelled"
+        ticket = {items = "{{ vars.cart }}", who = ["{{ name }} on {{ metadata.plan }}", 1]}
+    """
+    )
+    case = "- {prompt: p, vars: {cart: [%s], name: '${HOME}'}, metadata: {plan: pro}, must: pro}"
+    for item in (2, 3):
+        project.write("cases/a.yaml", case % item)
+        (row,) = project.run(model="api").rows
+        ticket = {"items": [item], "who": ["${HOME} on pro", 1], "text": "p"}
+        assert json.loads(row["output"]) == {"status": "cancelled", "ticket": ticket}
+
+
+def test_a_suite_names_its_own_models(project):
+    project.write("app.py", "def triage(prompt): return 'billing'\ndef other(prompt): return 'x'")
+    project.settings('model = "echo"')
+    project.write("cases/chat.yaml", "- {id: hello, prompt: hi, must: hi}")
+    triage = "model: %s\ncases: [{id: bill, prompt: p, must: billing}]"
+    project.write("cases/triage.yaml", triage % "[t=python:app:triage, u=python:app:triage]")
+    ran = project.run("-n2", "--save-baseline=main", model=None)
+    assert sorted((row["id"], row["model"], row["status"]) for row in ran.rows) == [
+        ("bill", "t", "passed"),
+        ("bill", "u", "passed"),
+        ("hello", "echo", "passed"),
+    ]
+    assert [(m["model"], m["rank"]) for m in ran.json("ranking.json")["models"]] == [
+        ("t", 1),
+        ("u", 2),
+        ("echo", None),
+    ]
+    assert {row["model"] for row in project.run(model="python:app:other").rows} == {
+        "python:app:other"
+    }
+    project.write("cases/triage.yaml", triage % "ecko")
+    assert (
+        'cases/triage.yaml:1: unknown model "ecko". Did you mean "echo"?'
+        in project.run(model=None).text
+    )
