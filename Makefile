@@ -8,10 +8,10 @@ eval: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-bench: setup
+bench: .venv/dev-ready
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
-lint: setup
+lint: .venv/dev-ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -21,6 +21,10 @@ setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt scripts/setup.sh
 	bash scripts/setup.sh
+	@touch $@
+
+.venv/dev-ready: .venv/ready
+	bash scripts/setup.sh dev
 	@touch $@
 
 clean:

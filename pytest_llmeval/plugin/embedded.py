@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _QUIET = ("--collect-only", "-qq", "--no-header", "-p", "no:cacheprovider")
 # This package is imported before pytest can rewrite its asserts.
-_NO_REWRITE_WARNING = ("-W", "ignore::pytest.PytestAssertRewriteWarning")
+NO_REWRITE_WARNING = ("-W", "ignore::pytest.PytestAssertRewriteWarning")
 
 
 class Collected(Struct, frozen=True):
@@ -57,7 +57,7 @@ def in_pytest(
     if (here := str(Path.cwd())) not in sys.path:  # As `python -m pytest` has it.
         sys.path.insert(0, here)
     with contextlib.redirect_stdout(heard):
-        code = pytest.main([*_QUIET, *_NO_REWRITE_WARNING, *arguments], [plugin])
+        code = pytest.main([*_QUIET, *NO_REWRITE_WARNING, *arguments], [plugin])
     if not plugin.outcome.done():
         print(heard.getvalue().strip(), file=sys.stderr)
         raise FatalError(f"pytest stopped early (exit code {int(code)}), as it says above")

@@ -1,6 +1,7 @@
 """Download or convert local models now, as for a CI cache or a trip offline."""
 
 import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_llmeval.core.project import Project
@@ -18,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "specs",
         nargs="*",
         metavar="SPEC",
-        help="Presets or gguf: specs. By default, those of the settings, and the embedding model.",
+        help="Presets or gguf: specs. By default, those of the settings, and the embedding model"
+        " if the semantic extra is installed.",
     )
 
 
@@ -35,7 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
         if any(settings.spec_of(name).partition(":")[0] == "router" for name in names):
             names += [*listed(settings.router.local), *listed(settings.router.remote)]
         configured = map(settings.spec_of, names)
-        specs = [f"checkpoint:{settings.embedding_model}", *filter(_is_local, configured)]
+        embeds = find_spec("sentence_transformers") is not None
+        specs = [f"checkpoint:{settings.embedding_model}"] * embeds
+        specs += filter(_is_local, configured)
+    if not specs:
+        print("Nothing to fetch: the settings name no local model.")
     store = Store(project.root, print)
     for spec in specs:
         try:
