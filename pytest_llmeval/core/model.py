@@ -48,6 +48,8 @@ class Model(ABC):
     """True once it has turned out that the `if_unavailable` model answers in its place."""
     case_inputs: tuple[str, ...] = ()
     """Which of a case's `vars` and `metadata` its requests carry. They join the cache key."""
+    thinking_is_optional: bool = False
+    """Whether the router may ask it for no reasoning, even if it would do none."""
     _without_tools = 'Remove "tools" from the case.'
 
     @abstractmethod
