@@ -20,7 +20,10 @@ from pytest_llmeval.models.store import Store
 from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
 from pytest_llmeval.system.files import models_folder
 
-PROVIDER_PREFIXES = ("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_")
+PROVIDER_PREFIXES = (
+    *("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_"),
+    *("GEMINI_", "AZURE_", "OLLAMA_", "AWS_"),
+)
 RUN_VARIABLES = ("LOCAL_N_GPU_LAYERS", "CI", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY")
 
 # pytester moves HOME, and the models must not be downloaded again for each test.

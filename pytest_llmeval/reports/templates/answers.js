@@ -53,4 +53,7 @@ function finalAnswer(result, role, choose) {
     answer(one, one === result ? role : answerRole(one)) || el("p.quiet", clip(one.error ?? one.skip ?? "", 200)))));
 }
 
-const answerRole = (result) => (result.stop_reason === "length" ? "answer, cut off by the length limit" : "answer");
+function answerRole({ stop_reason: reason }) {
+  if (reason === "length") return "answer, cut off by the length limit";
+  return !reason || reason === "stop" ? "answer" : `answer, with the stop reason ${reason}`;
+}
