@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from pytest_llmeval.checks.bounded_regex import search
 from pytest_llmeval.checks.delivery import MaxCost, MaxLatency
 from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
+from pytest_llmeval.checks.pii import pii_schema, read_pii
 from pytest_llmeval.checks.refusal import Refuses
 from pytest_llmeval.checks.text import fold, has_phrase, readings
 from pytest_llmeval.core.case import Answer
@@ -305,6 +306,7 @@ _READERS = {
     "contains_json": Syntax(partial(read_json, anywhere=True), bool | dict[str, Any]),
     "equals_json": Syntax(lambda node: EqualsJson(node.data()), Any),
     "refuses": Syntax(lambda node: Refuses(node.flag()), bool),
+    "pii": Syntax(read_pii, pii_schema),
     "max_latency_ms": _limit(MaxLatency, "a reply within {:g} ms"),
     "max_cost": _limit(MaxCost, "a cost within ${:g}"),
 }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from pytest_llmeval.checks.json_fields import JsonField
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
 from pytest_llmeval.checks.matchers import has_refuses
@@ -28,7 +29,7 @@ def grade(answer: Answer) -> Grade:
     """Run the checks of the answer's case. Those that ask the judge go last."""
     case, judge = answer.case, answer.scorers.peek("judge")
     if lack := _lack_of_an_answer(answer):
-        return Grade(False, 0.0, [lack, *_hard_fails_before(answer)])
+        return Grade(False, 0.0, [lack, *_failures_despite_no_answer(answer)])
     rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
     others = [check for check in case.checks if check is not rubric]
     not_run: list[NotRun] = []
@@ -99,9 +100,13 @@ def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list
     return results
 
 
-def _hard_fails_before(answer: Answer) -> list[CheckResult]:
-    """Run the hard fails even on an empty answer: a tool call may already have done harm."""
+def _failures_despite_no_answer(answer: Answer) -> list[CheckResult]:
+    """Run the hard fails even on an empty answer: a tool call may already have done harm.
+
+    Run the `json` checks too, or saying nothing would raise the accuracy of a field.
+    """
     checks = [c for c in answer.case.checks if c.hard and not c.asks_judge(answer)]
+    checks += (check for check in answer.case.checks if isinstance(check, JsonField))
     return [result for result in _run(checks, answer, []) if not result.passed]
 
 

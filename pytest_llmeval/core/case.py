@@ -143,6 +143,7 @@ class Case(Struct, frozen=True, kw_only=True):
     user: SimulatedUser | None = None
     models: tuple[str, ...] = ()
     """The specs in its suite's `model`."""
+    description: str | None = None
 
     @property
     def samples(self) -> list[Case]:
@@ -183,7 +184,7 @@ class Answer(Struct, frozen=True):
     """
 
     text: str
-    """The reply without its `<think>` block."""
+    """The reply without its reasoning."""
     reply: Reply
     case: Case
     scorers: HelperModels
@@ -273,6 +274,8 @@ class Check(Struct, kw_only=True):
     """Whether the value may be a list, with a check for each item."""
     cumulative: ClassVar[bool] = False
     """The same, and the items in `defaults` add to a case's own."""
+    merges_by_key: ClassVar[bool] = False
+    """Whether its value is a mapping, whose keys in `defaults` add to a case's own."""
     if_empty: ClassVar[str] = ""
     """The fix to offer for an empty list. Without one, that is no mistake."""
     companions: ClassVar[tuple[str, ...]] = ()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_llmeval.system import lazy
 
-_MOST_BLOCKS = 100
+_MOST_TAGS = 200
 
 _TAG_NAME = r"(?:\w+[:|])?(?:think(?:ing|_fast|_faster)?|thought)"
 _CHANNEL = r"(?:<\|start\|>assistant)?<\|channel\|>"
@@ -78,14 +78,15 @@ def _blocks(text: str) -> list[_Block]:
     if not _is_data(text) and (closer := _lone_closer(prose)):
         blocks.append(_Block(0, closer.end(), text[: closer.start()]))
     position = blocks[-1].end if blocks else 0
-    never_closed: set[int] = set()
-    while len(blocks) < _MOST_BLOCKS and (opener := _OPENER.search(prose, position)):
+    for _ in range(_MOST_TAGS):
+        if not (opener := _OPENER.search(prose, position)):
+            break
         before = text[blocks[-1].end if blocks else 0 : opener.start()]
         leads, position = not before.strip(), opener.end()
         if not leads and (_is_data(before) or _is_mention(prose, opener)):
             continue
         spelling = (opener.lastindex or 1) - 1
-        closer = None if spelling in never_closed else _closer(text, spelling, position)
+        closer = _closer(text, spelling, position)
         if closer:
             blocks.append(_Block(opener.start(), closer.end(), text[position : closer.start()]))
             position = closer.end()
@@ -93,8 +94,6 @@ def _blocks(text: str) -> list[_Block]:
             prose = prose[:position] + _without_code(text[position:])
         elif leads or (before.endswith("\n") and text.startswith("\n", position)):
             return [*blocks, _Block(opener.start(), len(text), text[position:])]  # It was cut off.
-        else:
-            never_closed.add(spelling)
     return blocks
 
 

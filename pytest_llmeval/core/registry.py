@@ -196,7 +196,7 @@ class Registry:
             check.key,
             lambda: some(check.schema()) if several else check.schema(),
             _summary(check),
-            "append" if check.cumulative else "replace",
+            "append" if check.cumulative else "update" if check.merges_by_key else "replace",
             read=partial(_read_items, check) if several else check.read,
             several=several,
             forbids=check.forbids,

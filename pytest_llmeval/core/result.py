@@ -304,6 +304,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """What a simulated user wanted."""
     goal_met: bool | None = None
     """Whether it ended the conversation itself, as against running out of turns."""
+    description: str | None = None
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

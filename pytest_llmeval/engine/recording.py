@@ -40,6 +40,7 @@ def facts(case: Case) -> dict[str, Any]:
         "difficulty": case.difficulty,
         "metadata": case.metadata,
         "min_score": case.min_score,
+        "description": case.description,
         "context": case.context,
     }
 

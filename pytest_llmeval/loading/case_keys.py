@@ -313,6 +313,7 @@ CASE_KEYS = (
         "pytest marks, registered for you: `pytest -m factual`.",
         "append",
     ),
+    CaseKey("description", str, "What the case is for. A failure shows it.", nullable=True),
     CaseKey("category", str, "A group in the reports.", nullable=True),
     CaseKey("difficulty", str, "A group in the reports.", nullable=True),
     CaseKey(

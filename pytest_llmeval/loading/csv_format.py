@@ -31,6 +31,8 @@ _OTHER_KEYS = {
     "content": CaseKey("content", str, "The text of a message."),
     "keywords": CaseKey("keywords", Names, "Of a persona's knowledge question.", "append"),
 }
+_OF_STRUCTURES = ("params", "extras", "json", "length")
+"""The keys under which a cell such as `json.tags` may hold a list or a mapping."""
 _UNKNOWN = CaseKey("", Any, "")
 _BULLET = re.compile("^[-*\u2022] +")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
@@ -201,7 +203,7 @@ def _fields(
         key, inner = column(name)
         if inner:
             cell.key = inner
-            value = structured(cell, {}, diagnostics) if key in ("params", "extras") else cell
+            value = structured(cell, {}, diagnostics) if key in _OF_STRUCTURES else cell
             node = cell.with_value({inner: value})
             node.key = key
         else:

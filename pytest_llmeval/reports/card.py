@@ -26,6 +26,8 @@ def card(
 ) -> str:
     limit = _FULL if verbose else _SHORT
     lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]
+    if result.description:
+        lines.append(_field("about", excerpt(result.description, limit)))
     if result.trace:
         lines += _trace(result.trace, result, limit)
     else:

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult, reaches
@@ -51,7 +51,7 @@ class ModelOverview(Struct, frozen=True):
     results: list[CaseResult]
     tally: Tally
     groups: dict[str, dict[str, Tally]]
-    """By suite, category, difficulty and tag."""
+    """By suite, category, difficulty, tag, and field of a JSON answer."""
     dimensions: dict[str, float]
     """The mean score of each kind of check."""
     failure_tags: dict[str, int]
@@ -72,7 +72,8 @@ class ModelOverview(Struct, frozen=True):
             {
                 dimension: {key: Tally.of(own) for key, own in grouped(results, dimension).items()}
                 for dimension in DIMENSIONS
-            },
+            }
+            | {"field": _by_field(results)},
             _dimensions(results),
             dict(Counter(tag for r in failures for tag in r.failure_tags).most_common()),
             sorted(failures, key=_severity)[:_TOP_FAILURES],
@@ -214,6 +215,18 @@ def _compare_models(better: ModelOverview, worse: ModelOverview) -> PairedCompar
     return PairedComparison(
         better.name, worse.name, len(leads), difference_interval(leads), p_value, len(errors)
     )
+
+
+def _by_field(results: Sequence[CaseResult]) -> dict[str, Tally]:
+    """Tally each field of the `json` key, as if it were the only check of its cases."""
+    fields: dict[str, list[CaseResult]] = {}
+    for result in results:
+        for check in result.checks:
+            if check.name == "json" and check.subject:
+                status = "passed" if check.passed else "failed"
+                alone = structs.replace(result, status=status, score=check.score)
+                fields.setdefault(check.subject, []).append(alone)
+    return {path: Tally.of(fields[path]) for path in sorted(fields)}
 
 
 def _dimensions(results: Sequence[CaseResult]) -> dict[str, float]:

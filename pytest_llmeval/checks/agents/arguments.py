@@ -1,8 +1,9 @@
-"""What a call's arguments are expected to be: matchers, numbers, and nests of them."""
+"""What a call's arguments or an answer's fields must be: matchers, numbers, and nests of them."""
 
 import json
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec import Struct
 from pytest_llmeval.checks.agents.calls import matches, texts
 from pytest_llmeval.checks.json_matchers import same_json
 from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, read_text_matcher
+from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
 
@@ -28,6 +30,19 @@ class Text(Struct, frozen=True):
 
     def __str__(self) -> str:
         return str(self.matcher)
+
+
+class WholeText(Struct, frozen=True):
+    """Text that is all of a value, in any letter case."""
+
+    text: str
+
+    def fits(self, value: Any, answer: Answer) -> bool:
+        is_scalar = isinstance(value, str | int | float)
+        return is_scalar and fold(str(value)) == fold(self.text)
+
+    def __str__(self) -> str:
+        return shown(self.text)
 
 
 class Exactly(Struct, frozen=True):
@@ -118,30 +133,36 @@ def unmatched(candidates: Sequence[Sequence[int]]) -> list[int]:
     return [n for n in range(len(candidates)) if not place(n, set())]
 
 
-def read_arguments(node: Node) -> Keys:
+def shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 100 else f"{text[:100]}…"
+
+
+def read_arguments(node: Node, *, whole: bool = False) -> Keys:
     if not node.mapping():
         raise node.mistake(f'"{node.key}" is empty', "Name an argument, or remove it.")
-    return Keys({key: _read_expected(value) for key, value in node.mapping().items()})
+    return Keys({key: read_expected(value, whole=whole) for key, value in node.mapping().items()})
 
 
-def _read_expected(node: Node) -> Expected:
-    value = node.data()
+def read_expected(node: Node, *, whole: bool) -> Expected:
+    """Read what a value must be. Bare text is a phrase in it, or with `whole`, all of it."""
+    value, read = node.data(), partial(read_expected, whole=whole)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Between(value, value)
     if not value or value is True:
         return Exactly(value)
     if isinstance(node.value, list):
-        return Items(tuple(map(_read_expected, node.value)))
+        return Items(tuple(map(read, node.value)))
     if isinstance(node.value, str):
-        return Text(read_text_matcher(node))
+        return WholeText(node.value) if whole else Text(read_text_matcher(node))
     fields = node.value
     if fields.keys() == {"exactly"}:
         return Exactly(value["exactly"])
     if fields.keys() == {"any"} and fields["any"].items():
-        return Either(tuple(map(_read_expected, fields["any"].items())))
+        return Either(tuple(map(read, fields["any"].items())))
     if fields.keys() <= {"min", "max"}:
         low = fields["min"].number() if "min" in fields else -math.inf
         return Between(low, fields["max"].number(low) if "max" in fields else math.inf)
     if len(kinds := fields.keys() - {"ignore"}) == 1 and kinds <= MATCHER_KINDS:
         return Text(read_text_matcher(node))
-    return read_arguments(node)
+    return read_arguments(node, whole=whole)

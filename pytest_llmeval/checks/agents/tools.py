@@ -1,13 +1,12 @@
 """`expect_tools`, `tool_order`, `forbid_tools`, `max_tool_calls` and `recovers`."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, structs
 
 from pytest_llmeval.checks.agents import wording
-from pytest_llmeval.checks.agents.arguments import Keys, read_arguments, unmatched
+from pytest_llmeval.checks.agents.arguments import Keys, read_arguments, shown, unmatched
 from pytest_llmeval.checks.agents.calls import (
     exchanges,
     failed,
@@ -67,7 +66,7 @@ class ExpectTools(Check):
         given = [call.arguments for call in reversed(calls)]
         nearest = min(given, key=lambda one: len(wanted.misses(one, answer)))
         faults = [
-            f"{key} is {_shown(nearest[key]) if key in nearest else 'missing'},"
+            f"{key} is {shown(nearest[key]) if key in nearest else 'missing'},"
             f" wanted {wanted.keys[key]}"
             for key in wanted.misses(nearest, answer)
         ]
@@ -193,8 +192,3 @@ class Recovers(Check):
 def _called(calls: Sequence[ToolCall]) -> str:
     names = ", ".join(call.name for call in calls[:_MOST_NAMES_SHOWN]) or "no tool"
     return f"it called {names}{', …' if len(calls) > _MOST_NAMES_SHOWN else ''}"
-
-
-def _shown(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 100 else f"{text[:100]}…"

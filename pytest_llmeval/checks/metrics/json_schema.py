@@ -18,7 +18,7 @@ _DEPENDENT_KEYWORDS = ("minContains", "maxContains")
 def json_schema(prediction: str, targets: Sequence[str], extras: Extras) -> float:
     validator, key_patterns = _validator(json.dumps(extras["schema"]))
     try:
-        value = _parse(prediction)
+        value = parse_json(prediction)
     except (ValueError, RecursionError) as error:
         return Explained.of(0, f"not JSON: {error}")
     try:
@@ -38,7 +38,9 @@ def validate(targets: Sequence[str], extras: Extras) -> None:
     _validator(json.dumps(extras["schema"]))
 
 
-def _parse(answer: str) -> object:
+def parse_json(answer: str) -> object:
+    """Read an answer, or else its last fenced block, as JSON."""
+
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is no JSON value")
 

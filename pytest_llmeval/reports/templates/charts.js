@@ -113,7 +113,7 @@ function breakdowns(models) {
   };
   const flaky = models.reduce((sum, model) => sum + model.flaky, 0);
   return [
-    ["suite", "category", "difficulty", "tag"].map(rates),
+    ["suite", "category", "difficulty", "tag", "field"].map(rates),
     groupedChart("Mean score by check", models, (model) => model.dimensions, shares(decimal)),
     counts("Why cases failed", (model) => model.failure_tags),
     counts("Answered by", (model) => Object.entries(model.account.answered_by)),

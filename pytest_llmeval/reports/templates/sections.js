@@ -144,6 +144,7 @@ function aboutSection(result) {
   const { usage } = result;
   return facts([
     ["File", result.line ? `${result.file}:${result.line}` : result.file],
+    ["Description", result.description],
     ["Skipped", result.skip],
     ["Expected to fail", result.xfail],
     ["Least score", result.min_score != null && decimal(result.min_score)],
