@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.core.reply import FileHashes, Passage, Step, Usage
+from pytest_llmeval.core.reply import Computation, FileHashes, Passage, Step, Usage
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import to_json
@@ -305,6 +305,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     goal_met: bool | None = None
     """Whether it ended the conversation itself, as against running out of turns."""
     description: str | None = None
+    computation: Computation | None = None
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

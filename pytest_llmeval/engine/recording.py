@@ -52,7 +52,7 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.stop_reason = reply.stop_reason
     result.latency_ms = round(reply.latency_ms or 0.0, 3)
     result.usage = reply.usage
-    result.device = reply.device
+    result.device, result.computation = reply.device, reply.computation
     result.greedy = reply.greedy
     result.plain_version = reply.plain_version
     result.confidence = reply.confidence

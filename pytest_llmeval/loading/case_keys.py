@@ -5,7 +5,7 @@ To add one, declare it in `CASE_KEYS` and give `Case` a field of the same name.
 
 import json
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 from msgspec import Meta
@@ -14,7 +14,7 @@ from pytest_llmeval.core.case import Mark, ScriptedTool, SimulatedUser, ToolOutc
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource
 from pytest_llmeval.core.reply import Passage
-from pytest_llmeval.core.request import Params, Role, ToolDefinition
+from pytest_llmeval.core.request import Params, Reasoning, Role, ToolDefinition
 from pytest_llmeval.core.schema import MAPPING, NULL, Schema, array, either, mapping, ref, some
 from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
 from pytest_llmeval.loading.documents import read_fixture_files
@@ -68,6 +68,8 @@ def read_params(node: Node) -> Params:
         given = [item.as_typed() for item in field.items()] if name == "stop" else field.as_typed()
         if unpacked(options_of(Params)[name].type)[0] is float:  # It may have a decimal comma.
             given = field.number(0)
+        if name == "reasoning":  # A program that writes YAML spells `off` as `false`.
+            given = "off" if field.as_flag() is False else field.choice(get_args(Reasoning))
         try:
             values[name] = getattr(msgspec.convert({name: given}, Params, strict=False), name)
         except msgspec.ValidationError as error:
