@@ -13,7 +13,7 @@ _SOURCE = (
     r"(?: \d+(?:(?:,? and|,| &) (?:passage )?\d+)*)?(?: (?:provided|given|above))?"
 )
 _FORMATTING = lazy.pattern(
-    rf"""(?x) ^\s*(?:[-*•+>]\s|\#+\s|\d{{1,2}}[.)](?!\d)|step\ \d+\s*[:.]) | \*+ | `+
+    rf"""(?x) ^\s*(?:[-*•+>]\s|\#+\s|\d{{1,2}}[.)](?!\d)|step\ \d+\s*[:.]) | \*+ | ^```\w*$ | `+
     | (?<!\w)__?
     | \[\^?\d+(?:,\ ?\d+)*\] | (?-x:\((?:(?:see|from|refer to|ref:|source:) )?{_SOURCE}\))""",
     re.IGNORECASE,
@@ -21,12 +21,14 @@ _FORMATTING = lazy.pattern(
 _ATTRIBUTION = lazy.pattern(
     rf"(?:,? )?\b(?:based on|according to|as (?:\w+ )?(?:in|by|per)|(?:mentioned|provided) in)"
     rf" {_SOURCE}(?: in {_SOURCE})?(?! of)\b,?"
-    rf"|\b{_SOURCE} (?:\w+ly |also )?(?:state|mention|say|suggest|note|explain|indicate"
+    rf"|(?<!none of )(?<!none of the )(?<!provided )(?<!given )\b{_SOURCE}"
+    r" (?:\w+ly |also )?(?:state|mention|say|suggest|note|explain|indicate"
     r"|describe|provide|discuss)s?(?: that)?\b",
     re.IGNORECASE,
 )
 _OPENING = lazy.pattern(
-    r"(?:yes|yeah?|no|sure|certainly|of course|absolutely|okay|ok|oh|well|wow|great|hello|hi|hey"
+    r"(?:yes|yeah?|yep|no|sure|certainly|of course|absolutely|okay|ok|oh|well|wow|great|hello|hi"
+    r"|that(?:'s| is) (?:true|right|correct)|hey"
     r"|hi there|hello there|good (?:morning|afternoon|evening|news)|that's it|unfortunately|however"
     r"|therefore|additionally|also|finally|overall|furthermore|moreover|so|note|answer|sorry"
     r"|in (?:summary|conclusion|short|addition)|alternatively)\s*(?:[,.!:—–]|- |$)"
@@ -34,7 +36,10 @@ _OPENING = lazy.pattern(
     r"|it (?:appears|seems)|i'm afraid) that\b|(?:but|and|so)\b",
     re.IGNORECASE,
 )
-_CLAUSE = r".*?(?:[,;:—–]|\s-\s|(?=\b(?:but|because|and (?:i|we|you)|so (?:i|we)|that)\b)|$)"
+_CLAUSE = (
+    r".*?(?:[,;:—–]|\s-\s|\b(?:say|report|(?:tell|inform) you) that\b"
+    r"|(?=\b(?:but|because|(?:and|so) (?:i|we|you))\b)|$)"
+)
 _COURTESY = lazy.pattern(
     r"(?:(?:hello|hi|hey|dear) \w+\s*(?:[,.!]|$)"
     r"|(?:thanks?(?: you)?(?! to)|you're welcome|(?:good|great|excellent) question|good luck"
@@ -42,10 +47,11 @@ _COURTESY = lazy.pattern(
     r"|(?:i(?:'m| am) |we(?:'re| are) )?(?:so |very |really |truly )?sorry"
     r"|(?:i|we) (?:\w+ly )?apologi[sz]e|i (?:\w+ly )?understand (?:your|how)"
     r"|(?:i )?hope (?:this|that)|(?:i'm |i am |i'd be |i would be )?(?:happy|glad|here) to"
-    r" (?:help|assist)|i can (?:help|assist)|(?:please )?let (?:me|us) know"
+    r" (?:help|assist)|i can (?:help|assist)|(?:please |just )?let (?:me|us) know"
     r"|(?:please )?(?:feel free|do(?:n't| not) hesitate) to (?:ask|reach|contact|let|get in)"
     r"|if (?:you (?:have|need)|there(?:'s| is)) (?:any ?)?(?:other |more |further |additional )?"
-    r"(?:questions|help|assistance|thing else)|just ask"
+    r"(?:questions|help|assistance|thing else)|just ask|no (?:problem|worries)|my pleasure"
+    r"|(?:please )?contact us if"
     rf")\b{_CLAUSE})",
     re.IGNORECASE,
 )
@@ -59,13 +65,16 @@ _NO_ANSWER = lazy.pattern(
     r"|specify|include|offer|cover|address|answer)"
     r"|without (?:more|further|additional) \w+|it (?:cannot|can't) be determined"
     rf"|none of {_SOURCE}|there(?:'s| is) (?:no|not enough) (?:\w+ )?(?:information|mention)"
-    r")\b.*?(?:[;—]|(?=\b(?:but|however)\b)|$)",
+    r")\b.*?(?:[;—]|(?=\b(?:but|however|(?:and|so) (?:i|we))\b)|$)",
     re.IGNORECASE,
 )
 _INTRODUCTION = lazy.pattern(
-    r"here(?:'s| is| are)\b.*:$|.*\b(?:follow\w*|steps|answer)\b.*:$", re.I
+    r"here(?:'s| is| are)\b.*:$|.*\b(?:follow\w*|steps|answer)\b.*:$"
+    r"|.*\b(?:are|is|includes?):$|(?:\S+ ){0,2}\S+:$",
+    re.I,
 )
 _YES_OR_NO = lazy.pattern(r"\W*(yes|no)\s*(?:[,.!]|$)", re.IGNORECASE)
+_SIGNATURE = lazy.pattern(r"^(?:\w+ regards|sincerely),?\n[^\d.]{0,60}\Z", re.I | re.MULTILINE)
 _QUESTION_MARKS = ("?", "？")
 
 
@@ -83,7 +92,8 @@ def claims(answer: str, question: str = "") -> list[Claim]:
 
     A bare "Yes" asserts what the question asked, and so is read after it.
     """
-    found = (Claim(sentence, _statement(sentence)) for sentence in dict.fromkeys(sentences(answer)))
+    said = dict.fromkeys(sentences(_SIGNATURE.sub("", answer)))
+    found = (Claim(sentence, _statement(sentence)) for sentence in said)
     made = [claim for claim in found if terms(claim.statement)]
     if not made and question and (verdict := _YES_OR_NO.match(answer)):
         return [Claim(next(sentences(answer)), f"{question} {verdict[1]}.")]

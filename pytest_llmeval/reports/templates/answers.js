@@ -35,12 +35,26 @@ function withGaps(pieces) {
   });
 }
 
+// The text with a mark on each part that a check quotes as being at fault, if it has any.
+function withQuotes(text, checks) {
+  let pieces = [text];
+  for (const { name, quotes = [] } of checks) {
+    for (const quote of quotes.filter(Boolean)) {
+      const mark = () => el("mark.bad", { title: `fails ${name}` }, quote);
+      const split = (piece) => piece.split(quote).flatMap((part, place) => (place ? [mark(), part] : [part]));
+      pieces = pieces.flatMap((piece) => (typeof piece === "string" ? split(piece) : [piece]));
+    }
+  }
+  return pieces.length > 1 ? pieces : undefined;
+}
+
 // The baseline's answer if it differs, and then this run's.
 function beforeAndNow(result, role) {
   const { change, output } = result;
-  if (!change?.diff) return turn(role, output, "answer");
+  const marked = withQuotes(output, result.checks);
+  if (!change?.diff) return turn(role, output, "answer", marked);
   const [[before, now]] = diffRows(change.output_before, output, [change.diff]);
-  return el("div.pair", turn("in the baseline", change.output_before, "before", withGaps(before)), turn(role, output, "answer", withGaps(now)));
+  return el("div.pair", turn("in the baseline", change.output_before, "before", withGaps(before)), turn(role, output, "answer", marked ?? withGaps(now)));
 }
 
 // The end of the conversation. `choose` opens another model's result.

@@ -51,9 +51,15 @@ function checkRows(check, depth) {
   return [[
     applies ? tick(check.passed) : el("span.badge.neutral", "–"),
     [el(`code.depth-${depth}`, check.name === "metric" ? check.subject : check.name), check.turn && el("div.quiet", `turn ${check.turn}`)],
-    el("div.evidence", el("span", { title: check.detail?.length > FOLD_CHARACTERS ? visible(check.detail) : "" }, clip(check.detail ?? "", FOLD_CHARACTERS)), badge(check.dimension), badge(check.tag)),
+    el("div.evidence", evidence(check), badge(check.dimension), badge(check.tag)),
     !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + ((check.weight ?? 1) === 1 ? "" : ` × ${check.weight}`),
   ], ...(check.parts ?? []).flatMap((part) => checkRows(part, depth + 1))];
+}
+
+// A check that quotes the answer is shown in full, line by line.
+function evidence({ detail = "", quotes }) {
+  if (quotes) return el("span.quoted", detail);
+  return el("span", { title: detail.length > FOLD_CHARACTERS ? visible(detail) : "" }, clip(detail, FOLD_CHARACTERS));
 }
 
 function notRunSection({ not_run }) {
@@ -81,7 +87,7 @@ function tracedTurns(result, choose) {
   const calls = turns.flatMap((one) => one.tool_calls);
   const answer = (one, isLast) => {
     const took = ` · ${duration(one.latency_ms)}`;
-    if (!isLast) return turn(`answer${took}`, one.answer, "answer");
+    if (!isLast) return turn(`answer${took}`, one.answer, "answer", withQuotes(one.answer, result.checks));
     if (isChecked(result)) return finalAnswer(result, answerRole(result) + took, choose);
     const role = result.answered_model == null ? "answer, as far as it got" : "answer";
     return [turn(role + took, one.answer, "answer"), result.row.results.length > 1 && finalAnswer(result, "answer", choose)];

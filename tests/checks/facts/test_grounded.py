@@ -1,0 +1,125 @@
+import pytest
+from facts_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_llmeval.checks.facts.claims import claims
+from pytest_llmeval.checks.facts.evidence import Evidence
+from pytest_llmeval.checks.facts.words import sentences
+from pytest_llmeval.core.helpers import Finding
+from pytest_llmeval.core.reply import Passage, Reply
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.errors import CheckError
+
+POLICY = "Returns are free within 30 days. Refunds reach your card in 5 days."
+VOUCHER = "We also send every customer a gift voucher."
+
+
+def grounded(folder, reply, nli, **keys):
+    keys = {"context": [{"source": "returns.md", "text": POLICY}], "grounded": True} | keys
+    return checked(folder, reply, {"entailment": nli, "judge": nli}, **keys)
+
+
+def statements(text):
+    return [claim.statement for claim in claims(text)]
+
+
+def test_courtesies_are_no_claims():
+    said = (
+        "Hello Anna! Thanks for reaching out. I'm sorry to hear that your order is late. Here are"
+        " the steps:\nThe passages do not mention it. Is there anything else? If you have any other"
+        " questions, just let me know, and have a great day!\n\nBest regards,\nThe Support Team"
+    )
+    assert statements(said) == []
+
+
+def test_a_courtesy_hides_no_claim():
+    for said, claim in {
+        "Sorry for the wait, here is a voucher.": "here is a voucher.",
+        "I'm sorry about that and I have issued a voucher.": "I have issued a voucher.",
+        "I'm sorry to say that it was lost.": "it was lost.",
+        "I can't find that, so we added a voucher.": "we added a voucher.",
+        "Would you like $20 off?": "Would you like $20 off?",
+        "Let me know if you want the 20% discount.": "Let me know if you want the 20% discount.",
+        "1. According to passage 2, **returns** are free [1].": "returns are free .",
+    }.items():
+        assert statements(said) == [claim]
+    assert claims("Yes!", "Is it free?")[0].statement == "Is it free? Yes."
+
+
+def test_sentences_end_where_a_reader_would_end_them():
+    parts = ["Dr. J. Smith paid $3.50.", "It was 5 °C.", "Why?", "他走了。", "1. Go"]
+    assert list(sentences(" ".join(parts))) == parts
+
+
+def test_each_unsupported_sentence_is_quoted_beside_the_nearest_passage(tmp_path):
+    late = "Refunds reach your card in 9 days."
+    said = f"Hi! Returns are free. {late} {VOUCHER}"
+    result = grounded(tmp_path, said, Nli(FOLLOWS, voucher=SILENT, **{"9": DENIES}))
+    assert (result.passed, result.quotes) == (False, (late, VOUCHER))
+    summary, quote, nearest, *_ = result.detail.splitlines()
+    assert summary.endswith("(2 of 3 claims unsupported)")
+    assert quote == f'unsupported: "{late}"'
+    assert nearest.endswith('nearest: "Refunds reach your card in 5 days." (returns.md)')
+    assert grounded(tmp_path, "Returns are free.", Nli(FOLLOWS)).passed
+
+
+def test_one_invented_or_contradicted_sentence_fails_a_long_answer(tmp_path):
+    facts = " ".join(f"Shop {n} opens at {n + 1}." for n in range(60))
+    nli = Nli(FOLLOWS, voucher=SILENT, never=DENIES)
+    assert grounded(tmp_path, facts, nli, context=[facts]).passed
+    for wrong in (VOUCHER, "Shop 3 never opens at 4."):
+        assert grounded(tmp_path, f"{facts} {wrong}", nli, context=[facts]).quotes == (wrong,)
+
+
+def test_a_claim_finds_its_evidence_anywhere_in_a_long_context():
+    filler = "Our shops have wide aisles and bright lights. " * 3000
+    for text in (f"{filler}{POLICY} {filler}", f"{filler}{POLICY} {filler}".replace(".", "")):
+        premise = Evidence([text]).premise("Refunds take 5 days")
+        assert "Refunds reach your card in 5 days" in premise
+        assert len(premise) < 600
+
+
+def test_retrieved_passages_and_tool_results_count_but_a_query_does_not(tmp_path):
+    order = ToolCall("get_order", {"id": "A1", "query": "voucher"}, '{"ship_date": "3 May"}')
+    reply = Reply("It ships on 3 May.", tool_calls=(order,), retrieved=(Passage("a", "Be kind."),))
+    assert grounded(tmp_path, reply, nli := Nli(FOLLOWS), context=[]).passed
+    assert nli.pairs[0][0] == "get order (id is A1): ship date is 3 May"
+
+
+@pytest.mark.parametrize("by", ["local", "judge"])
+@pytest.mark.parametrize("retrieved", [(), (Passage("only-a-source.md"),), (Passage(text=" "),)])
+def test_with_no_context_it_is_an_error_even_for_a_greeting(tmp_path, by, retrieved):
+    with pytest.raises(CheckError, match="no text to check"):
+        grounded(tmp_path, Reply("Hi!", retrieved=retrieved), None, context=[], grounded={"by": by})
+
+
+class Judge:
+    def __init__(self, *scores):
+        self.scores, self.shown = iter(scores), []
+
+    def score(self, answer, criteria):
+        self.shown.append(answer)
+        return {name: Finding(next(self.scores), "why") for name in criteria}
+
+
+def test_the_judge_scores_each_sentence_against_the_passages(tmp_path):
+    said, by_judge = f"Hi! Returns are free. {VOUCHER}", {"by": "judge"}
+    result = grounded(tmp_path, said, judge := Judge(None, 1, 0.5), grounded=by_judge)
+    assert (result.passed, result.quotes) == (False, (VOUCHER,))
+    [shown] = judge.shown
+    assert shown.text.splitlines()[2] == f"[3] {VOUCHER}"
+    assert [passage.text for passage in shown.passages] == [POLICY]
+    with pytest.raises(CheckError, match="not to apply"):
+        grounded(tmp_path, said, Judge(None, None, None), grounded=by_judge)
+
+    long = ["Our shops are bright. " * 3000 + POLICY]
+    grounded(tmp_path, "Returns are free.", judge := Judge(1), grounded=by_judge, context=long)
+    assert "Returns are free within 30 days." in judge.shown[0].passages[0].text
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.text(st.sampled_from("ab Z1.,!?:\n*(“。字")) | st.text())
+def test_sentences_lose_no_text_and_claims_quote_it(text):
+    assert "".join("".join(sentences(text)).split()) == "".join(text.split())
+    assert all(claim.sentence in text for claim in claims(text))
