@@ -22,6 +22,8 @@ from pytest_llmeval.system import lazy
 DEFAULT_THRESHOLD = 0.75
 
 _MOST_TERMS_OF_A_NAME = 4
+_SURE = 0.99
+"""No further target is tried after one that scores this."""
 _LONGEST_READ_WHOLE = 600
 _LONGEST_QUOTE = 80
 _TRIMMINGS = lazy.pattern(r"""^["'*`\s]*(?:(?:the|an?) (?=\w))?|["'*`.!。\s]*$""")
@@ -79,7 +81,11 @@ def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) ->
     question = question_of(prompt)
     question += "?" * question[-1:].isalnum()
     accepted = frozenset().union(*map(terms, targets)) - terms(question)
-    matches = [_match(nli, question, target, said, accepted) for target in targets]
+    matches: list[Match] = []
+    for target in sorted(targets, key=lambda target: len(terms(target) - terms(said))):
+        matches.append(_match(nli, question, target, said, accepted))
+        if matches[-1].score >= _SURE:
+            break
     return max(matches, key=lambda match: match.score)
 
 
