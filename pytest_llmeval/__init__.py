@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.errors import CaseFileWarning, CheckError, LLMEvalError, ModelError
     from pytest_llmeval.host.standalone import make_router, route
     from pytest_llmeval.models.router.router import Router
+    from pytest_llmeval.plugin.fixture import LLMEval
 
 # fmt: off
 __all__ = [
@@ -83,6 +84,7 @@ __all__ = [
     "Image",
     "Inference",
     "Judge",
+    "LLMEval",
     "LLMEvalError",
     "Mark",
     "Message",
@@ -132,7 +134,7 @@ __all__ = [
 
 _HOMES = """errors core.helpers core.model core.node core.reply core.request core.result core.run
     core.settings.main core.settings.models core.case core.registry host.standalone
-    models.router.router"""
+    models.router.router plugin.fixture"""
 
 
 def __getattr__(name: str) -> Any:

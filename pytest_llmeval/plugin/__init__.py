@@ -15,6 +15,7 @@ from pytest_llmeval.plugin.state import STATE, State, usage_errors
 
 if TYPE_CHECKING:
     from pytest_llmeval.core.model import Model
+    from pytest_llmeval.plugin.fixture import LLMEval
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -53,6 +54,21 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return CaseFile.at(file_path, parent, state.worker)
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "llmeval" in getattr(item, "fixturenames", ()) and _takes_our_fixture(item):
+        item.config.stash[STATE].worker.add_test(item)
+
+
+def _takes_our_fixture(item: Any) -> bool:
+    """Whether its `llmeval` is ours, or one of the project's that builds on ours."""
+    for definition in reversed(item._fixtureinfo.name2fixturedefs.get("llmeval", ())):
+        if definition.func.__module__ == __package__:
+            return True
+        if "llmeval" not in definition.argnames:
+            break
+    return False
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, None]:
     # Before xdist reports the collection, so that the controller has the manifest by then.
@@ -73,3 +89,9 @@ def pytest_xdist_node_collection_finished(node: Any) -> None:
 def llmeval_model(request: pytest.FixtureRequest) -> Model:
     """The model under test. Call it with a prompt, or override it to test your own application."""
     return request.config.stash[STATE].worker.first_model()
+
+
+@pytest.fixture
+def llmeval(request: pytest.FixtureRequest, llmeval_model: object) -> LLMEval:
+    """Puts this test into the gate: `llmeval.check(output, **keys)`, `llmeval.run(**keys)`."""
+    return request.config.stash[STATE].worker.tests.fixture(request.node, llmeval_model)

@@ -70,8 +70,7 @@ class CaseFile(pytest.Module):
         # Every case of a file has the same fixtures, so they are looked up once.
         probe = pytest.Function.from_parent(self, name="probe", callobj=_needs_the_model)
         self._fixtures = probe._fixtureinfo
-        winner = self._fixtures.name2fixturedefs[FIXTURE][-1]
-        overridden = winner.func.__module__ != __package__
+        overridden = overrides_model(probe)
         groups: dict[str | None, list[Case]] = {}
         for suite_models, same in itertools.groupby(cases, lambda case: case.models):
             own, names = list(same), self.worker.models_for(suite_models, overridden=overridden)
@@ -119,6 +118,11 @@ class ModelGroup(pytest.Collector):
 
     def collect(self) -> Iterator[CaseItem]:
         return self._file.items(self, self._cases, self.name)
+
+
+def overrides_model(item: Any) -> bool:
+    """Whether a test's `llmeval_model` fixture is the project's own."""
+    return bool(item._fixtureinfo.name2fixturedefs[FIXTURE][-1].func.__module__ != __package__)
 
 
 def _test_name(case_id: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -16,12 +17,14 @@ from pytest_llmeval.engine.recording import facts
 from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
+from pytest_llmeval.loading.python_case import load_keys
 from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
 from pytest_llmeval.models.catalog import name_specs
-from pytest_llmeval.plugin.collect import FIXTURE, CaseItem
+from pytest_llmeval.plugin.collect import FIXTURE, CaseItem, overrides_model
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.conftests import ProjectRegistry
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Link, Manifest
+from pytest_llmeval.plugin.python_tests import PythonTests
 from pytest_llmeval.plugin.selection import keep_sample, keep_share, keep_suite
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import to_json
@@ -60,7 +63,9 @@ class Worker:
         self._recorded: dict[pytest.Item, list[CaseResult]] = {}
         self._tested: dict[str, ModelUnderTest] = {}
         self._own: tuple[object, ModelUnderTest] | None = None
+        self.tests = PythonTests(self)
         config.pluginmanager.register(self, "llmeval-worker")
+        config.pluginmanager.register(self.tests, "llmeval-python-tests")
 
     def load(self, path: Path) -> LoadedFile:
         prompt = self._setup.settings.persona_prompt
@@ -98,6 +103,23 @@ class Worker:
             specs = self._setup.specs
         self.specs |= specs
         return list(specs)
+
+    def add_test(self, item: pytest.Item) -> None:
+        """Note a test that takes the `llmeval` fixture."""
+        models = self.models_for((), overridden=overrides_model(item))
+        test = self.tests.add(item, self._project, models)
+        self._places.setdefault((test.suite, test.id), (test.file, test.line, ""))
+        # pytest collects no more of a file than a node id or --lf asks for.
+        if not self._config.getoption("lf", False) and "::" not in "".join(self._config.args):
+            self._files[test.file] = None
+
+    def load_keys(self, keys: dict[str, Any], path: Path, line: int) -> LoadedFile:
+        try:
+            return load_keys(keys, path, line, self._project, self._registry)
+        except CaseFileError:
+            if self._conftests.load_ahead():
+                return self.load_keys(keys, path, line)
+            raise
 
     def mark(self, tag: str) -> pytest.MarkDecorator:
         if tag not in self._marks:
@@ -142,10 +164,12 @@ class Worker:
         if len(models) < len(self._tested):
             stand_in = self._setup.settings.if_unavailable
             raise SettingsError(f"{stand_in} cannot stand in here: it would run twice.")
-        if models:
+        tests = self.tests.selected(self._session.items, self._places)
+        first_models = [test.models[0] for test in tests.values()]
+        if models or any(first_models):
             # Were those left out that -k deselects, the gate would take the rest for a new name.
             models |= {n: spec for n, spec in self.specs.items() if n not in self._tested}
-        if overridden := any(item.model is None for item in self._items):
+        if overridden := None in (*first_models, *(item.model for item in self._items)):
             models[FIXTURE] = "fixture"
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
         self._evaluator.plan(
@@ -155,6 +179,9 @@ class Worker:
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
         }
+        for nodeid, test in tests.items():
+            name = self.name_of(test.models[0])
+            selected[nodeid] = (test.suite, test.id, name, test.file, test.line)
         goals = [goal for own in self._goals.values() for goal in own]
         return Manifest(selected, models, overridden, list(self._files), list(self._places), goals)
 
@@ -168,9 +195,27 @@ class Worker:
                 self._tested[item.model] if item.model else self._own_model(item, fixture_value)
             )
         except LLMEvalError as error:
-            result = self._unanswered(item, error=describe(error), fatal=True)
-        else:
-            result = self._evaluator.run(item.case, tested)
+            return self._noted(self._unanswered(item, error=describe(error), fatal=True))
+        return self.evaluate(item.case, tested)
+
+    def evaluate(self, case: Case, tested: ModelUnderTest) -> CaseResult:
+        return self._noted(self._evaluator.run(case, tested))
+
+    def tested(self, model: str | None, fixture_value: object) -> ModelUnderTest:
+        """A model for a Python test. What that will ask is not known ahead."""
+        if model is None:
+            if self._own and self._own[0] is fixture_value:
+                return self._own[1]
+            return self._evaluator.prepare_own(FIXTURE, fixture_value, [])
+        return self._tested.get(model) or ModelUnderTest(
+            model, self._evaluator.catalog.build(self.specs[model]), self.specs[model]
+        )
+
+    def name_of(self, model: str | None) -> str:
+        """The name that a model's results carry, which may be its stand-in's."""
+        return self._tested[model].name if model in self._tested else model or FIXTURE
+
+    def _noted(self, result: CaseResult) -> CaseResult:
         if result.fatal and not self._session.shouldfail:
             self._session.shouldfail = "llmeval cannot go on"
         return result
@@ -203,6 +248,8 @@ class Worker:
         report = yield
         if isinstance(item, CaseItem):
             self._record_case(item, call, report)
+        elif item in self.tests.collected:
+            self.tests.report(item, call, report)
         if results := self._recorded.pop(item, None):
             setattr(report, RESULTS_ATTRIBUTE, to_json(results).decode())
         return report
@@ -226,8 +273,7 @@ class Worker:
                 self.record(item, self._unanswered(item, error=describe(error)))
 
     def _key(self, item: CaseItem) -> tuple[str, str, str]:
-        tested = self._tested.get(item.model or "")
-        return (item.case.suite, item.case.id, tested.name if tested else FIXTURE)
+        return (item.case.suite, item.case.id, self.name_of(item.model))
 
     def _unanswered(self, item: CaseItem, **why: str | bool) -> CaseResult:
         key, known = self._key(item), facts(item.case) | why

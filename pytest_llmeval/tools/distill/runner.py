@@ -18,6 +18,7 @@ from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed
+from pytest_llmeval.engine.variants import VariantModel
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError, LLMEvalError, SettingsError
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.host.standalone import StandaloneRun
@@ -42,7 +43,13 @@ def student_and_teacher(settings: Settings) -> tuple[str, str]:
             'no teacher is named. Give --teacher, or set teacher = "anthropic:claude-haiku-4-5"'
             " under [tool.llmeval.distill]."
         )
-    return student or settings.model_specs[0], teacher
+    student = student or settings.model_specs[0]
+    if student in settings.models and settings.models[student].system is not None:
+        raise SettingsError(
+            f'the student "{student}" sets "system", which would replace the text under work.'
+            " Choose a model without it."
+        )
+    return student, teacher
 
 
 def with_skill(settings: Settings, student: str, folder: Path | None) -> Settings:
@@ -65,11 +72,12 @@ def model_identity(settings: Settings, *specs: str) -> str:
 
 def _shaping(model: ModelSettings) -> tuple[object, ...]:
     """List the settings that shape a reply. A run may go on with higher limits."""
-    command = model.command
+    command, variant = model.command, (model.system, model.prompt, model.params, model.args)
     return (
         *(model.spec, model.base_url, model.version, model.lora, model.base, model.vision),
         *(model.rag, model.agent.body, model.agent.request),
         *(command.args, command.model, command.env, command.max_turns),
+        *(variant if any(variant) else ()),
     )
 
 
@@ -116,6 +124,7 @@ class ThreadRunner:
     def is_local(self, spec: str) -> bool:
         """Whether the host may work ahead on it: a paid call made ahead would miss the journal."""
         model = self.evaluator.catalog.build(spec)
+        model = model.wrapped if isinstance(model, VariantModel) else model
         if isinstance(model, Router):
             router = self._standalone.settings.router
             is_plain = self._standalone.settings.spec_of(spec) == "router" and not router.remote

@@ -1,0 +1,29 @@
+"""Reads the keyword arguments of `llmeval.check` or `llmeval.run` as one case."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.loading.budget import TemplateBudget
+from pytest_llmeval.loading.case_reader import CaseReader
+from pytest_llmeval.loading.documents import Includes
+from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.loading.suite import LoadedFile
+
+
+def load_keys(
+    keys: Mapping[str, object], path: Path, line: int, project: Project, registry: Registry
+) -> LoadedFile:
+    """Read the case that is written at this line, or raise a `CaseFileError` of every mistake."""
+    mistakes: list[Mistake] = []
+    warnings: list[Mistake] = []
+    includes = Includes(path, project, registry.keys, mistakes, warnings)
+    reader = CaseReader("", {}, True, registry, includes, TemplateBudget(), mistakes, warnings)
+    # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
+    case = reader.read(node_of(keys, project.display(path), line, verbatim="vars" not in keys))
+    if case is None:
+        raise CaseFileError("\n".join(map(str, mistakes)))
+    return LoadedFile([case], warnings)

@@ -1,0 +1,159 @@
+"""The `llmeval` fixture, which gives a Python test the checks and the gate of a case."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import pytest
+from msgspec import Struct, structs
+
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Message, Request
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
+from pytest_llmeval.host.evaluator import ModelUnderTest
+from pytest_llmeval.loading.suite import LoadedFile
+from pytest_llmeval.models.own_code import as_reply
+from pytest_llmeval.reports.text import visible, visible_lines
+
+_AUTHOR = "your test"
+_ONLY_FOR_RUN = ("turns", "user", "repeat", "tools", "fixture_files")
+_TIMED = ("max_latency_ms", "timeout_ms")
+
+
+class PythonTest(Struct, frozen=True):
+    """A test that takes the fixture, as it was collected."""
+
+    suite: str
+    id: str
+    file: str
+    line: int
+    models: list[str | None]
+    """The names of the models that `run` asks. `None` is what the project's own fixture gives."""
+
+
+class FixtureWorker(Protocol):
+    """What the fixture needs of the process that it is in."""
+
+    def load_keys(self, keys: dict[str, Any], path: Path, line: int) -> LoadedFile: ...
+
+    def name_of(self, model: str | None) -> str: ...
+
+    def tested(self, model: str | None, fixture_value: object) -> ModelUnderTest: ...
+
+    def evaluate(self, case: Case, tested: ModelUnderTest) -> CaseResult: ...
+
+
+class LLMEval:
+    """What the `llmeval` fixture gives. Its keyword arguments are the keys of a case.
+
+    A check that fails does not raise: the test goes on, and fails at its end.
+
+    Example::
+
+        def test_hours(llmeval: LLMEval) -> None:
+            llmeval.check(bot.answer("When do you open?"), must=["9"])
+    """
+
+    def __init__(
+        self, test: PythonTest, path: Path, worker: FixtureWorker, fixture_value: object
+    ) -> None:
+        self.results: list[CaseResult] = []
+        """All that this test has recorded so far."""
+        self._test = test
+        self._path = path
+        self._worker = worker
+        self._fixture_value = fixture_value
+        self._is_open = True
+
+    def check(self, output: object, **keys: Any) -> CaseResult:
+        """Score an answer that the test has got: text, a `Reply`, or data that becomes JSON."""
+        __tracebackhide__ = True
+
+        def work(line: int) -> list[CaseResult]:
+            reply = as_reply(output, _AUTHOR)
+            self._refuse_for_check(keys, reply, line)
+            if keys.keys().isdisjoint(("prompt", "messages")):
+                case = self._case({"prompt": "-", **keys}, line)
+                case = structs.replace(case, messages=(*case.messages[:-1], Message("user", "")))
+            else:
+                case = self._case(keys, line)
+            name = self._worker.name_of(self._test.models[0])
+            return [self._worker.evaluate(case, ModelUnderTest(name, _Answered(reply)))]
+
+        return self._record(work)
+
+    def run(self, **keys: Any) -> CaseResult:
+        """Ask the model, and score its answer. Of several models, give the result of the first."""
+        __tracebackhide__ = True
+
+        def work(line: int) -> list[CaseResult]:
+            case, worker = self._case(keys, line), self._worker
+            models = [worker.tested(name, self._fixture_value) for name in self._test.models]
+            return [worker.evaluate(case, model) for model in models]
+
+        return self._record(work)
+
+    def _record(self, work: Callable[[int], Sequence[CaseResult]]) -> CaseResult:
+        __tracebackhide__ = True
+        if not self._is_open:
+            pytest.fail("llmeval was called after its test had ended. Call it in the test.")
+        try:
+            results = work(self._calling_line())
+        except LLMEvalError as error:
+            problem = visible_lines(str(error))
+        else:
+            self.results += results
+            return results[0]
+        pytest.fail(problem, pytrace=False)
+
+    def _calling_line(self) -> int:
+        """Find the line of the test's file that the call came from."""
+        frame = inspect.currentframe()
+        while frame and Path(frame.f_code.co_filename) != self._path:
+            frame = frame.f_back
+        return frame.f_lineno if frame else self._test.line
+
+    def _case(self, keys: dict[str, Any], line: int) -> Case:
+        test, own = self._test, {key: value for key, value in keys.items() if key != "id"}
+        case_id = test.id if keys.get("id") is None else f"{test.id}::{keys['id']}"
+        if any(result.id == case_id for result in self.results):
+            fix = "Give each call in a test an id= of its own."
+            raise Mistake(test.file, line, f'repeated id "{case_id}"', fix)
+        loaded = self._worker.load_keys(own, self._path, line)
+        for doubt in loaded.warnings:
+            message = CaseFileWarning(visible(f"{doubt.problem}. {doubt.fix}"))
+            warnings.warn_explicit(message, None, doubt.file, doubt.line)
+        return structs.replace(loaded.cases[0], suite=test.suite, id=case_id)
+
+    def _refuse_for_check(self, keys: dict[str, Any], reply: Reply, line: int) -> None:
+        for key in keys:
+            if key in _ONLY_FOR_RUN:
+                problem, fix = f'"{key}" needs a model to ask', "Use llmeval.run."
+            elif key in _TIMED and reply.latency_ms is None:
+                problem = f'"{key}" cannot be checked, since the answer took an unknown time'
+                fix = "Give a Reply with latency_ms, or use llmeval.run."
+            else:
+                continue
+            raise Mistake(self._test.file, line, problem, fix)
+
+
+class _Answered(Model):
+    """Gives the answer that a test has got by itself."""
+
+    name = _AUTHOR
+    can_hang = False
+
+    def __init__(self, reply: Reply) -> None:
+        # What led to it is unknown, so another answer is never excused as drift.
+        self._reply = structs.replace(reply, greedy=False)
+
+    def answer(self, request: Request) -> Reply:
+        return self._reply

@@ -1,0 +1,146 @@
+"""Follows the tests that take the `llmeval` fixture, and decides how each one ends."""
+
+from collections.abc import Generator, Iterable
+from typing import Protocol
+
+import pytest
+from msgspec import structs
+
+from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.result import CaseResult, Key, Status
+from pytest_llmeval.errors import describe
+from pytest_llmeval.gate.changes import Outcome, Policy
+from pytest_llmeval.loading.suite import Places
+from pytest_llmeval.plugin.fixture import FixtureWorker, LLMEval, PythonTest
+from pytest_llmeval.reports.card import card, headline
+from pytest_llmeval.reports.text import visible
+
+_CHECKED_NOTHING = "the test takes llmeval, and checked nothing. Call llmeval.check or llmeval.run."
+
+
+class RecordingWorker(FixtureWorker, Protocol):
+    policy: Policy
+
+    def record(self, item: pytest.Item, result: CaseResult) -> None: ...
+
+
+class _ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """Ends a test whose results have all been noted."""
+
+    headline = ""
+
+
+class PythonTests:
+    def __init__(self, worker: RecordingWorker) -> None:
+        self.collected: dict[pytest.Item, PythonTest] = {}
+        self._worker = worker
+        self._running: dict[pytest.Item, LLMEval] = {}
+        self._calling: pytest.Item | None = None
+        self._failures: dict[Key, CaseResult] = {}
+
+    def add(self, item: pytest.Item, project: Project, models: list[str | None]) -> PythonTest:
+        """Its suite is its file, and its id is its name there, with its class and parameters."""
+        inside = (node for node in item.listchain() if isinstance(node, pytest.Class))
+        name = "::".join(node.name for node in (*inside, item))
+        line = (item.reportinfo()[1] or 0) + 1
+        suite, file = project.suite_name(item.path), project.display(item.path)
+        self.collected[item] = PythonTest(suite, name, file, line, models)
+        return self.collected[item]
+
+    def selected(self, items: Iterable[pytest.Item], places: Places) -> dict[str, PythonTest]:
+        """Those of `items` that take the fixture, by node id. No two files may share an id."""
+        for test in self.collected.values():
+            if (other := places[test.suite, test.id][0]) != test.file:
+                problem = f'repeated id "{test.id}" in suite "{test.suite}"'
+                fix = f"It is also in {other}. Rename a test or a file."
+                raise Mistake(test.file, test.line, problem, fix)
+        return {item.nodeid: self.collected[item] for item in items if item in self.collected}
+
+    def fixture(self, item: pytest.Item, model: object) -> LLMEval:
+        if item not in self.collected:
+            pytest.fail(
+                "llmeval was asked for while the test ran, so the gate cannot know of the test."
+                " Name it among the parameters of the test, or of a fixture.",
+                pytrace=False,
+            )
+        self._running[item] = LLMEval(self.collected[item], item.path, self._worker, model)
+        return self._running[item]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        self._calling = item
+        try:
+            yield
+        finally:
+            self._calling = None
+        if item not in self._running:
+            return
+        results = self._results(item)
+        if not results:
+            pytest.fail(_CHECKED_NOTHING, pytrace=False)
+        outcomes = [(result, self._worker.policy.outcome(result)) for result in results]
+        if all(outcome.kind == "skip" for _, outcome in outcomes):
+            pytest.skip(visible(outcomes[0][1].note))
+        failed = [pair for pair in outcomes if pair[1].kind == "fail"]
+        excused = [pair for pair in outcomes if pair[1].kind == "xfail"]
+        if excused and not failed:
+            pytest.xfail(visible(excused[0][1].note))  # Under --runxfail, this returns.
+        if failed or excused:
+            raise self._failure(item, failed or excused)
+
+    def _results(self, item: pytest.Item) -> list[CaseResult]:
+        """A plugin may rerun a test. A wrong answer stands, or luck could pass the gate."""
+        results = self._running[item].results if item in self._running else []
+        for result in results:
+            if result.status == "failed":
+                self._failures.setdefault(result.key, result)
+        return [self._failures.get(result.key, result) for result in results]
+
+    def _failure(
+        self, item: pytest.Item, failed: list[tuple[CaseResult, Outcome]]
+    ) -> _ChecksFailed:
+        verbose = item.config.get_verbosity() > 0
+        cards = (card(r, o.note, before=o.before, verbose=verbose) for r, o in failed)
+        failure = _ChecksFailed("\n\n".join(cards), pytrace=False)
+        failure.headline = headline(failed[0][0], failed[0][1].note)
+        return failure
+
+    def report(
+        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
+        """Record a test's results, once its call has ended or its setup has failed."""
+        error = call.excinfo.value if call.excinfo else None
+        if call.when == "teardown" or (call.when == "setup" and error is None):
+            return
+        if item is self._calling:  # The report of a subtest.
+            return
+        results = self._results(item)
+        if fixture := self._running.pop(item, None):
+            fixture._is_open = False
+        if isinstance(error, _ChecksFailed):
+            if crash := getattr(report.longrepr, "reprcrash", None):
+                crash.message = error.headline
+        elif report.skipped:
+            reason = getattr(report, "wasxfail", "") or getattr(error, "msg", "") or "skipped"
+            results = results or [self._unanswered(item, "skipped", skip=reason)]
+        elif error is not None:
+            why = error.msg if isinstance(error, pytest.fail.Exception) else describe(error)
+            results = self._with_error(item, results, why or "the test failed")
+        for result in results:
+            self._worker.record(item, result)
+
+    def _with_error(
+        self, item: pytest.Item, results: list[CaseResult], why: str
+    ) -> list[CaseResult]:
+        """Note the error under the test's own id, so that no baseline is saved without it."""
+        blank = self._unanswered(item, "error", error=why)
+        own = next((result for result in results if result.key == blank.key), None)
+        noted = structs.replace(own, status="error", score=None, error=why) if own else blank
+        return [*(result for result in results if result is not own), noted]
+
+    def _unanswered(self, item: pytest.Item, status: Status, **why: str) -> CaseResult:
+        test = self.collected[item]
+        key = (test.suite, test.id, self._worker.name_of(test.models[0]))
+        return CaseResult.unanswered(key, status, file=test.file, line=test.line, **why)
