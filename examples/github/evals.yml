@@ -21,12 +21,12 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # For the target branch's baseline.
           persist-credentials: false
 
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         id: python
         with:
           python-version: "3.12"
@@ -34,7 +34,7 @@ jobs:
       # Each cache is saved by a step of its own, so that a failed gate does not lose it.
       - name: Restore the llama.cpp build
         id: build
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: ~/.cache/pip
           key: pip-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ hashFiles('requirements.txt') }}
@@ -48,14 +48,14 @@ jobs:
 
       - name: Save the llama.cpp build
         if: steps.build.outputs.cache-hit != 'true'
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: ~/.cache/pip
           key: ${{ steps.build.outputs.cache-primary-key }}
 
       - name: Restore the models
         id: models
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: |
             ~/.cache/huggingface/hub
@@ -68,7 +68,7 @@ jobs:
 
       - name: Save the models
         if: steps.models.outputs.cache-hit != 'true'
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: |
             ~/.cache/huggingface/hub
@@ -77,7 +77,7 @@ jobs:
 
       - name: Restore the replies
         id: replies
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: .llmeval/cache
           key: replies-${{ github.run_id }}-${{ github.run_attempt }}
@@ -98,15 +98,52 @@ jobs:
 
       - name: Save the replies
         if: ${{ always() && steps.gate.outcome != 'skipped' }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: .llmeval/cache
           key: ${{ steps.replies.outputs.cache-primary-key }}
 
       - name: Keep the reports
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: evals
           path: .llmeval/ci
           include-hidden-files: true
+
+  # Keeps one comment on the pull request. Only this job may write, and it runs none of its code.
+  comment:
+    needs: gate
+    if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }}
+    runs-on: ubuntu-24.04
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/download-artifact@v8
+        continue-on-error: true # The gate may have failed before it wrote any.
+        with:
+          name: evals
+
+      - name: Write or update the comment
+        run: |
+          mark='<!-- llmeval -->'
+          report=target/report.md
+          [ -f "$report" ] || report=report.md
+          {
+            printf '%s\n**Evals: %s.** [The full report](%s)\n\n' "$mark" "$RESULT" "$RUN"
+            # Whole lines, within GitHub's limit for a comment.
+            [ ! -f "$report" ] || LC_ALL=C awk '(size += length + 1) < 60000' "$report"
+          } >comment.md
+          ours=".[] | select(.user.type == \"Bot\" and (.body | startswith(\"$mark\"))) | .id"
+          ids=$(gh api --paginate "$API/$NUMBER/comments" --jq "$ours")
+          if [ -n "$ids" ]; then
+            gh api --silent --method PATCH "$API/comments/${ids%%$'\n'*}" --field body=@comment.md
+          else
+            gh api --silent --method POST "$API/$NUMBER/comments" --field body=@comment.md
+          fi
+        env:
+          GH_TOKEN: ${{ github.token }}
+          API: repos/${{ github.repository }}/issues
+          NUMBER: ${{ github.event.pull_request.number }}
+          RESULT: ${{ needs.gate.result }}
+          RUN: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}

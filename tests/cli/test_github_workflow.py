@@ -12,7 +12,8 @@ from support import PLUGINS
 
 FILE = Path(__file__).parents[2] / "examples/github/evals.yml"
 WORKFLOW = yaml.safe_load(FILE.read_text())
-SCRIPTS = {step["name"]: step["run"] for step in WORKFLOW["jobs"]["gate"]["steps"] if "run" in step}
+STEPS = [step for job in WORKFLOW["jobs"].values() for step in job["steps"]]
+SCRIPTS = {step["name"]: step["run"] for step in STEPS if "run" in step}
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
@@ -21,8 +22,11 @@ def test_actionlint_accepts_it():
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def test_it_can_only_read_and_pastes_nothing_into_a_shell():
+def test_its_code_can_only_read_and_pastes_nothing_into_a_shell():
     assert WORKFLOW["permissions"] == {"contents": "read"}
+    gate, comment = WORKFLOW["jobs"].values()
+    assert "permissions" not in gate
+    assert not any("checkout" in step.get("uses", "") for step in comment["steps"])
     assert [script for script in SCRIPTS.values() if "${{" in script] == []
 
 
@@ -64,3 +68,23 @@ def test_a_pull_request_cannot_hide_a_regression_in_its_own_baseline(project):
     assert "::error file=cases/geo.yaml,line=1" in compared.stdout
     assert "git:origin/release/1:main" in summary.read_text()
     assert (project.path / ".llmeval/ci/target/report.html").exists()
+
+
+def test_a_second_run_updates_the_first_ones_comment(project):
+    gh = """
+        #!/bin/bash
+        if [ "$2" = --paginate ]; then cat ids; else echo "$4 $5" >>calls; echo 7 >ids; fi
+    """
+    project.write("bin/gh", gh.lstrip("\n")).chmod(0o755)
+    project.write("ids", "")
+    variables = {"API": "issues", "NUMBER": "3", "RESULT": "failure", "RUN": "url"}
+    environment = variables | {"PATH": f"{project.path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    for _ in range(2):
+        script = SCRIPTS["Write or update the comment"]
+        subprocess.run(["bash", "-e", "-c", script], env=environment, check=True)
+        project.write("target/report.md", "$(touch run) é\n" * 9000)
+    calls = (project.path / "calls").read_text().splitlines()
+    assert calls == ["POST issues/3/comments", "PATCH issues/comments/7"]
+    comment = (project.path / "comment.md").read_text("utf-8")
+    assert comment.startswith("<!-- llmeval -->\n**Evals: failure.**")
+    assert (comment.endswith("$(touch run) é\n"), len(comment.encode()) < 65536) == (True, True)
