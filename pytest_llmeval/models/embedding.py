@@ -1,16 +1,22 @@
-"""Embeddings from sentence-transformers."""
+"""Embeddings from sentence-transformers models."""
 
 import re
+import sys
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
 from pytest_llmeval.core.helpers import Vector
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.system.cores import usable_cores
 from pytest_llmeval.system.serial import digest, well_formed
+
+if TYPE_CHECKING:
+    from pytest_llmeval.models.minilm import MiniLm
 
 _PACKAGE = ("sentence_transformers", "sentence-transformers", "Comparing texts by meaning")
 _CHUNKING_VERSION = 1
@@ -46,27 +52,36 @@ class EmbeddingService(SingleService, frozen=True):
     weights: Weights
 
     def load(self) -> Callable[[str], bytes]:
-        library = import_optional(*_PACKAGE)
-        import torch
-
+        torch = import_optional("torch", *_PACKAGE[1:])
         torch.set_num_threads(usable_cores())
         try:
-            model = library.SentenceTransformer(self.weights.path, local_files_only=True)
+            if self.weights.name == Settings().embedding_model:
+                from pytest_llmeval.models.minilm import MiniLm
+
+                return partial(_embed, MiniLm(Path(self.weights.path)))
+            return partial(_embed, SentenceTransformer(self.weights.path))
         except Exception as error:
             raise FatalError(f"cannot load {self.weights.name}: {describe(error)}") from None
-        return lambda text: _embed(model, well_formed(text))
 
 
-def _embed(model: Any, text: str) -> bytes:
-    """The mean of the chunks' vectors, each weighted by its length."""
+class SentenceTransformer:
+    def __init__(self, folder: str) -> None:
+        self._model = import_optional(*_PACKAGE).SentenceTransformer(folder, local_files_only=True)
+        self.limit: int = self._model.max_seq_length or sys.maxsize
+
+    def count(self, text: str) -> int:
+        return len(self._model.tokenizer(text, verbose=False)["input_ids"])
+
+    def encode(self, texts: list[str]) -> Any:
+        return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+
+
+def _embed(model: "MiniLm | SentenceTransformer", text: str) -> bytes:
+    """Give the mean of the chunks' vectors, each weighted by its length."""
     import numpy as np
 
-    def count(part: str) -> int:
-        return len(model.tokenizer(part, verbose=False)["input_ids"])
-
-    parts = chunks(text, count, model.max_seq_length or count(text))
-    vectors = model.encode(parts, normalize_embeddings=True, show_progress_bar=False)
-    mean = np.average(vectors, axis=0, weights=[count(part) or 1 for part in parts])
+    parts = chunks(well_formed(text), model.count, model.limit)
+    mean = np.average(model.encode(parts), axis=0, weights=[model.count(p) or 1 for p in parts])
     return bytes((mean / (np.linalg.norm(mean) or 1)).astype(np.float32).tobytes())
 
 

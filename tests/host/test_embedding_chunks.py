@@ -1,7 +1,13 @@
+import random
+from pathlib import Path
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.models.embedding import chunks
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.models.embedding import SentenceTransformer, chunks
+from pytest_llmeval.models.store import Store
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -20,3 +26,18 @@ def test_chunks_are_cut_between_sentences_and_else_between_words():
         "Four five six seven.",
     ]
     assert chunks("alpha beta gamma delta", len, 12) == ["alpha beta ", "gamma delta"]
+
+
+@pytest.mark.real_model
+def test_the_default_model_gives_the_librarys_vectors(tmp_path):
+    from pytest_llmeval.models.minilm import MiniLm
+
+    folder = Store(tmp_path, print).weights(f"checkpoint:{Settings().embedding_model}").path
+    ours, theirs = MiniLm(Path(folder)), SentenceTransformer(folder)
+    pick = random.Random(0)
+    words = ["Paris", "naïve", "你好", "😀", "[SEP]", "\x00", "\n", "3.14", "İ", "x" * 200, "مرحبا"]
+    texts = ["", " ", *(" ".join(pick.choices(words, k=pick.randint(1, 40))) for _ in range(30))]
+    assert ours.limit == theirs.limit
+    for text in texts:
+        assert ours.count(text) == theirs.count(text)
+        assert ours.encode([text])[0] == pytest.approx(theirs.encode([text])[0], abs=1e-6)

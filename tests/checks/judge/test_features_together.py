@@ -50,5 +50,5 @@ def test_a_limit_excuses_no_borrowed_persona_and_borrowed_metrics_are_not_lost(t
     assert [str(check.matcher) for check in case.checks] == ['any of "b"']
 
     inner.write_text("metrics: {distinct_1: 0.5}\ncases: [{prompt: p}]")
-    with pytest.raises(CaseFileError, match='"metrics" are not borrowed'):
+    with pytest.raises(CaseFileError, match='"metrics" are not imported'):
         load_file(outer, Project(tmp_path), REGISTRY)

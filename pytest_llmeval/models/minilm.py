@@ -1,0 +1,73 @@
+"""The default embedding model, on PyTorch alone.
+
+Importing sentence-transformers takes most of a short run. These are the operations that it would
+do, in its order, so the vectors are the same. Any other model is left to it.
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from torch.nn import functional
+
+
+class MiniLm:
+    """A BERT encoder with mean pooling."""
+
+    def __init__(self, folder: Path) -> None:
+        self._weights = load_file(folder / "model.safetensors")
+        self._config = json.loads((folder / "config.json").read_bytes())
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        settings = json.loads((folder / "sentence_bert_config.json").read_bytes())
+        self.limit: int = settings["max_seq_length"]
+
+    def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text))
+
+    def encode(self, texts: list[str]) -> list[Any]:
+        with torch.inference_mode():
+            return [self._vector(self._tokenizer.encode(text).ids).numpy() for text in texts]
+
+    def _vector(self, tokens: list[int]) -> Any:
+        word, kind, position = (
+            self._weights[f"embeddings.{name}_embeddings.weight"]
+            for name in ("word", "token_type", "position")
+        )
+        state = self._norm("embeddings", word[tokens] + kind[0] + position[: len(tokens)])
+        for number in range(self._config["num_hidden_layers"]):
+            layer = f"encoder.layer.{number}"
+            state = self._add(f"{layer}.attention.output", state, self._attend(layer, state))
+            wide = functional.gelu(self._linear(f"{layer}.intermediate.dense", state))
+            state = self._add(f"{layer}.output", state, wide)
+        pooled = functional.normalize(state.sum(0, keepdim=True) / len(tokens))
+        return functional.normalize(pooled)[0]  # The model normalizes, and then its caller.
+
+    def _attend(self, layer: str, state: Any) -> Any:
+        shape = (1, len(state), self._config["num_attention_heads"], -1)
+        parts = (
+            self._linear(f"{layer}.attention.self.{name}", state).view(shape).transpose(1, 2)
+            for name in ("query", "key", "value")
+        )
+        return functional.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(state.shape)
+
+    def _add(self, name: str, state: Any, update: Any) -> Any:
+        return self._norm(name, self._linear(f"{name}.dense", update) + state)
+
+    def _linear(self, name: str, state: Any) -> Any:
+        return functional.linear(state, *self._parameters(name))
+
+    def _norm(self, name: str, state: Any) -> Any:
+        scale, bias = self._parameters(f"{name}.LayerNorm")
+        return functional.layer_norm(
+            state, scale.shape, scale, bias, self._config["layer_norm_eps"]
+        )
+
+    def _parameters(self, name: str) -> tuple[Any, Any]:
+        return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
