@@ -9,11 +9,13 @@ from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
 from pytest_llmeval.checks.matchers import has_refuses
 from pytest_llmeval.checks.refusal import was_refused
+from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import Must
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Check
+from pytest_llmeval.core.case import Answer, Check, unwrapped
 from pytest_llmeval.core.reply import OUT_OF_TURNS
 from pytest_llmeval.core.result import CheckResult, NotRun, blended, reaches, weighted_mean
+from pytest_llmeval.core.stops import stop_note
 from pytest_llmeval.errors import CheckError, JudgeOffError
 
 
@@ -31,7 +33,8 @@ def grade(answer: Answer) -> Grade:
     if lack := _lack_of_an_answer(answer):
         return Grade(False, 0.0, [lack, *_failures_despite_no_answer(answer)])
     rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
-    others = [check for check in case.checks if check is not rubric]
+    scoring = [check for check in case.checks if not isinstance(unwrapped(check), Review)]
+    others = [check for check in scoring if check is not rubric]
     not_run: list[NotRun] = []
     ruled = _run([check for check in others if "judge" not in check.needs], answer, not_run)
     if case.max_turns and answer.reply.turn_count > case.max_turns:
@@ -63,7 +66,7 @@ def grade(answer: Answer) -> Grade:
         score = weighted_mean([c for c in checks if c.dimension not in rubric.dimensions])
     if _hard_failed(checks):
         return Grade(False, 0.0, checks, tuple(not_run))
-    if score is None and not_run:
+    if score is None and (not_run or len(scoring) < len(case.checks)):
         return Grade(False, None, checks, tuple(not_run))
     score = 1.0 if score is None else score
     if case.min_score is None:
@@ -78,6 +81,8 @@ def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
         return _too_many_turns(answer, "and still no answer")
     if not answer.case.allow_empty and not fold(answer.text) and not _refuses_as_asked(answer):
         why = "is only reasoning" if answer.reply.text != answer.text else "is empty"
+        if answer.reply.refused:
+            why = f"was {stop_note(answer.reply.stop_reason)}"
         return CheckResult("answer", False, 0.0, why)
     return None
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.reply import Computation, FileHashes, Passage, Step, Usage
 from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.stops import STOP, stop_note
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import to_json
 
@@ -20,6 +21,8 @@ Key = tuple[str, str, str]
 """Suite, id and model."""
 
 KNOWLEDGE_TAG = "knowledge"
+FOR_REVIEW = "it has no check, so its answer is only for review"
+"""The `skip` of a case with `review: true`."""
 
 
 class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -133,7 +136,7 @@ def blended(
     return weighted_mean([*ruled, *judged])
 
 
-class TracedTurn(Struct, frozen=True):
+class TracedTurn(Struct, frozen=True, omit_defaults=True):
     """One user turn of a trace, and what the agent did about it.
 
     Example: `slowest = max(turn.latency_ms for turn in result.trace.turns)`
@@ -143,6 +146,7 @@ class TracedTurn(Struct, frozen=True):
     tool_calls: tuple[ToolCall, ...]
     answer: str
     latency_ms: float
+    stop_reason: str = STOP
 
 
 class Trace(Struct, frozen=True):
@@ -187,6 +191,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     score: float
     earlier: tuple[str, ...] = ()
     """The answers to the turns before the last."""
+    stop_reason: str = STOP
 
 
 class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -368,6 +373,14 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
         if self.samples:
             return [text for sample in self.samples for text in (*sample.earlier, sample.output)]
         return [turn.answer for turn in self.trace.turns] if self.trace else [self.output]
+
+    @property
+    def stop_notes(self) -> list[str]:
+        """Each way in which an answer, in any turn or sample, did not end as usual."""
+        turns = self.trace.turns if self.trace else ()
+        reasons = (self.stop_reason, *(t.stop_reason for t in turns))
+        notes = map(stop_note, (*reasons, *(sample.stop_reason for sample in self.samples)))
+        return list(dict.fromkeys(filter(None, notes)))
 
     @property
     def unseen_by_judge(self) -> list[str]:

@@ -19,7 +19,7 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model, timed_out
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
 from pytest_llmeval.engine.recording import (
@@ -151,7 +151,8 @@ def _score(
         result.judging = tuple(answer.judging)
     result.not_run = graded.not_run
     if graded.score is None:
-        result.status, result.skip = "skipped", f"it needs the judge, and {RULE_ONLY}"
+        why = f"it needs the judge, and {RULE_ONLY}" if graded.not_run else FOR_REVIEW
+        result.status, result.skip = "skipped", why
         return
     if context.fingerprints:
         helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)

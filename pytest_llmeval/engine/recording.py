@@ -19,6 +19,7 @@ from pytest_llmeval.core.reply import (
 )
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import CaseResult, FileShown, Fingerprint, Sample, Trace, TracedTurn
+from pytest_llmeval.core.stops import STOP
 from pytest_llmeval.errors import FatalError, describe
 from pytest_llmeval.loading.case_keys import CASE_KEYS
 from pytest_llmeval.system.serial import short_digest
@@ -108,7 +109,13 @@ def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trac
     if not replies or not (always or eventful):
         return None
     turns = [
-        TracedTurn(e.prompt, e.reply.tool_calls, e.reply.text, round(e.reply.latency_ms or 0.0, 3))
+        TracedTurn(
+            e.prompt,
+            e.reply.tool_calls,
+            e.reply.text,
+            round(e.reply.latency_ms or 0.0, 3),
+            stop_reason=e.reply.stop_reason,
+        )
         for e in exchanges
     ]
     return Trace(turns, sum(reply.turn_count for reply in replies))
@@ -185,4 +192,10 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
 
 def _sample(result: CaseResult) -> Sample:
     earlier = tuple(result.replies[:-1])
-    return Sample(result.output, result.status == "passed", result.score or 0.0, earlier)
+    return Sample(
+        result.output,
+        result.status == "passed",
+        result.score or 0.0,
+        earlier,
+        stop_reason=result.stop_reason or STOP,
+    )

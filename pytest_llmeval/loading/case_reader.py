@@ -123,6 +123,7 @@ class CaseReader:
             self._attempt(lambda: self._read_vars(fields["vars"]), {}) if "vars" in fields else {}
         )
         variables = Variables(given, self._budget)
+        fields = self._with_written_prompt(fields, variables)
         reader = CheckReader(self._registry, self._includes, variables, self._note)
         values: dict[str, Any] = {}
         source = reader.source(fields)
@@ -165,6 +166,17 @@ class CaseReader:
             file_hashes=tuple(files.items()),
             **values,
         )
+
+    def _with_written_prompt(
+        self, fields: dict[str, Node], variables: Variables
+    ) -> dict[str, Node]:
+        """Have a registered function write the messages, if the prompt names one."""
+        given = fields["prompt"].value if "prompt" in fields else None
+        for key, write in self._registry.prompt_writers.items():
+            if isinstance(given, dict) and key in given and "messages" not in fields:
+                others = {name: node for name, node in fields.items() if name != "prompt"}
+                return others | {"messages": write(fields["prompt"], variables.values)}
+        return fields
 
     def _read_vars(self, node: Node) -> dict[str, Node]:
         for name, value in node.mapping().items():

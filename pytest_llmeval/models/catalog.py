@@ -34,7 +34,7 @@ _FOR_KINDS = {
     "template_args": ["gguf", "transformers"],
     **{key: list(PROVIDERS) for key in ("vision", "extra_body", "requests_per_minute")},
     "command": ["command"],
-    "args": ["python"],
+    "args": ["python", "promptfoo"],
 }
 _UNSET = ModelSettings("")
 

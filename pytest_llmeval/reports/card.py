@@ -56,6 +56,8 @@ def card(
         lines.append(_field("routing", excerpt(result.why, limit)))
     if result.stop_reason == "length":
         lines.append(_field("cut off", "the reply reached its length limit (params.max_tokens)"))
+    else:
+        lines += (_field("stopped", visible(note)) for note in result.stop_notes)
     if result.error is not None:
         first, *rest = map(visible, result.error.split("\n"))
         lines += [_field("error", first), *(_field("", f"| {line}") for line in rest)]
