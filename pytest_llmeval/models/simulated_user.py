@@ -8,7 +8,7 @@ from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, ti
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Params, Request
-from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.core.settings.models import listed, refuse_own_system
 from pytest_llmeval.errors import FatalError, ModelError
 from pytest_llmeval.system.serial import short_digest
 
@@ -28,6 +28,7 @@ _OTHER_SIDE = re.compile(r"^\W*assistant\W*:", re.IGNORECASE | re.MULTILINE)
 class UserSimulator:
     def __init__(self, source: ModelSource) -> None:
         self._build = source.build
+        self._named = source.settings.models
         self._default = next(iter(listed(source.settings.judge)), "")
 
     def prepare(self) -> str:
@@ -36,6 +37,7 @@ class UserSimulator:
     def model(self, user: SimulatedUser) -> Model:
         if not (spec := user.model or self._default):
             raise FatalError('"user" has no "model", and there is no judge to play it. Name one.')
+        refuse_own_system(self._named, spec, "simulated user")
         return self._build(spec)
 
     def ask(self, case: Case, said: Sequence[Message], state: ConversationState) -> Reply:

@@ -20,7 +20,7 @@ from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.reply import Reply, Step
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.core.settings.models import ModelSettings, listed
+from pytest_llmeval.core.settings.models import ModelSettings, listed, refuse_own_system
 from pytest_llmeval.errors import CheckError, FatalError, JudgeOffError, ModelError
 from pytest_llmeval.system.serial import digest
 
@@ -44,7 +44,11 @@ class JudgePanel:
         self._samples = settings.judge_samples
         self._max_tokens = settings.judge_max_tokens
         named = [settings.models.get(spec) or ModelSettings(spec) for spec in self._specs]
-        self._identity = [(model.spec, model.base_url, model.version) for model in named]
+        self._identity = [
+            (m.spec, m.base_url, m.version, *filter(None, (m.prompt, m.params, m.args)))
+            for m in named
+        ]
+        self._named = settings.models
         self._build = build
 
     def prepare(self) -> str:
@@ -68,6 +72,8 @@ class JudgePanel:
                 "a case needs a judge, and none is named. Name one with --llmeval-judge or the"
                 ' setting "judge" (qwen2.5-3b needs no key), or set judge_mode = "rule-only".'
             )
+        for spec in self._specs:
+            refuse_own_system(self._named, spec, "judge")
         models = [self._build(spec) for spec in self._specs]
         for model in models:
             model.expect([])

@@ -1,10 +1,12 @@
 """The tables `local` and `models.NAME`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from pytest_llmeval.core.values import Count, Name
+from pytest_llmeval.errors import SettingsError
 
 
 def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -225,3 +227,12 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """How to generate, as in a case. Each one that is set here replaces the case's."""
     args: dict[str, Any] = {}
     """For a `python:` function: its keyword arguments."""
+
+
+def refuse_own_system(models: Mapping[str, ModelSettings], name: str, role: str) -> None:
+    """Raise for a variant in a role whose instructions its `system` would replace."""
+    if name in models and models[name].system is not None:
+        raise SettingsError(
+            f'the {role} "{name}" sets "system", which would replace its instructions.'
+            " Choose a model without it."
+        )

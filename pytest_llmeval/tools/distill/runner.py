@@ -17,7 +17,7 @@ from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.core.settings.models import ModelSettings, listed
+from pytest_llmeval.core.settings.models import ModelSettings, listed, refuse_own_system
 from pytest_llmeval.engine.variants import VariantModel
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError, LLMEvalError, SettingsError
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
@@ -44,11 +44,8 @@ def student_and_teacher(settings: Settings) -> tuple[str, str]:
             " under [tool.llmeval.distill]."
         )
     student = student or settings.model_specs[0]
-    if student in settings.models and settings.models[student].system is not None:
-        raise SettingsError(
-            f'the student "{student}" sets "system", which would replace the text under work.'
-            " Choose a model without it."
-        )
+    refuse_own_system(settings.models, student, "student")
+    refuse_own_system(settings.models, teacher, "teacher")
     return student, teacher
 
 
