@@ -34,7 +34,15 @@ if TYPE_CHECKING:
         SuiteMetricKind,
         SuiteResults,
     )
-    from pytest_llmeval.core.reply import Passage, Reply, Routing, Step, Usage, WrittenFile
+    from pytest_llmeval.core.reply import (
+        Computation,
+        Passage,
+        Reply,
+        Routing,
+        Step,
+        Usage,
+        WrittenFile,
+    )
     from pytest_llmeval.core.request import (
         GivenFile,
         Image,
@@ -74,6 +82,7 @@ __all__ = [
     "Check",
     "CheckError",
     "CheckResult",
+    "Computation",
     "Embedder",
     "Exchange",
     "FileShown",

@@ -13,7 +13,7 @@ from pytest_llmeval.errors import FatalError, ModelError
 
 
 class GgufEngine:
-    def __init__(self, path, settings, lora=None):
+    def __init__(self, path, settings, lora=None, template_args=None):
         _note("loads", {"pid": os.getpid(), "n_gpu_layers": settings.n_gpu_layers})
 
     def generate(self, requests):

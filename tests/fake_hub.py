@@ -20,7 +20,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append((self.command, self.path))
         body = self._body(self.path.partition("?")[0].lstrip("/"))
-        self.send_response(403 if body is None else 200)
+        if self.server.busy:
+            self.server.busy, body = self.server.busy - 1, None
+            self.send_response(429)
+            self.send_header("Retry-After", "0")
+        else:
+            self.send_response(403 if body is None else 200)
         self.send_header("Content-Length", str(len(body or b"")))
         if body is not None:
             self.send_header("X-Repo-Commit", _COMMIT)
@@ -57,9 +62,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def fake_hub(monkeypatch, home):
-    """Serves `files`, by OWNER/REPO/FILE, to new processes. All else is refused with 403."""
+    """Serves `files`, by OWNER/REPO/FILE, to new processes. All else is refused with 403.
+
+    The next `busy` requests get a 429.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.files, server.requests = {}, []
+        server.files, server.requests, server.busy = {}, [], 0
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(home / "huggingface"))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.core.reply import FileHashes
+from pytest_llmeval.core.reply import Computation, FileHashes
 from pytest_llmeval.core.result import CaseResult, Fingerprint, Key
 from pytest_llmeval.core.run import Better, MetricValue, Run, StandIn
 from pytest_llmeval.errors import StoredFileError
@@ -40,10 +40,14 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fingerprint: Fingerprint = Fingerprint()
     file_set: str = ""
     """On disk only: which of the baseline's `file_sets` holds the fingerprint's files."""
+    engine: int = 1
+    """For a local model, the `revision` of its `Computation`."""
+    rounding: str = ""
+    """And its `rounding`."""
 
     @classmethod
     def of(cls, result: CaseResult) -> BaselineEntry:
-        prompt = result.prompt
+        prompt, computation = result.prompt, result.computation or Computation(1)
         return cls(
             suite=result.suite,
             id=result.id,
@@ -59,11 +63,26 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
             answered_model=result.answered_model,
             greedy=result.greedy,
             fingerprint=result.fingerprint,
+            engine=computation.revision,
+            rounding=computation.rounding or "",
         )
 
     @property
     def key(self) -> Key:
         return (self.suite, self.id, self.model)
+
+    def predates_engine_of(self, result: CaseResult) -> bool:
+        """Whether an upgrade of ours has since changed how this local answer is computed."""
+        same_model = self.fingerprint.model == result.fingerprint.model
+        return bool(
+            same_model and result.computation and result.computation.changed_in > self.engine
+        )
+
+    def rounds_like(self, result: CaseResult) -> bool:
+        """Whether both are from machines that round alike, whatever shares a batch."""
+        return bool(
+            result.computation and self.rounding and result.computation.rounding == self.rounding
+        )
 
     def with_files(self, files: FileHashes, file_set: str) -> BaselineEntry:
         fingerprint = structs.replace(self.fingerprint, files=files)

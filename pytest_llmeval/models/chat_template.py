@@ -1,17 +1,22 @@
 """Turns messages into tokens, by a model's own chat template."""
 
+import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any, NoReturn, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-from jinja2 import Template, TemplateError
+from jinja2 import TemplateError, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from pytest_llmeval.core.request import Message
-from pytest_llmeval.errors import ModelError, describe
+from pytest_llmeval.core.reasoning import opened_block
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Message, Reasoning, Request, ToolDefinition, ToolUse
+from pytest_llmeval.errors import FatalError, ModelError, describe
+from pytest_llmeval.models.tool_calls import Turn, native_turns, offered, plain_turns, with_calls
 
 # Today's date in a prompt would change the answers overnight.
 _TODAY = date(2025, 1, 1)
@@ -21,6 +26,17 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARK = "\ud800"
 # transformers' own tag for the part of a chat that is trained on. It prints its body.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
+
+_SWITCHES = ("enable_thinking", "thinking")
+"""The variables by which templates turn thinking on and off."""
+
+_HELLO = Message("user", "Hello")
+_TOOL = ToolDefinition(
+    "probe_tool",
+    "Tests the template.",
+    '{"type": "object", "properties": {"word": {"type": "string", "description": "Any."}}}',
+)
+_USE = ToolUse("", _TOOL.name, '{"word": "probe"}', "done", failed=False)
 
 
 class Tokenizer(Protocol):
@@ -32,22 +48,71 @@ class Tokenizer(Protocol):
     def tokenize(self, text: bytes, *, parse_special: bool) -> list[int]: ...
 
 
+class Prompt(NamedTuple):
+    tokens: list[int]
+    opened: str = ""
+    """The tag with which the prompt opens the reply's reasoning."""
+    amended: bool = False
+    """Whether it differs from what the template alone makes of the messages."""
+
+
 class ChatTemplate:
     """Gives the tokens that transformers' `apply_chat_template` would.
 
-    Unlike there, `<|im_end|>` inside a message is only text.
+    Unlike there, `<|im_end|>` inside a message is only text, and a system prompt or tools for
+    which the template has no place still reach the model.
     """
 
-    def __init__(self, source: str, vocabulary: Tokenizer, *, compose: bool = False) -> None:
-        """`compose` puts messages into Unicode's NFC. A bad `source` raises `TemplateError`."""
-        self._template = _compile(source)
+    def __init__(
+        self,
+        source: str,
+        vocabulary: Tokenizer,
+        *,
+        compose: bool = False,
+        bos: int | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Compile a template. A bad `source` raises `TemplateError`.
+
+        `compose` puts messages into Unicode's NFC, and `bos` is a token that must come first.
+        """
+        environment = _environment()
+        tree = environment.parse(_GENERATION_TAG.sub(r"\1with", source))
+        self._arguments = arguments or {}
+        _refuse_misspelt(self._arguments, {name.name for name in tree.find_all(nodes.Name)})
+        self._template = environment.from_string(tree)
         self._vocabulary = vocabulary
         self._compose = compose
+        self._bos = bos
+        self._has_think_tag = "<think>" in source
         specials = sorted(filter(None, vocabulary.special_texts()), key=len, reverse=True)
         self._special = re.compile(f"({'|'.join(map(re.escape, specials)) or '(?!)'})")
 
-    def tokens(self, messages: Sequence[Message]) -> list[int]:
-        text = self._render(messages)
+    def prompt(self, request: Request) -> Prompt:
+        messages, tools = request.messages, request.tools
+        native = bool(tools) and self._takes_tools
+        turns = list(native_turns(messages)) if native else plain_turns(messages, tools)
+        folds = any(turn["role"] == "system" for turn in turns) and not self._takes_system
+        turns = _folded(turns) if folds else turns
+        # What is held to a schema, as a judge's verdict is, is short and has no room to think.
+        reasoning = request.params.reasoning or ("off" if request.json_schema else None)
+        text = as_given = self._render(turns, tools if native else ())
+        if reasoning and not self._arguments.keys() & _SWITCHES:
+            text = self._render(turns, tools if native else (), reasoning)
+            if reasoning == "off" and opened_block(text) == "<think>":  # It has no switch.
+                text += "\n</think>\n\n"
+            elif reasoning != "off" and request.json_schema and self._has_think_tag:
+                text += "" if opened_block(text) else "<think>\n"  # The schema would forbid it.
+        tokens = self._tokens(text)
+        missing = [] if self._bos is None or self._bos == tokens[0] else [self._bos]
+        amended = folds or bool(missing) or text != as_given
+        return Prompt(missing + tokens, opened_block(text), amended)
+
+    def reply_tokens(self, text: str) -> list[int]:
+        encoded = self._as_text(text).encode(errors="ignore")
+        return self._vocabulary.tokenize(encoded, parse_special=False) if encoded else []
+
+    def _tokens(self, text: str) -> list[int]:
         parts = self._special.split(text) if _MARK in text else [text]
         tokens = []
         for part in parts:
@@ -57,23 +122,61 @@ class ChatTemplate:
             raise ModelError("The model's chat template made an empty prompt of these messages.")
         return tokens
 
-    def reply_tokens(self, text: str) -> list[int]:
-        encoded = self._as_text(text).encode(errors="ignore")
-        return self._vocabulary.tokenize(encoded, parse_special=False) if encoded else []
+    @cached_property
+    def _takes_system(self) -> bool:
+        """Gemma 2's template refuses a system prompt, and Phi-3's leaves it out."""
+        return "probe_system" in self._probe([Message("system", "probe_system"), _HELLO])
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    @cached_property
+    def _takes_tools(self) -> bool:
+        """Whether the template shows tools. A call must then be in a form that we can read."""
+        asked = self._probe([_HELLO], [_TOOL])
+        if _TOOL.name not in asked:
+            return False
+        called = self._probe([_HELLO, Message("assistant", "", (_USE,))], [_TOOL])
+        said = called.rpartition(_HELLO.content)[2]
+        if _TOOL.name not in said and "<tool_call>" in asked:  # It would drop earlier calls.
+            return False
+        for part in [said, *re.split(r"<\|\w+\|>", said)]:
+            calls = with_calls(Reply(part), [_TOOL]).tool_calls
+            if (_TOOL.name, {"word": "probe"}) in [(call.name, call.arguments) for call in calls]:
+                return True
+        # A call that passed for text would get past `forbid_tools`.
+        raise ModelError(
+            "This model writes tool calls in a form that cannot be read here. Serve it with"
+            " llama-server, as an openai: model with a base_url."
+        )
+
+    def _probe(self, messages: Sequence[Message], tools: Sequence[ToolDefinition] = ()) -> str:
+        try:
+            return self._render(list(native_turns(messages)), tools)
+        except ModelError:
+            return ""
+
+    def _render(
+        self, turns: list[Turn], tools: Sequence[ToolDefinition], reasoning: Reasoning | None = None
+    ) -> str:
+        ours = {
+            "messages": self._all_as_text(turns),
+            "tools": self._all_as_text(offered(tools)) or None,
+            "add_generation_prompt": True,
+            "bos_token": self._vocabulary.bos_text,
+            "eos_token": self._vocabulary.eos_text,
+        }
         try:
             return self._template.render(
-                messages=[{"role": m.role, "content": self._as_text(m.content)} for m in messages],
-                add_generation_prompt=True,
-                bos_token=self._vocabulary.bos_text,
-                eos_token=self._vocabulary.eos_text,
-                tools=None,
-                documents=None,
+                {"documents": None, **_reasoning_variables(reasoning), **self._arguments, **ours}
             )
         except Exception as error:  # A template is a program, and may raise anything.
             reason = error.message if isinstance(error, TemplateError) else describe(error)
             raise ModelError(f"The model's chat template failed: {reason}") from None
+
+    def _all_as_text(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._as_text(key): self._all_as_text(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._all_as_text(item) for item in value]
+        return self._as_text(value) if isinstance(value, str) else value
 
     def _as_text(self, content: str) -> str:
         content = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", content)
@@ -82,13 +185,40 @@ class ChatTemplate:
         return self._special.sub(lambda match: _MARK.join(match[0]) + _MARK, content)
 
 
-def _compile(source: str) -> Template:
+def _folded(turns: list[Turn]) -> list[Turn]:
+    """Put the system text at the start of the first user turn."""
+    texts = [turn["content"] for turn in turns if turn["role"] == "system"]
+    rest = [turn for turn in turns if turn["role"] != "system"]
+    if rest and rest[0]["role"] == "user":
+        texts.append(rest.pop(0)["content"])
+    return [{"role": "user", "content": "\n\n".join(filter(None, texts))}, *rest]
+
+
+def _reasoning_variables(reasoning: Reasoning | None) -> dict[str, object]:
+    if reasoning is None:
+        return {}
+    switches: dict[str, object] = dict.fromkeys(_SWITCHES, reasoning != "off")
+    return switches | (
+        {"thinking_budget": 0} if reasoning == "off" else {"reasoning_effort": reasoning}
+    )
+
+
+def _refuse_misspelt(arguments: Mapping[str, Any], known: set[str]) -> None:
+    for name in arguments.keys() - known:
+        if nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.68):
+            raise FatalError(
+                f'"template_args" has "{name}", which the model\'s chat template does not read.'
+                f' Did you mean "{nearest[0]}"?'
+            )
+
+
+def _environment() -> ImmutableSandboxedEnvironment:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=_TODAY.strftime)
-    return environment.from_string(_GENERATION_TAG.sub(r"\1with", source))
+    return environment
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:

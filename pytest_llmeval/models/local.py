@@ -10,9 +10,9 @@ from pytest_llmeval.core.backend import BatchService, Call, results_of
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.errors import ContextOverflowError
-from pytest_llmeval.system.serial import digest
+from pytest_llmeval.system.serial import digest, to_json
 
 
 class Prepared(Struct, frozen=True):
@@ -20,20 +20,19 @@ class Prepared(Struct, frozen=True):
     service: BatchService
     version: str
     device: object
-    """Another device rounds differently. To the gate that is drift, but it is no cache hit."""
+    """What else decides the rounding. A change of it is no cache hit, and no other model."""
 
 
 class LocalModel(Model):
-    supports_tools = supports_files = False
-    greedy = runs_in_host = True
-    _without_tools = (
-        "Serve it with llama-server as an openai: model with a base_url, or give the router a"
-        ' "remote" model.'
-    )
+    supports_files = False
+    greedy = runs_in_host = thinking_is_optional = True
 
     def __init__(self, source: ModelSource) -> None:
         self._backend = source.backend
         self._options = source.options
+        given = source.options.template_args
+        self._template_args = to_json(given, sort_keys=True).decode() if given else None
+        """As JSON, so that a service can be hashed."""
         settings = source.settings.local
         batch_size = source.options.batch_size or settings.batch_size
         self._settings = structs.replace(settings, batch_size=batch_size)
@@ -73,6 +72,8 @@ class LocalModel(Model):
         return self.answer(
             Request(
                 request.messages,
+                Params(reasoning=request.params.reasoning),
+                tools=request.tools,
                 suite=request.suite,
                 case_id=request.case_id,
                 given_reply=reply.text,
@@ -81,7 +82,10 @@ class LocalModel(Model):
 
     @cached_property
     def _prepared(self) -> Prepared:
-        return self._prepare()
+        prepared = self._prepare()
+        if self._template_args is None:
+            return prepared
+        return structs.replace(prepared, version=digest(prepared.version, self._template_args))
 
 
 def require_room(tokens: int, limit: int, trained: int) -> None:

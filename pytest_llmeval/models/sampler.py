@@ -37,13 +37,14 @@ class Sampler:
         # Without the prompt, all the cases of a suite would be lucky or unlucky together.
         self._random = random.Random(f"{seed} {request.sample} {request.prompt!a}")
 
-    def choose(self, logits: NDArray[np.float32]) -> SampledToken:
+    def choose(self, logits: NDArray[np.float32], *, thinking: bool = False) -> SampledToken:
+        """Pick a token. While the model is `thinking`, the grammar waits."""
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
         shifted = logits - logits[best]
         token = self._draw(shifted) if self._temperature else best
-        if self._grammar:
+        if self._grammar and not thinking:
             # Trying the whole vocabulary is slow, and most tokens fit as they are.
             if not self._grammar.allowed(np.array([token]))[0]:
                 token = self._among(self._grammar.allowed(np.arange(len(logits))), shifted)

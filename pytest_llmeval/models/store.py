@@ -35,6 +35,18 @@ _CHECKPOINT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja")
 Stamp = tuple[str, int, int]
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+_WAITS = (1, 2, 4)
+"""Seconds between the tries at a busy hub, unless it names them."""
+_LONGEST_WAIT = 30
+
+
+class HubError(ModelUnavailableError):
+    """The hub did not give a file. With no `status`, it was not reached."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.busy = status is not None and (status in (408, 429) or status >= 500)
+        self.refused = status is not None and not self.busy
 
 
 class _Note(Struct):
@@ -66,10 +78,10 @@ class Store:
             raise ModelUnavailableError(note.refusal)
         try:
             path = on_disk or self._fetch(spec, kind, place)
-        except ModelUnavailableError as error:
-            if not os.environ.get("HF_HUB_OFFLINE"):
+        except HubError as error:
+            if error.refused:
                 _write_note(note_file, _Note(refusal=str(error), refused_at=time.time()))
-            raise
+            raise ModelUnavailableError(str(error)) from None
         stamps = _stamps(path)
         weights = Weights(_name(spec, kind, place), str(path), _sha256(_files(path)))
         _write_note(note_file, _Note(weights, stamps))
@@ -102,13 +114,14 @@ class Store:
         preset = PRESETS[spec]
         if preset.file:
             return download_file(preset.repository, preset.file, announce)
-        target = models_folder() / f"{spec}-q8_0-v{CONVERTER_VERSION}.gguf"
+        form = "Q4_K_M" if preset.k_quant else "Q8_0"
+        target = models_folder() / f"{spec}-{form.lower()}-v{CONVERTER_VERSION}.gguf"
         try:
             with exclusive(target.with_suffix(".lock")):
                 if not target.exists():
                     folder = download_folder(preset.repository, CHECKPOINT_FILES, announce)
-                    self._say(f"converting {spec} to a Q8_0 GGUF, once")
-                    convert(folder, target, progress=_show_progress)
+                    self._say(f"converting {spec} to a {form} GGUF, once")
+                    convert(folder, target, k_quant=preset.k_quant, progress=_show_progress)
         except OSError as error:
             fix = "Set LLMEVAL_HOME to a folder with room."
             raise FatalError(f"cannot store {target}: {error}. {fix}") from None
@@ -210,13 +223,21 @@ def _library() -> Any:
     return import_optional("huggingface_hub", "huggingface_hub", "Downloading a model")
 
 
-def _guarded(repository: str, fetch: Callable[[], Any]) -> Any:
+def _guarded(repository: str, fetch: Callable[[], Any], waits: Sequence[int] = _WAITS) -> Any:
     try:
         return fetch()
     except Exception as error:  # The hub's errors, its HTTP client's and the system's.
         if getattr(error, "errno", None) in _DISK_ERRORS:
             raise FatalError(f"cannot store {repository}: {error}") from None
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        # The client reports some answers as "not in the cache", with the answer as the cause.
+        responses = (getattr(raised, "response", None) for raised in (error, error.__cause__))
+        response = next((found for found in responses if found is not None), None)
+        status = getattr(response, "status_code", None)
         lines = str(error).strip().splitlines() or [type(error).__name__]
         cause = f"the hub answered {status}" if status else lines[0].rstrip(".")
-        raise ModelUnavailableError(f"cannot fetch {repository}: {cause}") from None
+        failure = HubError(f"cannot fetch {repository}: {cause}", status)
+    if not (failure.busy and waits):
+        raise failure
+    asked = getattr(response, "headers", {}).get("Retry-After", "")
+    time.sleep(min(int(asked) if asked.isdecimal() else waits[0], _LONGEST_WAIT))
+    return _guarded(repository, fetch, waits[1:])

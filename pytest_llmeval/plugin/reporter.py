@@ -12,12 +12,12 @@ from pytest_llmeval.core.result import CaseResult, Fingerprint
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.loading.finding import suite_files
-from pytest_llmeval.models.gguf.model import unused_gpu_advice
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Manifest, ResolvedWeights
 from pytest_llmeval.plugin.options import named_paths
 from pytest_llmeval.reports.github import publish
+from pytest_llmeval.reports.local_models import device_warnings, upgrade_warnings
 from pytest_llmeval.reports.terminal import conclusion, summary
 from pytest_llmeval.reports.text import Line, visible, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
@@ -142,7 +142,7 @@ class Reporter:
         self._folder.close()
         overview = finished.overview
         self._lines += map(Line, publish(overview, self._setup.project.root, os.environ))
-        self._lines += [*summary(overview), *self._device_advice(run)]
+        self._lines += [*summary(overview), *self._about_local_models(run)]
         self._lines += [Line(visible(f"warning: {text}"), "warning") for text in self._warnings]
         self._lines += finished.conclusion(cards_shown=True)
         if overview.verdict.gate_failed:
@@ -190,11 +190,11 @@ class Reporter:
             return str(error)
         return None
 
-    def _device_advice(self, run: Run) -> list[Line]:
-        on_cpu = any(result.device == "cpu" and not result.cached for result in run.results)
-        meant_for_gpu = self._setup.settings.local.n_gpu_layers != 0
-        advice = unused_gpu_advice() if on_cpu and meant_for_gpu else None
-        return [Line(advice, "warning")] if advice else []
+    def _about_local_models(self, run: Run) -> list[Line]:
+        warnings = list(device_warnings(run, self._setup.settings.local))
+        if self._setup.baseline and self._setup.baseline_name:
+            warnings += upgrade_warnings(run, self._setup.baseline, self._setup.baseline_name)
+        return [Line(visible_lines(warning), "warning") for warning in warnings]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:

@@ -48,9 +48,10 @@ class FrontierPoint(Struct, frozen=True):
     def pass_rate(self) -> float:
         return self.passed / self.total if self.total else 0.0
 
-    @property
-    def expense(self) -> tuple[float, int]:
+    def expense(self, by_time: bool) -> tuple[float, int]:
         """For ordering. Where the price is unknown, fewer remote calls are cheaper."""
+        if by_time:
+            return (self.latency_ms or 0.0, self.remote)
         return (math.inf if self.cost is None else self.cost, self.remote)
 
 
@@ -75,8 +76,14 @@ def best_possible(tiers: Sequence[Sequence[CaseResult]]) -> FrontierPoint:
 
 def frontier(points: list[FrontierPoint], target: float | None) -> Frontier:
     enough = [p for p in points if p.spec and target is not None and reaches(p.pass_rate, target)]
-    cheapest = min(enough, key=lambda point: (point.expense, -point.passed), default=None)
+    free = _all_free(points)
+    cheapest = min(enough, key=lambda point: (point.expense(free), -point.passed), default=None)
     return Frontier(FRONTIER_SCHEMA, points, target, cheapest)
+
+
+def _all_free(points: Sequence[FrontierPoint]) -> bool:
+    """Whether every tier runs on this machine, so that time is the only cost."""
+    return all(point.cost == 0 for point in points)
 
 
 def describe(result: Frontier) -> Iterator[str]:
@@ -98,6 +105,8 @@ def describe(result: Frontier) -> Iterator[str]:
         )
     yield from table(rows, text_columns=3)
     yield "* no other setting passes more for the same cost, or as many for less"
+    if _all_free(result.points):
+        yield "No tier costs money, so latency counts as the cost."
     if result.target is None:
         return
     if result.cheapest is None:
@@ -111,10 +120,11 @@ def describe(result: Frontier) -> Iterator[str]:
 
 
 def _is_efficient(point: FrontierPoint, points: Sequence[FrontierPoint]) -> bool:
+    free = _all_free(points)
     return point.spec is not None and not any(
-        (other.passed, other.expense) != (point.passed, point.expense)
+        (other.passed, other.expense(free)) != (point.passed, point.expense(free))
         and other.passed >= point.passed
-        and other.expense <= point.expense
+        and other.expense(free) <= point.expense(free)
         for other in points
         if other.spec
     )

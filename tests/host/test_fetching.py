@@ -1,5 +1,7 @@
 """Getting weights from a hub, and what happens when it refuses."""
 
+import sys
+
 import pytest
 from fake_hub import QWEN_FILE, fake_hub, write_tiny_gguf
 
@@ -139,3 +141,15 @@ def test_a_stand_in_behind_an_application_cannot_pass_the_gate(project, hub, mon
         gated = project.run("cases", "--baseline=main", model=None)
     assert gated.code == 1
     assert "cannot be gated against baseline main" in gated.text
+
+
+def test_a_busy_hub_is_asked_again_and_is_no_refusal(project, hub):
+    hub.files[QWEN_FILE], hub.busy = (project.path / "tiny.gguf").read_bytes(), 100
+    project.pytester.run(sys.executable, "-m", "pytest_llmeval", "init", "new")
+    assert "if_unavailable" not in (project.path / "new/llmeval.toml").read_text()
+    assert len(hub.requests) >= 4
+
+    project.settings(STAND_IN)
+    assert "the hub answered 429" in project.run("cases", model=None).text
+    hub.busy = 2
+    assert project.run("cases", model=None).rows[0]["answered_model"] == "qwen2.5-3b"

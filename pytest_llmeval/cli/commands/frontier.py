@@ -71,10 +71,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _tiers(router: RouterSettings) -> dict[str, str]:
     """Each tier as a router of its own, so that it gets the handlers' prompts."""
-    if not router.remote:
+    if len(listed(router.local)) + len(listed(router.remote)) < 2:
         raise SettingsError(
             "the router has no remote model to weigh the local one against."
-            ' Set one: remote = "anthropic:claude-haiku-4-5" under [tool.llmeval.router]'
+            ' Set one: remote = "anthropic:claude-haiku-4-5" under [tool.llmeval.router],'
+            " or give local a list of models"
         )
     tiers = {}
     for place, other in (("local", "remote"), ("remote", "local")):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, installed_version
+from pytest_llmeval.errors import MissingPackageError, installed_version
 from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.models import store as hub
+from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.system.serial import to_pretty_json
 
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         installed_version("llama-cpp-python", "The local model")
     except MissingPackageError:
-        print("The local model needs: pip install llama-cpp-python huggingface_hub gguf")
+        print(f"The local model needs: pip install {REQUIREMENT} huggingface_hub gguf")
     move = "" if root == Path.cwd() else f"cd {shlex.quote(arguments.folder)} && "
     print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/ -n 4")
     return 0
@@ -61,7 +62,10 @@ def _stand_in_setting() -> str:
     print(f"asking the Hugging Face hub for {DEFAULT_LOCAL}")
     try:
         hub.check_reachable(preset.repository, str(preset.file))
-    except ModelUnavailableError as error:
+    except hub.HubError as error:
+        if error.busy:
+            print(f"{error}, so the first run will ask again")
+            return ""
         print(f"{error}, so {SMALLEST} will stand in for it")
         return _STAND_IN
     except MissingPackageError:

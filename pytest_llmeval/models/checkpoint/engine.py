@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,16 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from pytest_llmeval.core.backend import Steps, Weights
-from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.reply import Computation, Reply, Usage
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError, describe
-from pytest_llmeval.models.chat_template import ChatTemplate
+from pytest_llmeval.models.chat_template import ChatTemplate, Prompt
 from pytest_llmeval.models.local import require_room
+from pytest_llmeval.models.revision import ENGINE_REVISION
 from pytest_llmeval.models.sampler import LogprobReader, Sampler
+from pytest_llmeval.models.stopping import stop_position
+from pytest_llmeval.models.tool_calls import with_calls
 from pytest_llmeval.system.cores import usable_cores
 
 _PLAIN_TEXT = "{{ bos_token }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
@@ -41,14 +44,22 @@ class _Vocabulary:
 
 
 class TransformersEngine:
-    def __init__(self, base: Weights, adapter: Weights | None, settings: LocalSettings) -> None:
+    def __init__(
+        self,
+        base: Weights,
+        adapter: Weights | None,
+        settings: LocalSettings,
+        template_args: Mapping[str, Any] | None = None,
+    ) -> None:
         torch.set_num_threads(settings.n_threads or usable_cores())
         self._settings = settings
         self._device = _best_device() if settings.n_gpu_layers else "cpu"
         try:
             self._tokenizer, self._model = _load(base, adapter, self._device)
             source = self._tokenizer.chat_template and self._tokenizer.get_chat_template()
-            self._template = ChatTemplate(source or _PLAIN_TEXT, _Vocabulary(self._tokenizer))
+            self._template = ChatTemplate(
+                source or _PLAIN_TEXT, _Vocabulary(self._tokenizer), arguments=template_args
+            )
         except Exception as error:
             raise FatalError(f"cannot load {(adapter or base).name}: {describe(error)}") from None
         listed = self._model.generation_config.eos_token_id
@@ -79,11 +90,12 @@ class TransformersEngine:
             yield [(index, self._stamped(rows[index].outcome, milliseconds)) for index in batch]
 
     def _row(self, request: Request) -> Row:
-        prompt = self._template.tokens(request.messages)
+        prompt = self._template.prompt(request)
         given = self._template.reply_tokens(request.given_reply or "")
         limit = min(self._settings.n_ctx, self._trained)
-        require_room(len(prompt) + len(given), limit, self._trained)
-        room = min(request.params.max_tokens or self._settings.max_tokens, limit - len(prompt))
+        require_room(len(prompt.tokens) + len(given), limit, self._trained)
+        wanted = request.params.max_tokens or self._settings.max_tokens
+        room = min(wanted, limit - len(prompt.tokens))
         return Row(request, prompt, given, room, self._tokenizer, self._endings)
 
     def _run(self, rows: Sequence[Row]) -> None:
@@ -160,13 +172,16 @@ class Row:
     def __init__(
         self,
         request: Request,
-        prompt: list[int],
+        prompt: Prompt,
         given: list[int],
         max_tokens: int,
         tokenizer: Any,
         endings: Collection[int],
     ) -> None:
-        self.prompt = prompt
+        self.prompt = prompt.tokens
+        self._opened, self._amended = prompt.opened, prompt.amended
+        self._tools = request.tools
+        self._searched = len(prompt.opened)
         self.max_tokens = len(given) or max_tokens
         self.outcome: Reply | ModelError | None = None
         self._reading = LogprobReader(given) if given else None
@@ -197,23 +212,27 @@ class Row:
             return token
         self._tokens.append(token)
         self._probabilities.append(probability)
-        text = self._text() if self._stops else ""
-        if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
-            self._end(text[: min(starts)], "stop")
+        text = self._text().rstrip("\ufffd") if self._stops else ""
+        end, self._searched = stop_position(text, self._stops, self._searched), len(text)
+        if end is not None:
+            self._end(text[:end], "stop")
         elif len(self._tokens) == self.max_tokens:
             self._end(self._text().removesuffix("\ufffd"), "length")
         return token
 
     def _text(self) -> str:
-        return str(self._tokenizer.decode(self._tokens, clean_up_tokenization_spaces=False))
+        # Without the tag that the template wrote, the thoughts would pass for the answer.
+        said = self._tokenizer.decode(self._tokens, clean_up_tokenization_spaces=False)
+        return f"{self._opened}{said}"
 
     def _end(self, text: str, stop_reason: str) -> None:
         count = len(self._tokens)
-        # Some templates write `<think>` themselves; without it, thoughts pass for the answer.
-        opened = self._tokenizer.decode(self.prompt[-10:]).rstrip().endswith("<think>")
-        self.outcome = Reply(
-            "<think>" * opened + text,
+        changed = self._amended or any(stop in text for stop in self._stops)
+        reply = Reply(
+            text,
             stop_reason,
             Usage(len(self.prompt), count),
             confidence=round(sum(self._probabilities) / count, 4) if count else None,
+            computation=Computation(ENGINE_REVISION, 2 if changed else 1),
         )
+        self.outcome = with_calls(reply, self._tools)

@@ -10,21 +10,21 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, SettingsError, installed_version
 from pytest_llmeval.models.local import LocalModel, Prepared
+from pytest_llmeval.models.revision import ENGINE_REVISION, FIRST_REVISION
 from pytest_llmeval.system.serial import digest
-
-# Raise this when a change to the engine can change a reply, so that cached ones are not reused.
-_ENGINE_REVISION = 1
 
 
 class CheckpointService(BatchService, frozen=True):
     base: Weights
     adapter: Weights | None
     settings: LocalSettings
+    template_args: str | None = None
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
         from pytest_llmeval.models.checkpoint.engine import TransformersEngine
 
-        return TransformersEngine(self.base, self.adapter, self.settings).generate
+        arguments = json.loads(self.template_args or "{}")
+        return TransformersEngine(self.base, self.adapter, self.settings, arguments).generate
 
 
 class CheckpointModel(LocalModel):
@@ -45,9 +45,9 @@ class CheckpointModel(LocalModel):
         limits = (settings.n_ctx, settings.max_tokens)
         return Prepared(
             own.name,
-            CheckpointService(base, adapter, settings),
-            digest(base.sha256, own.sha256, packages, _ENGINE_REVISION, limits),
-            bool(settings.n_gpu_layers),
+            CheckpointService(base, adapter, settings, self._template_args),
+            digest(base.sha256, own.sha256, packages, FIRST_REVISION, limits),
+            (bool(settings.n_gpu_layers), ENGINE_REVISION),
         )
 
     def _base_of(self, weights: Weights) -> str | None:

@@ -1,12 +1,6 @@
 """Decides what is decoded together. That depends on the list of requests alone.
 
-Two facts about llama.cpp shape it:
-
-- It computes attention with one kernel for a sequence's lone token and with another for two or
-  more, and they round differently. So a prompt is always read in runs of two or more, except its
-  last token, which like every generated token goes alone. A token then gives the same numbers
-  whichever request first read it, and whatever shared the batch.
-- It makes a pass over the weights for each run of consecutive slots. So no gaps are left.
+llama.cpp makes a pass over the weights for each run of consecutive slots, so no gaps are left.
 """
 
 from collections import deque
@@ -18,12 +12,14 @@ from msgspec import structs
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.gguf.completion import Completion
-from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, BatchToken, LlamaContext
+from pytest_llmeval.models.gguf.decoding import Decoder, Padding
+from pytest_llmeval.models.gguf.native import BatchToken
 
 Finished = list[tuple[int, Reply | ModelError]]
 
 _SLOT_GRAIN = 256  # llama.cpp rounds a slot up to a multiple of this.
 _SHORT_SLOT = 512  # A short question with a reply of the default length.
+_LONGEST_PADDED = 1024  # Spare slots for a longer request would take too much memory.
 _COPIES_PER_DECODE = 256  # Roughly how many cached tokens are copied in the time to decode one.
 
 
@@ -32,25 +28,34 @@ class Group:
     """Requests that share a KV cache, in the order of their admission."""
 
     completions: list[Completion]
+    width: int
+    """How many are generated side by side."""
     slots: int
+    """As many, and those to pad with."""
     slot_size: int
+    narrow: bool
+    """It follows from each request's own length, since it decides how the request is rounded."""
 
 
-def plan(completions: Sequence[Completion], batch_size: int, n_ctx: int) -> list[Group]:
+def plan(
+    completions: Sequence[Completion], batch_size: int, n_ctx: int, padding: Padding
+) -> list[Group]:
     """Group by length: slots are of one size, so a long prompt would leave the short ones few."""
     total_tokens = max(n_ctx, batch_size * _SHORT_SLOT)
-    by_length: dict[int, dict[str | None, list[Completion]]] = {}
+    by_length: dict[int, list[Completion]] = {}
     for completion in completions:
         doublings = ((completion.room_needed - 1) // _SHORT_SLOT).bit_length()
-        by_length.setdefault(doublings, {}).setdefault(completion.system, []).append(completion)
+        by_length.setdefault(doublings, []).append(completion)
     groups = []
-    for by_system in by_length.values():
-        # One system prompt after another, so that each stays in the cache while it is needed.
-        members = [completion for alike in by_system.values() for completion in alike]
-        longest = max(completion.room_needed for completion in members)
+    for members in by_length.values():
+        # Each then follows the prompt that it shares most with, which is still in the cache.
+        members.sort(key=lambda completion: completion.prompt)
+        longest = max(max(c.room_needed, len(c.prompt) + padding.least) for c in members)
         slot_size = -(-longest // _SLOT_GRAIN) * _SLOT_GRAIN
-        slots = max(1, min(batch_size, len(members), total_tokens // slot_size))
-        groups.append(Group(members, slots, slot_size))
+        width = max(1, min(batch_size, len(members), total_tokens // slot_size))
+        narrow = members[0].room_needed > _LONGEST_PADDED
+        slots = width if narrow else padding.rows(width)
+        groups.append(Group(members, width, slots, slot_size, narrow))
     return groups
 
 
@@ -65,16 +70,18 @@ class _Slot:
 class Batcher:
     """Keeps a context's slots busy until every request is answered."""
 
-    def __init__(self, context: LlamaContext, clock: Callable[[], float]) -> None:
-        self._context = context
+    def __init__(self, decoder: Decoder, width: int, clock: Callable[[], float]) -> None:
+        self._decoder = decoder
+        self._context = decoder.context
+        self._width = width
         self._clock = clock
-        self._slots = [_Slot() for _ in range(context.slots)]
+        self._slots = [_Slot() for _ in range(decoder.context.slots)]
 
     def run(self, completions: Sequence[Completion]) -> Iterator[Finished]:
         """Yields after each decode."""
         waiting = deque(completions)
         while True:
-            for number, slot in enumerate(self._slots):
+            for number, slot in enumerate(self._slots[: self._width]):
                 if waiting and slot.completion is None:
                     yield from self._admit(number, waiting.popleft())
             if not (busy := self._close_gaps()):
@@ -86,17 +93,13 @@ class Batcher:
         prefix = completion.prompt[:-1]
         start = self._reuse(number, prefix)
         self._slots[number] = _Slot(prefix, completion, admitted_at)
-        while start < len(prefix):
-            end = min(start + MAX_STEP_TOKENS, len(prefix))
-            if end == len(prefix) - 1:
-                end -= 1
-            entries = [BatchToken(number, at, prefix[at]) for at in range(start, end)]
-            self._context.decode(entries, logits=False)
-            start = end
+        for _ in self._decoder.read(number, prefix, start):
             yield []
 
     def _reuse(self, number: int, prefix: list[int]) -> int:
         """Fill a slot with as much of `prefix` as any slot holds, and return that length."""
+        if not self._context.steps_back:
+            return self._context.truncate(number, 0)
         lengths = [_reusable_length(slot.prefix, prefix) for slot in self._slots]
         source = lengths.index(max(lengths))
         if lengths[source] - lengths[number] > self._context.slot_size // _COPIES_PER_DECODE:
@@ -118,12 +121,13 @@ class Batcher:
 
     def _step(self, busy: list[tuple[int, Completion]]) -> Finished:
         entries = [BatchToken(number, c.last_position, c.last_token) for number, c in busy]
-        self._context.decode(entries, logits=True)
+        for number in self._decoder.spare_slots(entries):
+            self._slots[number] = _Slot()
         finished: Finished = []
-        for row, (number, completion) in enumerate(busy):
+        for (number, completion), logits in zip(busy, self._decoder.step(entries), strict=True):
             slot = self._slots[number]
             try:
-                if not (reply := completion.advance(self._context.logits(row))):
+                if not (reply := completion.advance(logits)):
                     continue
             except ModelError as error:
                 finished.append((completion.index, error))

@@ -5,11 +5,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from llama_cpp._ggml import libggml
+from llama_cpp._ctypes_extensions import load_shared_library
+from llama_cpp._ggml import libggml, libggml_base_path
 
 CPU = "cpu"
 _GPU_TYPES = (1, 2)  # ggml_backend_dev_type: with its own memory, and integrated
 _PLACEMENT = re.compile(r"layer +(\d+) assigned to device ([^,\s]+)")
+# Windows finds a symbol only in the library that defines it. These two are ggml's own.
+_REGISTRY_FUNCTIONS = ("dev_count", "dev_get")
+_libggml_base = load_shared_library("ggml-base", libggml_base_path)
 
 
 class Gpu(NamedTuple):
@@ -49,8 +53,9 @@ def describe_device(placement: Sequence[str], gpus: Mapping[str, Gpu]) -> str:
 
 
 def _ggml(name: str, result: type, *arguments: object) -> Any:
+    library = libggml if name in _REGISTRY_FUNCTIONS else _libggml_base
     # Indexing gives a fresh function object, so that setting its type affects no one else.
-    function = libggml[f"ggml_backend_{name}"]
+    function = library[f"ggml_backend_{name}"]
     function.restype = result
     return function(*arguments)
 

@@ -1,23 +1,26 @@
-"""Runs a GGUF model on llama.cpp. Only the host process makes an `GgufEngine`."""
+"""Runs a GGUF model on llama.cpp. Only the host process makes a `GgufEngine`."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 import weakref
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 from msgspec import structs
 
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Computation, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.errors import FatalError, ModelError, import_optional
+from pytest_llmeval.errors import FatalError, ModelError
 from pytest_llmeval.models.chat_template import ChatTemplate
+from pytest_llmeval.models.gguf.bindings import check_bindings
 from pytest_llmeval.models.local import require_room
+from pytest_llmeval.models.revision import ENGINE_REVISION
+from pytest_llmeval.models.tool_calls import with_calls
 from pytest_llmeval.system.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -32,18 +35,31 @@ class GgufEngine:
     device: str
     """What really runs the model: `cpu`, or say `cuda (NVIDIA H100), 37/37 layers`."""
 
-    def __init__(self, path: Path, settings: LocalSettings, lora: Path | None = None) -> None:
-        import_optional("llama_cpp", "llama-cpp-python", "Running a GGUF model")
+    def __init__(
+        self,
+        path: Path,
+        settings: LocalSettings,
+        lora: Path | None = None,
+        template_args: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_bindings()
         from pytest_llmeval.models.gguf.native import LoadedModel
+        from pytest_llmeval.models.gguf.reproducibility import Finding, tested
 
         self._settings = settings
+        self._threads = settings.n_threads or usable_cores()
         self._calls: weakref.WeakSet[Generator[Finished, None, None]] = weakref.WeakSet()
         self._closed = False
         self._model = LoadedModel(path, settings.n_gpu_layers, lora)
         self.device = self._model.device
         self._limit = min(settings.n_ctx, self._model.trained_context)
         try:
-            self._template = _chat_template(self._model, path)
+            self._template = _chat_template(self._model, path, template_args)
+            self.finding = (
+                tested(self._model, settings.batch_size, self._threads)
+                if settings.reproducible
+                else Finding()
+            )
         except FatalError:
             self.close()
             raise
@@ -78,55 +94,66 @@ class GgufEngine:
                     refused.append((index, error))
             if refused:
                 yield refused
-            yield from self._run(completions)
+            by_index = {completion.index: completion for completion in completions}
+            with contextlib.closing(self._run(completions)) as steps:
+                for finished in steps:
+                    yield [(n, self._finish(o, requests[n], by_index[n])) for n, o in finished]
 
     def _completion(self, index: int, request: Request, stack: contextlib.ExitStack) -> Completion:
         from pytest_llmeval.models.gguf.completion import Completion, GivenCompletion
         from pytest_llmeval.models.gguf.grammar import Grammar
 
         given = self._template.reply_tokens(request.given_reply or "")
-        prompt, vocabulary, grammar = (
-            self._template.tokens(request.messages),
-            self._model.vocabulary,
-            None,
-        )
-        require_room(len(prompt) + len(given), self._limit, self._model.trained_context)
+        prompt, vocabulary, grammar = self._template.prompt(request), self._model.vocabulary, None
+        require_room(len(prompt.tokens) + len(given), self._limit, self._model.trained_context)
         if given:
             return GivenCompletion(index, request, prompt, given, vocabulary)
         if request.json_schema:
             grammar = Grammar(vocabulary, request.json_schema)
             stack.callback(grammar.close)
         wanted = request.params.max_tokens or self._settings.max_tokens
-        room = min(wanted, self._limit - len(prompt))
+        room = min(wanted, self._limit - len(prompt.tokens))
         return Completion(index, request, prompt, room, vocabulary, grammar)
 
     def _run(self, completions: Sequence[Completion]) -> Generator[Finished, None, None]:
         from pytest_llmeval.models.gguf.batching import Batcher, plan
+        from pytest_llmeval.models.gguf.decoding import Decoder
         from pytest_llmeval.models.gguf.native import LlamaContext
 
-        settings = self._settings
-        threads = settings.n_threads or usable_cores()
+        settings, padding = self._settings, self.finding.padding
         clock = _WorkClock()
-        for group in plan(completions, settings.batch_size, settings.n_ctx):
-            context = LlamaContext(self._model, group.slots, group.slot_size, threads)
+        for group in plan(completions, settings.batch_size, settings.n_ctx, padding):
+            context = LlamaContext(self._model, group.slots, group.slot_size, self._threads)
+            decoder = Decoder(context, padding, narrow=group.narrow)
             with contextlib.closing(context):
-                for finished in Batcher(context, clock.now).run(group.completions):
+                for finished in Batcher(decoder, group.width, clock.now).run(group.completions):
                     with clock.paused():
-                        yield [(index, self._with_device(outcome)) for index, outcome in finished]
+                        yield finished
 
-    def _with_device(self, outcome: Reply | ModelError) -> Reply | ModelError:
+    def _finish(
+        self, outcome: Reply | ModelError, request: Request, completion: Completion
+    ) -> Reply | ModelError:
+        from pytest_llmeval.models.gguf.decoding import NO_PADDING
+
         if isinstance(outcome, ModelError):
             return outcome
-        return structs.replace(outcome, device=self.device)
+        changed = completion.amended or self.finding.padding != NO_PADDING
+        rounding = self.finding.rounding if self._settings.reproducible else None
+        computation = Computation(ENGINE_REVISION, 2 if changed else 1, rounding)
+        reply = with_calls(outcome, request.tools)
+        return structs.replace(reply, device=self.device, computation=computation)
 
 
-def _chat_template(model: LoadedModel, path: Path) -> ChatTemplate:
+def _chat_template(
+    model: LoadedModel, path: Path, arguments: Mapping[str, Any] | None
+) -> ChatTemplate:
     if not (source := model.metadata("tokenizer.chat_template")):
         raise FatalError(f"{path} has no chat template. Use the model's instruct or chat version.")
     # Qwen's tokenizer composes accents, and llama.cpp's version of it does not.
     compose = model.metadata("tokenizer.ggml.pre") == "qwen2"
     try:
-        return ChatTemplate(source, model.vocabulary, compose=compose)
+        bos = model.vocabulary.required_bos
+        return ChatTemplate(source, model.vocabulary, compose=compose, bos=bos, arguments=arguments)
     except TemplateError as error:
         raise FatalError(f"The chat template in {path} is not valid: {error}") from None
 

@@ -4,6 +4,7 @@ It reads what llama.cpp was built for from file names, and so never imports it.
 """
 
 import importlib.util
+import json
 import platform
 import shlex
 import sys
@@ -16,19 +17,14 @@ from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.errors import ModelUnavailableError, SettingsError, installed_version
+from pytest_llmeval.errors import ModelUnavailableError, SettingsError
+from pytest_llmeval.models.gguf.bindings import REQUIREMENT, bindings_version
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.local import LocalModel, Prepared
+from pytest_llmeval.models.revision import ENGINE_REVISION, FIRST_REVISION
 from pytest_llmeval.system.serial import digest
 
 _GPU_BACKENDS = ("cuda", "metal", "hip", "vulkan", "sycl")
-
-# Raise this when a change to the engine can change a reply, so that cached ones are not reused.
-_ENGINE_REVISION = 1
-
-
-def engine_version() -> str:
-    return installed_version("llama-cpp-python", "Running a GGUF model")
 
 
 def built_backends() -> list[str]:
@@ -48,11 +44,15 @@ def present_gpu() -> str | None:
     return None
 
 
-def unused_gpu_advice() -> str | None:
-    """Say why a model that was meant for the GPU ran on the CPU. llama.cpp says nothing."""
+def unused_gpu_advice(*, asked: bool = False) -> str | None:
+    """Say why a model that was meant for the GPU ran on the CPU. llama.cpp says nothing.
+
+    Having no GPU is worth a word only if layers on one were `asked` for.
+    """
     gpu = present_gpu()
     if gpu is None:
-        return None
+        nowhere = "n_gpu_layers asks for a GPU, but none was found, so the model ran on the CPU."
+        return nowhere if asked else None
     if gpu in built_backends():
         return (
             f"llama.cpp was built for {gpu}, but found no usable GPU, so the model ran on the CPU."
@@ -61,7 +61,7 @@ def unused_gpu_advice() -> str | None:
     return (
         f"This machine has a GPU, but llama-cpp-python was built without {gpu}. To use it, run:\n"
         f'  CMAKE_ARGS="-DGGML_{gpu.upper()}=on" {shlex.quote(sys.executable)} -m pip install'
-        " --force-reinstall --no-deps --no-cache-dir llama-cpp-python"
+        f" --force-reinstall --no-deps --no-cache-dir {REQUIREMENT}"
     )
 
 
@@ -71,12 +71,14 @@ class GgufService(BatchService, frozen=True):
     settings: LocalSettings
     hashes: tuple[str, ...] = ()
     """Of the files, so that a warm host never answers from weights that have been replaced."""
+    template_args: str | None = None
 
     def load(self) -> Callable[[Sequence[Request]], Steps]:
         from pytest_llmeval.models.gguf.engine import GgufEngine
 
         lora = Path(self.lora) if self.lora else None
-        return GgufEngine(Path(self.path), self.settings, lora).generate
+        arguments = json.loads(self.template_args or "{}")
+        return GgufEngine(Path(self.path), self.settings, lora, arguments).generate
 
 
 class GgufModel(LocalModel):
@@ -88,7 +90,7 @@ class GgufModel(LocalModel):
         self.name = self.spec
 
     def _prepare(self) -> Prepared:
-        engine = engine_version()  # Nobody should wait for a download that nothing can run.
+        engine = bindings_version()  # Nobody should wait for a download that nothing can run.
         settings, lora, backends = self._settings, self._options.lora, built_backends()
         files = [self._backend.weights(self.spec)]
         files += [self._backend.weights(f"gguf:{lora}")] if lora else []
@@ -96,9 +98,20 @@ class GgufModel(LocalModel):
         hashes, limits = [file.sha256 for file in files], (settings.n_ctx, settings.max_tokens)
         return Prepared(
             "+".join(file.name for file in files),
-            GgufService(files[0].path, files[1].path if lora else None, settings, (*hashes,)),
-            digest(*hashes, engine, _ENGINE_REVISION, limits),
-            (backends, settings.n_gpu_layers if backends else 0),
+            GgufService(
+                files[0].path,
+                files[1].path if lora else None,
+                settings,
+                (*hashes,),
+                self._template_args,
+            ),
+            digest(*hashes, engine, FIRST_REVISION, limits),
+            (
+                backends,
+                settings.n_gpu_layers if backends else 0,
+                settings.reproducible,
+                ENGINE_REVISION,
+            ),
         )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,18 @@ _SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNO
 # ggml_log_level. The bindings' own handler numbers these differently.
 _WARNING, _ERROR, _CONTINUED = 3, 4, 5
 
+_LOAD_FIXES = {
+    "out of memory|(unable|failed) to allocate|bad_alloc": "There is too little memory for it."
+    " On a GPU, lower n_gpu_layers under [tool.llmeval.local]. Otherwise use a smaller model.",
+    "unknown (model architecture|pre-tokenizer|tokenizer)|invalid ggml type": "This version of"
+    " llama.cpp does not know that kind of model. Serve it with a newer llama-server, as an"
+    " openai: model with a base_url.",
+    "No such file": "Put all the parts of a split GGUF into one folder.",
+    "corrupted or incomplete|failed to read": "The file is damaged or cut short. Delete it and"
+    " fetch it again.",
+}
+"""What llama.cpp says, and what to do about it."""
+
 
 class Vocabulary:
     def __init__(self, pointer: llama_cpp.llama_vocab_p) -> None:
@@ -30,6 +43,9 @@ class Vocabulary:
         self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
         self.bos_text = self._text(llama_cpp.llama_vocab_bos(pointer))
         self.eos_text = self._text(llama_cpp.llama_vocab_eos(pointer))
+        wants_bos = llama_cpp.llama_vocab_get_add_bos(pointer) and self.bos_text
+        self.required_bos: int | None = llama_cpp.llama_vocab_bos(pointer) if wants_bos else None
+        """The token that every prompt must start with. Some templates leave it to the caller."""
 
     def special_texts(self) -> list[str]:
         """What `tokenize` reads as one token only if it is told to parse special tokens."""
@@ -84,11 +100,11 @@ class LoadedModel:
         with transcribed() as transcript:
             pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not pointer:
-            raise FatalError(
-                f"Cannot load {path} ({transcript.cause})."
-                " If the file is damaged or cut short, delete it and fetch it again."
-            )
+            said = " ".join(transcript.errors)
+            fix = next((fix for sign, fix in _LOAD_FIXES.items() if re.search(sign, said)), "")
+            raise FatalError(f"Cannot load {path} ({transcript.cause}). {fix}".strip())
         self.pointer = pointer
+        self.files = [path, lora] if lora else [path]
         self.device = describe_device(layer_placement(transcript.lines), registered_gpus())
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
@@ -115,6 +131,19 @@ class LoadedModel:
 
     def close(self) -> None:
         llama_cpp.llama_model_free(self.pointer)
+
+
+def requantize(source: Path, target: Path, threads: int) -> None:
+    """Write a GGUF again as Q4_K_M."""
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype, params.nthread = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M, threads
+    params.allow_requantize = True
+    with transcribed() as transcript:
+        status = llama_cpp.llama_model_quantize(
+            bytes(source), bytes(target), ctypes.pointer(params)
+        )
+    if status != 0:
+        raise ValueError(transcript.cause)
 
 
 def _check_is_gguf(path: Path) -> None:
@@ -162,6 +191,11 @@ class LlamaContext:
                 llama_cpp.llama_set_adapters_lora(pointer, adapters, 1, (ctypes.c_float * 1)(1.0))
         self.slots = slots
         self.slot_size = slot_size
+        self.steps_back = not (
+            llama_cpp.llama_model_is_recurrent(model.pointer)
+            or llama_cpp.llama_model_is_hybrid(model.pointer)
+        )
+        """Whether a slot's last tokens can be taken back. A recurrent layer has one state only."""
         self._pointer = pointer
         self._memory = llama_cpp.llama_get_memory(pointer)
         self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)

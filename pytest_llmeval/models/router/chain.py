@@ -17,7 +17,7 @@ from pytest_llmeval.core.reply import (
     total_cost,
     total_usage,
 )
-from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.errors import ContextOverflowError, ModelError
 from pytest_llmeval.models.router.routes import (
     SENTINEL,
@@ -144,6 +144,9 @@ class TierChain:
             # A handler's length limit is what makes a local reply escalate.
             params = structs.replace(request.params, max_tokens=self._original.params.max_tokens)
             request = structs.replace(request, params=params)
+        elif self._by_handler and tier.model.thinking_is_optional:
+            # Thoughts would use up the handler's length limit before the answer began.
+            request = structs.replace(request, params=request.params.over(Params(reasoning="off")))
         offer = may_escalate and self._by_handler and self._escalation is not None
         return allowing_escalation(request) if offer else request
 

@@ -139,9 +139,7 @@ def test_the_router_keeps_an_agents_partial_trace(server, run_cases):
     assert (result.status, calls(result)[0][0]) == ("error", "search")
 
 
-def test_models_that_take_no_tools_say_so(server, run_cases, monkeypatch):
-    monkeypatch.setattr("pytest_llmeval.models.gguf.model.GgufModel.expect", lambda *_: None)
-    assert 'cannot be given "tools"' in run_cases(CASE, "gguf:a.gguf")[0].error
+def test_models_that_take_no_tools_say_so(server, run_cases):
     assert "runs its own tools" in run_cases(CASE, f"agent:{server.url}")[0].error
 
 

@@ -1,10 +1,13 @@
 import contextlib
+import functools
 import shutil
 from pathlib import Path
 
 import pytest
-from gguf_helpers import open_engine, save_tiny_checkpoint
+from families import llama_cpp_models, write_family
+from gguf_helpers import answers, open_engine, save_tiny_checkpoint
 
+from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.gguf.convert import CHECKPOINT_FILES, convert
 from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel
 
@@ -44,7 +47,9 @@ def tiny_vocabulary(tiny_gguf):
 
 @pytest.fixture
 def tiny_engine(tiny_gguf):
-    with open_engine(tiny_gguf, n_threads=1, batch_size=4, max_tokens=8) as engine:
+    with open_engine(
+        tiny_gguf, n_threads=1, batch_size=4, max_tokens=8, reproducible=False
+    ) as engine:
         yield engine
 
 
@@ -60,3 +65,49 @@ def decodes(monkeypatch):
 
     monkeypatch.setattr(LlamaContext, "decode", record)
     return batches
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_source():
+    return llama_cpp_models()
+
+
+@pytest.fixture(scope="session")
+def real_template(llama_cpp_source):
+    return lambda name: (llama_cpp_source / "templates" / f"{name}.jinja").read_text("utf-8")
+
+
+@pytest.fixture(scope="session")
+def family(llama_cpp_source, tmp_path_factory):
+    """Makes a tiny model of a real vocabulary, and of the template in it or the one given."""
+
+    @functools.cache
+    def family(vocabulary, template=None):
+        path = tmp_path_factory.mktemp("family") / "model.gguf"
+        return write_family(path, llama_cpp_source / f"ggml-vocab-{vocabulary}.gguf", template)
+
+    return family
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Makes an engine's replies be a text, and gives the prompt that it read with the reply."""
+
+    def script(engine, request, text=""):
+        vocabulary = engine._model.vocabulary
+        said = text + vocabulary.eos_text
+        tokens = iter(vocabulary.tokenize(said.encode(), parse_special=True))
+        prompts, advance = [], Completion.advance
+
+        def steered(completion, logits):
+            prompts.append(b"".join(map(vocabulary.piece, completion.prompt)).decode())
+            logits = logits.copy()
+            logits[next(tokens, 0)] += 1000
+            return advance(completion, logits)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Completion, "advance", steered)
+            [reply] = answers(engine, [request])
+        return (prompts[0] if prompts else None), reply
+
+    return script

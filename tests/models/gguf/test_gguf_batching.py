@@ -66,7 +66,9 @@ def test_only_the_last_token_of_a_prompt_is_read_alone(editable_checkpoint, tmp_
     (editable_checkpoint / "chat_template.jinja").write_text("{{ messages[0].content }}")
     convert(editable_checkpoint, tmp_path / "model.gguf")
     prompts = ["7" * (MAX_STEP_TOKENS + extra) for extra in (2, 3, 4)]
-    with open_engine(tmp_path / "model.gguf", batch_size=1, max_tokens=1) as engine:
+    with open_engine(
+        tmp_path / "model.gguf", batch_size=1, max_tokens=1, reproducible=False
+    ) as engine:
         answers(engine, [ask(prompt) for prompt in prompts])
     assert [len(batch) for batch in decodes] == [MAX_STEP_TOKENS - 1, 2, 1, 2, 1, 2, 1]
 
@@ -75,7 +77,7 @@ def test_only_the_last_token_of_a_prompt_is_read_alone(editable_checkpoint, tmp_
 def test_each_system_prompt_is_decoded_once(tiny_gguf, tiny_vocabulary, decodes, batch_size):
     systems = ["@" * 50, "#" * 60, "%" * 70]
     requests = [ask(f"Question {n}", systems[n % 3], max_tokens=1) for n in range(12)]
-    with open_engine(tiny_gguf, batch_size=batch_size) as engine:
+    with open_engine(tiny_gguf, batch_size=batch_size, reproducible=False) as engine:
         answers(engine, requests)
     counts = Counter(tiny_vocabulary.piece(entry.token) for batch in decodes for entry in batch)
     assert [counts[b"@"], counts[b"#"], counts[b"%"]] == [50, 60, 70]
@@ -96,7 +98,9 @@ def test_long_prompts_get_fewer_slots_and_leave_short_ones_theirs(tiny_gguf, mon
         LlamaContext, "close", lambda c: (shapes.append((c.slots, c.slot_size)), close(c))
     )
     requests = [ask("Short"), ask("7" * 1100)] * 9
-    with open_engine(tiny_gguf, batch_size=8, n_ctx=2048, max_tokens=2) as engine:
+    with open_engine(
+        tiny_gguf, batch_size=8, n_ctx=2048, max_tokens=2, reproducible=False
+    ) as engine:
         answers(engine, requests)
     assert shapes == [(8, 256), (3, 1280)]
 

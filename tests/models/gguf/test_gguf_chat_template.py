@@ -6,7 +6,7 @@ from pytest_llmeval.models.chat_template import ChatTemplate
 
 
 def pieces(vocabulary, source, prompt):
-    tokens = ChatTemplate(source, vocabulary).tokens(ask(prompt).messages)
+    tokens = ChatTemplate(source, vocabulary).prompt(ask(prompt)).tokens
     return [vocabulary.piece(token) for token in tokens]
 
 

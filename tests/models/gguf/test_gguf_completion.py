@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from gguf_helpers import ask
 
+from pytest_llmeval.core.reasoning import opened_block
 from pytest_llmeval.errors import ModelError
+from pytest_llmeval.models.chat_template import Prompt
 from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.sampler import Sampler
 
@@ -18,7 +20,8 @@ def say(tiny_vocabulary):
 
     def say(text, *, prompt="Hi", max_tokens=100, **params):
         request = ask(prompt, **params)
-        completion = Completion(0, request, tokenize(prompt), max_tokens, tiny_vocabulary)
+        read = Prompt(tokenize(prompt), opened_block(prompt))
+        completion = Completion(0, request, read, max_tokens, tiny_vocabulary)
         for token in tokenize(text + "<|im_end|>"):
             logits = np.zeros(tiny_vocabulary.size, np.float32)
             logits[token] = 50

@@ -24,7 +24,7 @@ def test_smollm2_answers_a_question(smollm2_gguf):
     with open_engine(smollm2_gguf) as engine:
         whole, cut, stopped, odd = answers(engine, requests)
 
-    assert structs.replace(whole, latency_ms=None, confidence=None) == Reply(
+    assert structs.replace(whole, latency_ms=None, confidence=None, computation=None) == Reply(
         "The capital of France is Paris.", usage=Usage(27, 7), device="cpu"
     )
     assert type(whole.confidence) is type(whole.latency_ms) is float
@@ -66,13 +66,13 @@ def test_the_trained_context_limits_a_larger_setting(tiny_engine):
 
 
 def test_a_request_that_the_template_refuses_fails_alone(editable_checkpoint, tmp_path):
-    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
+    refusal = "{% if messages[0].content == 'No' %}{{ raise_exception('Not that') }}{% endif %}"
     (editable_checkpoint / "chat_template.jinja").write_text(refusal + CHATML)
     convert(editable_checkpoint, tmp_path / "model.gguf")
     with open_engine(tmp_path / "model.gguf", max_tokens=2) as engine:
-        refused, answered = answers(engine, [ask("Hi", "Be brief."), ask("Hi")])
+        refused, answered = answers(engine, [ask("No"), ask("Hi")])
     assert type(refused) is ModelError
-    assert "No system" in str(refused)
+    assert "Not that" in str(refused)
     assert type(answered) is Reply
 
 

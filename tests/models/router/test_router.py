@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from pytest_llmeval.reports.frontier import FrontierPoint, describe, frontier
+
 TIERS = """
 import json, os, pathlib
 from pytest_llmeval import Reply, Usage
@@ -303,3 +305,10 @@ def test_frontier_names_the_cheapest_setting_that_is_good_enough(project):
     }
     assert "local-only" in json.loads(file.with_name("run.json").read_text())["models"]
     result.stdout.fnmatch_lines(["Cheapest that passes 80%: min_confidence 0.5 (80%, $0.0200)*"])
+
+
+def test_frontier_weighs_free_tiers_by_their_latency():
+    slow, quick = (FrontierPoint(n, n, 9, 10, 0, 0, 0.0, ms) for n, ms in [("a", 900), ("b", 90)])
+    found = frontier([slow, quick], 0.9)
+    assert found.cheapest == quick
+    assert [line[0] for line in describe(found)][1:3] == [" ", "*"]

@@ -1,0 +1,74 @@
+"""Feeds tokens to llama.cpp in shapes that round a token the same way, whatever shares its batch.
+
+llama.cpp picks a kernel by the shape of the work, and kernels round differently:
+
+- Attention has one for a sequence's lone token, and another for two or more. So a prompt is read
+  in runs of two or more, except its last token, which like every generated token goes alone.
+- K-quant weights have one for whole groups of 4 rows, and another from 8 rows on. So a batch is
+  filled up with rows that are thrown away. `reproducibility.py` finds how many a machine needs.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, BatchToken, LlamaContext
+
+
+class Padding(NamedTuple):
+    least: int
+    multiple: int
+    narrow: int
+    """Most rows that get the same kernels as one row, and so need no padding."""
+
+    def rows(self, count: int) -> int:
+        return max(self.least, -(-count // self.multiple) * self.multiple)
+
+
+NO_PADDING = Padding(1, 1, MAX_STEP_TOKENS)
+
+
+class Decoder:
+    def __init__(self, context: LlamaContext, padding: Padding, *, narrow: bool = False) -> None:
+        """With `narrow`, generate a few rows at a time, and so need no spare slots to pad with."""
+        self.context = context
+        self._padding = padding
+        self._narrow = narrow
+
+    def read(self, slot: int, tokens: Sequence[int], start: int) -> Iterator[None]:
+        """Read `tokens[start:]` into a slot that holds those before. Yields after each decode."""
+        while start < len(tokens):
+            end = min(start + MAX_STEP_TOKENS, len(tokens))
+            if end == len(tokens) - 1:
+                end -= 1
+            entries = [BatchToken(slot, at, tokens[at]) for at in range(start, end)]
+            # A model that cannot step back shares no prefix, so its runs never vary.
+            rows = self._padding.rows(end - start) if self.context.steps_back else end - start
+            filler = [BatchToken(slot, at, tokens[0]) for at in range(end, start + rows)]
+            self.context.decode(entries + filler, logits=False)
+            if filler:
+                self.context.truncate(slot, end)
+            start = end
+            yield
+
+    def spare_slots(self, entries: Sequence[BatchToken]) -> list[int]:
+        """The idle slots that `step` will overwrite. They adjoin the busy ones, in one run."""
+        if self._narrow:
+            return []
+        rows = self._padding.rows(len(entries))
+        first = min(entries[0].slot, self.context.slots - rows)
+        busy = {entry.slot for entry in entries}
+        return [slot for slot in range(first, first + rows) if slot not in busy]
+
+    def step(self, entries: Sequence[BatchToken]) -> Iterator[NDArray[np.float32]]:
+        """Read one token in each of some consecutive slots, and give their logits one by one."""
+        filler = [BatchToken(slot, 0, entries[0].token) for slot in self.spare_slots(entries)]
+        for entry in filler:
+            self.context.truncate(entry.slot, 0)
+        rows = sorted([*entries, *filler])
+        size = self._padding.narrow if self._narrow else len(rows)
+        for start in range(0, len(rows), size):
+            self.context.decode(batch := rows[start : start + size], logits=True)
+            yield from (self.context.logits(n) for n, row in enumerate(batch) if row not in filler)

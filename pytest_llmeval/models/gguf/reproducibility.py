@@ -1,0 +1,95 @@
+"""Tests whether a sequence's logits depend on its batch, and finds the padding that ends that.
+
+The thresholds differ between formats, processors and builds, so the test runs on the machine,
+once for each model.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import llama_cpp
+import msgspec
+from msgspec import Struct
+
+from pytest_llmeval.models.gguf.decoding import NO_PADDING, Decoder, Padding
+from pytest_llmeval.models.gguf.device import CPU
+from pytest_llmeval.models.gguf.native import BatchToken, LlamaContext, LoadedModel
+from pytest_llmeval.models.revision import ENGINE_REVISION
+from pytest_llmeval.system.files import models_folder, write_atomically
+from pytest_llmeval.system.serial import digest, to_json
+
+_PADDINGS = (NO_PADDING, Padding(8, 4, 3), Padding(16, 16, 1))
+"""From the cheapest up."""
+_BATCH_SIZES = (2, 3, 5, 8, 11, 16)
+_TEXT = b"The quick brown fox jumps over the lazy dog. "
+
+
+class Finding(Struct, frozen=True):
+    padding: Padding = NO_PADDING
+    rounding: str = ""
+    """A hash of the test's logits, equal on machines that round alike. Empty if none held."""
+
+
+def tested(model: LoadedModel, batch_size: int, threads: int) -> Finding:
+    """Test the model, or recall what an earlier test on this machine found."""
+    slots = max(batch_size, *_BATCH_SIZES)
+    libraries = sorted(Path(llama_cpp.__file__).parent.glob("lib/*"))
+    stats = [(str(file), file.stat()) for file in (*model.files, *libraries)]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+    machine = (model.device, llama_cpp.llama_print_system_info(), threads)
+    key = digest(stamps, machine, slots, ENGINE_REVISION)
+    note = models_folder() / "notes" / f"batches-{key[:24]}.json"
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(note.read_bytes(), type=Finding)
+    finding = _test(model, slots, threads)
+    with contextlib.suppress(OSError):  # Without the note, the next run is only slower.
+        write_atomically(note, to_json(finding))
+    return finding
+
+
+def _test(model: LoadedModel, slots: int, threads: int) -> Finding:
+    # A GPU's kernels also vary with the longest sequence of a batch, and it reads prompts fast.
+    length, slot_size = (22, 256) if model.device == CPU else (300, 512)
+    tokens = model.vocabulary.tokenize(_TEXT * length, parse_special=False)
+    prompts = [tokens[: min(length, model.trained_context // 2)], tokens[:6]]
+    for padding in _PADDINGS:
+        context = LlamaContext(model, padding.rows(slots), slot_size, threads)
+        with contextlib.closing(context):
+            if rounding := _rounding(context, padding, prompts):
+                return Finding(padding, rounding)
+    return Finding()
+
+
+def _rounding(context: LlamaContext, padding: Padding, prompts: Sequence[list[int]]) -> str:
+    """Hash the logits that follow the prompts, or give "" if any way to reach them differs."""
+    wide, narrow = Decoder(context, padding), Decoder(context, padding, narrow=True)
+    trials = [(wide, sorted({*_BATCH_SIZES, context.slots}))]
+    trials += [(narrow, [4])] if padding != NO_PADDING else []
+    hashes = hashlib.sha256()
+    for decoder, sizes in trials:
+        alone = [next(_logits(decoder, [prompt])) for prompt in prompts]
+        if context.steps_back and next(_logits(decoder, prompts[:1], (2, 7, 16))) != alone[0]:
+            return ""
+        for size in sizes:
+            batch = _logits(decoder, [prompts[n % 2] for n in range(size)])
+            if any(logits != alone[n % 2] for n, logits in enumerate(batch)):
+                return ""
+        hashes.update(b"".join(alone))
+    return hashes.hexdigest()[:12]
+
+
+def _logits(
+    decoder: Decoder, prompts: Sequence[list[int]], breaks: Sequence[int] = ()
+) -> Iterator[bytes]:
+    """Read each prompt into a slot, pausing at `breaks`, and then all their last tokens at once."""
+    for slot, prompt in enumerate(prompts):
+        if (first := prompts.index(prompt)) < slot:
+            decoder.context.copy(first, slot)
+            continue
+        decoder.context.truncate(slot, 0)
+        for start, end in zip((0, *breaks), (*breaks, len(prompt) - 1), strict=True):
+            list(decoder.read(slot, prompt[:end], start))
+    last = [BatchToken(slot, len(prompt) - 1, prompt[-1]) for slot, prompt in enumerate(prompts)]
+    return (logits.tobytes() for logits in decoder.step(last))

@@ -1,0 +1,83 @@
+"""An answer is the same whatever else is selected, also on K-quants."""
+
+import random
+
+import pytest
+from families import write_family
+from gguf_helpers import CHATML, answers, ask, open_engine
+
+from pytest_llmeval.models.gguf import reproducibility
+from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.gguf.decoding import NO_PADDING
+from pytest_llmeval.models.gguf.native import LlamaContext, Vocabulary, requantize
+
+REQUESTS = [
+    *(ask(f"Question {'7' * n}", f"Rule {n % 3}" * 9, max_tokens=2 + n % 5) for n in range(19)),
+    *(ask("7" * (240 + n), max_tokens=3) for n in range(4)),
+    *(ask("8" * 1030 + "?" * n, max_tokens=3) for n in range(5)),
+]
+
+
+@pytest.fixture(scope="session")
+def k_quant(tiny_gguf, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("k-quant")
+    write_family(folder / "f32.gguf", tiny_gguf, CHATML, width=256, layers=2)
+    requantize(folder / "f32.gguf", folder / "model.gguf", threads=1)
+    return folder / "model.gguf"
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_findings(monkeypatch, tmp_path):
+    monkeypatch.setenv("LLMEVAL_HOME", str(tmp_path / "home"))
+
+
+def logits_of(path, selections, monkeypatch, **settings):
+    seen, advance = {}, Completion.advance
+
+    def record(completion, logits):
+        seen[tuple(completion.prompt), completion.last_position] = hash(logits.tobytes())
+        return advance(completion, logits)
+
+    with open_engine(path, **settings) as engine, monkeypatch.context() as patch:
+        patch.setattr(Completion, "advance", record)
+        for requests in selections:
+            answers(engine, requests)
+        return seen, engine.finding
+
+
+def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
+    each = [[request] for request in REQUESTS]
+    alone, finding = logits_of(k_quant, each, monkeypatch)
+    assert finding.rounding
+    for batch_size, threads in [(3, 2), (21, 1)]:
+        shuffled = random.Random(batch_size).sample(REQUESTS, len(REQUESTS))
+        options = {"batch_size": batch_size, "n_threads": threads}
+        assert logits_of(k_quant, [shuffled], monkeypatch, **options) == (alone, finding)
+    if finding.padding != NO_PADDING:
+        plain = [
+            logits_of(k_quant, selections, monkeypatch, reproducible=False)[0]
+            for selections in (each[:19], [REQUESTS[:19]])
+        ]
+        assert plain[0] != plain[1]
+
+
+def test_full_batches_cost_little_and_the_finding_is_remembered(k_quant, decodes, monkeypatch):
+    monkeypatch.setattr(Vocabulary, "ends_reply", lambda *_: False)
+    requests = [ask(f"Tell story {n * 37}", max_tokens=40) for n in range(32)]
+    open_engine(k_quant).thing.close()
+    rows = []
+    for reproducible in (True, False):
+        decodes.clear()
+        with open_engine(k_quant, reproducible=reproducible) as engine:
+            assert decodes == []
+            assert {reply.usage.output_tokens for reply in answers(engine, requests)} == {40}
+        rows.append(sum(map(len, decodes)))
+    assert rows[0] <= 1.1 * rows[1]
+
+
+def test_a_machine_on_which_nothing_helps_is_not_padded(k_quant, monkeypatch):
+    logits = LlamaContext.logits
+    monkeypatch.setattr(LlamaContext, "logits", lambda context, row: logits(context, row) + row)
+    with open_engine(k_quant, max_tokens=1) as engine:
+        assert engine.finding == reproducibility.Finding(NO_PADDING, "")
+        assert answers(engine, [ask("Hi")])[0].computation.rounding == ""
