@@ -36,10 +36,18 @@ def sample(file: Path, size: int, longest: int) -> list[Row]:
 def judged(name: str, cases: Sequence[Row], judge: str) -> dict[str, Row]:
     """Each case's result, by its id."""
     (PROJECT / "cases").mkdir(parents=True, exist_ok=True)
-    (PROJECT / "llmeval.toml").write_text(f'model = "replay"\njudge = {json.dumps(judge)}\n')
+    (PROJECT / "llmeval.toml").write_text(f"judge = {json.dumps(judge)}\n")
     (PROJECT / "pytest.ini").write_text("[pytest]\n")
+    answers = [{"id": case["id"], "output": case.pop("output")} for case in cases]
+    (PROJECT / "answers.jsonl").write_text("\n".join(map(json.dumps, answers)))
     (PROJECT / f"cases/{name}.jsonl").write_text("\n".join(map(json.dumps, cases)))
-    command = [sys.executable, "-m", "pytest", "-q", f"cases/{name}.jsonl"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--llmeval-model=replay:answers.jsonl",
+        f"cases/{name}.jsonl",
+    ]
     done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, check=False)
     if done.returncode > 1:
         raise SystemExit(done.stdout + done.stderr)

@@ -14,6 +14,7 @@ from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.gguf.decoding import Decoder, Padding
 from pytest_llmeval.models.gguf.native import BatchToken
+from pytest_llmeval.models.gguf.prefixes import LEAST_TOKENS, PrefixCache, shared_length
 
 Finished = list[tuple[int, Reply | ModelError]]
 
@@ -70,7 +71,10 @@ class _Slot:
 class Batcher:
     """Keeps a context's slots busy until every request is answered."""
 
-    def __init__(self, decoder: Decoder, width: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, decoder: Decoder, width: int, clock: Callable[[], float], prefixes: PrefixCache | None
+    ) -> None:
+        self._prefixes = prefixes if decoder.context.steps_back else None
         self._decoder = decoder
         self._context = decoder.context
         self._width = width
@@ -95,12 +99,19 @@ class Batcher:
         self._slots[number] = _Slot(prefix, completion, admitted_at)
         for _ in self._decoder.read(number, prefix, start):
             yield []
+        if self._prefixes:
+            self._prefixes.offer(self._context, number, prefix)
 
     def _reuse(self, number: int, prefix: list[int]) -> int:
-        """Fill a slot with as much of `prefix` as any slot holds, and return that length."""
+        """Fill a slot with as much of `prefix` as is cached anywhere, and return that length."""
         if not self._context.steps_back:
             return self._context.truncate(number, 0)
         lengths = [_reusable_length(slot.prefix, prefix) for slot in self._slots]
+        if self._prefixes:
+            shared, kept = self._prefixes.best(self._context, prefix)
+            if kept and shared - max(lengths) >= LEAST_TOKENS:
+                self._prefixes.restore(self._context, number, kept)
+                return self._context.truncate(number, _reusable_length(kept.tokens, prefix))
         source = lengths.index(max(lengths))
         if lengths[source] - lengths[number] > self._context.slot_size // _COPIES_PER_DECODE:
             self._context.copy(source, number)
@@ -139,8 +150,7 @@ class Batcher:
 
 
 def _reusable_length(cached: list[int], wanted: list[int]) -> int:
-    pairs = enumerate(zip(cached, wanted, strict=False))
-    length = next((at for at, (a, b) in pairs if a != b), min(len(cached), len(wanted)))
+    length = shared_length(cached, wanted)
     if length == len(wanted) - 1:
         length -= 1
     return length if length > 1 else 0

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class GgufEngine:
-    """Holds the weights, and nothing else from one call to the next. Use it from one thread."""
+    """Holds the weights, and nothing that lets one call change the next. Use it from one thread."""
 
     device: str
     """What really runs the model: `cpu`, or say `cuda (NVIDIA H100), 37/37 layers`."""
@@ -44,6 +44,7 @@ class GgufEngine:
     ) -> None:
         check_bindings()
         from pytest_llmeval.models.gguf.native import LoadedModel
+        from pytest_llmeval.models.gguf.prefixes import PrefixCache
         from pytest_llmeval.models.gguf.reproducibility import Finding, tested
 
         self._settings = settings
@@ -63,6 +64,7 @@ class GgufEngine:
         except FatalError:
             self.close()
             raise
+        self._prefixes = PrefixCache() if self.finding.rounding else None
 
     def generate(self, requests: Sequence[Request]) -> Generator[Finished, None, None]:
         """After each step, yield the (index, outcome) of the requests that it finished, if any.
@@ -126,7 +128,8 @@ class GgufEngine:
             context = LlamaContext(self._model, group.slots, group.slot_size, self._threads)
             decoder = Decoder(context, padding, narrow=group.narrow)
             with contextlib.closing(context):
-                for finished in Batcher(decoder, group.width, clock.now).run(group.completions):
+                batcher = Batcher(decoder, group.width, clock.now, self._prefixes)
+                for finished in batcher.run(group.completions):
                     with clock.paused():
                         yield finished
 

@@ -227,6 +227,23 @@ class LlamaContext:
         self.truncate(target, 0)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
+    def state_size(self, slot: int) -> int:
+        return int(llama_cpp.llama_state_seq_get_size(self._pointer, slot))
+
+    def state(self, slot: int) -> bytes:
+        """A copy of what a slot holds, which outlives the context."""
+        buffer = (ctypes.c_uint8 * self.state_size(slot))()
+        llama_cpp.llama_state_seq_get_data(self._pointer, buffer, len(buffer), slot)
+        return bytes(buffer)
+
+    def restore(self, slot: int, state: bytes) -> None:
+        self.truncate(slot, 0)
+        buffer = (ctypes.c_uint8 * len(state)).from_buffer_copy(state)
+        with transcribed() as transcript:
+            read = llama_cpp.llama_state_seq_set_data(self._pointer, buffer, len(state), slot)
+        if not read:
+            raise FatalError(f"llama.cpp cannot restore a prompt's cache ({transcript.cause}).")
+
     def truncate(self, slot: int, length: int) -> int:
         """Keep a slot's first tokens. Returns how many: a recurrent model cannot step back."""
         if length and llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):

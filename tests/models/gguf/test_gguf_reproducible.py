@@ -6,7 +6,7 @@ import pytest
 from families import write_family
 from gguf_helpers import CHATML, answers, ask, open_engine
 
-from pytest_llmeval.models.gguf import reproducibility
+from pytest_llmeval.models.gguf import prefixes, reproducibility
 from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.gguf.decoding import NO_PADDING
 from pytest_llmeval.models.gguf.native import LlamaContext, Vocabulary, requantize
@@ -47,12 +47,15 @@ def logits_of(path, selections, monkeypatch, **settings):
 
 def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
     each = [[request] for request in REQUESTS]
-    alone, finding = logits_of(k_quant, each, monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(prefixes, "_MOST_BYTES", 0)
+        alone, finding = logits_of(k_quant, each, monkeypatch)
     assert finding.rounding
     for batch_size, threads in [(3, 2), (21, 1)]:
         shuffled = random.Random(batch_size).sample(REQUESTS, len(REQUESTS))
+        halves = [shuffled[:14], shuffled[14:]]
         options = {"batch_size": batch_size, "n_threads": threads}
-        assert logits_of(k_quant, [shuffled], monkeypatch, **options) == (alone, finding)
+        assert logits_of(k_quant, halves, monkeypatch, **options) == (alone, finding)
     if finding.padding != NO_PADDING:
         plain = [
             logits_of(k_quant, selections, monkeypatch, reproducible=False)[0]
@@ -73,6 +76,23 @@ def test_full_batches_cost_little_and_the_finding_is_remembered(k_quant, decodes
             assert {reply.usage.output_tokens for reply in answers(engine, requests)} == {40}
         rows.append(sum(map(len, decodes)))
     assert rows[0] <= 1.1 * rows[1]
+
+
+def test_a_shared_document_is_read_once_over_all_calls(k_quant, monkeypatch, decodes):
+    requests = [ask(f"{'@#%'[n % 3] * 200} Question {n}", max_tokens=2) for n in range(18)]
+    calls = [requests[:6], requests[6:12], requests[12:]]
+    open_engine(k_quant).thing.close()
+
+    def run(most_bytes):
+        monkeypatch.setattr(prefixes, "_MOST_BYTES", most_bytes)
+        decodes.clear()
+        logits = logits_of(k_quant, calls, monkeypatch, batch_size=2)
+        return logits, sum(len(batch) > 200 for batch in decodes)
+
+    expected, reads = run(0)
+    assert reads == 9
+    assert run(10**8) == (expected, 3)
+    assert run(10**6)[0] == expected  # There is room for two of the three.
 
 
 def test_a_machine_on_which_nothing_helps_is_not_padded(k_quant, monkeypatch):
