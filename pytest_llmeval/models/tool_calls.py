@@ -20,7 +20,7 @@ _CALLS = re.compile(
 )
 _FUNCTION = re.compile(r"\s*<function=([^>\n]+)>(.*?)(</function>|\Z)", re.DOTALL)  # Qwen3.5
 _PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_UNTAGGED = re.compile(r"(?:<\|python_tag\|>|```(?:json)?)?\s*([\[{].*?)\s*(?:```)?", re.DOTALL)
+_UNTAGGED = re.compile(r"(?:<[\w|]+>|```(?:json)?)?\s*([\[{].*?)\s*(?:</\w+>|```)?", re.DOTALL)
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _INSTRUCTIONS = """\
 You have access to these tools:
@@ -28,8 +28,7 @@ You have access to these tools:
 
 To call tools, reply in this form and with nothing else:
 <tool_call>[{{"name": "TOOL_NAME", "arguments": {{"ARGUMENT": "VALUE"}}}}]</tool_call>
-Each result comes back in <tool_response> tags. Once you have the results, or if no tool is \
-needed, answer the user in plain words."""
+If no tool is needed, or once you have the results, answer the user in plain words."""
 
 
 def offered(tools: Sequence[ToolDefinition]) -> list[Turn]:
@@ -110,7 +109,7 @@ def _written_calls(
         return [
             (block[0], _read(block["tagged"] or block["listed"] or "", tools)) for block in blocks
         ]
-    # Llama 3 writes no tags, and small models forget them. The name tells a call from an answer.
+    # Llama 3 writes no tags, and small models mix them up. The name tells a call from an answer.
     untagged = _UNTAGGED.fullmatch(answer.strip())
     if untagged and re.search(r'"(?:arguments|parameters)"\s*:', answer):
         calls = _read(untagged[1], tools)

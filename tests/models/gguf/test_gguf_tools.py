@@ -89,6 +89,7 @@ def test_a_result_cannot_end_its_turn(tiny_vocabulary):
         (f"[TOOL_CALLS][{AS_JSON}]", "", [CALL]),
         ("<|python_tag|>" + AS_JSON.replace("arguments", "parameters"), "", [CALL]),
         (f"```json\n{AS_JSON}\n```", "", [CALL]),
+        (f"<tool_response>[{AS_JSON}]</tool_response>", "", [CALL]),
         ("<tool_call>[]</tool_call> Dry.", "Dry.", []),
         (f"<think>{TAGGED}</think>Dry.", None, []),
         (f"<think>{TAGGED}</think>{TAGGED}", f"<think>{TAGGED}</think>", [CALL]),
