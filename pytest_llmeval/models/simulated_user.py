@@ -1,7 +1,11 @@
 """The helper role `user`: a model that plays the user of the application under test."""
 
+import json
 import re
 from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
 
 from pytest_llmeval.core.case import Case, SimulatedUser
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_answer
@@ -10,17 +14,24 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Params, Request
 from pytest_llmeval.core.settings.models import listed, refuse_own_system
 from pytest_llmeval.errors import FatalError, ModelError
-from pytest_llmeval.system.serial import short_digest
-
-DONE = "[DONE]"
+from pytest_llmeval.system.serial import short_digest, well_formed
 
 _ROLE = "You play the user in a chat with an assistant. You never speak for the assistant."
 _FIRST = "Write the user's first message, in the first person. Write only that message."
 _NEXT = (
-    f"If the assistant has met your goal, write only {DONE}. If not, write the user's next message,"
-    " in the first person. Write only that message."
+    'Reply in JSON. "goal_met" is true if the assistant has already done or told you what you'
+    ' wanted, and false if not. "message" is what you say next.'
 )
-_SAYS_DONE = re.compile(rf"{re.escape(DONE)}|\A\W*done\W*\Z", re.IGNORECASE)
+# A small model that is only told to stop never does. One that has to fill in a flag does.
+_SCHEMA = json.dumps(
+    {
+        "type": "object",
+        "properties": {"goal_met": {"type": "boolean"}, "message": {"type": "string"}},
+        "required": ["goal_met", "message"],
+        "additionalProperties": False,
+    }
+)
+_SAYS_MET = re.compile(r'"goal_met"\s*:\s*true')
 _OWN_LABEL = re.compile(r"\A\W*user\W*:\**\s*", re.IGNORECASE)
 _OTHER_SIDE = re.compile(r"^\W*assistant\W*:", re.IGNORECASE | re.MULTILINE)
 
@@ -51,7 +62,9 @@ class UserSimulator:
             Message("system", f"{_ROLE}{persona}\nYour goal: {case.user.goal}"),
             Message("user", task),
         )
-        request = Request(messages, Params(), case.sample, case.suite, case.id)
+        request = Request(
+            messages, Params(), case.sample, case.suite, case.id, _SCHEMA if lines else None
+        )
         outer = CONVERSATION.set(state)
         try:
             reply = timed_answer(self.model(case.user), request)
@@ -63,12 +76,25 @@ class UserSimulator:
         return reply
 
 
+class _Turn(Struct):
+    goal_met: bool
+    message: str
+
+
 def message_of(reply: Reply) -> str | None:
-    """Read what the user says, or `None` if its goal is met."""
-    # A small model may write the assistant's next words too, and then be content with them.
-    text = _OWN_LABEL.sub("", _OTHER_SIDE.split(reply.answer)[0]).strip()
-    if _SAYS_DONE.search(text):
+    """Read what the user says, or `None` if its goal is met. Plain text is a message."""
+    text = reply.answer
+    if _SAYS_MET.search(text):  # Its parting words do not matter, and may be cut off.
         return None
+    if '"goal_met"' in text:
+        try:
+            whole = text[text.find("{") : text.rfind("}") + 1]
+            text = msgspec.json.decode(well_formed(whole), type=_Turn).message
+        except msgspec.DecodeError:
+            why = "was cut off. Raise its params.max_tokens" if reply.cut_off else "cannot be read"
+            raise ModelError(f"the simulated user failed: its reply {text!r:.80} {why}") from None
+    # A small model may write the assistant's next words too.
+    text = _OWN_LABEL.sub("", _OTHER_SIDE.split(text)[0]).strip()
     if not text:
         raise ModelError(f"the simulated user failed: it said nothing ({reply.text!r:.80})")
     return text[1:-1] if re.fullmatch(r'"[^"]+"', text) else text

@@ -14,7 +14,8 @@ def customer(prompt, system):
     open("calls.log", "a").write("x")
     if "crash" in system:
         raise OSError("no route")
-    script = ["hm"] * 9 if "vague" in system else ["refund?", "User: order 7", "thanks", "[DONE]"]
+    last = [{"goal_met": False, "message": "thanks"}, {"goal_met": True}]
+    script = ["hm"] * 9 if "vague" in system else ["refund?", "User: order 7", *last]
     return script[prompt.count("Assistant:")]
 """
 
@@ -64,9 +65,11 @@ def test_what_a_simulator_writes_is_read_as_one_message():
     def read(text):
         return message_of(Reply(text))
 
-    assert read('**User:** "Where is it?"\nAssistant: Here.\nUser: [DONE]') == "Where is it?"
-    assert read("I am not done yet.") == "I am not done yet."
-    assert [read(text) for text in ("Thanks! [DONE]", "Done.")] == [None, None]
+    assert read('**User:** "Where is it?"\nAssistant: Here.\nUser: Thanks.') == "Where is it?"
+    assert read('```json\n{"goal_met": false, "message": "And {x}?"}\n```') == "And {x}?"
+    assert read('{"goal_met": true, "message": "Thank y') is None
+    with pytest.raises(LLMEvalError, match="cannot be read"):
+        read('{"goal_met": false, "message": "And')
     with pytest.raises(LLMEvalError, match="it said nothing"):
         read("<think>hm</think>")
 
@@ -89,10 +92,12 @@ def test_a_local_model_plays_the_user(project):
     project.write(
         "cases/a.yaml",
         """
-        - {user: {goal: Find out when the shop opens, model: short}, max_turns: 2, must: {regex: .}}
+        - prompt: When do you open?
+          user: {goal: Find out when the shop opens, model: smollm2-135m}
+          max_turns: 1
+          must: open
     """,
     )
-    project.settings('[models.short]\nspec = "smollm2-135m"\nparams = {max_tokens = 12}')
     (row,) = project.run().rows
     assert row["status"] == "passed"
     assert {(step["tier"], step["model"]) for step in row["judging"]} == {("user", "smollm2-135m")}

@@ -99,6 +99,7 @@ function tracedTurns(result, choose) {
       answer(one, place === turns.length - 1),
     ]),
     el("p.quiet", `${plural(calls.length, "tool call")}; the model spoke ${plural(turn_count, "time")}.`),
+    result.goal != null && turn(`the simulated user's goal${{ true: ", met in its own view", false: ", not met" }[result.goal_met] ?? ""}`, result.goal, "system"),
   ];
 }
 
