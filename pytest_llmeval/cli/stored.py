@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from msgspec import structs
@@ -14,8 +15,8 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CaseResult, CheckResult
 from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo
-from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.core.settings.reading import load_settings, overridden
+from pytest_llmeval.core.settings.main import GateMode, Settings
+from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
 from pytest_llmeval.gate.compare import Comparison
@@ -54,16 +55,22 @@ class RunStore:
             return self._baselines.load(name)
         raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
 
-    def compare(self, name: str, run: Run, mode: str | None) -> Comparison:
+    def compare(
+        self, name: str, run: Run, mode: str | None, fail_on: Sequence[str] = ()
+    ) -> Comparison:
         """Gate `run` on the run or baseline of that name, from the stored files alone."""
-        return self._compare(self.side(name), name, run, mode)
+        settings = self._settings_for(run)
+        changes = {"gate": mode or settings.gate, "fail_on": (*settings.fail_on, *fail_on)}
+        return self._compare(self.side(name), name, run, structs.replace(settings, **changes))
 
     def compare_runs(self, before: Run, after: Run) -> Comparison:
         """The verdict of `llmeval compare`."""
-        return self._compare(before, Path(before.folder).name, after, None)
+        return self._compare(before, Path(before.folder).name, after, self._settings_for(after))
 
-    def _compare(self, before: Run | Baseline, name: str, run: Run, mode: str | None) -> Comparison:
-        gate_config = GateConfig(self.project, self._settings_for(run, mode), self.here, name)
+    def _compare(
+        self, before: Run | Baseline, name: str, run: Run, settings: Settings
+    ) -> Comparison:
+        gate_config = GateConfig(self.project, settings, self.here, name)
         gate_config.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
         gate_config.refuse_stand_ins(run.info.stand_ins)
         selection = read_selection(Path(run.folder)) if run.folder else Selection()
@@ -87,9 +94,8 @@ class RunStore:
     def publish(self, overview: Overview) -> list[str]:
         return github.publish(overview, self.project.root, os.environ)
 
-    def _settings_for(self, run: Run, mode: str | None) -> Settings:
-        settings = self._settings if self.project.file else settings_of(run.info)
-        return overridden(settings, {"gate": mode}, "--gate") if mode else settings
+    def _settings_for(self, run: Run) -> Settings:
+        return self._settings if self.project.file else settings_of(run.info)
 
     def _find_run(self, name: str) -> Path | None:
         if name == "latest":
@@ -114,7 +120,7 @@ def settings_of(info: RunInfo) -> Settings:
 
 def add_gate_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--gate", choices=("strict", "paired"), help="How to judge. It overrides the setting."
+        "--gate", choices=get_args(GateMode), help="How to judge. It overrides the setting."
     )
 
 

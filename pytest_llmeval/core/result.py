@@ -222,6 +222,14 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     routing: str = ""
     inputs: str = ""
     files: FileHashes = ()
+    written: str = ""
+    """`prompt`, `system` and `params` as the case has them, if a variant made others of them."""
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """The hashes of the case's own prompt, and of all else that it asks and checks."""
+        prompt, system, params = self.written.split() or (self.prompt, self.system, self.params)
+        return prompt, system + params + self.checks
 
 
 class CaseResult(Struct, kw_only=True, omit_defaults=True):

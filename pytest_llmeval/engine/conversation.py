@@ -31,7 +31,7 @@ class Conversation:
 
     def run(self, request: Request, follow_ups: Iterable[str]) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
-        state = ConversationState(timeout_ms=self._case.timeout_ms)
+        state = ConversationState(timeout_ms=self._case.timeout_ms, sample=request.sample)
         outer = CONVERSATION.set(state)
         try:
             said = self._take_turn(request, state)

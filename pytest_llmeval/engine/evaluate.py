@@ -29,11 +29,15 @@ from pytest_llmeval.engine.recording import (
     record_error,
     record_reply,
     trace_of,
+    with_written,
 )
 from pytest_llmeval.engine.simulation import Simulation
 from pytest_llmeval.engine.suite_metrics import record_measures
 from pytest_llmeval.models.recorded import GivenAnswers
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
+
+KeptSamples = dict[int, CaseResult]
+"""The results of a case's samples, by their numbers."""
 
 
 class Context(Struct, frozen=True):
@@ -48,19 +52,25 @@ class Context(Struct, frozen=True):
     """Off where no result meets a baseline, since a fingerprint fetches every helper model."""
 
 
-def evaluate(case: Case, model: Model, context: Context, name: str = "") -> CaseResult:
+def evaluate(
+    case: Case, model: Model, context: Context, name: str = "", kept: KeptSamples | None = None
+) -> CaseResult:
     """Evaluate a case on a model, whose results carry `name`.
 
     Whatever goes wrong in the model or in a check becomes a result with the status `error`.
+    Each checked sample is put into `kept`, and one that is there already is not drawn again.
     """
     name = name or model.name
     if mark := skip_mark(case, model, name):
         key = (case.suite, case.id, name)
         return CaseResult.unanswered(key, "skipped", skip=mark.reason, **facts(case))
-    results = []
+    results, kept = [], {} if kept is None else kept
     for sample in case.samples:
-        results.append(result := _evaluate_sample(sample, model, context, name))
-        if not result.checked and not result.not_run:
+        result = kept.get(sample.sample) or _evaluate_sample(sample, model, context, name)
+        results.append(result)
+        if result.checked:
+            kept[sample.sample] = result
+        elif not result.not_run:
             break
     return results[0] if case.sample or case.repeat == 1 else combine(results, case.min_passes)
 
@@ -80,7 +90,7 @@ def skip_mark(case: Case, model: Model, name: str) -> Mark | None:
 
 def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> CaseResult:
     result = CaseResult.unanswered((case.suite, case.id, name), "error", **facts(case))
-    max_turns = context.settings.max_turns
+    written, max_turns = case, context.settings.max_turns
     simulation = Simulation(case, context.helper("user"), max_turns) if case.user else None
     conversation = Conversation(simulation.case if simulation else case, model, max_turns)
     try:
@@ -105,6 +115,8 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
         if case.probes or case.case_probes:
             record_measures(result, answer, model)
         _score(result, case, asked, answer, context)
+        if result.fingerprint.prompt and (simulation or asked is not request):
+            result.fingerprint = with_written(result.fingerprint, written)
     except Exception as error:
         record_error(result, error)
         conversation.exchanges = shortened(conversation.exchanges)

@@ -152,6 +152,19 @@ def fingerprint(
     )
 
 
+def fingerprint_as_written(case: Case) -> Fingerprint:
+    """Fingerprint a case before any model has had a part in it."""
+    return fingerprint(case, case.request, Reply(""), None, "")
+
+
+def with_written(asked: Fingerprint, case: Case) -> Fingerprint:
+    """Note the case's own request, by which the gate knows it after a rename."""
+    own = fingerprint_as_written(case)
+    if own.content == asked.content:
+        return asked
+    return structs.replace(asked, written=f"{own.prompt} {own.system} {own.params}")
+
+
 def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
     """Combine the samples' results, and show the one that best explains the verdict."""
     # One that waits for a judge in rule-only mode is skipped, yet has its reply.

@@ -1,5 +1,6 @@
 """What one result means against its baseline entry: the kind of change, and its test's outcome."""
 
+from collections import Counter
 from enum import StrEnum
 from typing import Literal
 
@@ -31,7 +32,15 @@ class Change(StrEnum):
     LOST = "lost"
     """Passed before, and is now skipped or removed."""
     DRIFT = "drift"
+    FLAKY = "flaky"
+    """Passed before, failed now, and passed on a fresh sample of the `confirm` gate."""
+    WORSE = "worse"
+    CHECKS_CHANGED = "checks_changed"
+    NEWLY_XFAILED = "newly_xfailed"
+    """Its xfail mark is new, whether it passes or fails."""
+    RENAMED = "renamed"
     NEWLY_XFAIL = "newly_xfail"
+    """Fails under an xfail mark, which it did not before."""
     FIXED = "fixed"
     NEW = "new"
     REMOVED = "removed"
@@ -40,6 +49,35 @@ class Change(StrEnum):
     XFAIL = "xfail"
     STILL_FAILING = "still_failing"
     STILL_PASSING = "still_passing"
+
+
+class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    suite: str
+    id: str
+    model: str
+    change: Change
+    blocking: bool = False
+    """Whether this case alone fails the gate."""
+    file: str
+    line: int = 0
+    listed_in: str = ""
+    nodeid: str = ""
+    score_before: float | None = None
+    score: float | None = None
+    output_before: str | None = None
+    output: str | None = None
+    flipped: list[str] = []
+    """The checks that fail now, and did not before."""
+    changed: list[str] = []
+    """Which of the prompt, system prompt, parameters, model and checks are not as they were."""
+    kinds: list[Change] = []
+    """Which of `worse`, `checks_changed`, `newly_xfailed` and `renamed` apply, beside `change`."""
+    renamed_from: str | None = None
+    """The suite and id that it had in the baseline."""
+
+    @property
+    def key(self) -> Key:
+        return (self.suite, self.id, self.model)
 
 
 def classify(result: CaseResult, before: BaselineEntry | None) -> Change:
@@ -61,7 +99,39 @@ def classify(result: CaseResult, before: BaselineEntry | None) -> Change:
         return Change.NEW_FAILURE
     if not passed_before:
         return Change.STILL_FAILING
+    if result.flaky:
+        return Change.FLAKY
     return Change.DRIFT if drifted(result, before) else Change.REGRESSED
+
+
+def kinds_of(result: CaseResult, before: BaselineEntry | None) -> list[Change]:
+    """Find the changes that can come on top of any other, and that a reviewer should hear of."""
+    is_marked = result.checked and result.xfail is not None
+    if before is None:
+        return [Change.NEWLY_XFAILED] if is_marked and result.status == "failed" else []
+    found = {
+        Change.WORSE: not result.flaky and is_worse(result, before),
+        Change.CHECKS_CHANGED: checks_changed(result, before),
+        Change.NEWLY_XFAILED: is_marked and before.xfail is None,
+        Change.RENAMED: (result.suite, result.id) != (before.suite, before.id),
+    }
+    return [kind for kind, applies in found.items() if applies]
+
+
+def checks_changed(result: CaseResult, before: BaselineEntry) -> bool:
+    return result.checked and result.fingerprint.checks != before.fingerprint.checks
+
+
+def is_worse(result: CaseResult, before: BaselineEntry) -> bool:
+    """Whether a case that failed before now fails a further check."""
+    if not result.status == before.status == "failed" or drifted(result, before):
+        return False
+    if before.hard_failed or "answer" in before.failed_checks:
+        return False  # Its other checks were not run then, and nothing is worse than that.
+    failed = Counter(check.label for check in result.checks if not check.passed)
+    if checks_changed(result, before) and result.output == before.output:
+        return failed.total() > len(before.failed_checks)  # A reworded check has a new label.
+    return bool(failed - Counter(before.failed_checks))
 
 
 def drifted(result: CaseResult, before: BaselineEntry) -> bool:
@@ -88,11 +158,15 @@ def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
     return [*parts, *files[:_MOST_FILES], *more]
 
 
+def _since(result: CaseResult, before: BaselineEntry) -> str:
+    return f"changed since: {', '.join(causes(result, before)) or 'nothing'}"
+
+
 class Outcome(Struct, frozen=True):
     kind: Literal["pass", "xpass", "xfail", "fail", "skip"]
     note: str = ""
     before: BaselineEntry | None = None
-    """The baseline's entry, if the case passed there and fails now."""
+    """The baseline's entry, if the case has got worse since."""
 
 
 PASS = Outcome("pass")
@@ -103,8 +177,27 @@ class Policy(Struct, frozen=True):
     entries: dict[Key, BaselineEntry] = {}
     saving: str | None = None
     mode: GateMode = "strict"
+    fail_on: tuple[str, ...] = ()
+    of_python_tests: dict[tuple[str, ...], BaselineEntry] = {}
+    """By model and content. What a renamed Python test asks is known only once it has run."""
+
+    def before(self, result: CaseResult) -> BaselineEntry | None:
+        content = (result.model, *result.fingerprint.content)
+        return self.entries.get(result.key) or self.of_python_tests.get(content)
 
     def outcome(self, result: CaseResult) -> Outcome:
+        outcome = self._outcome(result)
+        if self.baseline is None or not self.fail_on or outcome.kind == "fail":
+            return outcome
+        before = self.before(result)
+        if not (kinds := [kind for kind in kinds_of(result, before) if kind in self.fail_on]):
+            return outcome
+        note = f"{', '.join(kinds)} against baseline {self.baseline}, which fail_on forbids"
+        if before is None or Change.WORSE not in kinds:
+            return Outcome("fail", note)
+        return Outcome("fail", f"{note}; {_since(result, before)}", before)
+
+    def _outcome(self, result: CaseResult) -> Outcome:
         if result.status == "skipped":
             return Outcome("skip", result.skip or "")
         if result.status == "error":
@@ -126,7 +219,7 @@ class Policy(Struct, frozen=True):
         return Outcome("fail")
 
     def _against_baseline(self, result: CaseResult) -> Outcome:
-        before = self.entries.get(result.key)
+        before = self.before(result)
         change, name = classify(result, before), self.baseline
         if before is None:
             return Outcome("fail", f"new: not in baseline {name}")
@@ -136,8 +229,14 @@ class Policy(Struct, frozen=True):
             return Outcome("xfail", f"drift: passed in baseline {name}, and nothing has changed")
         if before.status == "failed":
             return Outcome("fail", f"failed in baseline {name} too, which excuses no hard fail")
-        since = ", ".join(causes(result, before)) or "nothing"
-        note = f"passed in baseline {name}; changed since: {since}"
+        drawn = len(result.confirmations)
+        if change is Change.FLAKY:
+            return Outcome("xfail", f"flaky: failed, and then passed on fresh sample {drawn}")
+        if before.key[:2] != result.key[:2]:
+            name = f"{name} as {before.suite}::{before.id}"
+        note = f"passed in baseline {name}; {_since(result, before)}"
+        if change is Change.REGRESSED and drawn:
+            note += f"; failed {plural(drawn, 'fresh sample')} too"
         if change is Change.REGRESSED and self.mode == "paired":
             return Outcome("xfail", f"{note}; left to the paired test", before)
         return Outcome("fail", note, before)

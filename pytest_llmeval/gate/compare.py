@@ -2,19 +2,37 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key, reaches
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric
-from pytest_llmeval.gate.changes import Change, causes, classify, drifted, flipped_checks
-from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, shifts
-from pytest_llmeval.gate.storage import RemovedCases
+from pytest_llmeval.gate.changes import CaseChange as CaseChange
+from pytest_llmeval.gate.changes import (
+    Change,
+    causes,
+    checks_changed,
+    classify,
+    drifted,
+    flipped_checks,
+    kinds_of,
+)
+from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, cannot_fail, shifts
+from pytest_llmeval.gate.findings import (
+    KIND_MEANINGS,
+    chance_notes,
+    drop_notes,
+    kind_notes,
+    loss_notes,
+)
+from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
+from pytest_llmeval.gate.selection import RemovedCases, chose_models
+from pytest_llmeval.system.text import plural
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
 
@@ -26,6 +44,11 @@ _BLOCKING = {
     Change.LOST: "passed before, now skipped or removed",
 }
 _UNREMARKABLE = (Change.STILL_PASSING, Change.STILL_FAILING, Change.XFAIL, Change.SKIPPED)
+
+_TOO_SMALL = (
+    "This paired gate is too small to fail: it would pass even if every case broke."
+    " Use --llmeval-gate=confirm or strict."
+)
 
 _MOST_TESTS_NAMED = 30
 _WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)
@@ -76,31 +99,6 @@ def limit_reasons(run: Run, min_pass_rate: float | None) -> Iterator[str]:
             yield f"{model} passes {share}, below min_pass_rate ({min_pass_rate:g})"
 
 
-class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    suite: str
-    id: str
-    model: str
-    change: Change
-    blocking: bool = False
-    """Whether this case alone fails the gate."""
-    file: str
-    line: int = 0
-    listed_in: str = ""
-    nodeid: str = ""
-    score_before: float | None = None
-    score: float | None = None
-    output_before: str | None = None
-    output: str | None = None
-    flipped: list[str] = []
-    """The checks that fail now, and did not before."""
-    changed: list[str] = []
-    """Which of the prompt, system prompt, parameters, model and checks are not as they were."""
-
-    @property
-    def key(self) -> Key:
-        return (self.suite, self.id, self.model)
-
-
 class Comparison(Struct, kw_only=True):
     """What the gate found. It is stored as `regression.json`."""
 
@@ -126,19 +124,38 @@ class Comparison(Struct, kw_only=True):
     """Every case that is not as it was."""
     cannot_accept: str | None = None
     """Why the gate failed and there is no `accept`."""
+    notes: list[str] = []
+    """What a reader of the verdict should also know."""
+    too_small: bool = False
+    """The paired test would have passed even if every case had broken."""
+
+    @property
+    def to_review(self) -> list[str]:
+        """Count the changes that `fail_on` could forbid, and does not."""
+        counted = (f"{self.counts[kind]} {kind}" for kind in KIND_MEANINGS if kind in self.counts)
+        return [words for words in counted if words not in self.reasons]
+
+    @property
+    def blind_spots_to_tell(self) -> list[BlindSpot]:
+        """The other gates fail on a single case, and so have none."""
+        return self.blind_spots if self.mode == "paired" else []
 
 
 def compare(
     run: Run, baseline: Baseline, name: str, project: Project, settings: Settings
 ) -> Comparison:
-    strict = settings.gate == "strict"
-    blocking = {c: words for c, words in _BLOCKING.items() if strict or c is not Change.REGRESSED}
-    entries = baseline.entries_for(run.models)
-    classified = [(result, classify(result, entries.get(result.key))) for result in run.results]
-    absent = list(_absent(entries, run, project))
-    counts = Counter([*(change for _, change in classified), *(case.change for case in absent)])
+    strict, paired = settings.gate == "strict", settings.gate == "paired"
+    blocking = {c: words for c, words in _BLOCKING.items() if not paired or c != Change.REGRESSED}
+    blocking |= {kind: str(kind) for kind in KIND_MEANINGS if kind in settings.fail_on}
+    saved, presence = baseline.entries_for(run.models), RemovedCases(run, project, baseline.cases)
+    renamed = old_keys(saved, _contents(run), presence.was_renamed_away)
+    entries = under_new_keys(saved, renamed)
+    counts, cases = _changes(run, entries, blocking)
+    absent = list(_absent(saved, renamed, run, presence))
+    counts.update(case.change for case in absent)
     pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
     measured = [pair for pair in pairs if _is_measured(pair, strict)]
+    several = len(run.models) > 1
 
     reasons = [f"{counts[change]} {words}" for change, words in blocking.items() if counts[change]]
     if not run.info.completed:
@@ -147,19 +164,23 @@ def compare(
     found = [] if run.info.shard else shifts(measured, settings)
     if not run.info.shard:
         if run.info.completed and not pairs:
-            reasons.append("the run shares no checked case with the baseline")
-        if strict and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
+            reasons.append(_nothing_shared(counts))
+        if not paired and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
             reasons.append(
                 f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
                 f" more than max_drift ({settings.max_drift:.0%})"
             )
-        reasons += _drop_reasons(found, several_models=len(run.models) > 1, strict=strict)
+        reasons += _drop_reasons(found, several_models=several, strict=strict)
     limits = list(limit_reasons(run, settings.min_pass_rate))
     reasons += limits
-    changed = [
-        _case_change(result, entries.get(result.key), change, change in blocking)
-        for result, change in classified
-        if change not in _UNREMARKABLE
+    fallen = [(e, r) for e, r in measured if (r.score or 0.0) < e.score] if reasons else []
+    too_small = paired and cannot_fail(measured, found)
+    notes = [
+        *([_TOO_SMALL] if too_small else []),
+        *kind_notes(cases, several),
+        *loss_notes(absent, run),
+        *drop_notes(found, measured, several),
+        *chance_notes(cases, fallen, settings.gate),
     ]
     return Comparison(
         baseline=name,
@@ -172,16 +193,76 @@ def compare(
         counts={change: counts[change] for change in Change if counts[change]},
         shifts=found,
         blind_spots=blind_spots(measured, found),
-        metrics=list(trends(run, baseline)),
-        cases=[*changed, *absent],
+        metrics=list(trends(run, _with_moved_suites(baseline, renamed))),
+        cases=[*cases, *absent],
+        notes=notes,
+        too_small=too_small,
+    )
+
+
+def _contents(run: Run) -> Iterator[Content]:
+    yield from (Content(*case) for case in run.info.unchecked)
+    for result in run.results:
+        if result.checked:
+            yield Content.of(result.suite, result.id, result.fingerprint, _first_prompt(result))
+
+
+def _first_prompt(result: CaseResult) -> str:
+    return result.trace.turns[0].prompt if result.trace else result.prompt
+
+
+def _with_moved_suites(baseline: Baseline, renamed: Mapping[Key, Key]) -> Baseline:
+    """Give a renamed suite its old metrics too, so that a move hides no drop in them."""
+    moves = Counter((old[0], new[0]) for new, old in renamed.items() if old[0] != new[0])
+    known = {figure.suite for figure in baseline.metrics}
+    sources = {new: old for (old, new), _ in reversed(moves.most_common()) if new not in known}
+    moved = [
+        structs.replace(figure, suite=new)
+        for new, old in sources.items()
+        for figure in baseline.metrics
+        if figure.suite == old
+    ]
+    return structs.replace(baseline, metrics=[*baseline.metrics, *moved])
+
+
+def _changes(
+    run: Run, entries: Mapping[Key, BaselineEntry], blocking: Container[Change]
+) -> tuple[Counter[Change], list[CaseChange]]:
+    """Count the kinds of change, and describe each case that is not as it was."""
+    counts, cases = Counter[Change](), []
+    for result in run.results:
+        before = entries.get(result.key)
+        change, kinds = classify(result, before), kinds_of(result, before)
+        if kinds and result.checked and change in _UNREMARKABLE:
+            change = kinds[0]
+        counts.update(every := {change, *kinds})
+        if change not in _UNREMARKABLE:
+            blocks = any(kind in blocking for kind in every)
+            cases.append(_case_change(result, before, change, kinds, blocks))
+    return counts, cases
+
+
+def _nothing_shared(counts: Counter[Change]) -> str:
+    reason = "the run shares no checked case with the baseline"
+    if not counts[Change.NEW]:
+        return reason
+    return (
+        f"{reason}, only {plural(counts[Change.NEW], 'new passing case')}."
+        " Run new cases without --baseline, or save them into it"
     )
 
 
 def _is_measured(pair: Pair, strict: bool) -> bool:
     before, result = pair
     # Were only its falls left out, a flaky xfail's rises would hide the drops of other cases.
-    excused = result.xfail is not None and "failed" in (before.status, result.status)
-    return not excused and not (strict and drifted(result, before))
+    if result.xfail is not None and "failed" in (before.status, result.status):
+        return False
+    if checks_changed(result, before) and before.status == result.status:
+        # Its score has moved with its checks, as when a passing one is taken from a failing case.
+        no_worse = result.status == "failed" and not flipped_checks(result, before)
+        if no_worse or result.output == before.output:
+            return False
+    return not (strict and drifted(result, before))
 
 
 def _drop_reasons(found: Sequence[Shift], *, several_models: bool, strict: bool) -> Iterator[str]:
@@ -208,7 +289,11 @@ def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
 
 
 def _case_change(
-    result: CaseResult, before: BaselineEntry | None, change: Change, blocking: bool
+    result: CaseResult,
+    before: BaselineEntry | None,
+    change: Change,
+    kinds: list[Change],
+    blocking: bool,
 ) -> CaseChange:
     return CaseChange(
         suite=result.suite,
@@ -226,23 +311,30 @@ def _case_change(
         output=result.output if result.checked else None,
         flipped=flipped_checks(result, before) if before else [],
         changed=causes(result, before) if before and result.checked else [],
+        kinds=kinds,
+        renamed_from=f"{before.suite}::{before.id}" if before and Change.RENAMED in kinds else None,
     )
 
 
-def _absent(entries: dict[Key, BaselineEntry], run: Run, project: Project) -> Iterator[CaseChange]:
-    presence = RemovedCases(run, project)
+def _absent(
+    saved: Mapping[Key, BaselineEntry], renamed: Mapping[Key, Key], run: Run, presence: RemovedCases
+) -> Iterator[CaseChange]:
+    """Describe the baseline's entries that no result was compared with."""
     ran = {result.key for result in run.results}
-    for key, entry in entries.items():
-        if key in ran:
+    new_keys, models_chosen = {old: new for new, old in renamed.items()}, chose_models(run.info)
+    for key, entry in saved.items():
+        displaced = key in renamed and key not in new_keys  # Another row has its number now.
+        if new_keys.get(key, key) in ran and not displaced:
             continue
+        suite, case_id, model = new_keys.get(key, key)
         change = Change.NOT_SELECTED
-        if presence.is_removed(entry):
-            lost = entry.status == "passed" and key[2] in run.models
+        if displaced or presence.is_removed(structs.replace(entry, suite=suite, id=case_id), model):
+            lost = entry.status == "passed" and (model in run.models or not models_chosen)
             change = Change.LOST if lost else Change.REMOVED
         yield CaseChange(
-            suite=entry.suite,
-            id=entry.id,
-            model=key[2],
+            suite=suite,
+            id=f"{case_id} (as it was)" if displaced else case_id,
+            model=model,
             change=change,
             blocking=change is Change.LOST,
             file=entry.file,
@@ -257,7 +349,11 @@ def add_commands(
 
     `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
     """
-    worse = [case for case in comparison.cases if case.change in _WORSE]
+    worse = [
+        case
+        for case in comparison.cases
+        if case.change in _WORSE or (case.blocking and Change.WORSE in case.kinds)
+    ]
     files = [locate(case.listed_in or case.file) for case in worse]
     tests = [
         f"{file}::{case.nodeid.partition('::')[2] or case.id}"
@@ -265,7 +361,7 @@ def add_commands(
     ]
     # The rerun must be red until they are fixed, and green after. The paired gate would excuse
     # so few cases, and no gate passes on new cases alone.
-    gated = comparison.mode == "strict" and any(case.score_before is not None for case in worse)
+    gated = comparison.mode != "paired" and any(case.score_before is not None for case in worse)
     if len(tests) > _MOST_TESTS_NAMED:
         tests = list(dict.fromkeys(files))
         gated = comparison.compared > 0

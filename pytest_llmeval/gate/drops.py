@@ -76,8 +76,10 @@ def shifts(pairs: Sequence[Pair], settings: Settings) -> list[Shift]:
         by_model.setdefault(result.model, []).append(pair)
         by_suite.setdefault(result.model, {}).setdefault(result.suite, []).append(pair)
     found: list[Shift] = []
+    # The confirm gate leaves the other half to flaky cases that fail every fresh sample.
+    rate = FALSE_ALARM_RATE / 2 if settings.gate == "confirm" else FALSE_ALARM_RATE
     for model, own in by_model.items():
-        alpha, suites = FALSE_ALARM_RATE / 2 / len(by_model), by_suite[model]
+        alpha, suites = rate / 2 / len(by_model), by_suite[model]
         found += _shifts(own, model, None, alpha, settings)
         for suite in sorted(suites) if len(suites) > 1 else ():
             found += _shifts(suites[suite], model, suite, alpha / len(suites), settings)
@@ -102,7 +104,7 @@ def _shifts(
     pairs: Sequence[Pair], model: str, suite: str | None, alpha: float, settings: Settings
 ) -> Iterator[Shift]:
     flips = _flips(pairs)
-    moves = [round(result.score or 0.0, SCORE_DIGITS) - entry.score for entry, result in pairs]
+    moves = moves_of(pairs, "score")
     flips_p = moves_p = mcnemar(flips.count(-1), flips.count(1))
     flips_alpha = moves_alpha = alpha
     # Where scores move only with the verdicts, the two tests are one, and need not share.
@@ -139,6 +141,23 @@ def _shifts(
     yield shift("pass rate", passed, flips, settings.max_pass_rate_drop, flips_p, flips_alpha)
     scored = fmean(entry.score for entry, _ in pairs)
     yield shift("score", scored, moves, settings.max_score_drop, moves_p, moves_alpha)
+
+
+def moves_of(pairs: Sequence[Pair], measure: str) -> Sequence[float]:
+    """How far each case has moved in the `score` or the `pass rate`."""
+    if measure == "pass rate":
+        return _flips(pairs)
+    return [round(result.score or 0.0, SCORE_DIGITS) - entry.score for entry, result in pairs]
+
+
+def cannot_fail(pairs: Sequence[Pair], found: Sequence[Shift]) -> bool:
+    """Whether the paired test would pass some model, even if every case of it broke."""
+    for shift in found:
+        if shift.suite is None and shift.measure == "pass rate":
+            can_fall = [e for e, r in pairs if r.model == shift.model and e.score > 0]
+            if mcnemar(len(can_fall), 0) > shift.alpha:
+                return True
+    return False
 
 
 def _flips(pairs: Sequence[Pair]) -> list[int]:

@@ -13,32 +13,12 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, BaselineEntry
 from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
+from pytest_llmeval.gate.selection import RemovedCases, has_left
 from pytest_llmeval.system.files import folder_locked, write_atomically
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _GIT = "git:"
-
-
-class RemovedCases:
-    def __init__(self, run: Run, project: Project) -> None:
-        self._project = project
-        self._read = set(run.info.files)
-        self._known = {*run.info.unselected, *((r.suite, r.id) for r in run.results)}
-        self._searched = [project.root / folder for folder in run.info.searched]
-        self._gone_files: dict[str, bool] = {}
-
-    def is_removed(self, entry: BaselineEntry) -> bool:
-        if (entry.suite, entry.id) in self._known:
-            return False
-        if entry.file not in self._gone_files:
-            self._gone_files[entry.file] = entry.file in self._read or self._is_gone(entry.file)
-        return self._gone_files[entry.file]
-
-    def _is_gone(self, file: str) -> bool:
-        """Whether a file was deleted, or was not found since `paths` no longer covers it."""
-        path = self._project.root / file
-        searched = any(folder in path.parents for folder in self._searched)
-        return not path.exists() or (searched and not self._project.holds_cases(path))
 
 
 class BaselineStore:
@@ -134,12 +114,12 @@ class BaselineStore:
         return baseline
 
     def _unselected(self, old: Baseline, run: Run) -> list[BaselineEntry]:
-        presence = RemovedCases(run, self._project)
+        presence = RemovedCases(run, self._project, old.cases)
         ran = {result.key for result in run.results}
         left = {
             key: entry
             for key, entry in old.entries_for(run.models).items()
-            if key not in ran and not presence.is_removed(entry)
+            if key not in ran and not presence.is_removed(entry, key[2])
         }
         if renamed := next((key for key, entry in left.items() if key != entry.key), None):
             raise StoredFileError(
@@ -194,9 +174,23 @@ class GateConfig:
                 " Choose a place outside their folder."
             )
 
-    def policy(self, models: Collection[str]) -> Policy:
+    def policy(
+        self, models: Collection[str], cases: Sequence[Content], files_read: Collection[str]
+    ) -> Policy:
+        """`cases` are all that those files hold, selected or not."""
         entries = self.baseline.entries_for(models) if self.baseline else {}
-        return Policy(self.baseline_name, entries, self.save_name, self.settings.gate)
+        root, settings = self.project.root, self.settings
+        tests = {key: entry for key, entry in entries.items() if entry.file.endswith(".py")}
+        of_files = {key: entry for key, entry in entries.items() if key not in tests}
+        renamed = old_keys(of_files, cases, lambda entry: has_left(entry, files_read, root))
+        return Policy(
+            self.baseline_name,
+            under_new_keys(entries, renamed),
+            self.save_name,
+            settings.gate,
+            settings.fail_on,
+            {(key[2], *entry.fingerprint.content): entry for key, entry in tests.items()},
+        )
 
     def refuse_stand_ins(self, stand_ins: Sequence[StandIn]) -> None:
         if self.baseline and self.baseline_name:

@@ -36,7 +36,7 @@ class RunVerdict(Struct, frozen=True):
     def of(cls, run: Run, comparison: Comparison | None) -> RunVerdict:
         info, failing = run.info, failing_results(run, comparison)
         limits = [] if comparison else list(limit_reasons(run, info.settings.get("min_pass_rate")))
-        notes = list(filter(None, [_shard_note(info)]))
+        notes = list(filter(None, [_shard_note(info), _reuse_note(run)]))
         if limits and info.saved_as:
             notes.append(f"No baseline excuses this, so the gate will fail: {'; '.join(limits)}")
             limits = []
@@ -51,11 +51,16 @@ class RunVerdict(Struct, frozen=True):
             title = "Nothing was checked"
         elif info.stand_ins:
             title = f"{'Gate passed' if comparison else 'Passed'}, on a stand-in model"
+        elif comparison and comparison.too_small:
+            title = "Gate passed, but is too small to fail"
+        elif comparison and comparison.to_review:
+            title = f"Gate passed, with {', '.join(comparison.to_review)}"
         elif comparison is None and any(result.status == "failed" for result in run.results):
             title = "Saved, with its failures" if info.saved_as else "Only expected failures"
         else:
             tone, title = "good", "Gate passed" if comparison else "Passed"
         summary, warnings = _summary(run, comparison), [*_warnings(run), *notes]
+        warnings += comparison.notes if comparison else []
         return cls(tone, title, summary, reasons, warnings, notes, failing, gate_failed)
 
 
@@ -75,6 +80,16 @@ def _shard_note(info: RunInfo) -> str | None:
     return (
         f"This is shard {shard.index} of {shard.count}, which is held to no limit on drops or the"
         " pass rate. llmeval merge judges the whole run."
+    )
+
+
+def _reuse_note(run: Run) -> str | None:
+    if not (reused := sum(result.cached and result.plain_version for result in run.results)):
+        return None
+    return (
+        f"{plural(reused, 'answer')} of your own code reused from the cache, since its version is"
+        " unchanged. Write version = {files = [...]} to follow its files, or run with"
+        " --llmeval-no-cache."
     )
 
 

@@ -13,7 +13,7 @@ from pytest_llmeval.core.registry import Registry, users_names
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.evaluate import Context, evaluate, skip_mark
+from pytest_llmeval.engine.evaluate import Context, KeptSamples, evaluate, skip_mark
 from pytest_llmeval.engine.suite_metrics import logprob_probes
 from pytest_llmeval.engine.variants import VariantModel, as_planned
 from pytest_llmeval.host.client import HostClient
@@ -101,8 +101,10 @@ class Evaluator:
             self._client.known_weights,
         )
 
-    def run(self, case: Case, tested: ModelUnderTest) -> CaseResult:
-        return evaluate(case, tested.model, self.context, tested.name)
+    def run(
+        self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
+    ) -> CaseResult:
+        return evaluate(case, tested.model, self.context, tested.name, kept)
 
     def close(self) -> None:
         self._client.close()

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.backend import BatchService, Call, results_of
-from pytest_llmeval.core.model import Model
+from pytest_llmeval.core.model import Model, sealed
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
@@ -55,7 +55,7 @@ class LocalModel(Model):
             Call(prepared.service, request, digest(scope, request), case=asked.case)
             for request, asked in zip(plain, requests, strict=True)
         ]
-        return [
+        replies = [
             structs.replace(
                 reply,
                 model=prepared.name,
@@ -65,6 +65,7 @@ class LocalModel(Model):
             )
             for request, reply in zip(plain, results_of(self._backend, calls), strict=True)
         ]
+        return list(map(sealed, replies, requests))
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         if not reply.text:

@@ -150,6 +150,8 @@ class CaseItem(pytest.Function):
         self.result: CaseResult | None = None
         self.outcome = PASS
         self.place = next(_PLACES)
+        self.samples: dict[int, CaseResult] = {}
+        """Those that were checked. A plugin may rerun an error, which must erase none of them."""
         self._failure: CaseResult | None = None
         self._worker = worker
         for tag in case.tags:
@@ -161,6 +163,8 @@ class CaseItem(pytest.Function):
         # A plugin may rerun an error. A wrong answer stands, or luck could pass the gate.
         result = self.result = self._failure or self._worker.run(self, self.funcargs[FIXTURE])
         outcome = self.outcome = self._worker.policy.outcome(result)
+        if result.status != "error":
+            self.samples.clear()
         if outcome.kind == "skip":
             pytest.skip(visible(outcome.note))
         if outcome.kind == "xfail":

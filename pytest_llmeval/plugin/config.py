@@ -46,6 +46,7 @@ class RunConfig(GateConfig):
         self.out: Path | None = here / option.llmeval_out if option.llmeval_out else None
         self.per_example: bool = option.llmeval_include_per_example
         self.repeatable_options = _as_given(option, _REPEATED)
+        self.repeatable_options += ["--llmeval-no-cache"] * option.llmeval_no_cache
         self.selection = [
             *(config.args if config.args_source.name == "ARGS" else ()),
             *(("-k", option.keyword) if option.keyword else ()),

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.run import MetricSpec, Shard, StandIn
 from pytest_llmeval.errors import FatalError
+from pytest_llmeval.gate.renames import Content
 from pytest_llmeval.host.wire import HostProvider
 from pytest_llmeval.runs.folder import ShardPlan
 
@@ -30,6 +31,9 @@ class Manifest(Struct):
     """Why the run cannot begin."""
     shard: Shard | None = None
     share: ShardPlan | None = None
+    contents: list[Content] = []
+    """What each case of those files holds, if the gate may need to know."""
+    whole_files: bool = False
 
 
 class Link(HostProvider, Protocol):

@@ -54,8 +54,8 @@ def add_options(parser: pytest.Parser) -> None:
     )
     group.addoption(
         "--llmeval-gate",
-        choices=("strict", "paired"),
-        help="How --baseline judges: case by case, or by a paired test. It overrides the setting.",
+        choices=("strict", "paired", "confirm"),
+        help="How --baseline judges: case by case, by a paired test, or by sampling again.",
     )
     group.addoption(
         "--llmeval-shard",

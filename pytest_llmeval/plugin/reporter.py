@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Generator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -16,12 +17,13 @@ from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Manifest, ResolvedWeights
 from pytest_llmeval.plugin.options import named_paths
+from pytest_llmeval.plugin.selection import is_left_out
 from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.local_models import device_warnings, upgrade_warnings
 from pytest_llmeval.reports.terminal import conclusion, summary
 from pytest_llmeval.reports.text import Line, visible, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
-from pytest_llmeval.runs.folder import RunFolder, Selection, current_commit, now, sum_up, versions
+from pytest_llmeval.runs.folder import RunFolder, Selection, checked_out, now, sum_up, versions
 
 _TONES: dict[str, dict[str, bool]] = {
     "plain": {},
@@ -62,15 +64,16 @@ class Reporter:
         path = setup.out or setup.project.root / setup.settings.results_dir / run_id
         setup.refuse_among_cases(path / "run.json")
         self._folder = RunFolder(path, self._info)
-        present = {setup.project.display(path) for path in suite_files(setup.project)}
-        unread = sorted(present.difference(manifest.files))
-        self._selection = Selection(unread_files=unread, share=manifest.share)
+        self._selection = Selection(unread_files=self._info.left_out_files, share=manifest.share)
         # No test has run yet, so whatever has failed is a collector.
         self._collection_failed = session.testsfailed > 0
         self._lines: list[Line] = []
 
     def _describe(self, run_id: str) -> RunInfo:
         project, manifest = self._setup.project, self._manifest
+        unread = self._unread_files()
+        left_out = [file for file in unread if is_left_out(self._config, project.root / file)]
+        commit, branch = checked_out(project.root)
         return RunInfo(
             run_id=run_id,
             started=now(),
@@ -78,7 +81,11 @@ class Reporter:
             models=manifest.models,
             overridden=manifest.overridden,
             stand_ins=self._weights.stand_ins,
-            commit=current_commit(project.root),
+            commit=commit,
+            branch=branch,
+            whole_files=manifest.whole_files,
+            left_out_files=left_out,
+            dropped_files=sorted(set(unread).difference(left_out)),
             versions=versions(),
             settings=msgspec.to_builtins(self._setup.settings),
             paths=self._setup.selection,
@@ -88,6 +95,14 @@ class Reporter:
             files=manifest.files,
             searched=[project.display(p) for p in named_paths(self._config) if p.is_dir()],
         )
+
+    def _unread_files(self) -> list[str]:
+        """The project's case files, and the baselines' Python tests, that were not collected."""
+        setup, project = self._setup, self._setup.project
+        saved = {e.file for b in (setup.baseline, setup.overwritten) if b for e in b.cases}
+        tests = [project.root / file for file in saved if file.endswith(".py")]
+        present = [*suite_files(project), *filter(Path.exists, tests)]
+        return sorted({project.display(path) for path in present}.difference(self._manifest.files))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collection_failed |= report.failed
@@ -174,7 +189,7 @@ class Reporter:
         info.completed = info.stopped_by is None and not self._recorder.unreported
         info.weights = dict(self._weights.hashes)
         run = Run(info, results, str(self._folder.path))
-        sum_up(run, self._manifest.cases)
+        sum_up(run, self._manifest.cases, self._manifest.contents)
         return run
 
     def _stand_in_refusal(self) -> str | None:

@@ -1,7 +1,10 @@
 """The options that narrow a run: one suite or case, a seeded sample, or a shard."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +13,46 @@ from pytest_llmeval.core.run import Shard
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.loading.finding import unknown
 from pytest_llmeval.plugin.collect import CaseItem
+from pytest_llmeval.plugin.options import named_paths
 from pytest_llmeval.runs.folder import ShardPlan
 from pytest_llmeval.system.serial import digest
 
 Unit = tuple[str, str, str]
+
+_SELECTING = (
+    *("keyword", "markexpr", "deselect", "lf", "stepwise"),
+    *("llmeval_suite", "llmeval_case", "llmeval_max_samples"),
+)
+
+
+def selects_within_files(config: pytest.Config) -> bool:
+    """Whether the command line may have left out cases of the files that were read.
+
+    Any plugin may select by options of its own. A `conftest.py` that adds none cannot.
+    """
+    if any(config.getoption(name, None) for name in _SELECTING) or "::" in "".join(config.args):
+        return True
+    for hook in config.hook.pytest_collection_modifyitems.get_hookimpls():
+        if hook.plugin_name.endswith("conftest.py"):
+            if hasattr(hook.plugin, "pytest_addoption"):
+                return True
+        elif not hook.function.__module__.startswith(("_pytest.", "pytest_llmeval.")):
+            return True
+    return False
+
+
+def is_left_out(config: pytest.Config, file: Path) -> bool:
+    """Whether the command line keeps pytest from a file, as against a `conftest.py`."""
+    here, option = config.invocation_params.dir, config.option
+    places = (file, *file.parents)
+    if config.getoption("lf", False) or not set(named_paths(config)).intersection(file.parents):
+        return True
+    ignored = [Path(os.path.normpath(here / path)) for path in option.ignore or ()]
+    patterns = [os.path.normpath(here / pattern) for pattern in option.ignore_glob or ()]
+    return any(
+        place in ignored or any(fnmatch(str(place), pattern) for pattern in patterns)
+        for place in places
+    )
 
 
 def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> None:

@@ -13,9 +13,12 @@ from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec
-from pytest_llmeval.engine.recording import facts
+from pytest_llmeval.engine.evaluate import KeptSamples
+from pytest_llmeval.engine.recording import combine, facts
 from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.confirm import confirmed, further_samples
+from pytest_llmeval.gate.renames import Content
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.loading.python_case import load_keys
 from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
@@ -23,9 +26,15 @@ from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem, overrides_model
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.conftests import ProjectRegistry
+from pytest_llmeval.plugin.loops import FixtureLoops
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.python_tests import PythonTests
-from pytest_llmeval.plugin.selection import keep_sample, keep_share, keep_suite
+from pytest_llmeval.plugin.selection import (
+    keep_sample,
+    keep_share,
+    keep_suite,
+    selects_within_files,
+)
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import to_json
 
@@ -58,6 +67,8 @@ class Worker:
         self._places: Places = {}
         self._files: dict[str, None] = {}
         self._goals: dict[Path, list[MetricSpec]] = {}
+        self._cases: dict[Path, list[Case]] = {}
+        self._loops = FixtureLoops()
         self._marks: dict[str, pytest.MarkDecorator] = {}
         self._items: list[CaseItem] = []
         self._recorded: dict[pytest.Item, list[CaseResult]] = {}
@@ -65,6 +76,7 @@ class Worker:
         self._own: tuple[object, ModelUnderTest] | None = None
         self.tests = PythonTests(self)
         config.pluginmanager.register(self, "llmeval-worker")
+        config.pluginmanager.register(self._loops, "llmeval-loops")
         config.pluginmanager.register(self.tests, "llmeval-python-tests")
 
     def load(self, path: Path) -> LoadedFile:
@@ -81,6 +93,7 @@ class Worker:
                 return self.load(path)
             raise
         self._goals[path] = loaded.goals
+        self._cases[path] = loaded.cases
         self._files[self._project.display(path)] = None
         return loaded
 
@@ -152,6 +165,7 @@ class Worker:
         except LLMEvalError as error:
             manifest = Manifest(error=str(error))
         manifest.shard, manifest.share = shard, share
+        manifest.whole_files = not selects_within_files(self._config)
         self._link.collected(manifest)
 
     def _prepare(self) -> Manifest:
@@ -175,7 +189,8 @@ class Worker:
         self._evaluator.plan(
             [(i.case, self._tested[i.model]) for i in unskipped if i.model], workers
         )
-        self.policy = self._setup.policy(models)
+        contents = self._contents()
+        self.policy = self._setup.policy(models, contents, self._files)
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
         }
@@ -183,7 +198,14 @@ class Worker:
             name = self.name_of(test.models[0])
             selected[nodeid] = (test.suite, test.id, name, test.file, test.line)
         goals = [goal for own in self._goals.values() for goal in own]
-        return Manifest(selected, models, overridden, list(self._files), list(self._places), goals)
+        files, names = list(self._files), list(self._places)
+        return Manifest(selected, models, overridden, files, names, goals, contents=contents)
+
+    def _contents(self) -> list[Content]:
+        """Describe every case that was read, unless the results will tell all that is needed."""
+        cases = [case for own in self._cases.values() for case in own]
+        all_run = len({(item.case.suite, item.case.id) for item in self._items}) == len(cases)
+        return [] if all_run and not self._setup.baseline else list(map(Content.of_case, cases))
 
     def record(self, item: pytest.Item, result: CaseResult) -> None:
         """Send a result with the test's next report. A test may record any number."""
@@ -196,10 +218,19 @@ class Worker:
             )
         except LLMEvalError as error:
             return self._noted(self._unanswered(item, error=describe(error), fatal=True))
-        return self.evaluate(item.case, tested)
+        with self._loops.used_for(item):
+            return self.evaluate(item.case, tested, item.samples)
 
-    def evaluate(self, case: Case, tested: ModelUnderTest) -> CaseResult:
-        return self._noted(self._evaluator.run(case, tested))
+    def evaluate(
+        self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
+    ) -> CaseResult:
+        def draw(number: int) -> CaseResult:
+            results = [self._evaluator.run(s, tested, kept) for s in further_samples(case, number)]
+            return combine(results, case.min_passes) if results[1:] else results[0]
+
+        first = self._evaluator.run(case, tested, kept)
+        most = self._setup.settings.confirm_samples
+        return self._noted(confirmed(first, self.policy, most, draw))
 
     def tested(self, model: str | None, fixture_value: object) -> ModelUnderTest:
         """A model for a Python test. What that will ask is not known ahead."""

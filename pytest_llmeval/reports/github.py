@@ -55,6 +55,8 @@ def _faults(overview: Overview) -> Iterator[tuple[str, int, str, list[str]]]:
         if change and change.output_before is not None and result.checked:
             message.append(f"before: {change.output_before}")
             message.append(f"changed since: {', '.join(change.changed) or 'nothing'}")
+        if change and change.kinds:
+            message.insert(0, ", ".join(change.kinds))
         yield result.file, result.line, f"{result.id} ({result.model})", message
     for case in changes.values():
         if case.blocking:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import platform
 import subprocess
 from collections import Counter
@@ -65,12 +66,15 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **installed}
 
 
-def current_commit(root: Path) -> str | None:
+def checked_out(root: Path) -> tuple[str | None, str | None]:
+    """The commit and the branch. A detached checkout has no branch, unless its CI names one."""
+    command = ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
     try:
-        done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True)
-    except OSError:
-        return None
-    return done.stdout.decode().strip() if done.returncode == 0 else None
+        done = subprocess.run(command, cwd=root, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None, None
+    commit, _, branch = done.stdout.decode(errors="replace").strip().partition("\n")
+    return commit, (os.environ.get("GITHUB_HEAD_REF") or None) if branch == "HEAD" else branch
 
 
 def run_folders(place: Path) -> list[Path]:
@@ -223,10 +227,17 @@ def _writing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def sum_up(run: Run, cases: Iterable[tuple[str, str]]) -> None:
+def sum_up(
+    run: Run, cases: Iterable[tuple[str, str]], contents: Iterable[tuple[str, str, str, str, str]]
+) -> None:
     """Fill in the counts of `run.info`. `cases` are all that could have had a result."""
     info, results = run.info, run.results
     reported = {(result.suite, result.id) for result in results}
     info.counts = dict(Counter[str](result.status for result in results))
     info.device = ", ".join(sorted({result.device for result in results if result.device})) or None
     info.unselected = [case for case in cases if case not in reported]
+    checked = {(result.suite, result.id) for result in results if result.checked}
+    info.unchecked = [content for content in contents if content[:2] not in checked]
+    # A Python test that names each of its results has none of its own name.
+    reported |= {(suite, name.rpartition("::")[0]) for suite, name in reported}
+    info.partial = bool(info.left_out_files) or not reported.issuperset(info.unselected)

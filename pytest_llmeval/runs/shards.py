@@ -65,7 +65,7 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
         problems=[problem for info in infos for problem in info.problems],
     )
     run = Run(info, results, str(folder))
-    sum_up(run, infos[0].unselected)
+    sum_up(run, infos[0].unselected, infos[0].unchecked)
     return run
 
 

@@ -8,7 +8,8 @@ from pytest_llmeval.core.project import DEFAULT_PATHS
 from pytest_llmeval.core.settings.models import LocalSettings, ModelSettings, listed
 from pytest_llmeval.core.values import Count, Name, Share
 
-GateMode = Literal["strict", "paired"]
+GateMode = Literal["strict", "paired", "confirm"]
+FailOn = Literal["worse", "checks_changed", "newly_xfailed"]
 
 
 class RouteSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -131,7 +132,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     baselines_dir: Name = "baselines"
     """Where named baselines are kept."""
     gate: GateMode = "strict"
-    """`paired` suits sampled or remote models. `--llmeval-gate` overrides it."""
+    """`confirm` and `paired` suit sampled or remote models. `--llmeval-gate` overrides it."""
     max_score_drop: Share = 0.02
     """How far the mean score may fall below the baseline's, overall or in a suite."""
     max_pass_rate_drop: Share = 0.02
@@ -168,6 +169,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Room for a judge that thinks. By default, 400 tokens, and 400 more for each criterion."""
     entailment_model: Name = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     """The NLI model behind `correct` and `grounded`: a hub name or a folder."""
+    fail_on: tuple[FailOn, ...] = ()
+    """Which of `worse`, `checks_changed` and `newly_xfailed` also fail the gate."""
+    confirm_samples: Annotated[int, Meta(ge=1, le=100)] = 9
+    """How many fresh samples must fail too, for the `confirm` gate to call a case regressed."""
 
     @property
     def model_specs(self) -> tuple[str, ...]:

@@ -1,0 +1,171 @@
+"""Finds each case's old self in a baseline, though its file, suite or id has changed."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.result import Fingerprint, Key
+from pytest_llmeval.engine.recording import fingerprint_as_written
+from pytest_llmeval.gate.baseline import BaselineEntry
+
+_HASHED_ID = re.compile(r"[0-9a-f]{12}")
+_LEAST_SIMILARITY = 80
+_COMPARED_CHARACTERS = 120
+"""As many of a prompt as a baseline keeps."""
+
+Name = tuple[str, str]
+"""Suite and id."""
+
+
+class Content(NamedTuple):
+    """What a case asks and checks."""
+
+    suite: str
+    id: str
+    prompt: str
+    """A hash of what the user says."""
+    rest: str
+    """The hashes of the system prompt, the parameters and the checks."""
+    excerpt: str
+
+    @classmethod
+    def of(cls, suite: str, case_id: str, hashes: Fingerprint, prompt: str) -> Content:
+        return cls(suite, case_id, *hashes.content, prompt[:_COMPARED_CHARACTERS])
+
+    @classmethod
+    def of_case(cls, case: Case) -> Content:
+        return cls.of(case.suite, case.id, fingerprint_as_written(case), case.request.prompt)
+
+    @property
+    def name(self) -> Name:
+        return (self.suite, self.id)
+
+    @property
+    def numbering(self) -> Name | None:
+        """What it shares with the other rows of a table, if its id may be a row's number."""
+        stem = re.sub(r"\d+", "#", self.id)
+        return None if stem == self.id or _HASHED_ID.fullmatch(self.id) else (self.suite, stem)
+
+
+def old_keys(
+    entries: Mapping[Key, BaselineEntry],
+    cases: Iterable[Content],
+    is_gone: Callable[[BaselineEntry], bool],
+) -> dict[Key, Key]:
+    """Give the key in `entries` of each renamed case, by the key that it has now.
+
+    `cases` are all that were read, selected or not. `is_gone` says whether an entry with no case of
+    its name has left its file, as against the file not having been read.
+    """
+    now = {case.name: case for case in cases}
+    by_model: dict[str, dict[Name, BaselineEntry]] = {}
+    for (suite, case_id, model), entry in entries.items():
+        by_model.setdefault(model, {})[suite, case_id] = entry
+    return {
+        (*new, model): (*old, model)
+        for model, own in by_model.items()
+        for new, old in _Matcher(own, now, is_gone).match().items()
+    }
+
+
+def under_new_keys(
+    entries: Mapping[Key, BaselineEntry], renamed: Mapping[Key, Key]
+) -> dict[Key, BaselineEntry]:
+    """The entry that each case is compared with."""
+    taken = set(renamed.values())
+    kept = {key: entry for key, entry in entries.items() if key not in taken}
+    return kept | {new: entries[old] for new, old in renamed.items()}
+
+
+class _Matcher:
+    """Pairs one model's entries with cases, one to one, from the surest sign to the least sure.
+
+    A case that keeps its name is compared under it, whatever else has changed. Only row numbers
+    are not trusted so: an inserted row moves every later one.
+    """
+
+    def __init__(
+        self,
+        entries: Mapping[Name, BaselineEntry],
+        cases: Mapping[Name, Content],
+        is_gone: Callable[[BaselineEntry], bool],
+    ) -> None:
+        self._old: dict[Name, Content] = {}
+        self._new = {name: case for name, case in cases.items() if name not in entries}
+        for name, entry in entries.items():
+            old, case = Content.of(*name, entry.fingerprint, entry.prompt), cases.get(name)
+            if not old.prompt:
+                continue
+            if case is None:
+                if is_gone(entry):
+                    self._old[name] = old
+            elif (old.prompt, old.rest) != (case.prompt, case.rest) and old.numbering:
+                self._old[name], self._new[name] = old, case
+        self._reused = self._old.keys() & self._new.keys()
+        self._pairs: dict[Name, Name] = {}
+
+    def match(self) -> dict[Name, Name]:
+        if not (self._old and self._new):
+            return {}
+
+        def is_free(case: Content) -> bool:
+            return case.name not in self._reused
+
+        self._pair(lambda c: is_free(c) and (c.prompt, c.rest, c.id))
+        moved = {old[0]: new[0] for new, old in self._pairs.items()}
+        self._pair(lambda c: c.numbering and (c.prompt, c.rest, c.numbering))
+        shifted = {new[0] for new, old in self._pairs.items() if new[0] == old[0]}
+        self._pair(lambda c: is_free(c) and (c.prompt, c.rest))
+        # What is left has an edited prompt. It is known by its id in a file that has moved.
+        self._pair(lambda c: is_free(c) and (moved.get(c.suite, c.suite), c.id, c.rest))
+        for name in self._old.keys() & self._new.keys():
+            del self._old[name], self._new[name]
+        self._pair_similar(lambda c: bool(_HASHED_ID.fullmatch(c.id)) and (c.suite, c.rest))
+        self._pair_similar(lambda c: c.suite in shifted and c.numbering and (c.numbering, c.rest))
+        return self._pairs
+
+    def _pair(self, sign: Callable[[Content], Hashable]) -> None:
+        """Pair those that have the same sign. A false one is no sign."""
+        waiting = _grouped(self._old, sign)
+        for new in sorted(self._new.values()):
+            if candidates := waiting.get(sign(new)):
+                self._join(new, candidates.popleft())
+
+    def _pair_similar(self, sign: Callable[[Content], Hashable]) -> None:
+        """Pair those that have the same sign and nearly the same prompt, the nearest first."""
+        waiting = _grouped(self._old, sign)
+        for group, cases in _grouped(self._new, sign).items():
+            if not (olds := list(waiting.get(group, ()))):
+                continue
+            from rapidfuzz import fuzz, process
+
+            texts = [old.excerpt for old in olds]
+            near = [
+                (-score, new, olds[place])
+                for new in cases
+                for _, score, place in process.extract(
+                    new.excerpt, texts, scorer=fuzz.ratio, score_cutoff=_LEAST_SIMILARITY
+                )
+            ]
+            for _, new, old in sorted(near):
+                if new.name in self._new and old.name in self._old:
+                    self._join(new, old)
+
+    def _join(self, new: Content, old: Content) -> None:
+        self._pairs[new.name] = old.name
+        del self._new[new.name], self._old[old.name]
+
+
+def _grouped(
+    cases: Mapping[Name, Content], sign: Callable[[Content], Hashable]
+) -> dict[Hashable, deque[Content]]:
+    """Group cases in an order that the workers and the controller share."""
+    groups: dict[Hashable, deque[Content]] = {}
+    for case in sorted(cases.values()):
+        if group := sign(case):
+            groups.setdefault(group, deque()).append(case)
+    return groups
