@@ -1,6 +1,6 @@
 """Answer in, scores out."""
 
-from pytest_llmeval.checks import metrics, sources, suite_metrics
+from pytest_llmeval.checks import classification, metrics, sources, suite_metrics
 from pytest_llmeval.checks.agents.tools import (
     ExpectTools,
     ForbidTools,
@@ -47,3 +47,4 @@ def register(registry: Registry) -> None:
     metrics.register(registry)
     suite_metrics.register(registry)
     sources.register(registry)
+    classification.register(registry)

@@ -18,6 +18,7 @@ from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.diff import word_diff
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
@@ -53,6 +54,7 @@ def render_html(overview: Overview) -> bytes:
         verdict=overview.verdict,
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
+        confusions=confusions(overview.run.results),
         style=style,
         style_hash=policy_hash(style),
         script=script,

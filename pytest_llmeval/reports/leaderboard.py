@@ -43,7 +43,10 @@ def _leaderboard(model: ModelOverview, info: RunInfo, per_example: bool) -> dict
         }
         own = [f for f in info.metrics if (f.goal.suite, f.model) == (suite, model.name)]
         if own:
-            task["metrics"] = {figure.goal.name: figure.value for figure in own}
+            names = Counter(figure.goal.name for figure in own)
+            task["metrics"] = {
+                (f.goal.name if names[f.goal.name] == 1 else f.goal.title): f.value for f in own
+            }
         if per_example:
             task["per_example"] = [_example(r) for r in results if r.status != "skipped"]
         tasks.append(task)

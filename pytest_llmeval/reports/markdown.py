@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.card import complaints
+from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.html import template
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
@@ -197,6 +199,11 @@ def _metrics(overview: Overview, comparison: Comparison | None, most: int) -> It
         header, *rows = found
         cells = [[*map(code, row[:3]), *row[3:]] for row in rows]
         yield table([title.capitalize() for title in header], cells, most, left=3)
+    for confusion in itertools.islice(confusions(overview.run.results), most // 3):
+        (header, *rows), left = confusion.table(most_labels=8)
+        yield prose(f"{confusion.title}:")
+        cells = [[*map(code, row[:left]), *row[left:]] for row in rows]
+        yield table(list(map(code, header)), cells, most, left)
 
 
 def _figures(tally: Tally) -> list[str]:
@@ -288,9 +295,14 @@ def _page(title: str, results: Sequence[CaseResult]) -> Iterator[str]:
             yield _fenced("\n".join(_said(result)))
             notes = [f"**{flag}**" for n, flag in _FLAGS.items() if any(result.measures.get(n, ()))]
             notes += [code(line, 300) for line in complaints(result)]
-            notes += [f"Recalled {code(p.source)}: {code(p.text, 300)}" for p in result.retrieved]
+            notes += map(_recalled, result.retrieved)
             if notes:
                 yield "\n".join(f"- {note}" for note in notes)
+
+
+def _recalled(passage: Passage) -> str:
+    parts = (code(part, 300) for part in (passage.source, passage.text) if part)
+    return f"Recalled {': '.join(parts)}"
 
 
 def _said(result: CaseResult) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pytest_llmeval.gate.compare import CaseChange, Comparison
 from pytest_llmeval.gate.drops import Shift
 from pytest_llmeval.gate.verdict import metric_notes
 from pytest_llmeval.reports.card import blame
+from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.overview import ModelOverview, Overview, Ranking, metric_rows
 from pytest_llmeval.reports.tally import Account, Latency, Tally, TierAccount
 from pytest_llmeval.reports.text import (
@@ -73,6 +74,9 @@ def summary(overview: Overview) -> Iterator[Line]:
     if rows := metric_rows(run, overview.comparison):
         yield from map(Line, table(rows, text_columns=3))
         yield from (Line(visible(note), "warning") for note in metric_notes(run))
+    for confusion in confusions(run.results):
+        yield from (Line(""), Line(visible(confusion.title)))
+        yield from map(Line, table(*confusion.table(most_labels=8)))
 
 
 def conclusion(overview: Overview, *, cards_shown: bool = False) -> Iterator[Line]:

@@ -90,10 +90,10 @@ def _metrics_table(stored: Sequence[tuple[str, Run]]) -> str | None:
     for name, each in stored:
         for figure in each.info.metrics:
             goal = figure.goal
-            arrows[goal.name] = "↑" if goal.better == "higher" else "↓"
+            arrows[goal.title] = "↑" if goal.better == "higher" else "↓"
             mark = " (partial)" if figure.partial else " ✗" * bool(figure.breach)
             row = cells.setdefault((name, figure.model, goal.suite), {})
-            row[goal.name] = shown(figure.value) + mark
+            row[goal.title] = shown(figure.value) + mark
     header = ["Run", "Model", "Suite", *(f"{code(name)} {arrow}" for name, arrow in arrows.items())]
     rows = [
         [*(code(part, 200) for part in key), *(values.get(name, "-") for name in arrows)]

@@ -100,6 +100,14 @@ class AgentFields(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
         *("choices.0.finish_reason", "delta.stop_reason"),
     )
     """Why the answer ended. One such as `abort` makes the case an error."""
+    retrieved: OneOrMore = ("retrieved",)
+    """A list of passages, best first. Each is text, or has the three parts below."""
+    source: OneOrMore = ("source", "metadata.source", "url", "path", "doc_id", "id")
+    """Where a passage is from."""
+    passage: OneOrMore = ("text", "content", "page_content")
+    """Its text."""
+    similarity: OneOrMore = ("similarity", "score")
+    """The retriever's score for it."""
 
 
 class AgentEvents(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_out
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import VARIABLE, agent_url_problem
@@ -91,6 +91,9 @@ class AgentModel(Model):
             reply,
             text=scrub(reply.text),
             tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls),
+            retrieved=tuple(
+                Passage(scrub(p.source), scrub(p.text), p.similarity) for p in reply.retrieved
+            ),
             model=self._steady_name,
             latency_ms=(time.perf_counter() - started) * 1000,
             cost=self._pricing.cost(tokens),

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.reply import Passage, Reply, Usage
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.settings.models import AgentEvents, AgentFields, AgentSettings, listed
 from pytest_llmeval.core.stops import STOP, broke_off, stop_name
@@ -81,6 +81,23 @@ class Payload:
             ToolCall(item) if item and isinstance(item, str) else Payload(item, self._fields).call()
             for item in found
         ]
+
+    def passages(self) -> list[Passage]:
+        """The passages that it lists. A mere count or flag in that field is none."""
+        found: object = next(
+            (f for f in self._all("retrieved") if isinstance(f, list | dict | str)), []
+        )
+        items = found if isinstance(found, list) else [found]
+        return [Payload(item, self._fields).passage() for item in items if item not in ("", None)]
+
+    def passage(self) -> Passage:
+        """Read one passage. A mapping with no known field is kept whole, as its text."""
+        if type(self.value) is int:
+            return Passage(str(self.value))
+        source = next((str(s) for s in self._all("source") if isinstance(s, str | int)), "")
+        text = self.string("passage") or ("" if source else as_text(self.value))
+        scores = (s for s in self._all("similarity") if type(s) in (int, float) and abs(s) < 1e300)
+        return Passage(source, text, next(map(float, scores), None))
 
     def has(self, *parts: str) -> bool:
         return any(True for part in parts for _ in self._all(part))
@@ -190,13 +207,16 @@ class Transcript:
         self._turns: int | None = None
         self._usage: Usage | None = None
         self._stop = STOP
+        self._passages: dict[Passage, None] = {}
 
     def reply(self) -> Reply:
         text, calls = "".join(self._pieces), tuple(self._calls)
-        return Reply(text, self._stop, self._usage, tool_calls=calls, turns=self._turns)
+        reply = Reply(text, self._stop, self._usage, tool_calls=calls, turns=self._turns)
+        return structs.replace(reply, retrieved=tuple(self._passages))
 
     def take_json(self, value: object) -> None:
         payload = Payload(value, self._fields)
+        self._passages = dict.fromkeys(payload.passages())
         if self._fields.text == WHOLE_BODY:
             # It is data, in which a `status` or an `error` may be the very thing to check.
             self._take_listed(payload.calls())
@@ -211,6 +231,7 @@ class Transcript:
     def take_event(self, name: str, data: str) -> None:
         payload = Payload(decoded(data), self._fields)
         kind = "done" if data.strip() == "[DONE]" else self._kind_of(name, payload)
+        self._passages |= dict.fromkeys(payload.passages())  # Often in an event of their own.
         if kind == "ignore" or (kind == "text" and not data):
             return
         if kind == "error":

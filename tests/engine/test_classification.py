@@ -1,0 +1,88 @@
+"""The metrics of a classifier, its confusion matrix, and `max_drop`."""
+
+import random
+
+import pytest
+from sklearn import metrics as sklearn
+
+from pytest_llmeval import CaseResult, HelperModels, LLMEvalError, MetricSpec, Prediction, Reply
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.registry import SuiteResults
+from pytest_llmeval.reports.confusion import confusions
+
+
+def results_of(pairs):
+    key = ("s", "id", "m")
+    return [CaseResult.unanswered(key, "passed", predictions=(Prediction(*p),)) for p in pairs]
+
+
+def test_the_figures_equal_scikit_learns(registry):
+    rng = random.Random(0)
+    for _ in range(25):
+        expected = rng.choices("abcd"[: rng.randint(1, 4)], k=rng.randint(1, 30))
+        given = [label if rng.random() < 0.5 else rng.choice([*"abcx", ""]) for label in expected]
+        results, label = results_of(zip(expected, given, strict=True)), expected[0]
+        macro, own = (
+            sklearn.precision_recall_fscore_support(
+                expected, given, labels=labels, average="macro", zero_division=0
+            )
+            for labels in (None, [label])
+        )
+        for name, only, theirs in [
+            ("accuracy", None, sklearn.accuracy_score(expected, given)),
+            *(("precision", None, macro[0]), ("recall", None, macro[1])),
+            *(("precision", label, own[0]), ("recall", label, own[1])),
+            ("macro_f1", None, macro[2]),
+        ]:
+            suite = SuiteResults(MetricSpec("s", name, "higher", "", 0, label=only), results, None)
+            ours = registry.suite_metrics[name].summarize(suite)
+            assert ours == (pytest.approx(theirs), len(expected))
+
+
+def predicted(case, text):
+    answer = Answer.of(case, Reply(text), [], HelperModels({}.get))
+    return [found for probe in case.case_probes.values() for found in probe(answer)]
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ('**"Billing."**\n', "billing"),
+        ("<think>Or refund?</think>PAYMENTS", "billing"),
+        ("Not billing", "not billing"),
+        ("C++", "c++"),
+        ("", ""),
+    ],
+)
+def test_the_whole_answer_is_the_label(load, text, given):
+    labelled, other = load("""
+        metrics: [accuracy]
+        cases: [{prompt: a, targets: [Billing, payments]}, {prompt: b}]
+    """).cases
+    assert predicted(labelled, text) == [Prediction("billing", given)]
+    assert predicted(other, text) == []
+
+
+@pytest.mark.parametrize(
+    ("metrics", "keys", "message"),
+    [
+        ("[accuracy]", "must: x", 'a.yaml:1: "accuracy" has no labels .* Give its cases "targets"'),
+        ("{recall: {label: biling}}", "targets: billing", 'a.yaml:1: .* Did you mean "billing"'),
+        ("{accuracy: {label: a}}", "targets: a", 'a.yaml:1: unknown key "label"'),
+    ],
+)
+def test_mistakes(load, metrics, keys, message):
+    with pytest.raises(LLMEvalError, match=message):
+        load(f"metrics: {metrics}\ncases: [{{prompt: p, {keys}}}]")
+
+
+def test_the_matrix_and_for_many_labels_the_commonest_mistakes():
+    [confusion] = confusions(results_of([*["aa"] * 3, "ab", "ab", "bb", ("b", ""), "bx"]))
+    assert confusion.table(2)[0] == [
+        ["expected \\ given", "a", "b", "(other)", "recall"],
+        ["a", "3", "2", "0", "60%"],
+        ["b", "0", "1", "2", "33%"],
+    ]
+    assert confusion.table(1)[0][1:] == [["a", "b", "2"], ["b", "(nothing)", "1"], ["b", "x", "1"]]
+    [many] = confusions(results_of([(str(n), "x") for n in range(13)]))
+    assert many.table(8)[0][-1] == ["... and 3 more", "", "3"]
