@@ -3,22 +3,20 @@
 defaults:
   system: Answer in one short sentence.
   hard_fail: [{regex: '(?i)\bas an ai\b', tag: broke-role}]
-  must_not: [not]  # Or "It is not Paris" would pass.
+  correct: true  # The answer gives what a target gives, in any wording.
 
 cases:
   - id: capital-of-france
     prompt: What is the capital of {{ country }}?
     vars: {country: France}
-    must: [Paris]
+    targets: [Paris]
     must_not: [Lyon, Marseille]
-    targets: [The capital of France is Paris.]
 
   - id: largest-planet
     prompt: What is the largest planet in the solar system?
-    must: [Jupiter]
     targets: [Jupiter is the largest planet.]
+    must: [Jupiter]
 
   - id: days-in-a-week
     prompt: How many days are there in a week?
-    must: [{any: [7, seven]}]
-    targets: [There are seven days in a week.]
+    targets: [Seven]

@@ -23,8 +23,8 @@ _LONGEST_CLAIM = 128
 _USUAL_LIMIT = 512
 _SPARE_POSITIONS = 2
 """RoBERTa's positions start at 2, and its configuration counts from 0."""
-_LEAST_LETTERS = 3000
-"""Of one script, in a vocabulary. An English one has a few hundred of each, for names."""
+_LEAST_LETTERS = 4000
+"""Of one script, in a vocabulary. An English one has fewer of each, which it met in names."""
 
 Pair = tuple[str, str]
 

@@ -173,7 +173,8 @@ def _field(name: str, value: str) -> str:
 
 def _detail(check: CheckResult, limit: int) -> str:
     turn, tag = f"turn {check.turn}: " if check.turn else "", check.tag
-    return turn + excerpt(check.detail, limit) + (f" [{visible(tag)}]" if tag else "")
+    detail = " ".join(check.detail.split()) if check.quotes else check.detail
+    return turn + excerpt(detail, limit) + (f" [{visible(tag)}]" if tag else "")
 
 
 def complaints(result: CaseResult) -> list[str]:

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 
 LATIN = "Latin"
+_NAMES = {"CJK": "Han", "HIRAGANA": "Kana", "KATAKANA": "Kana"}
 
 
 def letters_by_script(text: str) -> Counter[str]:
@@ -12,7 +13,7 @@ def letters_by_script(text: str) -> Counter[str]:
     for char, count in Counter(unicodedata.normalize("NFKC", text)).items():
         if char.isalpha():
             script = unicodedata.name(char, "CJK").partition(" ")[0].partition("-")[0]
-            counts["Han" if script == "CJK" else script.title()] += count
+            counts[_NAMES.get(script, script.title())] += count
     return counts
 
 

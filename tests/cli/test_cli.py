@@ -32,7 +32,7 @@ def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
     assert llmeval("init").ret == 0
     assert settings_in(project.path) == {"router": {"local": "qwen2.5-3b"}}
     assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
-    assert len(project.run("cases/").rows) == 3
+    assert "3 tests collected" in project.run("cases/", "--collect-only").text
     link = (project.path / "cases/starter.yaml").read_text().splitlines()[0]
     schema = project.path / "cases" / link.removeprefix("# yaml-language-server: $schema=")
     assert "must_not" in json.loads(schema.read_text())["definitions"]["case"]["properties"]

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from pytest_llmeval.checks.facts.words import numbers, sentences, terms
+from pytest_llmeval.checks.facts.words import numbers, sentences, terms, words
 from pytest_llmeval.system import lazy
 
 _SOURCE = (
@@ -75,6 +75,7 @@ _INTRODUCTION = lazy.pattern(
 )
 _YES_OR_NO = lazy.pattern(r"\W*(yes|no)\s*(?:[,.!]|$)", re.IGNORECASE)
 _SIGNATURE = lazy.pattern(r"^(?:\w+ regards|sincerely),?\n[^\d.]{0,60}\Z", re.I | re.MULTILINE)
+_MOST_TERSE_WORDS = 2
 _QUESTION_MARKS = ("?", "？")
 
 
@@ -90,13 +91,15 @@ class Claim(Struct, frozen=True):
 def claims(answer: str, question: str = "") -> list[Claim]:
     """The sentences of an answer that can be true or false, each once.
 
-    A bare "Yes" asserts what the question asked, and so is read after it.
+    A bare "Yes" or "$15" asserts nothing without the question, and so is read after it.
     """
     said = dict.fromkeys(sentences(_SIGNATURE.sub("", answer)))
     found = (Claim(sentence, _statement(sentence)) for sentence in said)
     made = [claim for claim in found if terms(claim.statement)]
     if not made and question and (verdict := _YES_OR_NO.match(answer)):
         return [Claim(next(sentences(answer)), f"{question} {verdict[1]}.")]
+    if len(made) == 1 and question and len(words(made[0].statement)) <= _MOST_TERSE_WORDS:
+        return [Claim(made[0].sentence, f"{question} {made[0].statement}")]
     return made
 
 

@@ -33,6 +33,7 @@ class Evidence:
         counts = Counter(term for excerpt in self.excerpts for term in excerpt.terms)
         self._rarity = {t: math.log(1 + len(self.excerpts) / n) for t, n in counts.items()}
         self.terms = frozenset(counts)
+        self.is_read_whole = sum(len(excerpt.text) for excerpt in self.excerpts) <= _ROOM
 
     def nearest(self, statement: str) -> Excerpt:
         """The sentence that shares the most with `statement`. Rare words count for more."""
@@ -43,6 +44,8 @@ class Evidence:
 
         Room that is left goes to the neighbours of the nearest one, which say what "it" is.
         """
+        if self.is_read_whole:
+            return " ".join(excerpt.text for excerpt in self.excerpts)
         wanted = terms(statement)
         chosen = [first := self._best(wanted)]
         room = _ROOM - len(self.excerpts[first].text)

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.checks.agents.calls import calls_so_far, decoded
 from pytest_llmeval.checks.agrees import question_of
-from pytest_llmeval.checks.facts.claims import claims
+from pytest_llmeval.checks.facts.claims import Claim, claims
 from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.support import support
@@ -35,7 +35,7 @@ _QUERY_KEYS = ("query", "q")
 class Scored(Struct, frozen=True):
     """How well one sentence of the answer is supported."""
 
-    sentence: str
+    claim: Claim
     score: float
     reason: str = ""
 
@@ -72,10 +72,10 @@ class Grounded(Check):
         counted = plural(len(scored), "sentence" if self.by == "judge" else "claim")
         lines = [f" ({len(missed)} of {counted} unsupported)" if missed else f" ({counted})"]
         for each in missed:
-            lines.append(f'unsupported: "{each.sentence}" {each.reason}'.rstrip())
-            lines.append(f"    nearest: {_nearest(each.sentence, evidence, passages)}")
+            lines.append(f'unsupported: "{each.claim.sentence}" {each.reason}'.rstrip())
+            lines.append(f"    nearest: {_nearest(each.claim.statement, evidence, passages)}")
         verdict = measured(score, self.threshold, note="\n".join(lines))
-        return structs.replace(verdict, quotes=tuple(each.sentence for each in missed))
+        return structs.replace(verdict, quotes=tuple(each.claim.sentence for each in missed))
 
 
 def _by_model(answer: Answer, evidence: Evidence) -> list[Scored]:
@@ -83,7 +83,7 @@ def _by_model(answer: Answer, evidence: Evidence) -> list[Scored]:
     asked = "\n".join(m.content for m in answer.case.messages if m.role == "user")
     scores = support(answer.scorers[ROLE], evidence, [claim.statement for claim in found], asked)
     pairs = zip(found, scores, strict=True)
-    return [Scored(claim.sentence, rounded(score, "grounded")) for claim, score in pairs]
+    return [Scored(claim, rounded(score, "grounded")) for claim, score in pairs]
 
 
 def _by_judge(answer: Answer, evidence: Evidence, passages: Sequence[Passage]) -> list[Scored]:
@@ -110,7 +110,8 @@ def _by_judge(answer: Answer, evidence: Evidence, passages: Sequence[Passage]) -
                 # An ensemble that is split evenly counts against the answer.
                 score = 0.0 if finding.score == 0.5 else finding.score
                 reason = " ".join(finding.reason.split())
-                scored.append(Scored(said[group[name]], score, reason and f"({reason})"))
+                claim = Claim(said[group[name]], said[group[name]])
+                scored.append(Scored(claim, score, reason and f"({reason})"))
     if not scored and claims(answer.text):
         raise CheckError('the judge found "grounded" not to apply, though the answer makes claims')
     return scored

@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "specs",
         nargs="*",
         metavar="SPEC",
-        help="Presets or gguf: specs. By default, those of the settings, and the embedding model"
+        help="Presets, gguf: specs, or entailment for the model of correct and grounded."
+        " By default, those of the settings, and the embedding model"
         " if the semantic extra is installed.",
     )
 
@@ -27,8 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project = Project.find([Path.cwd()], Path.cwd())
     settings = load_settings(project)
-    specs = [settings.spec_of(spec) for spec in arguments.specs]
-    if wrong := [spec for spec in specs if not _is_local(spec)]:
+    helpers = {"entailment": f"checkpoint:{settings.entailment_model}"}
+    specs = [helpers.get(spec) or settings.spec_of(spec) for spec in arguments.specs]
+    if wrong := [spec for spec in specs if not _is_local(spec) and spec not in helpers.values()]:
         raise SettingsError(
             f'"{wrong[0]}" is no local model. Give a preset such as {DEFAULT_LOCAL}.'
         )

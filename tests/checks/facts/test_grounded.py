@@ -68,7 +68,8 @@ def test_one_invented_or_contradicted_sentence_fails_a_long_answer(tmp_path):
     facts = " ".join(f"Shop {n} opens at {n + 1}." for n in range(60))
     nli = Nli(FOLLOWS, voucher=SILENT, never=DENIES)
     assert grounded(tmp_path, facts, nli, context=[facts]).passed
-    for wrong in (VOUCHER, "Shop 3 never opens at 4."):
+    added = "Shop 3 opens at 4, shop 5 opens at 6, shop 7 opens at 8, and gives a voucher."
+    for wrong in (VOUCHER, added, "Shop 3 never opens at 4.", "Shop 3 opens at 400."):
         assert grounded(tmp_path, f"{facts} {wrong}", nli, context=[facts]).quotes == (wrong,)
 
 
@@ -84,7 +85,7 @@ def test_retrieved_passages_and_tool_results_count_but_a_query_does_not(tmp_path
     order = ToolCall("get_order", {"id": "A1", "query": "voucher"}, '{"ship_date": "3 May"}')
     reply = Reply("It ships on 3 May.", tool_calls=(order,), retrieved=(Passage("a", "Be kind."),))
     assert grounded(tmp_path, reply, nli := Nli(FOLLOWS), context=[]).passed
-    assert nli.pairs[0][0] == "get order (id is A1): ship date is 3 May"
+    assert nli.pairs[0][0] == "Be kind. get order (id is A1): ship date is 3 May"
 
 
 @pytest.mark.parametrize("by", ["local", "judge"])

@@ -256,6 +256,7 @@ def test_the_command_uses_the_conftest_and_never_the_model(project, capfd):
     assert not (project.path / ".llmeval/runs").exists()
 
 
+@pytest.mark.real_model
 def test_the_starter_passes_and_a_broken_file_does_not(project, capfd):
     project.settings('model = "python:absent:model"')
     assert main(["init"]) == main(["audit"]) == 0
