@@ -13,6 +13,7 @@ import llama_cpp
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.gguf.decoding import NO_PADDING, Decoder, Padding
 from pytest_llmeval.models.gguf.device import CPU
 from pytest_llmeval.models.gguf.native import BatchToken, LlamaContext, LoadedModel
@@ -23,6 +24,7 @@ from pytest_llmeval.system.serial import digest, to_json
 _PADDINGS = (NO_PADDING, Padding(8, 4, 3), Padding(16, 16, 1))
 """From the cheapest up."""
 _BATCH_SIZES = (2, 3, 5, 8, 11, 16)
+_FEWEST_SLOTS = 8
 _TEXT = b"The quick brown fox jumps over the lazy dog. "
 
 
@@ -34,7 +36,7 @@ class Finding(Struct, frozen=True):
 
 def tested(model: LoadedModel, batch_size: int, threads: int) -> Finding:
     """Test the model, or recall what an earlier test on this machine found."""
-    slots = max(batch_size, *_BATCH_SIZES)
+    slots = max(batch_size, _FEWEST_SLOTS)
     libraries = sorted(Path(llama_cpp.__file__).parent.glob("lib/*"))
     stats = [(str(file), file.stat()) for file in (*model.files, *libraries)]
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
@@ -43,7 +45,10 @@ def tested(model: LoadedModel, batch_size: int, threads: int) -> Finding:
     note = models_folder() / "notes" / f"batches-{key[:24]}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(note.read_bytes(), type=Finding)
-    finding = _test(model, slots, threads)
+    try:
+        finding = _test(model, slots, threads)
+    except FatalError:  # A machine with no room for the test has none for the padding either.
+        return Finding()
     with contextlib.suppress(OSError):  # Without the note, the next run is only slower.
         write_atomically(note, to_json(finding))
     return finding
@@ -65,7 +70,7 @@ def _test(model: LoadedModel, slots: int, threads: int) -> Finding:
 def _rounding(context: LlamaContext, padding: Padding, prompts: Sequence[list[int]]) -> str:
     """Hash the logits that follow the prompts, or give "" if any way to reach them differs."""
     wide, narrow = Decoder(context, padding), Decoder(context, padding, narrow=True)
-    trials = [(wide, sorted({*_BATCH_SIZES, context.slots}))]
+    trials = [(wide, [*(n for n in _BATCH_SIZES if n < context.slots), context.slots])]
     trials += [(narrow, [4])] if padding != NO_PADDING else []
     hashes = hashlib.sha256()
     for decoder, sizes in trials:

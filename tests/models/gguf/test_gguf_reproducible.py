@@ -1,15 +1,18 @@
 """An answer is the same whatever else is selected, also on K-quants."""
 
+import contextlib
 import random
 
+import llama_cpp
 import pytest
 from families import write_family
 from gguf_helpers import CHATML, answers, ask, open_engine
 
 from pytest_llmeval.models.gguf import prefixes, reproducibility
 from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.decoding import NO_PADDING
-from pytest_llmeval.models.gguf.native import LlamaContext, Vocabulary, requantize
+from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, Vocabulary, requantize
 
 REQUESTS = [
     *(ask(f"Question {'7' * n}", f"Rule {n % 3}" * 9, max_tokens=2 + n % 5) for n in range(19)),
@@ -101,3 +104,19 @@ def test_a_machine_on_which_nothing_helps_is_not_padded(k_quant, monkeypatch):
     with open_engine(k_quant, max_tokens=1) as engine:
         assert engine.finding == reproducibility.Finding(NO_PADDING, "")
         assert answers(engine, [ask("Hi")])[0].computation.rounding == ""
+
+
+def test_a_machine_with_room_for_one_slot_still_answers(k_quant, monkeypatch):
+    make = llama_cpp.llama_init_from_model
+    monkeypatch.setattr(
+        llama_cpp, "llama_init_from_model", lambda m, p: make(m, p) if p.n_seq_max == 1 else None
+    )
+    with open_engine(k_quant, batch_size=1, max_tokens=1) as engine:
+        assert answers(engine, [ask("Hi")])[0].computation.rounding == ""
+
+
+def test_a_checkpoint_is_converted_to_a_k_quant(tiny_checkpoint, tmp_path):
+    convert(tiny_checkpoint, path := tmp_path / "out/model.gguf", k_quant=True)
+    assert list(path.parent.iterdir()) == [path]
+    with contextlib.closing(LoadedModel(path, n_gpu_layers=0)) as model:
+        assert model.metadata("general.file_type") == str(llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M)
