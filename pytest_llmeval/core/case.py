@@ -144,6 +144,10 @@ class Case(Struct, frozen=True, kw_only=True):
     models: tuple[str, ...] = ()
     """The specs in its suite's `model`."""
     description: str | None = None
+    output: tuple[dict[str, Any], ...] = ()
+    """The recorded answer to each turn, for the model `replay`."""
+    output_is_target: bool = False
+    """Whether one last assistant message gave both `output` and `targets`."""
 
     @property
     def samples(self) -> list[Case]:

@@ -16,6 +16,8 @@ from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.system.text import decode_text
 
 CASE_SUFFIXES = frozenset({".yaml", ".yml", ".jsonl", ".json", ".csv", ".tsv"})
+DATA_SUFFIXES = frozenset({".ndjson", ".xlsx", ".parquet"})
+"""Read only on request, or as `*.eval.*`: among the cases, such a file may well be data."""
 DEFAULT_PATHS = ("cases",)
 
 _MISTAKEN_TABLES = ("pytest-llmeval", "pytest_llmeval")
@@ -81,14 +83,15 @@ class Project:
 
     def holds_cases(self, path: Path) -> bool:
         """Whether `path` is a case file even when nobody names it on the command line."""
-        if path.suffix.lower() not in CASE_SUFFIXES:
+        suffixes = CASE_SUFFIXES | DATA_SUFFIXES if path.stem.endswith(".eval") else CASE_SUFFIXES
+        if path.suffix.lower() not in suffixes:
             return False
         if folder := self.case_folder_of(path):
-            return not _is_data(path.relative_to(folder))
+            return not is_data(path.relative_to(folder))
         if not path.stem.endswith(".eval"):
             return False
         inside = path.is_relative_to(self.root)
-        return not _is_data(path.relative_to(self.root) if inside else Path(path.name))
+        return not is_data(path.relative_to(self.root) if inside else Path(path.name))
 
     def suite_name(self, path: Path) -> str:
         folder = self.case_folder_of(path)
@@ -109,7 +112,7 @@ def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
 
 
-def _is_data(relative: Path) -> bool:
+def is_data(relative: Path) -> bool:
     # A leading dot marks an editor's lock file or a Mac's resource fork; "~$" marks Excel's.
     return any(part.startswith(("_", ".", "~$")) for part in relative.parts)
 

@@ -2,17 +2,27 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseKey
+from pytest_llmeval.core.values import unpacked
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
 from pytest_llmeval.loading.csv_format import Cell, plain_name, structured
 from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.logs import text_of_parts
+from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.loading.rows import (
+    aliases_of,
+    follow,
+    key_of_rows,
+    numbered,
+    with_span_attributes,
+)
 from pytest_llmeval.loading.templates import Variables, is_template
 
 _EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
@@ -23,6 +33,9 @@ class CaseImport(Struct, frozen=True):
     ids: list[Node]
     tags: list[Node]
     fields: Node | None
+    rows: Node | None = None
+    where: Node | None = None
+    columns: Node | None = None
 
     def chosen(self, cases: Sequence[Case], mistakes: list[Mistake]) -> list[Case]:
         """Keep the cases with one of the ids or tags. Each id and tag has to find a case."""
@@ -45,14 +58,18 @@ class CaseImport(Struct, frozen=True):
 
 
 def read_case_imports(node: Node, fields: Node | None) -> Iterator[CaseImport]:
-    """Read `cases_from`: a file's name, `{file, ids, tags, fields}`, or a list of either."""
+    """Read `cases_from`: a file's name, a mapping with `file`, or a list of either."""
     for item in node.items():
         if not isinstance(item.value, dict):
             yield CaseImport(item, [], [], fields)
             continue
-        given = item.mapping(("file", "ids", "tags", "fields"))
+        given = item.mapping(("file", "ids", "tags", "fields", "rows", "where", "columns"))
         ids, tags = (_listed(given.get(key)) for key in ("ids", "tags"))
-        yield CaseImport(item.required("file"), ids, tags, given.get("fields", fields))
+        rows, where, columns = map(given.get, ("rows", "where", "columns"))
+        if columns and len(set(columns.texts())) < len(_listed(columns)):
+            raise columns.mistake('"columns" has a name twice', "Rename one.")
+        own = given.get("fields", fields)
+        yield CaseImport(item.required("file"), ids, tags, own, rows, where, columns)
 
 
 def _listed(node: Node | None) -> list[Node]:
@@ -79,16 +96,18 @@ def named_columns(fields: Node) -> set[str]:
 def as_cases(
     rows: Sequence[Node],
     fields: Node,
+    where: Node | None,
     keys: Mapping[str, CaseKey],
     budget: TemplateBudget,
     diagnostics: Diagnostics,
 ) -> Iterator[Node]:
-    """Make a case of each row. `fields` has a column's name or a template for each key."""
+    """Make a case of each row that `where` keeps. `fields` has each key's column or template."""
     before = len(diagnostics.mistakes)
     require_small_enough(fields, len(rows))
     for row in rows:
         if not isinstance(row.value, dict):
             raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
+    rows = list(map(with_span_attributes, rows))
     names = list(dict.fromkeys(name for row in rows for name in row.mapping()))
     diagnostics.mistakes.extend(
         n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys
@@ -102,9 +121,8 @@ def as_cases(
                 diagnostics.mistakes.append(mistake)
     if len(diagnostics.mistakes) > before:
         return
-    aliases = {plain_name(name): name for name in names} | {name: name for name in names}
-    table = _Table(paths, aliases, keys, budget, diagnostics)
-    for number, row in enumerate(rows, 1):
+    table = _Table(paths, aliases_of(rows), keys, budget, diagnostics)
+    for number, row in numbered(rows, where, budget):
         try:
             yield _DataRow(row, number, table).as_case(fields)
         except Mistake as mistake:
@@ -116,18 +134,12 @@ def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
     text = name.text()
     alike = [column for column in names if plain_name(column) == plain_name(text)]
     path = [text] if text in names else alike if len(alike) == 1 else text.split(".")
-    if all(_follow(row, path) is None for row in rows):
+    if all(follow(row, path) is None for row in rows):
         fix = f'{suggestion(text, names)} A fixed value belongs in "defaults".'
+        if key := key_of_rows(rows):
+            fix = f'If its rows are under "{key}", write {{file: ..., rows: {key}}}.'
         raise name.mistake(f'no column "{text}" in {rows[0].file}', fix)
     return path
-
-
-def _follow(node: Node, path: Sequence[str]) -> Node | None:
-    for step in path:
-        if not isinstance(node.value, dict) or step not in node.value:
-            return None
-        node = node.value[step]
-    return node
 
 
 class _Table(Struct, frozen=True):
@@ -149,7 +161,9 @@ class _DataRow:
         case = self._mapping(fields)
         if "prompt" in case and isinstance(case["prompt"].value, list):
             case["messages"] = case.pop("prompt")  # As in the "input" of OpenAI's evals.
-        if "messages" in case:
+        if "system" in case:
+            case["system"] = text_of_parts(case["system"])
+        if "messages" in case and isinstance(case["messages"].value, list):
             messages = case["messages"]
             case["messages"] = messages.with_value(list(map(_message, messages.items())))
         made = self._row.with_value(case)
@@ -170,15 +184,37 @@ class _DataRow:
             parts = filter(None, map(self._filled, node.value))
             value = [item for part in parts for item in part.items()]
         elif is_template(node.value):
-            value = self._variables.render(node)
+            return self._template(node)
         elif node.key == "role" and node.value not in self._table.aliases:
             value = node.value
         else:
             return self._column(self._table.paths.get(node.value, [node.value]), node.key)
         return Node(value, self._row.file, self._row.line, key=node.key) if value else None
 
+    def _template(self, node: Node) -> Node | None:
+        value = self._variables.evaluate(node, partial(self._takes, node.key))
+        self._table.diagnostics.warnings.extend(self._variables.doubts)
+        if not value:
+            return None
+        made = node_of(value, self._row.file, self._row.line, node.key)
+        if isinstance(made.value, list):  # Splitting an empty cell gives one empty item.
+            items = [item for item in made.value if str(item.value).strip() and not item.is_null]
+            return made.with_value(items) if items else None
+        return made
+
+    def _takes(self, key: str, value: object) -> bool:
+        """Whether a key is given a template's list or mapping itself, and not its text."""
+        if key == "prompt":
+            return isinstance(value, list) and all(
+                isinstance(v, dict) and "role" in v for v in value
+            )
+        if key in ("targets", "content"):
+            return key == "targets" and not isinstance(value, dict)
+        declared = self._table.keys.get(key)
+        return key == "output" or declared is None or unpacked(declared.kind)[0] is not str
+
     def _column(self, path: Sequence[str], key: str) -> Node | None:
-        found = _follow(self._row, path)
+        found = follow(self._row, path)
         if found is None or found.value == "" or (found.is_null and not isinstance(found, Cell)):
             return None
         node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
@@ -201,8 +237,5 @@ def _message(node: Node) -> Node:
     """Give a worked example its real role. OpenAI's evals write it as a named system message."""
     if not isinstance(node.value, dict) or "name" not in node.value:
         return node
-    fields = dict(node.value)
-    name = fields.pop("name")
-    if role := _EXAMPLE_ROLES.get(str(name.value)):
-        fields["role"] = name.with_value(role)
-    return node.with_value(fields)
+    role = _EXAMPLE_ROLES.get(str(node.value["name"].value))
+    return node.with_value(node.value | {"role": node.with_value(role)}) if role else node

@@ -5,6 +5,7 @@ To add one, declare it in `CASE_KEYS` and give `Case` a field of the same name.
 
 import json
 import re
+import unicodedata
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -15,7 +16,17 @@ from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.request import Params, Reasoning, Role, ToolDefinition
-from pytest_llmeval.core.schema import MAPPING, NULL, Schema, array, either, mapping, ref, some
+from pytest_llmeval.core.schema import (
+    ANYTHING,
+    MAPPING,
+    NULL,
+    Schema,
+    array,
+    either,
+    mapping,
+    ref,
+    some,
+)
 from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
 from pytest_llmeval.loading.documents import read_fixture_files
 from pytest_llmeval.loading.prompt_files import prompt_schema
@@ -27,6 +38,8 @@ _RESERVED_TAGS = frozenset(
         *("timeout", "asyncio", "xdist_group"),
     }
 )
+_JOINERS = str.maketrans("", "", "\u200c\u200d")
+"""They do not show, but Persian and the scripts of India spell words with them."""
 _TAG = re.compile(r"[^\W_][\w.+/-]*")
 # What fills the other rows of a "skip" column. As a reason, it would skip them all.
 _MEANS_NO = re.compile(
@@ -40,7 +53,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 def read_id(node: Node) -> str:
     text = node.text()
-    if "::" in text or not text.isprintable() or text != text.strip():
+    if "::" in text or not text.translate(_JOINERS).isprintable() or text != text.strip():
         fix = 'pytest cannot select an id with "::", a line break, or a space at either end.'
         raise node.mistake(f"bad id {text!r}", fix)
     if "[" in text:
@@ -54,7 +67,9 @@ def read_tags(node: Node) -> tuple[str, ...]:
         if tag in _RESERVED_TAGS:
             fix = f'Use the key "{tag}".' if tag in ("skip", "xfail") else "Choose another."
             raise item.mistake(f'the tag "{tag}" is a mark that means something to pytest', fix)
-        if not _TAG.fullmatch(tag):
+        # To `\w`, the vowel signs of Hindi or Thai are no letters.
+        letters = "".join(c for c in tag if not unicodedata.category(c).startswith("M"))
+        if not _TAG.fullmatch(letters.translate(_JOINERS)):
             fix = "Tags are pytest marks: use letters, digits, - and _, and a list for several."
             raise item.mistake(f'bad tag "{tag}"', fix)
     return tuple(dict.fromkeys(node.texts()))
@@ -194,6 +209,12 @@ def _read_min_passes(node: Node, source: CaseSource) -> int:
     return node.integer(1, read_value(repeat, _Repeats) if repeat else 1)
 
 
+def _messages_schema() -> Schema:
+    """A message of a log may have any other key."""
+    message = mapping(role=either(Role, str), content=ANYTHING)
+    return array(message | {"additionalProperties": True})
+
+
 def _params_schema() -> Schema:
     return mapping(**{name: either(o.type, NULL) for name, o in options_of(Params).items()})
 
@@ -202,6 +223,8 @@ def _marks(**more: Any) -> Syntax:
     return Syntax(read_marks, lambda: some(either(str, mapping(reason=str, models=Names, **more))))
 
 
+_Prompt = Annotated[str, Syntax(Node.text, prompt_schema)]
+"""In a table's cell it is always text, even in brackets or braces."""
 _Repeats = Annotated[int, Meta(ge=1, le=1000)]
 
 CASE_KEYS = (
@@ -211,12 +234,12 @@ CASE_KEYS = (
         "Unique in its suite, with no `::` or `[`, which break pytest's selection and `--lf`."
         " By default, a hash of the prompt or messages, and `vars`.",
     ),
-    CaseKey("prompt", prompt_schema, "The user's message, or `{file: PATH}`."),
+    CaseKey("prompt", _Prompt, "The user's message, or `{file: PATH}`."),
     CaseKey(
         "messages",
-        lambda: array(mapping("role", "content", role=Role, content=prompt_schema)),
-        "In place of `prompt`: a list of `{role, content}`. A last `assistant` turn is the target,"
-        " if there are no `targets`.",
+        _messages_schema,
+        "In place of `prompt`: a list of `{role, content}`, or messages as a log has them. A last"
+        " `assistant` turn is the target, if there are no `targets` and no `output`.",
     ),
     CaseKey(
         "turns",
@@ -234,7 +257,7 @@ CASE_KEYS = (
         nullable=True,
         read=_read_user,
     ),
-    CaseKey("system", prompt_schema, "The system prompt, or `{file: PATH}`.", nullable=True),
+    CaseKey("system", _Prompt, "The system prompt, or `{file: PATH}`.", nullable=True),
     CaseKey(
         "vars",
         dict[str, Any],
@@ -292,6 +315,11 @@ CASE_KEYS = (
         templated=True,
         nullable=True,
         several=True,
+    ),
+    CaseKey(
+        "output",
+        Annotated[str, Syntax(Node.text, ANYTHING)],
+        "An answer that was recorded, for the model `replay`: text, or messages as a log has them.",
     ),
     CaseKey(
         "min_score",

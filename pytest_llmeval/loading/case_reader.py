@@ -4,29 +4,31 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Case, Check, OnTurn, ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource, Registry
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.values import read_value
 from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
-from pytest_llmeval.loading.diagnostics import misread_phrases, swallowed_checks
+from pytest_llmeval.loading.diagnostics import misread_phrases, swallowed_checks, unread_file_names
 from pytest_llmeval.loading.dialogue import (
     INPUT_KEYS,
     TURN_PROMPT_KEYS,
     Dialogue,
     default_id,
     read_dialogue,
-    with_last_turn_as_target,
 )
 from pytest_llmeval.loading.documents import Includes, read_documents
+from pytest_llmeval.loading.logs import read_log
 from pytest_llmeval.loading.prompt_files import named_file, read_prompt_file, render_prompt_file
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.system.serial import short_digest
 
 T = TypeVar("T")
 
-_READ_AS_A_WHOLE = ("messages", "targets", "vars")
+_READ_AS_A_WHOLE = ("messages", "targets", "vars", "output")
 """Fields of `Case` that several keys shape. Each other field is read from the key of its name."""
 
 
@@ -78,11 +80,10 @@ class CaseReader:
         self._place = f'case "{name}"' if isinstance(name, str) else "this case"
         own = self._known_fields(node.value, self._keys)
         try:
-            fields = with_last_turn_as_target(own)
-            if fields is not own and "vars" not in own and "vars" not in self._defaults:
-                for part in own["messages"].walk():  # A training row's braces are its own.
-                    part.verbatim = True
-            case = self._case(node, self._with_defaults(fields))
+            is_logged = "messages" in own or "output" in own or "output" in self._defaults
+            case = (
+                self._logged(node, own) if is_logged else self._case(node, self._with_defaults(own))
+            )
             if len(self._mistakes) > mistakes_before:
                 return None
             self._require_checks(node, own, case)
@@ -90,6 +91,31 @@ class CaseReader:
             self._note(mistake)
             return None
         return case
+
+    def _logged(self, node: Node, own: dict[str, Node]) -> Case:
+        """Read a case whose `messages` or `output` may hold an answer."""
+        # A user's own check may be called "output".
+        theirs = {k: n for k, n in own.items() if self._keys[k].of_a_check}
+        given = {
+            k: n
+            for k, n in self._defaults.items()
+            if k == "output" and not self._keys[k].of_a_check
+        }
+        given |= {k: n for k, n in own.items() if k not in theirs}
+        doubts: list[Mistake] = []
+        log = read_log(given, self._registry.checks, doubts)
+        self._warnings += (doubt.within(self._place) for doubt in doubts)
+        if log.is_recorded and "vars" not in own and "vars" not in self._defaults:
+            recorded = ("messages", "targets") if log.output_is_target else ("messages",)
+            for part in (part for key in recorded for part in log.fields[key].walk()):
+                part.verbatim = True  # The braces of a log or a training row are its own.
+        case = self._case(node, self._with_defaults(log.fields | theirs))
+        return structs.replace(
+            case,
+            output=log.output,
+            output_is_target=log.output_is_target,
+            context=(*case.context, *log.evidence),
+        )
 
     def _known_fields(self, fields: Mapping[str, Node], known: Collection[str]) -> dict[str, Node]:
         for key, field in fields.items():
@@ -136,7 +162,7 @@ class CaseReader:
         reader.category = values.get("category")
         unread: tuple[list[Check], tuple[str, ...]] = ([], ())
         checks, targets = self._attempt(lambda: reader.read(fields), unread)
-        doubts = (*reader.doubts, *swallowed_checks(fields))
+        doubts = (*reader.doubts, *swallowed_checks(fields), *unread_file_names(fields))
         self._warnings += (doubt.within(self._place) for doubt in doubts)
         default_system = self._defaults.get("system")
         user = fields.get("user") if "user" in self._case_fields else None
@@ -148,7 +174,7 @@ class CaseReader:
                 dialogue, fields.get("vars"), user if "user" in values else None
             )
         files: dict[str, str] = {}
-        return Case(
+        case = Case(
             suite=self._suite,
             file=node.file,
             line=node.line,
@@ -166,6 +192,8 @@ class CaseReader:
             file_hashes=tuple(files.items()),
             **values,
         )
+        self._warnings += (doubt.within(self._place) for doubt in variables.doubts)
+        return case
 
     def _with_written_prompt(
         self, fields: dict[str, Node], variables: Variables

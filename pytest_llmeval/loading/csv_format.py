@@ -16,8 +16,9 @@ from pytest_llmeval.core.values import Names, unpacked
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import plural
 
-_Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]
 """The line that a row starts on, and its cells."""
 
 _DELIMITERS = ",;\t|"
@@ -57,24 +58,55 @@ def plain_name(name: str) -> str:
 
 
 def read_table(
-    text: str, file: str, mistakes: list[Mistake], usual: str, columns: Collection[str]
+    text: str,
+    file: str,
+    mistakes: list[Mistake],
+    usual: str,
+    columns: Collection[str],
+    names: Sequence[str] = (),
 ) -> list[Node]:
-    """A mapping for each row, by the names in the header. An empty cell is null."""
+    """Read delimited text as `read_rows` does. `usual` is the delimiter that its suffix names."""
     if declared := re.match(r'"?sep=([^"\n\0 ])"?[,;\t ]*\n', text, re.IGNORECASE):  # For Excel.
         text = text[declared.end() - 1 :]
     delimiters = declared[1] if declared else usual + _DELIMITERS.replace(usual, "")
-    known = set(map(plain_name, columns))
+
+    def rank(delimiter: str) -> tuple[int, ...]:
+        opening = list(islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED))
+        if names:
+            return (sum(len(cells) == len(names) for _, cells in opening),)
+        likeness, place = header_of(opening, columns)
+        return (*likeness, -place)
+
     before = csv.field_size_limit(MAX_FILE_BYTES)
     try:
-        delimiter, place = _find_header(text, delimiters, known)
+        # Of equals, the usual delimiter wins.
+        delimiter = max(delimiters, key=rank)
         rows = list(_rows(text, delimiter, file, mistakes))
     finally:
         csv.field_size_limit(before)
-    if place >= len(rows):
+    if delimiter == "\t":
+        mistakes += _merged_rows(rows, file)
+    return read_rows(rows, file, mistakes, columns, names)
+
+
+def read_rows(
+    rows: Sequence[Row],
+    file: str,
+    mistakes: list[Mistake],
+    columns: Collection[str],
+    names: Sequence[str] = (),
+) -> list[Node]:
+    """Give a mapping for each row. An empty cell is null.
+
+    The header is found by the `columns` that it may have. A table with none is given its `names`.
+    """
+    if names:
+        return _without_header(rows, names, file, mistakes)
+    if (place := header_of(rows, columns)[1]) >= len(rows):
         return []
     header = rows[place]
     mistakes += _stray_rows(rows[:place], header, file)
-    mistakes += _other_headers(rows, header, known, file)
+    mistakes += _other_headers(rows, header, set(map(plain_name, columns)), file)
     names = _names(header, file, mistakes)
     return [
         _mapping(row, names, header[0], file, mistakes)
@@ -83,7 +115,46 @@ def read_table(
     ]
 
 
-def _rows(text: str, delimiter: str, file: str, mistakes: list[Mistake]) -> Iterator[_Row]:
+def _without_header(
+    rows: Sequence[Row], names: Sequence[str], file: str, mistakes: list[Mistake]
+) -> list[Node]:
+    header, kept = list(map(plain_name, names)), []
+    for line, cells in rows:
+        if not any(cells) or _is_comment(cells, len(names)) or _is_header(cells, header):
+            continue
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            problem = f'a row has {plural(len(cells), "cell")}, but "columns" names {len(names)}'
+            mistakes.append(Mistake(file, line, problem, "Name each column, in order."))
+        else:
+            kept.append(_mapping((line, cells), names, line, file, mistakes))
+    return kept
+
+
+def _is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
+    return all(
+        plain_name(cell[:_LONGEST_NAME]) == name for cell, name in zip(cells, names, strict=False)
+    )
+
+
+def _merged_rows(rows: Sequence[Row], file: str) -> Iterator[Mistake]:
+    """Find a cell that has swallowed rows. Many programs write TSV with quotes as plain text."""
+    for line, cells in rows:
+        for place, cell in enumerate(cells):
+            first, _, rest = cell.partition("\n")
+            last = rest.rpartition("\n")[2]
+            # Its last line has the cells that stand before it in a row, or its first those after.
+            begins_a_row = last.count("\t") == place and not last.startswith("\t")
+            if rest and begins_a_row and (place or 0 < first.count("\t") >= len(cells) - 1):
+                end = line + sum(cell.count("\n") for cell in cells)
+                problem = f"the quote that opens a cell joins the rows up to line {end} into one"
+                fix = (
+                    'If the quote is text, put quotes around its cell and write it as "".'
+                    " If the cell does hold tabs, save the file as CSV."
+                )
+                yield Mistake(file, line, problem, fix)
+
+
+def _rows(text: str, delimiter: str, file: str, mistakes: list[Mistake]) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         line = reader.line_num + 1
@@ -96,21 +167,22 @@ def _rows(text: str, delimiter: str, file: str, mistakes: list[Mistake]) -> Iter
             fix = 'Put quotes around the whole cell, and write each quote inside it as "".'
             mistakes.append(Mistake(file, line, problem, fix))
             cells = []
-        # Text of several lines may be code, whose indentation counts.
-        yield line, [cell if "\n" in cell.strip() else cell.strip() for cell in cells]
+        yield line, list(map(trimmed, cells))
 
 
-def _find_header(text: str, delimiters: str, known: set[str]) -> tuple[str, int]:
-    """The delimiter and row that give the most known names, or else the most cells."""
-    ranked = [((0, 0), delimiters[0], 0)]
-    for delimiter in delimiters:
-        rows = islice(_rows(text, delimiter, "", []), _ROWS_SEARCHED)
-        for place, (_, cells) in enumerate(rows):
-            named = len(known & set(map(_column, cells)))
-            ranked.append(((named, 0 if named else min(2, _filled(cells))), delimiter, place))
-    # Of equals, the first row wins, and then the usual delimiter.
-    _, delimiter, place = max(ranked, key=lambda entry: (entry[0], -entry[2]))
-    return delimiter, place
+def trimmed(cell: str) -> str:
+    """Strip a cell. Text of several lines may be code, whose indentation counts."""
+    return cell if "\n" in cell.strip() else cell.strip()
+
+
+def header_of(rows: Sequence[Row], columns: Collection[str]) -> tuple[tuple[int, int], int]:
+    """Find the first row with the most known names, or else with several cells, and its rank."""
+    known = set(map(plain_name, columns))
+    ranked = [((0, 0), 0)]
+    for place, (_, cells) in enumerate(rows[:_ROWS_SEARCHED]):
+        named = len(known & set(map(_column, cells)))
+        ranked.append(((named, 0 if named else min(2, _filled(cells))), place))
+    return max(ranked, key=lambda entry: entry[0])
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -121,7 +193,7 @@ def _is_comment(cells: Sequence[str], width: int) -> bool:
     return len(cells) == 1 < width and cells[0].startswith("# ")
 
 
-def _stray_rows(above: Sequence[_Row], header: _Row, file: str) -> Iterator[Mistake]:
+def _stray_rows(above: Sequence[Row], header: Row, file: str) -> Iterator[Mistake]:
     """Report cases above the header, where sorting a sheet can move them. A title is no case."""
     for line, cells in reversed(above):
         if not any(cells):
@@ -132,7 +204,7 @@ def _stray_rows(above: Sequence[_Row], header: _Row, file: str) -> Iterator[Mist
 
 
 def _other_headers(
-    rows: Sequence[_Row], header: _Row, known: set[str], file: str
+    rows: Sequence[Row], header: Row, known: set[str], file: str
 ) -> Iterator[Mistake]:
     """The rows of a second table would be lost, or read under the wrong names."""
     for line, cells in rows:
@@ -146,7 +218,7 @@ def _column(cell: str) -> str:
     return plain_name(cell[:_LONGEST_NAME]).partition(".")[0]
 
 
-def _names(header: _Row, file: str, mistakes: list[Mistake]) -> list[str]:
+def _names(header: Row, file: str, mistakes: list[Mistake]) -> list[str]:
     seen: set[str] = set()
     for name in filter(None, header[1]):
         if name in seen:
@@ -157,7 +229,7 @@ def _names(header: _Row, file: str, mistakes: list[Mistake]) -> list[str]:
 
 
 def _mapping(
-    row: _Row, names: Sequence[str], header_line: int, file: str, mistakes: list[Mistake]
+    row: Row, names: Sequence[str], header_line: int, file: str, mistakes: list[Mistake]
 ) -> Node:
     line, cells = row
     fields: dict[str, Node] = {}

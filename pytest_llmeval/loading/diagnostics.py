@@ -19,6 +19,9 @@ _COMMENT = re.compile(r"[ \t]*#[^\s#]\S{0,20}|( # \S{0,20})")
 _KEY_WITHOUT_SPACE = re.compile(r"(regex|contains|equals|word|any|judge)[:\uff1a]|\w+:[\xa0\u3000]")
 _THOUSANDS = re.compile(r",\d{3}(?![\d,])|,\d{3},\d{3}(?!\d)")
 _RULE_KEYS = ("must", "must_not", "hard_fail")
+_FILE_ADDRESS = re.compile(r"file://\S*\.\w+")
+_PATH_OF_A_PROMPT = re.compile(r"[\w./-]+\.(txt|md|j2|jinja2?|prompt)")
+_NAME_OF_AN_OFFENCE = re.compile(r"[a-z]+(_[a-z]+)+|pii")
 _RULE_IN_TEXT = re.compile(r"\n[ \t]*(must_not|hard_fail|must(?=: *\[)):")
 
 
@@ -53,6 +56,19 @@ def swallowed_checks(case: Mapping[str, Node]) -> Iterator[Mistake]:
             inner = [name for name in _RULE_KEYS if name in node.value and name not in case]
         for name in inner:
             yield node.mistake(f'"{name}" is read as part of "{key}"', "Indent it less.")
+
+
+def unread_file_names(case: Mapping[str, Node]) -> Iterator[Mistake]:
+    """Find text that was meant to name a file, and that is used as it stands."""
+    for key in ("system", "prompt", "targets", "vars", *_RULE_KEYS):
+        for node in case[key].walk() if key in case else ():
+            if node.verbatim or node.key == "file" or not isinstance(node.value, str):
+                continue
+            is_path = key == "system" and _PATH_OF_A_PROMPT.fullmatch(node.value)
+            if is_path or _FILE_ADDRESS.fullmatch(node.value):
+                fix = f"To read the file, write {{file: {node.value.removeprefix('file://')}}}."
+                fix = fix if key in ("system", "prompt") else "Put the file's text in its place."
+                yield node.mistake(f'"{node.value}" in "{key}" is read as plain text', fix)
 
 
 class Diagnostics(Struct, frozen=True):
@@ -125,6 +141,9 @@ def _look(phrase: Node, variables: Collection[str], *, is_alone: bool) -> tuple[
         _FULL_WIDTH_SEPARATOR.search(text) or (is_alone and _SEPARATOR.search(text))
     ):
         return "a list", _AS_A_LIST
+    if phrase.key == "hard_fail" and _NAME_OF_AN_OFFENCE.fullmatch(text):
+        meant = "{pii: true}" if "pii" in text else "{judge: 'what must not happen'}"
+        return "the name of a check, but none has it", f"Write {meant}"
     if text[:1] + text[-1:] == "{}" and text[1:-1] in variables:
         return "a template", f"Write {{{text}}}"
     return next(((what, fix) for pattern, what, fix in _LOOKS if pattern.search(text)), None)

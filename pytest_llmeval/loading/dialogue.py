@@ -49,19 +49,6 @@ def read_dialogue(
     return Dialogue(opening, later)
 
 
-def with_last_turn_as_target(fields: dict[str, Node]) -> dict[str, Node]:
-    """Make a last assistant message the target, as a row of a training set means it."""
-    if "messages" not in fields or "targets" in fields or len(fields["messages"].items()) < 2:
-        return fields
-    *asked, last = fields["messages"].items()
-    if not isinstance(last.value, dict) or last.required("role").value != "assistant":
-        return fields
-    return fields | {
-        "messages": fields["messages"].with_value(asked),
-        "targets": last.required("content"),
-    }
-
-
 def default_id(dialogue: Dialogue, variables: Node | None, user: Node | None = None) -> str:
     """Hash the input, without the system prompt, so that a new one is compared with the old."""
     said = [(role, node.as_typed()) for role, node in dialogue.opening if role != "system"]

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from pytest_llmeval.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.project import DATA_SUFFIXES, Project
 from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.request import GivenFile
-from pytest_llmeval.loading.csv_format import read_table, with_keys
+from pytest_llmeval.loading.csv_format import read_rows, read_table, with_keys
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.json_format import read_json, read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
@@ -17,7 +17,7 @@ from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.system.text import decode_text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *_DELIMITERS, ".txt")
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", *_DELIMITERS, ".txt", *sorted(DATA_SUFFIXES))
 
 MOST_BYTES = 32_000_000
 
@@ -30,31 +30,43 @@ def read_documents(
     *,
     keys: Mapping[str, CaseKey] = {},
     columns: Collection[str] | None = None,
+    names: Node | None = None,
+    sheet: Node | None = None,
 ) -> list[Node]:
     """Read a file's documents. A mistake that leaves the rest readable is added to `mistakes`.
 
     A table's header is found by the `keys` of a case. A data set, which has `columns` of its own,
-    keeps their names, and its text is not doubted.
+    keeps their names, and its text is not doubted. `names` stand in for a table's header.
     """
     data_set = columns is not None
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         fix = f"Save it as one of: {', '.join(_SUFFIXES)}."
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
-    text = read_text(path, file)
-    if sum(map(text.count, "\n,;\t")) > MAX_FILE_VALUES:
-        raise Mistake(file, 1, f"more than {MAX_FILE_VALUES:,} lines and values", "Split it.")
+    if names and suffix not in (*_DELIMITERS, ".xlsx"):
+        raise names.mistake(f'"columns" is for a table, and {file} is none', "Remove it.")
     diagnostics = (
         Diagnostics([], [])
         if data_set
         else Diagnostics(mistakes, [] if warnings is None else warnings)
     )
+    header = (keys if columns is None else columns, names.texts() if names else ())
+
+    def table(rows: list[Node]) -> list[Node]:
+        return [Node(rows if data_set else with_keys(rows, keys, diagnostics), file, 1)]
+
+    if suffix in (".xlsx", ".parquet"):
+        from pytest_llmeval.loading.binary_formats import read_parquet, read_sheet
+
+        if suffix == ".parquet":
+            return [read_parquet(path, file)]
+        return table(read_rows(read_sheet(path, file, sheet, header[0]), file, mistakes, *header))
+    text = read_text(path, file)
+    if sum(map(text.count, "\n,;\t")) > MAX_FILE_VALUES:
+        raise Mistake(file, 1, f"more than {MAX_FILE_VALUES:,} lines and values", "Split it.")
     if suffix == ".txt":
         return [_prompts(text, file)]
     if suffix in _DELIMITERS:
-        rows = read_table(
-            text, file, mistakes, _DELIMITERS[suffix], keys if columns is None else columns
-        )
-        return [Node(rows if data_set else with_keys(rows, keys, diagnostics), file, 1)]
+        return table(read_table(text, file, mistakes, _DELIMITERS[suffix], *header))
     if suffix in (".yaml", ".yml"):
         documents = read_yaml(text, file, mistakes, diagnostics)
     elif suffix == ".json":
@@ -77,7 +89,9 @@ def read_text(path: Path, file: str) -> str:
             raise Mistake(file, 1, f"larger than {MAX_FILE_BYTES / 1e6:g} MB", "Split it.")
         data = path.read_bytes()
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise Mistake(file, 1, "a workbook or an archive, not text", 'Save as "CSV UTF-8".')
+            raise Mistake(
+                file, 1, "a workbook or an archive, not text", 'Save as "CSV UTF-8", or as .xlsx.'
+            )
         return decode_text(data)
     except OSError as error:
         raise Mistake(file, 1, f"cannot be read: {error.strerror}") from None

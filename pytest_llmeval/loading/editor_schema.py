@@ -63,7 +63,16 @@ def _described(description: str, shape: Any) -> Schema:
 
 
 def _suite_keys(registry: Registry) -> dict[str, Schema]:
-    imported = mapping("file", file=str, ids=Names, tags=Names, fields=ref("fields"))
+    imported = mapping(
+        "file",
+        file=str,
+        ids=Names,
+        tags=Names,
+        fields=ref("fields"),
+        rows=str,
+        where=str,
+        columns=Names,
+    )
     skill_case = _case(registry.keys, workflow=str, name=str, expected_behavior=str)
     limits = dict.fromkeys(LIMITS, float)
 

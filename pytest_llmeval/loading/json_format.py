@@ -22,11 +22,17 @@ _STRINGS = json.JSONDecoder(strict=False)  # Lets a string hold a tab.
 
 
 def read_json(
-    text: str, file: str, mistakes: list[Mistake], line: int = 1, nullable: Collection[str] = ()
+    text: str,
+    file: str,
+    mistakes: list[Mistake],
+    line: int = 1,
+    nullable: Collection[str] = (),
+    *,
+    keep_nulls: bool = False,
 ) -> list[Node]:
     """One node for each value. Comments and trailing commas are let through."""
     values = list(_Parser(text, file, mistakes, line).values())
-    for value in values:
+    for value in () if keep_nulls else values:
         if isinstance(value.value, list):
             for row in value.value:
                 without_nulls(row)

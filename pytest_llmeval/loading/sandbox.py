@@ -13,7 +13,7 @@ from functools import cache, lru_cache, wraps
 from itertools import islice
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, nodes, pass_context
+from jinja2 import ChainableUndefined, StrictUndefined, Template, nodes, pass_context
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -37,29 +37,55 @@ _SPLITTING = ("split", "rsplit", "splitlines", "title", "wordcount", "urlencode"
 _FORMAT_FIELD = re.compile(r"%(?:\([^()%]*\))?[-#0 +]*(\*|\d*)(?:\.(\*|\d*))?")
 
 _budget: ContextVar[TemplateBudget] = ContextVar("budget")
+_printed: ContextVar[list[Any]] = ContextVar("printed")
 
 
-def render(source: str, values: Mapping[str, Any], budget: TemplateBudget) -> str:
-    token = _budget.set(budget)
+def render(
+    source: str,
+    values: Mapping[str, Any],
+    budget: TemplateBudget,
+    printed: list[Any] | None = None,
+    *,
+    strict: bool = True,
+) -> str:
+    """Fill in a template, and add each list or mapping that it prints whole to `printed`."""
+    tokens = _budget.set(budget), _printed.set([] if printed is None else printed)
     try:
-        return _compile(source).render(values)
+        return _compile(source, strict).render(values)
     finally:
-        _budget.reset(token)
+        _budget.reset(tokens[0])
+        _printed.reset(tokens[1])
+
+
+def names_in(source: str) -> set[str]:
+    """The variables that a template reads."""
+    _compile(source, False)
+    names = list(_environment(False).parse(source).find_all(nodes.Name))
+    return {n.name for n in names if n.ctx == "load"}.difference(_environment(False).globals)
 
 
 @lru_cache(maxsize=512)
-def _compile(source: str) -> Template:
-    environment = _environment()
+def _compile(source: str, strict: bool) -> Template:
+    environment = _environment(strict)
     if next(islice(environment.lex(source), MAX_TEMPLATE_TOKENS, None), None):
         raise OverLimit(f"has more than {MAX_TEMPLATE_TOKENS:,} parts")
     tree = _Metering().visit(environment.parse(source))
     return environment.from_string(tree.set_environment(environment))
 
 
+def _finalize(value: object) -> object:
+    if isinstance(value, list | tuple | dict):
+        _printed.get().append(value)
+    return as_written(value)
+
+
 @cache
-def _environment() -> _Sandbox:
+def _environment(strict: bool) -> _Sandbox:
     environment = _Sandbox(
-        undefined=StrictUndefined, keep_trailing_newline=True, finalize=as_written, optimized=False
+        undefined=StrictUndefined if strict else ChainableUndefined,
+        keep_trailing_newline=True,
+        finalize=_finalize,
+        optimized=False,
     )
     environment.filters = {
         **{name: _metered(name, environment.filters[name]) for name in _FILTERS.split()},

@@ -28,6 +28,7 @@ from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes, read_documents
 from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics, with_case_probes
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
+from pytest_llmeval.loading.rows import numbered, rows_under
 from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
 
 _MOST_MISTAKES_SHOWN = 50
@@ -128,7 +129,9 @@ class _FileReader:
             except Mistake as mistake:
                 self.mistakes.append(mistake)
 
-    def _documents(self, path: Path, fields: Node | None = None) -> list[Node]:
+    def _documents(self, path: Path, taken: CaseImport | None = None) -> list[Node]:
+        fields, rows, names = (taken.fields, taken.rows, taken.columns) if taken else (None,) * 3
+        is_workbook = path.suffix.lower() == ".xlsx"
         documents = read_documents(
             path,
             self._project.display(path),
@@ -136,7 +139,11 @@ class _FileReader:
             self.loaded.warnings,
             keys=self._registry.keys,
             columns=named_columns(fields) if fields else None,
+            names=names,
+            sheet=rows,
         )
+        if rows and documents and not is_workbook:
+            return [documents[0].with_value(rows_under(documents, rows))]
         if fields and len(documents) > 1:
             return [documents[0].with_value([row for part in documents for row in part.items()])]
         return with_lone_cases_listed(documents)
@@ -202,7 +209,7 @@ class _FileReader:
             )
         scope = structs.replace(scope, files=(*scope.files, path.resolve()))
         before, found = len(self.mistakes), 0
-        for document in self._documents(path, case_import.fields):
+        for document in self._documents(path, case_import):
             for case in self._import_document(document, case_import, scope):
                 found += 1
                 yield case
@@ -216,10 +223,20 @@ class _FileReader:
             keys = self._registry.keys
             diagnostics = Diagnostics(self.mistakes, self.loaded.warnings)
             rows = list(
-                as_cases(document.items(), case_import.fields, keys, self._budget, diagnostics)
+                as_cases(
+                    document.items(),
+                    case_import.fields,
+                    case_import.where,
+                    keys,
+                    self._budget,
+                    diagnostics,
+                )
             )
         elif isinstance(document.value, list):
-            rows = document.value
+            rows = [row for _, row in numbered(document.value, case_import.where, self._budget)]
+        elif case_import.where is not None:
+            fix = 'Add "rows: cases", or choose with "ids" or "tags".'
+            raise case_import.where.mistake('"where" needs a list of rows', fix)
         else:
             fields = file_fields(document, self.mistakes)
             if "model" in fields and not self._project.holds_cases(scope.files[-1]):

@@ -1,7 +1,8 @@
 """`vars`: filling in a case's text with sandboxed Jinja2."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node, as_written
@@ -25,6 +26,8 @@ class Variables:
     def __init__(self, nodes: Mapping[str, Node], budget: TemplateBudget) -> None:
         self._values = {name: _value(node) for name, node in nodes.items()}
         self._budget = budget
+        self._printed: list[Any] = []
+        self.doubts: list[Mistake] = []
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -38,7 +41,29 @@ class Variables:
         return self._values
 
     def render(self, node: Node) -> str:
-        source = node.value
+        text = self._filled(node)
+        self._doubt_printed_mappings(node)
+        return text
+
+    def evaluate(self, node: Node, takes: Callable[[Any], bool]) -> Any:
+        """Fill in a template. If it prints only a list or mapping that `takes`, give that."""
+        text = self._filled(node)
+        if (
+            len(self._printed) == 1
+            and text.strip() == str(value := self._printed[0])
+            and takes(value)
+        ):
+            return value
+        self._doubt_printed_mappings(node)
+        return text
+
+    def _doubt_printed_mappings(self, node: Node) -> None:
+        if any(map(_holds_a_mapping, self._printed)):
+            problem = f'the template of "{node.key}" prints a mapping as Python does, not as JSON'
+            self.doubts.append(node.mistake(problem, "Add the filter: {{ NAME | tojson }}."))
+
+    def _filled(self, node: Node) -> str:
+        source, self._printed = node.value, []
         assert isinstance(source, str)
         if not self._values or node.verbatim or not is_template(source):
             return source
@@ -59,7 +84,7 @@ class Variables:
         if any(map(_NEEDS_JINJA.search, parts[::2])) or not all(map(self._is_scalar, names)):
             from pytest_llmeval.loading import sandbox
 
-            return sandbox.render(source, self._values, self._budget)
+            return sandbox.render(source, self._values, self._budget, self._printed)
         parts[1::2] = [str(as_written(self._values[name])) for name in names]
         self._budget.expect(sum(map(len, parts)))
         return "".join(parts)
@@ -84,6 +109,52 @@ class Variables:
         for written, name in found.items():
             fix = f'Write {{{{ {name} }}}} and set it in "vars", or put `backticks` around it.'
             yield node.mistake(f"unfilled placeholder {written}", fix)
+
+
+class Condition:
+    """A template expression that is true or false of a row. What a row lacks is false."""
+
+    def __init__(self, node: Node, names: Collection[str], budget: TemplateBudget) -> None:
+        expression = re.sub(r"(?s)\A\{\{(.*)\}\}\Z", r"\1", node.text().strip())
+        self._source = f"{{% if ({expression}) %}}1{{% endif %}}"
+        self._node = node
+        self._budget = budget
+        from pytest_llmeval.loading import sandbox
+
+        with self._explained():
+            used = sandbox.names_in(self._source)
+        for name in sorted(used.difference(names)):
+            fix = f"{suggestion(name, names)[:200]} Put quotes around text."
+            raise node.mistake(f'no column "{name}", which "{node.key}" names', fix)
+
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        from jinja2 import UndefinedError
+
+        from pytest_llmeval.loading import sandbox
+
+        with self._explained(), suppress(UndefinedError):
+            self._budget.start()
+            text = sandbox.render(self._source, values, self._budget, strict=False)
+            self._budget.finish(text)
+            return bool(text)
+        return False
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        node = self._node
+        try:
+            yield
+        except OverLimit as error:
+            raise FileRefused(node.mistake(f'"{node.key}" {error}', "Make it smaller.")) from None
+        except Exception as error:  # A template can raise whatever Python can.
+            fix = 'Write an expression, such as: level == "info" and rating < 3.'
+            raise node.mistake(f'"{node.key}" fails ({describe(error)})', fix) from None
+
+
+def _holds_a_mapping(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_a_mapping, value))
+    return isinstance(value, dict)
 
 
 def _value(node: Node) -> Any:

@@ -8,7 +8,7 @@ from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel
 from pytest_llmeval.models.own_code import PythonModel
-from pytest_llmeval.models.recorded import EchoModel, ReplayModel
+from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
 
@@ -24,7 +24,7 @@ def register(registry: Registry) -> None:
     registry.add_model_kind("python", PythonModel)
     registry.add_model_kind("agent", imported("models.agent.model", "AgentModel"))
     registry.add_model_kind("command", imported("models.command.model", "CommandModel"))
-    registry.add_model_kind("replay", ReplayModel)
+    registry.add_model_kind("replay", replay_model)
     registry.add_model_kind("echo", EchoModel)
     registry.add_model_kind("router", imported("models.router.router", "Router"))
     registry.add_helper("embedder", lambda s: HostedEmbedder(s.settings.embedding_model, s.backend))

@@ -1,4 +1,4 @@
-"""Models that generate nothing: `echo`, `replay:FILE`, and answers that are given."""
+"""Models that generate nothing: `echo`, `replay`, `replay:FILE`, and answers that are given."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
+from pytest_llmeval.core.case import Case, unwrapped
 from pytest_llmeval.core.model import CONVERSATION, Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
@@ -17,6 +18,9 @@ from pytest_llmeval.errors import FatalError, ModelError, SettingsError
 from pytest_llmeval.models.agent.transcript import Payload, Unreadable
 from pytest_llmeval.system.serial import as_row
 from pytest_llmeval.system.text import decode_text, json_rows
+
+_COMPARING = ("metric", "similarity", "agrees", "correct")
+_NEEDING_NO_TARGET = ("json_schema", "code_exec")
 
 
 class EchoModel(Model):
@@ -101,6 +105,45 @@ def _calls(given: list[Any] | None) -> tuple[ToolCall, ...]:
         raise ValueError('a tool call has no "name"') from None
 
 
+def replay_model(source: ModelSource) -> Model:
+    return ReplayModel(source) if source.argument else OwnOutputModel()
+
+
+class OwnOutputModel(Model):
+    """Answers each case with its own `output`."""
+
+    name = "replay"
+    can_hang = False
+    case_inputs = ("output",)
+
+    def answer(self, request: Request) -> Reply:
+        recorded, turn = request.input("output"), _turn()
+        if not recorded:
+            raise ModelError('this case has no "output" to replay. Add it, or use replay:FILE.')
+        if turn >= len(recorded):
+            raise ModelError(f'"output" has no answer to turn {turn + 1}. List one for each turn.')
+        row = recorded[turn]
+        calls = msgspec.convert(row["tool_calls"], tuple[ToolCall, ...])
+        return Reply(row["output"], row["stop_reason"], model=self.name, cost=0.0, tool_calls=calls)
+
+
+def without_own_answer_as_target(case: Case) -> Case:
+    """Drop a target that is the very answer to be replayed, since it would always match."""
+    if not case.output_is_target:
+        return case
+    for check in map(unwrapped, case.checks):
+        if getattr(check, "key", "") in _COMPARING and check.subject not in _NEEDING_NO_TARGET:
+            raise ModelError(
+                f'"{check.label}" would compare the recorded answer with itself.'
+                ' Give the case "targets" of its own.'
+            )
+    return structs.replace(case, targets=())
+
+
+def _turn() -> int:
+    return len(conversation.earlier) if (conversation := CONVERSATION.get()) else 0
+
+
 class ReplayModel(Model):
     can_hang = False
 
@@ -120,8 +163,7 @@ class ReplayModel(Model):
         if found is None:
             row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        turn = len(conversation.earlier) if (conversation := CONVERSATION.get()) else 0
-        if turn >= len(found):
+        if (turn := _turn()) >= len(found):
             raise ModelError(
                 f"{self._file} has no answer to turn {turn + 1} of this case."
                 ' Give its line "turns": a list with an answer for each.'

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_llmeval.core.project import CASE_SUFFIXES
+from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES
 from pytest_llmeval.plugin import hookspecs
 from pytest_llmeval.plugin.options import add_options
 from pytest_llmeval.plugin.state import STATE, State, usage_errors
@@ -44,7 +44,7 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix.lower() not in CASE_SUFFIXES:
+    if file_path.suffix.lower() not in CASE_SUFFIXES | DATA_SUFFIXES:
         return None
     state = parent.config.stash[STATE]
     if not state.project.holds_cases(file_path) and not parent.session.isinitpath(file_path):
@@ -73,6 +73,10 @@ def _takes_our_fixture(item: Any) -> bool:
 def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, None]:
     # Before xdist reports the collection, so that the controller has the manifest by then.
     state = session.config.stash[STATE]
+    if any(folder.is_dir() for folder in state.project.case_folders):
+        from pytest_llmeval.plugin.unread import warn_of_unread_files
+
+        warn_of_unread_files(session, state.project)
     state.announce_collection()
     yield
     with usage_errors():

@@ -17,7 +17,7 @@ import pytest
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.project import CASE_SUFFIXES
+from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.plugin.collect import CaseFile, CaseItem
 from pytest_llmeval.plugin.embedded import NO_REWRITE_WARNING
@@ -27,7 +27,7 @@ from pytest_llmeval.system.serial import digest
 from pytest_llmeval.system.text import listing, plural
 
 _MOST_CHANGES = 10
-_SUFFIXES = ("", ".py", *CASE_SUFFIXES)
+_SUFFIXES = ("", ".py", *CASE_SUFFIXES, *DATA_SUFFIXES)
 
 
 class Memory(Struct):
