@@ -17,6 +17,7 @@ _CAUSES = {
     "prompt": "prompt",
     "system": "system prompt",
     "params": "parameters",
+    "inputs": "vars, metadata or args",
     "model": "model",
     "routing": "routing",
     "checks": "checks",

@@ -34,6 +34,7 @@ class RemovedCases:
         self._project = project
         self._ran = {(result.suite, result.id) for result in run.results}
         self._unselected = set(info.unselected).difference(*map(_owners, self._ran))
+        self._tests_run = self._ran | (set(info.unselected) - self._unselected)
         self._read = {*info.files, *info.dropped_files}
         self._left_out = set(info.left_out_files)
         self._new_files_left_out = bool(self._left_out - {entry.file for entry in entries})
@@ -44,7 +45,7 @@ class RemovedCases:
         """`model` is the name that the entry's model has in this run."""
         info, name = self._info, (entry.suite, entry.id)
         if not self._is_known(name):
-            return self._is_gone(entry.file)
+            return not self._tests_run.isdisjoint(_owners(name)) or self._is_gone(entry.file)
         if info.shard or not info.completed:
             return False
         if name not in self._ran:

@@ -46,9 +46,9 @@ class FixtureWorker(Protocol):
 
     def name_of(self, model: str | None) -> str: ...
 
-    def tested(self, model: str | None, fixture_value: object) -> ModelUnderTest: ...
+    def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult: ...
 
-    def evaluate(self, case: Case, tested: ModelUnderTest) -> CaseResult: ...
+    def score(self, case: Case, tested: ModelUnderTest) -> CaseResult: ...
 
 
 class LLMEval:
@@ -63,12 +63,12 @@ class LLMEval:
     """
 
     def __init__(
-        self, test: PythonTest, path: Path, worker: FixtureWorker, fixture_value: object
+        self, test: PythonTest, item: pytest.Item, worker: FixtureWorker, fixture_value: object
     ) -> None:
         self.results: list[CaseResult] = []
         """All that this test has recorded so far."""
         self._test = test
-        self._path = path
+        self._item = item
         self._worker = worker
         self._fixture_value = fixture_value
         self._is_open = True
@@ -86,7 +86,7 @@ class LLMEval:
             else:
                 case = self._case(keys, line)
             name = self._worker.name_of(self._test.models[0])
-            return [self._worker.evaluate(case, ModelUnderTest(name, _Answered(reply)))]
+            return [self._worker.score(case, ModelUnderTest(name, _Answered(reply)))]
 
         return self._record(work)
 
@@ -95,9 +95,8 @@ class LLMEval:
         __tracebackhide__ = True
 
         def work(line: int) -> list[CaseResult]:
-            case, worker = self._case(keys, line), self._worker
-            models = [worker.tested(name, self._fixture_value) for name in self._test.models]
-            return [worker.evaluate(case, model) for model in models]
+            case, ask = self._case(keys, line), self._worker.ask
+            return [ask(self._item, case, name, self._fixture_value) for name in self._test.models]
 
         return self._record(work)
 
@@ -117,7 +116,7 @@ class LLMEval:
     def _calling_line(self) -> int:
         """Find the line of the test's file that the call came from."""
         frame = inspect.currentframe()
-        while frame and Path(frame.f_code.co_filename) != self._path:
+        while frame and Path(frame.f_code.co_filename) != self._item.path:
             frame = frame.f_back
         return frame.f_lineno if frame else self._test.line
 
@@ -127,7 +126,7 @@ class LLMEval:
         if any(result.id == case_id for result in self.results):
             fix = "Give each call in a test an id= of its own."
             raise Mistake(test.file, line, f'repeated id "{case_id}"', fix)
-        loaded = self._worker.load_keys(own, self._path, line)
+        loaded = self._worker.load_keys(own, self._item.path, line)
         for doubt in loaded.warnings:
             message = CaseFileWarning(visible(f"{doubt.problem}. {doubt.fix}"))
             warnings.warn_explicit(message, None, doubt.file, doubt.line)

@@ -64,7 +64,7 @@ class PythonTests:
                 " Name it among the parameters of the test, or of a fixture.",
                 pytrace=False,
             )
-        self._running[item] = LLMEval(self.collected[item], item.path, self._worker, model)
+        self._running[item] = LLMEval(self.collected[item], item, self._worker, model)
         return self._running[item]
 
     @pytest.hookimpl(wrapper=True)

@@ -18,6 +18,8 @@ from pytest_llmeval.runs.folder import ShardPlan
 from pytest_llmeval.system.serial import digest
 
 Unit = tuple[str, str, str]
+Names = Mapping[pytest.Item, tuple[str, str]]
+"""The suite and id of each test that is a case, or that takes the `llmeval` fixture."""
 
 _SELECTING = (
     *("keyword", "markexpr", "deselect", "lf", "stepwise"),
@@ -45,7 +47,8 @@ def is_left_out(config: pytest.Config, file: Path) -> bool:
     """Whether the command line keeps pytest from a file, as against a `conftest.py`."""
     here, option = config.invocation_params.dir, config.option
     places = (file, *file.parents)
-    if config.getoption("lf", False) or not set(named_paths(config)).intersection(file.parents):
+    whole = {p for p, arg in zip(named_paths(config), config.args, strict=True) if "::" not in arg}
+    if config.getoption("lf", False) or whole.isdisjoint(places):
         return True
     ignored = [Path(os.path.normpath(here / path)) for path in option.ignore or ()]
     patterns = [os.path.normpath(here / pattern) for pattern in option.ignore_glob or ()]
@@ -55,7 +58,7 @@ def is_left_out(config: pytest.Config, file: Path) -> bool:
     )
 
 
-def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> None:
+def keep_suite(session: pytest.Session, names: Names, known: Collection[tuple[str, str]]) -> None:
     """Apply `--llmeval-suite` and `--llmeval-case`. `known` is every case that was read."""
     suite, case = session.config.option.llmeval_suite, session.config.option.llmeval_case
     if suite is None and case is None:
@@ -64,9 +67,7 @@ def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> N
     others: list[pytest.Item] = []
     for item in session.items:
         wanted = (
-            isinstance(item, CaseItem)
-            and suite in (None, item.case.suite)
-            and case in (None, item.case.id)
+            item in names and suite in (None, names[item][0]) and case in (None, names[item][1])
         )
         (kept if wanted else others).append(item)
     session.items[:] = kept
@@ -81,12 +82,12 @@ def keep_suite(session: pytest.Session, known: Collection[tuple[str, str]]) -> N
         raise SettingsError(unknown("case", case, ids))
 
 
-def keep_sample(session: pytest.Session, size: int, seed: int) -> None:
+def keep_sample(session: pytest.Session, names: Names, size: int, seed: int) -> None:
     """Apply `--llmeval-max-samples`.
 
     Drawn by hash: the same for every model and order, and a larger one holds a smaller.
     """
-    keys = {i: (i.case.suite, i.case.id) for i in session.items if isinstance(i, CaseItem)}
+    keys = {item: names[item] for item in session.items if item in names}
     drawn = set(sorted(set(keys.values()), key=lambda key: digest(seed, key))[:size])
     left_out: dict[pytest.Item, None] = {i: None for i, key in keys.items() if key not in drawn}
     if left_out:

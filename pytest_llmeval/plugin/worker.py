@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -146,13 +146,17 @@ class Worker:
     def prepare(self) -> None:
         """Once the selection is final: fetch the models, and tell the controller what will run."""
         shard = share = None
+        names = {item: (test.suite, test.id) for item, test in self.tests.collected.items()}
+        names |= {
+            i: (i.case.suite, i.case.id) for i in self._session.items if isinstance(i, CaseItem)
+        }
         try:
-            keep_suite(self._session, self._places)
+            keep_suite(self._session, names, self._places)
         except LLMEvalError as error:
             self._link.collected(Manifest(error=str(error)))
             return
         if self._setup.max_samples:
-            keep_sample(self._session, self._setup.max_samples, self._setup.sample_seed)
+            keep_sample(self._session, names, self._setup.max_samples, self._setup.sample_seed)
         if self._setup.shard:
             shard, share = keep_share(self._session, self._project, self.specs, *self._setup.shard)
         if self._setup.runs_nothing:
@@ -232,7 +236,16 @@ class Worker:
         most = self._setup.settings.confirm_samples
         return self._noted(confirmed(first, self.policy, most, draw))
 
-    def tested(self, model: str | None, fixture_value: object) -> ModelUnderTest:
+    def score(self, case: Case, tested: ModelUnderTest) -> CaseResult:
+        """Evaluate an answer that a test gave. It is not confirmed, since none can be drawn."""
+        return self._noted(self._evaluator.run(case, tested))
+
+    def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult:
+        """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""
+        with self._loops.used_for(cast(pytest.Function, item)):
+            return self.evaluate(case, self._unplanned(model, code))
+
+    def _unplanned(self, model: str | None, fixture_value: object) -> ModelUnderTest:
         """A model for a Python test. What that will ask is not known ahead."""
         if model is None:
             if self._own and self._own[0] is fixture_value:

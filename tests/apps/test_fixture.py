@@ -94,7 +94,7 @@ def test_python_tests_are_saved_excused_and_gated(any_project, monkeypatch):
     assert "checked nothing" in ran.by_id["test_nothing"]["error"]
 
 
-def test_a_selection_or_a_shard_loses_no_test(project):
+def test_a_selection_or_a_shard_loses_no_test(project, monkeypatch):
     project.write("tests/test_bot.py", TESTS)
     project.write("tests/test_other.py", "def test_other(llmeval): llmeval.check('o', must='o')")
     project.write("cases/a.yaml", "- {id: a, prompt: a, must: a}")
@@ -113,6 +113,12 @@ def test_a_selection_or_a_shard_loses_no_test(project):
     merge = ("merge", "shards", "--out=whole", "--baseline=main")
     merged = project.pytester.run(sys.executable, "-m", "pytest_llmeval", *merge)
     assert "Gate passed against baseline main: 12 cases compared" in merged.stdout.str()
+
+    monkeypatch.setenv("BREAK", "1")
+    project.write("tests/test_other.py", "import pytest; pytest.importorskip('not_installed')")
+    ran = project.run("--baseline=main", "tests/test_other.py", "tests/test_bot.py::TestGroup")
+    lost = {name for name, change in changes(ran).items() if change != "not_selected"}
+    assert (ran.code, lost) == (1, {"test_other", "TestGroup::test_several::second"})
 
 
 def test_async_tests_several_models_and_mistakes(project):
