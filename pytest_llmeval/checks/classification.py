@@ -4,12 +4,15 @@ They equal scikit-learn's, with `zero_division=0`. As there, a mean is over all 
 expected or given, so an answer that is no label at all adds one with a score of 0.
 """
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
+from pytest_llmeval.checks.agents.arguments import Between, Either, Exactly, Expected, WholeText
+from pytest_llmeval.checks.json_fields import JsonField, field_of
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Case, CaseMeasure
 from pytest_llmeval.core.node import Mistake
@@ -24,23 +27,61 @@ def as_label(text: str) -> str:
     return fold(text).lstrip("\"'`* ").rstrip("\"'`* .!。") or fold(text)
 
 
-def _expected(case: Case, field: str | None) -> list[str]:
-    """The label that a case expects, and then its other spellings."""
-    return list(map(as_label, case.targets))
+def _value_as_label(value: object) -> str:
+    return fold(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _label_of(expected: Expected) -> str | None:
+    """The one value that a field must have, or the first of several. A range has none."""
+    match expected:
+        case WholeText(value) | Exactly(value):
+            return _value_as_label(value)
+        case Between(low, high) if low == high:
+            return _value_as_label(low)
+        case Either(options):
+            return _label_of(options[0])
+    return None
+
+
+def _field_check(case: Case, field: str) -> Expected | None:
+    checks = (check for check in case.checks if isinstance(check, JsonField))
+    return next((check.expected for check in checks if check.path == field), None)
+
+
+def _expected_label(case: Case, field: str | None) -> str | None:
+    if field is None:
+        return as_label(case.targets[0]) if case.targets else None
+    return _label_of(expected) if (expected := _field_check(case, field)) else None
 
 
 def _predict(field: str | None, answer: Answer) -> Iterator[Prediction]:
-    if expected := _expected(answer.case, field):
+    """An answer that fits another of the case's values counts as the first."""
+    if (label := _expected_label(answer.case, field)) is None:
+        return
+    if field is None:
         given = as_label(answer.text)
-        yield Prediction(expected[0], expected[0] if given in expected else given, field)
+        fits = given in map(as_label, answer.case.targets)
+    else:
+        try:
+            value, expected = field_of(answer.text, field), _field_check(answer.case, field)
+            given, fits = _value_as_label(value), bool(expected and expected.fits(value, answer))
+        except LookupError:
+            given, fits = "", False
+    if not fits and given == label:  # Such as the text "true" for the flag.
+        given = f'"{given}"'
+    yield Prediction(label, label if fits else given, field)
 
 
 def _bind(spec: MetricSpec, cases: Sequence[Case]) -> CaseMeasure:
-    labels = {label for case in cases for label in _expected(case, spec.field)[:1]}
+    labels = {label for case in cases if (label := _expected_label(case, spec.field)) is not None}
     if not labels:
+        fields = {c.path for case in cases for c in case.checks if isinstance(c, JsonField)}
         fix = 'Give its cases "targets", or name a "field" of their "json" key.'
-        raise Mistake(spec.file, spec.line, f'"{spec.name}" has no labels to compare with', fix)
-    if spec.label is not None and as_label(spec.label) not in labels:
+        if spec.field is not None:
+            fix = f"Give its cases one value for it, as in json: {{{spec.field}: LABEL}}."
+            fix = suggestion(spec.field, fields) if fields and spec.field not in fields else fix
+        raise Mistake(spec.file, spec.line, f'"{spec.title}" has no labels to compare with', fix)
+    if spec.label is not None and fold(spec.label) not in labels:
         problem = f'no case expects the label "{spec.label}" of "{spec.name}"'
         raise Mistake(spec.file, spec.line, problem, suggestion(spec.label, labels))
     return partial(_predict, spec.field)
@@ -86,7 +127,7 @@ def _by_label(
     expected = Counter(prediction.expected for prediction in predictions)
     given = Counter(prediction.given for prediction in predictions)
     right = Counter(p.given for p in predictions if p.given == p.expected)
-    labels = expected | given if suite.spec.label is None else [as_label(suite.spec.label)]
+    labels = expected | given if suite.spec.label is None else [fold(suite.spec.label)]
     counts = (LabelCounts(expected[label], given[label], right[label]) for label in labels)
     return fmean(map(score, counts)), len(predictions)
 

@@ -67,6 +67,9 @@ class Trend(Struct, frozen=True):
     def key(self) -> Key:
         return (self.suite, self.name, self.model)
 
+    def is_worse_by_over(self, limit: float) -> bool:
+        return self.verdict == "worse" and not reaches(limit, abs(self.now - self.before))
+
     def __str__(self) -> str:
         return "same" if self.verdict == "same" else f"{self.now - self.before:+.3f} {self.verdict}"
 
@@ -83,11 +86,26 @@ def trends(run: Run, baseline: Baseline) -> Iterator[Trend]:
         yield Trend(*figure.key, before, now, "same" if now == before else verdict)
 
 
+def _metric_drops(run: Run, found: Sequence[Trend]) -> Iterator[str]:
+    """Hold each metric that has a `max_drop` to its value in the baseline."""
+    by_key = {trend.key: trend for trend in found}
+    for figure in run.info.metrics:
+        if (limit := figure.goal.max_drop) is None or figure.partial:
+            continue
+        whose = f" of {figure.model}" * (len(run.models) > 1)
+        name = f"{figure.goal.title}{whose} in {figure.goal.suite}"
+        if figure.value is None:
+            yield f"{name} is not available, and has a max_drop"
+        elif (trend := by_key.get(figure.key)) and trend.is_worse_by_over(limit):
+            way = "fell" if trend.now < trend.before else "rose"
+            yield f"{name} {way} from {trend.before:g} to {trend.now:g} (max_drop is {limit:g})"
+
+
 def limit_reasons(run: Run, min_pass_rate: float | None) -> Iterator[str]:
     for figure in run.info.metrics:
         if breach := figure.breach:
             whose = f" of {figure.model}" * (len(run.models) > 1)
-            yield f"{figure.goal.name}{whose} in {figure.goal.suite} {breach}"
+            yield f"{figure.goal.title}{whose} in {figure.goal.suite} {breach}"
     if not min_pass_rate or run.info.shard:
         return
     for model in dict.fromkeys(result.model for result in run.results):
@@ -171,6 +189,8 @@ def compare(
                 f" more than max_drift ({settings.max_drift:.0%})"
             )
         reasons += _drop_reasons(found, several_models=several, strict=strict)
+    metrics = list(trends(run, _with_moved_suites(baseline, renamed)))
+    reasons += _metric_drops(run, metrics)
     limits = list(limit_reasons(run, settings.min_pass_rate))
     reasons += limits
     fallen = [(e, r) for e, r in measured if (r.score or 0.0) < e.score] if reasons else []
@@ -193,7 +213,7 @@ def compare(
         counts={change: counts[change] for change in Change if counts[change]},
         shifts=found,
         blind_spots=blind_spots(measured, found),
-        metrics=list(trends(run, _with_moved_suites(baseline, renamed))),
+        metrics=metrics,
         cases=[*cases, *absent],
         notes=notes,
         too_small=too_small,

@@ -59,7 +59,7 @@ class RunVerdict(Struct, frozen=True):
             title = "Saved, with its failures" if info.saved_as else "Only expected failures"
         else:
             tone, title = "good", "Gate passed" if comparison else "Passed"
-        summary, warnings = _summary(run, comparison), [*_warnings(run), *notes]
+        summary, warnings = _summary(run, comparison), [*_warnings(run, comparison), *notes]
         warnings += comparison.notes if comparison else []
         return cls(tone, title, summary, reasons, warnings, notes, failing, gate_failed)
 
@@ -135,15 +135,24 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
     )
 
 
-def _warnings(run: Run) -> Iterator[str]:
+def _warnings(run: Run, comparison: Comparison | None) -> Iterator[str]:
     for stand_in in run.info.stand_ins:
         yield f"{stand_in}. These are not the results of {stand_in.wanted}."
     if cut_off := sum(result.stop_reason == "length" for result in run.results):
         yield f"{plural(cut_off, 'answer')} cut off by the length limit."
-    yield from metric_notes(run)
+    yield from metric_notes(run, comparison)
 
 
-def metric_notes(run: Run) -> Iterator[str]:
+def metric_notes(run: Run, comparison: Comparison | None) -> Iterator[str]:
+    if comparison:
+        compared = {trend.key for trend in comparison.metrics}
+        held = (f for f in run.info.metrics if f.goal.max_drop is not None and not f.partial)
+        unheld = (f"{f.goal.title} in {f.goal.suite}" for f in held if f.key not in compared)
+        if names := list(dict.fromkeys(unheld)):
+            yield (
+                f"max_drop is not applied to {listing(names)}: baseline {comparison.baseline}"
+                " has no value to compare with. Save the baseline again."
+            )
     for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
         yield (
             f"Only part of {suite} was answered, so its metrics are held to no limit,"

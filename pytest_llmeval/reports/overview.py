@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.core.run import MetricValue, Run
-from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.compare import Comparison, Trend
 from pytest_llmeval.gate.statistics import Estimate, difference_interval, pass_at_k, sign_flip
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.tally import DIMENSIONS, Account, Tally, grouped, mean
@@ -248,10 +248,10 @@ def metric_rows(run: Run, comparison: Comparison | None) -> list[list[str]]:
     rows = [["suite", "model", "metric", "value", "better", "of", "limit"]]
     rows[0] += ["baseline", "change"] * bool(trends)
     for figure in run.info.metrics:
-        goal = figure.goal
-        row = [goal.suite, figure.model, goal.name, shown(figure.value), goal.better]
-        row += [f"{figure.count:,}" if figure.count else "-", _limit(figure)]
-        if trend := trends.get(figure.key):
+        goal, trend = figure.goal, trends.get(figure.key)
+        row = [goal.suite, figure.model, goal.title, shown(figure.value), goal.better]
+        row += [f"{figure.count:,}" if figure.count else "-", _limit(figure, trend)]
+        if trend:
             row += [shown(trend.before), str(trend)]
         rows.append(row + ["-"] * (len(rows[0]) - len(row)))
     return rows if run.info.metrics else []
@@ -261,9 +261,13 @@ def shown(value: float | None) -> str:
     return "not available" if value is None else f"{value:,.3f}"
 
 
-def _limit(figure: MetricValue) -> str:
-    if not figure.limited:
-        return "-"
-    limits = (("≥", figure.goal.min), ("≤", figure.goal.max))
-    text = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
-    return f"{text} {'not applied' if figure.partial else '✗' if figure.breach else '✓'}"
+def _limit(figure: MetricValue, trend: Trend | None) -> str:
+    parts = []
+    if figure.limited:
+        limits = (("≥", figure.goal.min), ("≤", figure.goal.max))
+        text = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
+        parts.append(f"{text} {'not applied' if figure.partial else '✗' if figure.breach else '✓'}")
+    if (most := figure.goal.max_drop) is not None:
+        mark = "not applied" if trend is None else "✗" if trend.is_worse_by_over(most) else "✓"
+        parts.append(f"drop ≤ {most:g} {mark}")
+    return ", ".join(parts) or "-"

@@ -73,7 +73,8 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line(f"{plural(cut_off, 'answer')} cut off by the length limit", "warning")
     if rows := metric_rows(run, overview.comparison):
         yield from map(Line, table(rows, text_columns=3))
-        yield from (Line(visible(note), "warning") for note in metric_notes(run))
+        caveats = metric_notes(run, overview.comparison)
+        yield from (Line(visible(note), "warning") for note in caveats)
     for confusion in confusions(run.results):
         yield from (Line(""), Line(visible(confusion.title)))
         yield from map(Line, table(*confusion.table(most_labels=8)))

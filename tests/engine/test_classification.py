@@ -86,3 +86,33 @@ def test_the_matrix_and_for_many_labels_the_commonest_mistakes():
     assert confusion.table(1)[0][1:] == [["a", "b", "2"], ["b", "(nothing)", "1"], ["b", "x", "1"]]
     [many] = confusions(results_of([(str(n), "x") for n in range(13)]))
     assert many.table(8)[0][-1] == ["... and 3 more", "", "3"]
+
+
+def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):
+    def write(metrics, *labels):
+        cases = "".join(f"- {{id: c{n}, prompt: p{n}, targets: a}}\n" for n in range(4))
+        project.write("cases/t.yaml", f"metrics: [{metrics}]\ncases:\n{cases}")
+        project.write_jsonl(
+            "out.jsonl", [{"id": f"c{n}", "output": x} for n, x in enumerate(labels)]
+        )
+
+    def run(*options):
+        return project.run("cases", *options, model="replay:out.jsonl")
+
+    write("accuracy: {max_drop: 0.25}, recall: {max_drop: 0.25, label: a}", *"aaaa")
+    assert run("--save-baseline", "main").code == 0
+    write(
+        "accuracy: {max_drop: 0.2}, recall: {max_drop: 0.25, label: a}, macro_f1: {max_drop: 0}",
+        *("a", "a", "a", "<b>"),
+    )
+    ran = run("--baseline", "main", "-n", "2")
+    gate = ran.json("regression.json")
+    assert (ran.code, gate["reasons"]) == (
+        1,
+        ["accuracy in t fell from 1 to 0.75 (max_drop is 0.2)"],
+    )
+    assert "--save-baseline main" in gate["accept"]
+    assert "max_drop is not applied to macro_f1 in t: baseline main has no value" in ran.text
+    ran.result.stdout.re_match_lines([r".*recall\(label=a\) .* drop ≤ 0.25 ✓", "a +3 +1 +75%"])
+    for name in ("report.md", "report.html"):
+        assert "Confusion of" in (ran.folder / name).read_text("utf-8")
