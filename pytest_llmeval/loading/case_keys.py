@@ -289,7 +289,7 @@ CASE_KEYS = (
     CaseKey(
         "max_turns",
         Count,
-        "Most turns that the model may take.",
+        "Most turns that the model may take. With `user`, most messages that the user sends.",
         shapes="score",
         read=_read_max_turns,
     ),

@@ -69,7 +69,6 @@ class PythonTests:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
         self._calling = item
         try:
             yield
