@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from statistics import fmean
 
 from msgspec import structs
 
@@ -15,14 +14,10 @@ from pytest_llmeval.tools.distill import proof
 from pytest_llmeval.tools.distill.journal import Journal
 from pytest_llmeval.tools.distill.runner import CaseRunner
 from pytest_llmeval.tools.distill.suite import Split
-from pytest_llmeval.tools.distill.summary import Round, StopReason, Summary
+from pytest_llmeval.tools.distill.summary import Round, StopReason, Summary, mean_score
 from pytest_llmeval.tools.distill.teacher import rewrite_request, unwrapped
 
 _UNFINISHED = {"length": "cut off", "refusal": "refused", "content_filter": "refused"}
-
-
-def mean_score(results: Sequence[CaseResult]) -> float:
-    return round(fmean(result.score or 0.0 for result in results), 6)
 
 
 def best_round(history: Sequence[float]) -> int:

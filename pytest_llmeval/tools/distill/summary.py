@@ -1,9 +1,12 @@
 """All that a run has come to, as `summary.json` and in words. A resumed run goes on from it."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.gate.statistics import Estimate
 
 SCHEMA = "llmeval.distill.v1"
@@ -69,3 +72,7 @@ class Summary(Struct, kw_only=True):
     inputs: dict[str, str] = {}
     """Hashes of what must stay the same for the run to go on."""
     rounds: list[Round] = []
+
+
+def mean_score(results: Sequence[CaseResult]) -> float:
+    return round(fmean(result.score or 0.0 for result in results), 6)

@@ -19,8 +19,7 @@ from pytest_llmeval.models.command.workspace import FRONT_MATTER, SKILL_FILE
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import short_digest, well_formed
 from pytest_llmeval.system.text import decode
-from pytest_llmeval.tools.distill.loop import mean_score
-from pytest_llmeval.tools.distill.summary import Round
+from pytest_llmeval.tools.distill.summary import Round, mean_score
 
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(markdown|md|text|txt|plaintext|yaml|)[ \t]*\n", re.I)
 _PREAMBLE = re.compile(r"(?:sure|certainly|okay|here|below)\b.{0,160}:\n+(?=```|~~~|---)", re.I)
