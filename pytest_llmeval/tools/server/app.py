@@ -55,6 +55,16 @@ def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History
     def index(offset: Offset = 0) -> HTMLResponse:
         return HTMLResponse(pages.index(history.runs(), offset, _PAGE))
 
+    @app.get("/start", include_in_schema=False)
+    def start() -> HTMLResponse:
+        return HTMLResponse(pages.start())
+
+    @app.get("/compare", include_in_schema=False)
+    def compare(run: str | None = None, baseline: str | None = None) -> HTMLResponse:
+        if run and baseline:
+            return HTMLResponse(history.compared_report(run, baseline))
+        return HTMLResponse(pages.compare(history.runs(), run))
+
     @app.get("/docs", include_in_schema=False)
     def docs() -> HTMLResponse:
         return HTMLResponse(pages.docs(app.openapi()))

@@ -8,6 +8,8 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.reports.html import render_html
+from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.runs.folder import read_info, read_run
 from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.jobs import ACTIVE, Job, Jobs
@@ -53,6 +55,11 @@ class History:
         after, before = self._ended(run_id), self._ended(baseline_run_id)
         ids = {"runId": run_id, "baselineRunId": baseline_run_id}
         return Diff.model_validate(camel(self._gate(before, after)) | ids)
+
+    def compared_report(self, run_id: str, baseline_run_id: str) -> bytes:
+        """Make a run's HTML report with another run as its baseline. Nothing is stored."""
+        after, before = self._ended(run_id), self._ended(baseline_run_id)
+        return render_html(Overview.of(after, self._gate(before, after)))
 
     def report(self, run_id: str) -> bytes:
         status = self.summary(run_id).status
@@ -111,6 +118,7 @@ def _of_info(info: RunInfo, job: Job | None) -> dict[str, object]:
         "finished": info.finished,
         "selected": info.selected,
         "counts": info.counts,
+        "verdict": info.verdict,
     }
     if job is not None:
         return facts

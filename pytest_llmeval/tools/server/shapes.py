@@ -54,6 +54,7 @@ class RunSummary(Shape):
     report_path: str = Field(description="Where the HTML report is written, from the project.")
     report_url: str = Field(description="Where this server serves it.")
     has_report: bool = False
+    verdict: str | None = Field(default=None, description='The title of its report: "Gate failed".')
 
 
 class Result(Shape):
