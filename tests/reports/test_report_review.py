@@ -8,6 +8,7 @@ from test_report_html import rows, show  # noqa: F401
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.markdown import render_markdown
+from pytest_llmeval.tools.calibration.trials import read_labels
 
 # ruff: noqa: F811
 
@@ -147,3 +148,15 @@ def test_labels_are_made_by_keyboard_and_outlast_a_reload(show):
         case | {"model": "wordy", "output": "Well, the capital is Canberra (3).", "note": ""},
         case | {"model": "terse", "output": "The capital is Sydney.", "note": "a big =mistake/1"},
     ]
+
+
+def test_a_downloaded_label_carries_the_calls_as_they_were(show):
+    page = show(review())
+    page.click("[aria-label^=agent]")
+    page.keyboard.type("g")
+    page.keyboard.press("Escape")
+    with page.expect_download() as download:
+        page.click("text=Download labels")
+    (label,) = read_labels(download.value.path())
+    assert (label.id, label.output, label.good) == ("agent", "Welcome.", True)
+    assert label.trace["turns"][0]["tool_calls"][0]["arguments"]["order"] == BIG_NUMBER

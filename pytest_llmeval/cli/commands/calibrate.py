@@ -1,6 +1,7 @@
 """Compare a judge or a threshold with answers that you have labelled.
 
-Each line of LABELS is {"id": CASE, "output": ANSWER, "label": true or false}. The model under
+LABELS is what the HTML report downloads, or the table of `llmeval report --csv` with its labels
+filled in, or lines of {"id": CASE, "output": ANSWER, "label": true or false}. The model under
 test is not called. Arguments after -- go to pytest.
 """
 
@@ -11,12 +12,13 @@ from pytest_llmeval.cli.arguments import case_paths, project_of, share
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
+from pytest_llmeval.system.text import plural
 from pytest_llmeval.tools.calibration import report
 from pytest_llmeval.tools.calibration.trials import Trial, read_labels, run_trials, with_cases
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("labels", type=Path, metavar="LABELS", help="A JSONL file of answers.")
+    parser.add_argument("labels", type=Path, metavar="LABELS", help="A JSONL or CSV file.")
     parser.add_argument("paths", nargs="*", metavar="PATH", help="Cases. By default, all.")
     parser.add_argument(
         "--check",
@@ -43,11 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pytest_llmeval.plugin.embedded import Collected, in_pytest
 
-    def work(collected: Collected) -> dict[str, list[Trial]]:
+    def work(collected: Collected) -> tuple[int, dict[str, list[Trial]]]:
         if not collected.cases:
             raise FatalError("pytest gave no cases to calibrate.")
+        pairs = with_cases(labels, collected.cases)
         with collected.context() as context:
-            return run_trials(with_cases(labels, collected.cases), arguments.check or [], context)
+            return len(pairs), run_trials(pairs, arguments.check or [], context)
 
     labels = read_labels(arguments.labels)
     options = [f"--llmeval-judge={spec}" for spec in arguments.judge or ()]
@@ -55,8 +58,11 @@ def run(arguments: argparse.Namespace) -> int:
         options.append(f"--llmeval-max-cost={arguments.max_cost}")
     paths = case_paths(project_of(arguments.paths), arguments.paths)
     failed = False
-    for kind, trials in in_pytest([*paths, *options, *arguments.pytest_arguments], work).items():
-        print(*report.describe(kind, trials, len(labels), max(0, arguments.show)), sep="\n")
+    tried, by_kind = in_pytest([*paths, *options, *arguments.pytest_arguments], work)
+    if left_out := len(labels) - tried:
+        print(f"Left out: {plural(left_out, 'answer')} to conversations of several turns.")
+    for kind, trials in by_kind.items():
+        print(*report.describe(kind, trials, tried, max(0, arguments.show)), sep="\n")
         failed |= any(trial.error for trial in trials)
         kappa, least = report.as_set(trials).kappa, arguments.min_kappa
         if least is not None and not (kappa and reaches(kappa.value, least)):

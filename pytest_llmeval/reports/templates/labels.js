@@ -67,12 +67,17 @@ function labelBar() {
   return { node, note, show, keys: { g: () => mark("good"), b: () => mark("bad"), n: () => note.focus() } };
 }
 
+// A line as results.jsonl has it. A call's arguments are JSON already, and parsing would round numbers.
+function labelLine({ suite, id, model, output, retrieved, trace, review: own }) {
+  const line = JSON.stringify({ suite, id, model, output, ...own, retrieved, trace });
+  return `${line.replace(/"arguments":("(?:[^"\\]|\\.)*")/g, (_, text) => `"arguments":${JSON.parse(text).replaceAll("\n", "")}`)}\n`;
+}
+
 // The count of labels, and the button that downloads them.
 function labelSummary(runId, results) {
   const reviewed = () => results.filter((result) => result.review);
   const onclick = () => {
-    const lines = reviewed().map(({ suite, id, model, output, review: own }) => `${JSON.stringify({ suite, id, model, output, ...own })}\n`);
-    const href = URL.createObjectURL(new Blob(lines, { type: "application/jsonl" }));
+    const href = URL.createObjectURL(new Blob(reviewed().map(labelLine), { type: "application/jsonl" }));
     el("a", { href, download: `labels-${runId}.jsonl` }).click();
   };
   const [text, button] = [el("span.quiet"), el("button", { onclick }, "Download labels")];

@@ -152,5 +152,7 @@ def _listed(trials: Sequence[Trial], most: int) -> Iterator[str]:
         why = trial.error or f"{verdict}: {trial.detail}"
         yield visible(f"  {answer.place}: {answer.id}: ") + excerpt(why, 300)
         yield f"    answer  {excerpt(answer.output, 160)}"
+        if answer.note:
+            yield f"    note    {excerpt(answer.note, 160)}"
     if len(trials) > most:
         yield f"  and {len(trials) - most:,} more; --show {len(trials)} lists them all"

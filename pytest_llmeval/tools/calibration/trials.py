@@ -1,6 +1,6 @@
 """Reads labelled answers, and puts them to their cases' checks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,21 @@ from pytest_llmeval.checks.judge.rubric import Rubric, TrackedRubric
 from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.core.case import Case, Check, unwrapped
+from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import Trace
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers
 from pytest_llmeval.errors import CaseFileError, FatalError, SettingsError, suggestion
-from pytest_llmeval.loading.documents import read_text
+from pytest_llmeval.loading.csv_format import plain_name
+from pytest_llmeval.loading.documents import read_documents, read_text
+from pytest_llmeval.reports.sheet import COLUMNS, EVIDENCE, from_cell
 from pytest_llmeval.system.serial import as_row
 from pytest_llmeval.system.text import json_rows, listing
 
 _FORM = 'Each line is {"id": ..., "output": ..., "label": true or false}.'
-_WORDS = {"true": True, "pass": True, "good": True, "yes": True, "1": True}
-_WORDS |= {"false": False, "fail": False, "bad": False, "no": False, "0": False}
+_TABLES = (".csv", ".tsv", ".xlsx")
+_WORDS = dict.fromkeys(("true", "pass", "passed", "good", "yes", "y", "1"), True)
+_WORDS |= dict.fromkeys(("false", "fail", "failed", "bad", "no", "n", "0"), False)
 _MOST_MISTAKES_SHOWN = 20
 _LONGEST_HINT = 200
 
@@ -39,6 +43,7 @@ class Labelled(Struct, frozen=True):
     retrieved: Any = None
     trace: Any = None
     """Both as a row of `results.jsonl` has them. Only `grounded` reads them."""
+    note: str = ""
 
 
 class _LabelRow(Struct):
@@ -50,38 +55,64 @@ class _LabelRow(Struct):
     suite: str | None = None
     retrieved: Any = None
     trace: Any = None
+    model: Any = None
+    note: Any = None
 
 
 def read_labels(path: Path) -> list[Labelled]:
-    found: dict[tuple[str | None, str, str], Labelled] = {}
+    """Read JSON Lines or a table. An answer whose label is blank has not been reviewed yet."""
+    found: dict[tuple[str | None, str, str], tuple[Labelled, object]] = {}
     mistakes = []
-    for number, value in json_rows(read_text(path, str(path))):
+    is_table = path.suffix.lower() in _TABLES
+    for number, value in _table_rows(path) if is_table else json_rows(read_text(path, str(path))):
         place = f"{path}:{number}"
         try:
             row = as_row(value, _LabelRow)
         except (ValueError, msgspec.ValidationError) as error:
             mistakes.append(f"{place}: {error}. {_FORM}")
             continue
-        if (good := _WORDS.get(str(row.label).strip().lower())) is None:
-            fix = "Give true for an answer that should pass, and false for one that should not."
+        if not (word := str(row.label).strip().lower()):
+            continue
+        if (good := _WORDS.get(word)) is None:
+            fix = 'Give "good" or true for an answer that should pass, and else "bad" or false.'
             mistakes.append(f"{place}: the label is {row.label!r:.40}. {fix}")
             continue
+        note = str(row.note or "")
         labelled = Labelled(
-            place, str(row.id), row.suite, row.output, good, row.retrieved, row.trace
+            place, str(row.id), row.suite, row.output, good, row.retrieved, row.trace, note
         )
-        # Counted twice, an answer would make the sample look larger than it is.
-        first = found.setdefault((row.suite, labelled.id, row.output), labelled)
-        if first is not labelled:
+        # Counted twice, an answer would make the sample look larger than it is. Two models may
+        # well give the same one, so that is no mistake unless their labels differ.
+        first, model = found.setdefault((row.suite, labelled.id, row.output), (labelled, row.model))
+        if first is not labelled and (model == row.model or first.good != good):
             mistakes.append(f"{place}: this answer is labelled at {first.place} too. Keep one.")
-    _refuse(mistakes if found or mistakes else [f"{path}:1: no labelled answers. {_FORM}"])
-    return list(found.values())
+    form = 'Write good or bad in the "label" column.' if is_table else _FORM
+    _refuse(mistakes if found or mistakes else [f"{path}:1: no labelled answers. {form}"])
+    return [labelled for labelled, _ in found.values()]
+
+
+def _table_rows(path: Path) -> Iterator[tuple[int, object]]:
+    mistakes: list[Mistake] = []
+    sheets = read_documents(path, str(path), mistakes, columns=COLUMNS)
+    _refuse(list(dict.fromkeys(map(str, mistakes))))
+    rows = [row for sheet in sheets for row in sheet.items()]
+    tables = [{plain_name(name): cell for name, cell in row.mapping().items()} for row in rows]
+    for name in ("id", "output", "label"):
+        if tables and not any(name in cells for cells in tables):
+            _refuse([f'{path}:1: no column "{name}". The table needs id, output and label.'])
+    for row, cells in zip(rows, tables, strict=True):
+        texts = {name: from_cell(str(cell.value or "")) for name, cell in cells.items()}
+        passages = [text for name, text in texts.items() if name.startswith(EVIDENCE) and text]
+        own = {"suite": texts.get("suite") or None, "retrieved": passages, "trace": None}
+        yield row.line, {"label": ""} | texts | own
 
 
 def with_cases(labels: Sequence[Labelled], cases: Sequence[Case]) -> list[tuple[Labelled, Case]]:
+    """Find each label's case. Conversations are left out, since a label holds one answer."""
     by_id: dict[str, dict[str, Case]] = {}
     for case in cases:
         by_id.setdefault(case.id, {})[case.suite] = case
-    pairs, mistakes = [], []
+    pairs, mistakes, conversations = [], [], []
     for label in labels:
         suites = by_id.get(label.id, {})
         own = [case for suite, case in suites.items() if label.suite in (None, suite)]
@@ -91,13 +122,15 @@ def with_cases(labels: Sequence[Labelled], cases: Sequence[Case]) -> list[tuple[
             problem = f'no selected case has the id "{label.id}". {fix}'
         elif len(own) != 1:
             problem = f'"{label.id}" is a case of {listing(list(suites))}. Name one as "suite".'
-        elif own[0].follow_ups:
-            problem = f'"{label.id}" is a conversation, and a line holds one answer. Remove it.'
+        elif own[0].follow_ups or own[0].user:
+            problem = f'"{label.id}" is a conversation, and a line holds one answer.'
+            conversations.append(f"{label.place}: {problem}")
+            continue
         else:
             pairs.append((label, own[0]))
             continue
         mistakes.append(f"{label.place}: {problem}".rstrip())
-    _refuse(mistakes)
+    _refuse(mistakes if pairs or mistakes else conversations)
     return pairs
 
 
