@@ -13,6 +13,7 @@ from pytest_llmeval.system.serial import well_formed
 from pytest_llmeval.system.text import plural
 
 _MOST_FILES = 8
+_ENGINE = "pytest-llmeval's engine"
 _CAUSES = {
     "prompt": "prompt",
     "system": "system prompt",
@@ -139,9 +140,13 @@ def drifted(result: CaseResult, before: BaselineEntry) -> bool:
     """Another answer, though nothing that the project controls has changed.
 
     The same answer with another verdict is no drift: then the code of a check has changed.
+    Nor is there any between machines that round alike, unless our engine has changed.
     """
     differs = well_formed(result.output) != well_formed(before.output)
-    return result.greedy and before.greedy and differs and not causes(result, before)
+    if not (result.greedy and before.greedy and differs):
+        return False
+    changed = causes(result, before)
+    return changed == [_ENGINE] if changed else not before.rounds_like(result)
 
 
 def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
@@ -152,6 +157,7 @@ def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
     """What has changed since the baseline: the parts in words, and then the files by name."""
     now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)
     parts = [words for part, words in _CAUSES.items() if now[part] != then[part]]
+    parts += [_ENGINE] * before.predates_engine_of(result)
     if not now["files"] or not then["files"]:  # One side names none, so none is known to differ.
         return parts
     files = sorted({path for path, _ in set(now["files"]) ^ set(then["files"])})
@@ -227,7 +233,8 @@ class Policy(Struct, frozen=True):
         if change is Change.STILL_FAILING:
             return Outcome("xfail", f"failed in baseline {name} too")
         if change is Change.DRIFT:
-            return Outcome("xfail", f"drift: passed in baseline {name}, and nothing has changed")
+            what = f"only {_ENGINE}" if before.predates_engine_of(result) else "nothing"
+            return Outcome("xfail", f"drift: passed in baseline {name}, and {what} has changed")
         if before.status == "failed":
             return Outcome("fail", f"failed in baseline {name} too, which excuses no hard fail")
         drawn = len(result.confirmations)

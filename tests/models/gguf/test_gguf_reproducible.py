@@ -1,6 +1,7 @@
 """An answer is the same whatever else is selected, also on K-quants."""
 
 import contextlib
+import json
 import random
 
 import llama_cpp
@@ -13,6 +14,7 @@ from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.decoding import NO_PADDING
 from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, Vocabulary, requantize
+from pytest_llmeval.system.files import models_folder
 
 REQUESTS = [
     *(ask(f"Question {'7' * n}", f"Rule {n % 3}" * 9, max_tokens=2 + n % 5) for n in range(19)),
@@ -120,3 +122,37 @@ def test_a_checkpoint_is_converted_to_a_k_quant(tiny_checkpoint, tmp_path):
     assert list(path.parent.iterdir()) == [path]
     with contextlib.closing(LoadedModel(path, n_gpu_layers=0)) as model:
         assert model.metadata("general.file_type") == str(llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M)
+
+
+def test_the_gate_knows_when_nothing_can_drift_and_when_the_engine_is_new(project, k_quant):
+    project.settings(f'model = "gguf:{k_quant}"\nmax_drift = 1.0\nlocal.n_gpu_layers = 0')
+    project.write(
+        "cases/a.yaml",
+        """
+        defaults: {params: {max_tokens: 4}, must: [Oslo]}
+        cases: [{id: a, prompt: one}, {id: b, prompt: two}]
+        """,
+    )
+    saved = project.run("--save-baseline=main", model=None)
+    assert "depend on" not in saved.text
+    file = project.path / "baselines/main.json"
+    baseline = json.loads(file.read_text())
+
+    def gated(**changes):
+        passed = {"status": "passed", "output": "Oslo", "failed_checks": []}
+        cases = [baseline["cases"][0] | passed | changes, baseline["cases"][1]]
+        file.write_text(json.dumps(baseline | {"cases": cases}))
+        ran = project.run("--baseline=main", model=None)
+        return ran, [case["change"] for case in ran.json("regression.json")["cases"]]
+
+    assert gated()[1] == ["regressed"]
+    assert gated(rounding="another device")[1] == ["drift"]
+    if saved.rows[0]["computation"].get("changed_in") == 2:
+        ran, _ = gated(rounding="", engine=1)
+        assert "pytest-llmeval's engine since baseline main" in ran.text
+        assert "--save-baseline main" in ran.text
+        assert ran.json("regression.json")["cases"][0]["changed"] == ["pytest-llmeval's engine"]
+
+    for note in (models_folder() / "notes").glob("batches-*"):
+        note.write_text("{}")
+    assert "may depend on the other cases" in project.run("--llmeval-no-cache", model=None).text
