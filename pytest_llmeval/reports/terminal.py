@@ -113,7 +113,7 @@ def _model_line(name: str, results: Sequence[CaseResult]) -> str:
 
 def _leaderboard(model: ModelOverview) -> list[str]:
     rows = [["", "", "passed", "rate", "95%", "score", "95%", "latency", ""]]
-    for dimension in ("suite", "category", "difficulty"):
+    for dimension in ("suite", "category", "difficulty", "field"):
         groups = list(model.groups[dimension].items())
         for place, (name, tally) in enumerate(groups[:_MOST_GROUPS]):
             rows.append(["" if place else dimension, name, *_figures(tally)])
