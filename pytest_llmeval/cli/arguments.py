@@ -23,6 +23,12 @@ def share(text: str) -> float:
     return value
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no count: give a whole number from 1")
+    return int(text)
+
+
 def project_of(paths: Sequence[str]) -> Project:
     """The project that pytest will find for these arguments."""
     named = [Path(path.partition("::")[0]).absolute() for path in paths[:1]]

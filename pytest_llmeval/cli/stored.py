@@ -19,7 +19,7 @@ from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
-from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.gate.storage import BaselineStore, GateConfig
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import github
@@ -27,6 +27,7 @@ from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line
 from pytest_llmeval.runs.finishing import gate
 from pytest_llmeval.runs.folder import Selection, newest, read_run, read_selection, run_folders
+from pytest_llmeval.system.serial import read_versioned
 from pytest_llmeval.system.text import listing
 
 RUN_FORMS = "a run's folder, a run id, or latest"
@@ -41,7 +42,7 @@ class RunStore:
         self.project = Project.find([self.here], self.here)
         self._settings = load_settings(self.project)
         self.results_dir = self.project.root / self._settings.results_dir
-        self._baselines = BaselineStore(self.project, self._settings.baselines_dir, self.here)
+        self.baselines = BaselineStore(self.project, self._settings.baselines_dir, self.here)
 
     def folder(self, name: str) -> Path:
         if found := self._find_run(name):
@@ -51,8 +52,8 @@ class RunStore:
     def side(self, name: str) -> Run | Baseline:
         if folder := self._find_run(name):
             return read_run(folder)
-        if name.startswith("git:") or self._baselines.path(name).is_file():
-            return self._baselines.load(name)
+        if name.startswith("git:") or self.baselines.path(name).is_file():
+            return self.baselines.load(name)
         raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
 
     def compare(
@@ -108,6 +109,12 @@ class RunStore:
         return next((place for place in places if (place / "run.json").is_file()), None)
 
 
+def read_comparison(folder: Path) -> Comparison | None:
+    if not (path := folder / "regression.json").exists():
+        return None
+    return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
+
+
 def settings_of(info: RunInfo) -> Settings:
     try:
         return msgspec.convert(info.settings, Settings)
@@ -140,7 +147,7 @@ def show(lines: Iterable[Line]) -> None:
 def as_run(baseline: Baseline, name: str) -> Run:
     """Turn a baseline into a run, which has no timings, costs or passed checks."""
     several_models = len(baseline.models) > 1
-    results = [_result(entry, several_models) for entry in baseline.cases]
+    results = [as_result(entry, several_models) for entry in baseline.cases]
     models = {model: model for model in sorted(baseline.models)}
     info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
     info.metrics = [
@@ -166,7 +173,7 @@ def without_the_checkout(run: Run, before: Baseline, unread_files: Collection[st
     return Run(info, run.results, run.folder)
 
 
-def _result(entry: BaselineEntry, several_models: bool) -> CaseResult:
+def as_result(entry: BaselineEntry, several_models: bool = False) -> CaseResult:
     labels = [label.partition(" ") for label in entry.failed_checks]
     # Which of the failed checks was the hard one is not kept.
     checks = [

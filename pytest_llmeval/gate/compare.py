@@ -12,8 +12,8 @@ from pytest_llmeval.core.result import CaseResult, Key, reaches
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric
-from pytest_llmeval.gate.changes import CaseChange as CaseChange
 from pytest_llmeval.gate.changes import (
+    CaseChange,
     Change,
     causes,
     checks_changed,
@@ -30,6 +30,7 @@ from pytest_llmeval.gate.findings import (
     kind_notes,
     loss_notes,
 )
+from pytest_llmeval.gate.history import Point
 from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
 from pytest_llmeval.gate.selection import RemovedCases, chose_models
 from pytest_llmeval.system.text import plural
@@ -146,6 +147,8 @@ class Comparison(Struct, kw_only=True):
     """What a reader of the verdict should also know."""
     too_small: bool = False
     """The paired test would have passed even if every case had broken."""
+    history: list[Point] = []
+    """The baseline's figures at its newest commits, and last those of this run."""
 
     @property
     def to_review(self) -> list[str]:

@@ -55,14 +55,20 @@ class BaselineStore:
         except OSError as error:
             raise StoredFileError(f"cannot read {shown}: {error.strerror}") from None
 
-    def _from_git(self, name: str) -> bytes:
+    def locate(self, name: str) -> tuple[str | None, Path]:
+        """The git reference that a name gives, if any, and the baseline's path."""
+        if not name.startswith(_GIT):
+            return None, self.path(name)
         reference, _, rest = name.removeprefix(_GIT).partition(":")
         if not reference or not rest or reference.startswith("-"):
             raise StoredFileError(
                 f'bad baseline "{name}". Write git:REF:NAME, as in git:HEAD~1:main'
             )
-        root = self._project.root.resolve()
-        file = Path(os.path.relpath(self.path(rest), root)).as_posix()
+        return reference, self.path(rest)
+
+    def _from_git(self, name: str) -> bytes:
+        (reference, path), root = self.locate(name), self._project.root.resolve()
+        file = Path(os.path.relpath(path, root)).as_posix()
         command = ["git", "cat-file", "blob", f"{reference}:./{file}"]
         try:
             done = subprocess.run(command, cwd=root, capture_output=True)

@@ -16,8 +16,8 @@ from msgspec import structs
 
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.result import CaseResult, Key
-from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.diff import word_diff
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
@@ -32,11 +32,13 @@ if TYPE_CHECKING:
 _DATA_HERE = "<!-- data -->"
 _SCRIPTS = (
     *("dom.js", "address.js", "states.js", "charts.js", "diff.js", "labels.js", "answers.js"),
-    *("sections.js", "panel.js", "cases.js", "main.js"),
+    *("sections.js", "panel.js", "cases.js", "history.js", "main.js"),
 )
 _LONGEST_JSON_LINE = 160
 # The page puts a count before each, and that may be 1.
 _TITLES = CHANGE_TITLES | {Change.ERROR: "ended in an error", Change.HARD_FAIL: "hit a hard fail"}
+_SAME = (Change.RENAMED, Change.CHECKS_CHANGED)
+"""Changes that leave a case's verdict as it was."""
 _NOT_SHOWN = {
     field.name: field.default
     for field in structs.fields(CaseResult)
@@ -133,7 +135,8 @@ def _accepted(overview: Overview, failing: set[Key]) -> list[int]:
     comparison = overview.comparison
     if comparison is None and not overview.run.info.saved_as:
         return []
-    others = failing | {case.key for case in comparison.cases} if comparison else failing
+    changed = [case for case in comparison.cases if case.change not in _SAME] if comparison else []
+    others = failing | {case.key for case in changed}
     return [
         place
         for place, result in enumerate(overview.run.results)
@@ -175,8 +178,9 @@ def _gate(comparison: Comparison) -> dict[str, Any]:
         "titles": {change.value: title for change, title in _TITLES.items()},
         "counts": comparison.counts,
         "shifts": comparison.shifts,
-        "blind_spots": [(spot.model, str(spot)) for spot in comparison.blind_spots],
+        "blind_spots": [(spot.model, str(spot)) for spot in comparison.blind_spots_to_tell],
         "model_changed": comparison.model_changed,
+        "history": comparison.history,
         "rerun": comparison.rerun,
         "accept": comparison.accept,
         "cannot_accept": comparison.cannot_accept,
@@ -190,6 +194,7 @@ def _gate(comparison: Comparison) -> dict[str, Any]:
 
 def _case_change(case: CaseChange) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(structs.replace(case, output=None, nodeid=""))
+    shown["titles"] = [_TITLES[kind] for kind in dict.fromkeys([case.change, *case.kinds])]
     if case.output_before is not None and case.output not in (None, case.output_before):
         pieces = word_diff(case.output_before, case.output or "")
         shown["diff"] = [(kind, len(text)) for kind, text in pieces]

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.card import complaints
 from pytest_llmeval.reports.confusion import confusions
@@ -125,7 +125,7 @@ def _blamed(
     excused = {
         key
         for key, case in changes.items()
-        if case.change in (Change.REGRESSED, Change.DRIFT) and not case.blocking
+        if case.change in (Change.REGRESSED, Change.DRIFT, Change.WORSE) and not case.blocking
     }
     results = list(overview.verdict.failing)
     results += [result for result in overview.run.results if result.key in excused]
@@ -169,7 +169,7 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
         yield f"The model changed: the baseline is of {before}, this run of {now}."
     kinds = []
     for change, title in CHANGE_TITLES.items():
-        if cases := [case for case in comparison.cases if case.change is change]:
+        if cases := [case for case in comparison.cases if change in (case.change, *case.kinds)]:
             shown_cases = cases[: min(most, 8)]
             names = _some([_name(case) for case in shown_cases], len(cases))
             kinds.append(f"- {title.capitalize()} ({len(cases):,}): {', '.join(names)}")
@@ -190,7 +190,7 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
     if rows:
         header = ["Model", "Suite", "Measure", "Before", "Now", "Change (95%)", "p"]
         yield table(header, rows, most, left=3)
-    if spots := comparison.blind_spots:
+    if spots := comparison.blind_spots_to_tell:
         yield _bullets([f"Blind spot of {spot.model}: {spot}" for spot in spots], most)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.result import CaseResult, reaches
-from pytest_llmeval.gate.changes import Change
-from pytest_llmeval.gate.compare import CaseChange, Comparison
+from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.drops import Shift
+from pytest_llmeval.gate.findings import KIND_MEANINGS
 from pytest_llmeval.gate.verdict import metric_notes
 from pytest_llmeval.reports.card import blame
 from pytest_llmeval.reports.confusion import confusions
@@ -28,7 +29,8 @@ from pytest_llmeval.system.text import listing, plural
 _MOST_GROUPS = 30
 
 _MOST_BLAMED = 10
-_BLAMED = (Change.REGRESSED, Change.HARD_FAIL, Change.DRIFT)
+_BLAMED = (Change.REGRESSED, Change.HARD_FAIL, Change.DRIFT, Change.WORSE)
+_IN_NOTES = (*KIND_MEANINGS, Change.FLAKY)
 
 CHANGE_TITLES = {
     Change.ERROR: "errors",
@@ -37,7 +39,12 @@ CHANGE_TITLES = {
     Change.NEW_FAILURE: "new and failing",
     Change.LOST: "passed before, now skipped or removed",
     Change.DRIFT: "drifted",
-    Change.NEWLY_XFAIL: "newly marked xfail",
+    Change.FLAKY: "flaky",
+    Change.WORSE: "worse",
+    Change.CHECKS_CHANGED: "with changed checks",
+    Change.NEWLY_XFAILED: "newly marked xfail",
+    Change.NEWLY_XFAIL: "newly excused by xfail",
+    Change.RENAMED: "renamed",
     Change.FIXED: "fixed",
     Change.NEW: "new",
     Change.REMOVED: "removed",
@@ -203,9 +210,11 @@ def _latency(latency: Latency | None) -> str:
 
 def gate_line(comparison: Comparison) -> str:
     against = f"against baseline {comparison.baseline}"
+    also = f", with {', '.join(comparison.to_review)}" if comparison.to_review else ""
     if comparison.passed:
-        return f"Gate passed {against}: {plural(comparison.compared, 'case')} compared"
-    return f"GATE FAILED {against}: {listing(comparison.reasons, 4, '; ')}"
+        also += ", but it is too small to fail" * comparison.too_small
+        return f"Gate passed {against}: {plural(comparison.compared, 'case')} compared{also}"
+    return f"GATE FAILED {against}: {listing(comparison.reasons, 4, '; ')}{also}"
 
 
 def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterator[Line]:
@@ -221,16 +230,18 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     models |= {case.model for case in comparison.cases if case.change is not Change.NOT_SELECTED}
     several = len(models) > 1
     for change, title in CHANGE_TITLES.items():
-        cases = [case for case in comparison.cases if case.change is change]
-        if names := [f"{c.suite}::{c.id}" + f" ({c.model})" * several for c in cases]:
+        cases = [case for case in comparison.cases if change in (case.change, *case.kinds)]
+        names = [_name(c, change) + f" ({c.model})" * several for c in cases]
+        if names and change not in _IN_NOTES:
             named = "" if change is Change.NOT_SELECTED else f": {listing(names)}"
             yield Line(visible(f"{title} ({len(names)}){named}"))
     for shift in comparison.shifts:
         moved = shift.change.value != 0 or shift.p_value < 1
         if shift.failed or (shift.suite is None and moved):
             yield Line(visible(f"{shift.model}: " * several + describe_shift(shift)))
-    for spot in comparison.blind_spots:
+    for spot in comparison.blind_spots_to_tell:
         yield Line(visible(f"{spot.model}: " * several + str(spot)))
+    yield from (Line(visible(note), "warning") for note in comparison.notes)
     if comparison.rerun:
         yield Line(f"To rerun what got worse:  {visible(comparison.rerun)}")
     if comparison.accept:
@@ -238,6 +249,11 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     elif comparison.cannot_accept:
         yield Line(f"This run cannot be accepted. {visible(comparison.cannot_accept)}")
     yield Line(visible(gate_line(comparison)), "good" if comparison.passed else "bad")
+
+
+def _name(case: CaseChange, listed_under: Change) -> str:
+    old = f"{case.renamed_from} -> " if listed_under is Change.RENAMED else ""
+    return f"{old}{case.suite}::{case.id}"
 
 
 def describe_shift(shift: Shift) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import Comparison, add_commands, compare
+from pytest_llmeval.gate.history import trend
 from pytest_llmeval.gate.storage import GateConfig
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import terminal
@@ -32,6 +33,8 @@ def gate(run: Run, config: GateConfig, *, can_accept: bool = True) -> Comparison
         name if can_accept else None,
         lambda file: os.path.relpath(root / file, config.here),
     )
+    if can_accept and run.info.commit:
+        comparison.history = trend(config.baselines, name, run)
     return comparison
 
 

@@ -1,4 +1,4 @@
-"""False alarms and catches of the paired gate. Run this file for the figures in docs/gate.md."""
+"""False alarms and catches of the gates. Run this file for the figures in docs/gate.md."""
 
 import itertools
 import json
@@ -7,6 +7,10 @@ import random
 import pytest
 from made_runs import gate, result
 
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.confirm import confirmed
 from pytest_llmeval.gate.statistics import fewest_visible_breaks, mcnemar
 
 CASES, SUITES, COINS = 200, 5, 40
@@ -17,16 +21,17 @@ BROKEN = {
 }
 
 
-def draw(rng, broken, continuous):
+def sample(rng, n, broken, continuous):
     """Case n is in suite n % 5, and the first 40 pass by the toss of a coin."""
-    rows = []
-    for n in range(CASES):
-        passes = rng.random() < 0.5 if n < COINS else n not in broken
-        score = float(passes)
-        if continuous:
-            score = rng.uniform(0.6, 1.0) if passes else rng.uniform(0.0, 0.4)
-        rows.append(result(n, score, f"s{n % SUITES}"))
-    return rows
+    passes = rng.random() < 0.5 if n < COINS else n not in broken
+    score = float(passes)
+    if continuous:
+        score = rng.uniform(0.6, 1.0) if passes else rng.uniform(0.0, 0.4)
+    return result(n, score, f"s{n % SUITES}")
+
+
+def draw(rng, broken, continuous):
+    return [sample(rng, n, broken, continuous) for n in range(CASES)]
 
 
 def red_share(broken, continuous, trials):
@@ -40,6 +45,28 @@ def red_share(broken, continuous, trials):
 def test_few_false_alarms_and_few_misses(broken, continuous):
     share = red_share(BROKEN[broken], continuous, trials=200)
     assert share <= 0.05 if broken == "nothing" else share >= 0.90
+
+
+def confirm_figures(broken, continuous, trials):
+    """How often the confirm gate is red, and its further calls as a share of the cases."""
+    rng, most, red, calls = random.Random(0), Settings().confirm_samples, 0, 0
+    for _ in range(trials):
+        before = draw(rng, (), continuous)
+        policy = Policy("main", {r.key: BaselineEntry.of(r) for r in before}, mode="confirm")
+        now = [
+            confirmed(first, policy, most, lambda _, n=n: sample(rng, n, broken, continuous))
+            for n, first in enumerate(draw(rng, broken, continuous))
+        ]
+        red += not gate(before, now, gate="confirm").passed
+        calls += sum(len(row.confirmations) for row in now)
+    return red / trials, calls / trials / CASES
+
+
+@pytest.mark.parametrize("continuous", [False, True], ids=["pass-fail", "continuous"])
+def test_confirm_catches_one_broken_case_cheaply(continuous):
+    false_alarms, _ = confirm_figures((), continuous, trials=200)
+    caught, further_calls = confirm_figures([COINS], continuous, trials=50)
+    assert (false_alarms <= 0.05, caught >= 0.99, further_calls <= 0.2) == (True, True, True)
 
 
 def test_a_noisy_judge_seldom_fails_an_unchanged_prompt(shared_folder):
@@ -84,4 +111,6 @@ def test_the_reported_blind_spot_holds_for_the_whole_gate():
 if __name__ == "__main__":
     for noisy, (name, cases) in itertools.product([False, True], BROKEN.items()):
         print("continuous" if noisy else "pass/fail", name, red_share(cases, noisy, 1000))
+    for noisy, cases in itertools.product([False, True], [(), [COINS]]):
+        print("confirm", noisy, len(cases), "broken", confirm_figures(cases, noisy, 1000))
     print("blind spot", blind_spot_power(1000))

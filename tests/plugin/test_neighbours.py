@@ -86,3 +86,51 @@ def test_a_timeout_is_never_green(run, project, method):
     assert ran.code == 1
     assert ran.statuses == ({"slow": "error"} if method == "signal" else {})
     assert not (project.path / "baselines/main.json").exists()
+
+
+def test_a_rerun_erases_no_sample_that_was_checked(run, project):
+    project.write(
+        "samples.py",
+        """
+        script = iter(["rude", None])
+
+        def answer(prompt):
+            return next(script, "yes").lower()
+        """,
+    )
+    case = {"prompt": "p", "must": "yes", "hard_fail": "rude", "repeat": 3, "min_passes": 1}
+    project.write_jsonl("cases/a.jsonl", [case])
+    ran = project.run("-prerunfailures", "--reruns=1", model="python:samples:answer")
+    assert (ran.code, [s["output"] for s in ran.rows[0]["samples"]]) == (1, ["rude", "yes", "yes"])
+
+
+def test_an_async_client_of_a_session_fixture_is_called_on_its_own_loop(run, project):
+    project.write(
+        "conftest.py",
+        """
+        import asyncio, pytest_asyncio
+
+        @pytest_asyncio.fixture(scope="session", loop_scope="session")
+        async def llmeval_model():
+            async def echo(reader, writer):
+                while line := await reader.readline():
+                    writer.write(line)
+                writer.close()
+
+            async with await asyncio.start_server(echo, "127.0.0.1", 0) as server:
+                reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+
+                async def ask(prompt):
+                    writer.write(b"yes\\n")
+                    return (await reader.readline()).decode()
+
+                yield ask
+                writer.close()
+
+        @pytest_asyncio.fixture(autouse=True)
+        async def with_a_loop_of_each_test():
+            await asyncio.sleep(0)
+        """,
+    )
+    ran = run("abc", "-pasyncio", "-oasyncio_default_fixture_loop_scope=function")
+    assert (ran.code, ran.outcomes) == (0, {"passed": 3})

@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.markdown:
         print(render_markdown(overview), end="")
     else:
-        show(Line(visible(warning)) for warning in overview.verdict.warnings)
+        warnings = (text for text in overview.verdict.warnings if text not in comparison.notes)
+        show(Line(visible(warning)) for warning in warnings)
         show(gate_summary(comparison))
     return int(not overview.verdict.passed)

@@ -4,18 +4,20 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import RunStore
+from pytest_llmeval.cli.arguments import count
+from pytest_llmeval.cli.stored import RunStore, read_comparison
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.markdown import code, table
 from pytest_llmeval.reports.overview import ModelOverview, Overview, shown
-from pytest_llmeval.runs.folder import newest, read_info, read_run, run_folders
+from pytest_llmeval.runs.folder import newest, read_info, read_run, read_selection, run_folders
 from pytest_llmeval.system.text import plural
 
-_TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
+_TEXT_COLUMNS = ("Run", "Started (UTC)", "Commit", "Branch", "Verdict", "State", "Model")
 _FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
 
 
@@ -27,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="Runs, folders of runs, or projects. By default, every run of this project.",
     )
+    parser.add_argument("--last", type=count, metavar="N", help="Show only the newest N runs.")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,6 +39,9 @@ def run(arguments: argparse.Namespace) -> int:
         folders = _runs_in(RunStore().project.root)
         folders.sort(key=lambda folder: read_info(folder).started, reverse=True)
         named = [(folder.name, folder) for folder in folders]
+    if arguments.last:
+        latest = sorted(named, key=lambda pair: read_info(pair[1]).started)[-arguments.last :]
+        named = [pair for pair in named if pair in latest]
     stored = [(name, read_run(folder)) for name, folder in named]
     rows = [row for name, each in stored for row in _rows(name, each)]
     print(table([*_TEXT_COLUMNS, *_FIGURES], rows, len(rows), left=len(_TEXT_COLUMNS)))
@@ -59,16 +65,31 @@ def _rows(name: str, stored: Run) -> Iterator[list[str]]:
     state = "complete"
     if not info.completed:
         state = f"**incomplete** ({len(stored.results):,} of {info.selected:,})"
+    # A run of an earlier release does not say, but its files do.
+    left_out = info.unselected or read_selection(Path(stored.folder)).unread_files
+    if not info.shard and info.completed and (info.partial or (left_out and not info.verdict)):
+        state = "**partial**"
     if info.shard:
         state += f", shard {info.shard.index}/{info.shard.count}"
     if info.stand_ins:
         state += ", **stand-in**"
-    start = [code(name, 200), code(info.started[:19].replace("T", " ")), state]
+    where = (code(part) if part else "-" for part in ((info.commit or "")[:7], info.branch))
+    started = code(info.started[:19].replace("T", " "))
+    start = [code(name, 200), started, *where, _verdict(stored), state]
     models = Overview.of(stored).models
     for model in models:
         yield [*start, code(model.name), *_figures(model)]
     if not models:
         yield [*start, *["-"] * (1 + len(_FIGURES))]
+
+
+def _verdict(stored: Run) -> str:
+    """The verdict as the run ended. Earlier releases kept only the comparison that it rests on."""
+    passed, title = stored.info.passed, stored.info.verdict
+    if title is None:
+        verdict = RunVerdict.of(stored, read_comparison(Path(stored.folder)))
+        passed, title = verdict.passed, verdict.title
+    return title if passed else f"**{title}**"
 
 
 def _figures(model: ModelOverview) -> list[str]:

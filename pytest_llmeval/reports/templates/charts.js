@@ -130,6 +130,7 @@ function overview(data, showCases) {
     data.ranking_notes.map((note) => el("p.notice.warning", note)),
     models.filter((model) => !ranked.has(model.name)).map(tiles),
     data.gate && gateCard(data, showCases),
+    historyCard(data),
     el("div.columns", breakdowns(models)),
     models.length && el("p.quiet", "Whiskers and grey figures are 95% intervals."),
     costCard(models));

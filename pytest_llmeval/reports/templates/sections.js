@@ -28,6 +28,9 @@ function baselineSection(result) {
     facts([
       ["Score", `${decimal(change.score_before)} → ${decimal(result.score)}`],
       ["Answer", compared && !change.diff && "the same"],
+      ["Also", change.titles.slice(1).join(", ")],
+      ["Renamed from", change.renamed_from],
+      ["Fresh samples", result.confirmations?.map((sample) => (sample.passed ? "✓" : "✗")).join(" ")],
       ["Newly failing", change.flipped?.join(", ")],
       ["Changed since", compared && (change.changed?.join(", ") || "nothing")],
     ]),

@@ -13,7 +13,7 @@ const STATES = {
 
 const CHANGE_TONES = {
   bad: ["error", "hard_fail", "regressed", "new_failure", "lost"],
-  warning: ["drift", "worse", "checks_changed", "newly_xfail", "newly_xfailed", "still_failing"],
+  warning: ["drift", "flaky", "worse", "checks_changed", "newly_xfail", "newly_xfailed", "still_failing"],
   good: ["fixed"],
 };
 
