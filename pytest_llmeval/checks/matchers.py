@@ -18,7 +18,7 @@ from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.schema import Schema, either, mapping, ref, some
 from pytest_llmeval.core.values import Amount, Syntax, read_options, read_value
-from pytest_llmeval.errors import MissingPackageError, import_optional, suggestion
+from pytest_llmeval.errors import suggestion
 
 _VERBATIM_KINDS: dict[str, tuple[str, Callable[[str, str], bool]]] = {
     "contains": ("the text", operator.contains),
@@ -63,7 +63,9 @@ class Near(Struct, frozen=True):
     edits: Annotated[int, Meta(ge=0, le=10**9)]
 
     def find(self, answer: Answer) -> str | None:
-        edits = _distance()(answer.text, self.text, score_cutoff=self.edits)
+        from rapidfuzz.distance import Levenshtein
+
+        edits = Levenshtein.distance(answer.text, self.text, score_cutoff=self.edits)
         return f'"{self.text}" at edit distance {edits}' if edits <= self.edits else None
 
     def __str__(self) -> str:
@@ -71,18 +73,7 @@ class Near(Struct, frozen=True):
 
 
 def read_near(node: Node) -> Near:
-    try:
-        _distance()
-    except MissingPackageError as error:
-        problem, _, fix = str(error).partition(". ")
-        raise node.mistake(problem, fix) from None
     return Near(**read_options(node, Near))
-
-
-def _distance() -> Callable[..., int]:
-    module = import_optional("rapidfuzz.distance.Levenshtein", "rapidfuzz", '"near"')
-    distance: Callable[..., int] = module.distance
-    return distance
 
 
 class Matcher(Protocol):

@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _write_sheet(stored: Run, path: Path) -> int:
-    answered = [result for result in stored.results if result.checked]
+    # A case that is only for review is skipped, but has an answer.
+    answered = [r for r in stored.results if r.checked or (r.status == "skipped" and r.output)]
     if not (rows := list(filter(sheet.fits, answered))):
         raise StoredFileError(f"run {stored.info.run_id} has no answer to put in a spreadsheet.")
     data = sheet.render_sheet(rows)
