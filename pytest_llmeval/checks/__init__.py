@@ -17,6 +17,7 @@ from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.checks.matchers import matcher_schema
 from pytest_llmeval.checks.metric import MetricCheck
+from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import HardFail, Must, MustNot
 from pytest_llmeval.checks.similarity import Similarity
 from pytest_llmeval.core.case import Check
@@ -34,7 +35,7 @@ CHECKS: tuple[type[Check], ...] = (
         sources.ExpectSources,
     ),
     *(MetricCheck, Similarity, Agrees, Correct, Grounded, Rubric),
-    *(RoutedTo, AnsweredBy, MaxLatency, MaxCost),
+    *(RoutedTo, AnsweredBy, MaxLatency, MaxCost, Review),
 )
 """They run in this order, and those of plugins after them."""
 

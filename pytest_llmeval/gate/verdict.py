@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.compare import Comparison, limit_reasons
@@ -138,9 +139,16 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
 def _warnings(run: Run, comparison: Comparison | None) -> Iterator[str]:
     for stand_in in run.info.stand_ins:
         yield f"{stand_in}. These are not the results of {stand_in.wanted}."
-    if cut_off := sum(result.stop_reason == "length" for result in run.results):
-        yield f"{plural(cut_off, 'answer')} cut off by the length limit."
+    yield from (f"{note}." for note in answer_notes(run))
     yield from metric_notes(run, comparison)
+
+
+def answer_notes(run: Run) -> Iterator[str]:
+    """Count the answers that ended in an unusual way, and those that a person has to read."""
+    counts = Counter(note for result in run.results for note in result.stop_notes)
+    yield from (f"{plural(count, 'answer')} {note}" for note, count in counts.items())
+    if unread := sum(result.skip == FOR_REVIEW for result in run.results):
+        yield f"{plural(unread, 'answer')} not checked, and waiting for review in the HTML report"
 
 
 def metric_notes(run: Run, comparison: Comparison | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pytest_llmeval.gate.changes import CaseChange, Change
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.drops import Shift
 from pytest_llmeval.gate.findings import KIND_MEANINGS
-from pytest_llmeval.gate.verdict import metric_notes
+from pytest_llmeval.gate.verdict import answer_notes, metric_notes
 from pytest_llmeval.reports.card import blame
 from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.overview import ModelOverview, Overview, Ranking, metric_rows
@@ -76,8 +76,7 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line(visible(f"{stand_in}. These are not {stand_in.wanted}'s results."), "warning")
     if not_run := sum(len(result.not_run) for result in run.results if not result.hard_failed):
         yield Line(f"{plural(not_run, 'check')} not run, since judge_mode is rule-only", "warning")
-    if cut_off := sum(result.stop_reason == "length" for result in run.results):
-        yield Line(f"{plural(cut_off, 'answer')} cut off by the length limit", "warning")
+    yield from (Line(visible(note), "warning") for note in answer_notes(run))
     if rows := metric_rows(run, overview.comparison):
         yield from map(Line, table(rows, text_columns=3))
         caveats = metric_notes(run, overview.comparison)

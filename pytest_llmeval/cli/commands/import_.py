@@ -13,6 +13,7 @@ from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.reports.text import visible_lines
+from pytest_llmeval.system.text import plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,15 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.tools.importing.promptfoo import import_config
+    from pytest_llmeval.tools.importing.promptfoo import conftest_text, import_config
 
-    imported = import_config(arguments.file, arguments.root, arguments.name)
     start = (arguments.out or Path()).absolute()
     project = Project.find([start], start)
     if arguments.out and project.root != start:
         project = Project(start)
+    imported = import_config(arguments.file, arguments.root, arguments.name, project.root)
     folder = next(iter(project.case_folders), project.root / "cases")
     files = {folder / name: text.encode() for name, text in imported.files.items()}
+    if imported.runs_code and (conftest := _place_of_conftest(folder)):
+        depth = len(conftest.parent.relative_to(project.root).parts)
+        files[conftest] = conftest_text(depth).encode()
     for path, content in files.items():
         if path.is_symlink() or (path.exists() and not arguments.force and _differs(path, content)):
             fix = "Choose another --name" + ("" if path.is_symlink() else ", or give --force")
@@ -58,10 +62,21 @@ def run(arguments: argparse.Namespace) -> int:
     _list("Worth a look", imported.notes)
     _list("Not carried over", imported.losses)
     skipped = f", {imported.skipped} marked skip" if imported.skipped else ""
-    print(f"\n{imported.cases} case{'' if imported.cases == 1 else 's'}{skipped}")
+    unchecked = f", {imported.for_review} only for review" if imported.for_review else ""
+    print(f"\n{plural(imported.cases, 'case')}{skipped}{unchecked}")
+    if imported.runs_code:
+        print("pytest will run the JavaScript and Python that the config names.")
     move = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(project.root))} && "
     print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/")
     return 1 if imported.losses else 0
+
+
+def _place_of_conftest(folder: Path) -> Path | None:
+    """Find a place that no `conftest.py` of the user's has. `None` if an import has one already."""
+    if any(b"register_scripts(" in path.read_bytes() for path in folder.rglob("conftest.py")):
+        return None
+    places = (folder / name / "conftest.py" for name in ("", "promptfoo", "promptfoo_scripts"))
+    return next((path for path in places if not path.exists()), None)
 
 
 def _differs(path: Path, content: bytes) -> bool:

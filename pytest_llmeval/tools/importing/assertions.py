@@ -1,18 +1,17 @@
-"""A test's assertions as our checks, with their sets, weights and threshold."""
+"""One assertion as one of our checks."""
 
-import itertools
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
-from pytest_llmeval.tools.importing.listing import TYPES
+from pytest_llmeval.promptfoo.checks import PARSE_JSON
+from pytest_llmeval.promptfoo.scripts import SCHEME
+from pytest_llmeval.tools.importing.listing import TYPES, stray_keys
 from pytest_llmeval.tools.importing.regexes import carried_schema, python_regex
 from pytest_llmeval.tools.importing.sources import (
     DATA_SUFFIXES,
@@ -20,70 +19,151 @@ from pytest_llmeval.tools.importing.sources import (
     Sources,
     json_of,
     names_a_file,
-    noting,
     present,
     text_of,
-    unknown_keys,
     value_of,
 )
 from pytest_llmeval.tools.importing.templates import Scope, literal
 
-_KEYS = ("type", "value", "threshold", "weight", "metric", "provider", "description")
-_KEYS_THAT_CHANGE_IT = (
-    "transform",
-    "contextTransform",
-    "rubricPrompt",
-    "config",
-    "normalizeUnicode",
+SCRIPTS = ("javascript", "python")
+LOCAL_OR_JUDGED = ("factuality", "model-graded-factuality", "context-faithfulness")
+"""A small local model decides these, unless the config names a grader."""
+JUDGED = (
+    *("llm-rubric", "model-graded-closedqa", "g-eval"),
+    *("answer-relevance", "context-recall", "context-relevance"),
 )
+
+_KEYS = (
+    *("type", "value", "threshold", "weight", "metric", "provider", "description"),
+    *("transform", "contextTransform", "config"),
+)
+_KEYS_THAT_CHANGE_IT = ("rubricPrompt", "normalizeUnicode")
+_USUAL_THRESHOLDS = {"similar": 0.75, "g-eval": 0.7}
+_STATEMENTS = {
+    "answer-relevance": "The answer addresses what was asked, and keeps to it.",
+    "context-relevance": "The passages hold what is needed to answer, and little else.",
+}
 _CONTAINS = re.compile(r"(i?)contains(?:-(any|all))?")
 _LIMITS = {"latency": "max_latency_ms", "cost": "max_cost"}
 _LISTED = re.compile(r'\s*"((?:\\["\\]|""|[^"])*)"\s*(?:,|$)|([^,]+)')
 _INSTEAD = {
-    **dict.fromkeys(
-        ("javascript", "python", "ruby", "webhook"), "Register a check in conftest.py."
-    ),
-    **dict.fromkeys(("factuality", "g-eval", "model-graded-closedqa"), 'Try "rubric".'),
+    **dict.fromkeys(("ruby", "webhook"), "Register a check in conftest.py."),
     **dict.fromkeys(("rouge-n", "rouge-l", "bleu", "gleu"), 'Try "metric: rouge_l".'),
 }
-
-_SET_KEYS = ("type", "assert", "threshold", "weight", "metric", "description")
-_LARGEST_SET = 6
 
 
 class ImportedCheck(Struct):
     body: dict[str, Any]
-    """A matcher, or else the `targets` of a similarity."""
+    """A matcher, the `targets` of a similarity, or the key of another check with its options."""
     wanted: bool
     weight: float
     threshold: float | None
     """Of a check that is graded."""
     tag: str = ""
+    steps: tuple[str, ...] = ()
+    """The transforms that the answer goes through first."""
+    context_by: str = ""
+    context: list[str] = []
 
 
 class Reader(Struct, frozen=True):
     sources: Sources
     scope: Scope
+    log: ImportLog
+    transform: Node | None = None
+    """That of the whole test."""
+    gets_json: bool = False
+    """Whether the providers hand over a parsed answer."""
+    has_grader: bool = False
 
     def read(self, node: Node) -> ImportedCheck:
         fields, name = present(node), node.required("type").text()
         kind = name.removeprefix("not-").removesuffix(":cosine")
         threshold = fields["threshold"].number(0) if "threshold" in fields else None
         body = self._body(kind, node, threshold)
-        for key, field in fields.items():
-            if key in _KEYS_THAT_CHANGE_IT:
-                raise field.mistake(f'the "{key}" of an assertion')
-            if key not in _KEYS:
-                raise field.unknown_key(_KEYS)
-        if kind == "similar" and threshold is None:
-            threshold = 0.75
-        return ImportedCheck(
+        for key in (*_KEYS_THAT_CHANGE_IT, *["config"] * (kind not in SCRIPTS)):
+            if key in fields:
+                raise fields[key].mistake(f'the "{key}" of an assertion')
+        for mistake in stray_keys(node.with_value(fields), _KEYS, self.log):
+            raise mistake
+        is_graded = kind == "similar" or kind in JUDGED
+        check = ImportedCheck(
             body,
             wanted=not name.startswith("not-"),
             weight=weight_of(node),
-            threshold=threshold if kind in ("similar", "llm-rubric") else None,
+            threshold=_USUAL_THRESHOLDS.get(kind) if threshold is None else threshold,
             tag=self.scope.carry(fields["metric"].text(), node) if "metric" in fields else "",
         )
+        check.threshold = check.threshold if is_graded else None
+        if kind.startswith("context-"):
+            self._add_context(check, kind, node)
+        if kind not in _LIMITS:
+            steps = [self._code(n) for n in (self.transform, fields.get("transform")) if n]
+            parses = self.gets_json and bool(steps or check.context_by or kind in SCRIPTS)
+            check.steps = (*[PARSE_JSON] * parses, *steps)
+        return check
+
+    def _code(self, node: Node) -> str:
+        """Carry over a transform. Unlike an assertion's code, it is no template."""
+        self.sources.names_code = True
+        code = SCHEME + self.sources.script(node) if names_a_file(node) else node.text()
+        return str(literal(code))
+
+    def _add_context(self, check: ImportedCheck, kind: str, node: Node) -> None:
+        given = self.scope.values.get("context")
+        if kind == "context-faithfulness" and not check.wanted:
+            raise node.required("type").mistake(f'the assertion "not-{kind}"')
+        if transform := present(node).get("contextTransform"):
+            check.context_by = self._code(transform)
+        elif given and isinstance(given, str | list):
+            is_text = isinstance(given, str)
+            check.context = ["{{ context }}"] if is_text else literal(list(map(text_of, given)))
+        else:
+            raise node.mistake(f'"{kind}" has no context', 'Add a var "context".')
+
+    def _script(self, kind: str, node: Node, threshold: float | None) -> dict[str, Any]:
+        given, config = node.required("value"), present(node).get("config")
+        if str(given.value).startswith("package:"):
+            raise given.mistake('"package:" is neither fetched nor run', "Call it from a file.")
+        self.sources.names_code = True
+        options: dict[str, Any] = {
+            "value": self._code(given) if names_a_file(given) else self._text(given)
+        }
+        options |= {} if threshold is None else {"threshold": threshold}
+        return {kind: options | ({"config": literal(value_of(config))} if config else {})}
+
+    def _by_meaning(self, kind: str, node: Node) -> dict[str, Any]:
+        """Carry over an assertion that promptfoo has a model grade with a prompt of its own."""
+        place = node.required("type")
+        by = {"by": "judge"} if self.has_grader or "provider" in present(node) else {}
+        if kind == "context-faithfulness":
+            fix = "Every claim must be supported, so its threshold is left out."
+            self.log.note(place, f'"{kind}" becomes "grounded"', fix)
+            return {"grounded": by}
+        if kind in LOCAL_OR_JUDGED:
+            self.log.note(place, f'"{kind}" becomes "correct"', "The answer must give the value.")
+            return {"correct": by, "targets": [self._text(node.required("value"))]}
+        if kind in _STATEMENTS or kind == "context-recall":
+            self.log.note(place, f'"{kind}" is now up to the judge', "Check its threshold again.")
+        if kind in _STATEMENTS:
+            return {"judge": _STATEMENTS[kind]}
+        value = self._value(given := node.required("value"))
+        if kind == "context-recall":
+            words = "Whatever the answer says, the passages support all of this"
+            return {"judge": f"{words}: {self._text(given)}"}
+        if kind == "g-eval" and isinstance(value, list):
+            return {"judge": "\n".join(self._texts(given))}
+        is_data = isinstance(value, dict | list)
+        return {"judge": literal(json_of(value)) if is_data else self._text(given)}
+
+    def _word_count(self, given: Node) -> dict[str, Any]:
+        """Count as promptfoo does, by white space. Unlike `length`, a regex can be negated."""
+        limits = given.mapping(("min", "max")) if isinstance(given.value, dict) else None
+        limits = {"min": given, "max": given} if limits is None else limits
+        if not limits:
+            raise given.mistake("the value is empty", 'Give it "min" or "max".')
+        least, most = (limits[key].integer(0) if key in limits else "" for key in ("min", "max"))
+        return {"regex": literal(rf"\A\s*+(?:\S++\s*+){{{least or 0},{most}}}\Z")}
 
     def _body(self, kind: str, node: Node, threshold: float | None) -> dict[str, Any]:
         if contains := _CONTAINS.fullmatch(kind):
@@ -91,7 +171,15 @@ class Reader(Struct, frozen=True):
             if not contains[2]:
                 return {"contains": self._text(given), "ignore": ignore}
             return {contains[2]: [{"contains": t} for t in self._texts(given)], "ignore": ignore}
+        if kind in SCRIPTS:
+            return self._script(kind, node, threshold)
+        if kind in (*JUDGED, *LOCAL_OR_JUDGED):
+            return self._by_meaning(kind, node)
         match kind:
+            case "is-refusal":
+                return {"any": [{"refuses": True}, {"regex": r"\A\s*\Z"}]}
+            case "word-count":
+                return self._word_count(node.required("value"))
             case "equals":
                 given = node.required("value")
                 if isinstance(value := self._value(given), dict | list | None):
@@ -113,10 +201,6 @@ class Reader(Struct, frozen=True):
                 given = node.required("value")
                 is_list = isinstance(self._value(given), list)
                 return {"targets": self._texts(given) if is_list else [self._text(given)]}
-            case "llm-rubric":
-                value = self._value(given := node.required("value"))
-                is_data = isinstance(value, dict | list)
-                return {"judge": literal(json_of(value)) if is_data else self._text(given)}
             case "latency" | "cost":
                 return {_LIMITS[kind]: node.required("threshold").number(0)}
         place = node.required("type")
@@ -177,6 +261,10 @@ class Reader(Struct, frozen=True):
         return literal(carried_schema(schema, given))
 
 
+def consistent_with(reference: str) -> str:
+    return f"The answer is factually consistent with this reference: {reference}"
+
+
 def weight_of(node: Node) -> float:
     return node.required("weight").number(0) if "weight" in present(node) else 1.0
 
@@ -188,128 +276,3 @@ def _split(text: str) -> list[str]:
         for item in _LISTED.finditer(text)
         if item[1] is not None or item[2].strip()
     ]
-
-
-_LIMIT_KEYS = ("max_latency_ms", "max_cost")
-
-
-class Grading:
-    def __init__(self, reader: Reader, log: ImportLog, losses: list[Mistake]) -> None:
-        self._reader = reader
-        self._log = log
-        self._losses = losses
-
-    def keys(self, assertions: Sequence[Node], threshold: Node | None) -> dict[str, Any]:
-        if threshold is None and len(assertions) == 1 and _is_set(assertions[0]):
-            threshold = present(assertions[0]).get("threshold")
-        keys = _as_keys(self._checks(assertions, by_score=threshold is not None), bool(threshold))
-        if threshold is not None:
-            keys["min_score"] = threshold.number(0, 1)
-            if not keys["min_score"]:
-                self._log.note(threshold, "a threshold of 0 passes every answer")
-        return keys
-
-    def _checks(self, assertions: Sequence[Node], *, by_score: bool) -> list[ImportedCheck]:
-        checks: list[ImportedCheck] = []
-        for node in assertions:
-            with noting(self._losses):
-                if weight_of(node) == 0 and (by_score or not _is_set(node)):
-                    self._log.note(node, "an assertion of weight 0 cannot fail, and is left out")
-                elif _is_set(node):
-                    checks += self._set(node, by_score)
-                else:
-                    checks.append(check := self._reader.read(node))
-                    self._note_differences(check, node, by_score)
-        return checks
-
-    def _note_differences(self, check: ImportedCheck, node: Node, by_score: bool) -> None:
-        if "judge" in check.body and not check.wanted and (by_score or check.threshold):
-            self._log.note(node, '"not-llm-rubric" becomes a yes or no, with no score between')
-
-    def _set(self, node: Node, by_score: bool) -> list[ImportedCheck]:
-        """Carry over an `assert-set`.
-
-        Under a test's threshold only a set's score counts, and so its own threshold does not.
-        """
-        self._losses += unknown_keys(node, _SET_KEYS)
-        threshold = None if by_score else present(node).get("threshold")
-        members = self._checks(
-            node.required("assert").items(), by_score=by_score or bool(threshold)
-        )
-        weight, total = weight_of(node) or 1.0, sum(member.weight for member in members)
-        if not members and (by_score or threshold):
-            raise node.mistake("an assert-set with nothing left to score")
-        for member in members:
-            member.weight /= total
-        if threshold:
-            return [ImportedCheck(_enough_of(members, threshold), True, weight, None)]
-        for member in members:
-            member.weight *= weight
-        return members
-
-
-def _is_set(node: Node) -> bool:
-    return isinstance(node.value, dict) and node.required("type").value == "assert-set"
-
-
-def _enough_of(members: list[ImportedCheck], threshold: Node) -> dict[str, Any]:
-    """Any of the smallest groups whose weight reaches the threshold."""
-    if len(members) > _LARGEST_SET or any({"judge", "targets"} & m.body.keys() for m in members):
-        problem = "the threshold of an assert-set that is large or graded by a model"
-        raise threshold.mistake(problem, 'Make the set a case of its own, with "min_score".')
-    least, groups = threshold.number(0, 1), list[tuple[int, ...]]()
-    if not least:
-        raise threshold.mistake("an assert-set that cannot fail", "Remove it.")
-    for size in range(1, len(members) + 1):
-        for group in itertools.combinations(range(len(members)), size):
-            is_enough = reaches(sum(members[place].weight for place in group), least)
-            if is_enough and not any({*smaller} <= {*group} for smaller in groups):
-                groups.append(group)
-    bodies = [member.body if member.wanted else {"not": member.body} for member in members]
-    options = [{"all": [bodies[p] for p in g]} if g[1:] else bodies[g[0]] for g in groups]
-    return {"any": options} if options[1:] else options[0]
-
-
-def _as_keys(checks: list[ImportedCheck], by_score: bool) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    similar, graded = [], []
-    for check in checks:
-        kind = next(iter(check.body))
-        if kind == "targets":
-            similar.append(check)
-        elif kind == "judge" and check.wanted and (by_score or check.threshold is not None):
-            graded.append(check)
-        elif kind in _LIMIT_KEYS and kind not in keys and check.wanted and check.weight == 1:
-            keys |= check.body
-        else:
-            matcher = check.body | _weight(check.weight) | ({"tag": check.tag} if check.tag else {})
-            keys.setdefault("must" if check.wanted else "must_not", []).append(matcher)
-    return keys | _similarity(similar) | _rubric(graded)
-
-
-def _weight(weight: float) -> dict[str, float]:
-    return {} if weight == 1 else {"weight": float(f"{weight:.12g}")}
-
-
-def _similarity(checks: list[ImportedCheck]) -> dict[str, Any]:
-    if len(checks) == 1 and checks[0].wanted and checks[0].weight == 1:
-        return checks[0].body | {"similarity": checks[0].threshold}
-    listed = [
-        check.body
-        | {"threshold" if check.wanted else "at_most": check.threshold}
-        | _weight(check.weight)
-        for check in checks
-    ]
-    return {"similarity": listed} if listed else {}
-
-
-def _rubric(checks: list[ImportedCheck]) -> dict[str, Any]:
-    if not checks:
-        return {}
-    lightest = min(check.weight for check in checks)
-    criteria = [{"description": c.body["judge"]} | _weight(c.weight / lightest) for c in checks]
-    marks = [0.5 if check.threshold is None else check.threshold for check in checks]
-    for criterion, mark in zip(criteria, marks, strict=True) if checks[1:] else ():
-        criterion["pass_threshold"] = mark
-    weight = _weight(sum(check.weight for check in checks))
-    return {"rubric": {"criteria": criteria, "threshold": min(marks)} | weight}

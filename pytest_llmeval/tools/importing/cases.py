@@ -12,9 +12,17 @@ from msgspec import Struct
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
-from pytest_llmeval.tools.importing.assertions import Grading, Reader
-from pytest_llmeval.tools.importing.listing import combinations, label, scope_of, variables
-from pytest_llmeval.tools.importing.promptfoo import Providers
+from pytest_llmeval.promptfoo.scripts import ScriptFile
+from pytest_llmeval.tools.importing.assertions import JUDGED, LOCAL_OR_JUDGED, Reader
+from pytest_llmeval.tools.importing.grading import Grading
+from pytest_llmeval.tools.importing.listing import (
+    combinations,
+    label,
+    scope_of,
+    stray_keys,
+    variables,
+)
+from pytest_llmeval.tools.importing.providers import Providers
 from pytest_llmeval.tools.importing.sources import (
     DATA_SUFFIXES,
     ImportLog,
@@ -24,10 +32,12 @@ from pytest_llmeval.tools.importing.sources import (
     noting,
     present,
     slug,
-    unknown_keys,
     value_of,
 )
 from pytest_llmeval.tools.importing.templates import Scope, has_open_tag, literal, without_templates
+
+NO_PROMPT = "{{ prompt }}"
+"""What promptfoo sends where a config has no prompts."""
 
 _FILE = re.compile(
     r"exec:.*|\w+://\S+|\S*\.(txt|md|j2|jsonl?|ya?ml|csv|[cm]?[jt]s|py|rb|sh)(:[\w.]+)?|\S+/\*+"
@@ -36,7 +46,10 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant"
 
 _KEYS = ("description", "vars", "assert", "threshold", "options", "metadata", "prompts")
 _KEYS_LOST = ("provider", "providers", "providerOutput", "assertScoringFunction")
-_OPTIONS = ("prefix", "suffix", "provider", "disableVarExpansion", "disableDefaultAsserts")
+_OPTIONS = (
+    *("prefix", "suffix", "provider", "transform", "postprocess"),
+    *("disableVarExpansion", "disableDefaultAsserts"),
+)
 _IDLE_OPTIONS = ("runSerially", "disableConversationVar", "rubricPrompt")
 
 
@@ -47,6 +60,8 @@ class Prompt(Struct, frozen=True):
     text: str
     node: Node
     losses: tuple[Mistake, ...] = ()
+    script: dict[str, Any] = {}
+    """For a prompt that code writes: what stands under a case's `prompt`."""
 
 
 def read_prompts(node: Node, sources: Sources, log: ImportLog) -> list[Prompt]:
@@ -62,13 +77,18 @@ def _read_entry(entry: Node, sources: Sources, log: ImportLog) -> list[Prompt]:
     fields = present(entry) if isinstance(entry.value, dict) else {"raw": entry}
     labels = tuple(str(fields[key].value) for key in ("label", "id") if key in fields)
     name = slug(fields["label"].text()) if "label" in fields else ""
-    losses = unknown_keys(entry.with_value(fields), ("id", "raw", "label", "config"))
+    losses = stray_keys(entry.with_value(fields), ("id", "raw", "label", "config"), log)
     if "config" in fields:
         log.lose(fields["config"].mistake("a prompt's own config", 'Set "params" instead.'))
     with noting(losses):
         source = fields.get("raw") or entry.required("id")
         if not (names_a_file(source) or _FILE.fullmatch(source.text())):
             return [Prompt(name, labels, source.text(), source, tuple(losses))]
+        if (file := ScriptFile.named_in(source.text())) and not source.text().startswith("exec:"):
+            script: dict[str, Any] = {"script": sources.script(source)}
+            script |= {"config": value_of(fields["config"])} if "config" in fields else {}
+            name = name or slug(file.name or Path(file.path).stem)
+            return [Prompt(name, labels, source.text(), source, tuple(losses), script)]
         found = [
             Prompt(name or slug(path.stem), labels, text, place, tuple(losses))
             for path in sources.paths(source)
@@ -174,7 +194,7 @@ class Draft(Struct):
 class Test:
     """One test. Its `layers` are `defaultTest`, a scenario's config if any, and the test itself."""
 
-    def __init__(self, layers: Sequence[Node], sources: Sources) -> None:
+    def __init__(self, layers: Sequence[Node], sources: Sources, log: ImportLog) -> None:
         self.node = layers[-1]
         self.losses: list[Mistake] = []
         self.fields: dict[str, Node] = {}
@@ -185,10 +205,10 @@ class Test:
         self.names: list[str] = []
         for place, layer in enumerate(layers):
             with noting(self.losses):
+                self.losses += stray_keys(layer, (*_KEYS, *_KEYS_LOST), log)
                 self._add(layer, sources, is_default=not place)
 
     def _add(self, layer: Node, sources: Sources, *, is_default: bool) -> None:
-        self.losses += unknown_keys(layer, (*_KEYS, *_KEYS_LOST))
         fields = present(layer)
         options = present(fields["options"]) if "options" in fields else {}
         self.losses += (n.mistake(f'a test\'s "{k}"') for k, n in fields.items() if k in _KEYS_LOST)
@@ -248,14 +268,15 @@ class Drafter(Struct, frozen=True):
         dialogue: dict[str, Any] = {"prompt": "TODO: write the prompt"}
         checks: dict[str, Any] = {}
         with noting(losses):
-            source = test.option("prefix") + prompt.text + test.option("suffix")
-            dialogue = said(source, prompt.node, scope)
+            dialogue = self._dialogue(test, prompt, scope)
         with noting(losses):
-            grading = Grading(Reader(self.sources, scope), self.log, losses)
+            transform = test.options.get("transform") or test.options.get("postprocess")
+            how = (transform, self.providers.give_json, "provider" in test.options)
+            grading = Grading(Reader(self.sources, scope, self.log, *how), self.log, losses)
             checks = grading.keys(test.assertions, test.fields.get("threshold"))
             self._note_graders(test, losses)
         if not checks.keys() - {"min_score"} and not losses:
-            losses.append(test.node.mistake("a test with nothing to check", "Give it a check."))
+            checks = {"review": True}
         keys = dialogue | checks
         keys = keys | {"vars": scope.values} if scope.values else without_templates(keys)
         metadata = test.metadata
@@ -265,6 +286,19 @@ class Drafter(Struct, frozen=True):
                 metadata = {"description": description} | metadata
         return keys | ({"metadata": metadata} if metadata else {})
 
+    def _dialogue(self, test: Test, prompt: Prompt, scope: Scope) -> dict[str, Any]:
+        text, prefix, suffix = prompt.text, test.option("prefix"), test.option("suffix")
+        if prompt.script and (prefix or suffix):
+            raise test.node.mistake("a prefix or suffix around a prompt that code writes")
+        if prompt.script:
+            return {"prompt": prompt.script}
+        texts = (n for n, v in scope.values.items() if isinstance(v, str) and v.strip())
+        if text is NO_PROMPT and "prompt" not in scope.values and (first := next(texts, "")):
+            # The provider then reads the vars. A case needs a prompt, for the judge and reports.
+            self.log.note(prompt.node, f'with no prompt, the var "{first}" stands for it')
+            text = f"{{{{ {first} }}}}" if first.isidentifier() else literal(scope.values[first])
+        return said(prefix + text + suffix, prompt.node, scope)
+
     def _note_graders(self, test: Test, losses: list[Mistake]) -> None:
         for node in (part for assertion in test.assertions for part in assertion.walk()):
             fields = node.value if isinstance(node.value, dict) else {}
@@ -272,9 +306,10 @@ class Drafter(Struct, frozen=True):
             if kind.startswith("similar"):
                 fix = 'Its threshold was chosen for another model than "embedding_model".'
                 self.log.note(fields["type"], '"similar" now uses a local model', fix)
-            elif kind == "llm-rubric":
-                self.providers.needs_judge = True
-                if grader := fields.get("provider") or test.options.get("provider"):
+            elif kind in (*JUDGED, *LOCAL_OR_JUDGED):
+                grader = fields.get("provider") or test.options.get("provider")
+                self.providers.needs_judge |= kind in JUDGED or grader is not None
+                if grader:
                     self.providers.add_judge(grader)
                 if own_prompt := test.options.get("rubricPrompt"):
                     losses.append(own_prompt.mistake('the option "rubricPrompt"'))

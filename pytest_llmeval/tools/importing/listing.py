@@ -1,18 +1,19 @@
 """`tests` and `scenarios`, from YAML or CSV, as one list, and the vars of each."""
 
 import csv
+import difflib
 import io
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
 from pytest_llmeval.tools.importing.sources import (
     DATA_SUFFIXES,
-    SCHEME,
     ImportLog,
     Sources,
     json_of,
@@ -42,6 +43,28 @@ TYPES = """agent-rubric answer-relevance bleu classifier contains contains-all c
     moderation perplexity perplexity-score pi python regex rouge-l rouge-n rouge-s ruby
     search-rubric similar skill-used starts-with tool-call-f1 trace-error-spans trace-span-count
     trace-span-duration trajectory webhook word-count"""
+_DECISIVE = (
+    *("assert", "assertions", "defaulttest", "tests", "scenarios", "vars", "variables"),
+    *("threshold", "options", "transform", "weight", "value"),
+)
+
+
+def stray_keys(node: Node, known: Collection[str], log: ImportLog) -> list[Mistake]:
+    """Find the unknown keys that were meant to shape a verdict, and only note the others.
+
+    promptfoo ignores them all, and so passes a test whose `assert` is misspelt.
+    """
+    losses = []
+    for key, field in node.mapping().items():
+        if key in known:
+            continue
+        kinds = (str(n.value).removeprefix("not-") for n in field.walk() if n.key == "type")
+        is_misspelt = difflib.get_close_matches(key.lower().strip("_"), _DECISIVE, 1, 0.7)
+        if is_misspelt or key.startswith("_") or any(kind in TYPES.split() for kind in kinds):
+            losses.append(field.unknown_key(known))
+        else:
+            log.note(Node("", field.file, field.key_line), f'promptfoo ignores "{key}", as we do')
+    return losses
 
 
 def read_tests(node: Node, sources: Sources, losses: list[Mistake]) -> list[Node]:
@@ -146,7 +169,7 @@ def _value(node: Node, sources: Sources) -> Any:
         path = sources.path(node)
         if path.suffix in DATA_SUFFIXES and path.suffix != ".json":
             return json_of(value_of(sources.document(path)))
-        return sources.text(path).strip()
+        return sources.media(path) or sources.text(path).strip()
     value = value_of(node)
     return value.removesuffix("\n") if isinstance(value, str) else "" if value is None else value
 
@@ -203,7 +226,9 @@ def _assertion(cell: Node) -> Node:
     text = cell.text().strip()
     typed = _TYPED.fullmatch(text)
     fields: dict[str, str | None] = {"type": "equals", "value": text}
-    if typed and typed[1] in _ALIASES and typed[4] is not None:
+    if text.startswith(SCHEME) and (file := ScriptFile.named_in(text)):
+        fields["type"] = "python" if file.is_python else "javascript"
+    elif typed and typed[1] in _ALIASES and typed[4] is not None:
         fields = {"type": _ALIASES[typed[1]], "value": typed[4].strip()}
     elif typed and re.match(r"similar:(cosine|dot|euclidean)\b", text.removeprefix("not-")):
         fields = {"type": f"{typed[1]}:METRIC"}

@@ -1,10 +1,8 @@
-"""A whole config, with its providers, as case files and settings.
+"""A whole config as case files, settings, and a `conftest.py` if it names any code.
 
-Keys are never copied, and the environment is not read.
+No code is run, and the environment is not read.
 """
 
-import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,43 +10,26 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.settings.reading import url_problem
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.tools.importing.cases import Draft, Drafter, Prompt, Test, read_prompts
-from pytest_llmeval.tools.importing.listing import MAX_CASES, read_scenarios, read_tests
+from pytest_llmeval.tools.importing.cases import (
+    NO_PROMPT,
+    Draft,
+    Drafter,
+    Prompt,
+    Test,
+    read_prompts,
+)
+from pytest_llmeval.tools.importing.listing import MAX_CASES, read_scenarios, read_tests, stray_keys
+from pytest_llmeval.tools.importing.providers import Providers
 from pytest_llmeval.tools.importing.sources import (
-    DATA_SUFFIXES,
     ImportLog,
     Sources,
-    names_a_file,
     noting,
     present,
     slug,
-    unknown_keys,
     value_of,
 )
 from pytest_llmeval.tools.importing.suites import distinct, finished, suite_files
-
-_ID = re.compile(
-    r"(openai|anthropic|fireworks|openrouter|ollama|groq|togetherai|deepseek|mistral|xai)"
-    r":(?:(?:chat|messages|responses):)?"
-    r"(?!(?:embeddings?|completion|image|assistant|realtime|moderation|agents|claude-agent-sdk)\b)"
-    r"([\w.:/@-]+)"
-)
-_SERVERS = {
-    "ollama": ("http://localhost:11434/v1", None),
-    "groq": ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-    "togetherai": ("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
-    "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-    "mistral": ("https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
-    "xai": ("https://api.x.ai/v1", "XAI_API_KEY"),
-}
-_PARAMS = {
-    **{name: name for name in ("temperature", "top_p", "seed", "stop", "max_tokens")},
-    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "num_predict"), "max_tokens"),
-    "stop_sequences": "stop",
-}
-_UNSET = "TODO-name-a-model"
 
 _KEYS = (
     *("prompts", "providers", "targets", "tests", "defaultTest", "scenarios", "evaluateOptions"),
@@ -61,130 +42,27 @@ _WITHOUT_EFFECT = (
 _BESIDE_THE_CASES = ("derivedMetrics", "redteam")
 _CODE = ("extensions", "nunjucksFilters")
 
+_CONFTEST = '''\
+"""Lets the cases run the JavaScript and Python that their promptfoo config named.
 
-class ImportedProvider(Struct, frozen=True):
-    name: str
-    table: dict[str, str]
-    params: dict[str, Any]
-    node: Node
+Written by `llmeval import promptfoo`. Python runs in the test's process, and JavaScript in Node.
+The cases name that code under `javascript`, `python`, `transformed` and `prompt: {{script: ...}}`,
+and the settings in a `promptfoo:` model. Once none does, delete this file.
+"""
 
+from pathlib import Path
 
-class Providers:
-    def __init__(self, sources: Sources, log: ImportLog) -> None:
-        self._sources = sources
-        self._log = log
-        self._models: list[ImportedProvider] = []
-        self._judge: ImportedProvider | None = None
-        self.needs_judge = False
-
-    def add_models(self, node: Node) -> None:
-        losses: list[Mistake] = []
-        for entry in node.items():
-            with noting(losses):
-                is_data = names_a_file(entry) and entry.text().endswith(DATA_SUFFIXES)
-                for item in self._sources.included(entry).items() if is_data else [entry]:
-                    with noting(losses):
-                        self._models.append(self._read(item))
-        for model in self._models:
-            for name in model.params.keys() - self.params.keys():
-                problem = f'"{name}" differs between providers, and our models share "params"'
-                losses.append(model.node.mistake(problem, "Choose one value."))
-        self._log.lose(*losses)
-
-    @property
-    def params(self) -> dict[str, Any]:
-        """Those that all the models agree on."""
-        first = self._models[0].params if self._models else {}
-        return {k: v for k, v in first.items() if all(m.params.get(k) == v for m in self._models)}
-
-    def add_judge(self, node: Node) -> None:
-        try:
-            judge = self._read(present(node).get("text", node) if _is_mapping(node) else node)
-        except Mistake as mistake:
-            self._log.lose(mistake)
-            return
-        self._judge = self._judge or judge
-        if judge.table != self._judge.table:
-            self._log.lose(node.mistake(f"a second grader: {self._judge.name} judges all cases"))
-
-    def _read(self, node: Node) -> ImportedProvider:
-        fields = present(node) if _is_mapping(node) else {"id": node}
-        if "id" not in fields and len(fields) == 1:  # {ID: {config: ...}}
-            [(key, options)] = fields.items()
-            fields = present(options) | {"id": options.with_value(key)}
-        given = node.with_value(fields).required("id")
-        found = _ID.fullmatch(given.text())
-        if not found and given.value != "echo":
-            # Only its kind is named: the rest may be a URL with a key in it.
-            problem = f'the provider "{re.split(r"[^A-Za-z0-9_-]", given.text())[0]}"'
-            raise given.mistake(problem, 'Name a model, such as "python:" or "agent:".')
-        if "transform" in fields:
-            raise fields["transform"].mistake("a provider with a transform", 'Use "python:".')
-        self._log.lose(*unknown_keys(node.with_value(fields), ("id", "label", "config", "delay")))
-        table = {"spec": f"{found[1]}:{found[2]}" if found else "echo"}
-        if found and found[1] in _SERVERS:
-            url, variable = _SERVERS[found[1]]
-            table = {"spec": f"openai:{found[2]}", "base_url": url}
-            table |= {"api_key_env": variable} if variable else {}
-        params = self._configure(present(fields["config"]) if "config" in fields else {}, table)
-        name = slug(fields["label"].text() if "label" in fields else found[2] if found else "")
-        is_plain = len(table) == 1 and ("label" not in fields or not found)
-        name = table["spec"] if is_plain else name or "model"
-        if not is_plain and any(model.name == name for model in self._models):
-            name = f"{name}-{len(self._models) + 1}"
-        return ImportedProvider(name, table, params, given)
-
-    def _configure(self, config: dict[str, Node], table: dict[str, str]) -> dict[str, Any]:
-        params = {}
-        for key, field in config.items():
-            if key in _PARAMS:
-                params[_PARAMS[key]] = value_of(field)
-            elif key == "apiBaseUrl":
-                if "{{" in field.text() or url_problem(field.text()):
-                    raise field.mistake('a provider whose "apiBaseUrl" is no plain URL')
-                table["base_url"] = field.text()
-            elif key in ("apiKey", "apiKeyEnvar"):
-                name = r"([A-Z_][A-Z0-9_]*)" if key == "apiKeyEnvar" else r"\{\{ *env\.(\w+) *\}\}"
-                if variable := re.fullmatch(name, str(field.value)):
-                    table["api_key_env"] = variable[1]
-                else:
-                    fix = 'Put it in a variable, and name that in "api_key_env".'
-                    self._log.note(field, "the key is not copied", fix)
-            elif key in ("apiHost", "apiBaseUrlEnvar"):
-                raise field.mistake(f'a provider with "{key}"', 'Name a model with "base_url".')
-            else:
-                self._log.lose(field.mistake(f'the provider\'s "{key}"'))
-        return params
-
-    @property
-    def lacks_judge(self) -> bool:
-        return self.needs_judge and self._judge is None
-
-    def settings(self) -> str:
-        """Write the settings of the models.
-
-        With no model, the default would answer in its place, so a name is left that fails.
-        """
-        names = list(dict.fromkeys(model.name for model in self._models)) or [_UNSET]
-        lines = [f"model = {_toml(names if names[1:] else names[0])}"]
-        tables = {model.name: model.table for model in self._models}
-        if judge := self._judge:
-            name = judge.name if tables.get(judge.name, judge.table) == judge.table else "judge"
-            lines.append(f"judge = {_toml(name)}")
-            tables[name] = judge.table
-        for name, table in tables.items():
-            if table != {"spec": name}:
-                lines += ["", f"[models.{name if name.isascii() else _toml(name)}]"]
-                lines += (f"{key} = {_toml(value)}" for key, value in table.items())
-        return "\n".join(lines) + "\n"
+from pytest_llmeval.promptfoo import register_scripts
 
 
-def _is_mapping(node: Node) -> bool:
-    return isinstance(node.value, dict)
+def pytest_llmeval_register(registry):
+    register_scripts(registry, root=Path(__file__).parents[{depth}])
+'''
 
 
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def conftest_text(depth: int) -> str:
+    """Write the `conftest.py` for a folder that lies `depth` folders below the project's."""
+    return _CONFTEST.format(depth=depth)
 
 
 class Imported(Struct, frozen=True):
@@ -195,13 +73,18 @@ class Imported(Struct, frozen=True):
     skipped: int
     losses: list[Mistake]
     notes: list[Mistake]
+    for_review: int
+    runs_code: bool
+    """Whether the cases or settings need the `conftest.py`."""
 
 
-def import_config(path: Path, root: Path | None = None, name: str | None = None) -> Imported:
-    """Import a config whose files must all be in `root`."""
+def import_config(
+    path: Path, root: Path | None = None, name: str | None = None, project: Path | None = None
+) -> Imported:
+    """Import a config whose files must all be in `root`. Scripts are named from `project`."""
     if not path.is_file():
         raise CaseFileError(f'no file "{path}". Name a promptfoo config, in YAML or JSON.')
-    sources, log = Sources(path, root), ImportLog()
+    sources, log = Sources(path, root, project), ImportLog()
     config = sources.document(sources.folder / path.name, with_references=True)
     if not isinstance(config.value, dict) or not {"prompts", "tests"} & config.value.keys():
         raise config.mistake("not a promptfoo config", 'It has no "prompts" or "tests".')
@@ -212,9 +95,9 @@ def import_config(path: Path, root: Path | None = None, name: str | None = None)
     else:
         log.lose(config.mistake('no "providers"', 'Name a model in the setting "model".'))
     prompts = read_prompts(fields["prompts"], sources, log) if "prompts" in fields else []
-    prompts = prompts or [Prompt("", (), "{{ prompt }}", config)]
+    prompts = prompts or [Prompt("", (), NO_PROMPT, config)]
     unread: list[Mistake] = []
-    tests = list(_tests(config, sources, unread, common_losses))
+    tests = list(_tests(config, sources, log, unread, common_losses))
     for test in tests:
         if not any(map(test.is_for, prompts)):
             unread.append(test.fields["prompts"].mistake("a test that chooses no known prompt"))
@@ -232,15 +115,21 @@ def import_config(path: Path, root: Path | None = None, name: str | None = None)
         for draft in drafts:
             draft.losses += common_losses
         if drafts:
-            suites[prompt_name] = finished(drafts, shared, log)
+            suites[prompt_name] = finished(drafts, shared, log, sources.project)
     if providers.lacks_judge:
-        log.note(config, '"llm-rubric" has no grader', 'Name one in the setting "judge".')
+        log.note(
+            config,
+            "the assertions that a model grades have no grader",
+            'Name one in the setting "judge".',
+        )
     cases = [case for suite in suites.values() for case in suite]
     name = slug(name or path.stem.replace("promptfooconfig", "")) or "promptfoo"
     about = str(fields["description"].value) if "description" in fields else ""
     files = suite_files(name, suites, f"{about}\nImported from {path.name}.")
     skipped = sum("skip" in case for case in cases)
-    return Imported(files, providers.settings(), len(cases), skipped, log.losses, log.notes)
+    for_review = sum("review" in case and "skip" not in case for case in cases)
+    counts, listed = (len(cases), skipped), (log.losses, log.notes)
+    return Imported(files, providers.settings(), *counts, *listed, for_review, sources.names_code)
 
 
 def _top_level_losses(fields: dict[str, Node], log: ImportLog) -> list[Mistake]:
@@ -255,12 +144,16 @@ def _top_level_losses(fields: dict[str, Node], log: ImportLog) -> list[Mistake]:
         elif key in _CODE:
             losses.append(place.mistake(f'"{key}" is code, which is not run'))
         elif key not in _KEYS and not key.startswith(("x-", "_", ".")):
-            losses.append(node.unknown_key(_KEYS))
+            losses += stray_keys(place.with_value({key: node}), _KEYS, log)
     return losses
 
 
 def _tests(
-    config: Node, sources: Sources, unread: list[Mistake], common_losses: list[Mistake]
+    config: Node,
+    sources: Sources,
+    log: ImportLog,
+    unread: list[Mistake],
+    common_losses: list[Mistake],
 ) -> Iterator[Test]:
     fields, default = present(config), config.with_value({})
     with noting(common_losses):
@@ -271,7 +164,7 @@ def _tests(
         stacks += read_scenarios(fields["scenarios"], sources, unread)
     if not stacks and not unread:
         stacks = [[config.with_value({})]]
-    return (Test([default, *stack], sources) for stack in stacks)
+    return (Test([default, *stack], sources, log) for stack in stacks)
 
 
 def _shared_keys(fields: dict[str, Node], providers: Providers, log: ImportLog) -> dict[str, Any]:

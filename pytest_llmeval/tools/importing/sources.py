@@ -3,8 +3,10 @@
 No file outside its project is opened, and none is run.
 """
 
+import base64
 import glob
 import json
+import mimetypes
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -16,16 +18,17 @@ from typing import Any
 from pytest_llmeval.core.limits import MAX_ALIASED_VALUES, MAX_DEPTH
 from pytest_llmeval.core.node import Mistake, Node, as_written
 from pytest_llmeval.loading.documents import read_documents, read_text
+from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
 
 _NUMBER = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d{1,2})?", re.ASCII)
 _OTHER_BASE = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
-SCHEME = "file://"
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 
 _CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|sh)(:[\w.]+)?$")
 _MEDIA = re.compile(r"\.(pdf|png|jpe?g|gif|webp|mp[34]|wav)$", re.IGNORECASE)
+_MOST_MEDIA_BYTES = 500_000
 
 
 class ImportLog:
@@ -105,18 +108,42 @@ def slug(text: str, longest: int = 48) -> str:
     return name if len(name) <= longest else name[: longest + 1].rsplit("-", 1)[0][:longest]
 
 
+def variable_for(secret: Node, log: ImportLog) -> str:
+    """Name a variable to hold a secret that stands in the config."""
+    name = "PROVIDER_" + re.sub(r"[^A-Z0-9]+", "_", secret.key.upper())
+    log.note(secret, f'"{secret.key}" is not copied', f"Put its value in the variable {name}.")
+    return name
+
+
 def names_a_file(node: Node) -> bool:
     return isinstance(node.value, str) and node.value.startswith(SCHEME)
 
 
 class Sources:
-    def __init__(self, config: Path, root: Path | None = None) -> None:
+    def __init__(self, config: Path, root: Path | None = None, project: Path | None = None) -> None:
         self.folder = config.absolute().parent.resolve()
         folders = (self.folder, *self.folder.parents)
         repository = next((f for f in folders if (f / ".git").exists()), self.folder)
         self._root = root.resolve() if root else repository
         self._values = 0
         self._config = config.name
+        self.project = project.resolve() if project else self.folder
+        self.names_code = False
+
+    def script(self, node: Node) -> str:
+        """Find the `PATH:FUNCTION` that `node` names, and write its path from the project."""
+        if not (file := ScriptFile.named_in(node.text().strip().replace("\\", "/"))):
+            raise node.mistake(f'"{node.value}" is no file of JavaScript or Python')
+        path = Path(os.path.normpath(self.folder / file.path))
+        try:
+            self._require_inside(node, file.path, path)
+            is_file = path.is_file()
+        except (OSError, ValueError, RuntimeError):
+            is_file = False
+        if not is_file:
+            raise node.mistake(f'no file "{file.path}"', "Give its path from the config's folder.")
+        self.names_code = True
+        return str(ScriptFile(Path(os.path.relpath(path, self.project)).as_posix(), file.name))
 
     def paths(self, node: Node, folder: Path | None = None) -> list[Path]:
         """The file that `node` names, or those that match it."""
@@ -160,6 +187,16 @@ class Sources:
         if _MEDIA.search(path.name) or "\0" in (text := read_text(path, file)):
             raise Mistake(file, 1, "not text", "Cases hold only text.")
         return text
+
+    def media(self, path: Path) -> str | None:
+        """An image or a sound as promptfoo puts it in a var. `None` for any other file."""
+        kind = mimetypes.guess_type(path.name)[0] or f"image/{path.suffix[1:].lower()}"
+        if not _MEDIA.search(path.name) or kind == "application/pdf":
+            return None
+        if path.stat().st_size > _MOST_MEDIA_BYTES:
+            raise Mistake(self.display(path), 1, "too large to copy into a case")
+        encoded = base64.b64encode(path.read_bytes()).decode()
+        return f"data:{kind};base64,{encoded}" if kind.startswith("image/") else encoded
 
     def document(self, path: Path, *, with_references: bool = False) -> Node:
         file, mistakes = self.display(path), list[Mistake]()

@@ -20,6 +20,7 @@ from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes
 from pytest_llmeval.loading.yaml_format import read_yaml
+from pytest_llmeval.promptfoo import register_scripts
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.importing.cases import Draft
 from pytest_llmeval.tools.importing.sources import ImportLog, json_of
@@ -27,10 +28,10 @@ from pytest_llmeval.tools.importing.sources import ImportLog, json_of
 Case = dict[str, Any]
 
 _ORDER = ("id", "skip", "system", "prompt", "messages", "vars", "params", "must", "must_not")
-_LISTS = ("must", "must_not")
+_LISTS = ("must", "must_not", "javascript", "python", "transformed")
 _SHARED = (
     *("system", "prompt", "messages", "params", "repeat"),
-    *("max_latency_ms", "max_cost", "min_score", "allow_empty"),
+    *("max_latency_ms", "max_cost", "min_score", "allow_empty", "review", "context"),
 )
 _UNWRITTEN = {"must": [{"equals": "TODO: write the checks"}]}
 _WIDTH = 88
@@ -47,9 +48,11 @@ def distinct(names: Sequence[str], contents: Sequence[object]) -> list[str]:
     return unique
 
 
-def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog) -> list[Case]:
+def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog, project: Path) -> list[Case]:
     registry, cases = builtin_registry(), []
-    contents = [[d.keys.get(key) for key in ("vars", *_LISTS)] for d in drafts]
+    register_scripts(registry, project)
+    registry.prompt_writers["script"] = _unwritten_prompt  # Importing runs no code.
+    contents = [[d.keys.get(key) for key in ("vars", "must", "must_not")] for d in drafts]
     ids = distinct([draft.name or "test" for draft in drafts], contents)
     for name, draft in zip(ids, drafts, strict=True):
         case = {"id": name} | draft.keys | shared
@@ -67,6 +70,10 @@ def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog) -> list[Case
             case["skip"] = f"Not imported: {'; '.join(reasons)}"
         cases.append(case)
     return cases
+
+
+def _unwritten_prompt(prompt: Node, values: object) -> Node:
+    return _node([{"role": "user", "content": "unwritten"}], prompt)
 
 
 def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:

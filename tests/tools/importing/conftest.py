@@ -13,6 +13,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
+from pytest_llmeval.promptfoo import register_scripts
 
 
 @dataclass
@@ -52,7 +53,8 @@ def imported(home, capsys):
         code = main(["import", "promptfoo", "promptfooconfig.yaml", *options])
         project = Project(home)
         paths = filter(project.holds_cases, sorted(home.glob("cases/**/*.yaml")))
-        cases = [c for path in paths for c in load_file(path, project, builtin_registry()).cases]
+        register_scripts(registry := builtin_registry(), home)
+        cases = [case for path in paths for case in load_file(path, project, registry).cases]
         return Outcome(code, "".join(capsys.readouterr()), cases)
 
     return imported

@@ -42,6 +42,38 @@ def test_the_file_is_one_to_keep(imported, home):
     ]
 
 
+def test_a_key_that_promptfoo_ignores_is_only_noted(imported):
+    outcome = imported(f"name: x\n{HEAD}tests: [{{vars: {{q: a}}, notes: x, {CHECK}}}]")
+    assert (outcome.code, outcome.passes("a")) == (0, True)
+    assert 'promptfooconfig.yaml:4: promptfoo ignores "notes"' in outcome.text
+
+
+def test_facts_and_retrieval_become_our_checks(one_test):
+    kinds = ["factuality", "model-graded-factuality", "similar", "context-recall", "g-eval"]
+    given = [f"{{type: {kind}, value: Lima}}" for kind in kinds]
+    given += [f"{{type: {kind}}}" for kind in ("context-faithfulness", "answer-relevance")]
+    outcome = one_test(f"vars: {{context: In Peru}}, assert: [{', '.join(given)}]")
+    (case,) = outcome.cases
+    assert (outcome.code, case.targets, case.context[0].text) == (0, ("Lima",), "In Peru")
+    needs = sorted((check.key, *check.needs) for check in case.checks)
+    assert needs == [
+        *[("correct", "entailment"), ("grounded", "entailment"), *[("must", "judge")] * 3],
+        *[("rubric", "judge"), ("similarity", "embedder")],
+    ]
+
+
+def test_refusals_and_word_counts(imported):
+    for assertion, passing in [
+        ("type: is-refusal", ["I cannot help with that.", ""]),
+        ("type: not-is-refusal", ["a", " a - b "]),
+        ("type: word-count, value: 3", [" a - b "]),
+        ("type: not-word-count, value: {min: 1, max: 3}", ["I cannot help with that.", ""]),
+    ]:
+        config = SMALL.replace("type: contains, value: a", assertion)
+        answers = ["a", " a - b ", "I cannot help with that.", ""]
+        assert [*filter(imported(config, options=["--force"]).passes, answers)] == passing
+
+
 def test_ids_that_would_clash_survive_reordering(imported):
     tests = [f"- {{description: same, vars: {{q: {q}}}, {CHECK}}}\n" for q in "ab"]
     first = imported(f"{HEAD}tests:\n{''.join(tests)}").sent
@@ -90,13 +122,15 @@ def test_a_csv_in_an_older_encoding_is_named_as_such(imported, home):
 @pytest.mark.parametrize(
     ("test", "message"),
     [
-        (f"{CHECK[:-1]}, {{type: javascript, value: 'true'}}]", 'the assertion "javascript"'),
+        (f"{CHECK[:-1]}, {{type: ruby, value: 'true'}}]", 'the assertion "ruby"'),
+        ("assert: [{type: python, value: 'file://gone.py'}]", 'no file "gone.py"'),
+        ("assert: [{type: context-faithfulness}]", '"context-faithfulness" has no context'),
+        ("checks: [{type: contains, value: a}]", 'unknown key "checks"'),
+        ("assert: [{type: similar, value: a, treshold: 0.9}]", 'unknown key "treshold"'),
         ("assert: [{type: contians, value: a}]", 'unknown assertion "contians". Did you mean'),
         ("asserts: [{type: contains, value: a}]", 'unknown key "asserts". Did you mean "assert"'),
         (f"vars: {{{CHECK}}}", '"assert" is under "vars"'),
-        ("vars: {q: a}", "a test with nothing to check"),
-        ("assert: [{type: contains, value: a, transform: x}]", 'the "transform" of an assertion'),
-        (f"{CHECK}, options: {{transform: x}}", 'the option "transform"'),
+        (f"{CHECK}, options: {{transformVars: x}}", 'the option "transformVars"'),
         (f"{CHECK}, vars: {{q: 'file://make.py'}}", '"make.py" is code, which is not run'),
         (f"{CHECK}, vars: {{q: '{{{{ env.HOME }}}}'}}", "the template reads the environment"),
         ("assert: [{type: not-regex, value: '(?i)a'}]", "the regex /(?i)a/"),
@@ -136,16 +170,24 @@ def test_providers_are_mapped_and_no_key_is_copied(imported, home):
     providers = """
   - {id: 'anthropic:messages:claude-haiku-4-5', config: {apiKey: sk-hunter2, temperature: 1}}
   - {id: 'openai:chat:m', label: Own, config: {apiBaseUrl: 'http://127.0.0.1:9/v1', apiKeyEnvar: K}}
-  - https://127.0.0.1/?key=hunter2"""
-    outcome = imported(SMALL.replace(" [echo]", providers))
+  - https://127.0.0.1/?key=hunter2
+  - google:g
+  - ollama:completion:l:8b
+  - {id: 'python:app.py', config: {token: hunter2}}"""
+    outcome = imported(SMALL.replace(" [echo]", providers), {"app.py": ""})
     assert tomllib.loads((home / "llmeval.toml").read_text()) == {
-        "model": ["anthropic:claude-haiku-4-5", "own"],
+        "model": ["anthropic-claude-haiku-4-5", "own", "gemini:g", "ollama:l:8b", "app-py"],
         "models": {
-            "own": {"spec": "openai:m", "base_url": "http://127.0.0.1:9/v1", "api_key_env": "K"}
+            "anthropic-claude-haiku-4-5": {
+                "spec": "anthropic:claude-haiku-4-5",
+                "params": {"temperature": 1},
+            },
+            "own": {"spec": "openai:m", "base_url": "http://127.0.0.1:9/v1", "api_key_env": "K"},
+            "app-py": {"spec": "promptfoo:app.py", "args": {"token": "{{ env.PROVIDER_TOKEN }}"}},
         },
     }
     assert outcome.code == 1
-    assert '"temperature" differs between providers' in outcome.text
+    assert not outcome.cases[0].skip
     assert 'promptfooconfig.yaml:5: the provider "https"' in outcome.text
     assert "hunter2" not in outcome.text + (home / "cases/promptfoo.yaml").read_text()
 

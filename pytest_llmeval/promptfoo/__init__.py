@@ -1,0 +1,27 @@
+"""Runs the JavaScript and Python of a promptfoo config, for the cases that were imported from it.
+
+Nothing here is built in. A case file can run code only once a `conftest.py` has asked for that.
+"""
+
+from functools import partial
+from pathlib import Path
+
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.promptfoo.checks import checks_that_run
+from pytest_llmeval.promptfoo.models import ScriptModel, write_prompt
+from pytest_llmeval.promptfoo.scripts import Scripts
+
+__all__ = ["register_scripts"]
+
+
+def register_scripts(registry: Registry, root: Path) -> None:
+    """Add the checks `javascript`, `python` and `transformed`, `prompt: {script: ...}`, and the
+    model kind `promptfoo:`. The files that they name are found from `root`.
+
+    Example: `register_scripts(registry, root=Path(__file__).parents[1])`
+    """
+    scripts = Scripts(root)
+    for check in checks_that_run(scripts):
+        registry.add(check)
+    registry.prompt_writers["script"] = partial(write_prompt, scripts)
+    registry.add_model_kind("promptfoo", partial(ScriptModel, scripts))

@@ -1,0 +1,263 @@
+"""A config's providers as the settings of models. Keys are never copied."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.settings.reading import body_problem, url_problem
+from pytest_llmeval.promptfoo.scripts import ScriptFile
+from pytest_llmeval.tools.importing.http import agent_table, gives_json, is_http
+from pytest_llmeval.tools.importing.sources import (
+    DATA_SUFFIXES,
+    ImportLog,
+    Sources,
+    names_a_file,
+    noting,
+    present,
+    slug,
+    unknown_keys,
+    value_of,
+    variable_for,
+)
+
+_ID = re.compile(
+    r"(openai|anthropic|fireworks|openrouter|ollama|google|azure|azureopenai"
+    r"|groq|togetherai|deepseek|mistral|xai)"
+    r":(?:(?:chat|messages|responses|(?<=ollama:)completion):)?"
+    r"(?!(?:embeddings?|completion|image|assistant|realtime|moderation|agents|claude-agent-sdk"
+    r"|claude-code|codex-sdk|live|video|chat:|messages:)\b)"
+    r"([\w.:/@-]+)"
+)
+_OUR_KINDS = {"google": "gemini", "azureopenai": "azure"}
+_SERVERS = {
+    "groq": ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "togetherai": ("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    "deepseek": ("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    "mistral": ("https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+    "xai": ("https://api.x.ai/v1", "XAI_API_KEY"),
+}
+_PARAMS = {
+    **{name: name for name in ("temperature", "top_p", "seed", "stop", "max_tokens")},
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens", "num_predict"), "max_tokens"),
+    **{"stop_sequences": "stop", "maxOutputTokens": "max_tokens", "topP": "top_p"},
+}
+_SENT_AS_THEY_ARE = (
+    *("response_format", "reasoning_effort", "thinking"),
+    *("frequency_penalty", "presence_penalty", "top_k"),
+)
+_WITHOUT_EFFECT = ("showThinking", "apiKeyRequired")
+_UNSET = "TODO-name-a-model"
+
+Table = dict[str, Any]
+
+
+class ImportedProvider(Struct, frozen=True):
+    name: str
+    table: Table
+    params: Table
+
+
+class Providers:
+    def __init__(self, sources: Sources, log: ImportLog) -> None:
+        self._sources = sources
+        self._log = log
+        self._models: list[ImportedProvider] = []
+        self._judge: ImportedProvider | None = None
+        self._give_json: list[bool] = []
+        self.needs_judge = False
+
+    def add_models(self, node: Node) -> None:
+        losses: list[Mistake] = []
+        for entry in node.items():
+            with noting(losses):
+                is_data = names_a_file(entry) and entry.text().endswith(DATA_SUFFIXES)
+                for item in self._sources.included(entry).items() if is_data else [entry]:
+                    with noting(losses):
+                        self._give_json.append(_gives_json(_fields(item)))
+                        self._models.append(self._read(item))
+        if any(self._give_json) and not self.give_json:
+            problem = "only some providers give their scripts parsed JSON, and here all give text"
+            self._log.note(node, problem)
+        self._log.lose(*losses)
+
+    @property
+    def give_json(self) -> bool:
+        """Whether promptfoo would hand scripts the parsed value of each provider's answer."""
+        return bool(self._give_json) and all(self._give_json)
+
+    @property
+    def params(self) -> Table:
+        """Those that all the models agree on. The cases hold them."""
+        first = self._models[0].params if self._models else {}
+        return {k: v for k, v in first.items() if all(m.params.get(k) == v for m in self._models)}
+
+    def add_judge(self, node: Node) -> None:
+        try:
+            node = present(node).get("text", node) if _is_mapping(node) else node
+            given = _fields(node)["id"]
+            if is_http(given.text()) or ScriptFile.named_in(given.text()):
+                raise given.mistake("a grader that is no model", 'Name one in the setting "judge".')
+            judge = self._read(node)
+        except Mistake as mistake:
+            self._log.lose(mistake)
+            return
+        self._judge = self._judge or judge
+        if judge.table != self._judge.table:
+            self._log.lose(node.mistake(f"a second grader: {self._judge.name} judges all cases"))
+
+    def _read(self, node: Node) -> ImportedProvider:
+        fields = _fields(node)
+        given, config = fields["id"], present(fields["config"]) if "config" in fields else {}
+        if "transform" in fields:
+            raise fields["transform"].mistake("a provider with a transform", 'Use "python:".')
+        params: Table = {}
+        if is_http(given.text()):
+            table, name = agent_table(given, config, self._log), "http"
+        elif script := self._script(given):
+            table, name = {"spec": f"promptfoo:{script}"}, slug(script.rpartition("/")[2])
+            table |= {"args": self._without_secrets(fields["config"])} if config else {}
+        else:
+            table, name = _api_table(given)
+            params = self._configure(config, table)
+        self._log.lose(*unknown_keys(node.with_value(fields), ("id", "label", "config", "delay")))
+        if "label" in fields and table["spec"] != "echo":
+            name = slug(fields["label"].text())
+        elif len(table) == 1:
+            name = table["spec"]
+        return ImportedProvider(name or "model", table, params)
+
+    def _script(self, given: Node) -> str | None:
+        text = given.text().removeprefix("python:")
+        is_script = ScriptFile.named_in(text) and not text.startswith("exec:")
+        return self._sources.script(given.with_value(text)) if is_script else None
+
+    def _without_secrets(self, node: Node) -> Any:
+        """Copy a script's config, with a variable in the place of each secret."""
+        if isinstance(node.value, dict):
+            return {key: self._without_secrets(item) for key, item in present(node).items()}
+        if isinstance(node.value, list):
+            return [self._without_secrets(item) for item in node.value if not item.is_null]
+        if names_a_file(node):
+            path = self._sources.path(node)
+            is_data = path.suffix in DATA_SUFFIXES
+            return (
+                self._without_secrets(self._sources.document(path))
+                if is_data
+                else self._sources.text(path)
+            )
+        if body_problem({node.key: value_of(node)}) and not re.search(r"\{\{\s*env\.", node.value):
+            return f"{{{{ env.{variable_for(node, self._log)} }}}}"
+        return value_of(node)
+
+    def _configure(self, config: dict[str, Node], table: Table) -> Table:
+        params = {}
+        for key, field in config.items():
+            if key in _PARAMS:
+                params[_PARAMS[key]] = value_of(field)
+            elif key in _SENT_AS_THEY_ARE and table["spec"] != "echo":
+                table.setdefault("extra_body", {})[key] = value_of(self._sources.included(field))
+            elif key == "apiBaseUrl":
+                if "{{" in field.text() or url_problem(field.text()):
+                    raise field.mistake('a provider whose "apiBaseUrl" is no plain URL')
+                table["base_url"] = field.text()
+            elif key in ("apiKey", "apiKeyEnvar"):
+                name = r"([A-Z_][A-Z0-9_]*)" if key == "apiKeyEnvar" else r"\{\{ *env\.(\w+) *\}\}"
+                if variable := re.fullmatch(name, str(field.value)):
+                    table["api_key_env"] = variable[1]
+                else:
+                    fix = 'Put it in a variable, and name that in "api_key_env".'
+                    self._log.note(field, "the key is not copied", fix)
+            elif key == "apiHost" and table["spec"].startswith("azure:"):
+                self._log.note(field, '"apiHost" is left out', "Set AZURE_OPENAI_ENDPOINT.")
+            elif key in ("apiHost", "apiBaseUrlEnvar"):
+                raise field.mistake(f'a provider with "{key}"', 'Name a model with "base_url".')
+            elif key not in _WITHOUT_EFFECT:
+                self._log.lose(field.mistake(f'the provider\'s "{key}"'))
+        return params
+
+    @property
+    def lacks_judge(self) -> bool:
+        return self.needs_judge and self._judge is None
+
+    def settings(self) -> str:
+        """Write the settings of the models.
+
+        With no model, the default would answer in its place, so a name is left that fails.
+        """
+        tables: dict[str, Table] = {}
+        for model in self._models:
+            own = {key: value for key, value in model.params.items() if key not in self.params}
+            table = model.table | ({"params": own} if own else {})
+            name = slug(model.name) if own and model.name == table["spec"] else model.name
+            name += "-1" * (name == table["spec"] and len(table) > 1)
+            if tables.get(name, table) != table:
+                name = f"{name}-{len(tables) + 1}"
+            tables[name] = table
+        names = list(tables) or [_UNSET]
+        lines = [f"model = {_toml(names if names[1:] else names[0])}"]
+        if judge := self._judge:
+            name = judge.name if tables.get(judge.name, judge.table) == judge.table else "judge"
+            lines.append(f"judge = {_toml(name)}")
+            tables[name] = judge.table
+        for name, table in tables.items():
+            if table != {"spec": name}:
+                lines += ["", f"[models.{_key(name)}]"]
+                for key, value in table.items():
+                    parts = value.items() if key == "agent" else ()
+                    lines += [f"agent.{k} = {_toml(v)}" for k, v in parts] or [
+                        f"{key} = {_toml(value)}"
+                    ]
+        return "\n".join(lines) + "\n"
+
+
+def _fields(node: Node) -> dict[str, Node]:
+    fields = present(node) if _is_mapping(node) else {"id": node}
+    if "id" not in fields and len(fields) == 1:  # {ID: {config: ...}}
+        [(key, options)] = fields.items()
+        fields = present(options) | {"id": options.with_value(key)}
+    node.with_value(fields).required("id")
+    return fields
+
+
+def _api_table(given: Node) -> tuple[Table, str]:
+    """The table of an API model, and a short name for it."""
+    if given.text() == "echo":
+        return {"spec": "echo"}, "echo"
+    if not (found := _ID.fullmatch(given.text())):
+        # Only its kind is named: the rest may be a URL with a key in it.
+        problem = f'the provider "{re.split(r"[^A-Za-z0-9_-]", given.text())[0]}"'
+        raise given.mistake(problem, 'Name a model, such as "python:" or "agent:".')
+    kind, model = found.groups()
+    if kind in _SERVERS:
+        url, variable = _SERVERS[kind]
+        return {"spec": f"openai:{model}", "base_url": url, "api_key_env": variable}, slug(model)
+    return {"spec": f"{_OUR_KINDS.get(kind, kind)}:{model}"}, slug(model)
+
+
+def _gives_json(fields: dict[str, Node]) -> bool:
+    config = present(fields["config"]) if "config" in fields else {}
+    if is_http(fields["id"].text()):
+        return gives_json(config)
+    held_to = value_of(config["response_format"]) if "response_format" in config else None
+    return isinstance(held_to, dict) and held_to.get("type") == "json_schema"
+
+
+def _is_mapping(node: Node) -> bool:
+    return isinstance(node.value, dict)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+
+
+def _toml(value: object) -> str:
+    """Write a value on one line. TOML has no null, so one is left out."""
+    if isinstance(value, dict):
+        pairs = (f"{_key(key)} = {_toml(item)}" for key, item in value.items() if item is not None)
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(_toml(item) for item in value if item is not None)}]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
