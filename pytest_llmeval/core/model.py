@@ -36,6 +36,8 @@ class Model(ABC):
     """Whether a request may hold `fixture_files`."""
     supports_images: bool = False
     """Whether it is sent images when it is the judge."""
+    supports_json_schema: bool = True
+    """Whether a case may hold it to `params.json_schema`."""
     supports_logprobs: bool = True
     """Whether `logprobs` is worth asking."""
     greedy: bool = False
@@ -84,6 +86,11 @@ class Model(ABC):
             )
         if not self.supports_tools and any(request.tools for request in requests):
             raise ModelError(f'{self.name} cannot be given "tools". {self._without_tools}')
+        if not self.supports_json_schema and any(r.params.json_schema for r in requests):
+            raise ModelError(
+                f'{self.name} cannot be held to "params.json_schema". Use a GGUF or an API model,'
+                " or ask for JSON in the prompt and check it with must: {is_json: SCHEMA}."
+            )
 
     def ask(self, prompt: str, *, system: str | None = None, **params: Any) -> Reply:
         """The whole reply to one prompt. `params` are those of a case."""

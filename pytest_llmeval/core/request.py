@@ -137,6 +137,12 @@ class Params(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     stop: tuple[Annotated[str, Meta(min_length=1)], ...] | None = None
     reasoning: Reasoning | None = None
     """How much a model that can think does so before it answers."""
+    json_schema: str | dict[str, Any] | None = None
+    """A JSON Schema that the reply is held to. It is kept as text, so that it can be hashed."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.json_schema, dict):
+            structs.force_setattr(self, "json_schema", json.dumps(self.json_schema))
 
     def over(self, defaults: Params) -> Params:
         """These values, with the unset ones taken from `defaults`."""
@@ -158,7 +164,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     case_id: str = ""
     """With `suite`, the case that asks. Neither shapes the reply of a real model."""
     json_schema: str | None = None
-    """A JSON Schema, as text, that the reply must fit. A model that can be held to it is."""
+    """A JSON Schema, as text, that the reply must fit. That of `params` is copied here."""
     tools: tuple[ToolDefinition, ...] = ()
     given_reply: str | None = None
     """For a local model to read in place of writing its own, and give the `logprobs` of."""
@@ -166,6 +172,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """The case's `fixture_files`."""
     inputs: str = ""
     """What the model takes beside the messages, as JSON text, so that a request can be hashed."""
+
+    def __post_init__(self) -> None:
+        if self.params.json_schema:
+            structs.force_setattr(self, "json_schema", self.params.json_schema)
 
     @classmethod
     def of(cls, prompt: str, system: str | None = None, params: Params | None = None) -> Request:

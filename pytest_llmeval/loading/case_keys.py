@@ -3,6 +3,7 @@
 To add one, declare it in `CASE_KEYS` and give `Case` a field of the same name.
 """
 
+import contextlib
 import json
 import re
 import unicodedata
@@ -28,6 +29,7 @@ from pytest_llmeval.core.schema import (
     some,
 )
 from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
+from pytest_llmeval.errors import CheckError, MissingPackageError
 from pytest_llmeval.loading.documents import read_fixture_files
 from pytest_llmeval.loading.prompt_files import prompt_schema
 
@@ -85,6 +87,8 @@ def read_params(node: Node) -> Params:
             given = field.number(0)
         if name == "reasoning":  # A program that writes YAML spells `off` as `false`.
             given = "off" if field.as_flag() is False else field.choice(get_args(Reasoning))
+        if name == "json_schema":
+            given = _read_json_schema(field)
         try:
             values[name] = getattr(msgspec.convert({name: given}, Params, strict=False), name)
         except msgspec.ValidationError as error:
@@ -92,6 +96,27 @@ def read_params(node: Node) -> Params:
             fix = f"{expected.replace(' | null', '')}."
             raise field.mistake(f'"{name}" is {field.as_typed()!r}', fix) from None
     return msgspec.convert(values, Params)
+
+
+def _read_json_schema(node: Node) -> Any:
+    if not isinstance(node.value, dict) or not node.value:
+        fix = "Give a JSON Schema: {type: object, properties: {...}}."
+        raise node.mistake(f'"json_schema" is {node.as_typed()!r}', fix)
+    return node.data()
+
+
+def _read_case_params(node: Node, source: CaseSource) -> Params:
+    """Also have the metric `json_schema` look at the schema, if its package is installed."""
+    params, validate = read_params(node), source.registry.metrics["json_schema"].validate
+    if params.json_schema and validate:
+        schema = node.required("json_schema")
+        try:
+            with contextlib.suppress(MissingPackageError):
+                validate((), {"schema": schema.data()})
+        except CheckError as error:
+            problem, _, fix = str(error).replace("extras.schema", schema.key).partition(". ")
+            raise schema.mistake(f'"params" {problem}', fix) from None
+    return params
 
 
 def read_marks(node: Node) -> tuple[Mark, ...]:
@@ -266,10 +291,11 @@ CASE_KEYS = (
     ),
     CaseKey(
         "params",
-        Annotated[Params, Syntax(read_params, _params_schema)],
+        _params_schema,
         f"How to generate: {', '.join(f'`{name}`' for name in Params.__struct_fields__)}."
         " Local models are greedy by default.",
         "update",
+        read=_read_case_params,
     ),
     CaseKey(
         "tools",

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 from pytest_llmeval.core.case import Case, unwrapped
 from pytest_llmeval.core.model import CONVERSATION, Model
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import Request, ToolCall
 from pytest_llmeval.core.settings.models import AgentFields
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
@@ -51,6 +51,11 @@ class GivenAnswers(Model):
 class _Turn(Struct):
     output: str
     tool_calls: list[Any] | None = None
+    retrieved: Any = None
+
+    def reply(self) -> Reply:
+        calls, passages = _calls(self.tool_calls), _passages(self.retrieved)
+        return Reply(self.output, tool_calls=calls, retrieved=passages)
 
 
 class _TracedTurn(Struct):
@@ -77,6 +82,7 @@ class _Recording(Struct):
     )
     """The answer to each user turn, or else how often the model spoke."""
     trace: _Trace | None = None
+    retrieved: Any = None
 
     def replies(self) -> list[Reply]:
         """One for each user turn."""
@@ -90,12 +96,18 @@ class _Recording(Struct):
             if self.tool_calls or self.output is not None:
                 raise ValueError('with a list of "turns", "output" and "tool_calls" go inside it')
             turns = [_Turn(turn) if isinstance(turn, str) else turn for turn in self.turns]
-            replies = [Reply(turn.output, tool_calls=_calls(turn.tool_calls)) for turn in turns]
+            replies = [turn.reply() for turn in turns]
         elif self.output is None:
             raise ValueError("Object missing required field `output`")
         else:
             replies = [Reply(self.output, tool_calls=_calls(self.tool_calls), turns=self.turns)]
-        return [*replies[:-1], structs.replace(replies[-1], stop_reason=self.stop_reason)]
+        passages = (*replies[-1].retrieved, *_passages(self.retrieved))
+        last = structs.replace(replies[-1], stop_reason=self.stop_reason, retrieved=passages)
+        return [*replies[:-1], last]
+
+
+def _passages(given: object) -> tuple[Passage, ...]:
+    return tuple(Payload({"retrieved": given}, AgentFields()).passages()) if given else ()
 
 
 def _calls(given: list[Any] | None) -> tuple[ToolCall, ...]:

@@ -20,7 +20,7 @@ _SMALLEST_BUDGET = 1024
 
 def write(request: Request, kind: str, quirks: Quirks) -> Json:
     """The protocol has no seed."""
-    params, schema = request.params, dialects.schema_of(request, quirks)
+    params, schema = request.params, dialects.schema_of(request, quirks, takes_limits=False)
     said = [message for message in request.messages if message.role != "system"]
     thinking, effort = _thinking(request, quirks)
     held_to = schema and {"type": "json_schema", "schema": schema}

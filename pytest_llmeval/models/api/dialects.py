@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, Protocol
 
 from msgspec import Meta, Struct, structs
@@ -17,7 +18,10 @@ TokenCount = Annotated[int, Meta(ge=0, le=10**10)]
 
 THINKING_TOKENS = {"low": 2048, "medium": 8192, "high": 16384}
 """What each level of `reasoning` adds to the default `max_tokens`, which counts thinking too."""
-_LIMITS = frozenset({"minLength", "maxLength", "minimum", "maximum", "multipleOf", "maxItems"})
+_LIMITS = frozenset(
+    {"minLength", "maxLength", "minimum", "maximum", "multipleOf", "maxItems"}
+    | {"exclusiveMinimum", "exclusiveMaximum"}
+)
 """Keywords for which a provider refuses the whole schema."""
 
 
@@ -96,19 +100,40 @@ def effort_of(request: Request, quirks: Quirks) -> str | None:
     return "none" if (level := reasoning_of(request, quirks)) == "off" else level
 
 
-def schema_of(request: Request, quirks: Quirks) -> Json | None:
-    if Quirk.REFUSES_SCHEMAS in quirks:
-        return None
-    return _without_limits(json.loads(request.json_schema or "{}")) or None
+def schema_of(request: Request, quirks: Quirks, *, takes_limits: bool = True) -> Json | None:
+    """The schema to send. A judge can do without its own, but that of a case is never left out."""
+    schema: Json = json.loads(request.json_schema or "{}")
+    if request.params.json_schema:
+        return (
+            _rewritten(schema if takes_limits else _rewritten(schema, _unlimited), _closed) or None
+        )
+    return None if Quirk.REFUSES_SCHEMAS in quirks else _rewritten(schema, _unlimited) or None
 
 
-def _without_limits(schema: Json) -> Json:
-    kept = {keyword: value for keyword, value in schema.items() if keyword not in _LIMITS}
-    if "properties" in kept:
-        kept["properties"] = {key: _without_limits(s) for key, s in kept["properties"].items()}
-    if "items" in kept:
-        kept["items"] = _without_limits(kept["items"])
-    return kept
+def _rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """Apply `change` to a schema and to each within it."""
+    if not isinstance(schema, dict):
+        return schema
+    changed = change(schema)
+    for keyword, value in changed.items():
+        if keyword in ("properties", "$defs", "definitions") and isinstance(value, dict):
+            changed[keyword] = {name: _rewritten(part, change) for name, part in value.items()}
+        elif keyword in ("anyOf", "oneOf", "allOf") and isinstance(value, list):
+            changed[keyword] = [_rewritten(part, change) for part in value]
+        elif keyword == "items":
+            changed[keyword] = _rewritten(value, change)
+    return changed
+
+
+def _unlimited(schema: Json) -> Json:
+    return {keyword: value for keyword, value in schema.items() if keyword not in _LIMITS}
+
+
+def _closed(schema: Json) -> Json:
+    """Ask for every property and no other, which providers' strict modes insist on."""
+    if not isinstance(named := schema.get("properties"), dict):
+        return dict(schema)
+    return schema | {"required": list(named), "additionalProperties": False}
 
 
 def given(**fields: Any) -> Json:

@@ -28,6 +28,8 @@ class CheckpointService(BatchService, frozen=True):
 
 
 class CheckpointModel(LocalModel):
+    supports_json_schema = False
+
     def __init__(self, source: ModelSource) -> None:
         if not source.argument:
             raise SettingsError("transformers: needs a model. Write transformers:NAME_OR_PATH.")

@@ -120,14 +120,16 @@ class Router(Model):
         if (route := self._routes.get(choice.route)) is None:
             advice = suggestion(choice.route, self._routes)
             raise ModelError(f'the classifier chose the unknown route "{choice.route}". {advice}')
-        # A handler asks for a direct answer, which would talk the model out of its tools.
-        handled = self._handle(request, route) if self._handle and not request.tools else request
+        # A handler asks for a direct answer, which would talk the model out of its tools,
+        # or for a form that is not the case's own.
+        has_form = request.tools or request.params.json_schema
+        handled = self._handle(request, route) if self._handle and not has_form else request
         return TierChain(request, handled, route, choice, self._escalation).through(self._tiers)
 
     def _sum(self, request: Request) -> Reply | None:
         started = time.perf_counter()
         lone_question = sum(message.role != "system" for message in request.messages) == 1
-        if not self._solve or not lone_question or request.tools:
+        if not self._solve or not lone_question or request.tools or request.params.json_schema:
             return None
         if (result := self._solve(request.prompt)) is None:
             return None

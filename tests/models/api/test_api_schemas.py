@@ -55,3 +55,18 @@ def test_other_faults_do_not_drop_it(api, build, kind, fault):
 def test_the_schema_counts_in_the_cost_bound():
     most = Pricing("m", Price(1e6, 0), None).most_cost
     assert most(REQUEST) >= most(PLAIN) + len(REQUEST.json_schema)
+
+
+def test_a_cases_schema_is_made_strict_and_never_left_out(api, build, kind):
+    number = {"type": "integer", "maximum": 5}
+    schema = {"properties": {"a": {"anyOf": [{"properties": {"n": number}}]}}}
+    api.script(Say("{}"), Fail(400, "no response_format here"))
+    model = build(f"{kind}:m", base_url=api.url)
+    model("Hi", json_schema=schema, max_tokens=9)
+    sent = api.requests[0].body[FIELDS[kind]]
+    [inner] = (sent.get("format") or sent["json_schema"])["schema"]["properties"]["a"]["anyOf"]
+    kept = number if kind == "openai" else {"type": "integer"}
+    assert inner == {"properties": {"n": kept}, "required": ["n"], "additionalProperties": False}
+    with pytest.raises(ModelError, match="no response_format here"):
+        model("Again", json_schema=schema, max_tokens=9)
+    assert len(api.requests) == 2
