@@ -135,9 +135,15 @@ def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
     alike = [column for column in names if plain_name(column) == plain_name(text)]
     path = [text] if text in names else alike if len(alike) == 1 else text.split(".")
     if all(follow(row, path) is None for row in rows):
-        fix = f'{suggestion(text, names)} A fixed value belongs in "defaults".'
-        if key := key_of_rows(rows):
+        fix = suggestion(text, names)
+        if not fix.startswith("Did") and (key := key_of_rows(rows)):
             fix = f'If its rows are under "{key}", write {{file: ..., rows: {key}}}.'
+        elif not fix.startswith("Did") and any(isinstance(n, Cell) for n in rows[0].walk()):
+            fix += (
+                ' If the table has no header, give "columns". A fixed value belongs in "defaults".'
+            )
+        else:
+            fix += ' A fixed value belongs in "defaults".'
         raise name.mistake(f'no column "{text}" in {rows[0].file}', fix)
     return path
 

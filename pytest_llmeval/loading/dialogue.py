@@ -27,7 +27,9 @@ def read_dialogue(
     if len(given) > 1:
         raise case.mistake(f'both "{given[0]}" and "{given[1]}"', "Keep one.")
     if not given and not simulated:
-        raise case.mistake('no "prompt" or "messages"', "Add one.")
+        is_data = case.verbatim and not case.file.endswith(".py")
+        fix = 'Leave such rows out with "where".' if is_data else "Add one."
+        raise case.mistake('no "prompt" or "messages"', fix)
     opening: list[tuple[Role, Node]]
     later: list[Node]
     if not given:

@@ -47,14 +47,14 @@ def _has(node: Node, key: str) -> bool:
 
 
 def key_of_rows(rows: Sequence[Node]) -> str | None:
-    """If a file is one mapping, the key under which its rows seem to be."""
-    fields = rows[0].value if len(rows) == 1 and isinstance(rows[0].value, dict) else {}
+    """Guess the `rows` of a file that is one mapping, or an export of spans."""
+    if _has(rows[0], "resourceSpans"):
+        return "resourceSpans.scopeSpans.spans"
+    fields = rows[0].mapping() if len(rows) == 1 else {}
     lists = {key: node.value for key, node in fields.items() if isinstance(node.value, list)}
-    return next((key for key, items in lists.items() if items and _is_mapping(items[0])), None)
-
-
-def _is_mapping(node: Node) -> bool:
-    return isinstance(node.value, dict)
+    return next(
+        (k for k, items in lists.items() if items and isinstance(items[0].value, dict)), None
+    )
 
 
 def with_span_attributes(row: Node) -> Node:
