@@ -160,3 +160,13 @@ def test_a_downloaded_label_carries_the_calls_as_they_were(show):
     (label,) = read_labels(download.value.path())
     assert (label.id, label.output, label.good) == ("agent", "Welcome.", True)
     assert label.trace["turns"][0]["tool_calls"][0]["arguments"]["order"] == BIG_NUMBER
+
+
+def test_an_answer_with_no_check_can_be_labelled(show):
+    unchecked = result("look", status="skipped", score=None, checks=[], skip="it has no check")
+    page = show(reported([unchecked]))
+    assert page.inner_text(".excerpt.quiet") == unchecked.output
+    assert page.inner_text(".matrix button") == "? unchecked"
+    page.click(".matrix button")
+    page.keyboard.type("b")
+    assert page.inner_text(".matrix .marked") == "marked bad"

@@ -12,13 +12,13 @@ const FILTERS = {
   Change: (result) => result.change?.titles ?? [],
   Model: (result) => [result.model],
   Compare: (result) => result.row.differences,
-  Label: (result) => [isChecked(result) && (labelOf(result) || "not marked"), disagrees(result) && "not as the checks say"],
+  Label: (result) => [hasAnswer(result) && (labelOf(result) || "not marked"), disagrees(result) && "not as the checks say"],
 };
 // A filter with one value would leave every case. These say something even so.
 const ALWAYS_OFFERED = ["Status", "Change", "Compare"];
 const LABEL_CHOICES = ["good", "bad", "not marked", "not as the checks say"];
 
-const disagrees = (result) => labelOf(result) && (labelOf(result) === "good") !== (result.status === "passed");
+const disagrees = (result) => isChecked(result) && labelOf(result) && (labelOf(result) === "good") !== (result.status === "passed");
 const folded = (text) => text.normalize("NFKC").toLowerCase();
 
 // A message is shared among results, and so is its text here.
@@ -43,8 +43,7 @@ function urgency(result) {
 
 function differences(results) {
   const differ = (own, field) => own.some((result) => result[field] !== own[0][field]);
-  const checked = results.filter(isChecked);
-  return [differ(checked, "status") && "verdicts differ", differ(checked, "output") && "answers differ"];
+  return [differ(results.filter(isChecked), "status") && "verdicts differ", differ(results.filter(hasAnswer), "output") && "answers differ"];
 }
 
 // Each row holds the results of one case, in the order of `models`. The worst rows come first.
@@ -83,7 +82,7 @@ function matcher(asked) {
 
 // The direction is the text's own, so that Arabic is cut off at its end.
 const excerpt = (text, kind = "plain") => el(`div.excerpt.${kind}`, { dir: "auto" }, clip(text, 200));
-const answerExcerpt = (result) => excerpt(result.error ?? result.skip ?? result.output, "quiet");
+const answerExcerpt = (result) => excerpt(hasAnswer(result) ? result.output : result.error ?? result.skip ?? "", "quiet");
 
 function matrixRow({ results }, models, wanted) {
   const [first, single] = [results[0], models.length === 1];

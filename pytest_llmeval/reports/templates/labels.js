@@ -48,7 +48,7 @@ function labelBar() {
   let current;
   const note = el("input", { ariaLabel: "Note", placeholder: "Note (n)", dir: "auto", oninput: () => review(current, { note: note.value }) });
   const mark = (label) => {
-    if (!isChecked(current)) return;
+    if (!hasAnswer(current)) return;
     review(current, { label: labelOf(current) === label ? "" : label });
     show(current);
   };
@@ -59,7 +59,7 @@ function labelBar() {
 
   function show(result) {
     current = result;
-    node.hidden = !isChecked(result);
+    node.hidden = !hasAnswer(result);
     question.textContent = result.row.results.length > 1 ? `${visible(clip(result.model, 30))}'s answer is` : "This answer is";
     note.value = result.review?.note ?? "";
     for (const button of buttons) button.ariaPressed = labelOf(result) === button.value;

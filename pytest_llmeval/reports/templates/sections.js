@@ -91,7 +91,7 @@ function tracedTurns(result, choose) {
   const answer = (one, isLast) => {
     const took = ` · ${duration(one.latency_ms)}`;
     if (!isLast) return turn(`answer${took}`, one.answer, "answer", withQuotes(one.answer, result.checks));
-    if (isChecked(result)) return finalAnswer(result, answerRole(result) + took, choose);
+    if (hasAnswer(result)) return finalAnswer(result, answerRole(result) + took, choose);
     const role = result.answered_model == null ? "answer, as far as it got" : "answer";
     return [turn(role + took, one.answer, "answer"), result.row.results.length > 1 && finalAnswer(result, "answer", choose)];
   };
@@ -154,7 +154,6 @@ function aboutSection(result) {
   const { usage } = result;
   return facts([
     ["File", result.line ? `${result.file}:${result.line}` : result.file],
-    ["Description", result.description],
     ["Skipped", result.skip],
     ["Expected to fail", result.xfail],
     ["Least score", result.min_score != null && decimal(result.min_score)],

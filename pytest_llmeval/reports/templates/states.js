@@ -7,6 +7,7 @@ const STATES = {
   accepted: ["✗", "warning"],
   xfailed: ["✗", "warning"],
   absent: ["–", "neutral"],
+  unchecked: ["?", "neutral"],
   skipped: ["–", "neutral"],
   passed: ["✓", "good"],
 };
@@ -18,12 +19,15 @@ const CHANGE_TONES = {
 };
 
 const isChecked = (result) => result.status === "passed" || result.status === "failed";
-const isFlaky = ({ samples }) => samples?.some((sample) => sample.passed !== samples[0].passed);
+// A case with no check is skipped, but its answer is there to be read and labelled.
+const hasAnswer = (result) => isChecked(result) || (result.status === "skipped" && result.output !== "");
+const isFlaky = ({ samples, flaky }) => flaky || samples?.some((sample) => sample.passed !== samples[0].passed);
 const promptOf = (result) => result.messages.findLast((message) => message.role === "user")?.content ?? "";
 const changeTone = (change) => Object.keys(CHANGE_TONES).find((tone) => CHANGE_TONES[tone].includes(change)) ?? "neutral";
 const tick = (passed) => el(`span.badge.${passed ? "good" : "bad"}`, { ariaLabel: passed ? "passed" : "failed", role: "img" }, passed ? "✓" : "✗");
 
 function stateOf(result) {
+  if (result.status === "skipped" && hasAnswer(result)) return "unchecked";
   if (result.status !== "failed" || result.failing) return result.status;
   if (result.xfail != null) return "xfailed";
   return result.accepted ? "accepted" : "failed";
