@@ -92,7 +92,9 @@ jobs:
       - name: Compare with the target branch
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' && github.event_name == 'pull_request' }}
         continue-on-error: ${{ contains(github.event.pull_request.labels.*.name, 'accept-eval-changes') }}
-        run: llmeval compare "git:origin/$BASE:main" .llmeval/ci --gate strict --out .llmeval/ci/target
+        run: >-
+          llmeval compare "git:origin/$BASE:main" .llmeval/ci --gate strict --out .llmeval/ci/target
+          --fail-on worse --fail-on checks_changed --fail-on newly_xfailed
         env:
           BASE: ${{ github.base_ref }}
 

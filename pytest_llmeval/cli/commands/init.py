@@ -16,6 +16,9 @@ from pytest_llmeval.system.serial import to_pretty_json
 
 _SCHEMA_FILE = "_schema.json"
 _SETTINGS = f"""\
+# Also fail the gate when a case that already failed now fails a further check.
+fail_on = ["worse"]
+
 # {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
 [router]
 local = "{DEFAULT_LOCAL}"
