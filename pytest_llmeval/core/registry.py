@@ -184,8 +184,8 @@ class Registry:
         """Parts of the editor schema that others refer to by name."""
         self.model_wrappers: list[Callable[[Model, str, ModelSource], Model]] = []
         """Each is given every model that is made, with its name, and may wrap it."""
-        self.prompt_writers: dict[str, Callable[[Node, dict[str, Any]], Node]] = {}
-        """For `prompt: {KEY: ...}`. Each is given that value and the vars, and gives `messages`."""
+        self.case_rewriters: list[Callable[[dict[str, Node]], dict[str, Node]]] = []
+        """Each is given every case's keys, with its defaults, before they are read."""
         self._origin = Origin.USER
         self._origins: dict[tuple[str, str], Origin] = {}
 

@@ -145,11 +145,12 @@ class CaseReader:
         }
 
     def _case(self, node: Node, fields: dict[str, Node]) -> Case:
+        for rewrite in self._registry.case_rewriters:
+            fields = rewrite(fields)
         given: dict[str, Node] = (
             self._attempt(lambda: self._read_vars(fields["vars"]), {}) if "vars" in fields else {}
         )
         variables = Variables(given, self._budget)
-        fields = self._with_written_prompt(fields, variables)
         reader = CheckReader(self._registry, self._includes, variables, self._note)
         values: dict[str, Any] = {}
         source = reader.source(fields)
@@ -194,17 +195,6 @@ class CaseReader:
         )
         self._warnings += (doubt.within(self._place) for doubt in variables.doubts)
         return case
-
-    def _with_written_prompt(
-        self, fields: dict[str, Node], variables: Variables
-    ) -> dict[str, Node]:
-        """Have a registered function write the messages, if the prompt names one."""
-        given = fields["prompt"].value if "prompt" in fields else None
-        for key, write in self._registry.prompt_writers.items():
-            if isinstance(given, dict) and key in given and "messages" not in fields:
-                others = {name: node for name, node in fields.items() if name != "prompt"}
-                return others | {"messages": write(fields["prompt"], variables.values)}
-        return fields
 
     def _read_vars(self, node: Node) -> dict[str, Node]:
         for name, value in node.mapping().items():

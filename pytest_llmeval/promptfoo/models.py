@@ -1,21 +1,16 @@
-"""A provider or a prompt that is a file of JavaScript or Python."""
+"""A provider that is a file of JavaScript or Python."""
 
 import json
 import os
 import re
-import subprocess
-import sys
 from typing import Any
 
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model
-from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.request import Message, Request
-from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError, SettingsError
-from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.errors import FatalError, ModelError, SettingsError
 from pytest_llmeval.promptfoo.scripts import (
-    SECONDS,
     ScriptBroken,
     ScriptFile,
     ScriptRaised,
@@ -110,53 +105,3 @@ class ScriptModel(Model):
         if match[1] not in os.environ:
             raise FatalError(f"{self.name} needs the variable {match[1]}. Set it.")
         return os.environ[match[1]]
-
-
-def write_prompt(scripts: Scripts, prompt: Node, values: dict[str, Any]) -> Node:
-    """Read `prompt: {script, config}`: call the script with the case's vars, for its messages."""
-    fields, named = prompt.mapping(("script", "config")), prompt.required("script")
-    if not (file := ScriptFile.named_in(named.text())):
-        raise named.mistake(f'"{named.value}" is no file of JavaScript or Python')
-    config = fields["config"].data() if "config" in fields else {}
-    context = {"vars": values, "provider": {"id": ""}, "config": config}
-    try:
-        if file.is_python and not file.name:
-            written = _printed_by(scripts, file, context)
-        else:
-            written = scripts.call_file(file, "", context)
-    except LLMEvalError as error:
-        raise named.mistake(f"{file} gave no prompt", str(error)) from None
-    if isinstance(written, dict) and "prompt" in written:
-        if written.get("config"):
-            raise named.mistake(f'{file} returns a "config"', 'Move that to "params".')
-        written = written["prompt"]
-    if written is None:
-        raise named.mistake(f"{file} gave no prompt", "Have it return text, or a list of messages.")
-    text = as_text(written)
-    # promptfoo fills in what a script returns. Braces that name no var are text, as in a sample.
-    names = re.findall(r"\{\{-?\s*(\w*)", text)
-    is_template = bool(names) and all(name in values for name in names)
-    return node_of(_messages(text), named.file, named.line, "messages", verbatim=not is_template)
-
-
-def _messages(text: str) -> list[Any]:
-    try:
-        chat = json.loads(text)
-    except (ValueError, RecursionError):
-        chat = None
-    is_chat = isinstance(chat, list) and any(isinstance(m, dict) and "role" in m for m in chat)
-    return list(chat) if is_chat else [{"role": "user", "content": text}]
-
-
-def _printed_by(scripts: Scripts, file: ScriptFile, context: object) -> str:
-    """Run a Python prompt that names no function: it is a program, which prints the prompt."""
-    command = [sys.executable, "-X", "utf8", str(scripts.path(file)), json.dumps(context)]
-    try:
-        done = subprocess.run(
-            command, cwd=scripts.root, capture_output=True, timeout=SECONDS, encoding="utf-8"
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ScriptBroken(f"{type(error).__name__} while it ran.") from None
-    if done.returncode:
-        raise ScriptRaised(done.stderr.strip().rpartition("\n")[2])
-    return done.stdout.removesuffix("\n")

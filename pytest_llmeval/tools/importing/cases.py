@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from msgspec import Struct
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
+from pytest_llmeval.promptfoo.inputs import FROM_SCRIPT
 from pytest_llmeval.promptfoo.scripts import ScriptFile
 from pytest_llmeval.tools.importing.assertions import JUDGED, LOCAL_OR_JUDGED, Reader
 from pytest_llmeval.tools.importing.grading import Grading
 from pytest_llmeval.tools.importing.listing import (
+    UNKNOWN,
     combinations,
     label,
     scope_of,
@@ -50,6 +53,7 @@ _OPTIONS = (
     *("prefix", "suffix", "provider", "transform", "postprocess"),
     *("disableVarExpansion", "disableDefaultAsserts"),
 )
+_OPTIONS_LOST = ("transformVars", "storeOutputAs", "threshold", "factuality")
 _IDLE_OPTIONS = ("runSerially", "disableConversationVar", "rubricPrompt")
 
 
@@ -85,7 +89,7 @@ def _read_entry(entry: Node, sources: Sources, log: ImportLog) -> list[Prompt]:
         if not (names_a_file(source) or _FILE.fullmatch(source.text())):
             return [Prompt(name, labels, source.text(), source, tuple(losses))]
         if (file := ScriptFile.named_in(source.text())) and not source.text().startswith("exec:"):
-            script: dict[str, Any] = {"script": sources.script(source)}
+            script: dict[str, Any] = {FROM_SCRIPT: sources.script(source)}
             script |= {"config": value_of(fields["config"])} if "config" in fields else {}
             name = name or slug(file.name or Path(file.path).stem)
             return [Prompt(name, labels, source.text(), source, tuple(losses), script)]
@@ -205,15 +209,20 @@ class Test:
         self.names: list[str] = []
         for place, layer in enumerate(layers):
             with noting(self.losses):
-                self.losses += stray_keys(layer, (*_KEYS, *_KEYS_LOST), log)
-                self._add(layer, sources, is_default=not place)
+                self._add(layer, sources, log, is_default=not place)
 
-    def _add(self, layer: Node, sources: Sources, *, is_default: bool) -> None:
+    def _add(self, layer: Node, sources: Sources, log: ImportLog, *, is_default: bool) -> None:
+        self.losses += stray_keys(layer, (*_KEYS, *_KEYS_LOST), log)
         fields = present(layer)
         options = present(fields["options"]) if "options" in fields else {}
         self.losses += (n.mistake(f'a test\'s "{k}"') for k, n in fields.items() if k in _KEYS_LOST)
-        others = options.keys() - {*_OPTIONS, *_IDLE_OPTIONS}
-        self.losses += (options[key].mistake(f'the option "{key}"') for key in sorted(others))
+        for key in sorted(options.keys() - {*_OPTIONS, *_IDLE_OPTIONS}):
+            loss = options[key].mistake(f'the option "{key}"')
+            holds_checks = any(part.key == "assert" for part in options[key].walk())
+            if holds_checks or get_close_matches(key, (*_OPTIONS, *_OPTIONS_LOST), 1, 0.7):
+                self.losses.append(loss)
+            else:  # promptfoo hands it to the provider, so it costs what a provider's option does.
+                log.lose(loss)
         self.fields |= fields
         self.options |= options
         if "disableDefaultAsserts" in options and options["disableDefaultAsserts"].flag():
@@ -278,7 +287,13 @@ class Drafter(Struct, frozen=True):
         if not checks.keys() - {"min_score"} and not losses:
             checks = {"review": True}
         keys = dialogue | checks
-        keys = keys | {"vars": scope.values} if scope.values else without_templates(keys)
+        values = {
+            name: {FROM_SCRIPT: self.sources.script(given[name])} if value is UNKNOWN else value
+            for name, value in scope.values.items()
+        }
+        keys = keys | {"vars": values} if values else without_templates(keys)
+        if UNKNOWN in json_of(keys):
+            losses.append(test.node.mistake("a var from code, where its value is needed to import"))
         metadata = test.metadata
         if "description" in test.fields:
             description = label(test.fields["description"])

@@ -26,6 +26,8 @@ from pytest_llmeval.tools.importing.sources import (
 from pytest_llmeval.tools.importing.templates import Scope, has_open_tag
 
 MAX_CASES = 100_000
+UNKNOWN = "7040704070407040"
+"""Stands for a var that code will give. No filter of text changes digits."""
 
 _TYPED = re.compile(r"((?:not-)?([a-z][\w-]*))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?", re.DOTALL)
 _ALIASES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
@@ -44,7 +46,7 @@ TYPES = """agent-rubric answer-relevance bleu classifier contains contains-all c
     search-rubric similar skill-used starts-with tool-call-f1 trace-error-spans trace-span-count
     trace-span-duration trajectory webhook word-count"""
 _DECISIVE = (
-    *("assert", "assertions", "defaulttest", "tests", "scenarios", "vars", "variables"),
+    *("assert", "assertions", "defaultTest", "tests", "scenarios", "vars"),
     *("threshold", "options", "transform", "weight", "value"),
 )
 
@@ -59,7 +61,8 @@ def stray_keys(node: Node, known: Collection[str], log: ImportLog) -> list[Mista
         if key in known:
             continue
         kinds = (str(n.value).removeprefix("not-") for n in field.walk() if n.key == "type")
-        is_misspelt = difflib.get_close_matches(key.lower().strip("_"), _DECISIVE, 1, 0.7)
+        meant = [name.lower() for name in _DECISIVE if name in known or name.startswith("assert")]
+        is_misspelt = difflib.get_close_matches(key.lower(), meant, 1, 0.7)
         if is_misspelt or key.startswith("_") or any(kind in TYPES.split() for kind in kinds):
             losses.append(field.unknown_key(known))
         else:
@@ -142,11 +145,15 @@ def scope_of(
     scope = Scope(dict.fromkeys(given, ""), log)
     for name, node in given.items():
         with noting(losses):
-            scope.values[name] = _value(node, sources)
+            if names_a_script(node):
+                sources.script(node)
+                scope.values[name] = UNKNOWN
+            else:
+                scope.values[name] = _value(node, sources)
     for _ in range(3):
         for name, node in given.items():
             text = scope.values[name]
-            if not isinstance(text, str) or has_open_tag(text):
+            if not isinstance(text, str) or text is UNKNOWN or has_open_tag(text):
                 continue
             if scope.knows_all_of(text) or re.search(r"\{\{\s*env[.\[]", text):
                 with noting(losses):
@@ -154,6 +161,12 @@ def scope_of(
             else:
                 scope.values[name] = _with_first_filled(text, node, scope)
     return scope
+
+
+def names_a_script(var: Node) -> bool:
+    """Whether code gives a var's value. TypeScript there is more often a sample to be read."""
+    file = ScriptFile.named_in(var.text()) if names_a_file(var) else None
+    return file is not None and not file.path.endswith("ts")
 
 
 def _with_first_filled(text: str, node: Node, scope: Scope) -> str:

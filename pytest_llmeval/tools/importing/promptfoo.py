@@ -46,8 +46,8 @@ _CONFTEST = '''\
 """Lets the cases run the JavaScript and Python that their promptfoo config named.
 
 Written by `llmeval import promptfoo`. Python runs in the test's process, and JavaScript in Node.
-The cases name that code under `javascript`, `python`, `transformed` and `prompt: {{script: ...}}`,
-and the settings in a `promptfoo:` model. Once none does, delete this file.
+The cases name that code under `javascript`, `python`, `transformed` and `from_script`, and the
+settings in a `promptfoo:` model. Once none does, delete this file.
 """
 
 from pathlib import Path
@@ -87,6 +87,9 @@ def import_config(
     sources, log = Sources(path, root, project), ImportLog()
     config = sources.document(sources.folder / path.name, with_references=True)
     if not isinstance(config.value, dict) or not {"prompts", "tests"} & config.value.keys():
+        if isinstance(config.value, dict) and "redteam" in config.value:
+            fix = "promptfoo generates those, and its red-team graders are not carried over."
+            raise config.mistake("a red-team config with no tests", fix)
         raise config.mistake("not a promptfoo config", 'It has no "prompts" or "tests".')
     fields, providers = present(config), Providers(sources, log)
     common_losses = _top_level_losses(fields, log)

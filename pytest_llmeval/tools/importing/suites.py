@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo import register_scripts
+from pytest_llmeval.promptfoo.inputs import with_written_inputs
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.importing.cases import Draft
 from pytest_llmeval.tools.importing.sources import ImportLog, json_of
@@ -51,7 +53,7 @@ def distinct(names: Sequence[str], contents: Sequence[object]) -> list[str]:
 def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog, project: Path) -> list[Case]:
     registry, cases = builtin_registry(), []
     register_scripts(registry, project)
-    registry.prompt_writers["script"] = _unwritten_prompt  # Importing runs no code.
+    registry.case_rewriters = [partial(with_written_inputs, None)]  # Importing runs no code.
     contents = [[d.keys.get(key) for key in ("vars", "must", "must_not")] for d in drafts]
     ids = distinct([draft.name or "test" for draft in drafts], contents)
     for name, draft in zip(ids, drafts, strict=True):
@@ -70,10 +72,6 @@ def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog, project: Pat
             case["skip"] = f"Not imported: {'; '.join(reasons)}"
         cases.append(case)
     return cases
-
-
-def _unwritten_prompt(prompt: Node, values: object) -> Node:
-    return _node([{"role": "user", "content": "unwritten"}], prompt)
 
 
 def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:

@@ -131,7 +131,7 @@ def test_a_csv_in_an_older_encoding_is_named_as_such(imported, home):
         ("asserts: [{type: contains, value: a}]", 'unknown key "asserts". Did you mean "assert"'),
         (f"vars: {{{CHECK}}}", '"assert" is under "vars"'),
         (f"{CHECK}, options: {{transformVars: x}}", 'the option "transformVars"'),
-        (f"{CHECK}, vars: {{q: 'file://make.py'}}", '"make.py" is code, which is not run'),
+        (f"{CHECK}, vars: {{q: 'file://make.py'}}", 'no file "make.py"'),
         (f"{CHECK}, vars: {{q: '{{{{ env.HOME }}}}'}}", "the template reads the environment"),
         ("assert: [{type: not-regex, value: '(?i)a'}]", "the regex /(?i)a/"),
         (r'assert: [{type: not-regex, value: "\ba"}]', "the value holds a control character"),

@@ -84,7 +84,7 @@ def test_importing_runs_no_code(home):
     (home / "a.py").write_text(trap)
     (home / "promptfooconfig.yaml").write_text(
         "prompts: ['file://a.py', 'file://a.py:f']\nproviders: ['file://a.py']\n"
-        f'tests: [{{assert: [{{type: python, value: "{trap}", transform: "file://a.py"}}]}}]'
+        f'tests: [{{vars: {{a: "file://a.py"}}, assert: [{{type: python, value: "{trap}"}}]}}]'
     )
     assert main(["import", "promptfoo", "promptfooconfig.yaml"]) == 0
     assert ((home / "cases/conftest.py").exists(), (home / "ran").exists()) == (True, False)
@@ -156,6 +156,23 @@ def test_prompts_in_python(imported):
     assert said == ["Say a", "Print a {{ x }}"]
     with pytest.raises(CaseFileError, match=r"f\.yaml:\d+: p\.py:f gave no prompt.*KeyError"):
         imported(config, {"p.py": "def f(context): return context['x']"})
+
+
+def test_vars_from_code(imported):
+    config = """
+        prompts: ['{{ q }} {{ a }} {{ b }}']
+        providers: [echo]
+        tests:
+          - {vars: &vars {q: Hi, a: 'file://a.py', b: 'file://b.js'}}
+          - {description: stale, vars: *vars, assert: [{type: regex, value: '{{ a }}'}]}
+    """
+    files = {
+        "a.py": "def get_var(name, prompt, others): return {'output': others['q'] + name + ' '}",
+        "b.js": "module.exports = (name, prompt, { a }) => ({ output: a.length + name });",
+    }
+    outcome = imported(config, files)
+    assert outcome.sent == {"hi": "Hi Hia 3b", "stale": "Hi unwritten unwritten"}
+    assert [bool(case.skip) for case in outcome.cases] == [False, True]
 
 
 def test_an_http_provider_becomes_an_agent(project, monkeypatch):
