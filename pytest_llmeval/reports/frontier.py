@@ -51,7 +51,7 @@ class FrontierPoint(Struct, frozen=True):
     def expense(self, by_time: bool) -> tuple[float, int]:
         """For ordering. Where the price is unknown, fewer remote calls are cheaper."""
         if by_time:
-            return (self.latency_ms or 0.0, self.remote)
+            return (round(self.latency_ms or 0.0, -1), self.remote)
         return (math.inf if self.cost is None else self.cost, self.remote)
 
 

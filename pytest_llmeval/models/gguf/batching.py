@@ -20,7 +20,7 @@ Finished = list[tuple[int, Reply | ModelError]]
 
 _SLOT_GRAIN = 256  # llama.cpp rounds a slot up to a multiple of this.
 _SHORT_SLOT = 512  # A short question with a reply of the default length.
-_LONGEST_PADDED = 1024  # Spare slots for a longer request would take too much memory.
+_LONGEST_PADDED = 2048  # Spare slots for a longer request would take too much memory.
 _COPIES_PER_DECODE = 256  # Roughly how many cached tokens are copied in the time to decode one.
 
 
@@ -53,9 +53,10 @@ def plan(
         members.sort(key=lambda completion: completion.prompt)
         longest = max(max(c.room_needed, len(c.prompt) + padding.least) for c in members)
         slot_size = -(-longest // _SLOT_GRAIN) * _SLOT_GRAIN
-        width = max(1, min(batch_size, len(members), total_tokens // slot_size))
+        fitting = max(1, min(batch_size, len(members), total_tokens // slot_size))
         narrow = members[0].room_needed > _LONGEST_PADDED
-        slots = width if narrow else padding.rows(width)
+        slots = fitting if narrow else padding.rows(fitting)
+        width = min(batch_size, slots)  # A slot to pad with may as well do real work.
         groups.append(Group(members, width, slots, slot_size, narrow))
     return groups
 

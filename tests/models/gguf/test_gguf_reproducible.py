@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import string
 
 import llama_cpp
 import pytest
@@ -16,10 +17,12 @@ from pytest_llmeval.models.gguf.decoding import NO_PADDING
 from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, Vocabulary, requantize
 from pytest_llmeval.system.files import models_folder
 
+STOPS = (*string.printable, "\ufffd")
+"""They end a reply at once, so that a request can be long and yet quick."""
 REQUESTS = [
     *(ask(f"Question {'7' * n}", f"Rule {n % 3}" * 9, max_tokens=2 + n % 5) for n in range(19)),
     *(ask("7" * (240 + n), max_tokens=3) for n in range(4)),
-    *(ask("8" * 1030 + "?" * n, max_tokens=3) for n in range(5)),
+    *(ask("8" * 30 + "?" * n, max_tokens=2048, stop=STOPS) for n in range(8)),
 ]
 
 
@@ -59,7 +62,7 @@ def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
     for batch_size, threads in [(3, 2), (21, 1)]:
         shuffled = random.Random(batch_size).sample(REQUESTS, len(REQUESTS))
         halves = [shuffled[:14], shuffled[14:]]
-        options = {"batch_size": batch_size, "n_threads": threads}
+        options = {"batch_size": batch_size, "n_threads": threads, "n_ctx": 20_000}
         assert logits_of(k_quant, halves, monkeypatch, **options) == (alone, finding)
     if finding.padding != NO_PADDING:
         plain = [
