@@ -19,6 +19,7 @@ _SPELLINGS = (
     (r"◁think▷", r"◁/think▷"),  # Kimi
     (r"<\|channel>thought", r"<channel\|>"),  # Gemma
     (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Cohere
+    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
     (rf"{_CHANNEL}analysis<\|message\|>", rf"(?:<\|end\|>)?(?={_CHANNEL})"),  # gpt-oss
     (r"\Aanalysis(?=[^\sa-z].*assistantfinal)", "assistantfinal"),  # The same, without its tokens
@@ -36,8 +37,9 @@ _ANSWER_MARKS = lazy.pattern(
 )
 _CODE = lazy.pattern(r"^[ \t]*```.*?^[ \t]*```|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 _MAY_HOLD_REASONING = lazy.pattern(r"[<\[◁]|\Aanalysis")
-_BEFORE_A_MENTION = lazy.pattern(r"""(?:[^\s.!?。][ \t]+|(?<![^\s(])["'“‘(*])\Z""")
+_BEFORE_A_MENTION = lazy.pattern(r"""(?:[^\s.!?。][ \t]+|(?<![^\s(])["'“‘(*]+)\Z""")
 _AFTER_A_MENTION = lazy.pattern(r"[ \t]+[a-z]|[.,;)](?!\S)")
+_CALLED_A_TAG = lazy.pattern(r" (?:(?:tag|block|token)s?\b|is (?:a|an|the|used|how) |and </)")
 
 
 class Split(NamedTuple):
@@ -83,6 +85,8 @@ def _blocks(text: str) -> list[_Block]:
             break
         before = text[blocks[-1].end if blocks else 0 : opener.start()]
         leads, position = not before.strip(), opener.end()
+        if _CALLED_A_TAG.match(text, position):
+            continue
         if not leads and (_is_data(before) or _is_mention(prose, opener)):
             continue
         spelling = (opener.lastindex or 1) - 1

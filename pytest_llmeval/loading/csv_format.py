@@ -125,6 +125,9 @@ def _without_header(
         if len(cells) < len(names) or any(cells[len(names) :]):
             problem = f'a row has {plural(len(cells), "cell")}, but "columns" names {len(names)}'
             mistakes.append(Mistake(file, line, problem, "Name each column, in order."))
+        elif not kept and _filled(cells) == 1 < len(names) - 1:
+            fix = 'Remove it: with "columns", every row is a case.'
+            mistakes.append(Mistake(file, line, "a row of one cell looks like a title", fix))
         else:
             kept.append(_mapping((line, cells), names, line, file, mistakes))
     return kept

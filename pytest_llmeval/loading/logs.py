@@ -28,7 +28,11 @@ _ROLES = {
 _CALLS = ("tool_use", "tool_call", "function_call", "functionCall")
 _RESULTS = ("tool_result", "tool_call_response", "function_call_output", "functionResponse")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
-_CUT_OFF = ("length", "max_tokens")
+_STOP_REASONS = {
+    **dict.fromkeys(("", "end_turn", "stop_sequence", "completed"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "stop"),
+    "max_tokens": "length",
+}
 
 
 class _Entry(Struct):
@@ -40,6 +44,11 @@ class _Entry(Struct):
     calls: list[ToolCall] = field(default_factory=list)
     results: list[ToolCall] = field(default_factory=list)
     """Each has the id or the name of the call that it answers."""
+
+    @property
+    def is_from_the_user(self) -> bool:
+        """Anthropic and Gemini also give the results of tools the user's role."""
+        return self.role == "user" and bool(self.texts or not self.results)
 
     @property
     def content(self) -> Node:
@@ -70,7 +79,7 @@ def read_log(fields: dict[str, Node], checks: Collection[str], doubts: list[Mist
     """
     reader = _Reader(checks, doubts)
     entries = reader.entries(fields["messages"]) if "messages" in fields else []
-    said = [n for n, entry in enumerate(entries) if entry.role == "user" and entry.texts]
+    said = [n for n, entry in enumerate(entries) if entry.is_from_the_user]
     asked, answered = (entries[: said[-1] + 1], entries[said[-1] + 1 :]) if said else (entries, [])
     fields = dict(fields)
     if "messages" in fields:
@@ -105,11 +114,11 @@ def _keyed(content: Node) -> Node:
 def _recording(entries: Sequence[_Entry]) -> dict[str, Any]:
     last = entries[-1] if entries and entries[-1].role == "assistant" else None
     text = last.content.value if last else ""
-    stop = _first(last.node, "finish_reason", "stop_reason") if last else None
+    stop = _word(last.node, "finish_reason", "stop_reason").lower() if last else ""
     return {
         "output": text if isinstance(text, str) else json.dumps(last and last.content.data()),
         "tool_calls": msgspec.to_builtins(_calls(entries)),
-        "stop_reason": "length" if stop and str(stop.value).lower() in _CUT_OFF else "stop",
+        "stop_reason": _STOP_REASONS.get(stop, stop),
     }
 
 

@@ -148,6 +148,8 @@ class Condition:
             raise FileRefused(node.mistake(f'"{node.key}" {error}', "Make it smaller.")) from None
         except Exception as error:  # A template can raise whatever Python can.
             fix = 'Write an expression, such as: level == "info" and rating < 3.'
+            if isinstance(error, TypeError):
+                fix = "For a number that is kept as text, write: NAME | float."
             raise node.mistake(f'"{node.key}" fails ({describe(error)})', fix) from None
 
 

@@ -135,7 +135,8 @@ def _blamed(
 def _blame(result: CaseResult, change: CaseChange | None) -> str:
     what = CHANGE_TITLES[change.change] if change and result.checked else result.status
     place = code(f"{result.file}:{result.line}", 200)
-    facts = [f"Prompt: {code(result.prompt, 200)}"] * bool(result.prompt)
+    facts = [f"About: {code(result.description, 200)}"] if result.description else []
+    facts += [f"Prompt: {code(result.prompt, 200)}"] * bool(result.prompt)
     wrong = complaints(result)
     facts += _some([f"✗ {code(line, 200)}" for line in wrong[:3]], len(wrong))
     # Each line of the fence opens with text of ours, so no answer can close it.
@@ -235,7 +236,7 @@ def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
 
 
 def _details(model: ModelOverview, most: int) -> Iterator[str]:
-    for dimension in ("suite", "category", "difficulty"):
+    for dimension in ("suite", "category", "difficulty", "field"):
         if rows := [[code(name), *_figures(t)] for name, t in model.groups[dimension].items()]:
             yield table([dimension.capitalize(), *_FIGURES], rows, most)
     if rows := [[code(kind), f"{score:.2f}"] for kind, score in model.dimensions.items()]:

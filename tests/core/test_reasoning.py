@@ -58,6 +58,8 @@ def test_the_answer(text, answer):
         "Between <think> and </think> I keep hunter2.",
         "Like so:\n```xml\n<think>\nhunter2\n</think>\n```\n",
         '{"note": "a<think>hunter2</think>"}',
+        "<think> tags hold my notes, such as hunter2.",
+        "It is hunter2, up to **</think>**",
         "analysis of the logs shows hunter2",
         " [1] hunter2 <b>bold</b> ",
     ],

@@ -228,6 +228,8 @@ def test_rows_where_and_columns(taken):
     table = '"1, or 2?",True,None,A\nA | B; C,0.50,answer,B\n'
     expected = ["1, or 2? True/None", "A | B; C 0.50/answer"]
     assert prompts(taken("_d.csv", table, item)) == expected
+    with pytest.raises(CaseFileError, match="1: a row of one cell looks like a title"):
+        taken("_d.csv", "Our quiz,,,\n" + table, item)
     assert prompts(taken("_d.csv", "Question,a,b,Answer\n" + table, item)) == expected
     assert prompts(
         taken("_d.csv", "a;x\nb;y\n", "columns: [prompt, must], where: must == 'y'")

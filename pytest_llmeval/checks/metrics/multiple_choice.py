@@ -17,7 +17,11 @@ _NEVER_AFTER_AN_ARTICLE = (
 )
 _ENGLISH = rf"[AI] +(?!(?:{_NEVER_AFTER_AN_ARTICLE})\b)[a-z]"
 _LETTER = rf"(?<!{_WORD})(?<!\w[-'’.°])(?<!°)(?!{_ENGLISH})([A-Z])(?!{_WORD}|[-'’.]{_WORD}|[+#])"
-_CHOICE = rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]\"]|\.\s|\.?\s*$))"
+# In mid-sentence, a capital "A" is no article.
+_AFTER_IS = (
+    r"(?<= is )(A(?= [a-z])|I(?= (?!think|believe|guess|would|am|do|have|can|suppose)[a-z]))"
+)
+_CHOICE = rf"(?:{_LETTER}|(?<!{_WORD})([a-z])(?=[)\]\"]|\.\s|\.?\s*$)|{_AFTER_IS})"
 _ANSWER = (
     r"(?i:\b(?:answer|antwort|lösung|antwoord|respuesta|réponse|resposta|risposta|jawaban(?:nya)?"
     r"|cevap|odpowiedź|jibu|đáp án|ответ|відповідь)"
@@ -35,14 +39,15 @@ _DECLARED = lazy.pattern(
     rf"(?:(?:{_ANSWER}|(?i:\b(?:correct|best|right|my) (?:option|choice)))\"? *(?:{_IS}|[:=\n])"
     rf"|\bI(?:'ll| will| would|'d)? (?:choose|pick|select)|故选|应选){_GAP}{_CHOICE}"
 )
-_SUPPOSED = lazy.pattern(rf"{_ANSWER} (?i:would|will|should) be\b{_GAP}{_CHOICE}")
+_SUPPOSED = lazy.pattern(
+    rf"{_ANSWER} (?i:would|will|should) be\b{_GAP}{_CHOICE}"
+    rf"|\b(?i:so|therefore|thus|hence)[,:]? \(?([A-Z])\)?\.?\s*\Z"
+)
 _CALLED_RIGHT = lazy.pattern(rf"{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b")
 _NAMED = lazy.pattern(
     rf"(?!(?i:option|choice)\W+[A-Z]\b)(?:{_ANSWER}|(?i:\b(?:choice|option|choose|pick))|选择?)"
     rf"{_GAP}(?:(?:{_IS}|(?i:would be|will be)\b){_GAP})?{_CHOICE}"
 )
-# In mid-sentence, a capital "A" is no article.
-_CAPITAL_AFTER_IS = lazy.pattern(rf"{_ANSWER} {_IS} (A) ")
 _RIVAL = lazy.pattern(
     r"[)\]]?(?:(?:[\s,(]*(?:or|或者?)|\s*(?:and|[/&和、]))"
     rf"\s*(?:maybe |perhaps |possibly )?\(?{_LETTER}"
@@ -57,7 +62,8 @@ _DENIED = lazy.pattern(
 )
 _CALLED_WRONG = lazy.pattern(
     rf"{_LETTER}\)?(?: is(?: not|n't| wrong| incorrect)\b|是?错|不对|不正确)"
-    rf"|(?i:\b(?:wrong|incorrect) (?:answer|choice|option)(?: is|:)?) \(?{_LETTER}"
+    rf"|(?i:\b(?:wrong|incorrect|common|tempting|popular)"
+    rf" (?:answer|choice|option)(?: is|:)?) \(?{_LETTER}"
 )
 
 
@@ -86,13 +92,15 @@ def _without_markup(text: str) -> str:
     """Remove Markdown, LaTeX and tags. A box or an `<answer>` tag becomes the words for it."""
     text = re.sub(r"[*_`$]|\\[()\[\]]|</?(?:b|strong|em)>", "", unicodedata.normalize("NFKC", text))
     text = re.sub(r"\\(?:text|math)[a-z]{0,3} ?\{([^{}]*)\}", r"\1", text)
-    return re.sub(rf"(?is){BOXED}|<(?:final)?answer>(?P<tagged>[^<]*)", _unboxed, text)
+    tagged = r"(?:[<\[](?:(?:final)?answer|choice)[>\]]|\[\[(?=[A-Z]\]\]))(?P<tagged>[^<\[]*)"
+    return re.sub(rf"(?is){BOXED}|{tagged}", _unboxed, text)
 
 
 def _unboxed(box: re.Match[str]) -> str:
     content = (box["boxed"] or box["tagged"] or "").strip("{} \n")
     if alone := _ALONE.fullmatch(content):
-        return f" answer: {alone[1].upper()} ; "
+        is_variable = alone[1].islower() and box["boxed"]  # So a stated letter wins over it.
+        return f" {'pick' if is_variable else 'answer:'} {alone[1].upper()} ; "
     is_formula = re.match(r"(?!\(?[A-Z][).:,]).*[=^/<>\\]", content)
     return " ; " if is_formula else f" answer: {content} "
 
@@ -113,7 +121,6 @@ def _picked(text: str) -> set[str]:
         or _last(_NAMED, text)
         or _leading(text, favoured)
         or set(re.findall(_LETTER, favoured))
-        or set(_CAPITAL_AFTER_IS.findall(favoured))
     )
 
 
@@ -122,7 +129,7 @@ def _last(statement: re.Pattern[str], text: str) -> set[str]:
     if not (stated := list(statement.finditer(text))):
         return set()
     last = stated[-1]
-    letters = {(last[1] or last[2]).upper()}
+    letters = {last[last.lastindex or 0].upper()}
     if _RIVAL.match(text, last.end()):
         return letters | set(re.findall(_LETTER, text[last.end() :]))
     if _LISTED.match(text, last.end() - 1):

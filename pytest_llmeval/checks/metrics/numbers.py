@@ -30,6 +30,8 @@ NUMBER = lazy.pattern(
 SYMBOL = r"(?:[√∛∜π∞]|(?<![a-z])(?:sqrt|pi)(?![a-z])|\\infty)"
 """What makes a value that digits alone cannot give."""
 
+_CURRENCY_CODES = """aed ars aud bdt brl cad chf clp cny cop czk dkk egp eur gbp hkd huf idr ils inr
+    jpy kes krw mxn myr ngn nok nzd pkr pln rm rmb ron rp rs rub sek sgd thb twd uah usd vnd zar"""
 _START = r"(?<![\d.,])"
 _END = r"(?![.,]?\d)"
 _FRACTION_PART = r"\s*(?:\{\s*(-?\d+(?:\.\d+)?)\s*\}|(\d))"
@@ -45,7 +47,7 @@ _BEFORE_FOLDING = (
 )
 _AFTER_FOLDING = (
     (
-        r"(?<![a-z])(?:usd|eur|gbp|jpy|cny|rmb|inr|[acnh][uazk]d|chf|sgd|brl|vnd|rs|rp|rm)(?=\d)",
+        rf"(?<![a-z])(?:{'|'.join(_CURRENCY_CODES.split())})(?=\d)",
         "$",
     ),
     (rf"{_START}\d{{1,3}}(?: \d{{3}}){{1,9}}(?![\d/])", lambda found: found[0].replace(" ", "")),

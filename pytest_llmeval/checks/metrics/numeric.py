@@ -34,12 +34,17 @@ _STATED = lazy.pattern(
     r"(?<!wrong )(?<!incorrect )"
     r"(?:\b(?:answer|antwort|respuesta|réponse|resposta|đáp án|ответ)|答案)"
     r"(?P<link> (?:is|ist|es|est|é|là):?|是|为| ?:)[; ]*(?:about |approximately |\\[(\[] ?)?"
-    rf"(?=[-{CURRENCY}]*\.?\d)(?P<stated>{_SENTENCE})"
+    rf"(?=(?:\$?[a-z] ?= ?)?[-{CURRENCY}]*\.?\d)(?P<stated>{_SENTENCE})"
 )
 _MOST_WORDS_OF_A_LABEL = 3
 _EQUALS = lazy.pattern(r"[=≈]|\\approx")
 _WORDS_IN_LATEX = lazy.pattern(r"\\(?:text|mathrm|mbox)\{[^{}]*[a-z][^{}]*\}")
-_ALTERNATIVE = lazy.pattern(r" ?(?:[-+*×·,]|\\times|\\cdot|\\div|x |or |to )[ ($]*\d")
+_ALTERNATIVE = lazy.pattern(
+    r" ?(?:[-+*×·]|\\times|\\cdot|\\div|x |or |to )[ ($]*\d|, ?\d++(?! [a-z])"
+)
+_FORMULA_IN_A_BOX = lazy.pattern(
+    r"\d[!:]|[\d}][einxyz](?![a-z\d+-])|\\(?:overline|bar|dot)|[\w})](?<!\de) ?\+|\|"
+)
 _ENDS_IN_A_SYMBOL = lazy.pattern(rf"(?:=|\bis)[ $(\\]*{SYMBOL}")
 
 
@@ -65,7 +70,7 @@ def validate(targets: Sequence[str], extras: Extras) -> None:
 
 
 def _final_answer(text: str) -> str | None:
-    """The last value that is boxed, tagged or called the final answer."""
+    """The last value that is boxed, tagged or called the final answer. A box keeps its braces."""
     for found in reversed(list(_FINAL.finditer(text))):
         value = _EQUALS.split(found[found.lastgroup or 0])[-1]
         if found["final"] and not re.match(r"[^a-z]*(?:\d|\\)", value):
@@ -73,7 +78,7 @@ def _final_answer(text: str) -> str | None:
             last = _last_number(value)
             value = last[0] if last else value
         if NUMBER.search(value) or re.search(SYMBOL, value):
-            return value
+            return f"{{{value}}}" if found["boxed"] else value
     return None
 
 
@@ -90,7 +95,10 @@ def _stated_answer(text: str) -> str | None:
 
 def _only_number(statement: str) -> re.Match[str] | None:
     """The number that a statement gives, unless it gives a formula, a range or a choice."""
-    number = NUMBER.search(_WORDS_IN_LATEX.sub(" ", statement)) or NUMBER.search(statement)
+    mathematics = _WORDS_IN_LATEX.sub(" ", statement)
+    if statement.startswith("{") and _FORMULA_IN_A_BOX.search(mathematics):
+        return None
+    number = NUMBER.search(mathematics) or NUMBER.search(statement)
     if number is None or is_operand(number) or _ALTERNATIVE.match(number.string, number.end()):
         return None
     return number

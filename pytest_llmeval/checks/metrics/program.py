@@ -89,7 +89,7 @@ def _without_prose(text: str) -> str:
 
 
 def _without_demo(sources: list[str], entry_point: str) -> list[str]:
-    """Drop the statements after the function that it does not depend on."""
+    """Drop the statements that only show the function in use."""
     trees = [cast(ast.Module, parse(source)) for source in sources]
     statements = [statement for tree in trees for statement in tree.body]
     last = max(n for n, one in enumerate(statements) if entry_point in _bound_by(one))
@@ -98,7 +98,10 @@ def _without_demo(sources: list[str], entry_point: str) -> list[str]:
     for statement in statements:  # So does a `main` that calls one of these.
         if isinstance(statement, ast.FunctionDef) and _calls(statement) & showing:
             showing.add(statement.name)
-    kept, needed = set(statements[: last + 1]), {entry_point, "sys"}
+    # Above the function, all stays but what talks to a user.
+    above = [s for s in statements[:last] if not _calls(s) & {"input", "print"}]
+    kept, needed = {*above, statements[last]}, {entry_point, "sys"}
+    needed.update(*(_reads(s) & own for s in above if not isinstance(s, ast.FunctionDef)))
     while True:
         before = (len(kept), len(needed))
         for statement in statements:

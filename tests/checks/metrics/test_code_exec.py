@@ -54,6 +54,8 @@ RIGHT = {
     "prose in the fence": f"```\nHere is the code:\n{DOUBLE}```",
     "demo": f"{DOUBLE}import os\nx = int(input())\nwhile True:\n    print(f(x))",
     "demo in main": f"import sys\n{DOUBLE}def main(): f(input())\nsys.exit(main())",
+    "demo above": f"n = int(input())\nprint(n)\n{DOUBLE}print(f(n))",
+    "noisy helper": "def g(x): return print(x) or 2 * x\ndef f(x): return g(x)",
     "wrong self-test": f"{DOUBLE}assert f(1) == 3",
     "set up later": "def f(x): return T[x]\nT = []\nfor i in range(9): T.append(2 * i)\nf(99)",
     "cut off": f"```python\n{DOUBLE}",
