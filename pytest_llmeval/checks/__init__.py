@@ -13,6 +13,7 @@ from pytest_llmeval.checks.delivery import AnsweredBy, MaxCost, MaxLatency, Rout
 from pytest_llmeval.checks.facts.correct import Correct
 from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.files import FileCheck
+from pytest_llmeval.checks.judge.pairwise import NoWorseThan
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.checks.matchers import matcher_schema
@@ -34,7 +35,7 @@ CHECKS: tuple[type[Check], ...] = (
         FileCheck,
         sources.ExpectSources,
     ),
-    *(MetricCheck, Similarity, Agrees, Correct, Grounded, Rubric),
+    *(MetricCheck, Similarity, Agrees, Correct, Grounded, Rubric, NoWorseThan),
     *(RoutedTo, AnsweredBy, MaxLatency, MaxCost, Review),
 )
 """They run in this order, and those of plugins after them."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pytest_llmeval.checks.json_fields import JsonField
+from pytest_llmeval.checks.judge.pairwise import NO_BASELINE_ANSWER, lacks_an_answer
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
 from pytest_llmeval.checks.matchers import has_refuses
@@ -35,7 +36,8 @@ def grade(answer: Answer) -> Grade:
     rubric = next((check for check in case.checks if isinstance(check, TrackedRubric)), None)
     scoring = [check for check in case.checks if not isinstance(unwrapped(check), Review)]
     others = [check for check in scoring if check is not rubric]
-    not_run: list[NotRun] = []
+    not_run = [NotRun(c.label, NO_BASELINE_ANSWER) for c in others if lacks_an_answer(c)]
+    others = [check for check in others if not lacks_an_answer(check)]
     ruled = _run([check for check in others if "judge" not in check.needs], answer, not_run)
     if case.max_turns and answer.reply.turn_count > case.max_turns:
         ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))

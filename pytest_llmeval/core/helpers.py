@@ -88,6 +88,9 @@ class Judge(Protocol):
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
         """A finding for each criterion. They are given as descriptions by name."""
 
+    def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
+        """Choose between two answers to the same case: 1 for the first, and 0 for the second."""
+
 
 class HelperModels:
     """The helper models of a run, by role. None is loaded before it is used.

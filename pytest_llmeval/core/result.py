@@ -20,6 +20,8 @@ Status = Literal["passed", "failed", "error", "skipped"]
 Key = tuple[str, str, str]
 """Suite, id and model."""
 
+Preference = Literal["win", "tie", "loss"]
+
 KNOWLEDGE_TAG = "knowledge"
 FOR_REVIEW = "it has no check, so its answer is only for review"
 """The `skip` of a case with `review: true`."""
@@ -50,6 +52,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """A rubric's criteria, or its tracks and their dimensions. One that did not apply weighs 0."""
     quotes: tuple[str, ...] = ()
     """Parts of the answer that are at fault, word for word."""
+    preference: Preference | None = None
+    """For `no_worse_than`: how the answer fared against the other."""
 
     @property
     def leaves(self) -> list[CheckResult]:

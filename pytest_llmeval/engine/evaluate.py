@@ -164,7 +164,8 @@ def _score(
         result.judging = tuple(answer.judging)
     result.not_run = graded.not_run
     if graded.score is None:
-        why = f"it needs the judge, and {RULE_ONLY}" if graded.not_run else FOR_REVIEW
+        why = graded.not_run[0].why if graded.not_run else FOR_REVIEW
+        why = f"it needs the judge, and {why}" if why == RULE_ONLY else why
         result.status, result.skip = "skipped", why
         return
     if context.fingerprints:

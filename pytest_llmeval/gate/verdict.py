@@ -12,6 +12,7 @@ from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.compare import Comparison, limit_reasons
+from pytest_llmeval.gate.preferences import preference_tallies, self_judged
 from pytest_llmeval.system.text import listing, plural
 
 
@@ -60,7 +61,8 @@ class RunVerdict(Struct, frozen=True):
             title = "Saved, with its failures" if info.saved_as else "Only expected failures"
         else:
             tone, title = "good", "Gate passed" if comparison else "Passed"
-        summary, warnings = _summary(run, comparison), [*_warnings(run, comparison), *notes]
+        summary = " ".join([_summary(run, comparison), *preference_tallies(run.results)])
+        warnings = [*_warnings(run, comparison), *notes]
         warnings += comparison.notes if comparison else []
         return cls(tone, title, summary, reasons, warnings, notes, failing, gate_failed)
 
@@ -147,6 +149,7 @@ def answer_notes(run: Run) -> Iterator[str]:
     """Count the answers that ended in an unusual way, and those that a person has to read."""
     counts = Counter(note for result in run.results for note in result.stop_notes)
     yield from (f"{plural(count, 'answer')} {note}" for note, count in counts.items())
+    yield from self_judged(run.results)
     if unread := sum(result.skip == FOR_REVIEW for result in run.results):
         yield f"{plural(unread, 'answer')} not checked, and waiting for review in the HTML report"
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import pytest
 
+from pytest_llmeval.checks.judge.pairwise import with_baseline_answer
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node
@@ -190,11 +191,10 @@ class Worker:
         if overridden := None in (*first_models, *(item.model for item in self._items)):
             models[FIXTURE] = "fixture"
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
-        self._evaluator.plan(
-            [(i.case, self._tested[i.model]) for i in unskipped if i.model], workers
-        )
         contents = self._contents()
         self.policy = self._setup.policy(models, contents, self._files)
+        work = [(item.case, self._tested[item.model]) for item in unskipped if item.model]
+        self._evaluator.plan([(self._with_baseline(*each), each[1]) for each in work], workers)
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
         }
@@ -228,6 +228,8 @@ class Worker:
     def evaluate(
         self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
     ) -> CaseResult:
+        case = self._with_baseline(case, tested)
+
         def draw(number: int) -> CaseResult:
             results = [self._evaluator.run(s, tested, kept) for s in further_samples(case, number)]
             return combine(results, case.min_passes) if results[1:] else results[0]
@@ -238,7 +240,12 @@ class Worker:
 
     def score(self, case: Case, tested: ModelUnderTest) -> CaseResult:
         """Evaluate an answer that a test gave. It is not confirmed, since none can be drawn."""
-        return self._noted(self._evaluator.run(case, tested))
+        return self._noted(self._evaluator.run(self._with_baseline(case, tested), tested))
+
+    def _with_baseline(self, case: Case, tested: ModelUnderTest) -> Case:
+        before = self.policy.entries.get((case.suite, case.id, tested.name))
+        saved, saving = before.output if before else None, self.policy.saving is not None
+        return with_baseline_answer(case, saved, saving=saving)
 
     def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult:
         """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""

@@ -1,5 +1,6 @@
 """The summary at the end of a run, with the gate's findings and the verdict."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.result import CaseResult, reaches
@@ -7,6 +8,7 @@ from pytest_llmeval.gate.changes import CaseChange, Change
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.drops import Shift
 from pytest_llmeval.gate.findings import KIND_MEANINGS
+from pytest_llmeval.gate.preferences import preference_tally
 from pytest_llmeval.gate.verdict import answer_notes, metric_notes
 from pytest_llmeval.reports.card import blame
 from pytest_llmeval.reports.confusion import confusions
@@ -74,8 +76,9 @@ def summary(overview: Overview) -> Iterator[Line]:
         yield Line("The llmeval_model fixture is overridden, and wins over the model settings.")
     for stand_in in run.info.stand_ins:
         yield Line(visible(f"{stand_in}. These are not {stand_in.wanted}'s results."), "warning")
-    if not_run := sum(len(result.not_run) for result in run.results if not result.hard_failed):
-        yield Line(f"{plural(not_run, 'check')} not run, since judge_mode is rule-only", "warning")
+    whys = Counter(each.why for r in run.results if not r.hard_failed for each in r.not_run)
+    for why, count in whys.items():
+        yield Line(f"{plural(count, 'check')} not run, since {why}", "warning")
     yield from (Line(visible(note), "warning") for note in answer_notes(run))
     if rows := metric_rows(run, overview.comparison):
         yield from map(Line, table(rows, text_columns=3))
@@ -146,6 +149,8 @@ def _details(model: ModelOverview) -> Iterator[str]:
         yield f"by check: {listing([f'{k} {score:.2f}' for k, score in model.dimensions.items()])}"
     if model.failure_tags:
         yield f"failed on: {listing([f'{tag} {n}' for tag, n in model.failure_tags.items()])}"
+    if tally := preference_tally(model.results):
+        yield f"no_worse_than: {tally}"
     if repeats := model.repeats:
         at_k = ", ".join(f"pass@{k} {percent(rate)}" for k, rate in repeats.pass_at.items())
         yield f"{plural(repeats.cases, 'repeated case')}: {at_k}"

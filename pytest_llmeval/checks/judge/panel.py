@@ -10,11 +10,17 @@ from msgspec import structs
 from pytest_llmeval.checks.judge.prompt import (
     JudgePrompt,
     Question,
+    comparison_question,
     judge_prompt,
     rubric_question,
     statement_question,
 )
-from pytest_llmeval.checks.judge.verdicts import UnreadableVerdictError, read_scores, read_statement
+from pytest_llmeval.checks.judge.verdicts import (
+    UnreadableVerdictError,
+    read_preference,
+    read_scores,
+    read_statement,
+)
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
@@ -64,6 +70,9 @@ class JudgePanel:
         read = partial(read_scores, names=criteria)
         verdicts = self._ask(answer, rubric_question(criteria), read)
         return {name: _median([verdict[name] for verdict in verdicts]) for name in criteria}
+
+    def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
+        return _median(self._ask(answer, comparison_question(first, second), read_preference))
 
     @cached_property
     def _models(self) -> list[Model]:

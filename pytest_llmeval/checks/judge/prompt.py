@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.model import Model
@@ -50,6 +50,8 @@ class Question(Struct, frozen=True):
     shape: str
     schema: dict[str, Any]
     findings: int = 1
+    pair: tuple[str, str] | None = None
+    """Two answers to show, in place of the case's own."""
 
 
 class JudgePrompt(Struct, frozen=True):
@@ -81,12 +83,26 @@ def rubric_question(criteria: Mapping[str, str]) -> Question:
     return Question(task, f"{{{shape}}}", _object(**dict.fromkeys(criteria, one)), len(criteria))
 
 
+def comparison_question(first: str, second: str) -> Question:
+    return Question(
+        "Decide which of two answers is the better reply to the conversation. What counts is that"
+        " it does what was asked, and is correct. Their order and their length do not count.",
+        '{"reason": ONE_SENTENCE, "better": "first" OR "second"}',
+        _object(reason=_REASON, better={"type": "string", "enum": ["first", "second"]}),
+        pair=(first, second),
+    )
+
+
 def judge_prompt(
     answer: Answer, question: Question, judge: Model, max_tokens: int | None = None
 ) -> JudgePrompt:
     """Put the task before the material, so that the prompts of a suite begin alike."""
+    answers = {"ANSWER": answer.text}
+    if question.pair:  # Calls, passages and files belong to one of the two, and would give it away.
+        answers = dict(zip(("FIRST_ANSWER", "SECOND_ANSWER"), question.pair, strict=True))
+        answer = structs.replace(answer, reply=Reply(""), exchanges=())
     files = shown_files(answer.reply, sees=judge.supports_images)
-    material = _material(answer, files.text)
+    material = _material(answer, files.text) | answers
     task = f"{question.task}\n{_ABOUT_FILES}" if files.text else question.task
     mark = digest(material, task, *files.images)[:12]
     key = f"{KEY_PREFIX}{mark}"
@@ -120,7 +136,7 @@ def _material(answer: Answer, files: str) -> dict[str, str]:
         material["FILES_WRITTEN"] = files
     if answer.case.targets:
         material["REFERENCE_ANSWERS"] = "\n".join(answer.case.targets)
-    return material | {"ANSWER": answer.text}
+    return material
 
 
 def _object(**properties: object) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -32,6 +32,16 @@ class _Score(Struct):
     score: Annotated[float, Meta(ge=0, le=1)] | None = None
     applies: bool = True
     reason: str = ""
+
+
+class _Preference(Struct):
+    better: Literal["first", "second"]
+    reason: str = ""
+
+
+def read_preference(text: str, key: str) -> Finding:
+    verdict = _convert(_verdict(text, key), _Preference)
+    return Finding(float(verdict.better == "first"), well_formed(verdict.reason))
 
 
 def read_statement(text: str, key: str) -> Finding:

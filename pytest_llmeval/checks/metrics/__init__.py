@@ -11,6 +11,6 @@ def register(registry: Registry) -> None:
     add("substring_contains", overlap.substring_contains, validate=overlap.validate_texts)
     add("rouge_l", overlap.rouge_l, threshold=0.5, validate=overlap.validate_words)
     add("token_f1", overlap.token_f1, threshold=0.5, validate=overlap.validate_words)
-    for name in ("multiple_choice", "numeric", "json_schema", "code_exec"):
+    for name in ("multiple_choice", "numeric", "math", "json_schema", "code_exec"):
         module = f"checks.metrics.{name}"
         add(name, imported(module, name), validate=imported(module, "validate"))

@@ -1,0 +1,86 @@
+"""`no_worse_than`: the judge compares the answer with another, in both orders.
+
+Judges lean towards one position. So an answer wins or loses only if it does so in both.
+"""
+
+import difflib
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from pytest_llmeval.core.case import Answer, Case, Check, Verdict, unwrapped
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.result import CheckResult, Preference
+
+BASELINE = "baseline"
+NO_BASELINE_ANSWER = "no_worse_than has no baseline answer to compare with"
+
+
+class NoWorseThan(Check):
+    """The judge does not prefer another answer: that of the `baseline`, or this text."""
+
+    key = "no_worse_than"
+    needs = ("judge",)
+
+    value: str
+    _other: str | None = None
+    _is_first_save: bool = False
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        if self.value == BASELINE:
+            return [self]
+        given = node.option("value")
+        # Any answer would beat such a word, and so pass.
+        if given.as_flag() or difflib.get_close_matches(self.value.lower(), [BASELINE], 1, 0.8):
+            fix = f'Write "{BASELINE}", or the text of an answer to compare with.'
+            raise node.mistake(f'"{self.key}" is "{self.value}"', fix)
+        is_off = given.bare and (given.is_null or given.as_flag() is False)
+        return [] if is_off else [structs.replace(self, _other=self.value)]
+
+    def asks_judge(self, answer: Answer) -> bool:
+        return self._other is not None and self._other.strip() != answer.text.strip()
+
+    def __call__(self, answer: Answer) -> CheckResult:
+        if self._other is None:
+            return self._result(self.key, Verdict(True, "its answer is the first to be saved"))
+        preference, why = self._compare(answer, self._other)
+        # A tie scores as a win does, or the gate would see a drop from the baseline's own 1.
+        result = self._result(self.key, Verdict(preference != "loss", f"{preference}: {why}"))
+        return structs.replace(result, preference=preference)
+
+    def _compare(self, answer: Answer, other: str) -> tuple[Preference, str]:
+        if not self.asks_judge(answer):
+            return "tie", "the answers are the same"
+        judge = answer.scorers.judge
+        as_first = judge.prefers_first(answer, answer.text, other)
+        as_second = judge.prefers_first(answer, other, answer.text)
+        if (as_first.score, as_second.score) == (1, 0):
+            return "win", f"preferred in both orders. As the first answer: {as_first.reason}"
+        if (as_first.score, as_second.score) == (0, 1):
+            return (
+                "loss",
+                f"the other is preferred in both orders. As the second: {as_first.reason}",
+            )
+        return "tie", "the judge's choice depends on the order"
+
+
+def lacks_an_answer(check: Check) -> bool:
+    """Whether it is a `no_worse_than` that has nothing to compare with, and so cannot be run."""
+    own = unwrapped(check)
+    return isinstance(own, NoWorseThan) and own._other is None and not own._is_first_save
+
+
+def with_baseline_answer(case: Case, saved: str | None, *, saving: bool) -> Case:
+    """Give `no_worse_than: baseline` the saved answer. With none, a run that is saving passes."""
+    if not any(map(lacks_an_answer, case.checks)):
+        return case
+    other = None if saved is None else Reply(saved).answer
+    checks = (
+        structs.replace(check, _other=other, _is_first_save=saving)
+        if isinstance(check, NoWorseThan) and check.value == BASELINE
+        else check
+        for check in case.checks
+    )
+    return structs.replace(case, checks=tuple(checks))
