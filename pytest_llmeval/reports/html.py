@@ -54,6 +54,7 @@ def render_html(overview: Overview) -> bytes:
     script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
     page = template("report.html.j2", visible=visible).render(
         verdict=overview.verdict,
+        gate_notes=_gate_notes(overview),
         info=overview.run.info,
         metrics=metric_rows(overview.run, comparison),
         confusions=confusions(overview.run.results),
@@ -113,6 +114,7 @@ def _page_data(overview: Overview, comparison: Comparison | None) -> dict[str, A
         "run_id": info.run_id,
         "failing": [place for place, result in enumerate(results) if result.key in failing],
         "accepted": _accepted(overview, failing),
+        "gate_notes": _gate_notes(overview),
         "ranking_notes": overview.ranking_notes,
         "about": {"commit": info.commit, "device": info.device, **info.versions},
         "models": [_model(model) for model in overview.models],
@@ -170,6 +172,11 @@ def _tally(tally: Tally) -> dict[str, Any]:
         "rate": tally.pass_interval,
         "score": tally.score_interval,
     }
+
+
+def _gate_notes(overview: Overview) -> list[str]:
+    """Give the notes for the gate's card. If no case is to blame, they stay under the verdict."""
+    return overview.comparison.notes if overview.comparison and overview.verdict.failing else []
 
 
 def _gate(comparison: Comparison) -> dict[str, Any]:

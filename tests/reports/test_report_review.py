@@ -31,6 +31,7 @@ def test_the_first_screen_names_the_cases_and_tells_new_failures_from_accepted(s
     seen = page.inner_text("main")
     assert "has no answer to save" in seen
     assert "1 errors" not in seen
+    assert seen.count("pass rate overall was pulled down by") == 1
     page.click("text=1 accepted failure")
     assert rows(page) == ["known"]
     assert page.locator(".matrix .bad").count() == 0

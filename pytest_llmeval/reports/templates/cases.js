@@ -96,7 +96,7 @@ function matrixRow({ results }, models, wanted) {
   };
   return el("tr", { onclick },
     el("th", { scope: "row" }, el("div.name", clip(first.id, 120)), el("div.quiet", clip(first.suite, 80))),
-    el("td.wide", excerpt(promptOf(first)), single && answerExcerpt(first)),
+    el("td.wide", first.description && excerpt(first.description, "description"), excerpt(promptOf(first)), single && answerExcerpt(first)),
     models.map((model) => cell(results.find((result) => result.model === model))));
 }
 
@@ -122,6 +122,7 @@ function casesSection(section, rows, models, labelLine) {
 
   const single = models.length === 1;
   const header = el("tr", el("th", "Case"), el("th.wide", single ? "Prompt and answer" : "Prompt"), models.map((model) => el("th.model", model)));
+  if (!single) for (const cell of header.querySelectorAll(".model")) cell.style.width = `${64 / models.length}%`;
   section.append(el("div.between", el("h2", "Cases"), labelLine), el("div.filters", search, menus), el("p.chips", tally, clear),
     el("div.scroll", el(single ? "table.matrix" : "table.matrix.several", el("thead", header), body)), more);
   onAddress(() => {

@@ -32,7 +32,8 @@ function groupedChart(title, models, pick, row) {
   const own = models.map((model) => new Map(pick(model)));
   const names = [...new Set(own.flatMap((values) => [...values.keys()]))];
   if (!names.length) return null;
-  const group = (name) => el("div.group", own.map((values, series) => row(series ? "" : name, values.get(name), series)));
+  const group = (name) => el("div.group", [...own.keys()].filter((series) => own[series].has(name))
+    .map((series, place) => row(place ? "" : name, own[series].get(name), series)));
   const chart = el("div.chart", names.slice(0, MOST_BARS).map(group));
   const showAll = ({ target }) => {
     chart.append(...names.slice(MOST_BARS).map(group));
@@ -69,7 +70,7 @@ function rankingCard({ finding, models, pairings }, data, showCases) {
     el("p", el("button.link", { onclick: () => showCases({ compare: "verdicts differ" }) }, "Show the cases where their verdicts differ")));
 }
 
-function gateCard({ gate, models, accepted }, showCases) {
+function gateCard({ gate, gate_notes, models, accepted }, showCases) {
   const whose = (model) => (models.length > 1 ? `${model}: ` : "");
   const chips = Object.entries(gate.titles).filter(([change]) => gate.counts[change]).map(([change, title]) =>
     el(`button.badge.${changeTone(change)}`, { disabled: change === "not_selected", onclick: () => showCases({ change: title }) },
@@ -88,6 +89,7 @@ function gateCard({ gate, models, accepted }, showCases) {
     el("p.chips", chips.length ? chips : "No case changed its verdict.", known),
     gate.model_changed && el("p", `The model changed from ${gate.model_changed.join(" to ")}.`),
     shifts.length && el("div.shifts", table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts)),
+    el("ul", gate_notes.map((note) => el("li", note))),
     gate.blind_spots.map(([model, spot]) => el("p.quiet", whose(model) + spot)),
     facts([["To rerun", command(gate.rerun)], ["To accept", command(gate.accept) || (gate.cannot_accept && `Not yet. ${gate.cannot_accept}`)]]));
 }
@@ -108,7 +110,7 @@ function breakdowns(models) {
   const shares = (format) => (label, value, series) => estimateRow(label, value == null ? null : { value }, series, format);
   const counts = (title, pick) => {
     const most = models.flatMap(pick).reduce((high, [, number]) => Math.max(high, number), 1);
-    return groupedChart(title, models, pick, (label, number = 0, series) =>
+    return groupedChart(title, models, pick, (label, number, series) =>
       estimateRow(label, { value: number / most }, series, () => count(number)));
   };
   const flaky = models.reduce((sum, model) => sum + model.flaky, 0);
@@ -129,7 +131,12 @@ function overview(data, showCases) {
     rankings.map((ranking) => rankingCard(ranking, data, showCases)),
     data.ranking_notes.map((note) => el("p.notice.warning", note)),
     models.filter((model) => !ranked.has(model.name)).map(tiles),
-    data.gate && gateCard(data, showCases),
+    data.gate && gateCard(data, showCases));
+}
+
+function charts(data) {
+  const { models } = data;
+  return el("div.stack",
     historyCard(data),
     el("div.columns", breakdowns(models)),
     models.length && el("p.quiet", "Whiskers and grey figures are 95% intervals."),

@@ -50,6 +50,7 @@ function main() {
   loadLabels(data.run_id, results);
   if (byId("verdict").classList.contains("bad")) byId("verdict").append(blamedCases(rows, models.length > 1));
   byId("overview").append(overview(data, showCases));
+  byId("charts").append(charts(data));
   casePanel(byId("panel"), rows, casesSection(byId("cases"), rows, models, labelSummary(data.run_id, results)));
   byId("about").append(el("span", Object.entries(data.about).map(([name, value]) => value && ` · ${name} ${value}`)));
   if (location.hash && !address().has("case")) showCases();

@@ -73,7 +73,9 @@ function notRunSection({ not_run }) {
 }
 
 function conversationSection(result, choose) {
-  const said = (messages) => messages.map((message) => turn(message.role, message.content, message.role));
+  // A variant may have a system prompt or a template of its own. Equal messages are one object.
+  const isOwn = (message) => result.row.results.some(({ messages }) => messages.length && !messages.includes(message));
+  const said = (messages) => messages.map((message) => turn(isOwn(message) ? `${message.role}, for ${result.model}` : message.role, message.content, message.role));
   if (result.trace) return [said(opening(result)), tracedTurns(result, choose)];
   const answer = finalAnswer(result, answerRole(result), choose);
   return (result.messages.length || answer) && [said(result.messages), answer];
