@@ -13,9 +13,11 @@ from pytest_llmeval.checks.delivery import AnsweredBy, MaxCost, MaxLatency, Rout
 from pytest_llmeval.checks.facts.correct import Correct
 from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.files import FileCheck
+from pytest_llmeval.checks.json_fields import JsonField
 from pytest_llmeval.checks.judge.pairwise import NoWorseThan
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.judge.rubric import Rubric
+from pytest_llmeval.checks.length import Length
 from pytest_llmeval.checks.matchers import matcher_schema
 from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.review import Review
@@ -25,7 +27,7 @@ from pytest_llmeval.core.case import Check
 from pytest_llmeval.core.registry import Registry
 
 CHECKS: tuple[type[Check], ...] = (
-    *(HardFail, Must, MustNot),
+    *(HardFail, Must, MustNot, JsonField, Length),
     *(
         ExpectTools,
         ToolOrder,

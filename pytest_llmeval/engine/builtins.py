@@ -1,8 +1,6 @@
 """A registry of everything that is built in."""
 
 from pytest_llmeval import checks, models
-from pytest_llmeval.checks.json_fields import JsonField
-from pytest_llmeval.checks.length import Length
 from pytest_llmeval.core.registry import Origin, Registry, registering_as
 from pytest_llmeval.engine.variants import with_variant
 from pytest_llmeval.loading.case_keys import CASE_KEYS
@@ -13,8 +11,6 @@ def builtin_registry() -> Registry:
     registry.keys |= {key.name: key for key in CASE_KEYS}
     with registering_as(registry, Origin.BUILT_IN):
         checks.register(registry)
-        registry.add(JsonField)
-        registry.add(Length)
         models.register(registry)
     registry.model_wrappers.append(with_variant)
     return registry

@@ -15,6 +15,7 @@ from msgspec import Struct, field, structs
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.request import ToolCall, ToolUse
+from pytest_llmeval.core.stops import STOP, stop_name
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.json_format import read_json
 from pytest_llmeval.loading.rows import follow
@@ -28,11 +29,7 @@ _ROLES = {
 _CALLS = ("tool_use", "tool_call", "function_call", "functionCall")
 _RESULTS = ("tool_result", "tool_call_response", "function_call_output", "functionResponse")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
-_STOP_REASONS = {
-    **dict.fromkeys(("", "end_turn", "stop_sequence", "completed"), "stop"),
-    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "stop"),
-    "max_tokens": "length",
-}
+_TO_CALL_A_TOOL = ("tool_calls", "tool_call", "tool_use", "function_call")
 
 
 class _Entry(Struct):
@@ -118,7 +115,7 @@ def _recording(entries: Sequence[_Entry]) -> dict[str, Any]:
     return {
         "output": text if isinstance(text, str) else json.dumps(last and last.content.data()),
         "tool_calls": msgspec.to_builtins(_calls(entries)),
-        "stop_reason": _STOP_REASONS.get(stop, stop),
+        "stop_reason": STOP if stop in _TO_CALL_A_TOOL else stop_name(stop),
     }
 
 
@@ -166,7 +163,9 @@ class _Reader:
         return [_Entry("assistant", node.with_value(""), [node.with_value(text)])]
 
     def _entry(self, node: Node, usual_role: str = "") -> _Entry:
-        for key, value in node.mapping().items():
+        if _is_plain(fields := node.mapping()):  # Most are, and a training set has many.
+            return _Entry(str(fields["role"].value), node, [fields["content"]])
+        for key, value in fields.items():
             if (
                 key in self._checks
                 and not value.verbatim
@@ -211,10 +210,21 @@ class _Reader:
             entry.texts.append(part.with_value(f"[{kind}]"))
 
 
+def _is_plain(fields: dict[str, Node]) -> bool:
+    if fields.keys() != {"role", "content"} or (content := fields["content"]).is_null:
+        return False
+    has_text = isinstance(content.value, str) and bool(content.value.strip())
+    return has_text and fields["role"].value in ("system", "user", "assistant")
+
+
 def _first(node: Node, *paths: str) -> Node | None:
     """The value under the first of some names that has one."""
-    found = (follow(node, path.split(".")) for path in paths)
-    return next((one for one in found if one and not _is_nothing(one)), None)
+    fields = node.value if isinstance(node.value, dict) else {}
+    for path in paths:
+        found = follow(node, path.split(".")) if "." in path else fields.get(path)
+        if found and not _is_nothing(found):
+            return found
+    return None
 
 
 def _is_nothing(node: Node) -> bool:

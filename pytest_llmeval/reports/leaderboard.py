@@ -60,6 +60,7 @@ def _leaderboard(model: ModelOverview, info: RunInfo, per_example: bool) -> dict
         "tasks": tasks,
         "completed": info.completed,
         "dimensions": model.dimensions,
+        "fields": {path: tally.pass_rate for path, tally in model.groups["field"].items()},
         "failure_tags": model.failure_tags,
         "top_failures": [
             {"task": r.suite, "id": r.id, "score": r.score, "tags": r.failure_tags}

@@ -161,3 +161,4 @@ def test_accuracy_by_field_and_the_description_are_reported(project):
     ran.result.stdout.fnmatch_lines(["field*team*2/4*50%*", "*urgent*3/4*75%*"])
     assert ran.by_id["wrong"]["description"] == "A crash is no billing matter"
     assert "| `team` | 2/4 |" in (ran.folder / "report.md").read_text("utf-8")
+    assert ran.json("leaderboard.json")["fields"] == {"team": 0.5, "urgent": 0.75}

@@ -197,6 +197,9 @@ def test_forms_of_output(load):
     assert [result.output for result in results] == outputs
     assert [result.status for result in results] == [*["passed"] * 4, "failed", "error"]
     assert results[2].stop_reason == "length"
+    aborted = "{role: assistant, content: I can, finish_reason: abort}"
+    (case,) = load(f"- {{prompt: a, output: {aborted}, must_not: sorry}}").cases
+    assert replayed(case).status == "error"
 
 
 def test_a_logged_answer_is_not_its_own_reference(load):
