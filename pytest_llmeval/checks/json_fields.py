@@ -45,7 +45,7 @@ class JsonField(Check):
 
     @classmethod
     def schema(cls) -> Schema:
-        return {**MAPPING, "minProperties": 1}
+        return {**MAPPING, "properties": {}, "minProperties": 1}
 
     @property
     def subject(self) -> str:

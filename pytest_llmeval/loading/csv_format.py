@@ -118,7 +118,7 @@ def read_rows(
 def _without_header(
     rows: Sequence[Row], names: Sequence[str], file: str, mistakes: list[Mistake]
 ) -> list[Node]:
-    header, kept = list(map(plain_name, names)), []
+    header, kept = list(map(plain_name, names)), list[Node]()
     for line, cells in rows:
         if not any(cells) or _is_comment(cells, len(names)) or _is_header(cells, header):
             continue

@@ -44,7 +44,7 @@ def graded(folder, keys, *replies, judge=None, **settings):
     """Rule-only, unless a judge is given."""
     case = load_case(folder, keys)
     talk = Conversation(case, Agent(replies), 10)
-    reply = talk.run(case.request)
+    reply = talk.run(case.request, case.follow_ups)
     judges, mode = ([judge], "capability-assisted") if judge else ([], "rule-only")
     scorers = answer_for(case, "", *judges, judge_mode=mode, **settings).scorers
     return grade(Answer.of(case, reply, talk.exchanges, scorers))
