@@ -12,9 +12,15 @@ from pytest_llmeval.cli.arguments import case_paths, project_of, share
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import listing, plural
 from pytest_llmeval.tools.calibration import report
-from pytest_llmeval.tools.calibration.trials import Trial, read_labels, run_trials, with_cases
+from pytest_llmeval.tools.calibration.trials import (
+    Labelled,
+    Trial,
+    read_labels,
+    run_trials,
+    with_cases,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,12 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pytest_llmeval.plugin.embedded import Collected, in_pytest
 
-    def work(collected: Collected) -> tuple[int, dict[str, list[Trial]]]:
+    def work(collected: Collected) -> tuple[list[Labelled], dict[str, list[Trial]]]:
         if not collected.cases:
             raise FatalError("pytest gave no cases to calibrate.")
         pairs = with_cases(labels, collected.cases)
         with collected.context() as context:
-            return len(pairs), run_trials(pairs, arguments.check or [], context)
+            return [label for label, _ in pairs], run_trials(pairs, arguments.check or [], context)
 
     labels = read_labels(arguments.labels)
     options = [f"--llmeval-judge={spec}" for spec in arguments.judge or ()]
@@ -59,10 +65,12 @@ def run(arguments: argparse.Namespace) -> int:
     paths = case_paths(project_of(arguments.paths), arguments.paths)
     failed = False
     tried, by_kind = in_pytest([*paths, *options, *arguments.pytest_arguments], work)
-    if left_out := len(labels) - tried:
-        print(f"Left out: {plural(left_out, 'answer')} to conversations of several turns.")
+    kept = set(map(id, tried))
+    if left_out := [label.id for label in labels if id(label) not in kept]:
+        what = f"{plural(len(left_out), 'answer')} to conversations, or in no selected case file"
+        print(visible(f"Left out: {what}: {listing(list(dict.fromkeys(left_out)))}."))
     for kind, trials in by_kind.items():
-        print(*report.describe(kind, trials, tried, max(0, arguments.show)), sep="\n")
+        print(*report.describe(kind, trials, len(tried), max(0, arguments.show)), sep="\n")
         failed |= any(trial.error for trial in trials)
         kappa, least = report.as_set(trials).kappa, arguments.min_kappa
         if least is not None and not (kappa and reaches(kappa.value, least)):

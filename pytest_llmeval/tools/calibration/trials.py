@@ -108,14 +108,22 @@ def _table_rows(path: Path) -> Iterator[tuple[int, object]]:
 
 
 def with_cases(labels: Sequence[Labelled], cases: Sequence[Case]) -> list[tuple[Labelled, Case]]:
-    """Find each label's case. Conversations are left out, since a label holds one answer."""
+    """Find each label's case.
+
+    A reviewer labels all of a run, so two kinds of answer are left out and are no mistake: those
+    to conversations, and those of suites with no case file, such as Python tests.
+    """
     by_id: dict[str, dict[str, Case]] = {}
     for case in cases:
         by_id.setdefault(case.id, {})[case.suite] = case
-    pairs, mistakes, conversations = [], [], []
+    collected = {None, *(case.suite for case in cases)}
+    pairs, mistakes, left_out = [], [], []
     for label in labels:
         suites = by_id.get(label.id, {})
         own = [case for suite, case in suites.items() if label.suite in (None, suite)]
+        if not suites and label.suite not in collected:
+            left_out.append(f'{label.place}: no selected case file has the suite "{label.suite}".')
+            continue
         if not suites:
             hint = suggestion(label.id, by_id)
             fix = hint if len(hint) < _LONGEST_HINT else "Correct it, or name the case's file."
@@ -124,13 +132,13 @@ def with_cases(labels: Sequence[Labelled], cases: Sequence[Case]) -> list[tuple[
             problem = f'"{label.id}" is a case of {listing(list(suites))}. Name one as "suite".'
         elif own[0].follow_ups or own[0].user:
             problem = f'"{label.id}" is a conversation, and a line holds one answer.'
-            conversations.append(f"{label.place}: {problem}")
+            left_out.append(f"{label.place}: {problem}")
             continue
         else:
             pairs.append((label, own[0]))
             continue
         mistakes.append(f"{label.place}: {problem}".rstrip())
-    _refuse(mistakes if pairs or mistakes else conversations)
+    _refuse(mistakes if pairs or mistakes else left_out)
     return pairs
 
 

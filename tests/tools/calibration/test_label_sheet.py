@@ -91,12 +91,13 @@ def test_from_a_run_to_its_calibration(project, capsys, monkeypatch, tmp_path):
     assert main(["report", "out", "--csv", str(sheet)]) == 0
     said = capsys.readouterr().out
     assert all(part in said for part in ("4 answers", "1 case with an", "for a cell: long"))
-    labels = {"right": "good", "wrong": "bad", "talk": "good"}
+    labels = {"right": "good", "wrong": "bad", "talk": "good", "test_it": "bad"}
     rows = rows_of(sheet.read_bytes())
+    rows.append(rows[0] | {"suite": "test_app", "id": "test_it"})
     save(sheet, [row | {"label": labels.get(row["id"]), "note": "a spy"} for row in rows])
     assert main(["report", "out", "--csv", str(sheet)]) == 4
     assert "may hold labels" in capsys.readouterr().err
     assert main(["calibrate", str(sheet), "--", "-p", "pytest_llmeval.plugin"]) == 0
     said = capsys.readouterr().out
-    for part in ("1 answer to conversations", "2 answers, 1 good, 1 bad", "answer  007", "a spy"):
+    for part in ("file: talk, test_it.", "2 answers, 1 good, 1 bad", "answer  007", "a spy"):
         assert part in said
