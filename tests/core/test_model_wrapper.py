@@ -7,6 +7,8 @@ class Able(Model):
     name = "able"
     supports_tools = supports_files = supports_logprobs = can_hang = False
     supports_images = greedy = runs_in_host = stands_in = True
+    supports_json_schema, thinking_is_optional = False, True
+    case_inputs = ("vars",)
 
     def answer(self, request):
         return Reply(request.prompt)
