@@ -76,6 +76,7 @@ _INTRODUCTION = lazy.pattern(
 _YES_OR_NO = lazy.pattern(r"\W*(yes|no)\s*(?:[,.!]|$)", re.IGNORECASE)
 _SIGNATURE = lazy.pattern(r"^(?:\w+ regards|sincerely),?\n[^\d.]{0,60}\Z", re.I | re.MULTILINE)
 _MOST_TERSE_WORDS = 2
+_TELLS_BY_ASKING = lazy.pattern(r"(?:did you know|are you aware) (?:that )?([^?]*)", re.I)
 _QUESTION_MARKS = ("?", "？")
 
 
@@ -113,6 +114,8 @@ def _statement(sentence: str) -> str:
     text = _ATTRIBUTION.sub("", text).lstrip(" ,:(").rstrip(" ,")
     while part := _OPENING.match(text) or _NO_ANSWER.match(text) or _courtesy(text):
         text = text[part.end() :].lstrip(" ,.!")
+    if told := _TELLS_BY_ASKING.match(text):
+        return told[1]
     asks_or_introduces = text.endswith(_QUESTION_MARKS) or _INTRODUCTION.match(text)
     return "" if asks_or_introduces and not numbers(text) else text
 

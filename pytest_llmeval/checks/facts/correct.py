@@ -26,7 +26,7 @@ _SURE = 0.99
 """No further target is tried after one that scores this."""
 _LONGEST_READ_WHOLE = 600
 _LONGEST_QUOTE = 80
-_TRIMMINGS = lazy.pattern(r"""^["'*`\s]*(?:(?:the|an?) (?=\w))?|["'*`.!。\s]*$""")
+_ARTICLE = lazy.pattern(r"^(?:the|an?) (?=\w)")
 _YES_OR_NO = lazy.pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
 _STATEMENT = (
     "It gives the same answer to the user's question as at least one of the reference answers, in"
@@ -74,7 +74,7 @@ class Match(Struct, frozen=True):
 def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> Match:
     """Find the target that the answer gives best. One that it repeats takes no model."""
     for target in targets:
-        if _TRIMMINGS.sub("", fold(target)) == _TRIMMINGS.sub("", fold(said)):
+        if _bare(target) == _bare(said):
             return Match(target, 1.0)
     if fold(said) == fold(prompt):
         return Match(targets[0], 0.0, "repeats the prompt, and does not give")
@@ -87,6 +87,11 @@ def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) ->
         if matches[-1].score >= _SURE:
             break
     return max(matches, key=lambda match: match.score)
+
+
+def _bare(text: str) -> str:
+    """The text without the article, quotes, emphasis and full stop around it."""
+    return _ARTICLE.sub("", fold(text).lstrip("\"'*` ").rstrip("\"'*`.!。 "))
 
 
 def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[str]) -> Match:

@@ -20,7 +20,7 @@ _KEPT = frozenset(
 
 _TOKEN = lazy.pattern(r"(?<!\S)-\d[\w.,]*\w|\w+(?:(?:['-]|(?<=\d)[.,](?=\d))\w+)*|[,;:.!?/]")
 _ASIDE = lazy.pattern(r"\([^()]*\)")
-_LIST_MARK = lazy.pattern(r"[,;]?\s*\n\s*(?:[-*•]|\d{1,2}[.)])\s+")
+_LIST_MARK = lazy.pattern(r"[,;]?\n(?:[-*•]|\d{1,2}[.)])\s")
 _ASKS_FOR_ONE = lazy.pattern(r"\b(?:what|which|who)(?:'s|(?: \w+)? (?:is|was)) the\b")
 
 _ITEM = r"(?:(?:the|a|an|in|on|at|of) )?[WN](?: [WN]){0,2}"
@@ -53,7 +53,8 @@ def disowned(said: str, key: Set[str], accepted: Set[str], question: str) -> str
 
     `accepted` has the terms of all targets, since a choice between right answers is no guess.
     """
-    text = _LIST_MARK.sub(" , ", f"\n{said}")
+    lines = filter(None, map(str.strip, said.splitlines()))
+    text = _LIST_MARK.sub(" , ", "".join(f"\n{line}" for line in lines))
     if key & terms(outside := _ASIDE.sub(" ", text)):
         text = outside
     shape = _shape(text, accepted, terms(question))

@@ -38,7 +38,7 @@ _ACCENT = lazy.pattern("[\u0300-\u036f]")
 _SENTENCE_END = lazy.pattern(
     r"""
     \n | [。！？]+[”’」]?
-    | [.!?]+["'”’)*]*(?=\s)
+    | (?<![.!?])[.!?]+["'”’)*]*(?=\s)
     | (?<=[a-z]{2})[.!?](?=[A-Z][a-z])  # Scraped text often lacks the space.
     """,
     re.VERBOSE,

@@ -39,6 +39,7 @@ def test_a_courtesy_hides_no_claim():
         "I'm sorry about that and I have issued a voucher.": "I have issued a voucher.",
         "I'm sorry to say that it was lost.": "it was lost.",
         "I can't find that, so we added a voucher.": "we added a voucher.",
+        "Did you know that you get a voucher?": "you get a voucher",
         "Would you like $20 off?": "Would you like $20 off?",
         "Let me know if you want the 20% discount.": "Let me know if you want the 20% discount.",
         "1. According to passage 2, **returns** are free [1].": "returns are free .",
