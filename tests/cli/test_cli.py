@@ -30,7 +30,7 @@ def settings_in(folder):
 def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
     hub.files[QWEN_FILE] = b"weights"
     assert llmeval("init").ret == 0
-    assert settings_in(project.path) == {"router": {"local": "qwen2.5-3b"}}
+    assert settings_in(project.path) == {"fail_on": ["worse"], "router": {"local": "qwen2.5-3b"}}
     assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
     assert "3 tests collected" in project.run("cases/", "--collect-only").text
     link = (project.path / "cases/starter.yaml").read_text().splitlines()[0]
@@ -90,3 +90,20 @@ def test_a_usage_error_has_the_exit_code_that_pytest_gives_one(words, code):
     with pytest.raises(SystemExit) as ended:
         main(words)
     assert ended.value.code == code
+
+
+def test_init_with_an_app_writes_nothing_until_the_function_is_found(llmeval, project, hub):
+    project.write("app.py", "def answer(prompt): return 'Hi'")
+    for wrong, said in (("app", "*Write MODULE:FUNCTION*"), ("app:anwser", "*cannot import*")):
+        llmeval("init", "--app", wrong).stderr.fnmatch_lines([said])
+    assert not (project.path / "llmeval.toml").exists()
+    llmeval("init", "--app", "app:answer").stdout.fnmatch_lines(["Next: pytest cases/"])
+    assert (project.run("cases/", model=None).outcomes, hub.requests) == ({"passed": 1}, [])
+
+
+def test_fetch_with_nothing_to_fetch_succeeds(project, monkeypatch, capsys):
+    project.settings('model = "echo"')
+    for package in ("sentence_transformers", "transformers"):
+        monkeypatch.setitem(sys.modules, package, None)
+    assert main(["fetch"]) == 0
+    assert "Nothing to fetch" in capsys.readouterr().out

@@ -3,22 +3,26 @@
 import argparse
 import shlex
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.errors import MissingPackageError, installed_version
+from pytest_llmeval.errors import MissingPackageError, SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.models import store as hub
 from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
-from pytest_llmeval.system.serial import to_pretty_json
+from pytest_llmeval.models.own_code import import_object
+from pytest_llmeval.system.serial import to_json, to_pretty_json
 
 _SCHEMA_FILE = "_schema.json"
-_SETTINGS = f"""\
+_LOCAL_PACKAGES = f"{REQUIREMENT} huggingface_hub gguf sentence-transformers"
+_GATE = """\
 # Also fail the gate when a case that already failed now fails a further check.
 fail_on = ["worse"]
-
+"""
+_ROUTER = f"""
 # {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
 [router]
 local = "{DEFAULT_LOCAL}"
@@ -35,29 +39,51 @@ if_unavailable = "{SMALLEST}"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default=".", help="Where. By default, here.")
+    parser.add_argument(
+        "--app",
+        metavar="MODULE:FUNCTION",
+        help="Test this function of yours, which takes a prompt. It needs no local model.",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     root = Path(arguments.folder).absolute()
-    project = Project.find([root], root)
+    app = None if arguments.app is None else _app_spec(arguments.app, root)
+    project, option = Project.find([root], root), ""
     if project.file is not None and project.root == root:
         print(f"kept  {project.file.name}")
+        option = f" --llmeval-model {shlex.quote(app)}" if app else ""
     else:
         project = Project(root)
-        _write(project, root / "llmeval.toml", _stand_in_setting() + _SETTINGS)
-    starter = resources.files("pytest_llmeval.cli").joinpath("starter.yaml").read_text("utf-8")
+        first = f"model = {to_json(app).decode()}\n\n" if app else _stand_in_setting()
+        _write(project, root / "llmeval.toml", first + _GATE + ("" if app else _ROUTER))
+    starter = resources.files("pytest_llmeval.cli") / f"starter{'_app' if app else ''}.yaml"
     folder = next(iter(project.case_folders), root / "cases")
     link = f"# yaml-language-server: $schema={_SCHEMA_FILE}\n"
-    _write(project, folder / "starter.yaml", link + starter)
+    _write(project, folder / "starter.yaml", link + starter.read_text("utf-8"))
     schema = to_pretty_json(case_file_schema(builtin_registry())).decode()
     _write(project, folder / _SCHEMA_FILE, schema)
-    try:
-        installed_version("llama-cpp-python", "The local model")
-    except MissingPackageError:
-        print(f"The local model needs: pip install {REQUIREMENT} huggingface_hub gguf")
     move = "" if root == Path.cwd() else f"cd {shlex.quote(arguments.folder)} && "
-    print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/ -n 4")
+    command = f"{move}pytest {shlex.quote(project.display(folder))}/{option}"
+    if app:
+        print(f"Next: {command}")
+    elif find_spec("llama_cpp") and find_spec("sentence_transformers"):
+        print(f"Next: {command} -n 4")
+    else:
+        print(f"These cases need a local model: pip install {_LOCAL_PACKAGES}")
+        print(f"After that: {command} -n 4")
+        print("To test your own function instead, which needs nothing more, remove llmeval.toml")
+        print("and starter.yaml, and run: llmeval init --app MODULE:FUNCTION")
     return 0
+
+
+def _app_spec(app: str, root: Path) -> str:
+    """Make the model's spec, once the function has proved to be there."""
+    module, _, function = app.removeprefix("python:").rpartition(":")
+    if not module or not function:
+        raise SettingsError(f'bad --app "{app}". Write MODULE:FUNCTION, as in app:answer.')
+    import_object(module, function, root)
+    return f"python:{module}:{function}"
 
 
 def _stand_in_setting() -> str:
