@@ -365,18 +365,27 @@ def _absent(
         )
 
 
-def add_commands(
-    comparison: Comparison, info: RunInfo, baseline: str | None, locate: Callable[[str], str] = str
-) -> None:
-    """Add the commands that rerun what got worse, and that accept it.
-
-    `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
-    """
-    worse = [
+def got_worse(comparison: Comparison) -> list[CaseChange]:
+    return [
         case
         for case in comparison.cases
         if case.change in _WORSE or (case.blocking and Change.WORSE in case.kinds)
     ]
+
+
+def add_commands(
+    comparison: Comparison,
+    info: RunInfo,
+    baseline: str | None,
+    locate: Callable[[str], str] = str,
+    folder: str | None = None,
+) -> None:
+    """Add the commands that rerun what got worse, and that accept it.
+
+    `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
+    `folder` is where the comparison is stored, for a command that cannot name so many cases.
+    """
+    worse = got_worse(comparison)
     files = [locate(case.listed_in or case.file) for case in worse]
     tests = [
         f"{file}::{case.nodeid.partition('::')[2] or case.id}"
@@ -385,7 +394,10 @@ def add_commands(
     # The rerun must be red until they are fixed, and green after. The paired gate would excuse
     # so few cases, and no gate passes on new cases alone.
     gated = comparison.mode != "paired" and any(case.score_before is not None for case in worse)
-    if len(tests) > _MOST_TESTS_NAMED:
+    if len(tests) > _MOST_TESTS_NAMED and folder:
+        paths = [path for path in info.paths if not path.startswith("--llmeval-regressed")]
+        tests = [*paths, f"--llmeval-regressed={locate(folder)}"]
+    elif len(tests) > _MOST_TESTS_NAMED:
         tests = list(dict.fromkeys(files))
         gated = comparison.compared > 0
     if tests:

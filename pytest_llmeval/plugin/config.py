@@ -16,7 +16,7 @@ from pytest_llmeval.plugin.options import OVERRIDING
 _REPEATED = ("llmeval_model", *(f"llmeval_{key}" for key in OVERRIDING))
 _SELECTING = (
     *("ignore", "ignore_glob", "deselect"),
-    *("llmeval_suite", "llmeval_case", "llmeval_max_samples"),
+    *("llmeval_suite", "llmeval_case", "llmeval_max_samples", "llmeval_regressed"),
 )
 
 

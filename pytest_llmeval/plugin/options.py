@@ -26,6 +26,11 @@ def add_options(parser: pytest.Parser) -> None:
     )
     group.addoption("--llmeval-case", metavar="ID", help="Run only the cases with this id.")
     group.addoption(
+        "--llmeval-regressed",
+        metavar="RUN",
+        help="Run only the cases that got worse in this run: its folder, its id, or latest.",
+    )
+    group.addoption(
         "--llmeval-no-cache", action="store_true", help="Use no cached reply, and store none."
     )
     group.addoption("--llmeval-out", metavar="DIR", help="Write the run's files to this folder.")

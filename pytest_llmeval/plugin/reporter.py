@@ -15,6 +15,7 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.loading.finding import suite_files
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.failures import shorten
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Manifest, ResolvedWeights
 from pytest_llmeval.plugin.options import named_paths
 from pytest_llmeval.plugin.selection import is_left_out
@@ -213,6 +214,8 @@ class Reporter:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        report = self._setup.project.display(self._folder.path / "report.html")
+        shorten(terminalreporter, self._manifest.selected, visible(report))
         # After pytest's own list of failures, so that the verdict is among the last lines.
         yield
         if self._lines:

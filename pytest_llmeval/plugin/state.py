@@ -56,6 +56,11 @@ class State:
     def start(self, session: pytest.Session) -> None:
         """Report wrong settings, options and baselines now, even if they hide every case."""
         self._session = session
+        if run := self._config.option.llmeval_regressed:
+            from pytest_llmeval.plugin.regressed import RegressedCases
+
+            selector = RegressedCases(run, self.project, self._config.invocation_params.dir)
+            self._config.pluginmanager.register(selector)
         names = ("model", "baseline", "save_baseline", "shard", *OVERRIDING)
         given = any(self._config.getoption(f"llmeval_{name}") is not None for name in names)
         if (self.project.file or given) and not self._handover:

@@ -1,6 +1,7 @@
 """Ends a run, for pytest and for commands: its gate, verdict, reports and baseline."""
 
 import os
+import shlex
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -21,8 +22,14 @@ from pytest_llmeval.system.serial import to_pretty_json
 from pytest_llmeval.system.text import plural
 
 
-def gate(run: Run, config: GateConfig, *, can_accept: bool = True) -> Comparison | None:
-    """Compare a run with the baseline. Without `can_accept`, pytest could not be given that."""
+def gate(
+    run: Run, config: GateConfig, *, can_accept: bool = True, stored: bool = False
+) -> Comparison | None:
+    """Compare a run with the baseline.
+
+    Without `can_accept`, pytest could not be given that baseline. With `stored`, the comparison
+    will be in the run's folder.
+    """
     if config.baseline is None or config.baseline_name is None:
         return None
     name, root = config.baseline_name, config.project.root
@@ -32,6 +39,7 @@ def gate(run: Run, config: GateConfig, *, can_accept: bool = True) -> Comparison
         run.info,
         name if can_accept else None,
         lambda file: os.path.relpath(root / file, config.here),
+        run.folder if stored else None,
     )
     if can_accept and run.info.commit:
         comparison.history = trend(config.baselines, name, run)
@@ -54,7 +62,7 @@ class FinishedRun:
         self._run = run
         self._config = config
         self._saved: Line | None = None
-        info, comparison = run.info, gate(run, config)
+        info, comparison = run.info, gate(run, config, stored=True)
         info.saved_as, info.xfailed_tests = config.save_name, []
         failing = {result.nodeid for result in failing_results(run, comparison)}
         info.failed_tests = [test for test in failed_tests if test not in failing]
@@ -72,6 +80,18 @@ class FinishedRun:
         if self._saved:
             yield self._saved
         yield from terminal.conclusion(self.overview, cards_shown=cards_shown)
+        if self._could_be_first_baseline():
+            info = self._run.info
+            command = shlex.join(["pytest", *info.paths, *info.options, "--save-baseline", "main"])
+            yield Line("To accept these failures, and from then on fail only on what gets worse:")
+            yield Line(f"  {visible(command)}")
+
+    def _could_be_first_baseline(self) -> bool:
+        config, info, verdict = self._config, self._run.info, self.overview.verdict
+        if config.baseline_name or config.save_name or info.shard or not info.completed:
+            return False
+        excusable = [r.status == "failed" and not r.hard_failed for r in verdict.failing]
+        return any(excusable) and all(excusable) and not config.baselines.path("main").exists()
 
     def _write(self, comparison: Comparison | None, per_example: bool) -> Overview:
         info, folder = self._run.info, Path(self._run.folder)
