@@ -28,7 +28,7 @@ def converse(api, build, load):
     def converse(model, *steps):
         api.script(*steps)
         (case,) = load(CASE).cases
-        return Conversation(case, model, 5).run(case.request)
+        return Conversation(case, model, 5).run(case.request, case.follow_ups)
 
     return converse
 
