@@ -18,6 +18,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
+from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.host.evaluator import ModelUnderTest
 from pytest_llmeval.loading.suite import LoadedFile
 from pytest_llmeval.models.own_code import as_reply
@@ -42,6 +43,10 @@ class PythonTest(Struct, frozen=True):
 class FixtureWorker(Protocol):
     """What the fixture needs of the process that it is in."""
 
+    policy: Policy
+
+    def record(self, item: pytest.Item, result: CaseResult) -> None: ...
+
     def load_keys(self, keys: dict[str, Any], path: Path, line: int) -> LoadedFile: ...
 
     def name_of(self, model: str | None) -> str: ...
@@ -51,7 +56,7 @@ class FixtureWorker(Protocol):
     def score(self, case: Case, tested: ModelUnderTest) -> CaseResult: ...
 
 
-class LLMEval:
+class LLMEval(Protocol):
     """What the `llmeval` fixture gives. Its keyword arguments are the keys of a case.
 
     A check that fails does not raise: the test goes on, and fails at its end.
@@ -62,19 +67,30 @@ class LLMEval:
             llmeval.check(bot.answer("When do you open?"), must=["9"])
     """
 
+    results: list[CaseResult]
+    """All that this test has recorded so far."""
+
+    def check(self, output: object, **keys: Any) -> CaseResult:
+        """Score an answer that the test has got: text, a `Reply`, or data that becomes JSON."""
+
+    def run(self, **keys: Any) -> CaseResult:
+        """Ask the model, and score its answer. Of several models, give the result of the first."""
+
+
+class Fixture:
+    """The `LLMEval` of one test."""
+
     def __init__(
         self, test: PythonTest, item: pytest.Item, worker: FixtureWorker, fixture_value: object
     ) -> None:
         self.results: list[CaseResult] = []
-        """All that this test has recorded so far."""
+        self.is_open = True
         self._test = test
         self._item = item
         self._worker = worker
         self._fixture_value = fixture_value
-        self._is_open = True
 
     def check(self, output: object, **keys: Any) -> CaseResult:
-        """Score an answer that the test has got: text, a `Reply`, or data that becomes JSON."""
         __tracebackhide__ = True
 
         def work(line: int) -> list[CaseResult]:
@@ -85,13 +101,14 @@ class LLMEval:
                 case = structs.replace(case, messages=(*case.messages[:-1], Message("user", "")))
             else:
                 case = self._case(keys, line)
-            name = self._worker.name_of(self._test.models[0])
+            # It stays under the baseline's model, though the settings may list another first.
+            names, saved = list(map(self._worker.name_of, self._test.models)), self._worker.policy
+            name = next((n for n in names if (case.suite, case.id, n) in saved.entries), names[0])
             return [self._worker.score(case, ModelUnderTest(name, _Answered(reply)))]
 
         return self._record(work)
 
     def run(self, **keys: Any) -> CaseResult:
-        """Ask the model, and score its answer. Of several models, give the result of the first."""
         __tracebackhide__ = True
 
         def work(line: int) -> list[CaseResult]:
@@ -102,7 +119,7 @@ class LLMEval:
 
     def _record(self, work: Callable[[int], Sequence[CaseResult]]) -> CaseResult:
         __tracebackhide__ = True
-        if not self._is_open:
+        if not self.is_open:
             pytest.fail("llmeval was called after its test had ended. Call it in the test.")
         try:
             results = work(self._calling_line())

@@ -1,7 +1,6 @@
 """Follows the tests that take the `llmeval` fixture, and decides how each one ends."""
 
 from collections.abc import Generator, Iterable
-from typing import Protocol
 
 import pytest
 from msgspec import structs
@@ -10,19 +9,13 @@ from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key, Status
 from pytest_llmeval.errors import describe
-from pytest_llmeval.gate.changes import Outcome, Policy
+from pytest_llmeval.gate.changes import Outcome
 from pytest_llmeval.loading.suite import Places
-from pytest_llmeval.plugin.fixture import FixtureWorker, LLMEval, PythonTest
+from pytest_llmeval.plugin.fixture import Fixture, FixtureWorker, PythonTest
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible
 
 _CHECKED_NOTHING = "the test takes llmeval, and checked nothing. Call llmeval.check or llmeval.run."
-
-
-class RecordingWorker(FixtureWorker, Protocol):
-    policy: Policy
-
-    def record(self, item: pytest.Item, result: CaseResult) -> None: ...
 
 
 class _ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
@@ -32,10 +25,10 @@ class _ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
 
 
 class PythonTests:
-    def __init__(self, worker: RecordingWorker) -> None:
+    def __init__(self, worker: FixtureWorker) -> None:
         self.collected: dict[pytest.Item, PythonTest] = {}
         self._worker = worker
-        self._running: dict[pytest.Item, LLMEval] = {}
+        self._running: dict[pytest.Item, Fixture] = {}
         self._calling: pytest.Item | None = None
         self._failures: dict[Key, CaseResult] = {}
 
@@ -57,14 +50,14 @@ class PythonTests:
                 raise Mistake(test.file, test.line, problem, fix)
         return {item.nodeid: self.collected[item] for item in items if item in self.collected}
 
-    def fixture(self, item: pytest.Item, model: object) -> LLMEval:
+    def fixture(self, item: pytest.Item, model: object) -> Fixture:
         if item not in self.collected:
             pytest.fail(
                 "llmeval was asked for while the test ran, so the gate cannot know of the test."
                 " Name it among the parameters of the test, or of a fixture.",
                 pytrace=False,
             )
-        self._running[item] = LLMEval(self.collected[item], item, self._worker, model)
+        self._running[item] = Fixture(self.collected[item], item, self._worker, model)
         return self._running[item]
 
     @pytest.hookimpl(wrapper=True)
@@ -117,7 +110,7 @@ class PythonTests:
             return
         results = self._results(item)
         if fixture := self._running.pop(item, None):
-            fixture._is_open = False
+            fixture.is_open = False
         if isinstance(error, _ChecksFailed):
             if crash := getattr(report.longrepr, "reprcrash", None):
                 crash.message = error.headline

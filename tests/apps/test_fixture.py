@@ -121,6 +121,13 @@ def test_a_selection_or_a_shard_loses_no_test(project, monkeypatch):
     assert (ran.code, lost) == (1, {"test_other", "TestGroup::test_several::second"})
 
 
+def test_a_checked_answer_keeps_its_entry_when_the_models_change_order(project):
+    project.write("test_bot.py", "def test_a(llmeval): llmeval.check('a', must='b')")
+    assert project.run("--save-baseline=main", "--llmeval-model=b=echo", model="a=echo").code == 0
+    ran = project.run("--baseline=main", "--llmeval-model=a=echo", model="b=echo")
+    assert (ran.code, ran.outcomes, changes(ran)) == (0, {"xfailed": 1}, {})
+
+
 def test_async_tests_several_models_and_mistakes(project):
     project.write(
         "test_bot.py",
