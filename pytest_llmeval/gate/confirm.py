@@ -47,7 +47,7 @@ def confirmed(
 
 def further_samples(case: Case, number: int) -> list[Case]:
     """The samples of one further draw. No other draw has their numbers, and so their replies."""
-    first = number * case.repeat + 1
+    first = case.samples[0].sample + number * case.repeat
     return [structs.replace(case, sample=n) for n in range(first, first + case.repeat)]
 
 

@@ -33,7 +33,7 @@ def loss_notes(cases: Sequence[CaseChange], run: Run) -> Iterator[str]:
             " for it. Look for collect_ignore or importorskip in a conftest.py."
         )
     unselected = set(info.unselected)
-    if names := [f"{c.suite}::{c.id}" for c in lost if (c.suite, c.id) in unselected]:
+    if names := sorted({f"{c.suite}::{c.id}" for c in lost if (c.suite, c.id) in unselected}):
         yield f"A conftest.py took these out of the run: {listing(names, _MOST_NAMED)}"
     ran = {(result.suite, result.id) for result in run.results}
     gone = {c.model for c in lost if (c.suite, c.id) in ran and c.model not in info.models}
@@ -55,7 +55,9 @@ def drop_notes(
         own = [p for p in pairs if p[1].model == shift.model and shift.suite in (None, p[1].suite)]
         moves = zip(moves_of(own, shift.measure), own, strict=True)
         fallen = sorted((pair for pair in moves if pair[0] < 0), key=lambda pair: pair[0])
-        names = [f"{r.suite}::{r.id} ({e.score:.2f} to {r.score:.2f})" for _, (e, r) in fallen]
+        names = [
+            f"{r.suite}::{r.id} (score {e.score:.2f} to {r.score:.2f})" for _, (e, r) in fallen
+        ]
         whose = f" of {shift.model}" * several_models
         if (cases := whose + listing(names, _MOST_NAMED)) not in told:
             told.add(cases)
@@ -70,8 +72,14 @@ def chance_notes(
     if names := [f"{c.suite}::{c.id}" for c in cases if c.change is Change.FLAKY]:
         named = listing(names, _MOST_NAMED)
         yield f"flaky ({len(names):,}), failed and then passed on a fresh sample: {named}"
-    if mode == "strict" and any(not r.greedy and r.output != e.output for e, r in fallen):
+    if mode == "strict" and any(map(_may_be_chance, fallen)):
         yield (
             "If this model's answers vary by chance, use --llmeval-gate=confirm. It samples each"
             " failure again, and fails only on those that stay."
         )
+
+
+def _may_be_chance(pair: Pair) -> bool:
+    before, result = pair
+    is_recorded = str(result.answered_model).partition(":")[0] in ("echo", "replay")
+    return not (result.greedy or is_recorded) and result.output != before.output

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -32,13 +31,17 @@ class FixtureLoops:
                 self._loops[fixturedef.scope] = loop
         return value
 
-    @contextlib.contextmanager
-    def used_for(self, item: pytest.Function) -> Iterator[None]:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: Any) -> Generator[None, None, None]:
         """Run async code on the narrowest open loop that lasts as long as the test's model does."""
-        scope = item._fixtureinfo.name2fixturedefs[FIXTURE][-1].scope
+        __tracebackhide__ = True
+        if not self._loops or FIXTURE not in getattr(item, "fixturenames", ()):
+            return (yield)
+        definitions = item._fixtureinfo.name2fixturedefs.get(FIXTURE)
+        scope = definitions[-1].scope if definitions else "session"
         loops = filter(None, map(self._loops.get, _SCOPES[_SCOPES.index(scope) :]))
         before = FIXTURE_LOOP.set(next((loop for loop in loops if not loop.is_closed()), None))
         try:
-            yield
+            return (yield)
         finally:
             FIXTURE_LOOP.reset(before)

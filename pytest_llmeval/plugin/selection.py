@@ -18,6 +18,9 @@ from pytest_llmeval.runs.folder import ShardPlan
 from pytest_llmeval.system.serial import digest
 
 Unit = tuple[str, str, str]
+
+# Their options are those below. An xdist worker's own plugin is in the module __channelexec__.
+_SELECT_NO_MORE = ("_pytest.", "pytest_llmeval.", "xdist.", "__channelexec__")
 Names = Mapping[pytest.Item, tuple[str, str]]
 """The suite and id of each test that is a case, or that takes the `llmeval` fixture."""
 
@@ -38,7 +41,7 @@ def selects_within_files(config: pytest.Config) -> bool:
         if hook.plugin_name.endswith("conftest.py"):
             if hasattr(hook.plugin, "pytest_addoption"):
                 return True
-        elif not hook.function.__module__.startswith(("_pytest.", "pytest_llmeval.")):
+        elif not hook.function.__module__.startswith(_SELECT_NO_MORE):
             return True
     return False
 

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
@@ -69,7 +69,6 @@ class Worker:
         self._files: dict[str, None] = {}
         self._goals: dict[Path, list[MetricSpec]] = {}
         self._cases: dict[Path, list[Case]] = {}
-        self._loops = FixtureLoops()
         self._marks: dict[str, pytest.MarkDecorator] = {}
         self._items: list[CaseItem] = []
         self._recorded: dict[pytest.Item, list[CaseResult]] = {}
@@ -77,7 +76,7 @@ class Worker:
         self._own: tuple[object, ModelUnderTest] | None = None
         self.tests = PythonTests(self)
         config.pluginmanager.register(self, "llmeval-worker")
-        config.pluginmanager.register(self._loops, "llmeval-loops")
+        config.pluginmanager.register(FixtureLoops(), "llmeval-loops")
         config.pluginmanager.register(self.tests, "llmeval-python-tests")
 
     def load(self, path: Path) -> LoadedFile:
@@ -222,12 +221,12 @@ class Worker:
             )
         except LLMEvalError as error:
             return self._noted(self._unanswered(item, error=describe(error), fatal=True))
-        with self._loops.used_for(item):
-            return self.evaluate(item.case, tested, item.samples)
+        return self.evaluate(item.case, tested, item.samples)
 
     def evaluate(
         self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
     ) -> CaseResult:
+        """Evaluate a case, and sample it again if the confirm gate asks for that."""
         case = self._with_baseline(case, tested)
 
         def draw(number: int) -> CaseResult:
@@ -249,8 +248,7 @@ class Worker:
 
     def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult:
         """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""
-        with self._loops.used_for(cast(pytest.Function, item)):
-            return self.evaluate(case, self._unplanned(model, code))
+        return self.evaluate(case, self._unplanned(model, code))
 
     def _unplanned(self, model: str | None, fixture_value: object) -> ModelUnderTest:
         """A model for a Python test. What that will ask is not known ahead."""

@@ -202,5 +202,6 @@ def _steps(result: CaseResult) -> Sequence[Step]:
     model, samples = result.answered_model or result.model, len(result.samples)
     calls = result.trace.turn_count if result.trace and not samples else len(result.replies)
     latency = (result.latency_ms or 0.0) * (samples or 1) / calls
+    calls += len(result.confirmations)
     first = Step("local", model, result.usage, result.cost, latency, result.cached)
     return [first, *[structs.replace(first, usage=None, cost=0.0)] * (calls - 1)]

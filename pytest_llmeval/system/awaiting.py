@@ -6,56 +6,60 @@ whoever waits runs it. On the main thread, a time limit can then interrupt even 
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Awaitable
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from pytest_llmeval.errors import ModelError, describe
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from concurrent.futures import Future
 
 FIXTURE_LOOP: ContextVar[AbstractEventLoop | None] = ContextVar("llmeval_loop", default=None)
 """The loop on which the test's async fixtures were made, if it has one. It is used in our place."""
 
-_RUNNING = threading.Lock()
+_LOCKS: WeakKeyDictionary[AbstractEventLoop, threading.Lock] = WeakKeyDictionary()
 
 
 def wait_for(pending: Awaitable[object]) -> object:
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
 
-    try:
-        running = asyncio.get_running_loop()
-    except RuntimeError:
-        return _run(pending, FIXTURE_LOOP.get() or _own_loop())
-    # The caller is async itself, and blocks its loop meanwhile.
-    with ThreadPoolExecutor(1) as other_thread:
-        context = copy_context()
-        if running in (_own_loop(), FIXTURE_LOOP.get()):
-            waiting = other_thread.submit(context.run, asyncio.run, _awaited(pending))
-        else:
-            waiting = other_thread.submit(context.run, _run, pending, _own_loop())
-        return waiting.result()
-
-
-def _run(pending: Awaitable[object], loop: AbstractEventLoop) -> object:
-    """Run the loop until `pending` is done. If another thread runs it, that serves both."""
-    import asyncio
-
+    blocked, loop = None, FIXTURE_LOOP.get() or _own_loop(None)
+    with contextlib.suppress(RuntimeError):
+        blocked = asyncio.get_running_loop()
+    if blocked:  # The caller is async itself, so its thread can run no other loop.
+        loop = _own_loop(blocked if _lock_of(blocked).locked() else None)
     future = asyncio.run_coroutine_threadsafe(_awaited(pending), loop)
     try:
-        while not future.done():
-            if _RUNNING.acquire(timeout=0.005):
-                try:
-                    loop.run_until_complete(asyncio.wrap_future(future, loop=loop))
-                finally:
-                    _RUNNING.release()
+        if blocked:
+            threading.Thread(target=_run_until_done, args=(future, loop), daemon=True).start()
+        else:
+            _run_until_done(future, loop)
         return future.result()
     finally:
         future.cancel()  # After a timeout, it would run on beside the next case.
+
+
+def _run_until_done(future: Future[object], loop: AbstractEventLoop) -> None:
+    """Run the loop, unless another thread does, which then serves both."""
+    done, lock = loop.create_future(), _lock_of(loop)
+    future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set_result, None))
+    while not future.done():
+        if lock.acquire(timeout=0.005):
+            try:
+                loop.run_until_complete(done)
+            finally:
+                lock.release()
+
+
+def _lock_of(loop: AbstractEventLoop) -> threading.Lock:
+    """The lock that a thread holds while it runs this loop for us."""
+    return _LOCKS.setdefault(loop, threading.Lock())
 
 
 async def _awaited(pending: Awaitable[object]) -> object:
@@ -66,7 +70,8 @@ async def _awaited(pending: Awaitable[object]) -> object:
 
 
 @cache
-def _own_loop() -> AbstractEventLoop:
+def _own_loop(called_from: AbstractEventLoop | None) -> AbstractEventLoop:
+    """The run's loop, or another for a model that is called from within one of ours."""
     import asyncio
 
     return asyncio.new_event_loop()

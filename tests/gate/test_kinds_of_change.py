@@ -75,7 +75,9 @@ def test_a_score_that_moved_with_its_checks_is_no_drop():
 
 def test_a_fallen_mean_names_its_cases():
     comparison = gate(results([0.9, 0.9, 0.9]), results([0.8, 0.9, 0.6]))
-    assert "pulled down by s::2 (0.90 to 0.60), s::0 (0.90 to 0.80)\n" in said(comparison)
+    assert "pulled down by s::2 (score 0.90 to 0.60), s::0 (score 0.90 to 0.80)\n" in said(
+        comparison
+    )
     assert "likely to miss" not in said(comparison)
 
 

@@ -119,7 +119,7 @@ def test_only_the_command_line_selects(project):
             items[:] = [item for item in items if "filtered" not in item.nodeid]
         """,
     )
-    ran = project.run("--baseline=main", model=None)
+    ran = project.run("--baseline=main", "-n", 1, model=None)
     assert (ran.code, ran.json("regression.json")["counts"]) == (1, {"lost": 7, "still_passing": 1})
     assert "pytest did not collect cases/ignored.jsonl, cases/needs/numpy.jsonl" in ran.text
     assert "A conftest.py took these out of the run: filtered::a\n" in ran.text

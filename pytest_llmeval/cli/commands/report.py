@@ -4,17 +4,22 @@ import argparse
 import shlex
 from pathlib import Path
 
-from pytest_llmeval.cli.stored import RUN_FORMS, RunStore, add_per_example_option, show
+from pytest_llmeval.cli.stored import (
+    RUN_FORMS,
+    RunStore,
+    add_per_example_option,
+    read_comparison,
+    show,
+)
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports import sheet, terminal
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
 from pytest_llmeval.runs.folder import read_run
 from pytest_llmeval.system.files import write_atomically
-from pytest_llmeval.system.serial import read_versioned
 from pytest_llmeval.system.text import listing, plural
 
 
@@ -42,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.baseline:
         comparison = store.compare(arguments.baseline, stored, None)
     else:
-        comparison = _stored_comparison(folder / "regression.json")
+        comparison = read_comparison(folder)
     overview = Overview.of(stored, comparison)
     per_example = arguments.include_per_example or _has_examples(folder)
     write_reports(folder, overview, per_example=per_example)
@@ -69,12 +74,6 @@ def _write_sheet(stored: Run, path: Path) -> int:
     if long := [result.id for result in answered if not sheet.fits(result)]:
         print(visible(f"Left out, as too long for a cell: {listing(long)}. Use report.html."))
     return 0
-
-
-def _stored_comparison(path: Path) -> Comparison | None:
-    if not path.exists():
-        return None
-    return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
 
 
 def _has_examples(folder: Path) -> bool:
