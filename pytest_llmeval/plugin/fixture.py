@@ -51,7 +51,7 @@ class FixtureWorker(Protocol):
 
     def name_of(self, model: str | None) -> str: ...
 
-    def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult: ...
+    def ask(self, case: Case, model: str | None, code: object) -> CaseResult: ...
 
     def score(self, case: Case, tested: ModelUnderTest) -> CaseResult: ...
 
@@ -113,7 +113,7 @@ class Fixture:
 
         def work(line: int) -> list[CaseResult]:
             case, ask = self._case(keys, line), self._worker.ask
-            return [ask(self._item, case, name, self._fixture_value) for name in self._test.models]
+            return [ask(case, name, self._fixture_value) for name in self._test.models]
 
         return self._record(work)
 

@@ -246,7 +246,7 @@ class Worker:
         saved, saving = before.output if before else None, self.policy.saving is not None
         return with_baseline_answer(case, saved, saving=saving)
 
-    def ask(self, item: pytest.Item, case: Case, model: str | None, code: object) -> CaseResult:
+    def ask(self, case: Case, model: str | None, code: object) -> CaseResult:
         """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""
         return self.evaluate(case, self._unplanned(model, code))
 

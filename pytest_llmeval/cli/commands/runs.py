@@ -17,7 +17,8 @@ from pytest_llmeval.reports.overview import ModelOverview, Overview, shown
 from pytest_llmeval.runs.folder import newest, read_info, read_run, read_selection, run_folders
 from pytest_llmeval.system.text import plural
 
-_TEXT_COLUMNS = ("Run", "Started (UTC)", "Commit", "Branch", "Verdict", "State", "Model")
+_TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
+_LAST_COLUMNS = ("Commit", "Branch", "Verdict")
 _FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
 
 
@@ -44,7 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
         named = [pair for pair in named if pair in latest]
     stored = [(name, read_run(folder)) for name, folder in named]
     rows = [row for name, each in stored for row in _rows(name, each)]
-    print(table([*_TEXT_COLUMNS, *_FIGURES], rows, len(rows), left=len(_TEXT_COLUMNS)))
+    print(
+        table([*_TEXT_COLUMNS, *_FIGURES, *_LAST_COLUMNS], rows, len(rows), left=len(_TEXT_COLUMNS))
+    )
     if metrics := _metrics_table(stored):
         print(f"\n{metrics}")
     return 0
@@ -75,12 +78,12 @@ def _rows(name: str, stored: Run) -> Iterator[list[str]]:
         state += ", **stand-in**"
     where = (code(part) if part else "-" for part in ((info.commit or "")[:7], info.branch))
     started = code(info.started[:19].replace("T", " "))
-    start = [code(name, 200), started, *where, _verdict(stored), state]
+    start, end = [code(name, 200), started, state], [*where, _verdict(stored)]
     models = Overview.of(stored).models
     for model in models:
-        yield [*start, code(model.name), *_figures(model)]
+        yield [*start, code(model.name), *_figures(model), *end]
     if not models:
-        yield [*start, *["-"] * (1 + len(_FIGURES))]
+        yield [*start, *["-"] * (1 + len(_FIGURES)), *end]
 
 
 def _verdict(stored: Run) -> str:
