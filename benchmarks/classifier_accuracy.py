@@ -1,9 +1,12 @@
 """How often the router's classifier picks the right route.
 
-    python benchmarks/classifier_accuracy.py [--misses]
+    python benchmarks/classifier_accuracy.py [--misses] [--real FILE...]
 
 The prompts in classifier_holdout.jsonl are model-written and model-labelled, apart from the
 training prompts. A change made to fit them spoils the figure, and calls for a new set.
+
+With --real, it counts the routes that people's own prompts take. A file has JSON Lines with a
+`prompt`, and perhaps the `label` of MT-Bench or Vicuna's questions.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ from __future__ import annotations
 import argparse
 import json
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +26,13 @@ from pytest_llmeval.models.store import Store
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PROMPTS = Path(__file__).with_name("classifier_holdout.jsonl")
+CATEGORIES = {"coding": "code", "math": "math", "reasoning": "logic"} | dict.fromkeys(
+    (
+        *("writing", "roleplay", "humanities", "stem", "knowledge", "generic"),
+        *("common-sense", "fermi", "counterfactual"),
+    ),
+    "general",
+)
 
 
 class DirectEmbedder:
@@ -56,16 +67,31 @@ def report(title: str, classify: Classifier, prompts: dict[str, list[str]], miss
         print(f"  {route} -> {classify(text).route} ({classify(text).why}): {text!r:.110}")
 
 
+def report_real(path: Path, classify: Classifier, misses: bool) -> None:
+    rows = {row["prompt"]: row for row in map(json.loads, path.read_bytes().splitlines())}
+    print(f"{path.name}: {dict(Counter(classify(text).route for text in rows))}")
+    if labelled := {text: r["label"] for text, r in rows.items() if r.get("label") in CATEGORIES}:
+        right = sum(classify(text).route == CATEGORIES[name] for text, name in labelled.items())
+        print(f"  the route of its category, extraction aside: {right}/{len(labelled)}")
+    for text in rows if misses else ():
+        if (choice := classify(text)).route in ("sentiment", "entities"):
+            print(f"  {choice.route} ({choice.why}): {text!r:.200}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the classifier's accuracy.")
     parser.add_argument("--misses", action="store_true", help="list the misrouted prompts")
+    parser.add_argument("--real", nargs="+", type=Path, default=[], metavar="FILE")
     options = parser.parse_args()
     prompts: dict[str, list[str]] = {}
     with PROMPTS.open(encoding="utf-8") as lines:
         for row in map(json.loads, lines):
             prompts.setdefault(row["route"], []).append(row["prompt"])
     for title, embedder in ((MODEL, DirectEmbedder()), ("structure only", None)):
-        report(title, Classifier(routes_with({}), embedder, MODEL), prompts, options.misses)
+        classify = Classifier(routes_with({}), embedder, MODEL)
+        report(title, classify, prompts, options.misses)
+        for path in options.real:
+            report_real(path, classify, options.misses)
 
 
 if __name__ == "__main__":

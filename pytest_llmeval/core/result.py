@@ -228,6 +228,8 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     files: FileHashes = ()
     written: str = ""
     """`prompt`, `system` and `params` as the case has them, if a variant made others of them."""
+    retrieved: str = ""
+    """The passages that an application found. Those of `rag` are part of `model`."""
 
     @property
     def content(self) -> tuple[str, str]:

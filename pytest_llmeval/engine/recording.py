@@ -139,6 +139,7 @@ def fingerprint(
     case: Case, asked: Request, reply: Reply, model_name: str | None, scorers: str
 ) -> Fingerprint:
     said = [message for message in asked.messages if message.role != "system"]
+    passages = [(passage.source, passage.text) for passage in reply.retrieved]
     return Fingerprint(
         prompt=short_digest(said, *case.follow_ups, *_request_parts(case)),
         system=_common_digest(tuple(m.content for m in asked.messages if m.role == "system")),
@@ -149,6 +150,7 @@ def fingerprint(
         scoring=scorers,
         routing=reply.routing.version if reply.routing else "",
         files=tuple(dict.fromkeys([*case.file_hashes, *reply.file_hashes])),
+        retrieved=short_digest(passages) if passages and not reply.sent else "",
     )
 
 

@@ -157,6 +157,8 @@ def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
     """What has changed since the baseline: the parts in words, and then the files by name."""
     now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)
     parts = [words for part, words in _CAUSES.items() if now[part] != then[part]]
+    # A baseline without the hash may be from before passages were read.
+    parts += ["retrieved passages"] * (then["retrieved"] not in ("", now["retrieved"]))
     parts += [_ENGINE] * before.predates_engine_of(result)
     if not now["files"] or not then["files"]:  # One side names none, so none is known to differ.
         return parts

@@ -116,3 +116,20 @@ def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):
     ran.result.stdout.re_match_lines([r".*recall\(label=a\) .* drop ≤ 0.25 ✓", "a +3 +1 +75%"])
     for name in ("report.md", "report.html"):
         assert "Confusion of" in (ran.folder / name).read_text("utf-8")
+
+
+def test_a_field_is_the_label(load):
+    (case,) = load("""
+        metrics: [accuracy: {field: kind}, accuracy: {field: a.level}, accuracy: {field: urgent}]
+        cases: [{prompt: p, json: {kind: {any: [Bug, fault]}, a: {level: 2}, urgent: true}}]
+    """).cases
+    for text, given in [
+        ('```json\n{"kind": "FAULT", "a": {"level": 2.0}, "urgent": true}\n```', "bug 2 true"),
+        ('{"kind": "Idea", "a": {"level": 3}, "urgent": "true"}', 'idea 3 "true"'),
+        ("bug", "  "),
+    ]:
+        found = predicted(case, text)
+        assert [p.expected for p in found] == ["bug", "2", "true"]
+        assert [p.given for p in found] == given.split(" ")
+    with pytest.raises(LLMEvalError, match=r'a.yaml:1: .* Did you mean "kind"'):
+        load("metrics: {accuracy: {field: knd}}\ncases: [{prompt: p, json: {kind: bug}}]")

@@ -44,6 +44,7 @@ def test_a_lost_source_fails_the_gate_by_name(project):
     ran = run(["x.md"], "--baseline", "main", "-n", "2")
     assert ran.code == 1
     assert '"a.md" is missing; it retrieved x.md' in ran.text
+    assert "changed since: retrieved passages" in ran.text
     assert "mrr in rag fell from 0.75 to 0.5" in ran.text
     assert ran.json("regression.json")["cases"][0]["flipped"] == ["expect_sources a.md"]
     assert ran.by_id["two"]["retrieved"] == [{"source": "b.md", "text": "B."}]

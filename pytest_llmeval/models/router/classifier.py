@@ -11,6 +11,7 @@ from itertools import pairwise
 import msgspec
 
 from pytest_llmeval.core.helpers import Embedder, Vector, cosine
+from pytest_llmeval.models.router.plain_tasks import may_take
 from pytest_llmeval.models.router.routes import GENERAL, Choice, Route
 from pytest_llmeval.models.router.signals import Signal, instruction_of, signals_in
 
@@ -31,6 +32,9 @@ _HEAD_START = 0.08
 _HEAD_START_WITHOUT_EMBEDDER = 0.22
 _LEAST_FITTED_SCORE = 0.35
 """Below this, the fitted model is in doubt."""
+_LEAST_SCORE_WITHOUT_A_SIGNAL = 0.5
+"""Real prompts are unlike those of the fit, and many of them get a weak score by chance."""
+_SURE_SCORE = 0.65
 _LEAST_SIMILARITY = 0.25
 """Below this, one example is no nearer than another."""
 _USER_SIMILARITY = 0.40
@@ -110,15 +114,17 @@ class Classifier:
         signals = [each for each in signals_in(prompt, instruction) if each.route in self._routes]
         if self._embedder is None:
             route = _best({GENERAL: _HEAD_START_WITHOUT_EMBEDDER}, signals)
-            return _choice(route, "structure only (no embedder)", signals)
+            return _if_plain(_choice(route, "structure only (no embedder)", signals), prompt)
 
         vector = tuple(self._embedder.embed([instruction])[0])
         # Signals and weights know only the built-in routes, so may not outvote a user's example.
         if choice := self._by_users_examples(vector):
             return choice
         if self._embedding_model == fitted_model().embedding_model:
-            return self._by_weights(vector, features_of(prompt, instruction, signals), signals)
-        return self._by_examples(vector, signals)
+            features = features_of(prompt, instruction, signals)
+            choice, score = self._by_weights(vector, features, signals)
+            return _if_plain(choice, prompt, is_sure=score >= _SURE_SCORE)
+        return _if_plain(self._by_examples(vector, signals), prompt)
 
     def _by_users_examples(self, vector: Vector) -> Choice | None:
         users = _nearest(vector, self._users_examples)
@@ -132,13 +138,14 @@ class Classifier:
 
     def _by_weights(
         self, vector: Vector, features: dict[str, float], signals: list[Signal]
-    ) -> Choice:
+    ) -> tuple[Choice, float]:
         fitted = fitted_model().scores(vector, features)
         scores = {name: fitted[name] for name in fitted if name in self._routes or name == GENERAL}
         route = _best(scores, [])
-        if scores[route] < _LEAST_FITTED_SCORE:
-            return Choice(GENERAL, "no route stands out")
-        return _choice(route, f"score {scores[route]:.2f}", signals)
+        is_signalled = route == GENERAL or any(signal.route == route for signal in signals)
+        if scores[route] < (_LEAST_FITTED_SCORE if is_signalled else _LEAST_SCORE_WITHOUT_A_SIGNAL):
+            return Choice(GENERAL, "no route stands out"), scores[route]
+        return _choice(route, f"score {scores[route]:.2f}", signals), scores[route]
 
     def _by_examples(self, vector: Vector, signals: list[Signal]) -> Choice:
         nearest = _nearest(vector, self._built_in_examples + self._users_examples)
@@ -188,5 +195,11 @@ def _best(scores: dict[str, float], signals: list[Signal]) -> str:
 
 
 def _choice(route: str, basis: str, signals: list[Signal]) -> Choice:
-    names = [signal.name for signal in signals if signal.route == route and signal.weight > 0]
+    names = [signal.name for signal in signals if signal.route == route]
     return Choice(route, ", ".join([basis, *names]))
+
+
+def _if_plain(choice: Choice, prompt: str, *, is_sure: bool = False) -> Choice:
+    if may_take(choice.route, prompt, is_sure=is_sure):
+        return choice
+    return Choice(GENERAL, f"does not plainly ask for {choice.route}")

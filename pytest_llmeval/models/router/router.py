@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 LAYERS = ("cache", "arithmetic", "classifier", "handler", "escalation")
 PLACES: tuple[Literal["local", "remote"], ...] = ("local", "remote")
 
-_SOURCES = ("classifier.py", "signals.py", "fitted.json", "examples.toml")
+_SOURCES = ("classifier.py", "signals.py", "plain_tasks.py", "fitted.json", "examples.toml")
 
 
 class Router(Model):

@@ -8,8 +8,6 @@ from pytest_llmeval.models.router.routes import GENERAL, LONG_CONTEXT
 
 _EDGE_CHARACTERS = 600
 """An instruction stands at the start or the end of a prompt, so only those are read."""
-_LONG_WORDS = 700
-_NEED_A_TEXT = ("sentiment", "entities")
 
 
 class Signal(NamedTuple):
@@ -19,34 +17,34 @@ class Signal(NamedTuple):
     """On the scale of a cosine: 0.3 or more can decide alone, and less needs support."""
 
 
-def _words(alternatives: str) -> str:
+def any_word(alternatives: str) -> str:
     return rf"(?<!\w)(?:{alternatives})(?!\w)"
 
 
-def _pattern(source: str) -> re.Pattern[str]:
+def pattern(source: str) -> re.Pattern[str]:
     return re.compile(source, re.IGNORECASE | re.DOTALL)
 
 
-_FENCED = _pattern(r"```.*?(?:```|$)")
-_QUOTED = _pattern(r"""["“][^"“”]{20,}["”]|(?<!\w)['‘](?:[^'‘’]|['’](?=\w)){20,}['’](?!\w)""")
-_PAYLOAD_STARTS = _pattern(r":\s|：|\n|(?<=[.?])\s")
-_SENTENCE_ENDS = _pattern(r"\n|(?<=[.?!])\s")
+_FENCED = pattern(r"```.*?(?:```|$)")
+_QUOTED = pattern(r"""["“][^"“”]{20,}["”]|(?<!\w)['‘](?:[^'‘’]|['’](?=\w)){20,}['’](?!\w)""")
+_PAYLOAD_STARTS = pattern(r":\s|：|\n|(?<=[.?])\s")
+_SENTENCE_ENDS = pattern(r"\n|(?<=[.?!])\s")
 
 _SUMMARY = (
-    _words(
+    any_word(
         r"summari[sz]e|(?<!this )summary|tl;? ?dr|sum (?:this |it )?up(?! to)"
         r"|recap|gist|condense|shorten"
         r"|(?:main|key) (?:point|idea|takeaway)s?|a headline|boil \w+ down|tóm tắt"
     )
     + "|总结|概括|摘要"
 )
-_REWORDING = _words(r"translate|paraphrase|rephrase|reword|proofread|grammar|spelling")
+_REWORDING = any_word(r"translate|paraphrase|rephrase|reword|proofread|grammar|spelling")
 _STANCE = (
     r"(?:(?:positive|negative|(?:un)?favou?rabl[ey])(?:ly)?|neutral|mixed|(?:un)?happy|angry|upset"
     r"|(?:dis)?satisfied|(?:dis)?pleased|(?:dis)?approving|critical|hostile|friendly|praise"
     r"|complaint|optimistic|pessimistic|bullish|bearish|(?:good|bad) review)"
 )
-_SENTIMENT = _words(
+_SENTIMENT = any_word(
     rf"sentiments?|polarity|{_STANCE}(?: \w+)?(?:,|,? or| ?/) ?(?:an? )?{_STANCE}|thumbs[ -]up"
     r"|(?:tone|mood|emotions?|attitude|feeling|opinion) (?:\w+ ){0,3}"
     r"(?:this|these|following|here|below)|(?:emotional|overall|the) (?:tone|mood)$"
@@ -59,7 +57,7 @@ _KINDS = (
     r"people|persons?|organi[sz]ations?|orgs?|compan(?:y|ies)|locations?|places?|cities|countries"
     r"|brands?|institutions?|individuals|names|geographic\w*"
 )
-_ENTITIES = _words(
+_ENTITIES = any_word(
     r"entit(?:y|ies)|ner|proper (?:nouns?|names?)"
     rf"|(?:extract|pull out|pick out|tag)\b[^.?]{{0,40}}\b(?:{_KINDS})"
     rf"|(?:{_KINDS}|who)\b[^.?]{{0,30}}\b(?:mentioned|named (?:in|here|below)|referenced"
@@ -68,57 +66,56 @@ _ENTITIES = _words(
     rf"\b(?:{_KINDS})(?:,| and| or) (?:the |all |every )?(?:{_KINDS})"
     rf"|(?:identify|find|list|get) (?:\w+ ){{0,3}}(?:{_KINDS})(?: in| from)?$"
 )
-_TEXT_TASK = _pattern("|".join((_SUMMARY, _REWORDING, _SENTIMENT, _ENTITIES)))
-_POINTS_AT_TEXT = _pattern(
-    _words(r"extract|classify|categori[sz]e")
+_TEXT_TASK = pattern("|".join((_SUMMARY, _REWORDING, _SENTIMENT, _ENTITIES)))
+_POINTS_AT_TEXT = pattern(
+    any_word(r"extract|classify|categori[sz]e")
     + "|"
-    + _words(
+    + any_word(
         r"(?:this|these|the following|the) (?:\w+ )?"
         r"(?:text|passage|paragraph|review|tweet|comment|message|email|feedback|article|ticket)s?"
     )
 )
 
-_TECHNOLOGY = _words(
+_TECHNOLOGY = any_word(
     r"python|javascript|typescript|java|c\+\+|c#|golang|in (?:go|c|r)|php|kotlin"
     r"|haskell|scala|perl|sql|postgres(?:ql)?|mysql|sqlite|bash|powershell|regex|html|css"
     r"|node\.?js|pandas|numpy|django|flask|git|docker(?:file)?|kubernetes|terraform|awk|sed"
     r"|pytest|makefile|linux|regular expression"
     r"|shell (?:script|command)|(?-i:Rust|Ruby|React)|in swift"
 )
-_ARTEFACT = _words(
+_ARTEFACT = any_word(
     r"function|method|class|script|code|query|snippet|algorithm|unit tests?|endpoint"
     r"|component|one-liner|command|decorator|loop|linked list|api|parser"
 )
-_BUILD = _words(
+_BUILD = any_word(
     r"write|implement|create|build|generate|fix|debug|refactor|optimi[sz]e|convert|rewrite|port"
     r"|(?:give|show) me|i need|how (?:do|can|would|should) (?:i|you)|how to"
 )
-_ORDERS_CODE = _pattern(
-    rf"^(?:\w+,? ){{0,3}}{_words('write|implement|create|build|code')} (?:me )?an? "
+_ORDERS_CODE = pattern(
+    rf"^(?:\w+,? ){{0,3}}{any_word('write|implement|create|build|code')} (?:me )?an? "
     r"(?:[\w+#.-]+ ){{0,2}}"
     r"(?:function|method|class|script|program|query|regex) (?:that|to|which|in|called|named)\b"
 )
-_PROSE = _words(r"poem|haiku|story|essay|joke|limerick|song|letter|slogan|blog post|toast|speech")
-_NUMBER = _words(
+_PROSE = any_word(r"poem|haiku|story|essay|joke|limerick|song|letter|slogan|blog post|toast|speech")
+_NUMBER = any_word(
     r"\d+(?:[.,]\d+)*\w{0,2}|two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|half"
     r"|twice|double|triple|dozen|third|quarter"
 )
-_YEAR = _pattern(r"(?:1\d|20)\d\ds?")
-_ASKS_QUANTITY = _pattern(
-    _words(
+_YEAR = pattern(r"(?:1\d|20)\d\ds?")
+_ASKS_QUANTITY = pattern(
+    any_word(
         r"how (?:many|much|long|far|old|fast|tall|high)|what (?:percent(?:age)?|fraction|time)"
         r"|total|average|mean|median|area|volume|perimeter|probability|chance|sum|price|cost"
         r"|profit|speed|remainder|ratio|angle|length|calculate|compute|find|earn|pay|spend|left"
     )
 )
-_MATH_TERMS = _pattern(
-    _words(
+_MATH_TERMS = pattern(
+    any_word(
         r"primes?|divisible|radius|diameter|hypotenuse|integers?|(?:odd|even) numbers|sum of|dice"
         r"|probability|equation|polynomial|square root|logarithm|tip|discount|interest|sequence"
     )
 )
-_PERSONAL = _pattern(r"\b(?:i|my|we|our)\b")
-_NUMBERS = _pattern(_NUMBER)
+_NUMBERS = pattern(_NUMBER)
 _DEFINITION = re.compile(r"\b(?:def|fn|func) \w+\(|\bfunction \w\w+\(")
 _SYNTAX = re.compile(
     r"\) ?=>|#include|\bSELECT\b.{1,200}\bFROM\b|\w\.\w+\(|\) ?\{"
@@ -128,11 +125,15 @@ _SYNTAX = re.compile(
 )
 
 _TASK_WORDS = tuple(
-    (Signal(route, name, weight), _pattern(source))
+    (Signal(route, name, weight), pattern(source))
     for route, name, weight, source in (
         (GENERAL, "asks for a summary", 1.0, _SUMMARY),
-        (GENERAL, "asks for rewording", 0.4, rf"^(?!.*{_TECHNOLOGY}).*{_REWORDING}"),
-        (GENERAL, "asks for prose", 0.5, rf"{_words('write|tell|compose|draft')}.{{0,30}}{_PROSE}"),
+        (
+            GENERAL,
+            "asks for prose",
+            0.5,
+            rf"{any_word('write|tell|compose|draft')}.{{0,30}}{_PROSE}",
+        ),
         (
             GENERAL,
             "asks for a fact",
@@ -151,7 +152,7 @@ _TASK_WORDS = tuple(
             "math",
             "math task",
             0.3,
-            _words(
+            any_word(
                 r"solve (?:for|the (?:equation|system|inequality))|prove|show that|differentiate"
                 r"|integrate|factori[sz]e|(?:derivative|integral|determinant|eigenvalues?|limit"
                 r"|roots?|factorial|divisor|multiple|factors?|factori[sz]ation|gcd|lcm) of"
@@ -165,7 +166,6 @@ _TASK_WORDS = tuple(
             r"[\d)a-z] ?\^ ?[\d(a-z-]|\b\d*[a-z] ?[-+*/] ?\d+[a-z]? ?[=<>]|\b\d+[a-z] ?[-+=]\s"
             r"|\d ?[+*×÷] ?[\d(]|\d%? (?:of|mod|modulo|divided by|times) \$?\d|[√∫∑²³]|\\frac|sqrt",
         ),
-        ("math", "asks for a proof", 0.2, r"^prove\b"),
         ("code", "asks for code", 0.35, rf"{_BUILD}.{{0,100}}{_TECHNOLOGY}"),
         ("code", "names a technology", 0.15, rf"^(?!wh|is |explain).*{_TECHNOLOGY}"),
         ("code", "names a program", 0.2, rf"{_BUILD}.{{0,50}}{_ARTEFACT}"),
@@ -174,14 +174,14 @@ _TASK_WORDS = tuple(
             "code",
             "debugging",
             0.3,
-            _words(rf"(?:my|this) (?:\w+ )?(?:code|script|function|query|{_TECHNOLOGY})")
+            any_word(rf"(?:my|this) (?:\w+ )?(?:code|script|function|query|{_TECHNOLOGY})")
             + r"|^implement\b",
         ),
         (
             "logic",
             "deduction",
             0.3,
-            _words(
+            any_word(
                 r"does it follow|(?:can|must) (?:we|you|be) (?:\w+ )?(?:conclude|infer|deduce)d?"
                 r"|deduce|(?:must|necessarily) (?:be )?(?:true|false)|knaves?|what follows"
                 r"|always (?:lies?|tells? the truth)|is (?:lying|telling the truth)|exactly one"
@@ -204,7 +204,7 @@ _TASK_WORDS = tuple(
             LONG_CONTEXT,
             "whole documents",
             0.35,
-            _words(
+            any_word(
                 r"\d{2,}[- ]pages?|(?:entire|whole|full|complete|all(?: of)?(?: the| these)?"
                 r"|(?:the|these) (?:\d+|three|four|five|six|ten|twelve)|(?:year|month)s? of"
                 r"|attached|across) (?:[\w-]+ ){0,3}(?:reports?|documents?|transcripts?|contracts?"
@@ -216,11 +216,15 @@ _TASK_WORDS = tuple(
 )
 
 
+def edges_of(prompt: str) -> str:
+    text = prompt.strip()
+    is_long = len(text) > 2 * _EDGE_CHARACTERS
+    return f"{text[:_EDGE_CHARACTERS]}\n{text[-_EDGE_CHARACTERS:]}" if is_long else text
+
+
 def instruction_of(prompt: str) -> str:
     """What the prompt asks for, without the text to do it on. All of it, if that is not plain."""
-    text = prompt.strip()
-    if len(text) > 2 * _EDGE_CHARACTERS:
-        text = f"{text[:_EDGE_CHARACTERS]}\n{text[-_EDGE_CHARACTERS:]}"
+    text = edges_of(prompt)
     unquoted = _QUOTED.sub("\n", _FENCED.sub("\n", text)).strip()
     first, *following = map(str.strip, _PAYLOAD_STARTS.split(unquoted, maxsplit=3)[:3])
     last = _SENTENCE_ENDS.split(unquoted)[-1].strip()
@@ -240,17 +244,15 @@ def signals_in(prompt: str, instruction: str) -> list[Signal]:
         return [Signal("code", "asks for code", 0.8)]
     found = [signal for signal, pattern in _TASK_WORDS if pattern.search(instruction)]
     if instruction == prompt.strip() and _is_one_question(instruction):
-        found = [signal for signal in found if signal.route not in _NEED_A_TEXT]
-        found += [Signal(route, "no text to work on", -0.3) for route in _NEED_A_TEXT]
         found.append(Signal(GENERAL, "short question", 0.1))
-    return list(dict.fromkeys([*found, *_form(prompt, instruction)]))
+    return list(dict.fromkeys([*found, *_form(instruction)]))
 
 
 def _is_one_question(text: str) -> bool:
     return text.endswith("?") and not re.search(r"""[:"“\n\d]|\s['‘]|[.?!;]\s""", text)
 
 
-def _form(prompt: str, instruction: str) -> Iterator[Signal]:
+def _form(instruction: str) -> Iterator[Signal]:
     # A fence may as well hold a review, which is why the instruction is searched, not the prompt.
     if "```" in instruction:
         yield Signal("code", "code fence", 0.4)
@@ -259,7 +261,7 @@ def _form(prompt: str, instruction: str) -> Iterator[Signal]:
     elif _SYNTAX.search(instruction):
         yield Signal("code", "code syntax", 0.4)
     numbers = [each for each in _NUMBERS.findall(instruction) if not _YEAR.fullmatch(each)]
-    *premises, question = _SENTENCE_ENDS.split(instruction)
+    question = _SENTENCE_ENDS.split(instruction)[-1]
     amounts = sum(each[0].isdigit() for each in numbers)
     if (len(numbers) >= 2 and _ASKS_QUANTITY.search(question)) or (
         amounts >= 3 and "?" in question
@@ -267,7 +269,3 @@ def _form(prompt: str, instruction: str) -> Iterator[Signal]:
         yield Signal("math", "numbers to work with", 0.3)
     elif numbers and _MATH_TERMS.search(instruction):
         yield Signal("math", "numbers to work with", 0.25)
-    elif len(premises) >= 2 and question.endswith("?") and not _PERSONAL.search(instruction):
-        yield Signal("logic", "premises and a question", 0.2)
-    if len(prompt.split(maxsplit=_LONG_WORDS)) > _LONG_WORDS:
-        yield Signal(LONG_CONTEXT, "long input", 0.15)

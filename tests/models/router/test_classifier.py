@@ -85,6 +85,23 @@ def test_plain_prompts_take_their_route(embedder):
     assert routes_of(Classifier(ROUTES, embedder), PLAIN) == PLAIN
 
 
+@pytest.mark.parametrize("route", ["sentiment", "entities"])
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Why do people feel happy in some places and not in others?",
+        "What is sentiment analysis? Name some companies that use it.",
+        "Give the sentiment of each review and the names in it, as CSV: Ann loved it. Bo did not.",
+        "Which people and what tone are in this? Ann hated it.\nExplain your answer.",
+        "Write a reply in a positive tone to these people: We hated it.",
+    ],
+)
+def test_a_route_that_forces_a_form_is_refused_whatever_its_score(monkeypatch, route, prompt):
+    monkeypatch.setattr(FittedModel, "scores", lambda *_: {"general": 0.0, route: 1.0})
+    choice = Classifier(ROUTES, WordEmbedder(), MINILM)(prompt)
+    assert choice == Choice("general", f"does not plainly ask for {route}")
+
+
 def test_the_choice_says_why():
     prompt = "Fix it\n```\nx = 1\n```"
     assert Classifier(ROUTES, None)(prompt) == Choice(
@@ -212,8 +229,10 @@ def test_minilm_routes_by_meaning():
     assert routes_of(Classifier(USER_ROUTES, MiniLM()), expected) == expected
 
     classify = Classifier(ROUTES, MiniLM(), MINILM)
-    right = [classify(row["prompt"]).route == row["route"] for row in held_out()]
-    assert sum(right) / len(right) >= 0.95
+    chosen = [(classify(row["prompt"]).route, row["route"]) for row in held_out()]
+    # In doubt a prompt is general, which can still answer it. Any other miss does harm.
+    assert [pair for pair in chosen if pair[0] not in (pair[1], "general")] == []
+    assert sum(route == label for route, label in chosen) / len(chosen) >= 0.9
 
 
 def held_out():
