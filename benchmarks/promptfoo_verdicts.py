@@ -92,7 +92,8 @@ def our_cases(config):
     write(paths)
     for path in filter(project.holds_cases, paths):
         for case in load_file(path, project, builtin_registry()).cases:
-            sent = None if case.skip else tuple((m.role, m.content) for m in case.messages)
+            unchecked = case.skip or any(check.key == "review" for check in case.checks)
+            sent = None if unchecked else tuple((m.role, m.content) for m in case.messages)
             cases[str(case.metadata.get("n")), sent].append(case)
     return cases
 

@@ -70,7 +70,8 @@ def _body(config: dict[str, Node]) -> object:
 def _without_prompt(value: object, request: dict[str, str], path: str = "") -> object:
     """Take the field that holds the prompt out of a body, and note its path in `request`."""
     if isinstance(value, str):
-        return _with_variables(value)
+        # A var that a test lacks is empty to promptfoo, and would be a mistake to us.
+        return re.sub(r"\{\{\s*(\w+)\s*\}\}", r"{{ \1 | default('') }}", _with_variables(value))
     if not isinstance(value, dict):
         return value
     kept = {}

@@ -45,7 +45,7 @@ _PARAMS = {
     **{"stop_sequences": "stop", "maxOutputTokens": "max_tokens", "topP": "top_p"},
 }
 _SENT_AS_THEY_ARE = (
-    *("response_format", "reasoning_effort", "thinking"),
+    *("response_format", "reasoning", "reasoning_effort", "thinking"),
     *("frequency_penalty", "presence_penalty", "top_k"),
 )
 _WITHOUT_EFFECT = ("showThinking", "apiKeyRequired")

@@ -1,4 +1,4 @@
-"""Scripted tools in both protocols, against a real server.
+"""Scripted tools in all three formats, against a real server.
 
 SmolLM2's own chat template has no tools. This one shows it a call to copy. The model is too
 small to go on to an answer, so only the call and the way back to it are checked.
@@ -12,6 +12,8 @@ from os import environ
 
 import pytest
 from agent_helpers import calls
+
+from pytest_llmeval.models.api import client, openai_responses
 
 pytestmark = pytest.mark.real_model
 
@@ -74,6 +76,10 @@ def test_a_real_call_and_its_result(llama_server, run_cases, monkeypatch):
         run_cases(CASE, "it", f'[models.it]\nspec = "{kind}:m"\nbase_url = "{llama_server}"')[0]
         for kind in ("anthropic", "openai")
     ]
+    # This server takes tools in a chat too, so it would never ask for the Responses API.
+    monkeypatch.setattr(client, "openai_chat", openai_responses)
+    table = f'[models.it]\nspec = "openai:other"\nbase_url = "{llama_server}"'
+    results += run_cases(CASE, "it", table)
     for result in results:
         assert (result.error, result.trace.turn_count) == (None, 2)
         assert calls(result)[0] == ("weather", {"city": "Oslo"}, "Snow is falling.", None)

@@ -187,7 +187,8 @@ def test_an_http_provider_becomes_an_agent(project, monkeypatch):
                   url: {server.url}
                   method: POST
                   headers: {{Authorization: Bearer hunter2}}
-                  body: '{{"input": {{"q": "{{{{ prompt }}}}"}}, "user": "{{{{ who }}}}"}}'
+                  body: >-
+                    {{"input": {{"q": "{{{{ prompt }}}}"}}, "user": "{{{{ who }}}}{{{{ unset }}}}"}}
             tests:
               - vars: {{question: "Capital?", who: Ann}}
                 assert:
