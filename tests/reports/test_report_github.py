@@ -17,6 +17,10 @@ def parsed(line):
     return level, {key: unquote(value) for key, value in pairs}, unquote(message)
 
 
+def errors(lines):
+    return [found for found in map(parsed, lines) if found[0] == "error"]
+
+
 def commands(text):
     return [line for line in text.splitlines() if line.lstrip().startswith("::") or "##[" in line]
 
@@ -39,7 +43,7 @@ def test_a_summary_that_cannot_be_written_is_a_warning(tmp_path):
 
 def test_paths_start_at_the_workspace(tmp_path):
     environment = ACTIONS | {"GITHUB_WORKSPACE": str(tmp_path)}
-    case, verdict = map(parsed, publish(regression(), tmp_path / "app", environment))
+    case, verdict = errors(publish(regression(), tmp_path / "app", environment))
     assert case[1] == {"file": "app/cases/geo.yaml", "line": "7", "title": "broken (small)"}
     assert "changed since: system prompt" in case[2]
     assert verdict == ("error", {"title": "llmeval: Gate failed"}, "1 regressed")
@@ -50,11 +54,11 @@ def test_only_what_fails_the_run_is_annotated(tmp_path):
 
     def titles(**options):
         lines = publish(reported(results, **options), tmp_path, ACTIONS)
-        return [parsed(line)[1]["title"] for line in lines[:-1]]
+        return [named["title"] for _, named, _ in errors(lines)[:-1]]
 
     assert titles() == ["old (small)", "down (small)"]
     assert titles(before=results) == ["down (small)"]
-    assert publish(regression(gate="paired"), tmp_path, ACTIONS) == []
+    assert errors(publish(regression(gate="paired"), tmp_path, ACTIONS)) == []
 
 
 def test_annotations_are_capped(tmp_path):
@@ -67,7 +71,7 @@ def test_annotations_are_capped(tmp_path):
 def test_hostile_text_forges_no_command_or_property(text, tmp_path):
     lines = publish(hostile([text]), tmp_path, ACTIONS)
     assert all(line.isprintable() and "##[" not in line for line in lines)
-    _, properties, message = parsed(lines[1])
+    _, properties, message = errors(lines)[0]
     assert properties["line"] == "7"
     assert properties["title"] == visible(f"{text} ({text})")
     assert visible(f"answer: {text}") in message.split("\n")
@@ -123,11 +127,9 @@ def test_a_run_under_actions(project, monkeypatch):
     write_cases("", f"crash\n{attack}")
     ran = project.run("--baseline", "main", "-ra", model="python:app:answer")
     printed = [parsed(line) for line in commands(ran.text)]
-    assert [(level, named.get("line")) for level, named, _ in printed] == [
-        ("error", "2"),
-        ("error", "4"),
-        ("error", None),
-    ]
+    assert [named.get("line") for _, named, _ in errors(commands(ran.text))] == ["2", "4", None]
+    warnings = [(named, message) for level, named, message in printed if level == "warning"]
+    assert all(named == {"title": "llmeval"} and "EVIL" not in text for named, text in warnings)
     assert ran.result.outlines[-2].startswith("GATE FAILED")
     assert summary.read_bytes().strip() == (ran.folder / "report.md").read_bytes().strip()
     assert "<h1>Gate failed</h1>" in (ran.folder / "report.html").read_text("utf-8")

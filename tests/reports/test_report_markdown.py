@@ -53,7 +53,6 @@ def test_a_regression_is_explained():
         "Changed since the baseline: **system prompt**",
         "pytest cases/geo.yaml::broken --baseline main",
         "pytest --save-baseline main",
-        "Blind spot",
         "| 3/4 | 75% (30-95%) |",
         "`pass@2` 100%",
         "| `geo::shaky` | 1/2 |",
@@ -65,7 +64,8 @@ def test_a_regression_is_explained():
 
 def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
     page = render_markdown(regression(gate="paired"))
-    assert page.startswith("## ✅")
+    assert page.startswith("## ⚠️ llmeval: Gate passed, but is too small to fail")
+    assert "Blind spot" in page
     assert "[-Canberra-]{+Sydney+}" in page
 
 
