@@ -19,7 +19,7 @@ from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
-from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.storage import BaselineStore, GateConfig
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import github
@@ -27,7 +27,6 @@ from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line
 from pytest_llmeval.runs.finishing import gate
 from pytest_llmeval.runs.folder import Selection, newest, read_run, read_selection, run_folders
-from pytest_llmeval.system.serial import read_versioned
 from pytest_llmeval.system.text import listing
 
 RUN_FORMS = "a run's folder, a run id, or latest"
@@ -107,12 +106,6 @@ class RunStore:
             name = str(Path(name).parent)
         places = (self.here / name, self.results_dir / name)
         return next((place for place in places if (place / "run.json").is_file()), None)
-
-
-def read_comparison(folder: Path) -> Comparison | None:
-    if not (path := folder / "regression.json").exists():
-        return None
-    return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
 
 
 def settings_of(info: RunInfo) -> Settings:

@@ -16,6 +16,8 @@ from msgspec import Struct
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
 from pytest_llmeval.errors import StoredFileError, version_of
+from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
+from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.system.files import lock, make_ignored_folder, unlock, write_atomically
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
@@ -241,3 +243,17 @@ def sum_up(
     # A Python test that names each of its results has none of its own name.
     reported |= {(suite, name.rpartition("::")[0]) for suite, name in reported}
     info.partial = bool(info.left_out_files) or not reported.issuperset(info.unselected)
+
+
+def read_comparison(folder: Path) -> Comparison | None:
+    if not (path := folder / "regression.json").exists():
+        return None
+    return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
+
+
+def stored_verdict(run: Run) -> tuple[bool, str]:
+    """Give whether a run passed, and its verdict. Earlier releases stored only what it rests on."""
+    if run.info.verdict is not None:
+        return bool(run.info.passed), run.info.verdict
+    verdict = RunVerdict.of(run, read_comparison(Path(run.folder)))
+    return verdict.passed, verdict.title

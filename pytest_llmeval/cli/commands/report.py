@@ -8,7 +8,6 @@ from pytest_llmeval.cli.stored import (
     RUN_FORMS,
     RunStore,
     add_per_example_option,
-    read_comparison,
     show,
 )
 from pytest_llmeval.core.run import Run
@@ -18,7 +17,7 @@ from pytest_llmeval.reports import sheet, terminal
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
-from pytest_llmeval.runs.folder import read_run
+from pytest_llmeval.runs.folder import read_comparison, read_run
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.text import listing, plural
 

@@ -5,16 +5,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_llmeval.cli.arguments import count
-from pytest_llmeval.cli.stored import RunStore, read_comparison
+from pytest_llmeval.cli.stored import RunStore
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports import text
 from pytest_llmeval.reports.markdown import code, table
 from pytest_llmeval.reports.overview import ModelOverview, Overview, shown
-from pytest_llmeval.runs.folder import newest, read_info, read_run, read_selection, run_folders
+from pytest_llmeval.runs.folder import (
+    newest,
+    read_info,
+    read_run,
+    read_selection,
+    run_folders,
+    stored_verdict,
+)
 from pytest_llmeval.system.text import plural
 
 _TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
@@ -87,11 +93,7 @@ def _rows(name: str, stored: Run) -> Iterator[list[str]]:
 
 
 def _verdict(stored: Run) -> str:
-    """The verdict as the run ended. Earlier releases kept only the comparison that it rests on."""
-    passed, title = stored.info.passed, stored.info.verdict
-    if title is None:
-        verdict = RunVerdict.of(stored, read_comparison(Path(stored.folder)))
-        passed, title = verdict.passed, verdict.title
+    passed, title = stored_verdict(stored)
     return title if passed else f"**{title}**"
 
 

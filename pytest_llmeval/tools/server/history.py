@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from pytest_llmeval.core.project import Project
@@ -10,7 +11,7 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports.html import render_html
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.runs.folder import read_info, read_run
+from pytest_llmeval.runs.folder import read_info, read_run, stored_verdict
 from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.jobs import ACTIVE, Job, Jobs
 from pytest_llmeval.tools.server.shapes import Diff, RunDetail, RunSummary, camel
@@ -100,9 +101,18 @@ class History:
             summary = summary.model_copy(update=_of_job(job))
         try:
             facts = _of_info(read_info(folder), job) if stored else {}
+            is_old = facts.get("status") == "finished" and not facts["verdict"]
+            if stored and is_old and self._file(run_id, "results.jsonl"):
+                facts["passed"], facts["verdict"] = _old_verdict(folder, stored.stat().st_mtime_ns)
         except StoredFileError as error:
             facts = {"status": "unreadable", "passed": None, "detail": str(error)}
         return summary.model_copy(update=facts)
+
+
+@lru_cache(maxsize=4096)
+def _old_verdict(folder: Path, _modified: int) -> tuple[bool, str]:
+    """Work out the verdict of an earlier release's run, once, since that reads all its results."""
+    return stored_verdict(read_run(folder))
 
 
 def _of_job(job: Job) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 from server_helpers import TOKEN, Server, write_project
 
@@ -32,6 +33,10 @@ def test_start_two_runs_see_their_verdicts_and_compare_them(browser, tmp_path):
             info = shutil.copytree(runs / newest, runs / name[5:]) / "run.json"
             facts = {"verdict": name, "passed": passed, "started": "2020", "counts": {"error": 2}}
             info.write_text(json.dumps(json.loads(info.read_text()) | facts))
+        shutil.copytree(Path(__file__).parents[2] / "released/b21427d/stored/gated", runs / "old")
+        old = server.run("old")
+        assert (old["verdict"], old["passed"]) == ("Gate passed", True)
+        shutil.rmtree(runs / "old")
         page.goto(f"http://127.0.0.1:{server.port}/")
         assert page.locator(".bad").all_text_contents() == ["Failed", "Gate failed"]
         assert page.locator(".good").all_text_contents() == ["Passed", "Gate passed"]
