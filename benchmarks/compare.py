@@ -9,11 +9,22 @@ from pathlib import Path
 
 import peers
 import workloads
+from editing import compare_editing
 from generation import compare_generation
 from local_models import LlamaServer, PlainFixture, Plugin
 from measure import race
-from overheads import BarePytest, Echo, Inspect, Promptfoo, PydanticEvals, SlowApi, WarmRerun
+from overheads import (
+    BarePytest,
+    Echo,
+    Inspect,
+    Promptfoo,
+    PydanticEvals,
+    Regressions,
+    SlowApi,
+    WarmRerun,
+)
 from random_weights import write_random_qwen
+from scoring import BatchedSimilarity, Similarity
 
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system.cores import usable_cores
@@ -58,6 +69,23 @@ def summaries(rounds: int) -> None:
 
 def mixed(rounds: int) -> None:
     on_smollm2("54 short and 6 long prompts", workloads.mixed(), rounds)
+
+
+def documents(rounds: int) -> None:
+    on_smollm2("200 questions over 10 shared documents", workloads.documents(), rounds)
+
+
+def editing(rounds: int) -> None:
+    compare_editing(rounds + 2)
+
+
+def similarity(rounds: int) -> None:
+    contenders = {"llmeval": Similarity(), "sentence-transformers": BatchedSimilarity()}
+    race("1,000 cases with similarity", contenders, rounds)
+
+
+def regressions(rounds: int) -> None:
+    race("A tenth regress", {"2,000": Regressions(2000), "20,000": Regressions(20_000)}, rounds)
 
 
 def large(rounds: int) -> None:
@@ -111,7 +139,8 @@ def unrelated(rounds: int) -> None:
 COMPARISONS = {
     comparison.__name__: comparison
     for comparison in (
-        *(questions, workers, generation, summaries, mixed, large),
+        *(questions, workers, generation, summaries, mixed, documents, large),
+        *(editing, similarity, regressions),
         *(echo, runners, scale, warm, api, unrelated),
     )
 }

@@ -43,6 +43,24 @@ class Echo(_Trivial):
         return json.loads((folder / "out/run.json").read_bytes())["counts"]["passed"]
 
 
+class Regressions(Echo):
+    """A gated run in which a tenth of the cases regress."""
+
+    exit_code = 1
+
+    def prepare(self, folder: Path) -> list[str]:
+        command, cases = super().prepare(folder), folder / "a.eval.yaml"
+        run = {"cwd": folder, "env": environment(folder), "stdout": subprocess.DEVNULL}
+        subprocess.run([*command, "--save-baseline=main"], check=True, **run)
+        cases.write_text(cases.read_text().replace("0.\n", "0 omega.\n"))
+        return [*command, "--baseline=main"]
+
+    def _passed(self, folder: Path) -> int:
+        regressed = json.loads((folder / "out/regression.json").read_bytes())["counts"]["regressed"]
+        assert regressed == self.count // 10
+        return super()._passed(folder) + regressed
+
+
 @dataclass
 class BarePytest(_Trivial):
     python: Path | None = None

@@ -85,6 +85,13 @@ def mixed(count: int = 60) -> Workload:
     return Workload(_numbered(texts), n_ctx=1280)
 
 
+def documents(count: int = 200, shared: int = 10) -> Workload:
+    """Questions about a few documents of 800 words, in shuffled order."""
+    texts = [f"{_report(n % shared, 800)}\n\n{QUESTIONS[n]}" for n in range(count)]
+    random.Random(0).shuffle(texts)
+    return Workload(_numbered(texts), max_tokens=16, n_ctx=1280)
+
+
 def _report(seed: int, words: int) -> str:
     pick, text = random.Random(seed).choice, []
     while len(text) < words:
