@@ -20,7 +20,7 @@ from pytest_llmeval.system.serial import digest
 Unit = tuple[str, str, str]
 
 # Their options are those below. An xdist worker's own plugin is in the module __channelexec__.
-_SELECT_NO_MORE = ("_pytest.", "pytest_llmeval.", "xdist.", "__channelexec__")
+_SELECT_NO_MORE = ("_pytest.", "xdist.", "__channelexec__")
 Names = Mapping[pytest.Item, tuple[str, str]]
 """The suite and id of each test that is a case, or that takes the `llmeval` fixture."""
 

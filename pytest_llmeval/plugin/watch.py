@@ -6,6 +6,7 @@ code or settings, may bear on every case, so its edit touches all of them.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Generator, Iterator, Sequence
@@ -73,7 +74,8 @@ def run_pass(
     sys.addaudithook(reads.note)
     pytest.main(["-q", *NO_REWRITE_WARNING, *arguments], [reads, _Pass(memory)])
     reads.finish()
-    back.send(memory)
+    with contextlib.suppress(BrokenPipeError):  # The command has been ended meanwhile.
+        back.send(memory)
 
 
 class _Reads:
