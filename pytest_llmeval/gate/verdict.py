@@ -11,7 +11,8 @@ from msgspec import Struct
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.gate.changes import Policy
-from pytest_llmeval.gate.compare import Comparison, limit_reasons
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.metric_limits import limit_reasons
 from pytest_llmeval.gate.preferences import preference_tallies, self_judged
 from pytest_llmeval.system.text import listing, plural
 

@@ -11,7 +11,8 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.core.run import MetricValue, Run
-from pytest_llmeval.gate.compare import Comparison, Trend
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.metric_limits import Trend
 from pytest_llmeval.gate.statistics import Estimate, difference_interval, pass_at_k, sign_flip
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.tally import DIMENSIONS, Account, Tally, grouped, mean
