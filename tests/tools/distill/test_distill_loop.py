@@ -89,7 +89,6 @@ def test_broken_rewrites_are_dropped(school):
     ]
     assert school.summary["stop_reason"] == "converged"
     assert "no proven gain: the original is the best text" in printed
-    assert ["you copied" in told for told in school.told] == [False, False, False, True]
 
 
 def test_front_matter_survives_and_the_file_changes_only_when_asked(school):
