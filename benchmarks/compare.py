@@ -11,7 +11,7 @@ import peers
 import workloads
 from editing import compare_editing
 from generation import compare_generation
-from local_models import LlamaServer, PlainFixture, Plugin
+from local_models import Judged, LlamaServer, PlainFixture, Plugin
 from measure import race
 from overheads import (
     BarePytest,
@@ -73,6 +73,13 @@ def mixed(rounds: int) -> None:
 
 def documents(rounds: int) -> None:
     on_smollm2("200 questions over 10 shared documents", workloads.documents(), rounds)
+
+
+def judge(rounds: int, count: int = 200) -> None:
+    work = workloads.questions(count)
+    sizes = {"llmeval": None, "one at a time": 1}
+    contenders = {name: Judged(smollm2(), work, size) for name, size in sizes.items()}
+    race(f"{count} answers, each judged on one rubric", contenders, rounds)
 
 
 def editing(rounds: int) -> None:
@@ -139,7 +146,7 @@ def unrelated(rounds: int) -> None:
 COMPARISONS = {
     comparison.__name__: comparison
     for comparison in (
-        *(questions, workers, generation, summaries, mixed, documents, large),
+        *(questions, workers, generation, summaries, mixed, documents, judge, large),
         *(editing, similarity, regressions),
         *(echo, runners, scale, warm, api, unrelated),
     )

@@ -1,4 +1,4 @@
-"""Three ways to answer a workload with one GGUF file."""
+"""Ways to answer or judge a workload with one GGUF file."""
 
 import json
 import random
@@ -52,6 +52,26 @@ class Plugin(_OnWeights):
     def answers(self, folder: Path) -> dict[str, str]:
         lines = (folder / "out" / "results.jsonl").read_bytes().splitlines()
         return self._complete({row["id"]: row["output"] for row in map(json.loads, lines)})
+
+
+@dataclass
+class Judged(_OnWeights):
+    """Each prompt is its own answer, and the weights judge it on one rubric."""
+
+    batch_size: int | None
+
+    def prepare(self, folder: Path) -> list[str]:
+        shared = {"rubric": "The text is polite.", "xfail": "Only the time counts."}
+        rows = [json.dumps({"id": k, "prompt": p, **shared}) for k, p in self.work.prompts.items()]
+        (folder / "work.eval.jsonl").write_text("\n".join(rows))
+        if self.batch_size:
+            (folder / "llmeval.toml").write_text(f"local.batch_size = {self.batch_size}")
+        options = ["--llmeval-model=echo", f"--llmeval-judge=gguf:{self.weights}"]
+        return [*pytest_command("llmeval"), *options, "--llmeval-out=out"]
+
+    def answers(self, folder: Path) -> dict[str, str]:
+        lines = (folder / "out" / "results.jsonl").read_bytes().splitlines()
+        return self._complete({row["id"]: str(row["score"]) for row in map(json.loads, lines)})
 
 
 _PLAIN_TEST = """

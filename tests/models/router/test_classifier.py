@@ -233,6 +233,9 @@ def test_minilm_routes_by_meaning():
     # In doubt a prompt is general, which can still answer it. Any other miss does harm.
     assert [pair for pair in chosen if pair[0] not in (pair[1], "general")] == []
     assert sum(route == label for route, label in chosen) / len(chosen) >= 0.9
+    # Only the two routes that force a form must be plainly asked for, and so give up recall.
+    others = [pair for pair in chosen if pair[1] not in ("sentiment", "entities")]
+    assert sum(route == label for route, label in others) / len(others) >= 0.95
 
 
 def held_out():
