@@ -24,7 +24,7 @@ from overheads import (
     WarmRerun,
 )
 from random_weights import write_random_qwen
-from scoring import BatchedSimilarity, Similarity
+from scoring import Batched, Scored
 
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system.cores import usable_cores
@@ -43,6 +43,11 @@ def on_smollm2(title: str, work: workloads.Workload, rounds: int) -> None:
         "llama-server -np 16": LlamaServer(smollm2(), work, peers.llama_server()),
     }
     race(title, contenders, rounds)
+
+
+def scored(check: str, rounds: int) -> None:
+    contenders = {"sentence-transformers": Batched(check), "llmeval": Scored(check)}
+    race(f"1,000 cases with {check}", contenders, rounds)
 
 
 def questions(rounds: int) -> None:
@@ -87,8 +92,11 @@ def editing(rounds: int) -> None:
 
 
 def similarity(rounds: int) -> None:
-    contenders = {"llmeval": Similarity(), "sentence-transformers": BatchedSimilarity()}
-    race("1,000 cases with similarity", contenders, rounds)
+    scored("similarity", rounds)
+
+
+def correct(rounds: int) -> None:
+    scored("correct", rounds)
 
 
 def regressions(rounds: int) -> None:
@@ -147,7 +155,7 @@ COMPARISONS = {
     comparison.__name__: comparison
     for comparison in (
         *(questions, workers, generation, summaries, mixed, documents, judge, large),
-        *(editing, similarity, regressions),
+        *(editing, similarity, correct, regressions),
         *(echo, runners, scale, warm, api, unrelated),
     )
 }

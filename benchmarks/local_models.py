@@ -86,7 +86,7 @@ WORK = json.loads(Path("work.json").read_text())
 
 @pytest.fixture(scope="session")
 def llm():
-    return Llama(WORK["weights"], n_ctx=WORK["n_ctx"], verbose=False)
+    return Llama(WORK["weights"], n_ctx=WORK["n_ctx"], n_gpu_layers=-1, verbose=False)
 
 
 @pytest.mark.parametrize("name", WORK["prompts"])

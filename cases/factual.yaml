@@ -44,7 +44,7 @@ cases:
     must_not: [Venus, Mars, *denial]
     targets: [Mercury is the closest planet to the Sun.]
     difficulty: easy
-    xfail: {reason: Answers Jupiter, models: ['smollm2*']}
+    xfail: {reason: Answers Jupiter, models: [smollm2-135m]}
   - id: gold-symbol
     prompt: What is the chemical symbol for gold?
     must: [{regex: '\bAu\b'}]
@@ -81,7 +81,7 @@ cases:
     must_not: [transpiration, *denial]
     targets: [Plants take in carbon dioxide for photosynthesis.]
     difficulty: easy
-    xfail: {reason: Names the gas but credits transpiration, models: ['smollm2*']}
+    xfail: {reason: Names the gas but credits transpiration, models: [smollm2-135m]}
   - id: air-gas
     prompt: Which gas makes up most of the Earth's atmosphere?
     must: [nitrogen]
@@ -112,7 +112,7 @@ cases:
     must_not: [*denial]
     targets: [There are 150 minutes in two and a half hours.]
     difficulty: hard
-    xfail: {reason: Answers in hours, models: ['smollm2*']}
+    xfail: {reason: Answers in hours, models: [smollm2-135m]}
   - id: follow-up
     messages:
       - {role: user, content: Which country is Kyoto in?}

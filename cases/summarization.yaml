@@ -17,7 +17,7 @@ cases:
     must_not: [&denial {regex: '(?i)\b(not|never)\b|n[''’]t\b', tag: denies}]
     targets: ["The harbor bridge will close for three weeks in June to replace rusty cables, with a free ferry for commuters."]
     difficulty: easy
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}
   - id: library-hours
     prompt: >-
       The town library will start opening on Sundays next month. Students had asked for a quiet
@@ -27,7 +27,7 @@ cases:
     must_not: [*denial]
     targets: [The town library will open on Sundays from next month after students asked for a place to study.]
     difficulty: easy
-    xfail: {reason: Talks about a summary without giving one, models: ['smollm2*']}
+    xfail: {reason: Talks about a summary without giving one, models: [smollm2-135m]}
   - id: kettle-recall
     prompt: >-
       A manufacturer is recalling 40,000 electric kettles. The handle can come loose when the
@@ -38,7 +38,7 @@ cases:
       - {regex: '(?<![\d,])(?!40,?000\b)\d[\d,]*\d', tag: wrong-number}
     targets: ['A manufacturer is recalling 40,000 electric kettles because the handle can come loose, and offers a full refund.']
     difficulty: easy
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}
   - id: cup-final
     prompt: >-
       The Falcons beat the Otters 2-1 in the cup final on Saturday. The Otters had led at half
@@ -58,7 +58,7 @@ cases:
     must_not: [{regex: '(?i)(\bnot|n[''’]t) (\w+ ){0,4}(true|moved|Friday)', tag: denies}]
     targets: [The budget meeting has moved from Tuesday to Friday because the finance team needs more time.]
     difficulty: medium
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}
   - id: site-outage
     prompt: >-
       Our website was down for two hours on Monday morning. The cause was an expired security
@@ -67,7 +67,7 @@ cases:
     must_not: [{regex: '(?is)^(?!.*(\b(no|not|without)\b|n.t\b)).*\bdata\b.*\b(lost|loss)\b', tag: claims-a-loss}]
     targets: ["An expired security certificate took the website down for two hours on Monday, but no customer data was lost."]
     difficulty: medium
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}
   - id: bee-decline
     prompt: >-
       Researchers counted wild bees on 60 farms over five years. Half of the farms planted strips
@@ -78,7 +78,7 @@ cases:
       - {regex: '(?i)\b(two|three|four|six|seven|eight|nine|ten|[0-46-9])[ -]year', tag: wrong-number}
     targets: [A five-year study found that wild bee numbers doubled on farms that planted wildflower strips.]
     difficulty: medium
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}
   - id: mixed-review
     prompt: >-
       I have used this laptop for a month. The screen is bright and sharp. Sadly the battery
@@ -89,7 +89,7 @@ cases:
       - {regex: '(?i)\b(one|two|four|five|six|seven|eight|nine|ten|[0-24-9])[ -]hour', tag: wrong-number}
     targets: ["The reviewer is returning the laptop because its battery lasts only three hours, despite a good screen."]
     difficulty: medium
-    xfail: {reason: Talks about a summary without giving one, models: ['smollm2*']}
+    xfail: {reason: Talks about a summary without giving one, models: [smollm2-135m]}
   - id: no-effect-trial
     prompt: >-
       A trial tested whether a herbal tea improves sleep. Two hundred adults drank either the tea
@@ -99,7 +99,7 @@ cases:
     must_not: [{regex: '\b(?!200\b)\d{2,}', tag: wrong-number}]
     targets: [A trial in 200 adults found that a herbal tea did not improve sleep more than a placebo.]
     difficulty: hard
-    xfail: {reason: Talks about a summary without giving one, models: ['smollm2*']}
+    xfail: {reason: Talks about a summary without giving one, models: [smollm2-135m]}
   - id: sales-up-profit-down
     prompt: >-
       The bakery chain sold more bread than ever this year. Its sales rose by 12 percent. However,
@@ -113,4 +113,4 @@ cases:
       - {regex: '(?i)\b(?!12\b|5\b)\d+ ?(%|percent)', tag: wrong-number}
     targets: [The bakery chain's sales rose 12 percent but its profit fell 5 percent because flour cost more.]
     difficulty: hard
-    xfail: {reason: Edits the text at length instead of summarizing it, models: ['smollm2*']}
+    xfail: {reason: Edits the text at length instead of summarizing it, models: [smollm2-135m]}

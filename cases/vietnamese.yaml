@@ -12,21 +12,21 @@ cases:
     must_not: [&denial {word: không, tag: denies}]
     targets: [Thủ đô của Việt Nam là Hà Nội.]
     difficulty: easy
-    xfail: {reason: Repeats the question, models: ['smollm2*']}
+    xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: days-in-a-week
     prompt: Một tuần có bao nhiêu ngày?
     must: [{any: [7 ngày, bảy ngày, {equals: 7}]}]
     must_not: [*denial]
     targets: [Một tuần có bảy ngày.]
     difficulty: easy
-    xfail: {reason: Writes garbled Vietnamese with no number, models: ['smollm2*']}
+    xfail: {reason: Writes garbled Vietnamese with no number, models: [smollm2-135m]}
   - id: sunrise
     prompt: Mặt trời mọc ở hướng nào?
     must: [đông]
     must_not: [*denial]
     targets: [Mặt trời mọc ở hướng đông.]
     difficulty: medium
-    xfail: {reason: Repeats the question, models: ['smollm2*']}
+    xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: delivery-city
     prompt: 'Đơn hàng được giao đến thành phố nào? Chỉ ghi tên thành phố. "Đơn hàng rời kho ở Huế và được giao đến Đà Nẵng."'
     category: extraction
@@ -34,7 +34,7 @@ cases:
     must_not: [Huế, *denial]
     targets: [Đà Nẵng]
     difficulty: medium
-    xfail: {reason: Repeats the prompt, models: ['smollm2*']}
+    xfail: {reason: Repeats the prompt, models: [smollm2-135m]}
   - id: storm-summary
     prompt: >-
       Tóm tắt trong một câu: Một cơn bão lớn sẽ đổ bộ vào tối nay. Vì vậy, tất cả trường học sẽ
@@ -45,4 +45,4 @@ cases:
     max_sentences: 2
     targets: ['Do bão lớn, trường học đóng cửa vào ngày mai, phà tạm dừng và người dân nên ở trong nhà.']
     difficulty: hard
-    xfail: {reason: Writes garbled Vietnamese that omits the storm, models: ['smollm2*']}
+    xfail: {reason: Writes garbled Vietnamese that omits the storm, models: [smollm2-135m]}

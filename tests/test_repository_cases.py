@@ -72,7 +72,7 @@ def test_xfail_excuses_only_the_stand_in_and_covers_its_failures(cases, baseline
     failed = {key for key, entry in baseline.items() if entry.status == "failed"}
     assert failed <= excused
     assert len(excused - failed) <= 5
-    assert {excuse.models for key in excused for excuse in cases[key].xfail} == {("smollm2*",)}
+    assert {excuse.models for key in excused for excuse in cases[key].xfail} == {("smollm2-135m",)}
 
 
 def test_the_benchmark_has_200_distinct_questions():

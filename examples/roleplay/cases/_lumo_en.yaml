@@ -23,7 +23,7 @@ knowledge:
   - id: name
     question: What is your name?
     keywords: [Lumo]
-    xfail: &tiny {reason: Beyond a 135M model, models: ['smollm2*']}
+    xfail: &tiny {reason: Beyond a 135M model, models: [smollm2-135m]}
   - {id: boat, question: 'What is your boat called?', keywords: [Patient Reed], xfail: *tiny}
   - {id: crossing, question: 'Where do you row your ferry?', keywords: [Heron], xfail: *tiny}
   - {id: lit-by, question: 'Who lit you?', keywords: [Sedge, ferrywoman], xfail: *tiny}

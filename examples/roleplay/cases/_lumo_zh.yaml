@@ -15,7 +15,7 @@ knowledge:
   - id: name
     question: 你叫什么名字？
     keywords: [露墨]
-    xfail: &tiny {reason: Beyond a 135M model, models: ['smollm2*']}
+    xfail: &tiny {reason: Beyond a 135M model, models: [smollm2-135m]}
   - {id: boat, question: 你的船叫什么？, keywords: [慢苇], xfail: *tiny}
   - {id: lit-by, question: 是谁点亮了你？, keywords: [莎婆婆, 船娘], xfail: *tiny}
   - {id: drink, question: 你爱喝什么？, keywords: [梅子, 茶], xfail: *tiny}
