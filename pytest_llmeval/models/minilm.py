@@ -1,7 +1,7 @@
 """The default embedding model, on PyTorch alone.
 
 Importing sentence-transformers takes most of a short run. These are the operations that it would
-do, in its order, so the vectors are the same. Any other model is left to it.
+do, so the vectors are the same to six decimal places. Any other model is left to it.
 """
 
 from __future__ import annotations
@@ -15,12 +15,19 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch.nn import functional
 
+from pytest_llmeval.models.linear import prepacked
+
 
 class MiniLm:
     """A BERT encoder with mean pooling."""
 
     def __init__(self, folder: Path) -> None:
         self._weights = load_file(folder / "model.safetensors")
+        self._linears = {
+            name: prepacked(*self._parameters(name))
+            for name in (key.removesuffix(".weight") for key in self._weights)
+            if name.startswith("encoder.") and name.endswith(("query", "key", "value", "dense"))
+        }
         self._config = json.loads((folder / "config.json").read_bytes())
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
@@ -44,24 +51,20 @@ class MiniLm:
         for number in range(self._config["num_hidden_layers"]):
             layer = f"encoder.layer.{number}"
             state = self._add(f"{layer}.attention.output", state, self._attend(layer, state))
-            wide = functional.gelu(self._linear(f"{layer}.intermediate.dense", state))
+            wide = functional.gelu(self._linears[f"{layer}.intermediate.dense"](state))
             state = self._add(f"{layer}.output", state, wide)
-        pooled = functional.normalize(state.sum(0, keepdim=True) / len(tokens))
-        return functional.normalize(pooled)[0]  # The model normalizes, and then its caller.
+        return functional.normalize(state.mean(0), dim=0)
 
     def _attend(self, layer: str, state: Any) -> Any:
         shape = (1, len(state), self._config["num_attention_heads"], -1)
         parts = (
-            self._linear(f"{layer}.attention.self.{name}", state).view(shape).transpose(1, 2)
+            self._linears[f"{layer}.attention.self.{name}"](state).view(shape).transpose(1, 2)
             for name in ("query", "key", "value")
         )
         return functional.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(state.shape)
 
     def _add(self, name: str, state: Any, update: Any) -> Any:
-        return self._norm(name, self._linear(f"{name}.dense", update) + state)
-
-    def _linear(self, name: str, state: Any) -> Any:
-        return functional.linear(state, *self._parameters(name))
+        return self._norm(name, self._linears[f"{name}.dense"](update) + state)
 
     def _norm(self, name: str, state: Any) -> Any:
         scale, bias = self._parameters(f"{name}.LayerNorm")

@@ -91,6 +91,8 @@ class InferenceService(SingleService, frozen=True):
         library = import_optional(*_PACKAGE)
         import torch
 
+        from pytest_llmeval.models.linear import prepacked
+
         torch.set_num_threads(usable_cores())
         try:
             tokenizer = library.AutoTokenizer.from_pretrained(self.weights.path)
@@ -99,6 +101,9 @@ class InferenceService(SingleService, frozen=True):
             raise FatalError(f"cannot load {self.weights.name}: {describe(error)}") from None
         if self.float32:
             model.float()
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.forward = prepacked(layer.weight, layer.bias)
         if model.config.model_type == "deberta-v2":
             with torch.inference_mode():
                 _project_positions_once(model.base_model.encoder)
