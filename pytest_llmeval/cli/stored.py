@@ -6,7 +6,7 @@ import argparse
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 from msgspec import structs
@@ -143,12 +143,12 @@ def as_run(baseline: Baseline, name: str) -> Run:
     results = [as_result(entry, several_models) for entry in baseline.cases]
     models = {model: model for model in sorted(baseline.models)}
     info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
-    info.metrics = [
-        MetricValue(
-            MetricSpec(saved.suite, saved.name, saved.better, "", 0), saved.model, saved.value, 0
+    for saved in baseline.metrics:
+        limits: dict[str, Any] = saved.limits
+        info.goals.append(
+            goal := MetricSpec(saved.suite, saved.name, saved.better, "", 0, **limits)
         )
-        for saved in baseline.metrics
-    ]
+        info.metrics.append(MetricValue(goal, saved.model, saved.value, 0))
     return Run(info, results)
 
 
@@ -189,4 +189,5 @@ def as_result(entry: BaselineEntry, several_models: bool = False) -> CaseResult:
         greedy=entry.greedy,
         fingerprint=entry.fingerprint,
         xfail=entry.xfail,
+        given=entry.given,
     )

@@ -325,6 +325,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """Whether it ended the conversation itself, as against running out of turns."""
     description: str | None = None
     computation: Computation | None = None
+    given: bool = False
+    """A Python test gave the answer to `llmeval.check`, so `model` is only where it is filed."""
 
     @classmethod
     def unanswered(cls, key: Key, status: Status, **fields: Any) -> CaseResult:

@@ -36,6 +36,11 @@ class MetricSpec(Struct, frozen=True, omit_defaults=True):
     """For `precision` and `recall`: the one label that they are of."""
 
     @property
+    def limits(self) -> dict[str, float]:
+        named = {"min": self.min, "max": self.max, "max_drop": self.max_drop}
+        return {name: limit for name, limit in named.items() if limit is not None}
+
+    @property
     def title(self) -> str:
         """Its name with its options, which tell it from others of that name in the suite."""
         options = {"k": self.k, "field": self.field, "label": self.label}

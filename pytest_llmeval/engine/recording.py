@@ -1,6 +1,7 @@
 """Writes what happened in a case, and in its repeats, into its result."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from statistics import fmean
@@ -212,5 +213,5 @@ def _sample(result: CaseResult) -> Sample:
         result.status == "passed",
         result.score or 0.0,
         earlier,
-        stop_reason=result.stop_reason or STOP,
+        stop_reason=sys.intern(result.stop_reason or STOP),  # A default is omitted by identity.
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -44,6 +44,8 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a local model, the `revision` of its `Computation`."""
     rounding: str = ""
     """And its `rounding`."""
+    given: bool = False
+    """A Python test gave the answer, so `model` is only where it was filed."""
 
     @classmethod
     def of(cls, result: CaseResult) -> BaselineEntry:
@@ -65,6 +67,7 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
             fingerprint=result.fingerprint,
             engine=computation.revision,
             rounding=computation.rounding or "",
+            given=result.given,
         )
 
     @property
@@ -89,17 +92,19 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return structs.replace(self, fingerprint=fingerprint, file_set=file_set)
 
 
-class SavedMetric(Struct, frozen=True):
+class SavedMetric(Struct, frozen=True, omit_defaults=True):
     suite: str
     name: str
     model: str
     better: Better
     value: float | None
+    limits: dict[str, float] = {}
+    """Its `min`, `max` and `max_drop`, so that the gate can tell when one is changed."""
 
     @classmethod
     def of(cls, figure: MetricValue) -> SavedMetric:
         value = None if figure.value is None else round(figure.value, SCORE_DIGITS)
-        return cls(*figure.key, figure.goal.better, value)
+        return cls(*figure.key, figure.goal.better, value, figure.goal.limits)
 
     @property
     def key(self) -> Key:
@@ -130,7 +135,12 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     def packed(self) -> Baseline:
         """The form to store. A folder of prompts would otherwise be listed again for every case."""
         lists = dict.fromkeys(entry.fingerprint.files for entry in self.cases)
-        names = {files: short_digest(files) for files in lists if files}
+        names: dict[FileHashes, str] = {}
+        taken: set[str] = set()
+        for files in filter(None, lists):
+            # By the paths alone where that will do, so that an edit changes no case's entry.
+            name = short_digest([path for path, _ in files])
+            taken.add(names.setdefault(files, short_digest(files) if name in taken else name))
         cases = [e.with_files((), names.get(e.fingerprint.files, "")) for e in self.cases]
         file_sets = {name: dict(files) for files, name in names.items()}
         return structs.replace(self, cases=cases, file_sets=file_sets)
@@ -144,15 +154,19 @@ class Baseline(Struct, frozen=True, omit_defaults=True):
     def models(self) -> set[str]:
         return {entry.model for entry in self.cases}
 
-    def entries_for(self, models: Collection[str]) -> dict[Key, BaselineEntry]:
+    def entries_for(
+        self, models: Collection[str], results: Sequence[CaseResult] = ()
+    ) -> dict[Key, BaselineEntry]:
         """Each entry, under the key that it has in a run of `models`.
 
-        If each side has one model, they are compared whatever their names.
+        If each side has one model, they are compared whatever their names. So is an answer that
+        a test gave, with its like among `results`.
         """
         if len(models) == 1 and len(self.models) == 1:
             (model,) = models
             return {(entry.suite, entry.id, model): entry for entry in self.cases}
-        return {entry.key: entry for entry in self.cases}
+        filed = {result.key[:2]: result.key for result in reversed(results)}
+        return {filed.get(e.key[:2], e.key) if e.given else e.key: e for e in self.cases}
 
     def refuse_stand_ins(self, stand_ins: Iterable[StandIn], name: str, action: str) -> None:
         for stand_in in stand_ins:

@@ -9,8 +9,12 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.settings.main import GateMode
 from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.renames import numbering
 from pytest_llmeval.system.serial import well_formed
 from pytest_llmeval.system.text import plural
+
+ANY_MODEL = ""
+"""In a policy's keys: the model of an answer that a Python test gave."""
 
 _MOST_FILES = 8
 _ENGINE = "pytest-llmeval's engine"
@@ -190,9 +194,18 @@ class Policy(Struct, frozen=True):
     of_python_tests: dict[tuple[str, ...], BaselineEntry] = {}
     """By model and content. What a renamed Python test asks is known only once it has run."""
 
+    def entry(self, key: Key) -> BaselineEntry | None:
+        return self.entries.get(key) or self.entries.get((*key[:2], ANY_MODEL))
+
     def before(self, result: CaseResult) -> BaselineEntry | None:
-        content = (result.model, *result.fingerprint.content)
-        return self.entries.get(result.key) or self.of_python_tests.get(content)
+        """Find a result's entry by its name, unless that is a row's number and has moved."""
+        named, content = self.entry(result.key), result.fingerprint.content
+        if named and named.fingerprint.content == content:
+            return named
+        alike = self.of_python_tests.get((ANY_MODEL if result.given else result.model, *content))
+        row = numbering(result.suite, result.id)
+        has_moved = alike and row and row == numbering(alike.suite, alike.id)
+        return alike if named is None or has_moved else named
 
     def outcome(self, result: CaseResult) -> Outcome:
         outcome = self._outcome(result)

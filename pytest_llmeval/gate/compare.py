@@ -31,9 +31,13 @@ from pytest_llmeval.gate.findings import (
 )
 from pytest_llmeval.gate.history import Point
 from pytest_llmeval.gate.metric_limits import (
+    Measure,
     Trend,
+    built_in_metrics,
+    changed_limits,
     limit_reasons,
     metric_drops,
+    new_case_notes,
     trends,
     with_moved_suites,
 )
@@ -107,17 +111,26 @@ class Comparison(Struct, kw_only=True):
 
 
 def compare(
-    run: Run, baseline: Baseline, name: str, project: Project, settings: Settings
+    run: Run,
+    baseline: Baseline,
+    name: str,
+    project: Project,
+    settings: Settings,
+    measure: Measure = built_in_metrics,
 ) -> Comparison:
     strict, paired = settings.gate == "strict", settings.gate == "paired"
     blocking = {c: words for c, words in _BLOCKING.items() if not paired or c != Change.REGRESSED}
     blocking |= {kind: str(kind) for kind in KIND_MEANINGS if kind in settings.fail_on}
-    saved, presence = baseline.entries_for(run.models), RemovedCases(run, project, baseline.cases)
+    saved = baseline.entries_for(run.models, run.results)
+    presence = RemovedCases(run, project, baseline.cases)
     renamed = old_keys(saved, _contents(run), presence.was_renamed_away)
     entries = under_new_keys(saved, renamed)
     counts, cases = _changes(run, entries, blocking)
     absent = list(_absent(saved, renamed, run, presence))
     counts.update(case.change for case in absent)
+    baseline = with_moved_suites(baseline, renamed)
+    if other_limits := list(changed_limits(run, baseline)):
+        counts[Change.CHECKS_CHANGED] += len(other_limits)
     pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
     measured = [pair for pair in pairs if _is_measured(pair, strict)]
     several = len(run.models) > 1
@@ -136,8 +149,8 @@ def compare(
                 f" more than max_drift ({settings.max_drift:.0%})"
             )
         reasons += _drop_reasons(found, several_models=several, strict=strict)
-    metrics = list(trends(run, with_moved_suites(baseline, renamed)))
-    reasons += metric_drops(run, metrics)
+    metrics = list(trends(run, baseline, entries, measure))
+    reasons += metric_drops(run, metrics, pairs)
     limits = list(limit_reasons(run, settings.min_pass_rate))
     reasons += limits
     fallen = [(e, r) for e, r in measured if (r.score or 0.0) < e.score] if reasons else []
@@ -145,6 +158,8 @@ def compare(
     notes = [
         *([_TOO_SMALL] if too_small else []),
         *kind_notes(cases, several),
+        *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
+        *new_case_notes(metrics),
         *loss_notes(absent, run),
         *drop_notes(found, measured, several),
         *chance_notes(cases, fallen, settings.gate),

@@ -56,7 +56,9 @@ def drop_notes(
         moves = zip(moves_of(own, shift.measure), own, strict=True)
         fallen = sorted((pair for pair in moves if pair[0] < 0), key=lambda pair: pair[0])
         names = [
-            f"{r.suite}::{r.id} (score {e.score:.2f} to {r.score:.2f})" for _, (e, r) in fallen
+            f"{r.suite}::{r.id}"
+            + f" (score {e.score:.2f} to {r.score:.2f})" * (shift.measure == "score")
+            for _, (e, r) in fallen
         ]
         whose = f" of {shift.model}" * several_models
         if (cases := whose + listing(names, _MOST_NAMED)) not in told:
@@ -82,4 +84,4 @@ def chance_notes(
 def _may_be_chance(pair: Pair) -> bool:
     before, result = pair
     is_recorded = str(result.answered_model).partition(":")[0] in ("echo", "replay")
-    return not (result.greedy or is_recorded) and result.output != before.output
+    return not (result.greedy or result.given or is_recorded) and result.output != before.output

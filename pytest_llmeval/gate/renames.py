@@ -46,9 +46,13 @@ class Content(NamedTuple):
 
     @property
     def numbering(self) -> Name | None:
-        """What it shares with the other rows of a table, if its id may be a row's number."""
-        stem = re.sub(r"\d+", "#", self.id)
-        return None if stem == self.id or _HASHED_ID.fullmatch(self.id) else (self.suite, stem)
+        return numbering(self.suite, self.id)
+
+
+def numbering(suite: str, case_id: str) -> Name | None:
+    """What a case shares with the other rows of a table, if its id may be a row's number."""
+    stem = re.sub(r"\d+", "#", case_id)
+    return None if stem == case_id or _HASHED_ID.fullmatch(case_id) else (suite, stem)
 
 
 def old_keys(

@@ -12,7 +12,8 @@ from pytest_llmeval.core.run import Run, StandIn
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, BaselineEntry
-from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.changes import ANY_MODEL, Policy
+from pytest_llmeval.gate.metric_limits import Measure, built_in_metrics
 from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
 from pytest_llmeval.gate.selection import RemovedCases, has_left
 from pytest_llmeval.system.files import folder_locked, write_atomically
@@ -124,7 +125,7 @@ class BaselineStore:
         ran = {result.key for result in run.results}
         left = {
             key: entry
-            for key, entry in old.entries_for(run.models).items()
+            for key, entry in old.entries_for(run.models, run.results).items()
             if key not in ran and not presence.is_removed(entry, key[2])
         }
         if renamed := next((key for key, entry in left.items() if key != entry.key), None):
@@ -161,6 +162,8 @@ class GateConfig:
         self.baselines = BaselineStore(project, settings.baselines_dir, here)
         self.baseline_name = baseline_name
         self.save_name = save_name
+        self.measure: Measure = built_in_metrics
+        """Where the project's own code is at hand, this is set to what knows its metrics too."""
 
     @cached_property
     def baseline(self) -> Baseline | None:
@@ -184,7 +187,8 @@ class GateConfig:
         self, models: Collection[str], cases: Sequence[Content], files_read: Collection[str]
     ) -> Policy:
         """`cases` are all that those files hold, selected or not."""
-        entries = self.baseline.entries_for(models) if self.baseline else {}
+        saved = self.baseline.entries_for(models) if self.baseline else {}
+        entries = {(*key[:2], ANY_MODEL) if e.given else key: e for key, e in saved.items()}
         root, settings = self.project.root, self.settings
         tests = {key: entry for key, entry in entries.items() if entry.file.endswith(".py")}
         of_files = {key: entry for key, entry in entries.items() if key not in tests}

@@ -37,6 +37,9 @@ class Host:
 
     def run(self) -> None:
         threading.excepthook = lambda crash: _die(crash.exc_value)
+        if self._setup.warm:
+            # Before any thread: an import that sets a variable meanwhile would break the exec.
+            remove_when_gone(self._setup.address.folder)
         threading.Thread(target=self._end_in_time, daemon=True).start()
         threading.Thread(target=self._accept, daemon=True).start()
         try:
@@ -47,7 +50,6 @@ class Host:
     def _end_in_time(self) -> None:
         setup = self._setup
         if setup.warm:
-            remove_when_gone(setup.address.folder)
             self._leases.wait_until_idle()
         elif setup.parent_pid is None:
             outlast_members(Path(setup.address.folder))

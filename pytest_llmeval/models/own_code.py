@@ -36,7 +36,7 @@ from pytest_llmeval.errors import (
     describe,
     suggestion,
 )
-from pytest_llmeval.models.file_hashes import source_files
+from pytest_llmeval.models.file_hashes import WithFileHashes, hash_files, source_files
 from pytest_llmeval.models.versioned import VersionedCode
 from pytest_llmeval.system.awaiting import wait_for
 from pytest_llmeval.system.serial import digest
@@ -297,7 +297,13 @@ class PythonModel(ModelWrapper):
                 )
             function.refuse_unknown(args)
         model.expect(self._expected)
-        return model
+        # For blame alone. What the code reads or imports is unknown, so this can be no version.
+        hashes = hash_files(source.root, self.source_files())
+        return WithFileHashes(model, tuple(h for h in hashes if h[1] and _is_own_file(h[0])))
+
+
+def _is_own_file(name: str) -> bool:
+    return not name.startswith("../") and "-packages/" not in name
 
 
 def import_object(module: str, attribute: str, root: Path) -> object:

@@ -13,7 +13,7 @@ from pytest_llmeval.gate.storage import GateConfig
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.options import OVERRIDING
 
-_REPEATED = ("llmeval_model", *(f"llmeval_{key}" for key in OVERRIDING))
+_REPEATED = ("llmeval_model", *(f"llmeval_{key}" for key in OVERRIDING if key != "keep_warm"))
 _SELECTING = (
     *("ignore", "ignore_glob", "deselect"),
     *("llmeval_suite", "llmeval_case", "llmeval_max_samples", "llmeval_regressed"),

@@ -10,8 +10,10 @@ import pytest
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
-from pytest_llmeval.core.run import Run, StandIn
+from pytest_llmeval.core.run import MetricValue, Run, StandIn
+from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import FatalError
+from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.host.warm import host_manager
 from pytest_llmeval.host.wire import Address, Progress
 from pytest_llmeval.plugin.channel import ChannelToWorker
@@ -118,7 +120,7 @@ class Controller:
             self._run_id,
             self._weights,
             self._workers,
-            self._end_host,
+            self._after_tests,
             self._warnings,
         )
         self._config.pluginmanager.register(reporter, "llmeval-reporter")
@@ -132,26 +134,26 @@ class Controller:
         for message in () if self._begun else self._warnings:
             self.say(message)
 
-    def _end_host(self, run: Run) -> None:
-        """Work out the suites' metrics, which may call helper models, and then end the host."""
+    def _after_tests(self, run: Run) -> None:
+        """Work out the suites' metrics. The host stays on, since the gate may do that again."""
         if not run.info.completed:
             self.close()  # First, so that workers which still wait for it can end.
+        if any(spec.summary == "own" for spec in run.info.goals):
+            self._setup.measure = self._with_own_metrics
         if run.info.goals:
-            from pytest_llmeval.engine.builtins import builtin_registry
-            from pytest_llmeval.engine.suite_metrics import metric_values
-            from pytest_llmeval.host.evaluator import Evaluator
-
-            setup, needs_hooks = self._setup, any(spec.summary == "own" for spec in run.info.goals)
-            registry = self._registry() if needs_hooks else builtin_registry()
-            cache = Cache(setup.cache_folder, self._run_id, self.warn)
-            evaluator = Evaluator(
-                setup.project.root, setup.settings, registry, self, cache, self._environment
-            )
-            with contextlib.closing(evaluator):
-                run.info.metrics = metric_values(run, registry, evaluator.catalog.helper)
+            run.info.metrics = self._setup.measure(run)
         if run.info.completed and not self._environment.get("CI"):
             self._advise_keep_warm()
-        self.close()
+
+    def _with_own_metrics(self, run: Run) -> list[MetricValue]:
+        """Work out all metrics. The project's own may call helper models."""
+        setup, registry = self._setup, self._registry()
+        cache = Cache(setup.cache_folder, self._run_id, self.warn)
+        evaluator = Evaluator(
+            setup.project.root, setup.settings, registry, self, cache, self._environment
+        )
+        with contextlib.closing(evaluator):
+            return metric_values(run, registry, evaluator.catalog.helper)
 
     def _advise_keep_warm(self) -> None:
         loading, whole = self._host_manager.loading_seconds(), time.monotonic() - self._started

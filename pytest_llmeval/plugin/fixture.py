@@ -94,6 +94,9 @@ class Fixture:
         __tracebackhide__ = True
 
         def work(line: int) -> list[CaseResult]:
+            if output is None or inspect.isawaitable(output):
+                fix = "Give it the answer." if output is None else "Put await before the call."
+                raise Mistake(self._test.file, line, f"llmeval.check got {output!r:.80}", fix)
             reply = as_reply(output, _AUTHOR)
             self._refuse_for_check(keys, reply, line)
             if keys.keys().isdisjoint(("prompt", "messages")):
@@ -101,9 +104,7 @@ class Fixture:
                 case = structs.replace(case, messages=(*case.messages[:-1], Message("user", "")))
             else:
                 case = self._case(keys, line)
-            # It stays under the baseline's model, though the settings may list another first.
-            names, saved = list(map(self._worker.name_of, self._test.models)), self._worker.policy
-            name = next((n for n in names if (case.suite, case.id, n) in saved.entries), names[0])
+            name = self._worker.name_of(self._test.models[0])
             return [self._worker.score(case, ModelUnderTest(name, _Answered(reply)))]
 
         return self._record(work)

@@ -29,7 +29,9 @@ class RegressedCases:
             )
         file = newest(gated) / _FILE
         stored = read_versioned(file.read_bytes(), str(file), REGRESSION_SCHEMA, Comparison)
-        worse = got_worse(stored)
+        if not (worse := got_worse(stored)):
+            why = f" Its gate failed since {stored.reasons[0]}." if stored.reasons else ""
+            raise StoredFileError(f"no case got worse in run {file.parent.name}.{why}")
         self._cases = {(case.suite, case.id) for case in worse}
         self._tests = {case.nodeid for case in worse}
 

@@ -49,7 +49,7 @@ class Reporter:
         run_id: str,
         weights: ResolvedWeights,
         workers: Sequence[ChannelToWorker],
-        end_host: Callable[[Run], None],
+        after_tests: Callable[[Run], None],
         warnings: Collection[str],
     ) -> None:
         self._session = session
@@ -57,7 +57,7 @@ class Reporter:
         self._setup = setup
         self._manifest = manifest
         self._weights = weights
-        self._end_host = end_host
+        self._after_tests = after_tests
         self._workers = workers
         self._warnings = warnings
         self._recorder = Recorder(manifest)
@@ -141,7 +141,7 @@ class Reporter:
         if share and share.tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # The other shards have them all.
         run = self._finished_run()
-        self._end_host(run)
+        self._after_tests(run)
         if (
             session.exitstatus == pytest.ExitCode.TESTS_FAILED
             and not recorder.failed_tests

@@ -20,6 +20,8 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES
 from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.models.file_hashes import VERSION_EVENT, matching
 from pytest_llmeval.plugin.collect import CaseFile, CaseItem
 from pytest_llmeval.plugin.embedded import NO_REWRITE_WARNING
 from pytest_llmeval.reports.card import blame
@@ -28,6 +30,8 @@ from pytest_llmeval.system.serial import digest
 from pytest_llmeval.system.text import listing, plural
 
 _MOST_CHANGES = 10
+_PATTERN = "files:"
+"""Marks a pattern of a model's `version`, among the paths that are watched."""
 _SUFFIXES = ("", ".py", *CASE_SUFFIXES, *DATA_SUFFIXES)
 
 
@@ -50,6 +54,8 @@ class Memory(Struct):
 
 def stamp(path: str) -> tuple[object, ...]:
     """Tell one state of a file from another. Of a folder, count only what could hold tests."""
+    if path.startswith(_PATTERN):
+        return tuple(sorted(matching(Path(), path.removeprefix(_PATTERN))))
     place = Path(path)
     try:
         if place.is_dir():
@@ -93,6 +99,9 @@ class _Reads:
         memory.files = {path: stamp(path) for path in memory.files}
 
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == VERSION_EVENT:
+            self._harmful.add(name := _PATTERN + arguments[0])
+            self._memory.files.setdefault(name, stamp(name))
         if event not in ("open", "os.scandir") or not isinstance(arguments[0], str | os.PathLike):
             return
         path = os.path.abspath(arguments[0])  # noqa: PTH100
@@ -132,6 +141,7 @@ class _Pass:
         self._failed: set[str] = set()
         self._changes: list[list[str]] = []
         self._whole = True
+        self._run_failed = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -175,6 +185,9 @@ class _Pass:
                 [visible(f"{name}: {moved}"), *blame(before, now) * (before != now)]
             )
 
+    def pytest_llmeval_report(self, run: Run) -> None:
+        self._run_failed = not run.info.passed
+
     def pytest_unconfigure(self) -> None:
         if self._digests or not self._whole:
             print(*self._summary(), sep="\n", flush=True)
@@ -190,6 +203,8 @@ class _Pass:
             parts.append(f"{len(unrun):,} not run")
         if failing := sorted(memory.failing):
             parts.append(f"{len(failing):,} failing: {listing(failing)}")
+        elif self._run_failed:
+            parts.append("none fails by itself, but this pass FAILED as a whole: see above")
         yield visible(f"Of all {plural(len(tests), 'test')}: {'; '.join(parts) or 'none fails'}")
 
 

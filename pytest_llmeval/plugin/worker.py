@@ -239,10 +239,12 @@ class Worker:
 
     def score(self, case: Case, tested: ModelUnderTest) -> CaseResult:
         """Evaluate an answer that a test gave. It is not confirmed, since none can be drawn."""
-        return self._noted(self._evaluator.run(self._with_baseline(case, tested), tested))
+        result = self._evaluator.run(self._with_baseline(case, tested), tested)
+        result.given = True
+        return self._noted(result)
 
     def _with_baseline(self, case: Case, tested: ModelUnderTest) -> Case:
-        before = self.policy.entries.get((case.suite, case.id, tested.name))
+        before = self.policy.entry((case.suite, case.id, tested.name))
         saved, saving = before.output if before else None, self.policy.saving is not None
         return with_baseline_answer(case, saved, saving=saving)
 

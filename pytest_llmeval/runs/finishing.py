@@ -33,7 +33,9 @@ def gate(
     if config.baseline is None or config.baseline_name is None:
         return None
     name, root = config.baseline_name, config.project.root
-    comparison = compare(run, config.baseline, name, config.project, config.settings)
+    comparison = compare(
+        run, config.baseline, name, config.project, config.settings, config.measure
+    )
     add_commands(
         comparison,
         run.info,

@@ -128,6 +128,52 @@ def test_a_checked_answer_keeps_its_entry_when_the_models_change_order(project):
     assert (ran.code, ran.outcomes, changes(ran)) == (0, {"xfailed": 1}, {})
 
 
+def test_a_checked_answer_has_one_entry_whichever_model_runs(any_project):
+    def run(answer, *options):
+        any_project.write(
+            "test_bot.py",
+            f"def test_a(llmeval): llmeval.check({answer!r}, must='good')\n"
+            "def test_b(llmeval): llmeval.run(prompt='x', must='x')",
+        )
+        return any_project.run(*options, model=None)
+
+    any_project.settings('model = ["a=echo", "b=echo"]')
+    assert run("bad", "--save-baseline=main").code == 0
+    assert run("bad", "--baseline=main", "--llmeval-model=b=echo").code == 0
+    any_project.settings('model = ["b=echo", "a=echo"]')
+    assert "main.json: 3 cases" in run("good!", "--save-baseline=main").text
+    any_project.settings('model = ["a=echo", "b=echo"]')
+    ran = run("bad", "--baseline=main")
+    assert (ran.code, changes(ran)) == (1, {"test_a": "regressed"})
+
+
+def test_a_row_put_before_a_known_failure_moves_its_entry(any_project):
+    def run(rows, option):
+        any_project.write(
+            "test_rows.py",
+            f"""
+            import pytest
+
+            @pytest.mark.parametrize("row", {rows})
+            def test_row(llmeval, row):
+                llmeval.run(prompt=row[0], must=row[1])
+            """,
+        )
+        return any_project.run(option)
+
+    rows = [["no", "yes"], ["hi", "hi"]]
+    assert run(rows, "--save-baseline=main").code == 0
+    ran = run([["ok", "ok"], *rows], "--baseline=main")
+    assert (ran.code, ran.outcomes) == (0, {"passed": 2, "xfailed": 1})
+
+
+def test_an_answer_that_was_not_awaited_is_named(project):
+    project.write(
+        "test_a.py", "async def f(): ...\ndef test_a(llmeval): llmeval.check(f(), must='a')"
+    )
+    assert "Put await before the call" in project.run().text
+
+
 def test_async_tests_several_models_and_mistakes(project):
     project.write(
         "test_bot.py",

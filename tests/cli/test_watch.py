@@ -99,6 +99,18 @@ def test_an_edit_reruns_what_it_touches(project):
         assert watch.process.wait(60) == pytest.ExitCode.INTERRUPTED
 
 
+def test_a_file_added_to_a_version_reruns_and_a_failed_gate_is_the_last_word(project):
+    project.settings(
+        'model = "m"\nmodels.m = {spec = "python:app:answer", version = {files = ["kb/"]}}'
+    )
+    project.write("app.py", "import glob\ndef answer(prompt): return len(glob.glob('kb/*')) * 'a'")
+    project.write("kb/one.md", "")
+    project.write("cases/x.yaml", "{metrics: {accuracy: 1}, cases: [{prompt: p, targets: a}]}")
+    with contextlib.closing(Watch(project)) as watch:
+        assert watch.next_pass().endswith("none fails\n")
+        assert "this pass FAILED as a whole" in watch.edit("kb/two.md", "")[0]
+
+
 def test_the_model_loads_once_and_nothing_outlives_a_killed_watch(project):
     use_fake_engine(project)
     project.settings(f'model = "{FAKE}"')

@@ -57,7 +57,7 @@ def test_a_bug_in_a_dry_run_is_its_cases_error_and_spares_the_host(project):
     bug = """
 from pytest_llmeval.engine import conversation
 run = conversation.Conversation.run
-conversation.Conversation.run = lambda self, r: 1 / 0 if r.prompt == "q1" else run(self, r)
+conversation.Conversation.run = lambda c, r, more: 1 / 0 if r.prompt == "q1" else run(c, r, more)
 """
     project.write("sitecustomize.py", (project.path / "sitecustomize.py").read_text() + bug)
     write_echo_cases(project, numbered(3))

@@ -30,6 +30,7 @@ def test_the_first_cards_are_shown_and_the_rerun_selects_all_that_regressed(any_
     write_cases(project, broken=0)
     fixed = project.run("--llmeval-regressed=latest", "--baseline=main")
     assert (fixed.code, len(fixed.rows)) == (0, 60)
+    assert "no case got worse in run" in project.run("--llmeval-regressed=latest").text
 
 
 def test_only_a_project_without_a_baseline_is_told_how_to_make_one(project):

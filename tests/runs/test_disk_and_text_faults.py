@@ -100,4 +100,4 @@ def test_a_broken_download_then_no_network_then_a_truncated_file(project, monkey
     next(tmp_path.glob("huggingface/**/snapshots/*/tiny.gguf")).write_bytes(weights[:-3000])
     ran = project.run(model=model)
     assert ran.code == 1
-    assert "delete it and fetch it again" in ran.rows[0]["error"]
+    assert "Delete it and fetch it again" in ran.rows[0]["error"]

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     root = Project.find([Path.cwd()], Path.cwd()).root
     asked = (ask_host(host, "stop" if arguments.stop else "status") for host in warm_hosts(root))
     if not (hosts := list(filter(None, asked))):
-        print("No host is running. A run with --llmeval-keep-warm SECONDS leaves one.")
+        print("No host is running. With keep_warm, a run that loads a model leaves one.")
     for host in hosts:
         state = (
             f"serves {plural(host.runs, 'run')}"

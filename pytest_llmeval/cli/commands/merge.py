@@ -2,13 +2,14 @@
 
 import argparse
 import contextlib
+from functools import partial
 from pathlib import Path
 
 from pytest_llmeval.cli.arguments import case_paths
 from pytest_llmeval.cli.stored import RunStore, add_per_example_option, settings_of, show
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
-from pytest_llmeval.core.run import Run
+from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError
@@ -17,7 +18,7 @@ from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import FinishedRun
-from pytest_llmeval.runs.folder import read_selection, run_folders, write_run
+from pytest_llmeval.runs.folder import read_comparison, read_selection, run_folders, write_run
 from pytest_llmeval.runs.shards import merged, read_shards
 from pytest_llmeval.system.text import listing
 
@@ -32,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", required=True, type=Path, metavar="DIR", help="Write the whole run to this folder."
     )
     parser.add_argument(
-        "--baseline", metavar="NAME", help="Fail on what is worse than in this baseline."
+        "--baseline",
+        metavar="NAME",
+        help="Fail on what is worse than in this baseline. By default, that of the shards.",
     )
     parser.add_argument(
         "--save-baseline", metavar="NAME", help="Accept the results as this baseline."
@@ -49,13 +52,17 @@ def run(arguments: argparse.Namespace) -> int:
     parts = read_shards(folders)
     whole = merged(parts, out)
     settings = settings_of(whole.info)
-    gate_config = GateConfig(
-        store.project, settings, store.here, arguments.baseline, arguments.save_baseline
-    )
+    baseline, save = arguments.baseline, arguments.save_baseline
+    if baseline is None and save is None:
+        gates = filter(None, map(read_comparison, folders))
+        baseline = next((comparison.baseline for comparison in gates), None)
+    gate_config = GateConfig(store.project, settings, store.here, baseline, save)
     gate_config.refuse_stand_ins(whole.info.stand_ins)
     gate_config.refuse_among_cases(out / "run.json")
     write_run(whole, read_selection(folders[0]).unread_files)
-    _add_metrics(whole, store.project, settings)
+    if any(spec.summary == "own" for spec in whole.info.goals):
+        gate_config.measure = partial(_with_own_metrics, store.project, settings)
+    whole.info.metrics = gate_config.measure(whole)
     finished = FinishedRun(
         whole,
         gate_config,
@@ -73,16 +80,15 @@ def run(arguments: argparse.Namespace) -> int:
     return int(not verdict.passed) if parts[0].share.tests or verdict.gate_failed else _NO_TESTS
 
 
-def _add_metrics(run: Run, project: Project, settings: Settings) -> None:
-    """Work out the suites' metrics. pytest is started only for one of the project's own."""
+def _with_own_metrics(project: Project, settings: Settings, run: Run) -> list[MetricValue]:
+    """Work out all metrics, inside pytest, since it is what loads the project's own."""
+    from pytest_llmeval.plugin.embedded import in_pytest
 
-    def add(registry: Registry | None) -> None:
+    values: list[MetricValue] = []
+
+    def measure(registry: Registry) -> None:
         with contextlib.closing(StandaloneRun(project, settings, registry)) as models:
-            run.info.metrics = metric_values(run, models.registry, models.evaluator.catalog.helper)
+            values.extend(metric_values(run, registry, models.evaluator.catalog.helper))
 
-    if any(spec.summary == "own" for spec in run.info.goals):
-        from pytest_llmeval.plugin.embedded import in_pytest
-
-        in_pytest(case_paths(project, []), lambda collected: add(collected.registry), collect=False)
-    else:
-        add(None)
+    in_pytest(case_paths(project, []), lambda found: measure(found.registry), collect=False)
+    return values

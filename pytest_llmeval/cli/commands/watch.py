@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings, root = load_settings(project), project.root
     ours = [root / settings.results_dir, root / settings.cache_dir, root / ".llmeval"]
     options = [
-        *(arguments.paths or [str(folder) for folder in project.case_folders if folder.is_dir()]),
+        *(arguments.paths or [os.path.relpath(f) for f in project.case_folders if f.is_dir()]),
         f"--llmeval-keep-warm={settings.keep_warm or 600}",
         f"--llmeval-out={ours[0] / 'watch'}",
         *arguments.pytest_arguments,
@@ -92,5 +92,5 @@ def _wait_for_an_edit(memory: Memory, project: Project) -> None:
                 memory.settled.clear()
                 return
             keyboard = []
-    if files := [project.display(Path(path)) for path in edited if not Path(path).is_dir()]:
+    if files := [project.display(Path(path)) for path in edited if Path(path).is_file()]:
         print(f"\n{time.strftime('%X')} {visible(listing(files))}", flush=True)

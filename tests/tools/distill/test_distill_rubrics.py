@@ -20,7 +20,7 @@ def judge(school):
         assert gbnf(request.json_schema), "a local judge can be held to it"
         if prompt.endswith("Write the rubric."):
             return seen.first.pop(0) if seen.first else f"```json\n{json.dumps(RUBRIC)}\n```"
-        names = re.findall(r"^- (\w+): ", prompt.rpartition("<<<END")[2], re.MULTILINE)
+        names = re.findall(r"^- (\w+): ", prompt.partition("<<<")[0], re.MULTILINE)
         key = re.findall(r'"(verdict_\w+)"', prompt)[-1]
         return json.dumps({key: {name: {"score": 0.5, "reason": "so-so"} for name in names}})
 

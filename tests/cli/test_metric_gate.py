@@ -1,0 +1,70 @@
+"""A suite metric against its baseline, while the suite itself changes."""
+
+import json
+
+import pytest
+
+OWN = """
+def right(suite):
+    return sum(r.output == r.targets[0] for r in suite.answered) / len(suite.answered)
+
+def pytest_llmeval_register(registry):
+    registry.add_suite_metric("right", summarize=right)
+"""
+
+
+def write(project, answers, metrics="{accuracy: {max_drop: 0.05}}"):
+    """Each answer is a case, which echo gets right if it is "y"."""
+    cases = [{"id": name, "prompt": said, "targets": "y"} for name, said in answers.items()]
+    project.write("cases/s.yaml", f"metrics: {metrics}\ncases: {json.dumps(cases)}")
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "right"])
+def test_new_cases_neither_hide_a_drop_nor_make_one(any_project, llmeval, metric):
+    project, metrics = any_project, f"{{{metric}: {{max_drop: 0.05}}}}"
+    project.write("conftest.py", OWN)
+    write(project, {"a": "y", "b": "y", "c": "n"}, metrics)
+    assert project.run("--save-baseline=main").code == 0
+
+    write(project, {"a": "y", "b": "y", "c": "n", "d": "hard"}, metrics)
+    harmless = project.run("--baseline=main")
+    assert harmless.code == 0
+    assert "compared with the baseline without its 1 new case" in harmless.text
+
+    write(project, {"a": "y", "b": "no", "c": "n"} | dict.fromkeys("defg", "y"), metrics)
+    hidden = project.run("--baseline=main")
+    assert hidden.code == 1
+    assert "fell from 0.6667 to 0.3333 (max_drop is 0.05), with another answer to b" in hidden.text
+    compared = llmeval("compare", "main", "latest")
+    if metric == "accuracy":
+        assert compared.code == 1
+    else:
+        assert "cannot be worked out here without the new cases" in compared.out
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "right"])
+def test_a_merge_takes_the_baseline_of_its_shards(project, llmeval, metric):
+    metrics = f"{{{metric}: {{max_drop: 0.05}}}}"
+    project.write("conftest.py", OWN)
+    write(project, {"a": "y", "b": "y"}, metrics)
+    assert project.run("--save-baseline=main").code == 0
+    write(project, {"a": "y", "b": "no", "c": "y"}, metrics)
+    for n in "12":
+        options = (f"--llmeval-shard={n}/2", f"--llmeval-out=shards/{n}", "--baseline=main")
+        assert project.run(*options).code == 0
+    merged = llmeval("merge", "shards", "--out", "whole")
+    assert (merged.code, "fell from 1 to 0.5" in merged.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "now"), [("{accuracy: {max_drop: 1}}", "1"), ("[macro_f1]", "gone")]
+)
+def test_a_loosened_or_removed_limit_is_a_change_of_checks(project, llmeval, metrics, now):
+    write(project, {"a": "y"})
+    assert project.run("--save-baseline=main").code == 0
+    assert llmeval("compare", "main", "main", "--fail-on=checks_changed").code == 0
+    write(project, {"a": "y"}, metrics)
+    ran = project.run("--baseline=main")
+    assert (ran.code, "with 1 checks_changed" in ran.text) == (0, True)
+    assert f"max_drop of accuracy in s was 0.05, and is {now}" in ran.text
+    assert llmeval("compare", "main", "latest", "--fail-on=checks_changed").code == 1
