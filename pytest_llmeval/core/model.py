@@ -5,10 +5,11 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
@@ -201,10 +202,9 @@ def _params(given: dict[str, Any]) -> Params:
         raise ModelError(f"wrong params: {error}") from None
 
 
-class ConversationState(Struct):
+class ConversationState(Struct, dict=True):
     """The conversation that is under way. It is no part of a request, which keys the cache."""
 
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
     timeout_ms: float | None = None
     turns_left: int | None = None
     """Of the case's `max_turns`, if it has any."""
@@ -214,6 +214,10 @@ class ConversationState(Struct):
     """Set by a model that streams. It gives what has arrived, as evidence after an error."""
     sample: int = 0
     """Which of the case's samples it is."""
+
+    @cached_property
+    def id(self) -> str:
+        return str(uuid.uuid4())
 
 
 CONVERSATION: ContextVar[ConversationState | None] = ContextVar("llmeval_session", default=None)

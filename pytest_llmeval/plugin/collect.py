@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import pytest
 
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
 from pytest_llmeval.gate.changes import PASS, Policy
@@ -39,6 +40,8 @@ class CaseWorker(Protocol):
     ) -> list[str | None]: ...
 
     def mark(self, tag: str) -> pytest.MarkDecorator: ...
+
+    def first_model(self) -> Model: ...
 
     def run(self, item: CaseItem, fixture_value: object) -> CaseResult: ...
 
@@ -158,6 +161,11 @@ class CaseItem(pytest.Function):
             self.add_marker(worker.mark(tag))
         if skip := next((mark for mark in case.skip if not mark.models), None):
             self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
+
+    def setup(self) -> None:
+        if not overrides_model(self):  # Looking our own fixture up takes a twentieth of a run.
+            self.funcargs[FIXTURE] = self._worker.first_model()
+        super().setup()
 
     def runtest(self) -> None:
         # A plugin may rerun an error. A wrong answer stands, or luck could pass the gate.
