@@ -140,10 +140,14 @@ class Ranking(Struct, frozen=True):
         if reaches(scores[1], scores[0]):
             return f"No winner {where}: {best.name} and {second.name} both score {scores[0]:.2f}"
         lead = f"{scores[0]:.2f} against {scores[1]:.2f} for {second.name}"
-        p_value = max(pairing.p_value for pairing in self.pairings[: len(self.models) - 1])
+        p_value = f"p = {self.pairings[0].p_value:.2g}"
         if self.winner:
-            return f"{best.name} wins {where}: {lead}. That is significant (p = {p_value:.2g})"
-        return f"{best.name} leads {where}: {lead}. That is not significant (p = {p_value:.2g})"
+            return f"{best.name} wins {where}: {lead}. That is significant ({p_value})"
+        if not self.pairings[0].decided:
+            return f"{best.name} leads {where}: {lead}. That is not significant ({p_value})"
+        # The best model's own pairings come first.
+        unwon = next(p for p in self.pairings if not p.decided or p.better != best.name)
+        return f"{best.name} leads {where}: {lead}. But {unwon}"
 
 
 def _rankings(models: Sequence[ModelOverview]) -> Iterator[Ranking]:

@@ -79,6 +79,17 @@ def test_the_ranking_says_which_models_are_alike():
     assert "1.00 against 0.95 for close. That is not significant (p = 1)" in page
 
 
+def test_the_headline_names_the_model_that_its_p_value_is_of():
+    results = [result(f"q{n}", model="a") for n in range(10)]
+    results += [result(f"q{n}", model="b", score=0.9) for n in range(10)]
+    (ranking,) = reported(results + [result(f"q{n}", n > 3, model="c") for n in range(10)]).rankings
+    assert ranking.finding.endswith(
+        "0.90 for b. But a and c cannot be told apart on 10 shared cases (p = 0.12)"
+    )
+    (ranking,) = reported(results + [result(f"q{n}", n > 6, model="c") for n in range(10)]).rankings
+    assert ranking.finding.endswith("0.90 for b. That is significant (p = 0.002)")
+
+
 def test_only_models_that_share_cases_are_ranked_and_on_those_alone():
     results = [
         result(f"q{n}", n < k, model=m) for m, k in {"a": 2, "b": 18}.items() for n in range(20)
