@@ -139,6 +139,9 @@ def test_report_keeps_or_redoes_the_comparison(llmeval, project):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
     assert llmeval("report", "bad", "--baseline", "part").code == 0
     assert read(folder / "regression.json")["baseline"] == "part"
+    assert llmeval("report", "bad", "--baseline", "bad").code == 0
+    info = read(folder / "run.json")
+    assert (info["passed"], info["verdict"]) == (True, "Gate passed")
 
 
 def test_runs_shows_the_newest_of_each_folder(llmeval, project):

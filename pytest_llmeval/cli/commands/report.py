@@ -17,7 +17,7 @@ from pytest_llmeval.reports import sheet, terminal
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
-from pytest_llmeval.runs.folder import read_comparison, read_run
+from pytest_llmeval.runs.folder import read_comparison, read_run, write_info
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.text import listing, plural
 
@@ -50,6 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
     overview = Overview.of(stored, comparison)
     per_example = arguments.include_per_example or _has_examples(folder)
     write_reports(folder, overview, per_example=per_example)
+    # An earlier release stored no verdict: its runs are judged by their `regression.json`.
+    if (info := stored.info).verdict is not None:
+        info.passed, info.verdict = overview.verdict.passed, overview.verdict.title
+        write_info(folder, info)
     show(terminal.summary(overview))
     print(f"results: {visible(store.project.display(folder))}")
     show(terminal.conclusion(overview))
