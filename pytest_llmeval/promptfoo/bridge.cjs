@@ -43,12 +43,14 @@ async function outcome(job) {
   try {
     call = job.code ? compiled(job.code) : await (job.options ? provider(job) : exported(job));
   } catch (error) {
-    return { broken: String(error) };
+    return { broken: `cannot load ${job.file ?? "the code"}: ${error}` };
   }
   try {
     return { value: JSON.parse(JSON.stringify((await call(...job.args)) ?? null)) };
   } catch (error) {
-    return { raised: String(error) };
+    // No other answer would do better. A SyntaxError here is the answer's, as from JSON.parse.
+    const isScriptsFault = error instanceof ReferenceError || /MODULE_NOT_FOUND$/.test(error?.code);
+    return { [isScriptsFault ? "broken" : "raised"]: String(error) };
   }
 }
 

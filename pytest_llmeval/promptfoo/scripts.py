@@ -36,7 +36,7 @@ class ScriptRaised(LLMEvalError):
 
 
 class ScriptBroken(LLMEvalError):
-    """The user's function could not be called, or never returned."""
+    """The user's function could not be called, names what does not exist, or never returned."""
 
 
 class ScriptFile(Struct, frozen=True):
@@ -108,7 +108,7 @@ def _called(function: Callable[..., object], args: tuple[object, ...]) -> Any:
     try:
         value = function(*copy.deepcopy(args))
         value = wait_for(value) if inspect.isawaitable(value) else value
-    except ImportError as error:  # No other answer would do better.
+    except (ImportError, NameError) as error:  # No other answer would do better.
         raise ScriptBroken(describe(error)) from None
     except (Exception, SystemExit) as error:
         raise ScriptRaised(describe(error)) from None
@@ -143,7 +143,7 @@ class NodeProcess:
             finally:
                 timer.cancel()
         if "broken" in outcome:
-            raise ScriptBroken(f"cannot load {job.get('file', 'the code')}: {outcome['broken']}")
+            raise ScriptBroken(outcome["broken"])
         if "raised" in outcome:
             raise ScriptRaised(outcome["raised"])
         return outcome["value"]

@@ -121,6 +121,10 @@ def test_code_that_gives_no_verdict_is_an_error_even_when_negated(asserted, monk
         ("not-javascript", "output.length >", "SyntaxError"),
         ("not-javascript", "process.exit()", "Node ended"),
         ("not-python", "import not_installed\nreturn False", "not_installed"),
+        ("javascript", "outptu.includes('a')", "ReferenceError: outptu"),
+        ("javascript", "require('node:fs') && true", "ReferenceError: require"),
+        ("javascript", "import('not-installed')", "not-installed"),
+        ("python", "'a' in outptu", "NameError"),
         ("not-python", "float('nan')", "gave NaN"),
     ]:
         with pytest.raises(CheckError, match=words):
