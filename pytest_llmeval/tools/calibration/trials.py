@@ -12,6 +12,7 @@ from pytest_llmeval.checks.facts.grounded import Grounded, tool_passages
 from pytest_llmeval.checks.judge.panel import NoJudgeError
 from pytest_llmeval.checks.judge.rubric import Rubric, TrackedRubric
 from pytest_llmeval.checks.metric import MetricCheck
+from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.core.case import Case, Check, unwrapped
 from pytest_llmeval.core.node import Mistake
@@ -174,7 +175,10 @@ def run_trials(
     pairs: Sequence[tuple[Labelled, Case]], wanted: Collection[str], context: Context
 ) -> dict[str, list[Trial]]:
     """Try each kind of check. By default, those that have a threshold or a helper model."""
-    checks = [check for _, case in pairs for check in case.checks]
+    checks = [check for _, case in pairs for check in case.checks if not isinstance(check, Review)]
+    if not checks:
+        fix = 'Add one to compare with the labels, such as "rubric" or "correct".'
+        raise SettingsError(f"the labelled cases have no check yet. {fix}")
     present = sorted(set(map(kind_of, checks)) - {""})
     scored = {kind_of(c) for c in checks if c.needs or hasattr(c, "threshold")}
     kinds = list(wanted) or [kind for kind in present if kind in scored]

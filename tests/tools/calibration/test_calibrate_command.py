@@ -86,6 +86,14 @@ def test_a_check_that_no_case_has(calibrate):
     assert lines[0].endswith('the check "similarity". Give --check one of: judge, length.')
 
 
+def test_review_is_no_check_to_calibrate(calibrate, project):
+    project.write("cases/b.yaml", "- {id: c, prompt: p, review: true}")
+    code, lines = calibrate([("c", "x", True)])
+    assert (code, "the labelled cases have no check yet" in lines[0]) == (4, True)
+    _, lines = calibrate([("a", "x", True), ("c", "x", True)], "--check=review")
+    assert lines[0].endswith("Give --check one of: judge, length.")
+
+
 def test_mistakes_give_their_lines(tmp_path):
     good = b'{"id": 1, "output": "x", "label": true}'
     lines = [good, b"{", b"nope", b'{"id": 1, "output": "y"}', good.replace(b"true", b"3"), good]
