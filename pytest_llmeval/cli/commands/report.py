@@ -61,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _write_sheet(stored: Run, path: Path) -> int:
+    if path.suffix.lower() != ".csv":
+        raise StoredFileError(f"--csv writes CSV, so {path} needs a name that ends in .csv.")
     # A case that is only for review is skipped, but has an answer.
     answered = [r for r in stored.results if r.checked or (r.status == "skipped" and r.output)]
     if not (rows := list(filter(sheet.fits, answered))):

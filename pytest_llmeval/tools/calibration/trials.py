@@ -1,5 +1,6 @@
 """Reads labelled answers, and puts them to their cases' checks."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ def read_labels(path: Path) -> list[Labelled]:
     found: dict[tuple[str | None, str, str], tuple[Labelled, object]] = {}
     mistakes = []
     is_table = path.suffix.lower() in _TABLES
-    for number, value in _table_rows(path) if is_table else json_rows(read_text(path, str(path))):
+    for number, value in _table_rows(path) if is_table else _json_rows(path):
         place = f"{path}:{number}"
         try:
             row = as_row(value, _LabelRow)
@@ -90,6 +91,13 @@ def read_labels(path: Path) -> list[Labelled]:
     form = 'Write good or bad in the "label" column.' if is_table else _FORM
     _refuse(mistakes if found or mistakes else [f"{path}:1: no labelled answers. {form}"])
     return [labelled for labelled, _ in found.values()]
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, object]]:
+    text = read_text(path, str(path))
+    if re.match(r'"?\w[\w" ]*[\t,;]', text):  # A header, as in Excel's "Unicode Text".
+        _refuse([f'{path}:1: a table, but not named .csv, .tsv or .xlsx. Save it as "CSV UTF-8".'])
+    return json_rows(text)
 
 
 def _table_rows(path: Path) -> Iterator[tuple[int, object]]:

@@ -68,6 +68,8 @@ def test_mistakes_in_a_table(tmp_path):
     ):
         with pytest.raises(CaseFileError, match=words):
             read_labels(save(tmp_path / "l.csv", rows))
+    with pytest.raises(CaseFileError, match=r'\A.*l.txt:1: a table, .* as "CSV UTF-8".\Z'):
+        read_labels(save(tmp_path / "l.txt", [row], "utf-16", delimiter="\t"))
 
 
 def test_from_a_run_to_its_calibration(project, capsys, monkeypatch, tmp_path):
@@ -87,6 +89,8 @@ def test_from_a_run_to_its_calibration(project, capsys, monkeypatch, tmp_path):
     project.run("--llmeval-out=out")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     capsys.readouterr()
+    assert main(["report", "out", "--csv", "labels.xlsx"]) == 4
+    assert "ends in .csv" in capsys.readouterr().err
     sheet = tmp_path / "labels.csv"
     assert main(["report", "out", "--csv", str(sheet)]) == 0
     said = capsys.readouterr().out
