@@ -20,7 +20,7 @@ from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.html import template
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.terminal import CHANGE_TITLES
+from pytest_llmeval.reports.terminal import CHANGE_TITLES, has_several_models
 from pytest_llmeval.reports.text import excerpt, visible, visible_lines
 from pytest_llmeval.system.text import listing, plural
 
@@ -45,7 +45,7 @@ def code(text: str, limit: int = 80) -> str:
 def prose(text: str, limit: int = 400) -> str:
     """A sentence of ours that quotes names: any word that could be markup is set as code."""
     runs = itertools.groupby(excerpt(text, limit).split(), lambda w: bool(_PLAIN_WORD.fullmatch(w)))
-    line = " ".join(" ".join(words) if plain else _span(" ".join(words)) for plain, words in runs)
+    line = " ".join(" ".join(words) if plain else _quoted(" ".join(words)) for plain, words in runs)
     return _LIST_MARKER.sub(r"\1\\\2", line)
 
 
@@ -68,6 +68,11 @@ def _span(text: str) -> str:
         return f"`{text or ' '}`"
     fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
     return f"{fence} {text} {fence}"
+
+
+def _quoted(words: str) -> str:
+    """Set words as code, and leave the sentence's own full stop or comma outside."""
+    return _span(words[:-1]) + words[-1] if re.search(r"[^\s.][.,;]\Z", words) else _span(words)
 
 
 class Section(NamedTuple):
@@ -168,11 +173,11 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
     if comparison.model_changed:
         before, now = map(code, comparison.model_changed)
         yield f"The model changed: the baseline is of {before}, this run of {now}."
-    kinds = []
+    kinds, several = [], has_several_models(comparison)
     for change, title in CHANGE_TITLES.items():
         if cases := [case for case in comparison.cases if change in (case.change, *case.kinds)]:
-            shown_cases = cases[: min(most, 8)]
-            names = _some([_name(case) for case in shown_cases], len(cases))
+            first = [_name(c) + f" ({code(c.model)})" * several for c in cases[: min(most, 8)]]
+            names = _some(first, len(cases))
             kinds.append(f"- {title.capitalize()} ({len(cases):,}): {', '.join(names)}")
     yield "\n".join(kinds) or "No case changed its verdict."
     rows = [

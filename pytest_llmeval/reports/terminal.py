@@ -230,9 +230,7 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     if comparison.model_changed:
         before, now = comparison.model_changed
         yield Line(visible(f"The model changed: the baseline is of {before}, this run of {now}."))
-    models = {shift.model for shift in comparison.shifts}
-    models |= {case.model for case in comparison.cases if case.change is not Change.NOT_SELECTED}
-    several = len(models) > 1
+    several = has_several_models(comparison)
     for change, title in CHANGE_TITLES.items():
         cases = [case for case in comparison.cases if change in (case.change, *case.kinds)]
         names = [_name(c, change) + f" ({c.model})" * several for c in cases]
@@ -253,6 +251,12 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     elif comparison.cannot_accept:
         yield Line(f"This run cannot be accepted. {visible(comparison.cannot_accept)}")
     yield Line(visible(gate_line(comparison)), "good" if comparison.passed else "bad")
+
+
+def has_several_models(comparison: Comparison) -> bool:
+    models = {shift.model for shift in comparison.shifts}
+    models |= {case.model for case in comparison.cases if case.change is not Change.NOT_SELECTED}
+    return len(models) > 1
 
 
 def _name(case: CaseChange, listed_under: Change) -> str:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from report_helpers import HOSTILE, error, hostile, regression, reported, result
+from report_helpers import HOSTILE, contest, error, hostile, regression, reported, result
 
 from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.reports.markdown import MOST_BYTES, code, prose, render_markdown, table
@@ -60,6 +60,15 @@ def test_a_regression_is_explained():
         "| `big` remote | 1 | 9 | 4 | $0.2500 |",
     ):
         assert expected in page
+
+
+def test_a_changed_case_is_listed_with_its_model_if_there_are_several():
+    assert "- Regressed (1): `geo::broken`\n" in render_markdown(regression())
+    assert "(2): `geo::q3` (`terse`), `geo::q4` (`terse`)\n" in render_markdown(contest())
+
+
+def test_a_sentences_punctuation_stays_outside_its_code():
+    assert prose("In a/b, use --gate=confirm.") == "In `a/b`, use `--gate=confirm`."
 
 
 def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
