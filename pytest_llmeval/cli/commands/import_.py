@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pytest_llmeval.tools.importing.promptfoo import conftest_text, import_config
+    from pytest_llmeval.tools.importing.providers import NO_MODEL
 
     start = (arguments.out or Path()).absolute()
     project = Project.find([start], start)
@@ -67,7 +68,9 @@ def run(arguments: argparse.Namespace) -> int:
     if imported.runs_code:
         print("pytest will run the JavaScript and Python that the config names.")
     move = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(project.root))} && "
-    print(f"Next: {move}pytest {shlex.quote(project.display(folder))}/")
+    settings_file = project.file.name if project.file else "llmeval.toml"
+    first = f"name a model in {settings_file}, and then run " * (NO_MODEL in imported.settings)
+    print(f"Next: {first}{move}pytest {shlex.quote(project.display(folder))}/")
     return 1 if imported.losses else 0
 
 

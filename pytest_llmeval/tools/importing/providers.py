@@ -24,11 +24,11 @@ from pytest_llmeval.tools.importing.sources import (
 )
 
 _ID = re.compile(
-    r"(openai|anthropic|fireworks|openrouter|ollama|google|azure|azureopenai"
+    r"(openai|anthropic|fireworks|openrouter|ollama|google|azure|azureopenai|bedrock"
     r"|groq|togetherai|deepseek|mistral|xai)"
-    r":(?:(?:chat|messages|responses|(?<=ollama:)completion):)?"
+    r":(?:(?:chat|messages|responses|converse|(?:(?<=ollama:)|(?<=bedrock:))completion):)?"
     r"(?!(?:embeddings?|completion|image|assistant|realtime|moderation|agents|claude-agent-sdk"
-    r"|claude-code|codex-sdk|live|video|chat:|messages:)\b)"
+    r"|claude-code|codex-sdk|live|video|foundry-agent|kb|knowledge-base|chat:|messages:)\b)"
     r"([\w.:/@-]+)"
 )
 _OUR_KINDS = {"google": "gemini", "azureopenai": "azure"}
@@ -49,7 +49,7 @@ _SENT_AS_THEY_ARE = (
     *("frequency_penalty", "presence_penalty", "top_k"),
 )
 _WITHOUT_EFFECT = ("showThinking", "apiKeyRequired")
-_UNSET = "TODO-name-a-model"
+NO_MODEL = "TODO-name-a-model"
 
 Table = dict[str, Any]
 
@@ -122,6 +122,9 @@ class Providers:
         else:
             table, name = _api_table(given)
             params = self._configure(config, table)
+            if table["spec"].startswith("bedrock:"):
+                fix = "Set AWS_BEARER_TOKEN_BEDROCK and AWS_REGION, and check the model's id there."
+                self._log.note(given, '"bedrock:" calls bedrock-mantle, with an API key', fix)
         self._log.lose(*unknown_keys(node.with_value(fields), ("id", "label", "config", "delay")))
         if "label" in fields and table["spec"] != "echo":
             name = slug(fields["label"].text())
@@ -172,6 +175,8 @@ class Providers:
                     self._log.note(field, "the key is not copied", fix)
             elif key == "apiHost" and table["spec"].startswith("azure:"):
                 self._log.note(field, '"apiHost" is left out', "Set AZURE_OPENAI_ENDPOINT.")
+            elif key == "region" and table["spec"].startswith("bedrock:"):
+                self._log.note(field, '"region" is left out', "Set AWS_REGION.")
             elif key in ("apiHost", "apiBaseUrlEnvar"):
                 raise field.mistake(f'a provider with "{key}"', 'Name a model with "base_url".')
             elif key not in _WITHOUT_EFFECT:
@@ -196,7 +201,7 @@ class Providers:
             if tables.get(name, table) != table:
                 name = f"{name}-{len(tables) + 1}"
             tables[name] = table
-        names = list(tables) or [_UNSET]
+        names = list(tables) or [NO_MODEL]
         lines = [f"model = {_toml(names if names[1:] else names[0])}"]
         if judge := self._judge:
             name = judge.name if tables.get(judge.name, judge.table) == judge.table else "judge"

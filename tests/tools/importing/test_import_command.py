@@ -192,8 +192,25 @@ def test_providers_are_mapped_and_no_key_is_copied(imported, home):
     assert "hunter2" not in outcome.text + (home / "cases/promptfoo.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [
+        ("{id: 'bedrock:anthropic.c-v1:0', config: {region: r}}", "bedrock:anthropic.c-v1:0"),
+        ("'bedrock:converse:m'", "bedrock:m"),
+        ("'azure:chat:d'", "azure:d"),
+        ("'ollama:chat:l'", "ollama:l"),
+        ("'bedrock:kb:m'", None),
+        ("'azure:foundry-agent:a'", None),
+    ],
+)
+def test_a_clouds_models_are_mapped_and_its_other_services_are_not(imported, home, provider, model):
+    assert imported(SMALL.replace("echo", provider)).code == (0 if model else 1)
+    assert (home / "llmeval.toml").read_text() == f'model = "{model or "TODO-name-a-model"}"\n'
+
+
 def test_the_default_model_does_not_stand_in_for_a_lost_provider(imported, home):
-    imported(SMALL.replace("echo", "'file://app.py'"))
+    outcome = imported(SMALL.replace("echo", "'file://app.py'"))
+    assert "Next: name a model in llmeval.toml, and then run pytest cases/" in outcome.text
     assert (home / "llmeval.toml").read_text() == 'model = "TODO-name-a-model"\n'
 
 
