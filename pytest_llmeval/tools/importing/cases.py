@@ -66,6 +66,8 @@ class Prompt(Struct, frozen=True):
     losses: tuple[Mistake, ...] = ()
     script: dict[str, Any] = {}
     """For a prompt that code writes: what stands under a case's `prompt`."""
+    file: Path | None = None
+    """The file from which `{file: PATH}` would read exactly this text."""
 
 
 def read_prompts(node: Node, sources: Sources, log: ImportLog) -> list[Prompt]:
@@ -94,10 +96,13 @@ def _read_entry(entry: Node, sources: Sources, log: ImportLog) -> list[Prompt]:
             name = name or slug(file.name or Path(file.path).stem)
             return [Prompt(name, labels, source.text(), source, tuple(losses), script)]
         found = [
-            Prompt(name or slug(path.stem), labels, text, place, tuple(losses))
+            Prompt(
+                name or slug(path.stem), labels, text, place, tuple(losses), file=file_of_its_own
+            )
             for path in sources.paths(source)
             for place in [Node("", sources.display(path), 1)]
             for text in _texts(path, sources)
+            for file_of_its_own in [path if text == sources.text(path).rstrip("\n") else None]
         ]
         if not found:
             raise source.mistake(f'no prompt in "{source.value}"')

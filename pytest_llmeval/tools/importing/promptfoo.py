@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.system.text import listing
 from pytest_llmeval.tools.importing.cases import (
     NO_PROMPT,
     Draft,
@@ -119,6 +120,10 @@ def import_config(
             draft.losses += common_losses
         if drafts:
             suites[prompt_name] = finished(drafts, shared, log, sources.project)
+            _refer_to_file(prompt, suites[prompt_name], sources)
+    if copied := sorted(map(sources.display, set(sources.copied))):
+        fix = "The cases will not follow an edit there until you import again, with --force."
+        log.note(config, f"the content of {listing(copied, 20)} is copied", fix)
     if providers.lacks_judge:
         log.note(
             config,
@@ -133,6 +138,17 @@ def import_config(
     for_review = sum("review" in case and "skip" not in case for case in cases)
     counts, listed = (len(cases), skipped), (log.losses, log.notes)
     return Imported(files, providers.settings(), *counts, *listed, for_review, sources.names_code)
+
+
+def _refer_to_file(prompt: Prompt, cases: list[dict[str, Any]], sources: Sources) -> None:
+    """Name the prompt's file in each case that holds its text unchanged, so that edits count."""
+    if not prompt.file or not prompt.file.resolve().is_relative_to(sources.project):
+        return
+    unchanged = [case for case in cases if case.get("prompt") == prompt.text]
+    for case in unchanged:
+        case["prompt"] = {"file": prompt.file.resolve().relative_to(sources.project).as_posix()}
+    if len(unchanged) == len(cases):
+        sources.copied.remove(prompt.file)
 
 
 def _top_level_losses(fields: dict[str, Node], log: ImportLog) -> list[Mistake]:

@@ -129,6 +129,8 @@ class Sources:
         self._config = config.name
         self.project = project.resolve() if project else self.folder
         self.names_code = False
+        self.copied: list[Path] = []
+        """Each file that was read for its content, once for each use."""
 
     def script(self, node: Node) -> str:
         """Find the `PATH:FUNCTION` that `node` names, and write its path from the project."""
@@ -164,7 +166,9 @@ class Sources:
             raise node.mistake(f'no file "{name}"', "Give its path from the config's folder.")
         if code := next(filter(_CODE.search, found), None):
             raise node.mistake(f'"{code}" is code, which is not run', "Write out what it gives.")
-        return [Path(os.path.normpath(folder / match)) for match in found]
+        paths = [Path(os.path.normpath(folder / match)) for match in found]
+        self.copied += paths
+        return paths
 
     def path(self, node: Node) -> Path:
         if len(paths := self.paths(node)) > 1:

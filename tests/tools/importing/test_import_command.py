@@ -104,6 +104,21 @@ def test_prompts_tests_and_vars_come_from_files(imported, home):
         [r'Two "say \"{{x}}\""'],
     ]
     assert "cases_from: _tests.yaml" in (home / "cases/promptfoo/chat.yaml").read_text()
+    assert (
+        "content of chat.json, default.yaml, doc.md, p/two.txt, t/a.yaml is copied" in outcome.text
+    )
+
+
+def test_an_edit_of_a_prompts_file_reaches_its_cases(imported, home):
+    config = SMALL.replace("'{{q}}'", "file://p/one.txt")
+    assert "copied" not in imported(config, {"p/one.txt": "Say {{q}}\n"}).text
+    written = (home / "cases/promptfoo.yaml").read_text()
+    assert "prompt: {file: p/one.txt}" in written
+    assert imported(config, {"p/one.txt": "Ask {{q}}\n"}).sent == {"a": "Ask a"}
+    assert (home / "cases/promptfoo.yaml").read_text() == written
+    prefixed = f"{config}defaultTest: {{options: {{prefix: So}}}}"
+    assert "p/one.txt is copied" in imported(prefixed, options=["--force"]).text
+    assert "p/one.txt is copied" in imported(config, options=["--out", "elsewhere"]).text
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

@@ -77,6 +77,11 @@ def test_a_config_with_code_runs_as_it_is_imported(any_project, capsys):
     assert ("hello Cy" in rows["cy", "py"]["output"], rows["cy", "py"]["score"]) == (True, None)
     assert "1 answer not checked, and waiting for review" in ran.text
     assert "reported an error: no index" in ran.text
+    any_project.write("evals/app.py", FILES["evals/app.py"].replace("{GREETING}", "bye"))
+    any_project.write("evals/check.py", FILES["evals/check.py"].replace(">=", "<"))
+    ran = any_project.run("cases/promptfoo.yaml", "-k", "ann", model=None)
+    edited = {row["model"]: (row["status"], "bye" in row["output"]) for row in ran.rows}
+    assert edited == {"py": ("failed", True), "js": ("failed", False)}
 
 
 def test_importing_runs_no_code(home):
