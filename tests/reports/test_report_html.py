@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from report_helpers import HOSTILE, hostile, regression, reported, result
+from report_helpers import HOSTILE, contest, hostile, regression, reported, result
 
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.reports.html import render_html
@@ -119,6 +119,27 @@ def test_a_removed_case_has_a_row(show):
     assert rows(page) == ["gone", "kept"]
     page.locator(".matrix button").first.click()
     assert "now skipped or removed" in page.inner_text("#panel")
+
+
+def test_a_link_opens_the_worst_result_or_says_that_there_is_no_such_case(show):
+    page = show(contest())
+    file = page.url
+    page.goto(f"{file}#case=geo::q3")
+    assert page.inner_text("#panel header .quiet") == "geo · terse"
+    assert not page.is_visible("[role=alert]")
+    page.goto(f"{file}#case=geo::q99")
+    assert 'no case "geo::q99"' in page.inner_text("[role=alert]")
+
+
+def test_the_count_explains_itself(show):
+    page = show(contest())
+    assert page.inner_text("#cases .chips > [role=status]").startswith(
+        "20 of 20 cases (60 over all"
+    )
+    page.fill("[type=search]", "brief")
+    assert "20 matched by a system prompt" in page.inner_text("#cases")
+    page.fill("[type=search]", "question")
+    assert "system prompt" not in page.inner_text("#cases")
 
 
 def test_a_shared_system_prompt_is_stored_once():

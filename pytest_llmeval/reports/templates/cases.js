@@ -22,7 +22,7 @@ const disagrees = (result) => isChecked(result) && labelOf(result) && (labelOf(r
 const folded = (text) => text.normalize("NFKC").toLowerCase();
 
 // A message is shared among results, and so is its text here.
-function searchTexts(result) {
+function searchTexts(result, withoutRole) {
   const checkTexts = (check) => [!check.passed && [check.name, check.detail, check.tag], (check.parts ?? []).map(checkTexts)];
   result.searchText ??= folded([
     caseName(result), result.description, result.output, result.error, result.category, result.tags, result.targets,
@@ -30,7 +30,7 @@ function searchTexts(result) {
     result.trace?.turns.map((one) => [one.prompt, one.answer, one.tool_calls.map((call) => [call.name, call.arguments, call.error ?? call.result])]),
     [result.retrieved ?? [], result.context ?? []].flat().map(({ source, text }) => [source, text]),
   ].flat(Infinity).filter(Boolean).join("\n"));
-  const said = result.messages.map((message) => (message.searchText ??= folded(message.content)));
+  const said = result.messages.filter(({ role }) => role !== withoutRole).map((message) => (message.searchText ??= folded(message.content)));
   return [result.searchText, ...said, folded(result.review?.note ?? "")];
 }
 
@@ -40,6 +40,9 @@ function urgency(result) {
   if (result.failing) return regressed ? -4 : result.status === "error" ? -3 : -2;
   return regressed ? -1 : STATE_ORDER.indexOf(stateOf(result));
 }
+
+// The result that a row opens with: the worst of those that the filters leave, or else of all.
+const worstOf = (results, wanted) => [...results].sort((one, other) => wanted(other) - wanted(one) || urgency(one) - urgency(other))[0];
 
 function differences(results) {
   const differ = (own, field) => own.some((result) => result[field] !== own[0][field]);
@@ -72,12 +75,12 @@ function filterMenu(name, results) {
     el("option", { value: "" }, `${name}: all`), values.map((value) => el("option", { value }, clip(value, 60))));
 }
 
-// Whether a result is one that the address asks for.
-function matcher(asked) {
+// Whether a result is one that the address asks for. The search skips the messages of `withoutRole`.
+function matcher(asked, withoutRole) {
   const terms = folded(asked.get("q") ?? "").split(/\s+/).filter(Boolean);
   const chosen = Object.entries(FILTERS).map(([name, valuesOf]) => [valuesOf, asked.get(name.toLowerCase())]).filter(([, value]) => value);
   return (result) => chosen.every(([valuesOf, value]) => valuesOf(result).includes(value))
-    && terms.every((term) => searchTexts(result).some((text) => text.includes(term)));
+    && terms.every((term) => searchTexts(result, withoutRole).some((text) => text.includes(term)));
 }
 
 // The direction is the text's own, so that Arabic is cut off at its end.
@@ -86,13 +89,12 @@ const answerExcerpt = (result) => excerpt(hasAnswer(result) ? result.output : re
 
 function matrixRow({ results }, models, wanted) {
   const [first, single] = [results[0], models.length === 1];
-  const [chosen] = results.filter(wanted).sort((one, other) => urgency(one) - urgency(other));
   const cell = (result) => (result ? el(wanted(result) ? "td.result" : "td.result.other", { result },
     el("p.chips", resultButton(result, null), changeBadge(result), labelBadge(result)),
     !single && models.length <= MOST_EXCERPTED && answerExcerpt(result)) : el("td"));
   const onclick = ({ target }) => {
     // A click that ends a selection of text is no wish to open the case.
-    if (target.closest("button") || getSelection().isCollapsed) go(linkTo(target.closest("td")?.result ?? chosen ?? first));
+    if (target.closest("button") || getSelection().isCollapsed) go(linkTo(target.closest("td")?.result ?? worstOf(results, wanted)));
   };
   return el("tr", { onclick },
     el("th", { scope: "row" }, el("div.name", clip(first.id, 120)), el("div.quiet", clip(first.suite, 80))),
@@ -116,7 +118,6 @@ function casesSection(section, rows, models, labelLine) {
     const page = matching.slice(body.rows.length, body.rows.length + PAGE).map((row) => matrixRow(row, models, wanted));
     body.append(...page);
     more.hidden = body.rows.length === matching.length;
-    tally.textContent = `${count(matching.length)} of ${plural(rows.length, "case")}, worst first`;
     return page;
   }
 
@@ -134,6 +135,11 @@ function casesSection(section, rows, models, labelLine) {
     for (const menu of menus) menu.value = asked.get(menu.name.toLowerCase()) ?? "";
     clear.hidden = !drawn;
     matching = rows.filter((row) => row.results.some(wanted));
+    const overModels = single ? "" : ` (${count(matching.flatMap((row) => row.results).filter(wanted).length)} over all models)`;
+    const withoutSystem = matcher(asked, "system");
+    const bySystem = matching.filter((row) => !row.results.some(withoutSystem)).length;
+    tally.textContent = `${count(matching.length)} of ${plural(rows.length, "case")}${overModels}, worst first`
+      + (bySystem ? `. ${count(bySystem)} matched by a system prompt` : "");
     body.replaceChildren();
     drawPage();
   });

@@ -18,6 +18,8 @@ function panelBody(result, choose) {
 // `listed()` gives the rows that the filters leave, and `wanted(result)` whether they leave a result.
 function casePanel(panel, rows, { listed, wanted }) {
   const byName = new Map(rows.map((row) => [caseName(row.results[0]), row]));
+  const missing = el("p.notice.warning", { role: "alert" });
+  byId("verdict").after(missing);
   let current;
   const choose = (result) => result && go(linkTo(result), { replace: true });
   const neighbour = (by) => listed()[listed().indexOf(current.row) + by];
@@ -48,10 +50,13 @@ function casePanel(panel, rows, { listed, wanted }) {
   panel.oncancel = close;
 
   onAddress(() => {
-    const results = byName.get(address().get("case"))?.results;
+    const name = address().get("case");
+    const results = byName.get(name)?.results;
+    missing.textContent = name && !results ? visible(`This run has no case "${clip(name, 200)}". A link names one as SUITE::ID.`) : "";
+    if (missing.textContent) missing.scrollIntoView({ block: "center" });
     if (!results) return panel.close();
     const sameCase = panel.open && current.row.results === results;
-    current = results.find((result) => result.model === address().get("answer")) ?? results[0];
+    current = results.find((result) => result.model === address().get("answer")) ?? worstOf(results, wanted);
     const place = listed().indexOf(current.row);
     origin.textContent = visible(`${current.suite} · ${current.model}`);
     title.textContent = visible(current.id);
