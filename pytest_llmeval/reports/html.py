@@ -22,7 +22,7 @@ from pytest_llmeval.reports.confusion import confusions
 from pytest_llmeval.reports.diff import word_diff
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.terminal import CHANGE_TITLES
+from pytest_llmeval.reports.terminal import CHANGE_TITLES, SHIFTS_NOTE
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.serial import to_json
 
@@ -185,6 +185,7 @@ def _gate(comparison: Comparison) -> dict[str, Any]:
         "titles": {change.value: title for change, title in _TITLES.items()},
         "counts": comparison.counts,
         "shifts": comparison.shifts,
+        "shifts_note": SHIFTS_NOTE,
         "blind_spots": [(spot.model, str(spot)) for spot in comparison.blind_spots_to_tell],
         "model_changed": comparison.model_changed,
         "history": comparison.history,

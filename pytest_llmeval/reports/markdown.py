@@ -20,7 +20,7 @@ from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.html import template
 from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
 from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.terminal import CHANGE_TITLES, has_several_models
+from pytest_llmeval.reports.terminal import CHANGE_TITLES, SHIFTS_NOTE, has_several_models
 from pytest_llmeval.reports.text import excerpt, visible, visible_lines
 from pytest_llmeval.system.text import listing, plural
 
@@ -196,6 +196,7 @@ def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
     if rows:
         header = ["Model", "Suite", "Measure", "Before", "Now", "Change (95%)", "p"]
         yield table(header, rows, most, left=3)
+        yield SHIFTS_NOTE
     if spots := comparison.blind_spots_to_tell:
         yield _bullets([f"Blind spot of {spot.model}: {spot}" for spot in spots], most)
 

@@ -52,6 +52,10 @@ CHANGE_TITLES = {
     Change.REMOVED: "removed",
     Change.NOT_SELECTED: "not selected",
 }
+SHIFTS_NOTE = (
+    "Only the cases that both runs checked count here, and no xfail that failed."
+    " p is one-sided: it tests only for a drop."
+)
 
 
 def summary(overview: Overview) -> Iterator[Line]:

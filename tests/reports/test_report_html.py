@@ -37,6 +37,7 @@ def test_verdict_figures_and_filters(show):
     page = show(regression())
     assert page.inner_text("main > :first-child h1") == "Gate failed"
     assert "75%\n3 of 4 · 95%: 30%–95%" in page.inner_text(".tiles")
+    assert "cases that both runs checked" in page.inner_text(".shifts")
     whisker = page.locator(".whisker").first.get_attribute("style")
     assert re.fullmatch(r"left: 20\.6\d*%; width: 79\.3\d*%;", whisker)
     assert rows(page) == ["broken", "steady", "mended", "shaky"]

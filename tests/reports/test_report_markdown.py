@@ -54,6 +54,7 @@ def test_a_regression_is_explained():
         "pytest cases/geo.yaml::broken --baseline main",
         "pytest --save-baseline main",
         "| 3/4 | 75% (30-95%) |",
+        "p is one-sided",
         "`pass@2` 100%",
         "| `geo::shaky` | 1/2 |",
         "| `must` | 0.75 |",

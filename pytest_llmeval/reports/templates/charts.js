@@ -88,7 +88,7 @@ function gateCard({ gate, gate_notes, models, accepted }, showCases) {
   return card(`Against baseline ${gate.baseline}`,
     el("p.chips", chips.length ? chips : "No case changed its verdict.", known),
     gate.model_changed && el("p", `The model changed from ${gate.model_changed.join(" to ")}.`),
-    shifts.length && el("div.shifts", table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts)),
+    shifts.length && el("div.shifts", table(["Measure", "Before", "Now", "Change", "95% interval", "p"], shifts), el("p.quiet", gate.shifts_note)),
     el("ul", gate_notes.map((note) => el("li", note))),
     gate.blind_spots.map(([model, spot]) => el("p.quiet", whose(model) + spot)),
     facts([["To rerun", command(gate.rerun)], ["To accept", command(gate.accept) || (gate.cannot_accept && `Not yet. ${gate.cannot_accept}`)]]));
