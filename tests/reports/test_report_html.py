@@ -4,6 +4,7 @@ import pytest
 from report_helpers import HOSTILE, contest, hostile, regression, reported, result
 
 from pytest_llmeval.core.request import Message
+from pytest_llmeval.gate.history import Commit, Figures, Point
 from pytest_llmeval.reports.html import render_html
 
 ROWS = ".matrix tbody .name"
@@ -141,6 +142,25 @@ def test_the_count_explains_itself(show):
     assert "20 matched by a system prompt" in page.inner_text("#cases")
     page.fill("[type=search]", "question")
     assert "system prompt" not in page.inner_text("#cases")
+
+
+def test_the_baselines_history_is_drawn(show):
+    overview = regression()
+    overview.comparison.history = [
+        Point(Commit(f"c{n}", f"2026-01-0{n}", "Save"), [Figures("small", 4, passed, 0.5, [])])
+        for n, passed in enumerate([2, 4, 3], 1)
+    ]
+    chart = show(overview).locator(".trend svg").first
+    assert chart.get_attribute("aria-label") == "Pass rate. small: 50%, 100%, 75%"
+    low, high, middle = (dot.bounding_box()["y"] for dot in chart.locator("circle").all())
+    assert high < middle < low
+    assert chart.locator("title").last.text_content() == "small: 75% · c3 · 2026-01-03 · Save"
+
+
+def test_the_panel_shows_a_cases_description(show):
+    page = show(reported([result("q", description="Why <b>we</b> ask")]))
+    page.click(ROWS)
+    assert page.inner_text("#panel article > p.text") == "Why <b>we</b> ask"
 
 
 def test_a_shared_system_prompt_is_stored_once():
