@@ -31,6 +31,7 @@ from pytest_llmeval.system.text import listing, plural
 _MOST_GROUPS = 30
 
 _MOST_BLAMED = 10
+_MOST_PAIRS = 6
 _BLAMED = (Change.REGRESSED, Change.HARD_FAIL, Change.DRIFT, Change.WORSE)
 _IN_NOTES = (*KIND_MEANINGS, Change.FLAKY)
 
@@ -172,7 +173,10 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
         rows.append([str(rank), model.name, *figures, errors])
     yield from table(rows, text_columns=2)
     best = ranking.models[0].name
-    yield from (visible(str(p)) for p in ranking.pairings if p.better == best or not p.decided)
+    pairings = [p for p in ranking.pairings if p.better == best or not p.decided]
+    yield from (visible(str(pairing)) for pairing in pairings[:_MOST_PAIRS])
+    if more := pairings[_MOST_PAIRS:]:
+        yield f"and {plural(len(more), 'more pair')}, in report.html"
 
 
 def _account(account: Account) -> Iterator[Line]:
