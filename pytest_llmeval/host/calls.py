@@ -42,9 +42,16 @@ class ModelPool:
 
     def drop(self, service: Service) -> None:
         """Forget a model, and close its engine: Python would not free llama.cpp's memory."""
-        engine = getattr(self.loaded.pop(service, None), "__self__", None)
-        if close := getattr(engine, "close", None):
+        if close := getattr(self._engine(service), "close", None):
             close()
+        self.loaded.pop(service, None)
+
+    def is_reproducible(self, service: Service) -> bool:
+        """Whether a model is loaded, and known to answer the same whatever shares a batch."""
+        return getattr(self._engine(service), "is_reproducible", False)
+
+    def _engine(self, service: Service) -> object:
+        return getattr(self.loaded.get(service), "__self__", None)
 
 
 class CallStore:

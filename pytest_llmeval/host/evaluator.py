@@ -86,10 +86,12 @@ class Evaluator:
         planned = [
             PlannedCase.of(tested.name, tested.spec, sample)
             for case, tested in work
-            if tested.spec and tested.model.runs_in_host
+            if tested.spec and _is_foreseeable(case, tested.model)
             for sample in as_planned(case, tested.model).samples
         ]
-        self.context = structs.replace(self.context, duplicates=_duplicates(planned))
+        hosted = {tested.name for _, tested in work if tested.model.runs_in_host}
+        duplicates = _duplicates([each for each in planned if each.name in hosted])
+        self.context = structs.replace(self.context, duplicates=duplicates)
         self._client.plan = Plan(
             next(self._plan_numbers),
             planned,
@@ -109,6 +111,11 @@ class Evaluator:
     def close(self) -> None:
         self._client.close()
         self._cache.close()
+
+
+def _is_foreseeable(case: Case, model: Model) -> bool:
+    """Whether the host can work ahead: on its own answers, or on the judging of recorded ones."""
+    return model.runs_in_host or (not model.can_hang and "judge" in case.helper_roles)
 
 
 def _requests(cases: Sequence[Case], model: Model, name: str) -> list[Request]:

@@ -24,6 +24,7 @@ class HostSession:
         self.cache = Cache(run.cache_folder, run.run_id)
         self.ended = False
         self._environment = run.environment
+        self._pool = pool
         self._store = CallStore(pool, self.cache, ApiQueue(run.max_cost, run.environment))
         self._later = later
         self._waiting: deque[tuple[int | None, list[Call]]] = deque()
@@ -41,14 +42,20 @@ class HostSession:
         return results
 
     def awaited_work(self) -> Iterator[None] | None:
-        """The work that a test waits for: its block, or else its own calls, alone."""
+        """The work that a test waits for: its block, or else its own calls."""
         while self._waiting:
             job, calls = self._waiting[0]
             if not all(self._store.result(call).done() for call in calls):
                 block = self._lookahead.work_for(job) if self._lookahead else None
-                return block or self._store.run_batches(calls)
+                return block or self._store.run_batches([*calls, *self._companions(calls)])
             self._waiting.popleft()
         return None
+
+    def _companions(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """Other tests' unplanned calls to these models, where timing cannot change an answer."""
+        services = set(filter(self._pool.is_reproducible, (call.service for call in calls)))
+        others = (call for job, own in self._waiting if job is None for call in own)
+        return (call for call in others if call.service in services)
 
     def work_ahead(self) -> Iterator[None] | None:
         return self._lookahead.next_work() if self._lookahead else None
@@ -82,7 +89,7 @@ class HostSession:
 class Scheduler:
     """Runs all local models on one thread, so that torch's threads never run against llama.cpp's.
 
-    Which worker asks first decides the order of the blocks, but never what is in a batch.
+    Which worker asks first decides the order of the blocks, but never an answer.
     """
 
     def __init__(self) -> None:

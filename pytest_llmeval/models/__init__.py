@@ -12,8 +12,8 @@ from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
 
-WORKER_KINDS = frozenset({"python", "agent", "command", "replay"})
-"""Built-in kinds that run the project's own code or files, and so never run in the host."""
+WORKER_KINDS = frozenset({"python", "agent", "command"})
+"""Built-in kinds that run the project's own code, and so never run in the host."""
 
 
 def register(registry: Registry) -> None:

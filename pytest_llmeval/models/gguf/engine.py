@@ -64,7 +64,8 @@ class GgufEngine:
         except FatalError:
             self.close()
             raise
-        self._prefixes = PrefixCache() if self.finding.rounding else None
+        self.is_reproducible = bool(self.finding.rounding)
+        self._prefixes = PrefixCache() if self.is_reproducible else None
 
     def generate(self, requests: Sequence[Request]) -> Generator[Finished, None, None]:
         """After each step, yield the (index, outcome) of the requests that it finished, if any.

@@ -102,6 +102,18 @@ def test_verdicts_are_asked_for_ahead_and_at_once(project, api):
     assert (api.peak, len(judged(api)), len(api.requests)) == (4, 8, 8)
 
 
+@pytest.mark.parametrize("model", ["echo", "replay", "replay:answers.jsonl"])
+def test_verdicts_on_recorded_answers_are_asked_for_ahead_too(project, api, model):
+    configure(project, api)
+    rows = [{"id": f"c{n}", "output": f"said {n}"} for n in range(8)]
+    project.write_jsonl("answers.jsonl", rows)
+    asked = [row | {"prompt": row["id"], "rubric": "Is kind."} for row in rows]
+    project.write_jsonl("cases/a.jsonl", asked)
+    api.hold_until = 4
+    ran = project.run(model=model)
+    assert (ran.outcomes, api.peak, len(api.requests)) == ({"passed": 8}, 4, 8)
+
+
 def test_the_cost_limit_covers_the_judge(project, api):
     configure(project, api)
     write_cases(project, **{f"c{n}": {"rubric": "Is kind."} for n in range(12)})
