@@ -26,7 +26,7 @@ class Scored(Contender):
     check: str
 
     def prepare(self, folder: Path) -> list[str]:
-        shared = {self.check: True, "xfail": "Only the time counts."}
+        shared = {self.check: 0.001, "xfail": "Only the time counts."}
         rows = (
             json.dumps({"id": f"c{n}", "prompt": p, "output": a, "targets": [t], **shared})
             for n, (p, a, t) in enumerate(_ROWS)

@@ -7,6 +7,7 @@ do, so the vectors are the same to six decimal places. Any other model is left t
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,26 @@ from torch.nn import functional
 
 from pytest_llmeval.models.linear import prepacked
 
+_LINEAR_LAYERS = {
+    "attention.self": ("query", "key", "value"),
+    "attention.output": ("dense",),
+    "intermediate": ("dense",),
+    "output": ("dense",),
+}
+
 
 class MiniLm:
     """A BERT encoder with mean pooling."""
 
     def __init__(self, folder: Path) -> None:
         self._weights = load_file(folder / "model.safetensors")
-        self._linears = {
-            name: prepacked(*self._parameters(name))
-            for name in (key.removesuffix(".weight") for key in self._weights)
-            if name.startswith("encoder.") and name.endswith(("query", "key", "value", "dense"))
-        }
         self._config = json.loads((folder / "config.json").read_bytes())
+        self._layers = [f"encoder.layer.{n}" for n in range(self._config["num_hidden_layers"])]
+        self._linears = {
+            f"{layer}.{name}": self._joined([f"{layer}.{name}.{part}" for part in parts])
+            for layer in self._layers
+            for name, parts in _LINEAR_LAYERS.items()
+        }
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
@@ -48,29 +57,29 @@ class MiniLm:
             for name in ("word", "token_type", "position")
         )
         state = self._norm("embeddings", word[tokens] + kind[0] + position[: len(tokens)])
-        for number in range(self._config["num_hidden_layers"]):
-            layer = f"encoder.layer.{number}"
+        for layer in self._layers:
             state = self._add(f"{layer}.attention.output", state, self._attend(layer, state))
-            wide = functional.gelu(self._linears[f"{layer}.intermediate.dense"](state))
+            wide = functional.gelu(self._linears[f"{layer}.intermediate"](state))
             state = self._add(f"{layer}.output", state, wide)
         return functional.normalize(state.mean(0), dim=0)
 
     def _attend(self, layer: str, state: Any) -> Any:
-        shape = (1, len(state), self._config["num_attention_heads"], -1)
-        parts = (
-            self._linears[f"{layer}.attention.self.{name}"](state).view(shape).transpose(1, 2)
-            for name in ("query", "key", "value")
-        )
+        shape = (1, len(state), 3, self._config["num_attention_heads"], -1)
+        parts = self._linears[f"{layer}.attention.self"](state).view(shape).permute(2, 0, 3, 1, 4)
         return functional.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(state.shape)
 
     def _add(self, name: str, state: Any, update: Any) -> Any:
-        return self._norm(name, self._linears[f"{name}.dense"](update) + state)
+        return self._norm(name, self._linears[name](update) + state)
 
     def _norm(self, name: str, state: Any) -> Any:
         scale, bias = self._parameters(f"{name}.LayerNorm")
         return functional.layer_norm(
             state, scale.shape, scale, bias, self._config["layer_norm_eps"]
         )
+
+    def _joined(self, names: list[str]) -> Callable[[Any], Any]:
+        """One linear layer that does the work of several, which take the same input."""
+        return prepacked(*map(torch.cat, zip(*map(self._parameters, names), strict=True)))
 
     def _parameters(self, name: str) -> tuple[Any, Any]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

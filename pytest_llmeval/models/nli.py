@@ -104,9 +104,9 @@ class InferenceService(SingleService, frozen=True):
         for layer in model.modules():
             if type(layer) is torch.nn.Linear:
                 layer.forward = prepacked(layer.weight, layer.bias)
-        if model.config.model_type == "deberta-v2":
+        if model.config.model_type == "deberta-v2" and model.config.relative_attention:
             with torch.inference_mode():
-                _project_positions_once(model.base_model.encoder)
+                _PositionTable(model.base_model.encoder)
         places = _label_places(self.weights)
         positions = getattr(model.config, "max_position_embeddings", None) or _USUAL_LIMIT
         limit = min(tokenizer.model_max_length, positions - _SPARE_POSITIONS)
@@ -125,21 +125,33 @@ class InferenceService(SingleService, frozen=True):
         return lambda pair: in_chunks(classify, count, room, *map(well_formed, pair))
 
 
-def _project_positions_once(encoder: Any) -> None:
-    """Keep DeBERTa from projecting its table of positions anew for every pair.
+class _PositionTable:
+    """Spares DeBERTa most of its work on relative positions, which is over half of all.
 
-    The table never changes, so the results are the same to the last bit, in half the time.
+    It would project its whole table anew for every pair. Here that is done once, and each pair gets
+    only the distances that occur in it.
     """
-    if (table := encoder.get_rel_embedding()) is None:
-        return
-    encoder.get_rel_embedding = lambda: table
 
-    def project(forward: Callable[[Any], Any], known: Any, rows: Any) -> Any:
-        return known if rows.data_ptr() == table.data_ptr() else forward(rows)
+    def __init__(self, encoder: Any) -> None:
+        self._table = encoder.get_rel_embedding()
+        self._layers = [layer.attention.self for layer in encoder.layer]
+        self._window = slice(None)
+        for layer in self._layers:
+            for linear in (layer.query_proj, layer.key_proj):
+                linear.forward = partial(self._project, linear.forward, linear(self._table[None]))
+        encoder.get_rel_embedding = lambda: self._table[self._window]
+        encoder.register_forward_pre_hook(self._fit)
 
-    for layer in encoder.layer:
-        for linear in (layer.attention.self.query_proj, layer.attention.self.key_proj):
-            linear.forward = partial(project, linear.forward, linear(table.unsqueeze(0)))
+    def _fit(self, encoder: Any, arguments: tuple[Any, ...]) -> None:
+        middle = len(self._table) // 2
+        reach = min(middle, arguments[0].shape[1])
+        self._window = slice(middle - reach, middle + reach)
+        for layer in self._layers:
+            layer.pos_ebd_size = reach
+
+    def _project(self, forward: Callable[[Any], Any], known: Any, rows: Any) -> Any:
+        is_table = rows.data_ptr() == self._table[self._window].data_ptr()
+        return known[:, self._window] if is_table else forward(rows)
 
 
 def in_chunks(
