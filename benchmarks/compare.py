@@ -12,7 +12,7 @@ import workloads
 from editing import compare_editing
 from generation import compare_generation
 from local_models import Judged, LlamaServer, PlainFixture, Plugin
-from measure import race
+from measure import Contender, race
 from overheads import (
     BarePytest,
     Echo,
@@ -35,10 +35,12 @@ def smollm2() -> Path:
     return Path(Store(Path.cwd(), print).weights("smollm2-135m").path).resolve()
 
 
-def on_smollm2(title: str, work: workloads.Workload, rounds: int) -> None:
+def on_smollm2(
+    title: str, work: workloads.Workload, rounds: int, others: dict[str, Contender] | None = None
+) -> None:
     contenders = {
         "llmeval -n 4": Plugin(smollm2(), work, 4),
-        "plain fixture -n 4": PlainFixture(smollm2(), work, 4),
+        **(others or {}),
         "plain fixture": PlainFixture(smollm2(), work, 0),
         "llama-server -np 16": LlamaServer(smollm2(), work, peers.llama_server()),
     }
@@ -51,7 +53,9 @@ def scored(check: str, rounds: int) -> None:
 
 
 def questions(rounds: int) -> None:
-    on_smollm2("200 short questions", workloads.questions(), rounds)
+    work = workloads.questions()
+    others = {"plain fixture -n 4": PlainFixture(smollm2(), work, 4)}
+    on_smollm2("200 short questions", work, rounds, others)
 
 
 def workers(rounds: int) -> None:
@@ -69,7 +73,9 @@ def generation(rounds: int) -> None:
 
 
 def summaries(rounds: int) -> None:
-    on_smollm2("100 summaries of 300 words", workloads.summaries(), rounds)
+    work = workloads.summaries()
+    flash = Plugin(smollm2(), work, 4, settings="local.flash_attention = true")
+    on_smollm2("100 summaries of 300 words", work, rounds, {"with flash_attention": flash})
 
 
 def mixed(rounds: int) -> None:

@@ -34,6 +34,7 @@ class _OnWeights(Contender):
 class Plugin(_OnWeights):
     workers: int
     shuffled: bool = False
+    settings: str = ""
 
     def prepare(self, folder: Path) -> list[str]:
         shared = {
@@ -46,6 +47,7 @@ class Plugin(_OnWeights):
         if self.shuffled:
             random.Random(0).shuffle(rows)
         (folder / "work.eval.jsonl").write_text("\n".join(rows))
+        (folder / "llmeval.toml").write_text(self.settings)
         options = [f"--llmeval-model=gguf:{self.weights}", "--llmeval-out=out"]
         return [*pytest_command("llmeval", workers=self.workers), *options]
 
@@ -56,7 +58,10 @@ class Plugin(_OnWeights):
 
 @dataclass
 class Judged(_OnWeights):
-    """Each prompt is its own answer, and the weights judge it on one rubric."""
+    """Each prompt is its own answer, and the weights judge it on one rubric.
+
+    With a `batch_size` of 1, what the judge's prompts begin with is still read only once.
+    """
 
     batch_size: int | None
 

@@ -42,7 +42,7 @@ class State:
         self._worker: Worker | None = None
         self._channels: list[ChannelToWorker] = []
         self._remote_link: RemoteLink | None = None
-        self._froze = False
+        self._gc_thresholds: tuple[int, int, int] | None = None
         self._meeting = os.urandom(16).hex()
         handover = self._handover or {}
         served = config.getoption("llmeval_run_id", None)
@@ -147,9 +147,13 @@ class State:
             self._freeze_gc()
 
     def _freeze_gc(self) -> None:
-        """Keep the garbage collector off modules and tests. Walking them takes a tenth of a run."""
+        """Keep the garbage collector off modules and tests, and mostly off the piling results.
+
+        Walking them takes a fifth of a large run.
+        """
         gc.freeze()
-        self._froze = True
+        young, middle, old = self._gc_thresholds = self._gc_thresholds or gc.get_threshold()
+        gc.set_threshold(young, middle, 10 * old)
 
     def begin_run(self) -> None:
         if self._controller is not None:
@@ -157,8 +161,9 @@ class State:
 
     def close(self) -> None:
         # A process that ends with pytest would only collect it all, just before it exits.
-        if self._froze and not _is_pytest_itself():
+        if self._gc_thresholds and not _is_pytest_itself():
             gc.unfreeze()
+            gc.set_threshold(*self._gc_thresholds)
         if self._worker is not None:
             self._worker.close()
         if self._remote_link is not None:

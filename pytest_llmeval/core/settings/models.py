@@ -160,6 +160,8 @@ class LocalSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """Most replies generated side by side."""
     reproducible: bool = True
     """Pad a GGUF model's batches where an answer would otherwise depend on its neighbours."""
+    flash_attention: bool = False
+    """Read a GGUF model's long prompts faster. It turns `reproducible` off."""
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):

@@ -47,6 +47,8 @@ class GgufEngine:
         from pytest_llmeval.models.gguf.prefixes import PrefixCache
         from pytest_llmeval.models.gguf.reproducibility import Finding, tested
 
+        if settings.flash_attention:  # It picks its kernels by the shape of the batch.
+            settings = structs.replace(settings, reproducible=False)
         self._settings = settings
         self._threads = settings.n_threads or usable_cores()
         self._calls: weakref.WeakSet[Generator[Finished, None, None]] = weakref.WeakSet()
@@ -126,7 +128,8 @@ class GgufEngine:
         settings, padding = self._settings, self.finding.padding
         clock = _WorkClock()
         for group in plan(completions, settings.batch_size, settings.n_ctx, padding):
-            context = LlamaContext(self._model, group.slots, group.slot_size, self._threads)
+            size, flash = (group.slots, group.slot_size), settings.flash_attention
+            context = LlamaContext(self._model, *size, self._threads, flash_attention=flash)
             decoder = Decoder(context, padding, narrow=group.narrow)
             with contextlib.closing(context):
                 batcher = Batcher(decoder, group.width, clock.now, self._prefixes)

@@ -110,6 +110,7 @@ class GgufModel(LocalModel):
                 backends,
                 settings.n_gpu_layers if backends else 0,
                 settings.reproducible,
+                settings.flash_attention,
                 ENGINE_REVISION,
             ),
         )

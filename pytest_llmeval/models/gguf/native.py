@@ -167,7 +167,15 @@ class BatchToken(NamedTuple):
 class LlamaContext:
     """A KV cache with `slots` sequences of up to `slot_size` tokens each."""
 
-    def __init__(self, model: LoadedModel, slots: int, slot_size: int, threads: int) -> None:
+    def __init__(
+        self,
+        model: LoadedModel,
+        slots: int,
+        slot_size: int,
+        threads: int,
+        *,
+        flash_attention: bool = False,
+    ) -> None:
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = slots * slot_size
         params.n_seq_max = params.n_outputs_max = slots
@@ -175,7 +183,11 @@ class LlamaContext:
         params.n_threads = params.n_threads_batch = threads
         # With either of these on, a sequence's logits depend on its neighbours in the batch.
         params.kv_unified = False
-        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        params.flash_attn_type = (
+            llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
+            if flash_attention
+            else llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        )
         # Or else a GPU build would send large batches to the GPU even with no layer there.
         params.op_offload = model.device != CPU
         with transcribed() as transcript:

@@ -72,6 +72,14 @@ def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
         assert plain[0] != plain[1]
 
 
+def test_flash_attention_rounds_otherwise_and_promises_nothing(k_quant, monkeypatch):
+    requests = [ask("7" * 240, max_tokens=1)]
+    plain, _ = logits_of(k_quant, [requests], monkeypatch, reproducible=False)
+    flash, finding = logits_of(k_quant, [requests], monkeypatch, flash_attention=True)
+    assert (flash.keys(), finding.rounding) == (plain.keys(), "")
+    assert flash != plain
+
+
 def test_full_batches_cost_little_and_the_finding_is_remembered(k_quant, decodes, monkeypatch):
     monkeypatch.setattr(Vocabulary, "ends_reply", lambda *_: False)
     requests = [ask(f"Tell story {n * 37}", max_tokens=40) for n in range(32)]
