@@ -109,7 +109,7 @@ def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):
     gate = ran.json("regression.json")
     assert (ran.code, gate["reasons"]) == (
         1,
-        ["accuracy in t fell from 1 to 0.75 (max_drop is 0.2)"],
+        ["accuracy in t fell from 1 to 0.75 (max_drop is 0.2), with another answer to c3"],
     )
     assert "--save-baseline main" in gate["accept"]
     assert "max_drop is not applied to macro_f1 in t: baseline main has no value" in ran.text

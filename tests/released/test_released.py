@@ -68,7 +68,14 @@ def test_the_gate_is_green_on_the_baseline_and_the_cache_answers(any_project):
 def test_saving_again_keeps_every_verdict_and_fingerprint(project):
     assert restore(project).run("--save-baseline=again", "--llmeval-no-cache", model=None).code == 0
     folder = project.path / "baselines"
-    assert (folder / "again.json").read_bytes() == (folder / "main.json").read_bytes()
+    again, released = (json.loads((folder / f"{n}.json").read_bytes()) for n in ("again", "main"))
+    # The only fields that the release did not write.
+    del again["file_sets"]
+    for case in again["cases"]:
+        del case["file_set"]
+    for metric in again["metrics"]:
+        metric.pop("limits", None)
+    assert again == released
 
 
 def test_a_run_folder_opens_whole(project):
