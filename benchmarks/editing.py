@@ -1,7 +1,6 @@
 """Editing one case and running again: cold, with a warm host, and under `llmeval watch`."""
 
 import json
-import signal
 import statistics
 import subprocess
 import sys
@@ -71,4 +70,4 @@ def compare_editing(rounds: int) -> None:
 
             next_pass()
             measure("llmeval watch", next_pass)
-            watch.send_signal(signal.SIGINT)
+            watch.terminate()
