@@ -46,7 +46,7 @@ class DirectEmbedder:
         return self._weights.sha256
 
     def embed(self, texts: Sequence[str]) -> list[Vector]:
-        return [array("f", self._embed(text)) for text in texts]
+        return [array("f", vector) for vector in self._embed(texts)]
 
 
 def report(title: str, classify: Classifier, prompts: dict[str, list[str]], misses: bool) -> None:

@@ -46,7 +46,7 @@ def inputs_of(prompts: list[str]) -> tuple[list[str], np.ndarray]:
     for prompt in prompts:
         instruction = instruction_of(prompt)
         features.append(features_of(prompt, instruction, signals_in(prompt, instruction)))
-        vectors.append(np.frombuffer(embed(instruction), np.float32))
+        vectors.append(np.frombuffer(embed([instruction])[0], np.float32))
     counts = Counter(name for each in features for name in each)
     names = sorted(name for name, count in counts.items() if count >= LEAST_PROMPTS)
     return names, np.hstack([[[each.get(name, 0) for name in names] for each in features], vectors])

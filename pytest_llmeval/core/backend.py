@@ -25,12 +25,15 @@ class BatchService(Struct, frozen=True):
         raise NotImplementedError
 
 
-class SingleService(Struct, frozen=True):
-    """Describes a model that is quick enough to take one payload at a time."""
+class EncoderService(Struct, frozen=True):
+    """Describes a model that reads each payload once, and gives it the same result in any batch.
+
+    So the host may answer a call as it arrives, or gather it with others for speed.
+    """
 
     result_type: ClassVar[type]
 
-    def load(self) -> Callable[[Any], Any]:
+    def load(self) -> Callable[[Sequence[Any]], list[Any]]:
         """Called once, in the host."""
         raise NotImplementedError
 
@@ -65,7 +68,7 @@ class RemoteService(Struct, frozen=True):
         raise NotImplementedError
 
 
-Service = BatchService | SingleService | RemoteService
+Service = BatchService | EncoderService | RemoteService
 
 
 class Call(Struct, frozen=True):

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from pytest_llmeval.core.backend import Call, RemoteService, Service
+from pytest_llmeval.core.backend import Call, EncoderService, RemoteService, Service
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.system.cache import Cache
+
+ENCODER_STEP = 32
+"""The most calls that an encoder gets at once."""
 
 
 class ModelPool:
@@ -102,22 +105,27 @@ class CallStore:
                 self._apis.start(call.service, call.payload, lambda r: self._finish(call, r))
             return future
 
-    def run_single(self, call: Call) -> None:
-        if not self.result(call).done():
-            try:
-                result = self._load(call.service)(call.payload)
-            except LLMEvalError as error:
-                result = error
-            self._finish(call, result)
+    def encode(self, calls: Sequence[Call]) -> None:
+        """Run those that are for encoders, without a pause."""
+        for _ in self.encode_in_steps(calls):
+            pass
+
+    def encode_in_steps(self, calls: Sequence[Call]) -> Iterator[None]:
+        """Run those that are for encoders. During a pause, others may finish some of them."""
+        calls = [call for call in calls if isinstance(call.service, EncoderService)]
+        for start in range(0, len(calls), ENCODER_STEP):
+            for service, batch in self._undone(calls[start : start + ENCODER_STEP]).items():
+                try:
+                    results = self._load(service)([call.payload for call in batch])
+                except LLMEvalError as error:
+                    results = [error] * len(batch)
+                for call, result in zip(batch, results, strict=True):
+                    self._finish(call, result)
+            yield
 
     def run_batches(self, calls: Sequence[Call]) -> Iterator[None]:
         """Run those that are not done, one batch for each model, pausing after every step."""
-        batches: dict[Service, dict[str, Call]] = {}
-        for call in calls:
-            if not self.result(call).done():
-                batches.setdefault(call.service, {})[call.key] = call
-        for service, by_key in batches.items():
-            batch = list(by_key.values())
+        for service, batch in self._undone(calls).items():
             try:
                 for finished in self._load(service)([call.payload for call in batch]):
                     for position, result in finished:
@@ -134,6 +142,13 @@ class CallStore:
     def close(self) -> None:
         self._pool.release(self)
         self._apis.close()
+
+    def _undone(self, calls: Sequence[Call]) -> dict[Service, list[Call]]:
+        by_key: dict[Service, dict[str, Call]] = {}
+        for call in calls:
+            if not self.result(call).done():
+                by_key.setdefault(call.service, {})[call.key] = call
+        return {service: list(own.values()) for service, own in by_key.items()}
 
     def _load(self, service: Service) -> Callable[[Any], Any]:
         """Get a model from the pool, unless it has failed for good in this run."""

@@ -114,8 +114,8 @@ class Evaluator:
 
 
 def _is_foreseeable(case: Case, model: Model) -> bool:
-    """Whether the host can work ahead: on its own answers, or on the judging of recorded ones."""
-    return model.runs_in_host or (not model.can_hang and "judge" in case.helper_roles)
+    """Whether the host can work ahead: on its own answers, or on the scoring of recorded ones."""
+    return model.runs_in_host or (not model.can_hang and bool(case.helper_roles))
 
 
 def _requests(cases: Sequence[Case], model: Model, name: str) -> list[Request]:

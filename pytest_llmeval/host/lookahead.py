@@ -14,12 +14,12 @@ import bisect
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pytest_llmeval.core.backend import Call, RemoteService, SingleService, Weights
+from pytest_llmeval.core.backend import Call, EncoderService, RemoteService, Weights
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource, Registry
 from pytest_llmeval.core.reply import Reply
@@ -27,12 +27,15 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.host.calls import CallStore
+from pytest_llmeval.host.calls import ENCODER_STEP, CallStore
 from pytest_llmeval.host.wire import Plan, PlannedCase, Progress
 from pytest_llmeval.models import WORKER_KINDS
 from pytest_llmeval.models.catalog import Catalog
 
 BLOCK_SIZE = 64
+
+Awaited = dict[int, Sequence[Call]]
+"""For each job, the calls that it needs next."""
 
 
 class LookAhead:
@@ -115,7 +118,7 @@ class LookAhead:
         """
         blocks: dict[tuple[str, str], set[int]] = {}
         for place, job in enumerate(self._jobs):
-            if job.case.checks or job.case.probes:
+            if "judge" in job.case.helper_roles or job.case.probes:
                 blocks.setdefault((job.case.suite, job.case.id), set()).add(self._block_of[place])
         earlier: dict[int, set[int]] = {}
         for own in blocks.values():
@@ -125,15 +128,38 @@ class LookAhead:
 
     def _awaited(self, job: int, *, stop_at_apis: bool) -> Sequence[Call]:
         calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=stop_at_apis)
+        self._foresee(job, calls)
+        return calls
+
+    def _foresee(self, job: int, calls: Sequence[Call]) -> None:
         for call in calls:
             self._job_of_call.setdefault((call.case, call.key), job)
-        return calls
+
+    def _past_encoders(self, jobs: Sequence[int]) -> Generator[None, None, Awaited]:
+        """Run the encoders for all jobs together, until each job ends or awaits another model.
+
+        Those models' batches are thus the same whether or not the encoders' results were cached.
+        """
+        awaited: Awaited = {}
+        while jobs:
+            for job in jobs:
+                awaited[job] = self._dry_run.awaited(
+                    self._jobs[job], stop_at_apis=True, gather=True
+                )
+            jobs = [
+                job
+                for job in jobs
+                if any(isinstance(call.service, EncoderService) for call in awaited[job])
+            ]
+            yield from self._store.encode_in_steps([c for job in jobs for c in awaited[job]])
+        return awaited
 
     def _work(self, jobs: Sequence[int]) -> Iterator[None]:
         while jobs:
-            waiting: dict[int, Sequence[Call]] = {}
-            for job in jobs:
-                calls = self._awaited(job, stop_at_apis=True)
+            started = time.monotonic()
+            waiting: Awaited = {}
+            for job, calls in (yield from self._past_encoders(jobs)).items():
+                self._foresee(job, calls)
                 if calls and isinstance(service := calls[0].service, RemoteService):
                     bisect.insort(self._at_apis, job)
                     self._reach = max(self._reach, service.limits.max_concurrency)
@@ -143,7 +169,7 @@ class LookAhead:
             self._done += len(jobs) - len(waiting)
             jobs = list(waiting)
             results = [self._store.result(calls[-1]) for calls in waiting.values()]
-            started = time.monotonic()
+            self._note_progress(0, time.monotonic() - started)
             for _ in self._store.run_batches([c for calls in waiting.values() for c in calls]):
                 self._note_progress(sum(r.done() for r in results), time.monotonic() - started)
                 yield
@@ -198,6 +224,7 @@ class DryRun:
         self._weights = plan.weights
         self._store = store
         self._stop_at_apis = False
+        self._gather = False
         self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, environment)
         self._context = Context(plan.settings, self._catalog.helper, fingerprints=False)
 
@@ -210,13 +237,16 @@ class DryRun:
             return list(map(model.canonical, requests))
         return requests
 
-    def awaited(self, planned: PlannedCase, *, stop_at_apis: bool) -> Sequence[Call]:
+    def awaited(
+        self, planned: PlannedCase, *, stop_at_apis: bool, gather: bool = False
+    ) -> Sequence[Call]:
         """Give the calls that a case needs next. Its test will meet any error again.
 
         With `stop_at_apis`, an API's reply counts only if an earlier run cached it: whether one
         has arrived yet is a matter of timing, which must not decide what is batched together.
+        With `gather`, a few calls to an encoder are given too, and not run on the spot.
         """
-        self._stop_at_apis = stop_at_apis
+        self._stop_at_apis, self._gather = stop_at_apis, gather
         try:
             with contextlib.suppress(Exception):
                 evaluate(
@@ -249,9 +279,8 @@ class DryRun:
         return ask()
 
     def attempt(self, calls: Sequence[Call]) -> list[Any]:
-        for call in calls:
-            if isinstance(call.service, SingleService):
-                self._store.run_single(call)
+        if not self._gather or len(calls) >= ENCODER_STEP:
+            self._store.encode(calls)
         results = [self._store.result(call) for call in calls]
         if waiting := [c for c, r in zip(calls, results, strict=True) if not self._usable(c, r)]:
             raise _Waiting(waiting)

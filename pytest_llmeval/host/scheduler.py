@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from pytest_llmeval.core.backend import BatchService, Call, SingleService
+from pytest_llmeval.core.backend import BatchService, Call
 from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
@@ -79,9 +79,7 @@ class HostSession:
         job = self._lookahead.job_of(calls[0]) if self._lookahead else None
         if self._lookahead and job is not None:
             self._lookahead.follow(worker, job)
-        for call in calls:
-            if isinstance(call.service, SingleService):
-                self._store.run_single(call)
+        self._store.encode(calls)
         if batched := [call for call in calls if isinstance(call.service, BatchService)]:
             self._waiting.append((job, batched))
 

@@ -101,12 +101,13 @@ class PlannedCase(Struct, frozen=True):
 
     @classmethod
     def of(cls, name: str, spec: str, case: Case) -> PlannedCase:
-        """Keep only the checks that call the judge, or that can make that needless.
+        """Keep only the checks that call a helper model, or that can make the judge needless.
 
         Those of plugins are left out, since the host could not import them.
         """
-        kept = tuple(c for c in case.checks if ("judge" in c.needs or c.hard) and _is_built_in(c))
-        checks = kept if any("judge" in check.needs for check in kept) else ()
+        kept = [c for c in case.checks if (c.needs or c.hard) and _is_built_in(c)]
+        is_judged = any("judge" in check.needs for check in kept)
+        checks = tuple(check for check in kept if check.needs or is_judged)
         plain = structs.replace(case, checks=checks, probes=logprob_probes(case), metadata={})
         return cls(name, spec, plain)
 

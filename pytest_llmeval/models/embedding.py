@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
+from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
 from pytest_llmeval.core.helpers import Vector
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
@@ -44,14 +44,12 @@ class HostedEmbedder:
         return weights, digest("embedding", weights.sha256, engine, _CHUNKING_VERSION)
 
 
-class EmbeddingService(SingleService, frozen=True):
-    """One text at a time: padding to a batch's length would change the last digits."""
-
+class EmbeddingService(EncoderService, frozen=True):
     result_type: ClassVar[type] = bytes
 
     weights: Weights
 
-    def load(self) -> Callable[[str], bytes]:
+    def load(self) -> Callable[[Sequence[str]], list[bytes]]:
         torch = import_optional("torch", *_PACKAGE[1:])
         torch.set_num_threads(usable_cores())
         try:
@@ -73,16 +71,23 @@ class SentenceTransformer:
         return len(self._model.tokenizer(text, verbose=False)["input_ids"])
 
     def encode(self, texts: list[str]) -> Any:
-        return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+        """Encode one text at a time: padding to a batch's length would change the last digits."""
+        return self._model.encode(
+            texts, batch_size=1, normalize_embeddings=True, show_progress_bar=False
+        )
 
 
-def _embed(model: "MiniLm | SentenceTransformer", text: str) -> bytes:
-    """Give the mean of the chunks' vectors, each weighted by its length."""
+def _embed(model: "MiniLm | SentenceTransformer", texts: Sequence[str]) -> list[bytes]:
+    """Give for each text the mean of its chunks' vectors, each weighted by its length."""
     import numpy as np
 
-    parts = chunks(well_formed(text), model.count, model.limit)
-    mean = np.average(model.encode(parts), axis=0, weights=[model.count(p) or 1 for p in parts])
-    return bytes((mean / (np.linalg.norm(mean) or 1)).astype(np.float32).tobytes())
+    chunked = [chunks(well_formed(text), model.count, model.limit) for text in texts]
+    vectors = iter(model.encode([part for parts in chunked for part in parts]))
+    means = (
+        np.average([next(vectors) for _ in parts], 0, [model.count(p) or 1 for p in parts])
+        for parts in chunked
+    )
+    return [(mean / (np.linalg.norm(mean) or 1)).astype(np.float32).tobytes() for mean in means]
 
 
 def chunks(text: str, count: Callable[[str], int], limit: int) -> list[str]:

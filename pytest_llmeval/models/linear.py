@@ -1,8 +1,8 @@
-"""A linear layer that is fast on one short text, so that the scoring models need no batches.
+"""A linear layer for the scoring models, which treats one short text as it does a batch.
 
-PyTorch rearranges a layer's weights for its kernel in every call, which on a few tokens takes
-longer than the product does. A batch would share that cost, but then a score would depend on its
-neighbours. Here the weights are rearranged once, by the operators that `torch.compile` uses.
+PyTorch rearranges a layer's weights in every call, and picks a kernel by the number of rows, so a
+row rounds differently alone. Here the weights are rearranged once, for one kernel, by the operators
+that `torch.compile` uses.
 """
 
 from collections.abc import Callable

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from pytest_llmeval.models.linear import prepacked
 
+_BATCH_SIZE = 32
 _LINEAR_LAYERS = {
     "attention.self": ("query", "key", "value"),
     "attention.output": ("dense",),
@@ -48,25 +49,33 @@ class MiniLm:
         return len(self._tokenizer.encode(text))
 
     def encode(self, texts: list[str]) -> list[Any]:
+        tokens = [self._tokenizer.encode(text).ids for text in texts]
+        batches = (tokens[n : n + _BATCH_SIZE] for n in range(0, len(tokens), _BATCH_SIZE))
         with torch.inference_mode():
-            return [self._vector(self._tokenizer.encode(text).ids).numpy() for text in texts]
+            return [vector.numpy() for batch in batches for vector in self._vectors(batch)]
 
-    def _vector(self, tokens: list[int]) -> Any:
+    def _vectors(self, texts: list[list[int]]) -> list[Any]:
+        """Stack the texts' tokens as rows, with no padding. Only attention needs them apart."""
+        lengths = list(map(len, texts))
+        tokens = [token for text in texts for token in text]
+        places = [place for length in lengths for place in range(length)]
         word, kind, position = (
             self._weights[f"embeddings.{name}_embeddings.weight"]
             for name in ("word", "token_type", "position")
         )
-        state = self._norm("embeddings", word[tokens] + kind[0] + position[: len(tokens)])
+        state = self._norm("embeddings", word[tokens] + kind[0] + position[places])
         for layer in self._layers:
-            state = self._add(f"{layer}.attention.output", state, self._attend(layer, state))
+            projected = self._linears[f"{layer}.attention.self"](state)
+            attended = torch.cat([self._attend(text) for text in projected.split(lengths)])
+            state = self._add(f"{layer}.attention.output", state, attended)
             wide = functional.gelu(self._linears[f"{layer}.intermediate"](state))
             state = self._add(f"{layer}.output", state, wide)
-        return functional.normalize(state.mean(0), dim=0)
+        return [functional.normalize(text.mean(0), dim=0) for text in state.split(lengths)]
 
-    def _attend(self, layer: str, state: Any) -> Any:
-        shape = (1, len(state), 3, self._config["num_attention_heads"], -1)
-        parts = self._linears[f"{layer}.attention.self"](state).view(shape).permute(2, 0, 3, 1, 4)
-        return functional.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(state.shape)
+    def _attend(self, projected: Any) -> Any:
+        shape = (1, len(projected), 3, self._config["num_attention_heads"], -1)
+        parts = projected.view(shape).permute(2, 0, 3, 1, 4)
+        return functional.scaled_dot_product_attention(*parts)[0].transpose(0, 1).flatten(1)
 
     def _add(self, name: str, state: Any, update: Any) -> Any:
         return self._norm(name, self._linears[name](update) + state)

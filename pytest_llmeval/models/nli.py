@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_llmeval.core.backend import Backend, Call, SingleService, Weights, results_of
+from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
 from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.models.embedding import chunks
@@ -21,6 +21,8 @@ _CHUNKING_VERSION = 1
 _LONGEST_CLAIM = 128
 """In tokens. In a part that fills the model's context, one wrong sentence goes unnoticed."""
 _USUAL_LIMIT = 512
+_LENGTH_STEP = 4
+_TOKENS_IN_A_BATCH = 512
 _SPARE_POSITIONS = 2
 """RoBERTa's positions start at 2, and its configuration counts from 0."""
 _LEAST_LETTERS = 4000
@@ -81,13 +83,19 @@ class HostedEntailmentModel(HostedNliModel):
         return letters_by_script(files[0].read_text("utf-8", "ignore") if files else "")
 
 
-class InferenceService(SingleService, frozen=True):
+class InferenceService(EncoderService, frozen=True):
     result_type: ClassVar[type] = Inference
 
     weights: Weights
     float32: bool = False
 
-    def load(self) -> Callable[[Pair], Inference]:
+    def load(self) -> Callable[[Sequence[Pair]], list[Inference]]:
+        classifier = _Classifier(self.weights, self.float32)
+        return partial(in_chunks, classifier.classify, classifier.count, classifier.room)
+
+
+class _Classifier:
+    def __init__(self, weights: Weights, float32: bool) -> None:
         library = import_optional(*_PACKAGE)
         import torch
 
@@ -95,34 +103,57 @@ class InferenceService(SingleService, frozen=True):
 
         torch.set_num_threads(usable_cores())
         try:
-            tokenizer = library.AutoTokenizer.from_pretrained(self.weights.path)
-            model = library.AutoModelForSequenceClassification.from_pretrained(self.weights.path)
+            tokenizer = library.AutoTokenizer.from_pretrained(weights.path)
+            model = library.AutoModelForSequenceClassification.from_pretrained(weights.path)
         except Exception as error:
-            raise FatalError(f"cannot load {self.weights.name}: {describe(error)}") from None
-        if self.float32:
-            model.float()
+            raise FatalError(f"cannot load {weights.name}: {describe(error)}") from None
+        self._model = model.float() if float32 else model
         for layer in model.modules():
             if type(layer) is torch.nn.Linear:
                 layer.forward = prepacked(layer.weight, layer.bias)
         if model.config.model_type == "deberta-v2" and model.config.relative_attention:
             with torch.inference_mode():
                 _PositionTable(model.base_model.encoder)
-        places = _label_places(self.weights)
+        self._places = _label_places(weights)
         positions = getattr(model.config, "max_position_embeddings", None) or _USUAL_LIMIT
-        limit = min(tokenizer.model_max_length, positions - _SPARE_POSITIONS)
-        room = limit - tokenizer.num_special_tokens_to_add(pair=True)
+        self._limit: int = min(tokenizer.model_max_length, positions - _SPARE_POSITIONS)
+        self.room: int = self._limit - tokenizer.num_special_tokens_to_add(pair=True)
         # A "</s>" in an answer must stay text: the verdict is read at that token.
-        encode = partial(tokenizer, split_special_tokens=True, verbose=False)
+        self._encode = partial(tokenizer, split_special_tokens=True, verbose=False)
+        # Half precision rounds too coarsely for a batch, and some models have no padding token.
+        self._can_batch = model.dtype == torch.float32 and None not in (
+            tokenizer.pad_token_id,
+            model.config.pad_token_id,
+        )
 
-        def count(text: str) -> int:
-            return len(encode(text, add_special_tokens=False)["input_ids"])
+    def count(self, text: str) -> int:
+        return len(self._encode(text, add_special_tokens=False)["input_ids"])
 
-        def classify(pair: Pair) -> Inference:
-            with torch.inference_mode():
-                logits = model(**encode([pair[0]], [pair[1]], return_tensors="pt")).logits
-            return Inference(*logits[0].float().softmax(0)[places].tolist())
+    def classify(self, pairs: Sequence[Pair]) -> list[Inference]:
+        """Pad each pair to a length that its neighbours have no say in, and batch equal lengths."""
+        if not self._can_batch:
+            return [self._forward([pair])[0] for pair in pairs]
+        by_length: dict[int, list[Pair]] = {}
+        for pair in dict.fromkeys(pairs):
+            length = len(self._encode([pair[0]], [pair[1]])["input_ids"][0])
+            padded = max(length, min(length + -length % _LENGTH_STEP, self._limit))
+            by_length.setdefault(padded, []).append(pair)
+        found: dict[Pair, Inference] = {}
+        for length, equals in by_length.items():
+            size = max(1, _TOKENS_IN_A_BATCH // length)
+            for start in range(0, len(equals), size):
+                batch = equals[start : start + size]
+                inferences = self._forward(batch, padding="max_length", max_length=length)
+                found.update(zip(batch, inferences, strict=True))
+        return [found[pair] for pair in pairs]
 
-        return lambda pair: in_chunks(classify, count, room, *map(well_formed, pair))
+    def _forward(self, pairs: Sequence[Pair], **padding: object) -> list[Inference]:
+        import torch
+
+        inputs = self._encode(*map(list, zip(*pairs, strict=True)), return_tensors="pt", **padding)
+        with torch.inference_mode():
+            logits = self._model(**inputs).logits
+        return [Inference(*row) for row in logits.float().softmax(1)[:, self._places].tolist()]
 
 
 class _PositionTable:
@@ -155,23 +186,27 @@ class _PositionTable:
 
 
 def in_chunks(
-    classify: Callable[[Pair], Inference],
+    classify: Callable[[Sequence[Pair]], list[Inference]],
     count: Callable[[str], int],
     room: int,
-    premise: str,
-    claim: str,
-) -> Inference:
-    """Classify long texts in parts.
+    pairs: Sequence[Pair],
+) -> list[Inference]:
+    """Classify long texts in parts."""
+    tables = []
+    for premise, claim in pairs:
+        claims = chunks(well_formed(claim), count, min(_LONGEST_CLAIM, room // 2))
+        premises = chunks(well_formed(premise), count, room - max(map(count, claims)))
+        tables.append([[(source, part) for source in premises] for part in claims])
+    found = iter(classify([pair for table in tables for row in table for pair in row]))
+    return [_combined([[next(found) for _ in row] for row in table]) for table in tables]
 
-    A claim follows if all parts do, and any part can contradict.
-    """
-    claims = chunks(claim, count, min(_LONGEST_CLAIM, room // 2))
-    premises = chunks(premise, count, room - max(map(count, claims)))
+
+def _combined(table: list[list[Inference]]) -> Inference:
+    """Combine a row for each part of a claim. It follows if all do, and any can contradict."""
     parts = []
-    for part in claims:
-        found = [classify((source, part)) for source in premises]
-        support = max(found, key=lambda inference: inference.entailment)
-        objection = max(found, key=lambda inference: inference.contradiction)
+    for row in table:
+        support = max(row, key=lambda inference: inference.entailment)
+        objection = max(row, key=lambda inference: inference.contradiction)
         parts.append(support if support.entailment > 0.5 else objection)
     return Inference(min(p.entailment for p in parts), max(p.contradiction for p in parts))
 

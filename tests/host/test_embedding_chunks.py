@@ -36,8 +36,8 @@ def test_the_default_model_gives_the_librarys_vectors(tmp_path):
     ours, theirs = MiniLm(Path(folder)), SentenceTransformer(folder)
     pick = random.Random(0)
     words = ["Paris", "naïve", "你好", "😀", "[SEP]", "\x00", "\n", "3.14", "İ", "x" * 200, "مرحبا"]
-    texts = ["", " ", *(" ".join(pick.choices(words, k=pick.randint(1, 40))) for _ in range(30))]
+    texts = ["", " ", *(" ".join(pick.choices(words, k=pick.randint(1, 40))) for _ in range(40))]
     assert ours.limit == theirs.limit
-    for text in texts:
+    for text, vector in zip(texts, ours.encode(texts), strict=True):
         assert ours.count(text) == theirs.count(text)
-        assert ours.encode([text])[0] == pytest.approx(theirs.encode([text])[0], abs=1e-6)
+        assert vector == pytest.approx(theirs.encode([text])[0], abs=1e-6)

@@ -23,7 +23,7 @@ def test_the_tuned_deberta_gives_the_librarys_probabilities(tmp_path):
         with torch.inference_mode():
             logits = theirs(**tokenizer(*pair, return_tensors="pt")).logits
         follows, _, contradicts = logits[0].softmax(0).tolist()
-        found = ours(pair)
+        [found] = ours([pair])
         assert [found.entailment, found.contradiction] == pytest.approx(
             [follows, contradicts], abs=1e-5
         )

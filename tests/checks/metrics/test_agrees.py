@@ -78,11 +78,11 @@ def test_an_answer_may_say_more_than_one_of_several_terse_targets(tmp_path):
 def test_no_text_is_dropped_or_overruns_the_model(premise, claim, place):
     seen, claim = [], f"{claim[:place]}!{claim[place:]}"
 
-    def classify(pair):
-        seen.append(pair)
-        return DENIES if "!" in pair[1] else FOLLOWS
+    def classify(pairs):
+        seen.extend(pairs)
+        return [DENIES if "!" in part else FOLLOWS for _, part in pairs]
 
-    assert in_chunks(classify, len, 20, premise, claim) == DENIES
+    assert in_chunks(classify, len, 20, [(premise, claim), ("", "")]) == [DENIES, FOLLOWS]
     assert max(len(one + other) for one, other in seen) <= 20
     assert sum(len(one) * len(other) for one, other in seen) == len(premise) * len(claim)
 

@@ -217,7 +217,7 @@ def test_minilm_routes_by_meaning():
 
     class MiniLM:
         def embed(self, texts):
-            return [array("f", embed(text)) for text in texts]
+            return [array("f", vector) for vector in embed(texts)]
 
     expected = PLAIN | {
         "You billed my card two times this month.": "billing",
