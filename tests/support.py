@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from forked import can_fork, run_forked
 
 # Only these are loaded: the others that are installed would double the time of every run.
 PLUGINS = ("-p", "llmeval", "-p", "xdist")
@@ -69,15 +70,21 @@ class Project:
         return self.write("llmeval.toml", text)
 
     def run(self, *args, model="echo", timeout=240):
-        """Run pytest in a process of its own. With `model=None`, the settings choose."""
+        """Run pytest in a process of its own. With `model=None`, the settings choose.
+
+        A serial run is forked, for speed. One under xdist starts a new interpreter.
+        """
         options = [*PLUGINS, *(["-n", self.workers] if self.workers else [])]
-        if "xdist" in options and not any(str(a).startswith(XDIST) for a in (*options, *args)):
+        serial = "xdist" in options and not any(str(a).startswith(XDIST) for a in (*options, *args))
+        if serial:
             options = ["-p", "llmeval"]
         options += [] if model is None else [f"--llmeval-model={model}"]
         before = set(self.path.glob(".llmeval/runs/*"))
         with mock.patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"):
-            result = self.pytester.runpytest_subprocess(
-                *map(str, [*options, *args]), timeout=timeout
-            )
+            words = [str(word) for word in (*options, *args)]
+            if serial and can_fork():
+                result = run_forked(self.pytester, words, timeout)
+            else:
+                result = self.pytester.runpytest_subprocess(*words, timeout=timeout)
         new = set(self.path.glob(".llmeval/runs/*")) - before
         return Ran(result, new.pop() if new else None)

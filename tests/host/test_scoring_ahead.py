@@ -36,7 +36,7 @@ def test_a_blocks_texts_are_embedded_together_and_once(tmp_path, monkeypatch, lo
 
 
 @pytest.mark.real_model
-def test_scores_do_not_depend_on_the_selection(any_project):
+def test_scores_do_not_depend_on_the_selection_or_the_workers(project):
     pick = random.Random(0)
     rows = [
         {
@@ -49,12 +49,12 @@ def test_scores_do_not_depend_on_the_selection(any_project):
         }
         for n in range(24)
     ]
-    any_project.write("cases/a.jsonl", "\n".join(map(json.dumps, rows)))
+    project.write("cases/a.jsonl", "\n".join(map(json.dumps, rows)))
 
     def scores(*options):
-        ran = any_project.run("--llmeval-no-cache", *options, model="replay")
+        ran = project.run("--llmeval-no-cache", *options, model="replay")
         return {row["id"]: [check["score"] for check in row["checks"]] for row in ran.rows}
 
-    together, few = scores(), scores("-k", "c03 or c17")
+    together, few = scores("-n2"), scores("-k", "c03 or c17")
     assert len({score for own in together.values() for score in own}) > 24
     assert few == {name: together[name] for name in ("c03", "c17")}

@@ -1,4 +1,4 @@
-"""Whole runs, with the real anthropic SDK as the judge's client."""
+"""Whole runs, with the real openai SDK as the judge's client."""
 
 import re
 
@@ -39,7 +39,7 @@ def api(monkeypatch):
 
 def configure(project, api):
     models = "".join(
-        f'[models.{name}]\nspec = "anthropic:{name}"\nbase_url = "{api.url}"\nversion = "1"\n'
+        f'[models.{name}]\nspec = "openai:{name}"\nbase_url = "{api.url}"\nversion = "1"\n'
         f"price = {{input = {price}, output = 0}}\n"
         for name, price in (("subject", 0), ("judge", 10))
     )

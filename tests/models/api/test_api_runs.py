@@ -8,13 +8,16 @@ import pytest
 from api_helpers import KEY
 from fake_api import Drop, Fail, Raw, Say
 
-MODEL = "anthropic:claude-haiku-4-5"
+MODEL = "openai:gpt-4o-mini"
+HAIKU = "anthropic:claude-haiku-4-5"
+"""In fewer tests, since its SDK takes longer to import."""
 
 
 @pytest.fixture(autouse=True)
 def _provider(api, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    for provider in ("ANTHROPIC", "OPENAI"):
+        monkeypatch.setenv(f"{provider}_BASE_URL", api.url)
+        monkeypatch.setenv(f"{provider}_API_KEY", KEY)
 
 
 def write_cases(project, count, failing=()):
@@ -38,7 +41,7 @@ def test_concurrency_retries_and_secrecy(any_project, api):
         max_retries = 2
         max_retry_after = 0.01
         [models.kept]
-        spec = "{MODEL}"
+        spec = "{HAIKU}"
         version = "1"
     """)
     steps = {
@@ -71,11 +74,11 @@ def test_exitfirst_wastes_little(any_project, api):
 
 
 def test_a_missing_key_stops_the_run(any_project, api, monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.delenv("OPENAI_API_KEY")
     write_cases(any_project, 30)
     ran = any_project.run(model=MODEL)
     assert ran.code != 0
-    assert ran.text.count("Set the variable ANTHROPIC_API_KEY") == 1
+    assert ran.text.count("Set the variable OPENAI_API_KEY") == 1
     assert "Traceback" not in ran.text
     assert api.requests == []
 
@@ -87,7 +90,7 @@ def test_a_401_stops_the_run(any_project, api):
     ran = any_project.run("-vv", "--junitxml=junit.xml", model=MODEL)
     assert ran.code != 0
     [verdict] = [line for line in ran.text.splitlines() if line.startswith("INCOMPLETE")]
-    assert "Check the key in ANTHROPIC_API_KEY" in verdict
+    assert "Check the key in OPENAI_API_KEY" in verdict
     assert ran.text.count("invalid key") == ran.text.count("Check the key") == 1
     assert "see INCOMPLETE below" in ran.text
     assert "Check the key" in (any_project.path / "junit.xml").read_text()
@@ -102,7 +105,7 @@ def test_max_cost_is_never_overspent(any_project, api):
     any_project.settings("api_max_tokens = 1000")
     api.default = lambda seen: Say(seen.prompt, input_tokens=20, output_tokens=1000, delay=0.02)
     each = (20 * 1 + 1000 * 5) / 1e6
-    ran = any_project.run("--llmeval-max-cost=0.03", model=MODEL)
+    ran = any_project.run("--llmeval-max-cost=0.03", model=HAIKU)
     assert ran.code != 0
     assert len(api.requests) == int(0.03 / each)
     assert "--llmeval-max-cost" in ran.text
@@ -111,8 +114,9 @@ def test_max_cost_is_never_overspent(any_project, api):
 def test_cache_ttl(project, api, monkeypatch, tmp_path):
     # Only a provider's own endpoint is cached, so every process takes the fake for that.
     (tmp_path / "sitecustomize.py").write_text(
-        "from pytest_llmeval.models.api.endpoint import PROVIDERS, ApiProvider as Provider\n"
-        f"PROVIDERS['anthropic'] = Provider('anthropic', {api.url[:-3]!r}, 'ANTHROPIC_API_KEY')\n"
+        "from msgspec.structs import replace\n"
+        "from pytest_llmeval.models.api.endpoint import PROVIDERS\n"
+        f"PROVIDERS['openai'] = replace(PROVIDERS['openai'], url={api.url!r})\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     write_cases(project, 2)

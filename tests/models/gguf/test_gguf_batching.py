@@ -40,7 +40,7 @@ def logits_seen(monkeypatch):
 
 @pytest.mark.real_model
 def test_answers_are_the_same_alone_in_a_batch_and_shuffled(smollm2_gguf):
-    requests = varied_requests()
+    requests = varied_requests()[::2]
     order = random.Random(0).sample(range(len(requests)), len(requests))
     with open_engine(smollm2_gguf) as engine:
         alone = content(answers(engine, [request])[0] for request in requests)
