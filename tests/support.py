@@ -70,19 +70,15 @@ class Project:
         return self.write("llmeval.toml", text)
 
     def run(self, *args, model="echo", timeout=240):
-        """Run pytest in a process of its own. With `model=None`, the settings choose.
-
-        A serial run is forked, for speed. One under xdist starts a new interpreter.
-        """
+        """Run pytest in a process of its own. With `model=None`, the settings choose."""
         options = [*PLUGINS, *(["-n", self.workers] if self.workers else [])]
-        serial = "xdist" in options and not any(str(a).startswith(XDIST) for a in (*options, *args))
-        if serial:
+        if "xdist" in options and not any(str(a).startswith(XDIST) for a in (*options, *args)):
             options = ["-p", "llmeval"]
         options += [] if model is None else [f"--llmeval-model={model}"]
         before = set(self.path.glob(".llmeval/runs/*"))
         with mock.patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"):
             words = [str(word) for word in (*options, *args)]
-            if serial and can_fork():
+            if can_fork():
                 result = run_forked(self.pytester, words, timeout)
             else:
                 result = self.pytester.runpytest_subprocess(*words, timeout=timeout)
