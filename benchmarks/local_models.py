@@ -63,6 +63,8 @@ class Judged(_OnWeights):
     With a `batch_size` of 1, what the judge's prompts begin with is still read only once.
     """
 
+    exit_codes = (0, 1)  # A small judge now and then finds that the rubric does not apply.
+
     batch_size: int | None
 
     def prepare(self, folder: Path) -> list[str]:
@@ -76,7 +78,9 @@ class Judged(_OnWeights):
 
     def answers(self, folder: Path) -> dict[str, str]:
         lines = (folder / "out" / "results.jsonl").read_bytes().splitlines()
-        return self._complete({row["id"]: str(row["score"]) for row in map(json.loads, lines)})
+        rows = map(json.loads, lines)
+        judged = [row for row in rows if not row.get("error") or "applies" in str(row["error"])]
+        return self._complete({row["id"]: str(row["score"]) for row in judged})
 
 
 _PLAIN_TEST = """

@@ -25,7 +25,7 @@ class Contender:
     """One way to do a piece of work. Each run has a new folder, so that nothing is cached."""
 
     forks = False
-    exit_code = 0
+    exit_codes = (0,)
 
     def prepare(self, folder: Path) -> list[str]:
         """Write a project into the folder, and give the command to run there."""
@@ -83,7 +83,7 @@ def _run(contender: Contender, found: Measurement) -> None:
         with _watching(run, found):
             _, status, usage = os.wait4(run.pid, 0)
         found.seconds.append(contender.seconds(time.perf_counter() - started))
-        if os.waitstatus_to_exitcode(status) != contender.exit_code:
+        if os.waitstatus_to_exitcode(status) not in contender.exit_codes:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
         inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -46,7 +46,7 @@ class Echo(_Trivial):
 class Regressions(Echo):
     """A gated run in which a tenth of the cases regress."""
 
-    exit_code = 1
+    exit_codes = (1,)
 
     def prepare(self, folder: Path) -> list[str]:
         command, cases = super().prepare(folder), folder / "a.eval.yaml"
