@@ -78,8 +78,8 @@ class Judged(_OnWeights):
 
     def answers(self, folder: Path) -> dict[str, str]:
         lines = (folder / "out" / "results.jsonl").read_bytes().splitlines()
-        rows = map(json.loads, lines)
-        judged = [row for row in rows if not row.get("error") or "applies" in str(row["error"])]
+        allowed = (None, "the judge found that none of the rubric's criteria applies")
+        judged = [row for row in map(json.loads, lines) if row.get("error") in allowed]
         return self._complete({row["id"]: str(row["score"]) for row in judged})
 
 
