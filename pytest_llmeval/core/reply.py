@@ -1,5 +1,7 @@
 """What a model answers, and what that took."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, SupportsFloat
@@ -7,7 +9,7 @@ from typing import Literal, SupportsFloat
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.reasoning import split_reasoning
-from pytest_llmeval.core.request import Image, Message, ToolCall
+from pytest_llmeval.core.request import Image, Message, Request, ToolCall
 from pytest_llmeval.core.stops import CONTENT_FILTER, REFUSAL, stop_name
 from pytest_llmeval.errors import ModelError
 
@@ -130,7 +132,7 @@ class Passage(Struct, frozen=True, omit_defaults=True):
     """The retriever's score, if it gives one."""
 
     @classmethod
-    def of(cls, given: object) -> "Passage":
+    def of(cls, given: object) -> Passage:
         """Make a passage of text, or of a mapping with `source`, `text` or both."""
         if isinstance(given, Passage):
             return given
@@ -160,6 +162,30 @@ class Computation(Struct, frozen=True, omit_defaults=True):
     """Equal on machines that round alike. Empty if the batch matters, and `None` if untested."""
 
 
+class ModelCall(Struct, frozen=True, omit_defaults=True):
+    """One call that an application made to a model.
+
+    Example: `prompts = [call.request.system for call in result.model_calls]`
+    """
+
+    model: str
+    """As the application named it. `reply.model` is the one that answered."""
+    request: Request
+    """The texts of an embeddings call are its user messages."""
+    reply: Reply | None = None
+    """`None` for embeddings, and for a call that failed or could not be read."""
+    usage: Usage | None = None
+    cost: float | None = None
+    latency_ms: float = 0.0
+    replayed: bool = False
+    """It was answered from a recording."""
+    kind: Literal["chat", "embeddings"] = "chat"
+    error: str | None = None
+    """Why the provider gave no answer, such as `HTTP 429`."""
+    unread: str | None = None
+    """Why we could not read the call. The application may still have had an answer from it."""
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     """A model's answer. Your own code needs to fill in only `text`.
 
@@ -185,7 +211,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     cost: float | None = None
     """Dollars that it took to generate, or `None` if unknown."""
     routing: Routing | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ToolCall, ...] | None = ()
+    """Empty if no tool was called, and `None` if nobody reported or saw whether any was."""
     turns: int | None = None
     """How often the agent's model spoke on the way. If unset, once, and once for each call."""
     logprobs: tuple[float, ...] | None = None
@@ -207,6 +234,12 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     native: str | None = None
     """An API's message as it came, to send back in a tool loop: it may hold reasoning state."""
     computation: Computation | None = None
+    model_calls: tuple[ModelCall, ...] = ()
+    """The calls that an application was seen to make, in order."""
+    unseen: str | None = None
+    """Why `model_calls` may not be all that it made, such as a call that could not be read."""
+    cut_by_default: bool = False
+    """It was cut off by our own default limit, and not by one that the user chose."""
 
     def __post_init__(self) -> None:
         if (given := self.retrieved) != ():
@@ -220,7 +253,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
     @property
     def turn_count(self) -> int:
-        return self.turns or 1 + len(self.tool_calls)
+        return self.turns or 1 + len(self.tool_calls or ())
 
     @property
     def answered_by(self) -> str | None:
@@ -241,21 +274,41 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         return split_reasoning(self.text).answer
 
 
+def of_bare_model(reply: Reply, request: Request) -> Reply:
+    """Add what we know of a model that we asked ourselves, with no application in between.
+
+    It made no calls but those in its reply, and any limit that `request` does not set was ours.
+    """
+    return structs.replace(
+        reply,
+        tool_calls=reply.tool_calls or (),
+        cut_by_default=reply.cut_off and request.params.max_tokens is None,
+    )
+
+
 def joined(replies: Sequence[Reply]) -> Reply:
-    """The last reply, with the calls, turns, tokens, cost and time of them all."""
+    """The last reply, with the calls, turns, tokens, cost and time of them all.
+
+    What is unknown of any one reply is unknown of the whole.
+    """
     if len(replies) == 1:
         return replies[0]
     routing = replies[-1].routing
     steps = tuple(step for reply in replies if reply.routing for step in reply.routing.steps)
     routed = _all_of(reply.routing.version for reply in replies if reply.routing)
+    calls = tuple(call for reply in replies for call in reply.tool_calls or ())
+    usages = [reply.usage for reply in replies]
     return structs.replace(
         replies[-1],
-        tool_calls=tuple(call for reply in replies for call in reply.tool_calls),
+        tool_calls=None if any(reply.tool_calls is None for reply in replies) else calls,
+        model_calls=tuple(call for reply in replies for call in reply.model_calls),
+        unseen=next((reply.unseen for reply in replies if reply.unseen), None),
+        cut_by_default=any(reply.cut_by_default for reply in replies),
         retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),
         files=tuple({file.path: file for reply in replies for file in reply.files}.values()),
         more_files=any(reply.more_files for reply in replies),
         turns=sum(reply.turn_count for reply in replies),
-        usage=total_usage(reply.usage for reply in replies),
+        usage=None if None in usages else total_usage(usages),
         cost=total_cost(reply.cost for reply in replies),
         latency_ms=sum(reply.latency_ms or 0.0 for reply in replies),
         cached=all(reply.cached for reply in replies),

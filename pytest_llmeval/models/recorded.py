@@ -32,7 +32,7 @@ class EchoModel(Model):
             raise SettingsError(f'bad model "echo:{source.argument}". Write just echo.')
 
     def answer(self, request: Request) -> Reply:
-        return Reply(request.prompt, model=self.name, cost=0.0)
+        return Reply(request.prompt, model=self.name, cost=0.0, tool_calls=())
 
 
 class GivenAnswers(Model):

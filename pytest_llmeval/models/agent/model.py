@@ -90,7 +90,7 @@ class AgentModel(Model):
         return structs.replace(
             reply,
             text=scrub(reply.text),
-            tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls),
+            tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls or ()),
             retrieved=tuple(
                 Passage(scrub(p.source), scrub(p.text), p.similarity) for p in reply.retrieved
             ),

@@ -9,7 +9,7 @@ from msgspec import structs
 from pytest_llmeval.core.backend import ApiLimits, Call, RemoteService, results_of
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Reply, of_bare_model
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
@@ -101,7 +101,8 @@ class ApiModel(Model):
             Call(self._service, request, digest(self._version, request), self._max_age, asked.case)
             for asked, request in zip(requests, map(self.canonical, requests), strict=True)
         ]
-        return [self._stamped(reply) for reply in results_of(self._backend, calls)]
+        replies = map(self._stamped, results_of(self._backend, calls))
+        return list(map(of_bare_model, replies, requests))
 
     def _stamped(self, reply: Reply) -> Reply:
         pricing, usage, cost = self._service.pricing, reply.usage, reply.cost
