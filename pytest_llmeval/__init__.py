@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     )
     from pytest_llmeval.core.reply import (
         Computation,
+        ModelCall,
         Passage,
         Reply,
         Routing,
@@ -101,6 +102,7 @@ __all__ = [
     "MetricValue",
     "Mistake",
     "Model",
+    "ModelCall",
     "ModelError",
     "ModelSettings",
     "ModelSource",

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.core.reply import Computation, FileHashes, Passage, Step, Usage
+from pytest_llmeval.core.reply import Computation, FileHashes, ModelCall, Passage, Step, Usage
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.stops import STOP, stop_note
 from pytest_llmeval.errors import CheckError
@@ -290,6 +290,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     judging: tuple[Step, ...] = ()
     trace: Trace | None = None
+    model_calls: tuple[ModelCall, ...] = ()
+    """The calls that the application was seen to make, in order."""
     files: tuple[FileShown, ...] = ()
     more_files: bool = False
     retrieved: tuple[Passage, ...] = ()
