@@ -151,7 +151,7 @@ def _object(**properties: object) -> dict[str, Any]:
 def shown_calls(answer: Answer) -> str:
     """Write the tool calls a line each. If there are too many, leave out those in the middle."""
     replies = [exchange.reply for exchange in answer.exchanges] or [answer.reply]
-    calls = [(turn, call) for turn, reply in enumerate(replies, 1) for call in reply.tool_calls]
+    calls = [(turn, call) for turn, r in enumerate(replies, 1) for call in r.tool_calls or ()]
     half, left_out = MOST_CALLS // 2, len(calls) - MOST_CALLS
     if left_out > 0:
         calls = calls[:half] + calls[-half:]
