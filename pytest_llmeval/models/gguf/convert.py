@@ -30,7 +30,7 @@ def convert(
     k_quant: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Write a Llama or Qwen2 checkpoint to `target`, as Q8_0 or else as float32.
+    """Write a Llama, Qwen2 or SmolLM3 checkpoint to `target`, as Q8_0 or else as float32.
 
     With `k_quant`, llama.cpp then makes a Q4_K_M of that.
     `progress` is told how many tensors are written, and of how many.

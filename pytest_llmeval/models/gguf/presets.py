@@ -27,6 +27,7 @@ PRESETS = {
         "Apache-2.0",
     ),
     "qwen3-4b": Preset("Qwen/Qwen3-4B-GGUF", "Qwen3-4B-Q4_K_M.gguf", "2.5 GB", "Apache-2.0"),
+    "smollm3-3b": Preset("HuggingFaceTB/SmolLM3-3B", None, "6.2 GB", "Apache-2.0", k_quant=True),
     "smollm2-135m": Preset("HuggingFaceTB/SmolLM2-135M-Instruct", None, "270 MB", "Apache-2.0"),
     "smollm2-360m": Preset("HuggingFaceTB/SmolLM2-360M-Instruct", None, "720 MB", "Apache-2.0"),
     "smollm2-1.7b": Preset(

@@ -14,7 +14,11 @@ from numpy.typing import NDArray
 
 _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
-_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2}
+_ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "qwen2": gguf.MODEL_ARCH.QWEN2,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
+}
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _F32 = gguf.GGMLQuantizationType.F32
 
@@ -120,7 +124,7 @@ def write_gguf(
     config = checkpoint.document("config.json")
     if (architecture := config.get("model_type")) not in _ARCHITECTURES:
         raise ValueError(
-            f'its architecture is "{architecture}", and only {" and ".join(_ARCHITECTURES)} are'
+            f'its architecture is "{architecture}", and only {", ".join(_ARCHITECTURES)} are'
             " converted here. Use llama.cpp's convert_hf_to_gguf.py"
         )
     tensors = _renamed_tensors(checkpoint, config)
@@ -141,7 +145,7 @@ def write_gguf(
 
         for done, (name, tensor) in enumerate(tensors.items(), start=1):
             values = tensor.read()
-            if architecture == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):
+            if architecture != "qwen2" and name.split(".")[-2] in ("attn_q", "attn_k"):
                 values = _interleave_rotary_halves(values, _head_size(config))
             writer.write_tensor_data(gguf.quantize(values, types[name]))
             if progress:
@@ -171,7 +175,7 @@ def _stored_type(tensor: StoredTensor, quantize: bool) -> gguf.GGMLQuantizationT
 def _interleave_rotary_halves(values: NDArray[np.float32], head_size: int) -> NDArray[np.float32]:
     """Reorder the rows of a query or key matrix for llama.cpp.
 
-    In a Llama, transformers rotates row i with row i + half, and llama.cpp with row i + 1.
+    In Llama and SmolLM3, transformers rotates row i with row i + half, and llama.cpp with row i + 1.
     """
     rows = np.arange(len(values)).reshape(-1, 2, head_size // 2)
     return values[rows.transpose(0, 2, 1).ravel()]
@@ -188,6 +192,10 @@ def _add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         "RoPE scaling": rope.get("rope_type", rope.get("type", "default")) != "default",
         "sliding-window attention": config.get("use_sliding_window"),
         "an activation other than SiLU": config.get("hidden_act", "silu") != "silu",
+        "no RoPE in other layers than each fourth": any(
+            bool(used) == (number % 4 == 0)
+            for number, used in enumerate(config.get("no_rope_layers") or (), start=1)
+        ),
     }
     for feature, used in unsupported.items():
         if used:

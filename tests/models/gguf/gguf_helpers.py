@@ -26,8 +26,10 @@ TEXTS = [
 ]
 
 
-def save_tiny_checkpoint(folder, architecture="qwen2", *, tied=True, dtype="float32", **saving):
-    """Save a two-layer model with grouped-query attention, and return it as transformers has it."""
+def save_tiny_checkpoint(
+    folder, architecture="qwen2", *, tied=True, dtype="float32", layers=2, **saving
+):
+    """Save a small model with grouped-query attention, and return it as transformers has it."""
     import torch
     import transformers
 
@@ -45,12 +47,13 @@ def save_tiny_checkpoint(folder, architecture="qwen2", *, tied=True, dtype="floa
         vocab_size=len(tokenizer) + 5,
         hidden_size=128,
         intermediate_size=160,
-        num_hidden_layers=2,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         num_key_value_heads=2,
         max_position_embeddings=TRAINED_CONTEXT,
         rope_theta=500.0,
         tie_word_embeddings=tied,
+        pad_token_id=None,
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)

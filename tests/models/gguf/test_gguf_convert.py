@@ -46,6 +46,7 @@ def relative_error(actual, expected):
             "qwen2", {"dtype": "bfloat16", "max_shard_size": "200KB"}, id="qwen2-sharded-bf16"
         ),
         pytest.param("llama", {"tied": False}, id="llama"),
+        pytest.param("smollm3", {"layers": 4}, id="smollm3"),
     ],
 )
 def test_tiny_models_give_the_logits_of_transformers(tmp_path, architecture, options):
@@ -54,8 +55,8 @@ def test_tiny_models_give_the_logits_of_transformers(tmp_path, architecture, opt
     tokens = list(range(10, 300, 7))
     expected = reference_logits(model, tokens)
 
-    # Even with float32 weights, the KV cache is float16.
-    for quantize, tolerance in [(False, 0.003), (True, 0.04)]:
+    # Even with float32 weights, the KV cache is float16. Q8_0's error adds up over the layers.
+    for quantize, tolerance in [(False, 0.003), (True, 0.02 * model.config.num_hidden_layers)]:
         convert(tmp_path, tmp_path / "model.gguf", quantize=quantize)
         assert relative_error(gguf_logits(tmp_path / "model.gguf", tokens), expected) < tolerance
 
@@ -136,9 +137,10 @@ def test_an_interrupted_conversion_leaves_the_old_file_alone(tiny_checkpoint, tm
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("config.json", {"model_type": "gpt2"}, 'architecture is "gpt2", and only llama and qwen2'),
+        ("config.json", {"model_type": "gpt2"}, 'architecture is "gpt2", and only llama, qwen2'),
         ("config.json", {"rope_parameters": {"rope_type": "yarn"}}, "uses RoPE scaling"),
         ("config.json", {"use_sliding_window": True}, "uses sliding-window attention"),
+        ("config.json", {"no_rope_layers": [1, 0]}, "uses no RoPE in other layers"),
         ("config.json", {"num_hidden_layers": 1}, "layers.1.* is not part of qwen2"),
         ("tokenizer.json", {"pre_tokenizer": {"type": "Metaspace"}}, "not the byte-level BPE"),
     ],
