@@ -13,16 +13,13 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.masking import SECRET_NAME, add_secrets_in
+from pytest_llmeval.core.masking import VARIABLE as VARIABLE
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import AgentSettings, CommandSettings, ModelSettings
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.system.text import decode_text
-
-VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_SECRET_NAME = re.compile(
-    r"(auth|authorization|key|token|secret|passw(or)?d|cookie|credentials?|signature)$", re.I
-)
 
 S = TypeVar("S", bound=Struct)
 
@@ -45,7 +42,7 @@ def url_problem(url: object) -> str | None:
 def agent_url_problem(url: str) -> str | None:
     """Say what is wrong with an agent's URL, which may have a query and variables."""
     address, _, query = url.partition("?")
-    if "@" in address or any(_SECRET_NAME.search(name) for name, _ in parse_qsl(query)):
+    if "@" in address or any(SECRET_NAME.search(name) for name, _ in parse_qsl(query)):
         return "holds credentials. Send them in a header: see api_key_env and agent.headers."
     if not re.fullmatch(r"[!-~]*", query) or (
         not VARIABLE.search(address) and url_problem(address)
@@ -78,7 +75,7 @@ def headers_problem(headers: object) -> str | None:
             return "has a name that no header can have. Use letters, digits and -."
         if not isinstance(value, str) or not re.fullmatch(r"[!-~]([ -~]*[!-~])?", value):
             return f"must give {name} one line of ASCII text, with no space at either end."
-        if _SECRET_NAME.search(name) and not VARIABLE.search(value):
+        if SECRET_NAME.search(name) and not VARIABLE.search(value):
             return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
     return None
 
@@ -89,7 +86,7 @@ def body_problem(body: object) -> str | None:
     for name, value in body.items():
         if isinstance(value, dict) and (problem := body_problem(value)):
             return problem
-        if isinstance(value, str) and _SECRET_NAME.search(name) and not VARIABLE.search(value):
+        if isinstance(value, str) and SECRET_NAME.search(name) and not VARIABLE.search(value):
             return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
     return None
 
@@ -110,7 +107,7 @@ def extra_body_problem(body: object) -> str | None:
     for name, value in body.items():
         if name in _NOT_EXTRA:
             return f"cannot set {name}. {_NOT_EXTRA[name]}"
-        if isinstance(value, str) and _SECRET_NAME.search(name):
+        if isinstance(value, str) and SECRET_NAME.search(name):
             return f"holds a secret in {name}, which run.json would record. Use api_key_env."
     return None
 
@@ -123,7 +120,7 @@ def env_problem(variables: object) -> str | None:
             return "has a name that no variable can have. Use letters, digits and _."
         if not isinstance(value, str) or "\0" in value:
             return f"must give {name} text, in quotes."
-        if value and _SECRET_NAME.search(name) and not VARIABLE.search(value):
+        if value and SECRET_NAME.search(name) and not VARIABLE.search(value):
             return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
     return None
 
@@ -137,6 +134,7 @@ def overridden(table: S, changes: dict[str, Any], source: str) -> S:
 
 def load_settings(project: Project) -> Settings:
     """Validate a project's settings, and report every mistake with its line."""
+    add_secrets_in(project.table)
     if mistakes := list(_mistakes(Settings, project.table, ())):
         assert project.file is not None
         lines = decode_text(project.file.read_bytes()).split("\n")
