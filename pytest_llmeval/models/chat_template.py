@@ -138,7 +138,7 @@ class ChatTemplate:
         if _TOOL.name not in said and "<tool_call>" in asked:  # It would drop earlier calls.
             return False
         for part in [said, *re.split(r"<\|\w+\|>", said)]:
-            calls = with_calls(Reply(part), [_TOOL]).tool_calls
+            calls = with_calls(Reply(part), [_TOOL]).tool_calls or ()
             if (_TOOL.name, {"word": "probe"}) in [(call.name, call.arguments) for call in calls]:
                 return True
         # A call that passed for text would get past `forbid_tools`.

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.backend import BatchService, Call, results_of
 from pytest_llmeval.core.model import Model, sealed
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Reply, of_bare_model
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.errors import ContextOverflowError
 from pytest_llmeval.system.serial import digest, to_json
@@ -57,7 +57,7 @@ class LocalModel(Model):
         ]
         replies = [
             structs.replace(
-                reply,
+                of_bare_model(reply, request),
                 model=prepared.name,
                 version=prepared.version,
                 cost=0.0,

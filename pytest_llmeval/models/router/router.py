@@ -139,6 +139,7 @@ class Router(Model):
             latency_ms=(time.perf_counter() - started) * 1000,
             cost=0.0,
             routing=Routing("math", "math", "a plain sum"),
+            tool_calls=(),
         )
 
     def _choose(self, request: Request) -> Choice:
