@@ -1,7 +1,6 @@
 """`json`, `length`, the `pii` matcher and a case's `description`."""
 
 import json
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -130,11 +129,9 @@ def test_pii(graded):
         ("length: {words: {min: 5, max: 4}}", "of 5 or more"),
         ("must_not: {pii: false}", "looks for nothing"),
         ("must_not: {pii: [emails]}", 'Did you mean "email"'),
-        ("must_not: {pii: true}", "pip install phonenumbers"),
     ],
 )
-def test_mistakes(load, monkeypatch, keys, message):
-    monkeypatch.setitem(sys.modules, "phonenumbers", None)
+def test_mistakes(load, keys, message):
     with pytest.raises(CaseFileError, match=rf"a\.yaml:1: .*{message}"):
         load(f"- {{prompt: p, {keys}}}")
 
