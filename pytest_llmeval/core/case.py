@@ -15,6 +15,7 @@ from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import FileHashes, Passage, Reply, Step
 from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
 from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
+from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.core.schema import either, schema_of
 from pytest_llmeval.core.values import Weight, options_of, read_options, read_value
 from pytest_llmeval.errors import CheckError
@@ -135,6 +136,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """What the answer may rest on. The model is not sent it."""
     case_probes: dict[str, CaseMeasure] = {}
     """What the suite's `metrics` measure in the conversation as a whole, by their titles."""
+    judged_by: tuple[MetricSpec, ...] = ()
+    """Those of the suite's `metrics` that give each case a score of its own."""
     file_hashes: FileHashes = ()
     """The files that hold its prompts. Blame names those that have changed."""
     vars: dict[str, Any] = {}
