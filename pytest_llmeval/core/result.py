@@ -315,6 +315,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """The case's own passages, as against those `retrieved`."""
     predictions: tuple[Prediction, ...] = ()
     """For the suite's classification metrics: one for each field and sample."""
+    metric_checks: tuple[CheckResult, ...] = ()
+    """How it fared by each suite metric that judges single cases. These never change `status`."""
     plain_version: bool = False
     """Its answer is cached under a `version` that its owner has to change by hand."""
     confirmations: tuple[Sample, ...] = ()
@@ -407,6 +409,22 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     @property
     def checked(self) -> bool:
         return self.status in ("passed", "failed")
+
+    @property
+    def missed(self) -> bool:
+        """It passed its own checks, and a suite metric counts it as wrong."""
+        return self.status == "passed" and not all(check.passed for check in self.metric_checks)
+
+    @property
+    def scored_by_metrics(self) -> bool:
+        """None of its checks has a weight, so its `score` is the mean of its `metric_checks`."""
+        has_weight = any(check.weight for check in self.checks)
+        return self.status == "passed" and bool(self.metric_checks) and not has_weight
+
+    @property
+    def check_score(self) -> float | None:
+        """Its score by its own checks. The gate uses this: a metric has limits of its own."""
+        return 1.0 if self.scored_by_metrics else self.score
 
     @property
     def hard_failed(self) -> bool:
