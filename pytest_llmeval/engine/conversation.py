@@ -53,6 +53,8 @@ class Conversation:
             while True:
                 replies.append(reply := timed_answer(self._model, request))
                 state.partial_reply = None
+                if reply.tool_calls is None and self._calls_made:  # It leaves its calls to us.
+                    replies[-1] = structs.replace(reply, tool_calls=())
                 if not (self._tools and reply.stop_reason == TOOL_USE and reply.tool_calls):
                     break
                 calls = tuple(map(self._run_tool, reply.tool_calls))

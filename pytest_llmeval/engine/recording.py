@@ -112,7 +112,7 @@ def trace_of(case: Case, exchanges: Sequence[Exchange], *, always: bool) -> Trac
     turns = [
         TracedTurn(
             e.prompt,
-            e.reply.tool_calls,
+            e.reply.tool_calls or (),
             e.reply.text,
             round(e.reply.latency_ms or 0.0, 3),
             stop_reason=e.reply.stop_reason,
