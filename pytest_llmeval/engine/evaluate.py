@@ -22,7 +22,7 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
-from pytest_llmeval.engine.recording import (
+from pytest_llmeval.engine.results import (
     combine,
     facts,
     fingerprint,
