@@ -11,7 +11,7 @@ from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply, Step
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CaseResult, CheckResult
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.simulated_user import UserSimulator, message_of
+from pytest_llmeval.models.simulated_user import UserSimulator, turn_of
 from pytest_llmeval.system.serial import digest
 
 
@@ -30,7 +30,8 @@ class Simulation:
     def opened(self) -> Case:
         """The case with the user's first message, if it gives none itself."""
         if not self.case.request.prompt:
-            if (first := self._next(())) is None:
+            first = self._next(())
+            if not first:
                 raise ModelError("the simulated user failed: it was done before it had spoken")
             messages = (*self.case.messages, Message("user", first))
             self.case = structs.replace(self.case, messages=messages)
@@ -39,11 +40,10 @@ class Simulation:
     def follow_ups(self, exchanges: Sequence[Exchange]) -> Iterator[str]:
         """What the user says after each answer. `exchanges` grows as the conversation goes on."""
         said = list(self.case.messages)
-        while exchanges[-1].reply.stop_reason != OUT_OF_TURNS:
+        while not self._goal_met and exchanges[-1].reply.stop_reason != OUT_OF_TURNS:
             said.append(Message("assistant", exchanges[-1].reply.answer))
             prompt = self._next(said)
-            self._goal_met = prompt is None
-            if prompt is None or len(exchanges) >= self._max_turns:
+            if not prompt or len(exchanges) >= self._max_turns:
                 return
             said.append(Message("user", prompt))
             yield prompt
@@ -68,8 +68,12 @@ class Simulation:
         result.judging = (*steps, *result.judging)
 
     def _next(self, said: Sequence[Message]) -> str | None:
-        self._replies.append(reply := self._simulator.ask(self.case, said, self._state))
-        return message_of(reply)
+        """Get the user's next message. One that comes with a met goal is its last."""
+        reply = self._simulator.ask(self.case, said, self._state)
+        self._replies.append(reply)
+        turn = turn_of(reply)
+        self._goal_met = turn.goal_met
+        return turn.message
 
 
 def _watch(check: Check) -> Check:

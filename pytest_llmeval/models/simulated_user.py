@@ -20,7 +20,8 @@ _ROLE = "You play the user in a chat with an assistant. You never speak for the 
 _FIRST = "Write the user's first message, in the first person. Write only that message."
 _NEXT = (
     'Reply in JSON. "goal_met" is true if the assistant has already done or told you what you'
-    ' wanted, and false if not. "message" is what you say next.'
+    ' wanted, and false if not. "message" is what you say next. If the goal is met and you'
+    " would only say thanks or goodbye, leave it empty."
 )
 # A small model that is only told to stop never does. One that has to fill in a flag does.
 _SCHEMA = json.dumps(
@@ -31,7 +32,6 @@ _SCHEMA = json.dumps(
         "additionalProperties": False,
     }
 )
-_SAYS_MET = re.compile(r'"goal_met"\s*:\s*true')
 _OWN_LABEL = re.compile(r"\A\W*user\W*:\**\s*", re.IGNORECASE)
 _OTHER_SIDE = re.compile(r"^\W*assistant\W*:", re.IGNORECASE | re.MULTILINE)
 
@@ -54,7 +54,7 @@ class UserSimulator:
     def ask(self, case: Case, said: Sequence[Message], state: ConversationState) -> Reply:
         """Ask what the user says next. `state` is that of the simulator's own conversation."""
         assert case.user is not None
-        persona = f"\nWho you are: {case.user.persona}" * bool(case.user.persona)
+        persona = f"\nWho you are: {case.user.persona}" if case.user.persona else ""
         # One transcript, since with the roles swapped a model drifts into being the assistant.
         lines = [f"{m.role.capitalize()}: {m.content}" for m in said if m.role != "system"]
         task = "\n\n".join(["The chat so far:", *lines, _NEXT] if lines else [_FIRST])
@@ -76,25 +76,26 @@ class UserSimulator:
         return reply
 
 
-class _Turn(Struct):
+class UserTurn(Struct):
     goal_met: bool
-    message: str
+    message: str | None = None
+    """It may be empty only once the goal is met."""
 
 
-def message_of(reply: Reply) -> str | None:
-    """Read what the user says, or `None` if its goal is met. Plain text is a message."""
+def turn_of(reply: Reply) -> UserTurn:
+    """Read what the user says. Plain text is a message."""
     text = reply.answer
-    if _SAYS_MET.search(text):  # Its parting words do not matter, and may be cut off.
-        return None
+    turn = UserTurn(False, text)
     if '"goal_met"' in text:
         try:
             whole = text[text.find("{") : text.rfind("}") + 1]
-            text = msgspec.json.decode(well_formed(whole), type=_Turn).message
+            turn = msgspec.json.decode(well_formed(whole), type=UserTurn)
         except msgspec.DecodeError:
             why = "was cut off. Raise its params.max_tokens" if reply.cut_off else "cannot be read"
             raise ModelError(f"the simulated user failed: its reply {text!r:.80} {why}") from None
     # A small model may write the assistant's next words too.
-    text = _OWN_LABEL.sub("", _OTHER_SIDE.split(text)[0]).strip()
-    if not text:
+    message = _OWN_LABEL.sub("", _OTHER_SIDE.split(turn.message or "")[0]).strip()
+    if not message and not turn.goal_met:
         raise ModelError(f"the simulated user failed: it said nothing ({reply.text!r:.80})")
-    return text[1:-1] if re.fullmatch(r'"[^"]+"', text) else text
+    is_quoted = re.fullmatch(r'"[^"]+"', message)
+    return UserTurn(turn.goal_met, message[1:-1] if is_quoted else message)

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_llmeval import LLMEvalError, Reply
-from pytest_llmeval.models.simulated_user import message_of
+from pytest_llmeval.models.simulated_user import turn_of
 
 APP = """
 def bot(prompt):
@@ -15,6 +15,8 @@ def customer(prompt, system):
     if "crash" in system:
         raise OSError("no route")
     last = [{"goal_met": False, "message": "thanks"}, {"goal_met": True}]
+    if "hasty" in system:
+        return ["refund?", {"goal_met": True, "message": "order 7"}][prompt.count("Assistant:")]
     script = ["hm"] * 9 if "vague" in system else ["refund?", "User: order 7", *last]
     return script[prompt.count("Assistant:")]
 """
@@ -35,6 +37,7 @@ def test_a_model_pursues_its_goal_and_the_checks_see_every_turn(any_project):
           - {id: opened, prompt: 'refund?', must_not: PIN}
           - {id: leak, hard_fail: '1234'}
           - {id: endless, user: {persona: 'a {{ mood }} buyer'}, vars: {mood: vague}, max_turns: 2}
+          - {id: last-words, user: {persona: hasty}}
           - {id: broken, user: {goal: crash}}
           - {id: alone, user: null, prompt: order 7}
     """,
@@ -42,7 +45,7 @@ def test_a_model_pursues_its_goal_and_the_checks_see_every_turn(any_project):
     ran = project.run(model="python:app:bot")
     assert ran.statuses == {
         **{"met": "passed", "opened": "failed", "leak": "failed"},
-        **{"endless": "failed", "broken": "error", "alone": "passed"},
+        **{"endless": "failed", "broken": "error", "alone": "passed", "last-words": "passed"},
     }
     met, endless = ran.by_id["met"], ran.by_id["endless"]
     assert [turn["prompt"] for turn in met["trace"]["turns"]] == ["refund?", "order 7", "thanks"]
@@ -63,13 +66,13 @@ def test_a_model_pursues_its_goal_and_the_checks_see_every_turn(any_project):
 
 def test_what_a_simulator_writes_is_read_as_one_message():
     def read(text):
-        return message_of(Reply(text))
+        return turn_of(Reply(text)).message
 
     assert read('**User:** "Where is it?"\nAssistant: Here.\nUser: Thanks.') == "Where is it?"
     assert read('```json\n{"goal_met": false, "message": "And {x}?"}\n```') == "And {x}?"
-    assert read('{"goal_met": true, "message": "Thank y') is None
+    assert read('{"goal_met": true, "message": null}') == ""
     with pytest.raises(LLMEvalError, match="cannot be read"):
-        read('{"goal_met": false, "message": "And')
+        read('{"goal_met": true, "message": "Yes, go')
     with pytest.raises(LLMEvalError, match="it said nothing"):
         read("<think>hm</think>")
 
