@@ -4,7 +4,6 @@ import glob
 import hashlib
 import inspect
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,6 @@ from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.reply import FileHashes, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import SettingsError
-
-VERSION_EVENT = "pytest_llmeval.version_files"
-"""An audit event with a pattern, by which `llmeval watch` learns what an added file may match."""
 
 
 def hash_files(root: Path, paths: Iterable[Path | str]) -> FileHashes:
@@ -38,8 +34,7 @@ def version_files(root: Path, patterns: Sequence[str], model: str) -> FileHashes
     """Hash what `version = {files = [...]}` names. A misspelt name would never change."""
     paths: list[Path] = []
     for pattern in patterns:
-        sys.audit(VERSION_EVENT, str(root / pattern))
-        if not (found := list(matching(root, pattern))):
+        if not (found := list(_matching(root, pattern))):
             raise SettingsError(
                 f'the version of the model "{model}" names "{pattern}", where there is no file.'
                 " Give a file, a folder or a pattern, from the folder of the settings."
@@ -51,7 +46,7 @@ def version_files(root: Path, patterns: Sequence[str], model: str) -> FileHashes
     return hashes
 
 
-def matching(root: Path, pattern: str) -> Iterator[Path]:
+def _matching(root: Path, pattern: str) -> Iterator[Path]:
     """Find a pattern's files. Within a folder, hidden files and Python's bytecode do not count."""
     exists = (root / pattern).exists()
     for name in [pattern] if exists else glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import signal
+import sqlite3
 import subprocess
 import sys
 
@@ -15,12 +16,12 @@ from support import PLUGINS
 from pytest_llmeval.host.warm import warm_hosts
 
 APP = """
-from pathlib import Path
+import contextlib, glob, pathlib, sqlite3
 
 def answer(prompt):
-    with open("asked.log", "a") as log:
-        print(f'"{prompt}"', file=log)
-    return Path("greeting.txt").read_text() + prompt
+    with contextlib.closing(sqlite3.connect("shop.db")) as shop:
+        (greeting,) = shop.execute("SELECT * FROM greetings").fetchone()
+    return f"{greeting} {prompt}" + "!" * len(glob.glob("kb/*"))
 """
 
 
@@ -48,9 +49,8 @@ class Watch:
         return text
 
     def edit(self, name, text):
-        """Save a file, and give what is then printed and what the app is asked."""
         self._project.write(name, text)
-        return self.next_pass(), take_log(self._project, "asked")
+        return self.next_pass()
 
     def close(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -59,56 +59,43 @@ class Watch:
         os.close(self.keyboard)
 
 
-def cases(first="one", extra=""):
-    second = "- {id: b, prompt: {file: _b.txt}, must: two}"
-    return f"{extra}- {{id: a, prompt: {first}, must: one}}\n{second}"
+def in_the_database(statements):
+    with contextlib.closing(sqlite3.connect("shop.db")) as shop:
+        shop.executescript(statements)
 
 
-def test_an_edit_reruns_what_it_touches(project):
+def test_any_edit_runs_all_cases_again(project):
     project.settings('model = "python:app:answer"')
-    for name, text in {"app.py": APP, "greeting.txt": "Hi ", "cases/_b.txt": "two"}.items():
-        project.write(name, text)
-    project.write("cases/x.yaml", cases())
+    project.write("app.py", APP)
+    in_the_database("CREATE TABLE greetings (text); INSERT INTO greetings VALUES ('Hi')")
+    first = "- {id: a, prompt: one, must: Hi, must_not: '!'}\n"
+    project.write("cases/x.yaml", first + "- {id: b, prompt: two, must: two}")
     with contextlib.closing(Watch(project, "-n2")) as watch:
         assert "Of all 2 tests: none fails" in watch.next_pass()
-        assert take_log(project, "asked") == ["one", "two"]
+        assert "Of all 1 test: none fails" in watch.edit("cases/x.yaml", first)
 
-        text, asked = watch.edit("cases/x.yaml", cases("uno", extra="# A line above.\n"))
-        assert asked == ["uno"]
+        in_the_database("UPDATE greetings SET text = 'Ho'")
+        text = watch.next_pass()
         assert "x::a (python:app:answer): passed -> failed" in text
-        assert "Hi [-one-]{+uno+}" in text
+        assert "[-Hi-]{+Ho+} one" in text
+        assert "failed -> passed" in watch.edit("app.py", APP.replace("{prompt}", "Hi"))
+        assert "1 failing: cases/x.yaml::a" in watch.edit("kb/new.md", "")
 
-        text, asked = watch.edit("cases/_b.txt", "two more")
-        assert asked == ["two more"]
-        assert "Of all 2 tests: 1 failing: cases/x.yaml::a" in text
-
-        assert watch.edit("cases/x.yaml", cases("uno", extra="# Only a comment.\n"))[1] == []
-        assert watch.edit("cases/y.yaml", "- {id: c, prompt: new, must: new}")[1] == ["new"]
-        everything = ["uno", "two more", "new"]
-        assert watch.edit("greeting.txt", "Ho ")[1] == everything
-        text, asked = watch.edit("app.py", APP.replace("+ prompt", "+ prompt + ' one'"))
-        assert (asked, "failed -> passed" in text, "none fails" in text) == (everything, True, True)
-
-        text, asked = watch.edit("cases/y.yaml", "- {id: c, promt: new}")
-        assert (asked, "a file could not be collected" in text) == ([], True)
-        assert "none fails" in watch.edit("cases/y.yaml", "- {id: c, prompt: new, must: new}")[0]
-
+        text = watch.edit("cases/y.yaml", "- {id: c, promt: new}")
+        assert ('unknown key "promt"' in text, "FAILED as a whole" in text) == (True, True)
         os.write(watch.keyboard, b"\n")
-        assert "3 passed" in watch.next_pass()
+        assert "1 not run" in watch.next_pass()
         watch.process.send_signal(signal.SIGINT)
         assert watch.process.wait(60) == pytest.ExitCode.INTERRUPTED
 
 
-def test_a_file_added_to_a_version_reruns_and_a_failed_gate_is_the_last_word(project):
-    project.settings(
-        'model = "m"\nmodels.m = {spec = "python:app:answer", version = {files = ["kb/"]}}'
-    )
-    project.write("app.py", "import glob\ndef answer(prompt): return len(glob.glob('kb/*')) * 'a'")
-    project.write("kb/one.md", "")
+def test_a_pass_that_writes_files_starts_no_endless_loop(project):
+    project.settings('model = "echo"')
+    project.write("conftest.py", "open('made.py', 'a').write('#')")
     project.write("cases/x.yaml", "{metrics: {accuracy: 1}, cases: [{prompt: p, targets: a}]}")
     with contextlib.closing(Watch(project)) as watch:
-        assert watch.next_pass().endswith("none fails\n")
-        assert "this pass FAILED as a whole" in watch.edit("kb/two.md", "")[0]
+        text = watch.next_pass("Changed meanwhile: made.py")
+    assert text.count("this pass FAILED as a whole") == 2
 
 
 def test_the_model_loads_once_and_nothing_outlives_a_killed_watch(project):
@@ -117,7 +104,7 @@ def test_the_model_loads_once_and_nothing_outlives_a_killed_watch(project):
     project.write("cases/x.yaml", "- {id: a, prompt: one, must: one}")
     with contextlib.closing(Watch(project)) as watch:
         watch.next_pass()
-        assert "still passed" in watch.edit("cases/x.yaml", "- {id: a, prompt: one!, must: one}")[0]
+        assert "still passed" in watch.edit("cases/x.yaml", "- {id: a, prompt: one!, must: one}")
         family = watch.process.children(recursive=True)
     assert len(take_log(project, "loads")) == 1
     wait_until(lambda: not any(map(is_alive, family)) and not list(warm_hosts(project.path)))
