@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.model import Model, ModelWrapper, timed_answer
+from pytest_llmeval.core.model import CONVERSATION, Model, ModelWrapper, timed_answer
 from pytest_llmeval.core.reply import FileHashes, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.models.file_hashes import hash_files
@@ -70,7 +70,7 @@ class VersionedCode(VersionedModel):
         find_files: Callable[[], Iterable[str]],
     ) -> None:
         """`find_files` may import the code, so it waits for the first test's fixtures."""
-        super().__init__(model, identity, backend)
+        super().__init__(_CatchingUp(model), identity, backend)
         self._root = root
         self._find_files = find_files
         self._expected: Sequence[Request] = ()
@@ -79,24 +79,21 @@ class VersionedCode(VersionedModel):
         self._expected = requests
 
     def _key(self, request: Request) -> str:
-        files, edited = self._own_files
         expected, self._expected = self._expected, ()
         if expected:
             super().expect(expected)
-        plain = super()._key(request)
-        # Earlier releases noted no file. Their replies hold until the first edit that is seen.
-        return plain if not edited and self._backend.remembers(plain) else digest(plain, files)
+        return digest(super()._key(request), self._own_files)
 
     @cached_property
     def case_inputs(self) -> tuple[str, ...]:  # type: ignore[override]
         """Those that the code takes. This is cached too, so that a warm run imports nothing."""
-        key = digest("inputs", self._identity, self._own_files[0])
+        key = digest("inputs", self._identity, self._own_files)
         names = self._backend.memo(key, lambda: to_json(self.wrapped.case_inputs))
         return msgspec.json.decode(names, type=tuple[str, ...])
 
     @cached_property
-    def _own_files(self) -> tuple[FileHashes, bool]:
-        """The code's files, and whether they have changed since this version was first cached.
+    def _own_files(self) -> FileHashes:
+        """The files that define the code, as they are now.
 
         Which files those are is cached too, so that a warm run imports nothing. An edit may have
         moved the code, so after each they are looked up again, under a key of its own.
@@ -110,5 +107,23 @@ class VersionedCode(VersionedModel):
             noted = self._backend.remember(digest("files", self._identity, edits), find)
             now = hash_files(self._root, (path for path, _ in noted.file_hashes))
             if now == noted.file_hashes:
-                return now, bool(edits)
+                return now
             edits.append(now)
+
+
+class _CatchingUp(ModelWrapper):
+    """Repeats the turns that the cache answered. Code with a memory has yet to hear them."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._turns_heard: dict[str, int] = {}
+
+    def answer(self, request: Request) -> Reply:
+        if conversation := CONVERSATION.get():
+            for earlier in conversation.earlier[self._turns_heard.get(conversation.id, 0) :]:
+                self.wrapped.answer(earlier)
+            self._turns_heard[conversation.id] = len(conversation.earlier) + 1
+        return self.wrapped.answer(request)
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        return self.wrapped.answer_all(requests)
