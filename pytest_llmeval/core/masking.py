@@ -152,6 +152,12 @@ def mask_secrets(value: T) -> T:
     return cast("T", _masked(value, _without_secrets))
 
 
+def secrets_in(text: str) -> list[str]:
+    """The parts of a text that `mask_secrets` would hide."""
+    _read_environment()
+    return [text[start:end] for _, start, end in _secrets(text)]
+
+
 def mask_private(value: T) -> T:
     """The same, and with `[email]`, `[card]`, `[iban]` and `[phone]` for personal data."""
     _read_environment()

@@ -292,6 +292,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     trace: Trace | None = None
     model_calls: tuple[ModelCall, ...] = ()
     """The calls that the application was seen to make, in order."""
+    replayed_calls: int = 0
+    """How many calls were answered from recordings: the application's, an API's or a judge's."""
     files: tuple[FileShown, ...] = ()
     more_files: bool = False
     retrieved: tuple[Passage, ...] = ()

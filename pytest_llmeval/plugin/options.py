@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost", "keep_warm")
+OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost", "keep_warm", "calls")
 """The settings that have an option of the same name."""
 
 
@@ -39,6 +39,11 @@ def add_options(parser: pytest.Parser) -> None:
         type=float,
         metavar="DOLLARS",
         help="Stop the run before an API call that could take its cost past this.",
+    )
+    group.addoption(
+        "--llmeval-calls",
+        choices=("live", "record", "refresh", "replay"),
+        help="Let model calls go out, record the new ones, record all again, or only replay them.",
     )
     group.addoption(
         "--llmeval-keep-warm",

@@ -15,7 +15,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.engine.evaluate import KeptSamples
-from pytest_llmeval.engine.recording import combine, facts
+from pytest_llmeval.engine.results import combine, facts
 from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.confirm import confirmed, further_samples

@@ -159,6 +159,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Seconds for which an API's reply is reused."""
     max_cost: Annotated[float, Meta(ge=0)] | None = None
     """Most dollars that a run may spend on APIs. `--llmeval-max-cost` overrides it."""
+    capture: bool = True
+    """Whether the model calls that your own code makes are observed."""
+    calls: Literal["live", "record", "refresh", "replay"] = "live"
+    """Whether model calls go out, or are recorded or replayed. `--llmeval-calls` overrides it."""
+    recordings_dir: Name = "recordings"
+    """Where recorded model calls are kept. Commit it."""
+    recording_ignore: tuple[Name, ...] = ()
+    """Regular expressions for text that does not count when requests are matched."""
     local: LocalSettings = LocalSettings()
     router: RouterSettings = RouterSettings()
     distill: DistillSettings = DistillSettings()
