@@ -54,6 +54,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """Parts of the answer that are at fault, word for word."""
     preference: Preference | None = None
     """For `no_worse_than`: how the answer fared against the other."""
+    calls: tuple[int, ...] = ()
+    """The tool calls that are at fault, by their places from 0 among those of all turns."""
 
     @property
     def leaves(self) -> list[CheckResult]:
