@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from pytest_llmeval.cli import commands
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.errors import LLMEvalError, installed_version
 from pytest_llmeval.reports.text import visible_lines
 
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except (LLMEvalError, OSError) as error:
-        print(f"llmeval: {visible_lines(str(error))}", file=sys.stderr)
+        print(f"llmeval: {visible_lines(mask_secrets(str(error)))}", file=sys.stderr)
         return _USAGE_ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_llmeval.core.masking import add_secrets_in
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.errors import SettingsError
@@ -24,6 +25,7 @@ class RunConfig(GateConfig):
     def __init__(self, config: pytest.Config, project: Project) -> None:
         option, here = config.option, config.invocation_params.dir
         settings = load_settings(project)
+        add_secrets_in(config.invocation_params.args)
         if option.llmeval_judge:  # Naming one is asking for it, whatever the settings say.
             settings = overridden(
                 settings, {"judge_mode": "capability-assisted"}, "--llmeval-judge"

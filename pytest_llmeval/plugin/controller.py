@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import pytest
 
 from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import MetricValue, Run, StandIn
@@ -171,7 +172,7 @@ class Controller:
             return
         self._said.add(message)
         terminal = self._config.pluginmanager.getplugin("terminalreporter")
-        line = f"llmeval: {visible(message)}"
+        line = f"llmeval: {visible(mask_secrets(message))}"
         if terminal is None:
             print(line, file=sys.stderr)
         else:

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 from msgspec import structs
 
+from pytest_llmeval.core.masking import mask_private, mask_secrets
 from pytest_llmeval.core.result import CaseResult, Fingerprint
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.errors import StoredFileError
@@ -189,7 +190,7 @@ class Reporter:
         info.selected = len(results) + self._recorder.unreported
         info.completed = info.stopped_by is None and not self._recorder.unreported
         info.weights = dict(self._weights.hashes)
-        run = Run(info, results, str(self._folder.path))
+        run = Run(mask_secrets(info), results, str(self._folder.path))
         sum_up(run, self._manifest.cases, self._manifest.contents)
         return run
 
@@ -221,13 +222,13 @@ class Reporter:
         if self._lines:
             terminalreporter.write_sep("=", "llmeval")
         for line in self._lines:
-            terminalreporter.write_line(line.text, **_TONES[line.tone])
+            terminalreporter.write_line(mask_secrets(line.text), **_TONES[line.tone])
 
 
 def fail_run(session: pytest.Session, name: str, message: str) -> None:
     """Add a failure that belongs to no test. The exit status alone would leave JUnit green."""
     plugins = session.config.pluginmanager
-    failure = _report(name, "call", message)
+    failure = _report(name, "call", mask_private(message))
     for plugin in plugins.get_plugins():
         if type(plugin).__name__ == "LogXML":
             plugin.pytest_runtest_logreport(failure)

@@ -185,9 +185,10 @@ def usage_errors() -> Iterator[None]:
     try:
         yield
     except LLMEvalError as error:
+        from pytest_llmeval.core.masking import mask_secrets
         from pytest_llmeval.reports.text import visible_lines
 
-        raise pytest.UsageError(visible_lines(str(error))) from None
+        raise pytest.UsageError(visible_lines(mask_secrets(str(error)))) from None
 
 
 def _find_project(config: pytest.Config) -> Project:

@@ -3,16 +3,17 @@
 from collections.abc import Generator, Mapping
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
 from pytest_llmeval.checks.judge.pairwise import with_baseline_answer
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.masking import mask_private, mask_secrets
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.result import CaseResult, Status
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.engine.results import combine, facts
@@ -38,6 +39,8 @@ from pytest_llmeval.plugin.selection import (
 )
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import to_json
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -74,6 +77,7 @@ class Worker:
         self._recorded: dict[pytest.Item, list[CaseResult]] = {}
         self._tested: dict[str, ModelUnderTest] = {}
         self._own: tuple[object, ModelUnderTest] | None = None
+        self._writes_junit = bool(config.getoption("xmlpath", None))
         self.tests = PythonTests(self)
         config.pluginmanager.register(self, "llmeval-worker")
         config.pluginmanager.register(FixtureLoops(), "llmeval-loops")
@@ -214,6 +218,10 @@ class Worker:
         """Send a result with the test's next report. A test may record any number."""
         self._recorded.setdefault(item, []).append(result)
 
+    def shown(self, value: T) -> T:
+        """Mask what pytest is to show. JUnit copies that, and a CI service then posts it."""
+        return mask_private(value) if self._writes_junit else mask_secrets(value)
+
     def run(self, item: CaseItem, fixture_value: object) -> CaseResult:
         try:
             tested = (
@@ -221,7 +229,7 @@ class Worker:
             )
         except LLMEvalError as error:
             return self._noted(self._unanswered(item, error=describe(error), fatal=True))
-        return self.evaluate(item.case, tested, item.samples)
+        return mask_secrets(self.evaluate(item.case, tested, item.samples))
 
     def evaluate(
         self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
@@ -302,8 +310,26 @@ class Worker:
         elif item in self.tests.collected:
             self.tests.report(item, call, report)
         if results := self._recorded.pop(item, None):
-            setattr(report, RESULTS_ATTRIBUTE, to_json(results).decode())
+            masked = results if isinstance(item, CaseItem) else mask_secrets(results)
+            setattr(report, RESULTS_ATTRIBUTE, to_json(masked).decode())
+        if FIXTURE in getattr(item, "fixturenames", ()):
+            self._mask(report)
         return report
+
+    def _mask(self, report: pytest.TestReport) -> None:
+        """Mask what an application printed, logged or raised, which is in no result."""
+        if report.sections:
+            report.sections = self.shown(report.sections)
+        if hasattr(report, "wasxfail"):
+            report.wasxfail = self.shown(report.wasxfail)
+        if isinstance(report.longrepr, tuple):
+            report.longrepr = self.shown(report.longrepr)
+        elif report.longrepr is not None:
+            text = report.longreprtext
+            if self.shown(text) != text:
+                report.longrepr = self.shown(text)
+            elif crash := getattr(report.longrepr, "reprcrash", None):
+                crash.message = self.shown(crash.message)
 
     def _record_case(
         self, item: CaseItem, call: pytest.CallInfo[None], report: pytest.TestReport
@@ -328,7 +354,8 @@ class Worker:
 
     def _unanswered(self, item: CaseItem, **why: str | bool) -> CaseResult:
         key, known = self._key(item), facts(item.case) | why
-        return CaseResult.unanswered(key, "skipped" if "skip" in why else "error", **known)
+        status: Status = "skipped" if "skip" in why else "error"
+        return mask_secrets(CaseResult.unanswered(key, status, **known))
 
     def close(self) -> None:
         self._evaluator.close()

@@ -6,34 +6,43 @@ import os
 import platform
 import subprocess
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
 from pytest_llmeval.errors import StoredFileError, version_of
 from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.gate.verdict import RunVerdict
-from pytest_llmeval.system.files import lock, make_ignored_folder, unlock, write_atomically
+from pytest_llmeval.system.files import (
+    kind_of_output,
+    lock,
+    make_ignored_folder,
+    refuse_to_replace,
+    unlock,
+    would_be_lost,
+    write_output,
+)
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
+_RESULTS = "results.jsonl"
+_SELECTION = "selection.json"
 _DERIVED_FILES = (
+    _SELECTION,
     "regression.json",
     "ranking.json",
     "leaderboard.json",
-    "leaderboard-*.json",
     "report.md",
     "report.html",
     "conversations.md",
     "knowledge_qa.md",
 )
-_RESULTS = "results.jsonl"
-_SELECTION = "selection.json"
 _SELECTION_SCHEMA = "llmeval.selection.v1"
 
 
@@ -137,6 +146,7 @@ class RunFolder:
     def __init__(self, path: Path, info: RunInfo) -> None:
         self.path = path
         with _writing(path), contextlib.ExitStack() as on_failure:
+            _refuse_others_files(path)
             make_ignored_folder(path)
             self._results = on_failure.enter_context((path / _RESULTS).open("ab", buffering=0))
             if not lock(self._results, wait=False):
@@ -145,13 +155,8 @@ class RunFolder:
                 )
             on_failure.callback(_remove_if_never_begun, path)
             # A folder that is used again must not keep the verdict of the run before.
-            if (path / "run.json").exists():
-                _remove_reports(path)
-                (path / _SELECTION).unlink(missing_ok=True)
-            elif (path / _RESULTS).stat().st_size:
-                raise StoredFileError(
-                    f"{path / _RESULTS} is no run's, and would be lost. Choose another folder."
-                )
+            for stale in _derived_files(path):
+                stale.unlink()
             write_info(path, info)
             self._results.truncate(0)
             on_failure.pop_all()
@@ -172,6 +177,22 @@ class RunFolder:
             self._results.close()
 
 
+def _refuse_others_files(folder: Path) -> None:
+    """Raise before anything is run or paid for, if a file of the user's is in a run's way."""
+    is_run = kind_of_output(folder / "run.json") == b"llmeval.run"
+    ours = {*_derived_files(folder), *(folder / name for name in ("run.json", _RESULTS) if is_run)}
+    for name in ("run.json", _RESULTS, *_DERIVED_FILES):
+        path = folder / name
+        if path not in ours and path.is_file() and path.stat().st_size:
+            raise would_be_lost(path)
+
+
+def _derived_files(folder: Path) -> list[Path]:
+    """The reports that a run wrote. A file that only has such a name is not among them."""
+    named = [*(folder / name for name in _DERIVED_FILES), *folder.glob("leaderboard-*.json")]
+    return [path for path in named if kind_of_output(path) not in (None, b"llmeval.baseline")]
+
+
 def _remove_if_never_begun(folder: Path) -> None:
     with contextlib.suppress(OSError):
         if not (folder / "run.json").exists() and not (folder / _RESULTS).stat().st_size:
@@ -188,8 +209,9 @@ def in_progress(folder: Path) -> bool:
 
 def own_files(folder: Path) -> list[Path]:
     """What a run wrote, and the drafts that a kill left. `run.json` comes last."""
-    patterns = (*_DERIVED_FILES, _SELECTION, _RESULTS, f".*.{'[0-9a-f]' * 8}.tmp", "run.json")
-    return [file for pattern in patterns for file in folder.glob(pattern)]
+    drafts = folder.glob(f".*.{'[0-9a-f]' * 8}.tmp")
+    files = [*_derived_files(folder), folder / _RESULTS, *drafts, folder / "run.json"]
+    return [file for file in files if file.is_file()]
 
 
 def write_run(run: Run, unread_files: list[str]) -> None:
@@ -201,19 +223,21 @@ def write_run(run: Run, unread_files: list[str]) -> None:
         folder.write_selection(Selection(unread_files=unread_files))
 
 
-def _remove_reports(folder: Path) -> None:
-    for pattern in _DERIVED_FILES:
-        for stale in folder.glob(pattern):
-            stale.unlink()
-
-
 def write_info(folder: Path, info: RunInfo) -> None:
-    write_file(folder / "run.json", to_pretty_json(info))
+    write_file(folder / "run.json", to_pretty_json(mask_secrets(info)))
 
 
 def write_file(path: Path, data: bytes) -> None:
     with _writing(path.parent):
-        write_atomically(path, data)
+        write_output(path, data)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write all of them, or none if one would replace a file of the user's."""
+    for name, data in files.items():
+        refuse_to_replace(folder / name, data)
+    for name, data in files.items():
+        write_file(folder / name, data)
 
 
 @contextlib.contextmanager

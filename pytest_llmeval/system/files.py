@@ -9,10 +9,24 @@ import contextlib
 import errno
 import importlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+from pytest_llmeval.errors import StoredFileError
+
+_BEGINNINGS = (
+    rb'\{\s*"schema": ?"(llmeval\.\w+)\.v',
+    rb'\{\s*"schema": ?"(leaderboard)\.v.*"score_interval"',
+    rb'\{\s*"\$schema".*"title": "(Cases) of pytest-llmeval"',
+    rb"<!doctype (html)>.*llmeval</title>",
+    rb"## \S+ (llmeval): ",
+    rb"# (Conversations|Knowledge questions)\s+## `[^\n]* passed\s",
+)
+"""How each kind of file that we write begins, in every release."""
+_BEGINNING_BYTES = 4096
 
 
 def models_folder() -> Path:
@@ -20,6 +34,41 @@ def models_folder() -> Path:
     if chosen := os.environ.get("LLMEVAL_HOME"):
         return Path(chosen) / "models"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llmeval" / "models"
+
+
+def _kind(beginning: bytes) -> bytes | None:
+    for pattern in _BEGINNINGS:
+        if found := re.match(pattern, beginning[:_BEGINNING_BYTES], re.DOTALL):
+            return found[1]
+    return None
+
+
+def kind_of_output(path: Path) -> bytes | None:
+    """Tell by its content what kind of file we wrote there. `None` if it is not ours."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return _kind(file.read(_BEGINNING_BYTES))
+
+
+def would_be_lost(path: Path) -> StoredFileError:
+    return StoredFileError(
+        f"{path} is not an earlier output, and would be lost. Move it, or write elsewhere."
+    )
+
+
+def refuse_to_replace(path: Path, data: bytes) -> None:
+    """Raise unless `path` is new, empty, or a file of the same kind that we wrote."""
+    if path.is_file() and path.stat().st_size:
+        kind = kind_of_output(path)
+        if kind is None or kind != _kind(data):
+            raise would_be_lost(path)
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """Write to a place that the user chose, and that may hold a file of theirs."""
+    refuse_to_replace(path, data)
+    write_atomically(path, data)
 
 
 def write_atomically(path: Path, data: bytes, *, drafts: Path | None = None) -> None:

@@ -8,8 +8,9 @@ import argparse
 from pathlib import Path
 
 from pytest_llmeval.cli.arguments import case_paths, project_of
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.files import write_output
 from pytest_llmeval.system.serial import to_pretty_json
 from pytest_llmeval.tools.audit.findings import KINDS, Audit, AuditOptions, describe
 
@@ -55,10 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
         with collected.context() as context:
             return audit_cases(collected.cases, context, options)
 
-    audit = in_pytest([*paths, *arguments.pytest_arguments], work)
+    audit = mask_secrets(in_pytest([*paths, *arguments.pytest_arguments], work))
     print(*describe(audit), sep="\n")
     if arguments.json:
-        write_atomically(arguments.json, to_pretty_json(audit))
+        write_output(arguments.json, to_pretty_json(audit))
     if audit.weak:
         return 1
     return 0 if any(case.tried for case in audit.cases) else _NOTHING_AUDITED

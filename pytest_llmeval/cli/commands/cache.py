@@ -17,7 +17,6 @@ from msgspec import Struct
 from pytest_llmeval.cli.stored import RunStore
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.baseline import BASELINE_SCHEMA
 from pytest_llmeval.reports.text import table, visible
 from pytest_llmeval.runs.folder import in_progress, own_files, read_info
 from pytest_llmeval.system.cache import BUSY_SECONDS, CACHE_FILE, FAULTS, cache_files, is_damage
@@ -125,7 +124,7 @@ class StoredRun(Struct, frozen=True):
 
     @property
     def files(self) -> list[Path]:
-        return [f for f in own_files(self.folder) if f.is_file() and not _is_baseline(f)]
+        return own_files(self.folder)
 
     @property
     def size(self) -> int:
@@ -208,14 +207,6 @@ def _opened(path: Path, options: str) -> Iterator[sqlite3.Connection]:
     connection = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
     with contextlib.closing(connection):
         yield connection
-
-
-def _is_baseline(file: Path) -> bool:
-    """Whether a file in a run's folder is a baseline, under a name that a report could have."""
-    if file.suffix != ".json":
-        return False
-    with file.open("rb") as opened:
-        return f'"schema": "{BASELINE_SCHEMA}"'.encode() in opened.read(80)
 
 
 def _bytes_in(files: list[Path]) -> int:

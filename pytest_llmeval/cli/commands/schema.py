@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_llmeval.cli.arguments import case_paths, project_of
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
-from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.files import write_output
 from pytest_llmeval.system.serial import to_pretty_json
 
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     paths = case_paths(project_of([]), [])
     schema = to_pretty_json(in_pytest(paths, lambda c: case_file_schema(c.registry), collect=False))
     if arguments.out:
-        write_atomically(arguments.out, schema)
+        write_output(arguments.out, schema)
     else:
         print(schema.decode(), end="")
     return 0
