@@ -14,8 +14,8 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import Registry, SuiteResults, users_names
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.result import CaseResult, Prediction
-from pytest_llmeval.core.run import MetricValue, Run
+from pytest_llmeval.core.result import CaseResult, CheckResult, Prediction, reaches, weighted_mean
+from pytest_llmeval.core.run import MetricSpec, MetricValue, Run
 from pytest_llmeval.errors import CheckError, describe
 
 
@@ -35,6 +35,45 @@ def record_measures(result: CaseResult, answer: Answer, author: Model) -> None:
         if values := [each for each in found if not isinstance(each, Prediction)]:
             result.measures[title] = tuple(numbers(title, values))
     result.predictions = tuple(dict.fromkeys(predictions))  # Several metrics may read one field.
+
+
+def with_metric_checks(result: CaseResult, case: Case) -> CaseResult:
+    """Give a result its own marks from the suite's metrics, and its score if no check has."""
+    if not result.checked or not (result.predictions or case.judged_by):
+        return result
+    checks = [_by_measure(spec, result.measures.get(spec.title, ())) for spec in case.judged_by]
+    checks.append(_by_label(result.predictions))
+    result = structs.replace(result, metric_checks=tuple(filter(None, checks)))
+    if result.scored_by_metrics:
+        result.score = round(weighted_mean(result.metric_checks) or 0.0, 6)
+    return result
+
+
+def _by_label(predictions: Sequence[Prediction]) -> CheckResult | None:
+    """Mark the label that is the whole answer. One in a field has its `json` check already."""
+    if not (own := [each for each in predictions if each.field is None]):
+        return None
+    wrong = [each for each in own if each.given != each.expected]
+    detail = f'"{own[0].expected}", as expected'
+    if wrong:
+        detail = f'"{wrong[0].given:.80}", where "{wrong[0].expected}" is expected'
+    return CheckResult("label", not wrong, 1 - len(wrong) / len(own), detail)
+
+
+def _by_measure(spec: MetricSpec, values: Sequence[float]) -> CheckResult | None:
+    """A case misses if it is on the wrong side of the metric's limit, or with none, scores 0."""
+    if not values:
+        return None
+    value = math.fsum(values) / len(values)
+    score = round(value if spec.better == "higher" else 1 - value, 6)
+    passed, detail = score > 0, f"{value:.2f}"
+    if spec.better == "higher" and spec.min is not None:
+        passed = reaches(value, spec.min)
+        detail += f" {'≥' if passed else '<'} {spec.min:g}"
+    elif spec.better == "lower" and spec.max is not None:
+        passed = reaches(spec.max, value)
+        detail += f" {'≤' if passed else '>'} {spec.max:g}"
+    return CheckResult(spec.title, passed, score, detail)
 
 
 def _replies(answer: Answer, author: Model) -> Iterator[Answer]:
