@@ -52,8 +52,9 @@ def agent_url_problem(url: str) -> str | None:
 
 
 def spec_problem(spec: object) -> str | None:
-    kind, _, url = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-    return agent_url_problem(url) if kind == "agent" else None
+    if isinstance(spec, str) and spec.startswith("agent:"):
+        return agent_url_problem(spec.removeprefix("agent:"))
+    return None
 
 
 def variable_problem(name: object) -> str | None:
