@@ -265,6 +265,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     listed_in: str = ""
     nodeid: str = ""
     messages: tuple[Message, ...] = ()
+    varied_prompt: str | None = None
+    """The first prompt as it was sent, if a named model's `prompt` made another of it."""
     targets: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     category: str | None = None
