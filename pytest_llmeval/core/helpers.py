@@ -60,7 +60,7 @@ def cosine(one: Vector, other: Vector) -> float:
 class Finding(Struct, frozen=True):
     """What the judge found, and why.
 
-    Example: `return Verdict(finding.score == 1, finding.reason)`
+    Example: `return Verdict(finding.score > 0.5, finding.reason)`
     """
 
     score: float | None
@@ -82,14 +82,17 @@ class Judge(Protocol):
     def prepare(self) -> str:
         """Fetch the models if need be, and give a hash of who judges."""
 
-    def holds(self, answer: Answer, statement: str) -> Finding:
-        """Decide whether a statement is true of the answer: 1, 0, or 0.5 for an even split."""
+    def holds(self, answer: Answer, statement: str, *, expected: bool | None = True) -> Finding:
+        """Give the probability that a statement is true of the answer. An API gives 1 or 0.
+
+        A local judge writes a reason only if it finds the opposite of what is `expected`.
+        """
 
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
         """A finding for each criterion. They are given as descriptions by name."""
 
     def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
-        """Choose between two answers to the same case: 1 for the first, and 0 for the second."""
+        """Give the probability that the first of two answers to the case is the better one."""
 
 
 class HelperModels:

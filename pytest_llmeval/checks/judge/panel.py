@@ -63,7 +63,7 @@ class JudgePanel:
         stand_ins = [model.stands_in for model in self._models]
         return digest(self._identity, stand_ins, self._samples, self.share)
 
-    def holds(self, answer: Answer, statement: str) -> Finding:
+    def holds(self, answer: Answer, statement: str, *, expected: bool | None = True) -> Finding:
         return _median(self._ask(answer, statement_question(statement), read_statement))
 
     def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
