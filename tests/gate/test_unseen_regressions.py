@@ -6,6 +6,7 @@ import pytest
 from msgspec import structs
 
 from pytest_llmeval import Reply, Request
+from pytest_llmeval.core.model import sealed
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.models.file_hashes import version_files
 from pytest_llmeval.models.own_code import as_model
@@ -18,7 +19,7 @@ def saved(project):
 
 
 def test_a_reply_is_greedy_only_if_no_wrapper_changed_its_request_or_text():
-    inner = as_model(lambda prompt: Reply(prompt, greedy=True), "inner")
+    inner = as_model(lambda request: sealed(Reply(request.prompt, greedy=True), request), "inner")
     wrappers = {
         inner.ask: True,
         lambda prompt: inner.ask(f"Facts. {prompt}"): False,
