@@ -58,11 +58,14 @@ def test_a_public_name_keeps_its_parameters(name):
     assert positional[: len(released)] == released
 
 
-def test_the_gate_is_green_on_the_baseline_and_the_cache_answers(any_project):
+def test_the_gate_is_green_on_the_baseline_and_no_reply_from_before_file_hashes_is_used(
+    any_project,
+):
     ran = restore(any_project).run("--baseline=main", model=None)
     assert (ran.code, ran.json("regression.json")["compared"]) == (0, 9)
     assert ran.json("regression.json")["cases"] == []
-    assert calls(any_project) == []
+    assert set(calls(any_project)) == {"app"}
+    assert not any(row["cached"] for row in ran.rows)
 
 
 def test_saving_again_keeps_every_verdict_and_fingerprint(project):
