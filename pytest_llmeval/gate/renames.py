@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.result import Fingerprint, Key
-from pytest_llmeval.engine.recording import fingerprint_as_written
+from pytest_llmeval.engine.results import fingerprint_as_written
 from pytest_llmeval.gate.baseline import BaselineEntry
 
 _HASHED_ID = re.compile(r"[0-9a-f]{12}")
