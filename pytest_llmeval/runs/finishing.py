@@ -17,7 +17,7 @@ from pytest_llmeval.reports.leaderboard import leaderboard_files
 from pytest_llmeval.reports.markdown import render_markdown, transcript_files
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line, visible
-from pytest_llmeval.runs.folder import write_file, write_info
+from pytest_llmeval.runs.folder import write_files, write_info
 from pytest_llmeval.system.serial import to_pretty_json
 from pytest_llmeval.system.text import plural
 
@@ -125,9 +125,8 @@ def write_reports(folder: Path, overview: Overview, *, per_example: bool = False
     documents = leaderboard_files(overview, per_example=per_example)
     if overview.comparison is not None:
         documents["regression.json"] = overview.comparison
-    for name, document in documents.items():
-        write_file(folder / name, to_pretty_json(document))
-    write_file(folder / "report.md", render_markdown(overview).encode())
-    write_file(folder / "report.html", render_html(overview))
-    for name, page in transcript_files(overview.run).items():
-        write_file(folder / name, page.encode())
+    files = {name: to_pretty_json(document) for name, document in documents.items()}
+    files["report.md"] = render_markdown(overview).encode()
+    files["report.html"] = render_html(overview)
+    files |= {name: page.encode() for name, page in transcript_files(overview.run).items()}
+    write_files(folder, files)

@@ -188,7 +188,7 @@ def test_saving_one_of_two_models_keeps_the_other(project):
         ("--save-baseline=", "name is empty"),
         ("--save-baseline=cases/main.json", "would take cases/main.json for a file of cases"),
         ("--llmeval-out=cases/out", "would take cases/out/run.json for a file of cases"),
-        ("--llmeval-out=mine", "results.jsonl is no run's, and would be lost"),
+        ("--llmeval-out=mine", "results.jsonl is not an earlier output, and would be lost"),
         ("--llmeval-model=a::b", 'cannot select a model named "a::b"'),
         ("--llmeval-max-cost=-1", '"max_cost" is -1'),
     ],
