@@ -73,7 +73,20 @@ def with_case_probes(
                 probes[spec.title] = bind(spec, cases)
         except Mistake as mistake:
             mistakes.append(mistake)
-    return [structs.replace(case, case_probes=probes) for case in cases] if probes else cases
+    judges = tuple(spec for spec in goals if _judges_cases(spec, registry.suite_metrics[spec.name]))
+    if not (probes or judges):
+        return cases
+    return [structs.replace(case, case_probes=probes, judged_by=judges) for case in cases]
+
+
+def _judges_cases(spec: MetricSpec, kind: SuiteMetricKind) -> bool:
+    """Whether a metric is a mean of shares that a suite holds its cases to.
+
+    One that compares with what each case expects always is. One that only describes replies, such
+    as `persona_rate`, is if it has a limit.
+    """
+    is_mean_of_shares = kind.at_most == 1 and kind.summarize is None
+    return is_mean_of_shares and bool(kind.bind or spec.limits)
 
 
 def _with_companions(
