@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec import structs
 
 from pytest_llmeval.core.backend import Backend
+from pytest_llmeval.core.masking import add_secrets_in, mask_secrets
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource, Registry
 from pytest_llmeval.core.reply import FileHashes
@@ -44,7 +45,8 @@ def name_specs(given: Iterable[str]) -> dict[str, str]:
     specs: dict[str, str] = {}
     for text in given:
         named = re.fullmatch(r"([^:=]+)=(.+)", text, re.DOTALL)
-        name, spec = (named[1], named[2]) if named else (text, text)
+        add_secrets_in(text)
+        name, spec = (named[1], named[2]) if named else (mask_secrets(text), text)
         if specs.setdefault(name, spec) != spec:
             raise SettingsError(f'two models are named "{name}". Give each a name of its own.')
     for name in specs if len(specs) > 1 else ():
