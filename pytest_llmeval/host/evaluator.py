@@ -19,7 +19,7 @@ from pytest_llmeval.engine.variants import VariantModel, as_planned
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.wire import HostProvider, Plan, PlannedCase, RunSetup
 from pytest_llmeval.models.catalog import Catalog
-from pytest_llmeval.models.own_code import own_model
+from pytest_llmeval.models.own_code import Sharing, as_model
 from pytest_llmeval.models.retrieval import RetrievalModel
 from pytest_llmeval.system.cache import Cache
 
@@ -70,7 +70,8 @@ class Evaluator:
         if isinstance(code, str):
             model = self.catalog.build(code)
         else:
-            model = own_model(code, getattr(code, "__name__", name), self._client, self._root)
+            own_name = getattr(code, "__name__", name)
+            model = as_model(code, own_name, Sharing(self._client, own_name, by_suite=True))
         model.expect(_requests(cases, model, name))
         return ModelUnderTest(name, model)
 
