@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pytest
 from msgspec import Struct, structs
@@ -23,6 +23,8 @@ from pytest_llmeval.host.evaluator import ModelUnderTest
 from pytest_llmeval.loading.suite import LoadedFile
 from pytest_llmeval.models.own_code import as_reply
 from pytest_llmeval.reports.text import visible, visible_lines
+
+T = TypeVar("T")
 
 _AUTHOR = "your test"
 _ONLY_FOR_RUN = ("turns", "user", "repeat", "tools", "fixture_files")
@@ -50,6 +52,8 @@ class FixtureWorker(Protocol):
     def load_keys(self, keys: dict[str, Any], path: Path, line: int) -> LoadedFile: ...
 
     def name_of(self, model: str | None) -> str: ...
+
+    def shown(self, value: T) -> T: ...
 
     def ask(self, case: Case, model: str | None, code: object) -> CaseResult: ...
 

@@ -80,7 +80,7 @@ class PythonTests:
         if excused and not failed:
             pytest.xfail(visible(excused[0][1].note))  # Under --runxfail, this returns.
         if failed or excused:
-            raise self._failure(item, failed or excused)
+            raise self._failure(item, self._worker.shown(failed or excused))
 
     def _results(self, item: pytest.Item) -> list[CaseResult]:
         """A plugin may rerun a test. A wrong answer stands, or luck could pass the gate."""
