@@ -32,7 +32,7 @@ from pytest_llmeval.engine.results import (
     with_written,
 )
 from pytest_llmeval.engine.simulation import Simulation
-from pytest_llmeval.engine.suite_metrics import record_measures
+from pytest_llmeval.engine.suite_metrics import record_measures, with_metric_checks
 from pytest_llmeval.models.recorded import GivenAnswers, without_own_answer_as_target
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
@@ -72,7 +72,8 @@ def evaluate(
             kept[sample.sample] = result
         elif not result.not_run:
             break
-    return results[0] if case.sample or case.repeat == 1 else combine(results, case.min_passes)
+    whole = results[0] if case.sample or case.repeat == 1 else combine(results, case.min_passes)
+    return with_metric_checks(whole, case)
 
 
 def evaluate_answers(case: Case, answers: Sequence[str], context: Context) -> CaseResult:
@@ -104,6 +105,7 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
         if (asked := model.varied(request)) is not request:
             case = _with_system_of(asked, case)
             result.messages = case.messages
+            result.varied_prompt = asked.prompt if asked.prompt != request.prompt else None
         reply = _ask(partial(conversation.run, request, follow_ups), case, model, context.settings)
         refuse_oversized(conversation.exchanges)
         reply = simulation.shaped(reply) if simulation else reply
