@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pytest
 
@@ -24,6 +24,7 @@ from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.system.serial import well_formed
 
 FIXTURE = "llmeval_model"
+T = TypeVar("T")
 
 _PLACES = itertools.count()
 
@@ -42,6 +43,8 @@ class CaseWorker(Protocol):
     def mark(self, tag: str) -> pytest.MarkDecorator: ...
 
     def first_model(self) -> Model: ...
+
+    def shown(self, value: T) -> T: ...
 
     def run(self, item: CaseItem, fixture_value: object) -> CaseResult: ...
 
@@ -188,7 +191,7 @@ class CaseItem(pytest.Function):
             return self._card(self.result)
         failure = super().repr_failure(excinfo)
         if crash := getattr(failure, "reprcrash", None):
-            crash.message = headline(self.result, self.outcome.note)
+            crash.message = headline(self._worker.shown(self.result), self.outcome.note)
             crash.path, crash.lineno = self.case.file, self.case.line
         return failure
 
@@ -197,8 +200,8 @@ class CaseItem(pytest.Function):
 
     def _card(self, result: CaseResult) -> str:
         return card(
-            result,
+            self._worker.shown(result),
             self.outcome.note,
-            before=self.outcome.before,
+            before=self._worker.shown(self.outcome.before),
             verbose=self.config.get_verbosity() > 0,
         )
