@@ -5,11 +5,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _RING_AGAIN_SECONDS = 1.0
+
+DEADLINE: ContextVar[float | None] = ContextVar("llmeval_deadline", default=None)
+"""When the time limit ends, by `time.monotonic`, if no alarm is set for it."""
+ON_MAIN_THREAD: ContextVar[Callable[[Callable[[], Any]], Any] | None] = ContextVar(
+    "llmeval_on_main_thread", default=None
+)
+"""Has the main thread do some work. It is set on threads for which the main one waits."""
 
 
 class TimeIsUp(BaseException):
@@ -17,6 +25,11 @@ class TimeIsUp(BaseException):
 
 
 def can_interrupt() -> bool:
+    """Whether `within_cpu_time` can be used."""
+    return _has_alarms() or (hasattr(signal, "setitimer") and ON_MAIN_THREAD.get() is not None)
+
+
+def _has_alarms() -> bool:
     return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
 
 
@@ -32,8 +45,12 @@ def time_limit(seconds: float) -> Iterator[None]:
     """
     started = time.monotonic()
     # pytest-timeout uses the same alarm. If that is due first, it is left alone.
-    if not can_interrupt() or 0 < (other := signal.getitimer(signal.ITIMER_REAL)[0]) <= seconds:
-        yield
+    if not _has_alarms() or 0 < (other := signal.getitimer(signal.ITIMER_REAL)[0]) <= seconds:
+        outer = DEADLINE.set(started + seconds)
+        try:
+            yield
+        finally:
+            DEADLINE.reset(outer)
         if time.monotonic() - started > seconds:
             raise TimeIsUp
         return
@@ -54,6 +71,9 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 def within_cpu_time(seconds: float, work: Callable[[], T]) -> T:
     """Raise `TimeIsUp` in `work` when it has computed for `seconds`. Only if `can_interrupt`."""
+    if hand_over := ON_MAIN_THREAD.get():
+        result: T = hand_over(lambda: within_cpu_time(seconds, work))
+        return result
     handler = signal.signal(signal.SIGVTALRM, _ring)
     other = signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     try:

@@ -209,7 +209,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     api_key_env: Name | None = None
     """The environment variable that holds the key."""
     max_concurrency: Count | None = None
-    """A limit of its own, in place of the one that all APIs share."""
+    """For `python:` and `agent:`, the cases asked side by side. For an API, a limit of its own."""
     price: Price | None = None
     """`{input = 1.0, output = 5.0}`: dollars for a million tokens, in place of the list price."""
     lora: Name | None = None
