@@ -6,7 +6,7 @@ from trace_helpers import REGISTRY, call, graded, load_case, says
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply, joined
 from pytest_llmeval.core.result import CaseResult, CheckResult, Trace, TracedTurn
-from pytest_llmeval.engine.recording import combine
+from pytest_llmeval.engine.results import combine
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.suite import load_file
 
