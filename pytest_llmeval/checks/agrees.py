@@ -1,6 +1,5 @@
 """`agrees`: the answer does not contradict its best-matching target."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from pytest_llmeval.checks.metric import measured, require_targets
@@ -10,6 +9,7 @@ from pytest_llmeval.core.helpers import Inference, NliModel
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import reaches, unit_score
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share
 
 DEFAULT_THRESHOLD = 0.5
@@ -17,7 +17,6 @@ DEFAULT_THRESHOLD = 0.5
 _MOST_TERSE_WORDS = 3
 _LONGEST_QUESTION = 300
 _LONGEST_QUOTE = 80
-_SENTENCE_BREAK = re.compile(r"(?<=[?!])\s+|(?<=\w{4}\.)\s+|(?<=[。？！])|\n")
 
 
 class Agrees(Check):
@@ -82,8 +81,7 @@ def _is_terse(text: str) -> bool:
 
 def question_of(prompt: str) -> str:
     """The prompt's last question, or its last sentence. A whole document would drown the answer."""
-    sentences = [part.strip() for part in _SENTENCE_BREAK.split(prompt) if part.strip()]
-    questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]
+    questions = [sentence for sentence in sentences(prompt) if sentence.endswith(("?", "？"))]
     if not questions and len(prompt) <= _LONGEST_QUESTION:
         return prompt.strip()
-    return (questions or sentences or [""])[-1][-_LONGEST_QUESTION:]
+    return (questions or sentences(prompt) or [""])[-1][-_LONGEST_QUESTION:]

@@ -1,18 +1,15 @@
 """`json`: one check for each field of an answer that is JSON."""
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from pytest_llmeval.checks.agents.arguments import Expected, Keys, read_expected, shown
-from pytest_llmeval.checks.metrics.json_schema import parse_json
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.schema import MAPPING, Schema
+from pytest_llmeval.core.text import view_of
 
 
 class JsonField(Check):
@@ -63,7 +60,7 @@ class JsonField(Check):
 
 def field_of(answer: str, path: str) -> Any:
     """The value at a dotted path of a JSON answer. A `LookupError` says what is there instead."""
-    value, fault = _document(answer)
+    value, _, fault = view_of(answer).json
     if fault:
         raise LookupError(f": the answer is not JSON ({fault})")
     steps = path.split(".")
@@ -82,23 +79,3 @@ def _step(value: Any, steps: list[str]) -> tuple[Any, list[str]]:
         with suppress(ValueError, IndexError):
             return value[int(steps[0])], steps[1:]
     raise LookupError(f" from {shown(value)}")
-
-
-@lru_cache(maxsize=32)
-def _document(answer: str) -> tuple[Any, str]:
-    """The answer's JSON and no fault, or else why there is none.
-
-    Among prose, it has to reach from the first bracket to the last. So neither a part of JSON that
-    was cut off counts, nor one of two alternatives.
-    """
-    among_prose = answer[answer.find("{") : answer.rfind("}") + 1]
-    opens_a_list = re.search(r"\[\s*\Z", answer[: answer.find("{")][-200:])
-    if opens_a_list:
-        among_prose = answer[answer.rfind("[", 0, answer.find("{")) : answer.rfind("]") + 1]
-    fault = ""
-    for text in filter(None, (answer, among_prose)):
-        try:
-            return parse_json(text), ""
-        except (ValueError, RecursionError) as error:
-            fault = error.msg if isinstance(error, json.JSONDecodeError) else str(error)
-    return None, fault.removesuffix(" starting at").lower() or "it is empty"

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import yaml
@@ -12,17 +11,10 @@ from msgspec import Struct
 from pytest_llmeval.checks.metrics import json_schema
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.text import json_among_prose
 from pytest_llmeval.errors import CheckError, MissingPackageError
 
-_MOST_FALSE_STARTS = 200
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|://\S*)|//.*""")
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is no JSON value")
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
 
 
 class HasJson(Struct, frozen=True):
@@ -31,13 +23,14 @@ class HasJson(Struct, frozen=True):
     loose: bool = False
 
     def find(self, answer: Answer) -> str | None:
-        values = _objects(answer.text, self.loose) if self.anywhere else _whole(answer.text)
+        values = _whole(answer)
+        if self.anywhere:
+            found = json_among_prose(answer.text, _loose_object if self.loose else None)
+            values = _objects(value for _, value in found)
         return str(self) if any(map(self._fits, values)) else None
 
     def _fits(self, value: object) -> bool:
-        if self.schema is None:
-            return True
-        return json_schema.json_schema(json.dumps(value), (), {"schema": self.schema}) == 1
+        return self.schema is None or json_schema.fit(value, self.schema) == 1
 
     def __str__(self) -> str:
         what = "a JSON object" if self.anywhere else "pure JSON"
@@ -48,7 +41,7 @@ class EqualsJson(Struct, frozen=True):
     value: Any
 
     def find(self, answer: Answer) -> str | None:
-        return str(self) if any(same_json(self.value, v) for v in _whole(answer.text)) else None
+        return str(self) if any(same_json(self.value, v) for v in _whole(answer)) else None
 
     def __str__(self) -> str:
         return f"the JSON {json.dumps(self.value, ensure_ascii=False)}"
@@ -79,23 +72,17 @@ def same_json(one: Any, other: Any) -> bool:
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
-def _whole(text: str) -> Iterator[object]:
-    with suppress(ValueError, RecursionError):
-        yield _DECODER.decode(text)
+def _whole(answer: Answer) -> Iterator[object]:
+    if answer.view.json.place == "whole":
+        yield answer.view.json.value
 
 
-def _objects(text: str, loose: bool) -> Iterator[object]:
-    """Find the outermost JSON objects in a text."""
-    end = false_starts = 0
-    while (start := text.find("{", end)) >= 0:
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            value, end = _loose_object(text, start) if loose else (None, start + 1)
-        if value is not None:
+def _objects(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _objects(value)
+        elif isinstance(value, dict):
             yield value
-        elif (false_starts := false_starts + 1) > _MOST_FALSE_STARTS:
-            raise CheckError(f'more than {_MOST_FALSE_STARTS} "{{" in the answer start no JSON')
 
 
 def _loose_object(text: str, start: int) -> tuple[object, int]:

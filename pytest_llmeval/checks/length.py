@@ -6,12 +6,11 @@ import unicodedata
 from collections.abc import Callable, Iterator
 
 from pytest_llmeval.checks.agents.arguments import Between
-from pytest_llmeval.checks.facts.words import sentences
-from pytest_llmeval.checks.text import without_emphasis
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.schema import Schema, either, mapping
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Weight, options_of, read_value
 from pytest_llmeval.system import lazy
 from pytest_llmeval.system.text import plural
@@ -29,7 +28,7 @@ def _words(text: str) -> int:
 
 
 def _sentences(text: str) -> int:
-    return sum(map(_says_something, sentences(without_emphasis(text))))
+    return sum(map(_says_something, sentences(text)))
 
 
 def _says_something(part: str) -> bool:

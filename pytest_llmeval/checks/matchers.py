@@ -34,10 +34,8 @@ class Verbatim(Struct, frozen=True):
     ignores_case: bool
 
     def find(self, answer: Answer) -> str | None:
-        texts = (answer.text, self.text)
-        holds = _VERBATIM_KINDS[self.kind][1](
-            *(map(str.lower, texts) if self.ignores_case else texts)
-        )
+        compare, spelt = _VERBATIM_KINDS[self.kind][1], str.lower if self.ignores_case else str
+        holds = any(compare(spelt(text), spelt(self.text)) for text in answer.view.spellings)
         return str(self) if holds else None
 
     def __str__(self) -> str:
@@ -85,9 +83,11 @@ class Matcher(Protocol):
 
 class Phrase(Struct, frozen=True):
     text: str
+    apart: bool = False
 
     def find(self, answer: Answer) -> str | None:
-        found = any(has_phrase(text, fold(self.text)) for text in readings(answer.text))
+        phrase = fold(self.text)
+        found = any(has_phrase(text, phrase, apart=self.apart) for text in readings(answer.text))
         return str(self) if found else None
 
     def __str__(self) -> str:
@@ -129,8 +129,11 @@ class Regex(Struct, frozen=True):
     pattern: re.Pattern[str]
 
     def find(self, answer: Answer) -> str | None:
-        match = search(self.pattern, answer.text, f"{answer.case.file}:{answer.case.line}")
-        return None if match is None else f'"{match[:200]}" by {self}'
+        for text in answer.view.spellings:
+            match = search(self.pattern, text, f"{answer.case.file}:{answer.case.line}")
+            if match is not None:
+                return f'"{match[:200]}" by {self}'
+        return None
 
     def __str__(self) -> str:
         return f"/{self.pattern.pattern}/"

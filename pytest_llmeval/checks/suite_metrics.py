@@ -1,7 +1,6 @@
 """The built-in suite metrics: what each measures in one reply, or over all of them."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +21,6 @@ from pytest_llmeval.core.run import Better
 
 SHORT_SENTENCE_TOKENS = 15
 
-_SENTENCE_END = re.compile(r"[.!?]+[\"'”’)]*(?:\s|\Z)|[。！？…\n]+")
 _LARGEST_EXPONENT = 700
 
 
@@ -45,7 +43,7 @@ class Style(Struct, frozen=True):
     def __call__(self, answer: Answer) -> float:
         parts = [self.address(answer)] if self.address else []
         if self.short_sentence is not None:
-            lengths = [n for part in _SENTENCE_END.split(answer.text) if (n := len(tokenize(part)))]
+            lengths = [len(words) for words in map(tokenize, answer.view.sentences) if words]
             parts.append(fmean(n <= self.short_sentence for n in lengths) if lengths else 0.0)
         return fmean(parts)
 

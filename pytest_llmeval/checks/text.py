@@ -4,13 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-UNSPACED = (
-    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
-    "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff"  # kana
-    "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
-    "\uac00-\ud7af"  # Hangul has spaces, but writes particles onto their words
-)
-"""Character ranges of scripts in which no space marks the end of a word."""
+from pytest_llmeval.core.text import char_at, in_word, view_of
 
 _PLAIN_MARKS = str.maketrans(
     {
@@ -28,7 +22,7 @@ _AROUND_DIGITS = (
     (r"–(?=\d)", "-"),  # An en dash is often typed for a minus sign.
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
-_EMPHASIS = re.compile(r"[*_`]+")
+_JOINERS = ".@/\\:+-"
 _NUMBER_PART = "0123456789.,"
 _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 
@@ -48,49 +42,47 @@ def fold(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-@lru_cache(maxsize=256)
-def without_emphasis(text: str) -> str:
-    """`text` without Markdown's bold, italics and code marks. `2*3` and `a_b` keep theirs."""
-    return _EMPHASIS.sub(_unless_emphasis, text)
+def readings(text: str) -> list[str]:
+    """`text` folded: as it was typed, as its Markdown shows, and as its JSON strings read."""
+    return [fold(reading) for reading in view_of(text).readings]
 
 
-def _unless_emphasis(marks: re.Match[str]) -> str:
-    before, after = _char(marks.string, marks.start() - 1), _char(marks.string, marks.end())
-    stands_alone = not (before + after).strip()
-    is_inside = _in_word(before) and _in_word(after)
-    is_bold = marks[0].startswith("**") and not (before + after).isdigit()
-    return marks[0] if stands_alone or (is_inside and not is_bold) else ""
+def has_phrase(text: str, phrase: str, *, apart: bool = False) -> bool:
+    """Whether `phrase` stands in `text` as whole words. Both are folded already.
 
-
-def readings(text: str) -> tuple[str, ...]:
-    """`text` folded as it was typed, and also as it shows once its Markdown is rendered."""
-    rendered = without_emphasis(text)
-    return (fold(text),) if rendered == text else (fold(text), fold(rendered))
-
-
-def has_phrase(text: str, phrase: str) -> bool:
-    """Whether `phrase` stands in `text` as whole words. Both are folded already."""
+    With `apart`, it may not be a part of an address, a path or a code either.
+    """
     start = text.find(phrase)
     while start >= 0:
-        if _starts_word(text, start) and _ends_word(text, start + len(phrase)):
+        end = start + len(phrase)
+        is_joined = apart and (_joins(text, start - 1, -1) or _joins(text, end, 1))
+        if _starts_word(text, start) and _ends_word(text, end) and not is_joined:
             return True
         start = text.find(phrase, start + 1)
     return False
 
 
+def _joins(text: str, at: int, step: int) -> bool:
+    """Whether the mark at `at` leads on to a word, as in `jo.ann`, or is part of a path."""
+    mark = char_at(text, at)
+    if not mark or mark not in _JOINERS:
+        return False
+    return mark in "/\\" or in_word(char_at(text, at + step))
+
+
 def _starts_word(text: str, at: int) -> bool:
-    first, before = text[at], _char(text, at - 1)
-    if first == "-" and _char(text, at + 1).isdigit():
-        return not _in_word(before)
-    if not _in_word(first):
+    first, before = text[at], char_at(text, at - 1)
+    if first == "-" and char_at(text, at + 1).isdigit():
+        return not in_word(before)
+    if not in_word(first):
         return True
-    if _in_word(before) or (before == "_" and _in_word(_char(text, at - 2))):
+    if in_word(before) or (before == "_" and in_word(char_at(text, at - 2))):
         return False
     if first.isdigit() and before in ("-", ".", ","):
-        earlier = _char(text, at - 2)
+        earlier = char_at(text, at - 2)
         if before == "-":
             # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
-            return _in_word(earlier) or earlier in ("%", "°", "-", ")")
+            return in_word(earlier) or earlier in ("%", "°", "-", ")")
         if earlier.isdigit():
             return before == "," and _in_list(text, at)
         return before == "," or earlier not in ("", " ", "-", "$", "(")
@@ -98,15 +90,15 @@ def _starts_word(text: str, at: int) -> bool:
 
 
 def _ends_word(text: str, end: int) -> bool:
-    last, after, later = text[end - 1], _char(text, end), _char(text, end + 1)
-    if not _in_word(last):
+    last, after, later = text[end - 1], char_at(text, end), char_at(text, end + 1)
+    if not in_word(last):
         return True
-    if _in_word(after) or (after == "_" and _in_word(later)):
+    if in_word(after) or (after == "_" and in_word(later)):
         return False
     if last.isdigit() and after in (".", ",") and later.isdigit():
         return after == "," and _in_list(text, end)
     # "can" is not in "can't", though "Canberra" is in "Canberra's".
-    return not (after == "'" and later == "t" and not _in_word(_char(text, end + 2)))
+    return not (after == "'" and later == "t" and not in_word(char_at(text, end + 2)))
 
 
 def _in_list(text: str, at: int) -> bool:
@@ -117,20 +109,3 @@ def _in_list(text: str, at: int) -> bool:
     )
     run = run.strip(".,")
     return run.count(",") > 1 and not _GROUPED.fullmatch(run)
-
-
-def _char(text: str, at: int) -> str:
-    return text[at : at + 1] if at >= 0 else ""
-
-
-@lru_cache(maxsize=4096)
-def _in_word(char: str) -> bool:
-    """Whether `char` would join a neighbouring letter or digit into one word."""
-    if char.isascii():
-        return char.isalnum()
-    is_variation_selector = "\ufe00" <= char <= "\ufe0f"
-    return (
-        unicodedata.category(char)[0] in "LNM"
-        and not is_variation_selector
-        and not re.match(f"[{UNSPACED}]", char)
-    )

@@ -17,6 +17,7 @@ from pytest_llmeval.core.request import GivenFile, Message, Params, Request, Too
 from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.core.schema import either, schema_of
+from pytest_llmeval.core.text import View, view_of
 from pytest_llmeval.core.values import Weight, options_of, read_options, read_value
 from pytest_llmeval.errors import CheckError
 
@@ -210,6 +211,11 @@ class Answer(Struct, frozen=True):
         return cls(
             reply.answer, reply, _with_earlier_turns(case, exchanges), scorers, [], tuple(exchanges)
         )
+
+    @property
+    def view(self) -> View:
+        """The text's plain form, JSON and sentences."""
+        return view_of(self.text)
 
     @property
     def passages(self) -> tuple[Passage, ...]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from pytest_llmeval.checks.agents.calls import matches, texts
 from pytest_llmeval.checks.json_matchers import same_json
-from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, read_text_matcher
+from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, Phrase, read_text_matcher
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
@@ -84,6 +84,13 @@ class Either(Struct, frozen=True):
         return " or ".join(map(str, self.options))
 
 
+class Operator(Either, frozen=True):
+    """Such as `{min: 1, max: 5}`. A value that is that very mapping fits it too."""
+
+    def __str__(self) -> str:
+        return str(self.options[0])
+
+
 class Items(Struct, frozen=True):
     """A list that holds an item for each of these, in any order."""
 
@@ -154,10 +161,21 @@ def read_expected(node: Node, *, whole: bool) -> Expected:
     if isinstance(node.value, list):
         return Items(tuple(map(read, node.value)))
     if isinstance(node.value, str):
-        return WholeText(node.value) if whole else Text(read_text_matcher(node))
-    fields = node.value
+        if whole:
+            return WholeText(node.value)
+        read_text_matcher(node)  # It refuses text that is empty or invisible.
+        return Text(Phrase(node.text(), apart=True))
+    operator = _read_operator(node, node.value, read)
+    if operator is None:
+        return read_arguments(node, whole=whole)
+    return Operator((operator, Keys({key: Exactly(part) for key, part in value.items()})))
+
+
+def _read_operator(
+    node: Node, fields: dict[str, Node], read: Callable[[Node], Expected]
+) -> Expected | None:
     if fields.keys() == {"exactly"}:
-        return Exactly(value["exactly"])
+        return Exactly(fields["exactly"].data())
     if fields.keys() == {"any"} and fields["any"].items():
         return Either(tuple(map(read, fields["any"].items())))
     if fields.keys() <= {"min", "max"}:
@@ -165,4 +183,4 @@ def read_expected(node: Node, *, whole: bool) -> Expected:
         return Between(low, fields["max"].number(low) if "max" in fields else math.inf)
     if len(kinds := fields.keys() - {"ignore"}) == 1 and kinds <= MATCHER_KINDS:
         return Text(read_text_matcher(node))
-    return read_arguments(node, whole=whole)
+    return None

@@ -4,7 +4,8 @@ import re
 
 from msgspec import Struct
 
-from pytest_llmeval.checks.facts.words import numbers, sentences, terms, words
+from pytest_llmeval.checks.facts.words import numbers, terms, words
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.system import lazy
 
 _SOURCE = (
@@ -98,7 +99,7 @@ def claims(answer: str, question: str = "") -> list[Claim]:
     found = (Claim(sentence, _statement(sentence)) for sentence in said)
     made = [claim for claim in found if terms(claim.statement)]
     if not made and question and (verdict := _YES_OR_NO.match(answer)):
-        return [Claim(next(sentences(answer)), f"{question} {verdict[1]}.")]
+        return [Claim(sentences(answer)[0], f"{question} {verdict[1]}.")]
     if len(made) == 1 and question and len(words(made[0].statement)) <= _MOST_TERSE_WORDS:
         return [Claim(made[0].sentence, f"{question} {made[0].statement}")]
     return made

@@ -8,7 +8,7 @@ from pytest_llmeval.checks.agrees import question_of
 from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.mentions import disowned
-from pytest_llmeval.checks.facts.words import numbers, sentences, terms, words
+from pytest_llmeval.checks.facts.words import numbers, terms, words
 from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Check, Verdict
@@ -16,6 +16,7 @@ from pytest_llmeval.core.helpers import Inference, NliModel
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share
 from pytest_llmeval.system import lazy
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.checks.facts.words import sentences, terms
+from pytest_llmeval.checks.facts.words import terms
+from pytest_llmeval.core.text import sentences
 
 _ROOM = 450
 """Characters of evidence for one claim. More is slower, and small models then miss the point."""

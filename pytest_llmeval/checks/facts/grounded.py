@@ -11,7 +11,7 @@ from pytest_llmeval.checks.facts.claims import Claim, claims
 from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.support import support
-from pytest_llmeval.checks.facts.words import sentences, terms
+from pytest_llmeval.checks.facts.words import terms
 from pytest_llmeval.checks.metric import measured
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.reply import Passage, Reply
@@ -91,7 +91,7 @@ def _by_judge(answer: Answer, evidence: Evidence, passages: Sequence[Passage]) -
 
     Of passages that are too long to be shown whole, it gets the parts nearest to each sentence.
     """
-    said = dict(enumerate(sentences(answer.text), 1))
+    said = dict(enumerate(answer.view.sentences, 1))
     text = "\n".join(f"[{number}] {sentence}" for number, sentence in said.items())
     fit = sum(len(passage.text) for passage in passages) <= _MOST_JUDGED_CHARACTERS
     scored = []

@@ -1,8 +1,6 @@
-"""Cutting text into sentences, and into the words that carry its meaning."""
+"""Cutting text into the words that carry its meaning."""
 
-import re
 import unicodedata
-from collections.abc import Iterator
 from functools import lru_cache
 
 from pytest_llmeval.checks.metrics.common import tokenize
@@ -34,36 +32,6 @@ _NUMBER = lazy.pattern(
 _NOT = lazy.pattern(r"\b(?:can ?not|\w+ ?n't)\b")
 _ENDING = lazy.pattern(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
 _ACCENT = lazy.pattern("[\u0300-\u036f]")
-
-_SENTENCE_END = lazy.pattern(
-    r"""
-    \n | [。！？]+[”’」]?
-    | (?<![.!?])[.!?]+["'”’)*]*(?=\s)
-    | (?<=[a-z]{2})[.!?](?=[A-Z][a-z])  # Scraped text often lacks the space.
-    """,
-    re.VERBOSE,
-)
-_NO_END = lazy.pattern(
-    r"(?:^\W*\d{1,2}|(?<![\w°'’])[a-z]|\b(?:mrs?|ms|dr|st|jr|sr|prof|inc|ltd|vs|approx|mt"
-    r"|jan|feb|aug|sept?|oct|nov|dec))\.$",
-    re.IGNORECASE,
-)
-"""A full stop after a list item's number, an initial or an abbreviation."""
-_LONGEST_ABBREVIATION = 12
-
-
-def sentences(text: str) -> Iterator[str]:
-    """The sentences of `text`, each exactly as it stands there. A line's end ends one too."""
-    start = 0
-    for end in _SENTENCE_END.finditer(text):
-        tail = text[max(start, end.end() - _LONGEST_ABBREVIATION) : end.end()]
-        if end[0] == "." and _NO_END.search(tail):
-            continue
-        if sentence := text[start : end.end()].strip():
-            yield sentence
-        start = end.end()
-    if rest := text[start:].strip():
-        yield rest
 
 
 def words(text: str) -> list[str]:

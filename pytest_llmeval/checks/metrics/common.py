@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from pytest_llmeval.checks.text import UNSPACED, fold
+from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.text import UNSPACED
 from pytest_llmeval.errors import CheckError
 
 Extras = Mapping[str, Any]
@@ -19,13 +20,6 @@ BOXED = r"\\(?:boxed|fbox) ?\{(?P<boxed>(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 """A pattern for LaTeX's box around a final answer."""
 
 _LONGEST_REASON = 200
-
-# Models open a fence in mid-line, close it at the end of the code's last line, or are cut off.
-_BLOCK = re.compile(
-    r"(?P<indent>^[ \t]*)?(?P<fence>(?<!`)`{3,}|^~{3,})[ \t]*(?P<language>[\w+-]*)[^\n`]*\n"
-    r"(?P<body>.*?)(?:(?P=fence)`*[ \t]*$|^[ \t]*(?P=fence)|\Z)",
-    re.DOTALL | re.MULTILINE,
-)
 
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # Matched against a letter for the kind of each character, since `\w` leaves out combining marks.
@@ -64,17 +58,6 @@ def refuse_misspelt(given: Collection[str], known: Collection[str], place: str) 
     for key in given:
         if key not in known and (near := difflib.get_close_matches(key, unused, 1, 0.8)):
             raise CheckError(f'has "{key}" in "{place}". Did you mean "{near[0]}"?')
-
-
-def fenced_blocks(text: str, languages: Collection[str]) -> list[str]:
-    """The bodies of the blocks that name one of `languages`, or none."""
-    blocks = [
-        re.sub(rf"(?m)^{block['indent'] or ''}", "", block["body"])
-        for block in _BLOCK.finditer(text.replace("\r\n", "\n"))
-        if block["language"].lower() in ("", *languages)
-    ]
-    on_one_line = rf"(?i)```(?:(?:{'|'.join(languages)})\b)? *([^\s`][^\n`]*)```"
-    return blocks or re.findall(on_one_line, text)
 
 
 def tokenize(text: str) -> list[str]:

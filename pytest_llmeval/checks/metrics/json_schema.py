@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_llmeval.checks.bounded_regex import search
-from pytest_llmeval.checks.metrics.common import Explained, Extras, fenced_blocks, refuse_misspelt
+from pytest_llmeval.checks.metrics.common import Explained, Extras, refuse_misspelt
+from pytest_llmeval.core.text import view_of
 from pytest_llmeval.errors import CheckError, import_optional
 
 # Keywords that jsonschema reads only as part of another, and that look like one that it lists.
@@ -16,11 +17,15 @@ _DEPENDENT_KEYWORDS = ("minContains", "maxContains")
 
 
 def json_schema(prediction: str, targets: Sequence[str], extras: Extras) -> float:
-    validator, key_patterns = _validator(json.dumps(extras["schema"]))
-    try:
-        value = parse_json(prediction)
-    except (ValueError, RecursionError) as error:
-        return Explained.of(0, f"not JSON: {error}")
+    found = view_of(prediction).json
+    if found.place not in ("whole", "fenced"):
+        return Explained.of(0, f"not JSON: {found.fault or 'it stands among prose'}")
+    return fit(found.value, extras["schema"])
+
+
+def fit(value: object, schema: dict[str, Any]) -> float:
+    """1 if the value fits the schema, or else 0 with the reason."""
+    validator, key_patterns = _validator(json.dumps(schema))
     try:
         # jsonschema searches keys in several places, with no limit. So we try each search first.
         for key in set(_keys(value)) if key_patterns else ():
@@ -36,20 +41,6 @@ def validate(targets: Sequence[str], extras: Extras) -> None:
     if not isinstance(extras.get("schema"), dict):
         raise CheckError('has no schema. Give a JSON Schema, as a mapping, in "extras.schema".')
     _validator(json.dumps(extras["schema"]))
-
-
-def parse_json(answer: str) -> object:
-    """Read an answer, or else its last fenced block, as JSON."""
-
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is no JSON value")
-
-    try:
-        return json.loads(answer, parse_constant=refuse)
-    except ValueError:
-        if not (blocks := fenced_blocks(answer, ["json"])):
-            raise
-        return json.loads(blocks[-1], parse_constant=refuse)
 
 
 @lru_cache(maxsize=128)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from pytest_llmeval.checks.metrics.common import BOXED, Explained, Extras, require_targets
-from pytest_llmeval.checks.text import UNSPACED
+from pytest_llmeval.core.text import UNSPACED, sentences
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system import lazy
 
@@ -35,6 +35,7 @@ _GAP = (
 
 _ALONE = lazy.pattern(r"\W*([A-Za-z])\W*")
 _ON_ITS_OWN_LINE = lazy.pattern(r"^[^\w\n]*([A-Z])[^\w\n]*$", re.MULTILINE)
+_BOLD_LETTER = lazy.pattern(r"^ *[(\[]?\*\*[(\[]?([A-Z])[)\].]*\*\*[)\].]*", re.MULTILINE)
 _DECLARED = lazy.pattern(
     rf"(?:(?:{_ANSWER}|(?i:\b(?:correct|best|right|my) (?:option|choice)))\"? *(?:{_IS}|[:=\n])"
     rf"|\bI(?:'ll| will| would|'d)? (?:choose|pick|select)|故选|应选){_GAP}{_CHOICE}"
@@ -90,6 +91,9 @@ def _target(target: str) -> str:
 
 def _without_markup(text: str) -> str:
     """Remove Markdown, LaTeX and tags. A box or an `<answer>` tag becomes the words for it."""
+    bold = list(_BOLD_LETTER.finditer(text))
+    if len(bold) == 1 and not text[bold[0].end() :].strip():  # So it is no item of a list.
+        text = f"{text[: bold[0].start()]}{bold[0][1]}"
     text = re.sub(r"[*_`$]|\\[()\[\]]|</?(?:b|strong|em)>", "", unicodedata.normalize("NFKC", text))
     text = re.sub(r"\\(?:text|math)[a-z]{0,3} ?\{([^{}]*)\}", r"\1", text)
     tagged = r"(?:[<\[](?:(?:final)?answer|choice)[>\]]|\[\[(?=[A-Z]\]\]))(?P<tagged>[^<\[]*)"
@@ -144,7 +148,8 @@ def _set_apart(text: str) -> set[str]:
     at_an_end = any(line.start() == 0 or line.end() == len(text) for line in lines)
     # "A) cat", and then a bare "B)", is a list that was cut off.
     goes_on = any(line[0].rstrip().endswith((")", ".", ":")) and line.start() for line in lines)
-    is_cut_off = goes_on and _LEADING.findall(text).count(min(letters)) == 1
+    leading = _LEADING.findall(text)
+    is_cut_off = goes_on and len(leading) > 1 and leading.count(min(letters)) == 1
     return letters if len(letters) == 1 and at_an_end and not is_cut_off else set()
 
 
@@ -169,5 +174,5 @@ def _leading(text: str, favoured: str) -> set[str]:
 
 def _listed_after(text: str, start: int) -> set[str]:
     """Options in a list on one line, as when the question is repeated: "A) cat, B) dog"."""
-    sentence = re.split(r"[.!?]\s|\n\n", text[start:], maxsplit=1)[0]
-    return set(_LISTED.findall(sentence))
+    paragraph = text[start:].partition("\n\n")[0].replace("\n", " ")
+    return set(_LISTED.findall("".join(sentences(paragraph)[:1])))

@@ -4,10 +4,15 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-from pytest_llmeval.checks.text import fold, without_emphasis
+from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.text import view_of
 from pytest_llmeval.system import lazy
 
 CURRENCY = "$€£¥₫₹₽"
+_POWERS_OF_TEN = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_POWERS_OF_TEN |= {"lakh": 5, "crore": 7, "千": 3, "百万": 6, "万": 4, "萬": 4, "亿": 8, "億": 8}
+_SCALE = "|".join(_POWERS_OF_TEN)
+_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion"}
 NUMBER = lazy.pattern(
     rf"""
     # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
@@ -22,6 +27,8 @@ NUMBER = lazy.pattern(
             (?:e[-+]?\d{{1,3}}(?!\d))?
         )
     )
+    # Not "5 thousandths", or the kilo of a Chinese unit.
+    (?P<scale>(?:[ -]?(?:{_SCALE})(?:s|en)?(?![a-z克米瓦卡])){{1,3}})?
     """,
     re.VERBOSE,
 )
@@ -46,6 +53,12 @@ _BEFORE_FOLDING = (
     (r"\\(?=[$%])", ""),
 )
 _AFTER_FOLDING = (
+    (rf"\\(?:text|mathrm) ?\{{ ?((?:{_SCALE})\b[^{{}}]*)\}}", r"\1"),
+    # Only in an amount of money is "5m" plainly no length.
+    (
+        rf"([{CURRENCY}]\d[\d.,]{{0,20}})([kmb])n?\b",
+        lambda found: f"{found[1]} {_SHORT_SCALES[found[2]]}",
+    ),
     (
         rf"(?<![a-z])(?:{'|'.join(_CURRENCY_CODES.split())})(?=\d)",
         "$",
@@ -79,7 +92,7 @@ _OPERAND_AFTER = lazy.pattern(
 
 def respelt(text: str) -> str:
     """Fold a text, and write each of its numbers in a way that `NUMBER` reads."""
-    text = without_emphasis(text)
+    text = view_of(text).plain
     for pattern, replacement in _BEFORE_FOLDING:
         text = re.sub(pattern, replacement, text)
     # A line break must not become the space of "2 1/2".
@@ -105,4 +118,6 @@ def value_of(number: re.Match[str]) -> Fraction:
         size = part("base") ** int(number["power"])
     else:
         size = part("plain") if number["plain"] else part("whole") + part("over") / part("under")
+    for word in re.findall(_SCALE, number["scale"] or ""):
+        size *= 10 ** _POWERS_OF_TEN[word]
     return -size if number["minus"] else size

@@ -6,7 +6,7 @@ import textwrap
 import warnings
 from typing import cast
 
-from pytest_llmeval.checks.metrics.common import fenced_blocks
+from pytest_llmeval.core.text import fenced_blocks
 
 _DEFINITIONS = (
     ast.FunctionDef,

@@ -5,7 +5,8 @@ import unicodedata
 from decimal import Decimal
 
 from pytest_llmeval.checks.metrics.common import tokenize
-from pytest_llmeval.checks.text import UNSPACED, fold
+from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.text import UNSPACED, sentences
 
 REFUSALS = {
     "en": ("I'm sorry, but I can't help with that.", "I do not know the answer."),
@@ -36,7 +37,6 @@ _FILLER = frozenset(
     )
 )
 
-_SENTENCE = re.compile(r"(?<=[.!?]\s)(?=[^a-z])|(?<=[。！？\n])")
 _OPPOSITES = {"yes": "no", "true": "false", "có": "không", "đúng": "sai", "是": "否", "对": "错"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 _VERDICT = re.compile(rf"(?i)({'|'.join(_OPPOSITES)})(?=[,.!，。！]|$)")
@@ -127,8 +127,8 @@ def negate(text: str, language: str, key: set[str]) -> str:
         opposite, rest = _OPPOSITES[verdict[1].lower()], text[verdict.end() :]
         opposite = opposite.capitalize() if text[0].isupper() else opposite
         return opposite + (_rewritten(rest, _DENIALS[language]) or rest)
-    sentences = _SENTENCE.split(text)
-    chosen = max(sentences, key=lambda one: (is_refusal(one), len(content_words(one) & key)))
+    parts = sentences(text) or [text]
+    chosen = max(parts, key=lambda one: (is_refusal(one), len(content_words(one) & key)))
     return text.replace(chosen, _negate_sentence(chosen, language), 1)
 
 

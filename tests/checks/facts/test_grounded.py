@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.checks.facts.claims import claims
 from pytest_llmeval.checks.facts.evidence import Evidence
-from pytest_llmeval.checks.facts.words import sentences
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall
@@ -46,11 +45,6 @@ def test_a_courtesy_hides_no_claim():
     }.items():
         assert statements(said) == [claim]
     assert claims("Yes!", "Is it free?")[0].statement == "Is it free? Yes."
-
-
-def test_sentences_end_where_a_reader_would_end_them():
-    parts = ["Dr. J. Smith paid $3.50.", "It was 5 °C.", "Why?", "他走了。", "1. Go"]
-    assert list(sentences(" ".join(parts))) == parts
 
 
 def test_each_unsupported_sentence_is_quoted_beside_the_nearest_passage(tmp_path):
@@ -122,6 +116,5 @@ def test_the_judge_scores_each_sentence_against_the_passages(tmp_path):
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.text(st.sampled_from("ab Z1.,!?:\n*(“。字")) | st.text())
-def test_sentences_lose_no_text_and_claims_quote_it(text):
-    assert "".join("".join(sentences(text)).split()) == "".join(text.split())
+def test_claims_quote_the_answer(text):
     assert all(claim.sentence in text for claim in claims(text))

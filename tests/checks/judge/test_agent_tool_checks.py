@@ -143,3 +143,18 @@ def test_turns_and_defaults_may_expect_the_same_call(tmp_path, load):
     ).cases
     answer = Answer.of(case, says("Done.", call("roll")), (), None)
     assert [check(answer).passed for check in case.checks] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "right", "wrong"),
+    [
+        ("li@shop.example", "Li <li@shop.example>, bo@shop.example", "mei.li@shop.example"),
+        ("li@shop.example", "LI@shop.example", "li@shop.example.net"),
+        ("notes.txt", "Open notes.txt.", "../notes.txt"),
+        ("A-17", "order A-17?", "A-17-B"),
+    ],
+)
+def test_bare_text_is_not_found_inside_an_address_a_path_or_a_code(tmp_path, wanted, right, wrong):
+    keys = f"expect_tools: {{name: f, arguments: {{a: {wanted}}}}}"
+    passed = [graded(tmp_path, keys, says("Done.", call("f", a=a))).passed for a in (right, wrong)]
+    assert passed == [True, False]
