@@ -211,7 +211,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     cost: float | None = None
     """Dollars that it took to generate, or `None` if unknown."""
     routing: Routing | None = None
-    tool_calls: tuple[ToolCall, ...] | None = ()
+    tool_calls: tuple[ToolCall, ...] | None = None
     """Empty if no tool was called, and `None` if nobody reported or saw whether any was."""
     turns: int | None = None
     """How often the agent's model spoke on the way. If unset, once, and once for each call."""
@@ -240,6 +240,12 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """Why `model_calls` may not be all that it made, such as a call that could not be read."""
     cut_by_default: bool = False
     """It was cut off by our own default limit, and not by one that the user chose."""
+    thought: bool = False
+    """An API's model spent tokens on reasoning that is not in `text`."""
+    bare: bool = False
+    """From a model that we asked ourselves. No user sees its reasoning, so no check reads that."""
+    earlier: tuple[Reply, ...] = ()
+    """What it said beside its tool calls, and a log's earlier turns. Only prohibitions see them."""
 
     def __post_init__(self) -> None:
         if (given := self.retrieved) != ():
@@ -281,6 +287,7 @@ def of_bare_model(reply: Reply, request: Request) -> Reply:
     """
     return structs.replace(
         reply,
+        bare=True,
         tool_calls=reply.tool_calls or (),
         cut_by_default=reply.cut_off and request.params.max_tokens is None,
     )
@@ -297,11 +304,17 @@ def joined(replies: Sequence[Reply]) -> Reply:
     steps = tuple(step for reply in replies if reply.routing for step in reply.routing.steps)
     routed = _all_of(reply.routing.version for reply in replies if reply.routing)
     calls = tuple(call for reply in replies for call in reply.tool_calls or ())
+    on_the_way = [
+        Reply(reply.text, tool_calls=(), bare=reply.bare)
+        for reply in replies[:-1]
+        if reply.stop_reason == TOOL_USE and reply.text
+    ]
     usages = [reply.usage for reply in replies]
     return structs.replace(
         replies[-1],
         tool_calls=None if any(reply.tool_calls is None for reply in replies) else calls,
         model_calls=tuple(call for reply in replies for call in reply.model_calls),
+        earlier=(*(said for reply in replies for said in reply.earlier), *on_the_way),
         unseen=next((reply.unseen for reply in replies if reply.unseen), None),
         cut_by_default=any(reply.cut_by_default for reply in replies),
         retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),

@@ -14,6 +14,7 @@ _OUR_NAMES = {
     for name, spellings in {
         STOP: "stop end_turn stop_sequence eos eos_token complete completed",
         LENGTH: "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+        "tool_use": "tool_use tool_calls tool_call function_call",
         REFUSAL: "refusal",
         CONTENT_FILTER: "content_filter content_filtered guardrail_intervened safety sensitive"
         " prohibited_content recitation blocklist spii",
@@ -29,7 +30,7 @@ _NOTES = {
     REFUSAL: "refused by the model (refusal)",
     CONTENT_FILTER: "blocked by the provider's filter (content_filter)",
 }
-_USUAL = (STOP, "tool_use", "tool_calls", "max_turns")
+_USUAL = (STOP, "tool_use", "max_turns")
 
 
 def stop_name(reason: str | None) -> str:
@@ -47,6 +48,6 @@ def broke_off(reason: str) -> bool:
 
 def stop_note(reason: str | None) -> str | None:
     """What a reader must be told of how an answer ended. It goes on from "the answer was"."""
-    if reason is None or reason in _USUAL or stop_name(reason) == STOP:
+    if stop_name(reason) in _USUAL:
         return None
-    return _NOTES.get(stop_name(reason)) or f'ended by the unknown stop reason "{reason[:60]}"'
+    return _NOTES.get(stop_name(reason)) or f'ended by the unknown stop reason "{reason:.60}"'

@@ -19,9 +19,9 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import VARIABLE, agent_url_problem
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
+from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.agent.transcript import Refused, Transcript, Unreadable
 from pytest_llmeval.models.api.faults import SHORTEST_SECRET, one_line, spellings
-from pytest_llmeval.models.api.prices import Pricing, Tokens
 from pytest_llmeval.system.serial import to_json, well_formed
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.core.request import Image, Message, Request
+from pytest_llmeval.formats.prices import Tokens
 from pytest_llmeval.models.api import dialects
 from pytest_llmeval.models.api.dialects import ApiCompletion, Json, TokenCount, given
-from pytest_llmeval.models.api.prices import Tokens
 from pytest_llmeval.models.api.quirks import Quirk, Quirks
 
 PATH = "/v1/messages"

@@ -15,11 +15,11 @@ from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.stops import CONTENT_FILTER
 from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
+from pytest_llmeval.formats.prices import Pricing
 from pytest_llmeval.models.api import anthropic_messages, openai_chat, openai_responses
 from pytest_llmeval.models.api.dialects import BrokeOff, Dialect, Json, merged
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults, is_moderated
-from pytest_llmeval.models.api.prices import Pricing
 from pytest_llmeval.models.api.quirks import Quirk, Quirks, quirks_behind
 from pytest_llmeval.system.serial import to_json, well_formed
 

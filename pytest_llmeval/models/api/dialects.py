@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, structs
 from pytest_llmeval.core.reply import TOOL_USE
 from pytest_llmeval.core.request import Request, ToolCall, ToolUse
 from pytest_llmeval.core.stops import STOP, broke_off, stop_name
-from pytest_llmeval.models.api.prices import Tokens
+from pytest_llmeval.formats.prices import Tokens
 from pytest_llmeval.models.api.quirks import Quirk, Quirks
 
 Json = dict[str, Any]

@@ -13,9 +13,9 @@ from pytest_llmeval.core.reply import Reply, of_bare_model
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
+from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.api.dialects import THINKING_TOKENS
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.prices import Pricing, Tokens
 from pytest_llmeval.system.serial import digest, to_json
 
 _PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}

@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 
 from pytest_llmeval.core.request import Message, Request, ToolUse
 from pytest_llmeval.core.stops import REFUSAL, STOP
+from pytest_llmeval.formats.prices import Tokens
 from pytest_llmeval.models.api import dialects
 from pytest_llmeval.models.api.anthropic_messages import Block, text_of
 from pytest_llmeval.models.api.dialects import ApiCompletion, BrokeOff, Json, TokenCount, given
-from pytest_llmeval.models.api.prices import Tokens
 from pytest_llmeval.models.api.quirks import Quirk, Quirks
 
 PATH = "/chat/completions"

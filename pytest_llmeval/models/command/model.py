@@ -11,8 +11,8 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.reading import env_problem
 from pytest_llmeval.errors import ModelError, SettingsError
+from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.api.faults import one_line
-from pytest_llmeval.models.api.prices import Pricing, Tokens
 from pytest_llmeval.models.command.line import CommandLine, Environment, prompt_of, system_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
 from pytest_llmeval.models.command.workspace import SkillFolder, Workspace, fresh_workspace

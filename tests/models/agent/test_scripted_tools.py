@@ -9,7 +9,7 @@ from fake_api import Fail, Raw, Say
 from pytest_llmeval.core.request import Message, Params, Request, ToolDefinition, ToolUse
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.models.api.prices import Pricing
+from pytest_llmeval.formats.prices import Pricing
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = f"""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
-from pytest_llmeval.models.api.prices import Pricing, Tokens
+from pytest_llmeval.formats.prices import Pricing, Tokens
 
 TARIFFS = [
     Pricing("m", Price(2, 3), None),

@@ -9,7 +9,7 @@ from msgspec import structs
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.api.prices import Pricing
+from pytest_llmeval.formats.prices import Pricing
 
 FIELDS = {"anthropic": "output_config", "openai": "response_format"}
 SCHEMA = {"type": "object", "properties": {"maxLength": {"type": "string", "maxLength": 9}}}

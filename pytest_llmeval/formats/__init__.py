@@ -1,0 +1,1 @@
+"""Providers' and frameworks' messages, read into ours and written from them."""

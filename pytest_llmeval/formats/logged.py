@@ -1,0 +1,179 @@
+"""Messages and responses in any format, where nothing says which: logs, and agents' replies.
+
+Formats mix there. LangChain's messages, for one, hold the parts of whichever provider answered.
+"""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
+
+from pytest_llmeval.core.reply import TOOL_USE, Reply
+from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.stops import STOP, stop_name
+from pytest_llmeval.formats import (
+    anthropic,
+    bedrock,
+    gemini,
+    langchain,
+    openai_chat,
+    openai_responses,
+    telemetry,
+)
+from pytest_llmeval.formats.dialect import BrokeOff, Completion
+from pytest_llmeval.formats.messages import (
+    CONTENT_KEYS,
+    ROLES,
+    FormatError,
+    Json,
+    Part,
+    Result,
+    Said,
+    as_text,
+    calls_in,
+    decoded,
+    fields,
+    first,
+    items,
+    read_message,
+    read_parts,
+)
+
+_PART_READERS = (
+    anthropic.read_part,
+    langchain.read_part,
+    telemetry.read_part,
+    openai_responses.read_part,
+    gemini.read_part,
+    bedrock.read_part,
+)
+
+
+def read_part(part: Json) -> list[Part] | None:
+    if part.get("type") == "text" and not part.keys() & {"text", "content"}:
+        return []  # A log may leave out what is empty.
+    return next((parts for read in _PART_READERS if (parts := read(part)) is not None), None)
+
+
+def is_messages(value: object) -> bool:
+    """Whether it is a response, or has a message of a model's, and is not just an answer in JSON."""
+    return any(isinstance(item, dict) and _is_message(fields(item)) for item in items(value))
+
+
+def _is_message(value: Json) -> bool:
+    if "tool_calls" in value or _response_reader(value):
+        return True
+    if _listed(value) is not None:
+        return is_messages(_listed(value))
+    message = _unwrapped(value)
+    if role := ROLES.get(str(first(message, "role", "from")).lower()):
+        has_content = bool(message.keys() & {*CONTENT_KEYS, "function_call", "refusal"})
+        return role == "assistant" and has_content
+    # An item of the Responses API, or the parts of a message without the message.
+    return ("type" in value or "text" not in value) and _is_call_or_thought(value)
+
+
+def _is_call_or_thought(part: Json) -> bool:
+    try:
+        found = read_part(part) if part else None
+    except FormatError:
+        return False
+    return found is not None and all(isinstance(p, ToolCall | Result) for p in found)
+
+
+def read_messages(value: object, usual_role: str = "") -> list[Said]:
+    """Read a message, a whole response, or a list of them. Raises `FormatError`."""
+    try:
+        return [said for item in items(decoded(value)) for said in _read(fields(item), usual_role)]
+    except RecursionError:
+        raise FormatError("the messages are nested too deeply") from None
+
+
+def _read(value: Json, usual_role: str) -> list[Said]:
+    if read_response := _response_reader(value):
+        try:
+            reply = read_response(value).reply
+        except BrokeOff as error:
+            return [Said("assistant", [], f"error: {error}")]
+        return [Said("assistant", [*(reply.tool_calls or ()), reply.text], reply.stop_reason)]
+    if (listed := _listed(value)) is not None:
+        return read_messages(listed, usual_role)
+    message = _unwrapped(value)
+    has_role = message.keys() & {"role", "from", "tool_calls"}
+    if not has_role and message.get("type") != "message" and read_part(message) is not None:
+        parts = read_parts(message, read_part)
+        is_result = bool(parts) and all(isinstance(part, Result) for part in parts)
+        return [Said("tool" if is_result else "assistant", parts)] if parts else []
+    if not has_role and message.get("type", "message") != "message":
+        raise FormatError(f'a message is of the unknown kind "{message["type"]}"')
+    return [read_message(message, read_part, usual_role)]
+
+
+def _response_reader(value: Json) -> Callable[[object], Completion] | None:
+    match value:
+        case {"choices": [{"message": dict()}, *_]} | {"object": "chat.completion"}:
+            return openai_chat.read_response
+        case {"object": "response"} | {"output": [{"type": str(), "id": str()}, *_], "model": _}:
+            return openai_responses.read_response
+        case {"candidates": [{"content": {"parts": _}}, *_]} | {"prompt_feedback": dict()}:
+            return gemini.read_response
+        case {"candidates": list(), "usage_metadata": dict()}:
+            return gemini.read_response
+        case {"output": {"message": {"role": _}}}:
+            return bedrock.read_response
+    return None
+
+
+def _listed(value: Json) -> object:
+    """The messages of LangGraph's state, or of LangChain's `LLMResult`."""
+    match value:
+        case {"messages": list(messages)} if "role" not in value:
+            return messages
+        case {"generations": [list(choices), *_]} | {"generations": list(choices)} if choices:
+            generation = fields(choices[0]) if isinstance(choices[0], dict) else {}
+            return fields(generation.get("kwargs", generation)).get("message")
+    return None
+
+
+def _unwrapped(value: Json) -> Json:
+    if "role" in value and value.get("type") != "chat":
+        return value
+    return langchain.as_message(value) or telemetry.as_message(value) or value
+
+
+def read_answer(value: object) -> Reply:
+    """Read what an application answered with: its last message, or a whole conversation.
+
+    A last message alone does not tell which tools were called on the way to it.
+    """
+    messages = read_messages(value, "assistant")
+    reply = reply_of(turns_of(messages)[-1])
+    if isinstance(value, dict) and value.get("structured_response") is not None:  # LangGraph's.
+        reply = structs.replace(reply, text=as_text(value["structured_response"]))
+    is_whole = isinstance(value, list) or _listed(fields(value)) is not None
+    return reply if is_whole or reply.tool_calls else structs.replace(reply, tool_calls=None)
+
+
+def turns_of(messages: Sequence[Said]) -> list[list[Said]]:
+    """Split a conversation at what the user said. Each turn has what came in answer to it."""
+    turns: list[list[Said]] = [[]]
+    for said in messages:
+        if said.is_from_the_user:
+            results: list[Part] = [part for part in said.parts if isinstance(part, Result)]
+            turns[-1] += [Said("tool", results)] if results else []
+            turns.append([])
+        elif said.role != "system":
+            turns[-1].append(said)
+    return turns
+
+
+def reply_of(turn: Sequence[Said]) -> Reply:
+    """The last message's text, with the calls of all, and what the others said on the way."""
+    last = turn[-1] if turn and turn[-1].role == "assistant" else Said("assistant", [])
+    on_the_way = [said.text for said in turn if said.role == "assistant" and said is not last]
+    stop = stop_name(last.stop_reason)
+    return Reply(
+        last.text,
+        STOP if stop == TOOL_USE else stop,  # Nobody is left to run the calls.
+        tool_calls=tuple(calls_in(turn)),
+        earlier=tuple(Reply(text, tool_calls=()) for text in on_the_way if text),
+    )
