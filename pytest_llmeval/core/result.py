@@ -213,6 +213,22 @@ class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
     """The field of a JSON answer that holds it. `None` is the whole answer."""
 
 
+class CallHashes(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One of an application's model calls, as a baseline keeps it: names, and hashes of texts."""
+
+    model: str
+    served_by: str = ""
+    """The model that answered, if that has another name."""
+    system: str = ""
+    params: str = ""
+    tools: tuple[tuple[str, str, str], ...] = ()
+    """The name, description and parameters of each tool that no earlier call offered."""
+    messages: str = ""
+    reply: str = ""
+    called: tuple[str, ...] = ()
+    """The names of the tools that the reply called."""
+
+
 class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     """Hashes of what shapes a result, so that a later run can say which of them changed.
 
@@ -232,6 +248,8 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True, gc=False):
     """`prompt`, `system` and `params` as the case has them, if a variant made others of them."""
     retrieved: str = ""
     """The passages that an application found. Those of `rag` are part of `model`."""
+    calls: tuple[CallHashes, ...] = ()
+    """The application's model calls, but for those that failed."""
 
     @property
     def content(self) -> tuple[str, str]:

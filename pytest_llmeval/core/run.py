@@ -171,6 +171,8 @@ class RunInfo(Struct, kw_only=True):
     """Case files that it asked for, and that pytest did not collect, as after `collect_ignore`."""
     unchecked: list[tuple[str, str, str, str, str]] = []
     """What each case with no checked result holds, so that a renamed one is still found."""
+    unreached: list[tuple[str, str]] = []
+    """Suite and id of the selected cases that the run stopped before."""
 
     @property
     def local_models(self) -> list[str]:

@@ -187,8 +187,10 @@ class Reporter:
             info.stopped_by = str(cut_short)  # Its cases may be done, but not its other tests.
         info.stopped_by = info.stopped_by or self._stand_in_refusal()
         info.finished = now()
-        info.selected = len(results) + self._recorder.unreported
-        info.completed = info.stopped_by is None and not self._recorder.unreported
+        unreported = self._recorder.unreported()
+        info.selected = len(results) + len(unreported)
+        info.unreached = list(dict.fromkeys(unreported))
+        info.completed = info.stopped_by is None and not unreported
         info.weights = dict(self._weights.hashes)
         run = Run(mask_secrets(info), results, str(self._folder.path))
         sum_up(run, self._manifest.cases, self._manifest.contents)
@@ -326,10 +328,9 @@ class Recorder:
         tests = [*self._selected, *sorted(self._ended.keys() - self._selected.keys())]
         return [result for test in tests for result in self._ended.get(test, ())]
 
-    @property
-    def unreported(self) -> int:
-        """How many selected cases have no result yet."""
-        return len(self._selected.keys() - self._ended.keys())
+    def unreported(self) -> list[tuple[str, str]]:
+        """Suite and id of each selected test that has no result yet."""
+        return [case[:2] for test, case in self._selected.items() if test not in self._ended]
 
     def _blank(self, nodeid: str) -> list[CaseResult]:
         if nodeid not in self._selected:

@@ -137,6 +137,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """How far the mean score may fall below the baseline's, overall or in a suite."""
     max_pass_rate_drop: Share = 0.02
     """The same for the pass rate."""
+    max_cost_increase: Annotated[float, Meta(ge=0)] | None = None
+    """The share by which the cost, or else the tokens, may rise above the baseline's."""
     min_pass_rate: Share | None = None
     """A floor for each model's pass rate, xfailed cases included. It needs no baseline."""
     max_drift: Share = 0.05
