@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -77,28 +78,29 @@ class Catalog:
         self._building: list[str] = []
         self._roles = registry.helpers
         self._helpers: dict[str, object] = {}
+        self._lock = threading.RLock()
 
     def build(self, spec: str) -> Model:
-        if spec in self._building:
-            circle = " -> ".join([*self._building, spec])
-            raise SettingsError(f"a model is defined by itself: {circle}")
-        if spec not in self._models:
-            self._building.append(spec)
-            try:
-                self._models[spec] = self._build(spec, self._options(spec))
-            finally:
-                self._building.pop()
-        return self._models[spec]
+        with self._lock:
+            if spec in self._building:
+                circle = " -> ".join([*self._building, spec])
+                raise SettingsError(f"a model is defined by itself: {circle}")
+            if spec not in self._models:
+                self._building.append(spec)
+                try:
+                    self._models[spec] = self._build(spec, self._options(spec))
+                finally:
+                    self._building.pop()
+            return self._models[spec]
 
     def helper(self, role: str) -> Any:
         """The helper model that has this role."""
-        if role not in self._helpers:
-            if role not in self._roles:
-                raise SettingsError(
-                    f'unknown helper model "{role}". {suggestion(role, self._roles)}'
-                )
-            self._helpers[role] = self._roles[role](self.source("", _UNSET))
-        return self._helpers[role]
+        if role not in self._roles:
+            raise SettingsError(f'unknown helper model "{role}". {suggestion(role, self._roles)}')
+        with self._lock:
+            if role not in self._helpers:
+                self._helpers[role] = self._roles[role](self.source("", _UNSET))
+            return self._helpers[role]
 
     def source(self, argument: str, options: ModelSettings) -> ModelSource:
         return ModelSource(

@@ -49,7 +49,8 @@ class VersionedModel(ModelWrapper):
         reply = self._backend.remember(
             self._key(request), lambda: fresh or timed_answer(self.wrapped, request)
         )
-        version = digest(self._identity)
+        # A version's files are in the reply one by one, so that blame can name them.
+        version = digest(self._identity if self.plain else self._identity[0])
         return msgspec.structs.replace(reply, version=version, plain_version=self.plain)
 
     def _key(self, request: Request) -> str:

@@ -45,6 +45,28 @@ def wait_for(pending: Awaitable[object]) -> object:
         future.cancel()  # After a timeout, it would run on beside the next case.
 
 
+class LoopThread:
+    """Keeps the loop running on one thread, for as long as several cases share it."""
+
+    def __init__(self) -> None:
+        from concurrent.futures import Future
+
+        self._loop = FIXTURE_LOOP.get() or _own_loop(None)
+        self._stopped: Future[object] = Future()
+        arguments = (self._stopped, self._loop)
+        self._thread = threading.Thread(target=_run_until_done, args=arguments, daemon=True)
+        self._thread.start()
+
+    def submit(self, pending: Awaitable[object]) -> Future[object]:
+        import asyncio
+
+        return asyncio.run_coroutine_threadsafe(_awaited(pending), self._loop)
+
+    def stop(self) -> None:
+        self._stopped.set_result(None)
+        self._thread.join(1)  # A blocking call may hold it for good.
+
+
 def _run_until_done(future: Future[object], loop: AbstractEventLoop) -> None:
     """Run the loop, unless another thread does, which then serves both."""
     done, lock = loop.create_future(), _lock_of(loop)
