@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 from pytest_llmeval.core.reply import Computation, FileHashes
-from pytest_llmeval.core.result import CaseResult, Fingerprint, Key
+from pytest_llmeval.core.result import CallHashes, CaseResult, Fingerprint, Key
 from pytest_llmeval.core.run import Better, MetricValue, Run, StandIn
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.system.serial import short_digest
@@ -46,6 +46,8 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """And its `rounding`."""
     given: bool = False
     """A Python test gave the answer, so `model` is only where it was filed."""
+    tokens: int | None = None
+    cost: float | None = None
 
     @classmethod
     def of(cls, result: CaseResult) -> BaselineEntry:
@@ -74,6 +76,10 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def key(self) -> Key:
         return (self.suite, self.id, self.model)
 
+    @property
+    def calls(self) -> tuple[CallHashes, ...]:
+        return self.fingerprint.calls
+
     def predates_engine_of(self, result: CaseResult) -> bool:
         """Whether an upgrade of ours has since changed how this local answer is computed."""
         same_model = self.fingerprint.model == result.fingerprint.model
@@ -90,6 +96,16 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def with_files(self, files: FileHashes, file_set: str) -> BaselineEntry:
         fingerprint = structs.replace(self.fingerprint, files=files)
         return structs.replace(self, fingerprint=fingerprint, file_set=file_set)
+
+
+Pair = tuple[BaselineEntry, CaseResult]
+
+
+def spending(result: CaseResult) -> tuple[int | None, float | None]:
+    """The tokens and dollars of one answer. Further samples count in the result's own figures."""
+    usage, draws = result.usage, 1 + len(result.confirmations)
+    tokens = round((usage.input_tokens + usage.output_tokens) / draws) if usage else None
+    return tokens, None if result.cost is None else round(result.cost / draws, 9)
 
 
 class SavedMetric(Struct, frozen=True, omit_defaults=True):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.result import CaseResult, Key
+from pytest_llmeval.core.result import CallHashes, CaseResult, Key
 from pytest_llmeval.core.settings.main import GateMode
 from pytest_llmeval.gate.baseline import BaselineEntry
 from pytest_llmeval.gate.renames import numbering
@@ -45,12 +45,18 @@ class Change(StrEnum):
     NEWLY_XFAILED = "newly_xfailed"
     """Its xfail mark is new, whether it passes or fails."""
     RENAMED = "renamed"
+    TOOLS_CHANGED = "tools_changed"
+    """It calls other tools than it did, whether it passes or fails."""
+    NEWLY_MISSED = "newly_missed"
+    """It passes its checks, but a suite metric now counts it as wrong."""
     NEWLY_XFAIL = "newly_xfail"
     """Fails under an xfail mark, which it did not before."""
     FIXED = "fixed"
     NEW = "new"
     REMOVED = "removed"
     NOT_SELECTED = "not_selected"
+    NOT_REACHED = "not_reached"
+    """It was selected, but the run stopped before it."""
     SKIPPED = "skipped"
     XFAIL = "xfail"
     STILL_FAILING = "still_failing"
@@ -80,6 +86,18 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which of `worse`, `checks_changed`, `newly_xfailed` and `renamed` apply, beside `change`."""
     renamed_from: str | None = None
     """The suite and id that it had in the baseline."""
+    prompt: str = ""
+    """The beginning of it, for a case that has no result."""
+    tools_before: list[str] = []
+    tools: list[str] = []
+    """With `tools_before`, the tools that it called, if they are others now."""
+    calls_before: tuple[CallHashes, ...] = ()
+    parted_at: int | None = None
+    """The first of its result's `model_calls` that is not as in the baseline, from 0."""
+    tokens_before: int | None = None
+    tokens: int | None = None
+    cost_before: float | None = None
+    cost: float | None = None
 
     @property
     def key(self) -> Key:

@@ -21,6 +21,7 @@ from pytest_llmeval.gate.changes import (
     flipped_checks,
     kinds_of,
 )
+from pytest_llmeval.gate.costs import CostChange
 from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, cannot_fail, shifts
 from pytest_llmeval.gate.findings import (
     KIND_MEANINGS,
@@ -97,6 +98,9 @@ class Comparison(Struct, kw_only=True):
     """The paired test would have passed even if every case had broken."""
     history: list[Point] = []
     """The baseline's figures at its newest commits, and last those of this run."""
+    history_note: str | None = None
+    """Why this run is not among them."""
+    costs: list[CostChange] = []
 
     @property
     def to_review(self) -> list[str]:
