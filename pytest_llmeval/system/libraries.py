@@ -1,0 +1,26 @@
+"""Tells other people's code from the user's own."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def is_library(module: str) -> bool:
+    """Whether an imported module was installed from an index. tox installs a project from disk."""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_installed and module.partition(".")[0] not in _installed_from_disk()
+
+
+@cache
+def _installed_from_disk() -> set[str]:
+    from importlib import metadata
+
+    names: set[str] = set()
+    for package in metadata.distributions():
+        # conda's packages name the folder in which they were built.
+        from_conda = "conda" in (package.read_text("INSTALLER") or "")
+        if '"file:' in (package.read_text("direct_url.json") or "") and not from_conda:
+            names.update(file.parts[0].removesuffix(".py") for file in package.files or ())
+    return names
