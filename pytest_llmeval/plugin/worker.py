@@ -37,6 +37,7 @@ from pytest_llmeval.plugin.selection import (
     keep_suite,
     selects_within_files,
 )
+from pytest_llmeval.plugin.side_by_side import SideBySide
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import to_json
 
@@ -78,6 +79,7 @@ class Worker:
         self._tested: dict[str, ModelUnderTest] = {}
         self._own: tuple[object, ModelUnderTest] | None = None
         self._writes_junit = bool(config.getoption("xmlpath", None))
+        self._side_by_side = SideBySide(session, setup.settings, link, self.evaluate)
         self.tests = PythonTests(self)
         config.pluginmanager.register(self, "llmeval-worker")
         config.pluginmanager.register(FixtureLoops(), "llmeval-loops")
@@ -229,7 +231,7 @@ class Worker:
             )
         except LLMEvalError as error:
             return self._noted(self._unanswered(item, error=describe(error), fatal=True))
-        return mask_secrets(self.evaluate(item.case, tested, item.samples))
+        return self._noted(mask_secrets(self._side_by_side.result(item, tested)))
 
     def evaluate(
         self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
@@ -243,7 +245,7 @@ class Worker:
 
         first = self._evaluator.run(case, tested, kept)
         most = self._setup.settings.confirm_samples
-        return self._noted(confirmed(first, self.policy, most, draw))
+        return confirmed(first, self.policy, most, draw)
 
     def score(self, case: Case, tested: ModelUnderTest) -> CaseResult:
         """Evaluate an answer that a test gave. It is not confirmed, since none can be drawn."""
@@ -258,7 +260,9 @@ class Worker:
 
     def ask(self, case: Case, model: str | None, code: object) -> CaseResult:
         """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""
-        return self.evaluate(case, self._unplanned(model, code))
+        tested = self._unplanned(model, code)
+        with self._side_by_side.slot(tested):
+            return self._noted(self.evaluate(case, tested))
 
     def _unplanned(self, model: str | None, fixture_value: object) -> ModelUnderTest:
         """A model for a Python test. What that will ask is not known ahead."""
