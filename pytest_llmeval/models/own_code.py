@@ -5,18 +5,16 @@ It runs in the test's process, after the test's fixtures, and may be async.
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import importlib
 import inspect
 import itertools
-import json
 import runpy
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +22,11 @@ import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.model import Model, ModelWrapper, sealed
+from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, ModelWrapper, sealed
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import (
     FatalError,
     LLMEvalError,
@@ -36,9 +35,10 @@ from pytest_llmeval.errors import (
     describe,
     suggestion,
 )
+from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.file_hashes import WithFileHashes, hash_files, source_files
-from pytest_llmeval.models.versioned import VersionedCode
-from pytest_llmeval.system.awaiting import wait_for
+from pytest_llmeval.models.returned_data import plain_number, reply_of_data
+from pytest_llmeval.system.background import outcome_of
 from pytest_llmeval.system.serial import digest
 
 DEFAULT_BATCH_SIZE = 32
@@ -50,62 +50,37 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "request": lambda request: request,
     "vars": lambda request: request.vars,
     "metadata": lambda request: request.metadata,
+    "session_id": lambda request: (CONVERSATION.get() or ConversationState()).id,
 }
 
 
 def reply_to(request: Request, output: object, name: str) -> Reply:
     """Take what the user's code returned for a request."""
-    return sealed(as_reply(output, name), request)
+    reply = as_reply(output, name)
+    if not reply.seal:  # Only our own engines seal a reply, and only they can drift.
+        return msgspec.structs.replace(reply, greedy=False)
+    return sealed(reply, request)
 
 
 def as_reply(output: object, name: str) -> Reply:
-    if isinstance(output, str):
-        return Reply(str(output), model=name)
-    if not isinstance(output, Reply):
-        return Reply(_as_json(output, name), model=name)
     try:
-        # Nothing checks a Struct as it is made, and a numpy number would break the report.
-        plain = msgspec.to_builtins(output, enc_hook=_plain_number)
-        reply = msgspec.convert(plain, Reply)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise ModelError(f"{name} returned a malformed Reply: {error}") from None
+        reply = _checked(output) if isinstance(output, Reply) else reply_of_data(output)
+    except ValueError as problem:
+        raise ModelError(f"{name} returned {problem}") from None
     return reply if reply.model else msgspec.structs.replace(reply, model=name)
 
 
-def _as_json(output: object, name: str) -> str:
-    """Write a mapping, list, dataclass or pydantic model as the text of an answer."""
-    is_record = dataclasses.is_dataclass(output) or hasattr(output, "model_dump")
-    if not is_record and not isinstance(output, Mapping | list | Struct):
-        raise ModelError(
-            f"{name} returned {output!r:.80}, not text or a Reply, nor a mapping, list, dataclass"
-            " or pydantic model"
-        )
+def _checked(reply: Reply) -> Reply:
+    """Nothing checks a Struct as it is made, and a numpy number would break the report."""
     try:
-        return json.dumps(msgspec.to_builtins(output, enc_hook=_plain_data), ensure_ascii=False)
-    except (TypeError, RecursionError) as error:
-        raise ModelError(f"{name} returned what cannot be written as JSON: {error}") from None
-
-
-def _plain_data(value: Any) -> object:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return dict(value) if isinstance(value, Mapping) else _plain_number(value)
-
-
-def _plain_number(value: Any) -> object:
-    with contextlib.suppress(AttributeError, ValueError):  # An array of several has no one item.
-        return value.item()
-    raise TypeError(
-        f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
-    )
+        return msgspec.convert(msgspec.to_builtins(reply, enc_hook=plain_number), Reply)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ValueError(f"a malformed Reply: {error}") from None
 
 
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     try:
-        output = function(*args, **kwargs)
-        return wait_for(output) if inspect.isawaitable(output) else output
+        return outcome_of(partial(function, *args, **kwargs))
     except LLMEvalError:
         raise
     except (Exception, SystemExit) as error:
@@ -134,6 +109,7 @@ class AdapterModel(Model):
         self._size = size if isinstance(size, int) and size > 0 else DEFAULT_BATCH_SIZE
         self._batch_of: dict[Request, Sequence[Request]] = {}
         self._ready: dict[Request, Reply | ModelError] = {}
+        self._lock = threading.Lock()
 
     def expect(self, requests: Sequence[Request]) -> None:
         by_suite = self._sharing is not None and self._sharing.by_suite
@@ -142,6 +118,10 @@ class AdapterModel(Model):
                 self._batch_of.update(dict.fromkeys(batch, batch))
 
     def answer(self, request: Request) -> Reply:
+        with self._lock:
+            return self._from_its_batch(request)
+
+    def _from_its_batch(self, request: Request) -> Reply:
         if request not in self._ready:
             if (batch := self._batch_of.get(request)) is None:
                 return self.answer_all([request])[0]
@@ -262,6 +242,7 @@ class PythonModel(ModelWrapper):
         self._source = source
         self._module, _, self._attribute = source.argument.rpartition(":")
         self._expected: Sequence[Request] = ()
+        self._importing = threading.RLock()
         if not self._module or not self._attribute:
             raise SettingsError(f'bad model "{self.name}". Write python:MODULE:FUNCTION.')
 
@@ -281,25 +262,47 @@ class PythonModel(ModelWrapper):
     def _code(self) -> object:
         return import_object(self._module, self._attribute, self._source.root)
 
-    @cached_property
+    @property
     def wrapped(self) -> Model:
+        with self._importing:  # Cases that are asked side by side must share one copy of it.
+            return self._model
+
+    @cached_property
+    def _model(self) -> Model:
         source = self._source
-        sharing = Sharing(source.backend, source.options)
-        if source.options.version:  # It replaces the code's own, which might not change with it.
-            model = as_model(self._code, self.name, sharing)
-        else:
-            model = own_model(self._code, self.name, source.backend, source.root, sharing)
+        model = as_model(self._code, self.name, Sharing(source.backend, source.options))
         if args := source.options.args:
-            function = model.wrapped if isinstance(model, VersionedCode) else model
-            if not isinstance(function, FunctionModel):
+            if not isinstance(model, FunctionModel):
                 raise FatalError(
                     f'"args" are for a function, and {self.name} is none. Remove them.'
                 )
-            function.refuse_unknown(args)
+            model.refuse_unknown(args)
+        if price := source.options.price:
+            model = _Priced(model, price)
         model.expect(self._expected)
         # For blame alone. What the code reads or imports is unknown, so this can be no version.
         hashes = hash_files(source.root, self.source_files())
         return WithFileHashes(model, tuple(h for h in hashes if h[1] and _is_own_file(h[0])))
+
+
+class _Priced(ModelWrapper):
+    """Works out the cost of replies that report only their tokens."""
+
+    def __init__(self, model: Model, price: Price) -> None:
+        super().__init__(model)
+        self._pricing = Pricing(model.name, price, None)
+
+    def answer(self, request: Request) -> Reply:
+        return self._with_cost(self.wrapped.answer(request))
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        return list(map(self._with_cost, self.wrapped.answer_all(requests)))
+
+    def _with_cost(self, reply: Reply) -> Reply:
+        if reply.cost is not None or reply.usage is None:
+            return reply
+        tokens = Tokens(reply.usage.input_tokens, reply.usage.output_tokens)
+        return msgspec.structs.replace(reply, cost=self._pricing.cost(tokens))
 
 
 def _is_own_file(name: str) -> bool:
@@ -319,13 +322,3 @@ def import_object(module: str, attribute: str, root: Path) -> object:
         return reduce(getattr, rest, found)
     except (Exception, SystemExit) as error:
         raise FatalError(f"cannot import {module}:{attribute}: {describe(error)}") from error
-
-
-def own_model(
-    code: object, name: str, backend: Backend, root: Path, sharing: Sharing | None = None
-) -> Model:
-    """`code` as a model, whose replies are cached only if it has a `version`."""
-    model = as_model(code, name, sharing or Sharing(backend, name, by_suite=True))
-    if not isinstance(version := getattr(code, "version", None), str):
-        return model
-    return VersionedCode(model, (name, version), backend, root, lambda: source_files(code))

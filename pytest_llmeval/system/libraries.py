@@ -10,7 +10,8 @@ def is_library(module: str) -> bool:
     """Whether an imported module was installed from an index. tox installs a project from disk."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-    return is_installed and module.partition(".")[0] not in _installed_from_disk()
+    package = module.partition(".")[0]
+    return is_installed and package != "pytest_llmeval" and package not in _installed_from_disk()
 
 
 @cache

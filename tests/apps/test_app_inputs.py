@@ -1,5 +1,6 @@
 """What an application is given, what it may return, and a suite's own `model`."""
 
+import asyncio
 import dataclasses
 import datetime
 import json
@@ -10,7 +11,7 @@ import numpy
 import pydantic
 import pytest
 
-from pytest_llmeval import ModelError
+from pytest_llmeval import ModelError, ToolCall
 from pytest_llmeval.models.own_code import as_reply
 
 
@@ -63,6 +64,65 @@ def test_returned_data_is_a_json_answer():
     for wrong in (None, ("text", {}), {"a": object()}):
         with pytest.raises(ModelError, match="app returned"):
             as_reply(wrong, "app")
+
+
+def test_private_fields_are_no_part_of_an_answer():
+    @dataclasses.dataclass
+    class Result:
+        output: object
+        _prompt: str = "secret"
+
+    assert as_reply({"_id": Result(Result(1))}, "app").text == '{"_id": {"output": {"output": 1}}}'
+
+
+def test_plain_text_reports_no_calls_and_a_mapping_may():
+    assert as_reply("Done.", "app").tool_calls is None
+    assert as_reply({"answer": "Done."}, "app").tool_calls is None
+    assert as_reply({"answer": "Done.", "tool_calls": []}, "app").tool_calls == ()
+    as_openai_has_it = {"function": {"name": "get_order", "arguments": '{"id": 7}'}}
+    for call in (as_openai_has_it, ToolCall("get_order", {"id": 7})):
+        reply = as_reply({"answer": "Done.", "tool_calls": [call]}, "app")
+        assert (reply.text, reply.tool_calls) == ("Done.", (ToolCall("get_order", {"id": 7}),))
+    with pytest.raises(ModelError, match="tool calls that cannot be read"):
+        as_reply({"answer": "Done.", "tool_calls": [7]}, "app")
+
+
+def test_a_librarys_object_gives_its_own_answer_or_is_refused():
+    from anthropic.types import Message, Usage
+    from langchain_core.documents import Document
+    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+    from openai.types.chat import ChatCompletion
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    said = {"role": "assistant", "content": "Done."}
+    choice = {"index": 0, "finish_reason": "stop", "message": said}
+    completion = ChatCompletion(
+        id="1", created=0, model="m", object="chat.completion", choices=[choice]
+    )
+    usage, text = Usage(input_tokens=1, output_tokens=1), {"type": "text", "text": "Done."}
+    asked = [SystemMessage("secret"), HumanMessage("Where is it?")]
+    calling = AIMessage("", tool_calls=[{"name": "get_order", "args": {}, "id": "1"}])
+    state = {"messages": [*asked, calling, ToolMessage("x", tool_call_id="1"), AIMessage("Done.")]}
+    agent = Agent(TestModel(custom_output_text="Done."), system_prompt="secret")
+    for result in (
+        completion,
+        completion.choices[0].message,
+        Message(id="1", model="m", type="message", role="assistant", content=[text], usage=usage),
+        state,
+        state["messages"][-1],
+        asyncio.run(agent.run("Where is it?")),
+    ):
+        assert as_reply(result, "app").text == "Done."
+    assert [call.name for call in as_reply(state, "app").tool_calls] == ["get_order"]
+
+    class Mine(pydantic.BaseModel):
+        sources: list[Document]
+
+    found = [Document("secret")]
+    for result in (usage, {"context": found}, Mine(sources=found), {"messages": asked}):
+        with pytest.raises(ModelError, match=r"(anthropic|langchain_core)'s .* Return the answer"):
+            as_reply(result, "app")
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_llmeval import Model, ModelError, Request
+from pytest_llmeval import Model, ModelError, Reply, Request
 from pytest_llmeval.errors import FatalError, SettingsError
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.models.own_code import as_model, import_object
@@ -193,3 +193,63 @@ def test_a_broken_batch_of_a_model_class_is_a_model_error(batch, message):
 
     with pytest.raises(ModelError, match=message):
         as_model(Batching, "mine").generate(["a", "b"])
+
+
+def test_an_app_cannot_call_its_own_reply_greedy():
+    for code in (lambda prompt: Reply(prompt, greedy=True), GreedyAdapter):
+        assert not as_model(code, "mine").answer(Request.of("p")).greedy
+
+
+class GreedyAdapter:
+    def generate(self, prompts):
+        return [Reply(prompt, greedy=True, seal="made up") for prompt in prompts]
+
+
+def test_only_the_settings_turn_the_cache_on(project):
+    project.write("app.py", "class Bot:\n    version = '1'\n    __call__ = lambda _, prompt: 'red'")
+    project.write("cases/a.yaml", "- {prompt: p, must: red}")
+    project.write("cases/own/a.yaml", "- {prompt: p, must: red}")
+    fixture = "import app, pytest\n@pytest.fixture\ndef llmeval_model(): return app.Bot()"
+    project.write("cases/own/conftest.py", fixture)
+    project.run(model="python:app:Bot")
+    ran = project.run(model="python:app:Bot")
+    assert [(row["status"], row["cached"]) for row in ran.rows] == [("passed", False)] * 2
+
+
+def test_an_app_with_a_memory_hears_the_turns_that_were_cached(project):
+    project.write(
+        "app.py",
+        """
+        heard = {}
+
+        def answer(prompt, session_id):
+            heard.setdefault(session_id, []).append(prompt)
+            return " ".join(heard[session_id])
+        """,
+    )
+    project.settings('[models.app]\nspec = "python:app:answer"\nversion = "1"')
+    for second in ("two", "deux"):
+        cases = [{"id": i, "turns": [i, second, "three"], "must": i} for i in ("a", "b")]
+        project.write_jsonl("cases/a.jsonl", cases)
+        outputs = [row["output"] for row in project.run(model="app").rows]
+        assert outputs == [f"a {second} three", f"b {second} three"]
+
+
+def test_a_price_applies_to_reported_tokens_and_a_model_may_be_named_agent(project):
+    project.write(
+        "app.py",
+        """
+        from pytest_llmeval import Reply, Usage
+
+        def answer(prompt):
+            usage = None if prompt == "silent" else Usage(1_000_000, 500_000)
+            return Reply(prompt, usage=usage, cost=0.25 if prompt == "own" else None)
+        """,
+    )
+    project.settings("""
+        model = "agent"
+        models.agent = {spec = "python:app:answer", price = {input = 1, output = 4}}
+    """)
+    cases = [{"prompt": prompt, "must": prompt} for prompt in ("tokens", "own", "silent")]
+    project.write_jsonl("cases/a.jsonl", cases)
+    assert [row.get("cost") for row in project.run(model=None).rows] == [3.0, 0.25, None]

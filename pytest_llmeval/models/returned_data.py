@@ -1,0 +1,118 @@
+"""Makes a reply of what the user's code returned in place of text.
+
+Only the user's own data is written out as an answer. A library's object is full of internals, such
+as the system prompt, on which a check would pass. So its answer is read, or it is refused.
+"""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.models.agent.returned import read_returned
+from pytest_llmeval.system.libraries import is_library
+
+_WHAT_TO_RETURN = "Return the answer itself: text, a Reply, or data of your own"
+
+
+def reply_of_data(value: object) -> Reply:
+    """Raises `ValueError`, with words that can follow "returned"."""
+    if isinstance(value, str):
+        return Reply(str(value))
+    if _is_a_librarys(value) and not isinstance(value, Mapping | list):
+        return _reply_of_result(value)
+    if _fields(value) is None and not isinstance(value, Mapping | list):
+        raise ValueError(
+            f"{value!r:.80}, not text or a Reply, nor a mapping, list, dataclass or pydantic model"
+        )
+    foreign: list[object] = []
+    try:
+        data = _plain(value, foreign)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"what cannot be written as JSON: {error}") from None
+    if reply := _read(data):
+        return reply
+    if foreign:
+        raise ValueError(f"data that holds {_described(foreign[0])}. {_WHAT_TO_RETURN}")
+    return Reply(json.dumps(data, ensure_ascii=False))
+
+
+def _reply_of_result(result: Any) -> Reply:
+    """Read an SDK's response or message, or else take the output of a framework's run."""
+    with contextlib.suppress(TypeError, RecursionError):
+        if reply := _read(_plain(result, [])):
+            return reply
+    for name in ("final_output", "output"):
+        if hasattr(result, name):
+            return reply_of_data(getattr(result, name))
+    raise ValueError(f"{_described(result)}, in which no answer was found. {_WHAT_TO_RETURN}")
+
+
+def _read(data: object) -> Reply | None:
+    try:
+        return read_returned(data)
+    except ValueError as error:
+        raise ValueError(f"messages or tool calls that cannot be read: {error}") from None
+
+
+def _plain(value: Any, foreign: list[object]) -> object:
+    """Give the value as JSON has it. The libraries' records in it are added to `foreign`."""
+    if isinstance(value, Mapping):
+        return _builtins({key: _plain(item, foreign) for key, item in value.items()})
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, foreign) for item in value]
+    fields = _fields(value)
+    if fields is None:
+        return _builtins(value)
+    if _is_a_librarys(value):
+        foreign.append(value)
+    if not hasattr(value, "model_dump"):
+        return _plain(fields, foreign)
+    for item in fields.values():
+        with contextlib.suppress(TypeError):  # pydantic knows more types than we do.
+            _plain(item, foreign)
+    try:
+        return value.model_dump(mode="json")
+    except Exception as error:
+        raise TypeError(str(error)) from None
+
+
+def _fields(value: Any) -> dict[str, object] | None:
+    """The public fields of a dataclass, a `Struct` or a pydantic model, and `None` for the rest."""
+    if isinstance(value, msgspec.Struct):
+        found = {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+    elif dataclasses.is_dataclass(value):
+        found = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    elif hasattr(value, "model_dump"):
+        found = getattr(value, "__dict__", {})
+    else:
+        return None
+    return {name: item for name, item in found.items() if not name.startswith("_")}
+
+
+def _is_a_librarys(value: object) -> bool:
+    return is_library(type(value).__module__)
+
+
+def _described(value: object) -> str:
+    return f"{type(value).__module__.partition('.')[0]}'s {type(value).__name__}"
+
+
+def _builtins(value: object) -> object:
+    return msgspec.to_builtins(value, enc_hook=_of_numpy)
+
+
+def _of_numpy(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else plain_number(value)
+
+
+def plain_number(value: Any) -> object:
+    with contextlib.suppress(AttributeError, ValueError):  # An array of several has no one item.
+        return value.item()
+    raise TypeError(
+        f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
+    )
