@@ -36,6 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if not specs:
         names = list(name_specs(settings.model_specs).values())
+        if settings.calls != "replay":
+            named = [settings.models[name] for name in names if name in settings.models]
+            names += [options.upstream for options in named if options.upstream]
         if any(settings.spec_of(name).partition(":")[0] == "router" for name in names):
             names += [*listed(settings.router.local), *listed(settings.router.remote)]
         configured = map(settings.spec_of, names)

@@ -237,6 +237,8 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """How to generate, as in a case. Each one that is set here replaces the case's."""
     args: dict[str, Any] = {}
     """For a `python:` function: its keyword arguments."""
+    upstream: Name | None = None
+    """For `python:`: the model that answers its chat calls, in place of the provider."""
 
 
 def refuse_own_system(models: Mapping[str, ModelSettings], name: str, role: str) -> None:
