@@ -179,6 +179,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Room for a judge that thinks. By default, 400 tokens, and 400 more for each criterion."""
     entailment_model: Name = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     """The NLI model behind `correct` and `grounded`: a hub name or a folder."""
+    allow_unisolated_code: bool = False
+    """Lets `code_exec` run a model's code with your rights where bubblewrap does not work."""
     fail_on: tuple[FailOn, ...] = ()
     """Which of `worse`, `checks_changed` and `newly_xfailed` also fail the gate."""
     confirm_samples: Annotated[int, Meta(ge=1, le=100)] = 9
