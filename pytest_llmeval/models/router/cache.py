@@ -23,7 +23,8 @@ def normalised_key(request: Request) -> str:
     turns = [
         (m.role, m.content if m.role == "system" else _fold(m.content)) for m in request.messages
     ]
-    return digest(turns, request.params, request.json_schema, request.tools)
+    shown = [(m.tool_uses, m.images) for m in request.messages]
+    return digest(turns, shown, request.params, request.json_schema, request.tools)
 
 
 def _fold(text: str) -> str:
