@@ -266,6 +266,9 @@ class DryRun:
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
         raise _Waiting
 
+    def warn(self, message: str) -> None:
+        """The case's own test will say it."""
+
     def remembers(self, key: str) -> bool:
         return False
 
