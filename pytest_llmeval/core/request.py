@@ -172,6 +172,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """The case's `fixture_files`."""
     inputs: str = ""
     """What the model takes beside the messages, as JSON text, so that a request can be hashed."""
+    first_words: tuple[str, ...] = ()
+    """A local model then writes nothing. Its `logprobs` tell how likely each is to come first."""
 
     def __post_init__(self) -> None:
         if self.params.json_schema:
