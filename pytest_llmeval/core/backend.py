@@ -114,6 +114,9 @@ class Backend(Protocol):
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
         """Do what `once` does, for a batch."""
 
+    def warn(self, message: str) -> None:
+        """Put a line in the summary, once however often it is given."""
+
 
 def results_of(backend: Backend, calls: Sequence[Call]) -> list[Any]:
     """The result of each call. The first error is raised."""

@@ -62,7 +62,9 @@ class Conversation:
                 replies[-1] = structs.replace(reply, tool_calls=calls, turns=1, stop_reason=stop)
                 if stop == OUT_OF_TURNS:
                     break
-                used = tuple(map(ToolUse.of, calls))
+                # A call that came with its result was run by the provider, which needs no answer.
+                ours = (c for c, a in zip(calls, reply.tool_calls, strict=True) if a.result is None)
+                used = tuple(map(ToolUse.of, ours))
                 request = _continued(request, _repeated(reply, used))
         finally:
             if state.partial_reply:
@@ -80,7 +82,7 @@ class Conversation:
         self._calls_made += 1
         if not call.id:  # Some servers give none, and still want one with the result.
             call = structs.replace(call, id=f"call_{self._calls_made}")
-        if call.error is not None:  # Its arguments could not be read.
+        if call.error is not None or call.result is not None:  # Unreadable, or run already.
             return call
         tool = self._tools.get(call.name)
         outcome = self._outcome(tool, call) if tool else ToolOutcome(error=f"no tool {call.name}")

@@ -58,6 +58,9 @@ class HostClient:
             self._cache.put(key, reply := ask())
         return reply
 
+    def warn(self, message: str) -> None:
+        self._cache.warn(message)
+
     def remembers(self, key: str) -> bool:
         return self._cache.get(key, bytes) is not None
 
