@@ -41,6 +41,8 @@ class Model(ABC):
     """Whether a case may hold it to `params.json_schema`."""
     supports_logprobs: bool = True
     """Whether `logprobs` is worth asking."""
+    supports_first_words: bool = False
+    """Whether it answers a request's `first_words` with their log-probabilities."""
     greedy: bool = False
     """Whether it gives one answer to one request, unless that sets a temperature."""
     runs_in_host: bool = False
