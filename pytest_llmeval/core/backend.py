@@ -67,6 +67,10 @@ class RemoteService(Struct, frozen=True):
         """Dollars that one try cannot exceed, or `None` if the price is unknown."""
         raise NotImplementedError
 
+    def options(self) -> dict[str, Any]:
+        """The settings that shape a reply, beside `name`. Recordings are matched by them."""
+        return {}
+
 
 Service = BatchService | EncoderService | RemoteService
 

@@ -13,12 +13,15 @@ from multiprocessing import AuthenticationError, connection
 from pathlib import Path
 from typing import NoReturn
 
+from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.host.apis import Budget
 from pytest_llmeval.host.manager import outlast_members
 from pytest_llmeval.host.scheduler import HostSession, Scheduler
 from pytest_llmeval.host.warm import Leases
 from pytest_llmeval.host.wire import (
     HEARTBEAT_SECONDS,
     SETUP_VARIABLE,
+    HoldRequest,
     HostResponse,
     HostSetup,
     HostStatus,
@@ -111,6 +114,9 @@ def _serve_worker(client: connection.Connection, session: HostSession) -> None:
         if isinstance(message, Plan):
             session.adopt(message)
             continue
+        if isinstance(message, HoldRequest):
+            _serve_hold(client, session.apis.budget, message)
+            continue
         awaited = session.submit(message.calls)
         while futures.wait(awaited, HEARTBEAT_SECONDS).not_done:
             if session.ended:
@@ -118,6 +124,23 @@ def _serve_worker(client: connection.Connection, session: HostSession) -> None:
             client.send(HostResponse(message.number, None, progress=session.progress))
         results = [future.result() for future in awaited]
         client.send(HostResponse(message.number, results, session.cache.warnings))
+
+
+def _serve_hold(client: connection.Connection, budget: Budget, hold: HoldRequest) -> None:
+    """If the worker dies before it has told the cost, all that was set aside counts as spent."""
+    try:
+        while not budget.hold(hold.name, hold.most, HEARTBEAT_SECONDS):
+            client.send(HostResponse(hold.number, None))
+    except LLMEvalError as error:
+        client.send(HostResponse(hold.number, [error]))
+        return
+    cost = held = hold.most or 0.0
+    try:
+        client.send(HostResponse(hold.number, [None]))
+        cost = client.recv()
+    finally:
+        excess = budget.settle(held, cost)
+    client.send(HostResponse(hold.number, [excess]))
 
 
 def _die(error: BaseException | None) -> None:

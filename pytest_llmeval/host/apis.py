@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import random
 import threading
@@ -11,6 +12,7 @@ from collections.abc import Callable, Mapping
 from pytest_llmeval.core.backend import ApiLimits, RemoteService
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import (
     ContextOverflowError,
     CostLimitError,
@@ -31,46 +33,50 @@ class Budget:
     """Keeps a run within its cost limit, by setting aside the most that each try can cost."""
 
     def __init__(self, limit: float | None) -> None:
-        self._limit = limit
+        self.limit = math.inf if limit is None else limit
         self._spent = 0.0
         self._held: list[float] = []
         self._changed = threading.Condition()
 
-    def hold(self, service: RemoteService, request: Request) -> float:
-        most = None if self._limit is None else service.most_cost(request)
-        with self._changed:
-            if self._limit is not None:
-                self._wait_for_room(self._limit, most, service.name)
-            self._held.append(most or 0.0)
-        return most or 0.0
-
-    def _wait_for_room(self, limit: float, most: float | None, name: str) -> None:
+    def hold(self, name: str, most: float | None, patience: float | None = None) -> bool:
+        """Set aside the most that a call can cost. `False` says that there is no room yet."""
         if most is None:
             raise FatalError(
                 f"the price of {name} is unknown, so the cost limit cannot be kept. Name the"
                 " model in the settings, and give it price = {input = ..., output = ...}"
             )
-        while self._spent + sum(self._held) + most > limit:
-            if not self._held:
-                raise CostLimitError(
-                    f"stopped at the cost limit of ${limit:g}: ${self._spent:.4f} is spent, and the"
-                    f" next call could cost ${most:.4f}. Raise --llmeval-max-cost,"
-                    " or lower max_tokens."
-                )
-            self._changed.wait()
+        with self._changed:
+            while most and self._spent + sum(self._held) + most > self.limit:
+                if not self._held:
+                    raise CostLimitError(
+                        f"stopped at the cost limit of ${self.limit:g}: ${self._spent:.4f} is"
+                        f" spent, and the next call could cost ${most:.4f}. Raise"
+                        " --llmeval-max-cost, or lower max_tokens."
+                    )
+                if not self._changed.wait(patience):
+                    return False
+            self._held.append(most)
+        return True
 
-    def settle(self, held: float, cost: float) -> None:
+    def settle(self, held: float, cost: float) -> CostLimitError | None:
+        """Pay for a call. An application's may cost more than we could know, and end the run."""
         with self._changed:
             self._held.remove(held)
             self._spent += cost
             self._changed.notify_all()
+            if reaches(self.limit, self._spent):
+                return None
+            return CostLimitError(
+                f"stopped at the cost limit of ${self.limit:g}: the application's calls have taken"
+                f" the run's cost to ${self._spent:.4f}. Raise --llmeval-max-cost."
+            )
 
 
 class ApiQueue:
     """Makes one run's API calls, with that run's keys and within its budget."""
 
     def __init__(self, max_cost: float | None, environment: Mapping[str, str]) -> None:
-        self._budget = Budget(max_cost)
+        self.budget = Budget(max_cost)
         self._environment = environment
         self._closed = False
         self._threads: list[queue.SimpleQueue[Callable[[], None] | None]] = []
@@ -138,7 +144,9 @@ class ApiQueue:
                 return reply
 
     def _try(self, service: RemoteService, request: Request) -> Reply:
-        cost = held = self._budget.hold(service, request)
+        most = 0.0 if self.budget.limit == math.inf else service.most_cost(request)
+        self.budget.hold(service.name, most)
+        cost = held = most or 0.0
         try:
             # Looked up again, since the service may have failed for good during the wait.
             reply = self._client(service)(request)
@@ -147,7 +155,7 @@ class ApiQueue:
             cost = held if isinstance(error, TransientError) and error.billed else 0.0
             raise
         finally:
-            self._budget.settle(held, cost)
+            self.budget.settle(held, cost)
         return reply
 
     def _client(self, service: RemoteService) -> Callable[[Request], Reply]:

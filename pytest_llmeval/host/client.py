@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import structs
 
+from pytest_llmeval.capture import api_models
+from pytest_llmeval.capture.scope import Settle
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
-from pytest_llmeval.host.wire import Address, HostProvider, HostRequest, HostStatus, Plan, RunSetup
+from pytest_llmeval.host.wire import Address, HoldRequest, HostProvider, HostRequest, HostStatus, Plan, RunSetup
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.serial import to_json
@@ -27,9 +29,12 @@ SILENCE_SECONDS = 60
 
 
 class HostClient:
-    """The `Backend` of every process but the host."""
+    """The `Backend` of every process but the host. Any thread may call it."""
 
-    def __init__(self, provider: HostProvider, cache: Cache, run: RunSetup) -> None:
+    def __init__(
+        self, provider: HostProvider, cache: Cache, run: RunSetup, calls: str = "live"
+    ) -> None:
+        self._calls = calls
         self.plan: Plan | None = None
         self.known_weights: dict[str, Weights | LLMEvalError] = {}
         self._provider = provider
@@ -38,7 +43,7 @@ class HostClient:
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._address: Address | None = None
-        self._connection: Connection | None = None
+        self._idle: list[Connection] = []
         self._plan_sent: Plan | None = None
         self._lost: FatalError | None = None
 
@@ -53,6 +58,8 @@ class HostClient:
         return known
 
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
+        if self._calls != "live":  # The code must really run, and make the calls that are recorded.
+            return ask()
         reply: Reply | None = self._cache.get(key, Reply)
         if reply is None:
             self._cache.put(key, reply := ask())
@@ -62,7 +69,7 @@ class HostClient:
         self._cache.warn(message)
 
     def remembers(self, key: str) -> bool:
-        return self._cache.get(key, bytes) is not None
+        return self._calls == "live" and self._cache.get(key, bytes) is not None
 
     def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
         found: bytes | None = self._cache.get(key, bytes)
@@ -71,7 +78,7 @@ class HostClient:
         return found
 
     def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
-        return self.once_all(key, lambda: [ask()])[0]
+        return self.once_all(key, lambda: [ask()])[0] if self._calls == "live" else ask()
 
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
         # The system releases the lock of a worker that crashes, so nobody waits for ever.
@@ -91,53 +98,87 @@ class HostClient:
         return outcome
 
     def attempt(self, calls: Sequence[Call]) -> list[Any]:
+        return api_models.attempt(calls, self._attempt, refresh=self._calls == "refresh")
+
+    def _attempt(self, calls: Sequence[Call]) -> list[Any]:
         results = [
             self._cache.get(call.key, call.service.result_type, call.max_age) for call in calls
         ]
         missing = [call for call, result in zip(calls, results, strict=True) if result is None]
         if not missing:
             return results
-        with self._lock:
-            fresh = iter(self._ask(missing))
+        number, connection, plan = next(self._numbers), self._connection(), self.plan
+        question = HostRequest(number, missing)
+        messages = [question] if plan is self._plan_sent else [plan, question]
+        fresh = iter(self._exchange(connection, number, messages))
+        self._plan_sent = plan
+        self._idle.append(connection)
         return [next(fresh) if result is None else result for result in results]
 
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-        self._connection = self._plan_sent = None
+    def hold(self, name: str, most: float | None) -> Settle:
+        """Set money aside in the run's budget, for a call that this process makes."""
+        number, connection = next(self._numbers), self._connection()
 
-    def _ask(self, calls: list[Call]) -> list[Any]:
+        def ask(message: object) -> None:
+            [refusal] = self._exchange(connection, number, [message])
+            if refusal:
+                self._idle.append(connection)
+                raise refusal
+
+        def settle(cost: float) -> None:
+            ask(cost)
+            self._idle.append(connection)
+
+        ask(HoldRequest(number, name, most))
+        return settle
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _connection(self) -> Connection:
+        """One that no other thread is using, so that their calls can share the host's batches."""
         if self._lost:
             raise self._lost
-        address = self._address = self._address or self._provider.host()
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        with self._lock:
+            address = self._address = self._address or self._provider.host()
+        with self._noting_loss():
+            return connect(address, structs.replace(self._run, lease=address.lease))
+
+    def _exchange(self, connection: Connection, number: int, messages: list[Any]) -> list[Any]:
         try:
-            return self._exchange(address, HostRequest(next(self._numbers), calls))
-        except BaseException as error:
+            with self._noting_loss():
+                for message in messages:
+                    connection.send(message)
+                return self._results(connection, number)
+        except BaseException:
             # After a timeout or Ctrl-C, the answer to this question could reach the next.
-            self.close()
-            # A test's own alarm may raise TimeoutError, which says nothing about the host.
-            if isinstance(error, OSError | EOFError) and not isinstance(error, TimeoutError):
-                self._lost = FatalError(_why_the_host_is_gone(address, error))
-                raise self._lost from None
+            connection.close()
             raise
 
-    def _exchange(self, address: Address, question: HostRequest) -> list[Any]:
-        connection = self._connection = self._connection or connect(
-            address, structs.replace(self._run, lease=address.lease)
-        )
-        if self.plan is not self._plan_sent:
-            connection.send(self.plan)
-            self._plan_sent = self.plan
-        connection.send(question)
+    def _results(self, connection: Connection, number: int) -> list[Any]:
         while True:
             response = connection.recv()
-            if response.number != question.number:
+            if response.number != number:
                 raise ConnectionError("it answered another question")
             for warning in response.warnings:
                 self._cache.warn(warning)
             if response.results is not None:
                 return list(response.results)
             self._provider.still_waiting(response.progress)
+
+    @contextlib.contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:  # A test's own alarm, which says nothing about the host.
+            raise
+        except (OSError, EOFError) as error:
+            assert self._address is not None
+            self._lost = FatalError(_why_the_host_is_gone(self._address, error))
+            raise self._lost from None
 
 
 def connect(address: Address, first_message: object) -> Connection:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.capture import clients
+from pytest_llmeval.capture.scope import Capture
 from pytest_llmeval.core.case import Case, find_mark
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
@@ -44,15 +46,23 @@ class Evaluator:
         provider: HostProvider,
         cache: Cache,
         environment: Mapping[str, str],
+        capture: Capture | None = None,
     ) -> None:
+        """Without a `capture` of the run's, calls are live whatever the settings say."""
+        if capture is None:
+            settings = structs.replace(settings, calls="live")
+            capture = Capture(root, settings)
+        self.capture = capture
         self._root = root
         self._settings = settings
         self._registry = registry
         self._cache = cache
         run = RunSetup(cache.run_id, cache.folder, settings.max_cost, dict(environment))
-        self._client = HostClient(provider, cache, run)
+        self._client = HostClient(provider, cache, run, settings.calls)
+        capture.hold = None if settings.max_cost is None else self._client.hold
+        clients.install()
         self.catalog = Catalog(root, settings, registry, self._client, environment)
-        self.context = Context(settings, self.catalog.helper)
+        self.context = Context(settings, self.catalog.helper, capture=capture)
         self._plan_numbers = itertools.count()
 
     def prepare(self, name: str, spec: str, cases: Sequence[Case]) -> ModelUnderTest:
@@ -108,6 +118,14 @@ class Evaluator:
         self, case: Case, tested: ModelUnderTest, kept: KeptSamples | None = None
     ) -> CaseResult:
         return evaluate(case, tested.model, self.context, tested.name, kept)
+
+    def may_sample(self, case: Case, tested: ModelUnderTest, first: CaseResult) -> bool:
+        """Whether a further sample may be drawn. After a replayed answer, only a recorded one."""
+        recordings = self.capture.recordings
+        if recordings is None or (recordings.mode != "replay" and not first.replayed):
+            return True
+        recording = recordings.of_case((case.suite, case.id, tested.name), case.collected_file)
+        return not first.replayed_calls or recording.has_sample(case.sample)
 
     def close(self) -> None:
         self._client.close()

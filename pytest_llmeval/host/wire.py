@@ -135,6 +135,14 @@ class HostRequest(Struct, frozen=True):
     calls: list[Call]
 
 
+class HoldRequest(Struct, frozen=True):
+    """Asks to set money aside for an application's call. The next message is what it cost."""
+
+    number: int
+    name: str
+    most: float | None
+
+
 class HostResponse(Struct, frozen=True):
     number: int
     results: list[Any] | None

@@ -1,0 +1,1 @@
+"""An application's calls to models: seen at its HTTP client, recorded and replayed."""

@@ -1,0 +1,303 @@
+"""Gives each model call to the case that made it, and to the reply that it led to.
+
+A scope is open while a case is evaluated, and another within it while the application answers.
+A call finds its scope by a context variable, or else because only one is open.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.capture.recordings import Recording, Recordings
+from pytest_llmeval.core.model import CONVERSATION
+from pytest_llmeval.core.reply import ModelCall, Reply, Usage, total_cost, total_usage
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.models import Price
+from pytest_llmeval.errors import LLMEvalError, ModelError
+from pytest_llmeval.formats.calls import tool_calls_of
+from pytest_llmeval.formats.dialect import Tokens
+from pytest_llmeval.formats.prices import Pricing
+from pytest_llmeval.system.serial import to_json
+
+T = TypeVar("T")
+
+Settle = Callable[[float], None]
+"""Pays what a call cost, in place of what was set aside. Past the limit, it raises."""
+Hold = Callable[[str, float | None], Settle]
+"""Sets aside the most that a call to a model can cost, or raises if the run has not that much."""
+
+
+class Answered(Struct, frozen=True):
+    """A response that is given in place of the provider's."""
+
+    status: int
+    content_type: str
+    content: bytes
+    reply: Reply | None = None
+    """What an upstream model said, which tells its name and cost."""
+
+
+class Upstream(Struct, frozen=True):
+    """What answers an application's chat calls in place of the provider."""
+
+    name: str
+    """Recordings are matched by it too."""
+    answer: Callable[[str, dict[str, Any]], Answered]
+    """Takes the URL and the body of a request. It may block."""
+
+
+class Seen(Protocol):
+    """A call, which may still be under way."""
+
+    @property
+    def may_call_tools(self) -> bool:
+        """Whether the application's tool calls would show in it."""
+
+    def model_call(self) -> ModelCall: ...
+
+    def close(self) -> None:
+        """Wait for no more of it."""
+
+
+class Capture:
+    """How one process of a run treats model calls."""
+
+    def __init__(self, root: Path, settings: Settings, options: Sequence[str] = ()) -> None:
+        self.settings = settings
+        self.recordings = None if settings.calls == "live" else Recordings(root, settings, options)
+        self.hold: Hold | None = None
+        """Set if the run has a cost limit."""
+        self.outside = Scope(self, self.recordings.shared if self.recordings else None)
+        """Has the calls of no case: those of imports and fixtures."""
+
+
+class Scope:
+    def __init__(
+        self, capture: Capture, recording: Recording | None, sample: int = 0, prompt: str = ""
+    ) -> None:
+        self.capture = capture
+        self.recording = recording
+        self.sample = sample
+        self.prompt = prompt
+        self.case = self
+        """The scope of the whole case, which alone has a `problem` and counts the `replayed`."""
+        self.parent: Scope | None = None
+        self.price: Price | None = None
+        self.upstream: Upstream | None = None
+        self.calls: list[Seen] = []
+        self.unseen: str | None = None
+        self.problem: LLMEvalError | None = None
+        self.replayed = 0
+
+    def __enter__(self) -> Scope:
+        self.parent = _origin()
+        self._token = _SCOPE.set(self)
+        with _lock:
+            _open.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _open.discard(self)
+        _SCOPE.reset(self._token)
+        for call in self.calls if self.case is self else ():
+            call.close()
+
+    def note(self, call: Seen) -> None:
+        for scope in self._with_parents():
+            if scope is not self.capture.outside:
+                scope.calls.append(call)
+
+    def fail(self, error: LLMEvalError) -> None:
+        """Make the case an error, whatever the application does about the failed call."""
+        self.case.problem = self.case.problem or error
+
+    def raise_problem(self) -> None:
+        if problem := self.case.problem or self.capture.outside.problem:
+            raise problem.with_traceback(None) from None
+
+    def cannot_see(self, why: str) -> ModelError | None:
+        """Note a call that we cannot follow. If it must not go out, give the case's error."""
+        for scope in self._with_parents():
+            scope.unseen = scope.unseen or why
+        if self.recording:
+            need = "be replayed" if self.capture.settings.calls == "replay" else "be recorded"
+        elif self.upstream:
+            need = f"be answered by {self.upstream.name}"
+        elif self.capture.hold:
+            need = "be kept within the cost limit"
+        else:
+            return None
+        self.fail(error := ModelError(f"a model call cannot {need}, and was stopped: {why}"))
+        return error
+
+    def _with_parents(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None and scope.case is self.case:
+            yield scope
+            scope = scope.parent
+
+
+_SCOPE: ContextVar[Scope | None] = ContextVar("llmeval_scope")
+_LEFT_ALONE = ContextVar("llmeval_left_alone", default=False)
+_lock = threading.Lock()
+_open: set[Scope] = set()
+_outside: list[Scope] = []
+"""Its last takes the calls that are made while no scope is open."""
+
+
+def _origin() -> Scope | None:
+    """The scope in which this task or thread was started. It may have closed since."""
+    return _SCOPE.get(getattr(threading.current_thread(), "llmeval_scope", None))
+
+
+def possible_scopes() -> list[Scope]:
+    """The scopes to which a call from here may belong. With none, it is no concern of ours."""
+    if _LEFT_ALONE.get():
+        return []
+    origin = _origin()
+    if origin in _open:
+        scopes = [origin]
+    else:
+        with _lock:
+            scopes = list(_open - {scope.parent for scope in _open}) or _outside[-1:]
+        scopes = [scope for scope in scopes if origin and scope.case is origin.case] or scopes
+    return [s for s in scopes if s.capture.settings.capture or s.recording or s.upstream]
+
+
+def owner(scopes: Sequence[Scope], request: object) -> Scope | None:
+    """The one scope that made a request, if that is sure."""
+    if len(scopes) != 1:
+        return None
+    scope, origin = scopes[0], _origin()
+    if origin is None or origin.case in (scope.case, scope.capture.outside):
+        return scope
+    # It comes from an earlier case's task, which may be that case's leftover, or serve them all.
+    return scope if to_json(scope.prompt)[1:-1] in to_json(request) else None
+
+
+def cannot_see(scopes: Sequence[Scope], why: str) -> ModelError | None:
+    errors = [scope.cannot_see(why) for scope in scopes]
+    return next(filter(None, errors), None)
+
+
+def is_recorded() -> bool:
+    """Whether calls are recorded or replayed. Each case must then make all of its own."""
+    return any(scope.recording for scope in possible_scopes())
+
+
+def carried(work: Callable[..., T]) -> Callable[..., T]:
+    """Wrap work for another thread, so that its calls count as made here."""
+    origin, is_left_alone = _origin(), _LEFT_ALONE.get()
+
+    def run(*args: Any, **kwargs: Any) -> T:
+        scope, left_alone = _SCOPE.set(origin), _LEFT_ALONE.set(is_left_alone)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            _SCOPE.reset(scope)
+            _LEFT_ALONE.reset(left_alone)
+
+    return run
+
+
+def hand_down(thread: threading.Thread) -> None:
+    """Give a new thread this scope. A daemon gets none, since it may go on to serve any case."""
+    if not thread.daemon:
+        thread.llmeval_scope = _origin()  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def left_alone() -> Iterator[None]:
+    """What is sent in the block is neither observed nor recorded."""
+    token = _LEFT_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _LEFT_ALONE.reset(token)
+
+
+@contextlib.contextmanager
+def whole_process(capture: Capture) -> Iterator[None]:
+    """In the block, calls that no case makes are recorded or replayed too."""
+    _outside.append(capture.outside)
+    try:
+        yield
+    finally:
+        _outside.remove(capture.outside)
+
+
+@contextlib.contextmanager
+def outside_cases() -> Iterator[None]:
+    """Calls in the block, such as an import's, are not those of the case that happens to be on."""
+    if (origin := _origin()) is None:
+        yield
+        return
+    outside = origin.capture.outside
+    scope = Scope(outside.capture, outside.recording)
+    scope.case = outside
+    with scope:
+        yield
+
+
+def observed(
+    ask: Callable[[], Reply], *, price: Price | None = None, upstream: Upstream | None = None
+) -> Reply:
+    """Run the user's code for one request, and complete its reply from the calls that it made."""
+    outer = _origin()
+    if outer is None or outer not in _open:
+        return _priced(ask(), price)
+    scope = Scope(outer.capture, outer.recording, outer.sample, outer.prompt)
+    scope.case, scope.price, scope.upstream = outer.case, price, upstream or outer.upstream
+    started = time.perf_counter()
+    try:
+        with scope:
+            reply = ask()
+        scope.raise_problem()
+    except BaseException as error:
+        if scope.calls and (conversation := CONVERSATION.get()):
+            conversation.partial_reply = partial(with_calls, Reply(""), scope, list(scope.calls))
+        if isinstance(error, Exception):
+            scope.raise_problem()  # It is the cause, and says more than the SDK's error.
+        raise
+    if reply.latency_ms is None and scope.calls:  # Before the prices are loaded.
+        reply = structs.replace(reply, latency_ms=(time.perf_counter() - started) * 1000)
+    return with_calls(_priced(reply, price), scope, list(scope.calls))
+
+
+def _priced(reply: Reply, price: Price | None) -> Reply:
+    if reply.cost is not None or reply.usage is None or price is None:
+        return reply
+    tokens = Tokens(reply.usage.input_tokens, reply.usage.output_tokens)
+    return structs.replace(reply, cost=Pricing("", price, None).cost(tokens))
+
+
+def with_calls(reply: Reply, scope: Scope, seen: Sequence[Seen]) -> Reply:
+    """Fill in what follows from the calls. What the application has reported stays."""
+    if not scope.capture.settings.capture or not (seen or scope.unseen):
+        return reply
+    calls = tuple(call.model_call() for call in seen)
+    unread = (f"a call to {c.model} could not be read: {c.unread}" for c in calls if c.unread)
+    reply = structs.replace(reply, model_calls=calls, unseen=scope.unseen or next(unread, None))
+    answered = [call for call in calls if not call.error]
+    if reply.unseen or not answered:
+        return reply
+    usages = [call.usage for call in answered]
+    derived: dict[str, Usage | float | tuple[Any, ...] | None] = {
+        "usage": None if None in usages else total_usage(usages),
+        "cost": total_cost(call.cost for call in answered),
+    }
+    if any(call.may_call_tools for call in seen):
+        derived["tool_calls"] = tool_calls_of(calls)
+        derived["turns"] = sum(call.kind == "chat" for call in answered) or None
+    missing = {name: value for name, value in derived.items() if getattr(reply, name) is None}
+    return structs.replace(reply, **missing)

@@ -1,0 +1,52 @@
+"""Notices model calls from the clients that we do not read, and stops those that must not go out.
+
+Whatever speaks HTTP in Python writes its request line to a socket, so that is where we look.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pytest_llmeval.capture.call import is_for_models, provider_of
+from pytest_llmeval.capture.scope import cannot_see, possible_scopes
+
+_REQUEST = re.compile(rb"(POST|GET) (\S+) HTTP/1\.[01]\r\n")
+_HOST = re.compile(rb"\r\nhost: *([\w.-]+)", re.IGNORECASE)
+_COMMON_PATH = re.compile(r"(?<!/v1)/(messages|responses|interactions|embed|invoke)/?(\?|$)")
+"""Other services have these too, and only the body would tell."""
+_HEAD_BYTES = 4096
+
+
+def _notice(what: str) -> None:
+    why = f"{what} came through a client that cannot be read. Use httpx, aiohttp or requests"
+    if error := cannot_see(possible_scopes(), why):
+        raise PermissionError(f"llmeval: {error}")
+
+
+def _write(original: Callable[..., Any], stream: object, data: Any, *more: Any) -> Any:
+    if isinstance(data, bytes | bytearray | memoryview) and data[:4] in (b"POST", b"GET "):
+        head = bytes(data[:_HEAD_BYTES])
+        if possible_scopes() and (line := _REQUEST.match(head)):
+            method, target, host = line[1].decode(), line[2].decode("latin-1"), _HOST.search(head)
+            url = f"//{host[1].decode()}{target}" if host and target.startswith("/") else target
+            if is_for_models(method, url) and not _COMMON_PATH.search(target):
+                _notice(f"a request to {target.partition('?')[0]}")
+    return original(stream, data, *more)
+
+
+def _connect(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Notice a provider by its name: before a packet is sent, and whatever the protocol."""
+    target = args[0] if args else kwargs.get("host") or kwargs.get("target")
+    name = target.decode("latin-1") if isinstance(target, bytes) else str(target)
+    if possible_scopes() and provider_of(host := name.rpartition("/")[2].partition(":")[0]):
+        _notice(f"a connection to {host}")
+    return original(*args, **kwargs)
+
+
+GUARDS: dict[str, dict[str, Callable[..., Any]]] = {
+    "socket": {"socket.send": _write, "socket.sendall": _write, "getaddrinfo": _connect},
+    "ssl": {"SSLSocket.send": _write, "SSLObject.write": _write},
+    "grpc": {"secure_channel": _connect},
+    "grpc.aio": {"secure_channel": _connect},
+}
+"""For each module, the functions to wrap."""
