@@ -87,7 +87,7 @@ def is_watched(method: str, url: str) -> bool:
 
 
 def intercept(method: str, url: str, content: bytes) -> HttpCall | Answered | None:
-    """Take up a request that `is_watched`. `None` lets it go out unseen, and `Answered` stops it."""
+    """Take up a request that `is_watched`. `None` lets it go out, and `Answered` stops it."""
     scopes, parts = possible_scopes(), urlsplit(url)
     api = api_call(url, content) if method == "POST" else None
     if api is None:
@@ -327,7 +327,10 @@ class HttpCall:
         try:
             text = content.decode()
         except UnicodeDecodeError:
-            return {"content_type": self._content_type, "base64": base64.b64encode(content).decode()}
+            return {
+                "content_type": self._content_type,
+                "base64": base64.b64encode(content).decode(),
+            }
         if isinstance(body := decoded(text), dict):
             return {"json": body}
         return {"content_type": self._content_type, "text": text}

@@ -28,7 +28,7 @@ Method = Callable[..., Any]
 def install() -> None:
     """Wrap the clients, for good. While no scope is open, the wrappers only pass calls on."""
     _wrap(threading.Thread, "start", _start_thread)
-    waiting = {
+    waiting: dict[str, Callable[[ModuleType], None]] = {
         "httpx": _wrap_httpx,
         "httpx2": _wrap_httpx,
         "aiohttp": lambda module: _wrap(module.ClientSession, "_request", _send_aiohttp),
@@ -259,9 +259,14 @@ def _follow_urllib3(response: Any, call: HttpCall, *, is_read: bool) -> None:
     if is_read:
         call.feed(response.data)
         call.end(whole=True)
-    wrappers = {"read": read, "read1": read, "read_chunked": read_chunked, "close": close}
+    wrappers: dict[str, Method] = {
+        "read": read,
+        "read1": read,
+        "read_chunked": read_chunked,
+        "close": close,
+    }
     for name in filter(functools.partial(hasattr, response), wrappers):
-        _wrap(response, name, wrappers[name])  # type: ignore[arg-type]
+        _wrap(response, name, wrappers[name])
 
 
 async def _send_aiohttp(

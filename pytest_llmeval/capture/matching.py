@@ -7,7 +7,6 @@ response is filled in with the values of that run's request.
 
 import difflib
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -128,10 +127,13 @@ def secrets_that_fit(recorded: str, asked: str, own: Placeholders) -> Placeholde
 
 def difference(recorded: Any, asked: Any) -> list[str]:
     """The lines of two requests that differ, as a diff has them."""
-    old, new, lines = list(_lines(recorded, "")), list(_lines(asked, "")), []
+    from rapidfuzz.distance import Prefix
+
+    old, new = list(_lines(recorded, "")), list(_lines(asked, ""))
+    lines: list[str] = []
     for kind, a, b, c, d in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if kind != "equal":
-            shared = len(os.path.commonprefix([old[a], new[c]])) if kind == "replace" else 0
+            shared = Prefix.similarity(old[a], new[c]) if kind == "replace" else 0
             lines += (f"- {_around(line, shared)}" for line in old[a:b])
             lines += (f"+ {_around(line, shared)}" for line in new[c:d])
     if len(lines) > _MOST_LINES:

@@ -78,6 +78,8 @@ class Recordings:
         self.options = options
         self.used: dict[Path, set[str]] = {}
         self.unfinished: set[Path] = set()
+        self.changed: set[Path] = set()
+        self.is_read_only = self.mode == "replay"
         self.shared = _SharedRecording(self, self.folder / _SHARED, _File(schema=SCHEMA, calls=[]))
 
     def of_case(self, key: Key, file: str) -> Recording:
@@ -213,7 +215,7 @@ class Recording:
     def save(self, *, finished: bool) -> None:
         """Write the new calls. `finished` says that the case made all the calls that it has."""
         recordings = self._recordings
-        if recordings.mode == "replay":
+        if recordings.is_read_only:
             return
         with self._lock:
             used = recordings.used.setdefault(self.path, set())
@@ -222,6 +224,8 @@ class Recording:
                 recordings.unfinished.add(self.path)
             if not self._new and (not self._used or self.path.exists()):
                 return
+            if self._new:
+                recordings.changed.add(self.path)
             new = [call for _, call in sorted(self._new, key=lambda pair: pair[0])]
             calls = [*self._still_kept(new, used, finished), *new]
             # An agent's requests grow, so this is the order of its steps, however they were timed.
@@ -286,7 +290,7 @@ class Recording:
         self._note_use(call)
 
     def _note_use(self, call: RecordedCall) -> None:
-        if self._recordings.mode != "replay":
+        if not self._recordings.is_read_only:
             self._used.add(digest(call))
 
     def _why_missing(self, asked: RecordedCall) -> str:
@@ -342,7 +346,7 @@ class _SharedRecording(Recording):
         self._note_use(call)
 
     def _note_use(self, call: RecordedCall) -> None:
-        if self._recordings.mode != "replay":
+        if not self._recordings.is_read_only:
             self._recordings.used.setdefault(self._files[id(call)], set()).add(digest(call))
 
 

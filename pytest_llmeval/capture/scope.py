@@ -20,12 +20,12 @@ from msgspec import Struct, structs
 from pytest_llmeval.capture.recordings import Recording, Recordings
 from pytest_llmeval.core.model import CONVERSATION
 from pytest_llmeval.core.reply import ModelCall, Reply, Usage, total_cost, total_usage
+from pytest_llmeval.core.result import Key
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import LLMEvalError, ModelError
 from pytest_llmeval.formats.calls import tool_calls_of
-from pytest_llmeval.formats.dialect import Tokens
-from pytest_llmeval.formats.prices import Pricing
+from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.system.serial import to_json
 
 T = TypeVar("T")
@@ -79,6 +79,14 @@ class Capture:
         self.outside = Scope(self, self.recordings.shared if self.recordings else None)
         """Has the calls of no case: those of imports and fixtures."""
 
+    def recording(self, key: Key, file: str) -> Recording | None:
+        """The recording of a case. A Python test shares its own with the case that it runs."""
+        if self.recordings is None:
+            return None
+        own, origin = self.recordings.of_case(key, file), _origin()
+        outer = origin.recording if origin in _open else None
+        return outer if outer and outer.path == own.path else own
+
 
 class Scope:
     def __init__(
@@ -121,8 +129,12 @@ class Scope:
         """Make the case an error, whatever the application does about the failed call."""
         self.case.problem = self.case.problem or error
 
+    def first_problem(self) -> LLMEvalError | None:
+        """What has gone wrong with this case's calls, or with those that all cases rest on."""
+        return self.capture.outside.problem or self.case.problem
+
     def raise_problem(self) -> None:
-        if problem := self.case.problem or self.capture.outside.problem:
+        if problem := self.first_problem():
             raise problem.with_traceback(None) from None
 
     def cannot_see(self, why: str) -> ModelError | None:
@@ -255,7 +267,7 @@ def observed(
     """Run the user's code for one request, and complete its reply from the calls that it made."""
     outer = _origin()
     if outer is None or outer not in _open:
-        return _priced(ask(), price)
+        return priced(ask(), price)
     scope = Scope(outer.capture, outer.recording, outer.sample, outer.prompt)
     scope.case, scope.price, scope.upstream = outer.case, price, upstream or outer.upstream
     started = time.perf_counter()
@@ -271,10 +283,11 @@ def observed(
         raise
     if reply.latency_ms is None and scope.calls:  # Before the prices are loaded.
         reply = structs.replace(reply, latency_ms=(time.perf_counter() - started) * 1000)
-    return with_calls(_priced(reply, price), scope, list(scope.calls))
+    return with_calls(priced(reply, price), scope, list(scope.calls))
 
 
-def _priced(reply: Reply, price: Price | None) -> Reply:
+def priced(reply: Reply, price: Price | None) -> Reply:
+    """Give a reply that reports only its tokens their cost."""
     if reply.cost is not None or reply.usage is None or price is None:
         return reply
     tokens = Tokens(reply.usage.input_tokens, reply.usage.output_tokens)

@@ -12,6 +12,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.capture.recordings import Recording
+from pytest_llmeval.capture.scope import Capture, Scope
+from pytest_llmeval.checks.judge.pairwise import NO_BASELINE_ANSWER
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Answer, Case, Mark, find_mark
@@ -19,20 +22,23 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model, timed_out
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
+from pytest_llmeval.core.result import FOR_REVIEW, CaseResult, reaches
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
 from pytest_llmeval.engine.results import (
     combine,
     facts,
     fingerprint,
+    record_calls_before_error,
     record_error,
     record_reply,
+    spent_on,
     trace_of,
     with_written,
 )
 from pytest_llmeval.engine.simulation import Simulation
 from pytest_llmeval.engine.suite_metrics import record_measures, with_metric_checks
+from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.models.recorded import GivenAnswers, without_own_answer_as_target
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
@@ -50,6 +56,7 @@ class Context(Struct, frozen=True):
     """Model names and requests that repeat an earlier case's, and so cost nothing."""
     fingerprints: bool = True
     """Off where no result meets a baseline, since a fingerprint fetches every helper model."""
+    capture: Capture | None = None
 
 
 def evaluate(
@@ -61,18 +68,22 @@ def evaluate(
     Each checked sample is put into `kept`, and one that is there already is not drawn again.
     """
     name = name or model.name
+    key = (case.suite, case.id, name)
     if mark := skip_mark(case, model, name):
-        key = (case.suite, case.id, name)
         return CaseResult.unanswered(key, "skipped", skip=mark.reason, **facts(case))
     results, kept = [], {} if kept is None else kept
+    capture = context.capture
+    recording = capture.recording(key, case.listed_in or case.file) if capture else None
     for sample in case.samples:
-        result = kept.get(sample.sample) or _evaluate_sample(sample, model, context, name)
+        result = kept.get(sample.sample) or _captured(sample, model, context, name, recording)
         results.append(result)
         if result.checked:
             kept[sample.sample] = result
         elif not result.not_run:
             break
     whole = results[0] if case.sample or case.repeat == 1 else combine(results, case.min_passes)
+    if recording:
+        _save(recording, whole)
     return with_metric_checks(whole, case)
 
 
@@ -87,6 +98,28 @@ def evaluate_answers(case: Case, answers: Sequence[str], context: Context) -> Ca
 def skip_mark(case: Case, model: Model, name: str) -> Mark | None:
     """Find the `skip` that applies. A stand-in does not answer to the name that it replaces."""
     return find_mark(case.skip, name, None if model.stands_in else model.name)
+
+
+def _save(recording: Recording, result: CaseResult) -> None:
+    waits_for_judge = any(check.why in (RULE_ONLY, NO_BASELINE_ANSWER) for check in result.not_run)
+    try:
+        recording.save(finished=result.status != "error" and not waits_for_judge)
+    except LLMEvalError as error:
+        record_error(result, error)
+
+
+def _captured(
+    case: Case, model: Model, context: Context, name: str, recording: Recording | None
+) -> CaseResult:
+    """Evaluate a sample, with the model calls that are made meanwhile as its own."""
+    if context.capture is None:
+        return _evaluate_sample(case, model, context, name)
+    with Scope(context.capture, recording, case.sample, case.request.prompt) as scope:
+        result = _evaluate_sample(case, model, context, name)
+    result.replayed_calls = scope.replayed
+    if problem := scope.first_problem():  # Even if the application or a check has caught it.
+        record_error(result, problem)
+    return result
 
 
 def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> CaseResult:
@@ -114,6 +147,7 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
         if result.lookup_ms is None and (reply.cached or (is_duplicate and not reply.routing)):
             result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
             result.spent = 0.0
+        _charge(result, model, context)
         answer = Answer.of(case, reply, conversation.exchanges, HelperModels(context.helper))
         if case.probes or case.case_probes:
             record_measures(result, answer, model)
@@ -122,11 +156,21 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
             result.fingerprint = with_written(result.fingerprint, written)
     except Exception as error:
         record_error(result, error)
+        if result.answered_model is None:
+            record_calls_before_error(result, conversation.exchanges)
         conversation.exchanges = shortened(conversation.exchanges)
     if simulation:
         simulation.record(result)
     result.trace = trace_of(case, conversation.exchanges, always=result.answered_model is None)
     return result
+
+
+def _charge(result: CaseResult, model: Model, context: Context) -> None:
+    """Take what an application reports from the run's budget, beyond the calls that we saw."""
+    if context.capture and context.capture.hold and not model.runs_in_host:
+        unseen = (result.spent or 0.0) - spent_on(result.model_calls)
+        if not reaches(0.0, unseen):
+            context.capture.hold(result.model, 0.0)(unseen)
 
 
 def _with_system_of(asked: Request, case: Case) -> Case:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from statistics import fmean
 from typing import Any
@@ -11,6 +11,7 @@ from msgspec import structs
 
 from pytest_llmeval.core.case import Case, Exchange
 from pytest_llmeval.core.reply import (
+    ModelCall,
     Reply,
     RoutedError,
     Routing,
@@ -61,11 +62,28 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.retrieved = reply.retrieved
     result.files, result.more_files = tuple(_shown(reply.files)), reply.more_files
     result.cost = result.spent = reply.cost
+    result.model_calls = reply.model_calls
+    if any(not _is_paid(call) for call in reply.model_calls):
+        result.spent = spent_on(reply.model_calls)
     if reply.routing:
         record_routing(result, reply.routing)
 
 
+def spent_on(calls: Iterable[ModelCall]) -> float:
+    return sum(call.cost or 0.0 for call in calls if _is_paid(call))
+
+
+def _is_paid(call: ModelCall) -> bool:
+    return not call.replayed and not (call.reply and call.reply.cached)
+
+
+def record_calls_before_error(result: CaseResult, exchanges: Sequence[Exchange]) -> None:
+    if calls := tuple(call for exchange in exchanges for call in exchange.reply.model_calls):
+        result.model_calls, result.spent = calls, spent_on(calls)
+
+
 def record_error(result: CaseResult, error: Exception) -> None:
+    result.status, result.score = "error", None
     if isinstance(error, RoutedError):
         record_routing(result, error.routing)
         result.answered_by = None
@@ -202,6 +220,7 @@ def combine(samples: Sequence[CaseResult], min_passes: int) -> CaseResult:
             for name in {name: None for sample in samples for name in sample.measures}
         },
         predictions=tuple(each for sample in samples for each in sample.predictions),
+        replayed_calls=sum(sample.replayed_calls for sample in samples),
         steps=tuple(step for sample in samples for step in sample.steps),
     )
 

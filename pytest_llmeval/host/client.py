@@ -17,7 +17,15 @@ from pytest_llmeval.capture.scope import Settle
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
-from pytest_llmeval.host.wire import Address, HoldRequest, HostProvider, HostRequest, HostStatus, Plan, RunSetup
+from pytest_llmeval.host.wire import (
+    Address,
+    HoldRequest,
+    HostProvider,
+    HostRequest,
+    HostStatus,
+    Plan,
+    RunSetup,
+)
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.serial import to_json

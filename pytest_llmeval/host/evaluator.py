@@ -122,10 +122,10 @@ class Evaluator:
     def may_sample(self, case: Case, tested: ModelUnderTest, first: CaseResult) -> bool:
         """Whether a further sample may be drawn. After a replayed answer, only a recorded one."""
         recordings = self.capture.recordings
-        if recordings is None or (recordings.mode != "replay" and not first.replayed):
+        if recordings is None or not first.replayed_calls:
             return True
-        recording = recordings.of_case((case.suite, case.id, tested.name), case.collected_file)
-        return not first.replayed_calls or recording.has_sample(case.sample)
+        recording = recordings.of_case((case.suite, case.id, tested.name), case.file)
+        return recording.path in recordings.changed or recording.has_sample(case.sample)
 
     def close(self) -> None:
         self._client.close()
