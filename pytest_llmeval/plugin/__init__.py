@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES
+from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES, Project
 from pytest_llmeval.plugin import hookspecs
 from pytest_llmeval.plugin.options import add_options
-from pytest_llmeval.plugin.state import STATE, State, usage_errors
+from pytest_llmeval.plugin.state import STATE, State, find_project, usage_errors
 
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from pytest_llmeval.core.model import Model
     from pytest_llmeval.plugin.fixture import LLMEval
 
@@ -26,9 +28,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # A conftest.py may import an application that makes its client, or calls a model.
+    option, here = early_config.known_args_namespace, early_config.invocation_params.dir
+    named = [here / str(arg).partition("::")[0] for arg in option.file_or_dir]
+    with usage_errors():
+        _begin_recording(early_config, Project.find([*named[:1], here], here), option)
+
+
+def _begin_recording(config: pytest.Config, project: Project, option: Namespace) -> None:
+    if (option.llmeval_calls or project.table.get("calls", "live")) != "live":
+        from pytest_llmeval.plugin.recorded_run import RecordedRun
+
+        RecordedRun.begin(config, project, option)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     with usage_errors():
-        state = config.stash[STATE] = State(config)
+        project = find_project(config)
+        _begin_recording(config, project, config.option)
+        state = config.stash[STATE] = State(config, project)
     config.add_cleanup(state.close)
 
 

@@ -27,6 +27,7 @@ from pytest_llmeval.plugin.state import STATE
 T = TypeVar("T")
 
 _QUIET = ("--collect-only", "-qq", "--no-header", "-p", "no:cacheprovider")
+_LIVE = "--llmeval-calls=live"  # Recordings hold what a run of the tests asks, and no command's.
 # This package is imported before pytest can rewrite its asserts.
 NO_REWRITE_WARNING = ("-W", "ignore::pytest.PytestAssertRewriteWarning")
 
@@ -57,7 +58,7 @@ def in_pytest(
     if (here := str(Path.cwd())) not in sys.path:  # As `python -m pytest` has it.
         sys.path.insert(0, here)
     with contextlib.redirect_stdout(heard):
-        code = pytest.main([*_QUIET, *NO_REWRITE_WARNING, *arguments], [plugin])
+        code = pytest.main([*_QUIET, _LIVE, *NO_REWRITE_WARNING, *arguments], [plugin])
     if not plugin.outcome.done():
         print(heard.getvalue().strip(), file=sys.stderr)
         raise FatalError(f"pytest stopped early (exit code {int(code)}), as it says above")

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 
 class State:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, project: Project) -> None:
+        self.project = project
         self._config = config
         self._handover: dict[str, Any] | None = getattr(config, "workerinput", {}).get("llmeval")
         self._environment = dict(os.environ)
@@ -47,11 +48,6 @@ class State:
         handover = self._handover or {}
         served = config.getoption("llmeval_run_id", None)
         self._run_id: str = handover.get("run_id") or served or new_run_id()
-        if "root" in handover:
-            root = Path(os.path.normpath(config.invocation_params.dir / handover["root"]))
-            self.project = Project.find([root], root)
-        else:
-            self.project = _find_project(config)
 
     def start(self, session: pytest.Session) -> None:
         """Report wrong settings, options and baselines now, even if they hide every case."""
@@ -191,9 +187,12 @@ def usage_errors() -> Iterator[None]:
         raise pytest.UsageError(visible_lines(mask_secrets(str(error)))) from None
 
 
-def _find_project(config: pytest.Config) -> Project:
+def find_project(config: pytest.Config) -> Project:
     """Find the project from the paths given. An option's path can move pytest's rootdir."""
     here = config.invocation_params.dir
+    if given := getattr(config, "workerinput", {}).get("llmeval", {}).get("root"):
+        root = Path(os.path.normpath(here / given))
+        return Project.find([root], root)
     named = named_paths(config) or [here]
     common = Path(os.path.commonpath(named))
     if config.inipath and common.is_relative_to(config.inipath.parent):

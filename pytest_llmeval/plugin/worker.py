@@ -31,6 +31,7 @@ from pytest_llmeval.plugin.conftests import ProjectRegistry
 from pytest_llmeval.plugin.loops import FixtureLoops
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Link, Manifest
 from pytest_llmeval.plugin.python_tests import PythonTests
+from pytest_llmeval.plugin.recorded_run import capture_of
 from pytest_llmeval.plugin.selection import (
     keep_sample,
     keep_share,
@@ -62,8 +63,9 @@ class Worker:
         self._conftests = conftests
         self._registry = conftests.registry
         cache = Cache(setup.cache_folder, run_id, link.warn)
+        self.capture = capture_of(config, project, setup.settings)
         self._evaluator = Evaluator(
-            project.root, setup.settings, self._registry, link, cache, environment
+            project.root, setup.settings, self._registry, link, cache, environment, self.capture
         )
         self.specs: dict[str, str] = {}
         """The models that the collected tests run on, by their names."""
