@@ -1,15 +1,19 @@
 """The card of one failure, short enough that ten fit on two screens."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
+from pytest_llmeval.core.masking import mask_private
+from pytest_llmeval.core.reply import ModelCall
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
 from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.calls import parted_at
 from pytest_llmeval.gate.changes import flipped_checks
-from pytest_llmeval.gate.verdict import breaks_strict_xfail
+from pytest_llmeval.reports.blame import calls_in_short, deciding_first, offending_calls
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
 
@@ -34,19 +38,23 @@ def card(
         if verbose:
             lines += [_field(m.role, excerpt(m.content, limit)) for m in result.messages[:-1]]
         lines.append(_field("prompt", excerpt(result.prompt, limit)))
+    if result.varied_prompt is not None:
+        lines.append(_field("sent as", excerpt(result.varied_prompt, limit)))
     if result.answered_model is not None:
         lines.append(_field("answer", excerpt(result.output, 2 * limit)))
     if result.goal is not None:
         ending = {True: " (met, says the user)", False: " (not met)", None: ""}[result.goal_met]
         lines.append(_field("goal", excerpt(result.goal, limit) + ending))
     if result.files:
-        names = ", ".join(file.path for file in result.files) + (", …" * result.more_files)
-        lines.append(_field("files", excerpt(names, limit)))
+        names = ", ".join(file.path for file in result.files)
+        lines.append(_field("files", excerpt(f"{names}, …" if result.more_files else names, limit)))
     if unseen := result.unseen_by_judge:
         names = excerpt(", ".join(unseen), limit)
         lines.append(_field("unseen", f"the judge was told only the name of {names}"))
     if before is not None:
-        lines += blame(before.output, result.output, 2 * limit)
+        # A baseline is stored masked, and a mask is no change.
+        lines += blame(mask_private(before.output), mask_private(result.output), 2 * limit)
+    lines += _model_calls(result, before, limit)
     if result.samples:
         tally = f"{result.passes} of {len(result.samples)} passed; {result.min_passes} must"
         lines.append(_field("samples", tally))
@@ -63,6 +71,7 @@ def card(
         lines += [_field("error", first), *(_field("", f"| {line}") for line in rest)]
     # A hard fail that missed says nothing about this answer.
     shown = [check for check in result.checks if verbose or not (check.hard and check.passed)]
+    shown.sort(key=lambda check: check.passed or not check.hard)
     width = max([10, *(len(check.name) for check in shown)])
     for check in shown:
         summary, quoted = _split_quotes(check, limit)
@@ -88,7 +97,7 @@ def headline(result: CaseResult, note: str = "") -> str:
     """The card in one line, for pytest's short summary and JUnit's `message`."""
     if result.error is not None:
         return excerpt(f"error: {result.error.partition(chr(10))[0]}", _SHORT)
-    failed = [f"{c.name}: {_detail(c, _SHORT)}" for c in result.checks if not c.passed]
+    failed = [f"{c.name}: {_detail(c, _SHORT)}" for c in deciding_first(result) if not c.passed]
     return excerpt("; ".join(failed if result.status == "failed" else [note]), _SHORT)
 
 
@@ -114,24 +123,76 @@ def _mark(check: CheckResult) -> str:
 
 
 def _trace(trace: Trace, result: CaseResult, limit: int) -> list[str]:
-    """All that led to the last answer. A long one keeps its start and its end."""
-    lines = []
+    """All that led to the last answer. A long one keeps its start, its end and its faults."""
+    lines, faults = [], []
+    offending, places = offending_calls(result), itertools.count()
     for number, turn in enumerate(trace.turns, 1):
-        lines.append(
-            _field(f"turn {number}" if trace.turns[1:] else "prompt", excerpt(turn.prompt, limit))
-        )
-        lines += (_field("call", _call(call, limit // 4)) for call in turn.tool_calls)
+        name = f"turn {number}" if trace.turns[1:] else "prompt"
+        lines.append(_field(name, excerpt(turn.prompt, limit)))
+        for call in turn.tool_calls:
+            is_fault = next(places) in offending
+            if is_fault:
+                faults.append(len(lines))
+            lines.append(_field("✗ call" if is_fault else "call", call_line(call, limit // 4)))
         if turn.answer and (number < len(trace.turns) or result.answered_model is None):
             lines.append(_field("answer", excerpt(turn.answer, limit // 2)))
     if limit == _FULL:
         opening = result.messages[: max(0, len(result.messages) - 2 * len(trace.turns) + 1)]
         return [*(_field(m.role, excerpt(m.content, limit)) for m in opening), *lines]
-    if (extra := len(lines) - _MOST_TRACE_LINES) > 1:
-        lines[3 : 3 + extra] = [_field("", f"… {extra} more lines with -v")]
+    return _abridged(lines, faults[:3])
+
+
+def _model_calls(result: CaseResult, before: BaselineEntry | None, limit: int) -> list[str]:
+    """The application's calls in order. A lone one that says nothing new is left to -v."""
+    earlier = before.calls if before else ()
+    parted = parted_at(result, earlier)
+    calls = result.model_calls
+    if len(calls) == 1 and parted is None and not calls[0].error and limit != _FULL:
+        return []
+    lines = []
+    for place, call in enumerate(calls):
+        line = model_call_line(call, limit // 4)
+        if place == parted:
+            line += "  ← parts from the baseline"
+        lines.append(_field(f"model {place + 1}", line))
+    if limit != _FULL:
+        lines = _abridged(lines, [] if parted is None else [parted])
+    if parted is not None:
+        lines.append(_field("were", excerpt(calls_in_short(earlier), limit)))
     return lines
 
 
-def _call(call: ToolCall, limit: int) -> str:
+def model_call_line(call: ModelCall, limit: int) -> str:
+    """Which model was asked, what it did, and what that took."""
+    reply, facts = call.reply, []
+    if failure := call.error or call.unread:
+        outcome = f"error: {excerpt(failure, limit)}"
+    elif reply is None:
+        outcome = call.kind
+    elif reply.tool_calls:
+        outcome = excerpt(f"calls {', '.join(each.name for each in reply.tool_calls)}", limit)
+    else:
+        outcome = f'"{excerpt(reply.text, limit)}"'
+    if call.usage:
+        facts.append(f"{call.usage.input_tokens:,} + {call.usage.output_tokens:,} tokens")
+    facts.append("replayed" if call.replayed else duration(call.latency_ms))
+    return f"{excerpt(call.model, limit)}: {outcome} ({', '.join(facts)})"
+
+
+def _abridged(lines: Sequence[str], faults: Sequence[int]) -> list[str]:
+    """Keep the first lines, the last, and those whose places are in `faults`."""
+    last = len(lines) - (_MOST_TRACE_LINES - 3)
+    shown = []
+    runs = itertools.groupby(range(len(lines)), lambda n: n < 3 or n >= last or n in faults)
+    for is_kept, places in runs:
+        run = [lines[place] for place in places]
+        shown += (
+            run if is_kept or len(run) == 1 else [_field("", f"… {len(run)} more lines with -v")]
+        )
+    return shown
+
+
+def call_line(call: ToolCall, limit: int) -> str:
     def shown(value: object) -> str:
         return excerpt(json.dumps(value, ensure_ascii=False, default=str), limit)
 
@@ -175,13 +236,3 @@ def _detail(check: CheckResult, limit: int) -> str:
     turn, tag = f"turn {check.turn}: " if check.turn else "", check.tag
     detail = " ".join(check.detail.split()) if check.quotes else check.detail
     return turn + excerpt(detail, limit) + (f" [{visible(tag)}]" if tag else "")
-
-
-def complaints(result: CaseResult) -> list[str]:
-    """What is wrong with a result, a line for each check."""
-    if breaks_strict_xfail(result):
-        return [f"passes, but has a strict xfail ({result.xfail})"]
-    if not result.checked:
-        return [result.error or f"skipped: {result.skip}"]
-    samples = [f"{result.passes} of {len(result.samples)} samples passed"] * bool(result.samples)
-    return samples + [f"{c.kind}: {c.detail}" for c in result.checks if not c.passed]

@@ -1,4 +1,4 @@
-"""The confusion matrix of each suite that has classification metrics, for every report."""
+"""The confusion matrix of each suite that has classification metrics."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.reports.text import excerpt, percent
+from pytest_llmeval.reports.blocks import Cell, Table, name
+from pytest_llmeval.reports.text import percent
 
-_OTHER = "(other)"
-_LONGEST_LABEL = 24
 _MOST_MIX_UPS = 10
 
 
@@ -27,44 +26,52 @@ class Confusion(Struct, frozen=True):
         field = f", field {self.field}" if self.field else ""
         return f"Confusion of {self.model} in {self.suite}{field}"
 
-    @property
-    def labels(self) -> list[str]:
-        return sorted({expected for expected, _ in self.counts})
+    def table(self, most_labels: int) -> Table:
+        """The matrix if it has few enough labels, and else the commonest mistakes."""
+        labels = sorted({expected for expected, _ in self.counts})
+        return self._matrix(labels) if len(labels) <= most_labels else self._mix_ups()
 
-    def matrix(self) -> list[list[str]]:
-        """A header, and a row for each expected label. Answers that are none share a column."""
-        labels = self.labels
+    def _matrix(self, labels: Sequence[str]) -> Table:
+        """A row for each expected label. Answers that are none of them share a column."""
         cells: Counter[tuple[str, str | None]] = Counter()
         for (expected, given), count in self.counts.items():
             cells[expected, given if given in labels else None] += count
-        columns = [*labels, *([None] * any(given is None for _, given in cells))]
-        rows = [["expected \\ given", *(_OTHER if c is None else _short(c) for c in columns)]]
-        rows[0].append("recall")
+        columns: list[str | None] = list(labels)
+        if any(given is None for _, given in cells):
+            columns.append(None)
+        header = [Cell("(other)") if column is None else _label(column) for column in columns]
+        rows = []
         for label in labels:
-            counts = [cells[label, column] for column in columns]
-            recall = percent(cells[label, label] / sum(counts))
-            rows.append([_short(label), *(f"{count:,}" for count in counts), recall])
-        return rows
+            counts = [self._count(cells[label, column], label, column) for column in columns]
+            total = sum(cells[label, column] for column in columns)
+            rows.append([_label(label), *counts, Cell(percent(cells[label, label] / total))])
+        return Table.of(["expected \\ given", *header, "recall"], rows, title=self.title)
 
-    def mix_ups(self) -> list[list[str]]:
-        """A header, and the commonest mistakes: for when the matrix would be too wide to read."""
+    def _mix_ups(self) -> Table:
         wrong = sorted((-n, *pair) for pair, n in self.counts.items() if pair[0] != pair[1])
-        rows = [
-            [_short(expected), _short(given), f"{-count:,}"]
+        rows: list[list[Cell | str]] = [
+            [_label(expected), _label(given), self._count(-count, expected, given)]
             for count, expected, given in wrong[:_MOST_MIX_UPS]
         ]
-        if len(wrong) > len(rows):
-            rest = -sum(count for count, _, _ in wrong[len(rows) :])
-            rows.append([f"... and {len(wrong) - len(rows):,} more", "", f"{rest:,}"])
-        return [["expected", "given", "answers"], *(rows or [["no mistakes", "", "0"]])]
+        if rest := wrong[_MOST_MIX_UPS:]:
+            rows.append([f"... and {len(rest):,} more", "", f"{-sum(n for n, _, _ in rest):,}"])
+        header = ["expected", "given", "answers"]
+        return Table.of(header, rows or [["no mistakes", "", "0"]], 2, self.title)
 
-    def table(self, most_labels: int) -> tuple[list[list[str]], int]:
-        """The matrix if it has few enough labels, else the mix-ups; and its columns of text."""
-        return (self.matrix(), 1) if len(self.labels) <= most_labels else (self.mix_ups(), 2)
+    def _count(self, count: int, expected: str, given: str | None) -> Cell:
+        """A count, which links to its cases. With `given=None`, those that gave no known label."""
+        if not count:
+            return Cell("0", "quiet")
+        filters = {"suite": self.suite, "model": self.model, "field": self.field or ""}
+        filters |= {
+            "expected": expected,
+            "given": "(other)" if given is None else given or "(nothing)",
+        }
+        return Cell(f"{count:,}", "good" if given == expected else "bad", filters=filters)
 
 
-def _short(label: str) -> str:
-    return excerpt(label, _LONGEST_LABEL) or "(nothing)"
+def _label(label: str) -> Cell:
+    return name(label) if label else Cell("(nothing)")
 
 
 def confusions(results: Sequence[CaseResult]) -> Iterator[Confusion]:

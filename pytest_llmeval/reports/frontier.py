@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.reply import Step, total_cost
 from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, reaches
-from pytest_llmeval.reports.tally import mean
+from pytest_llmeval.reports.tally import is_right, mean
 from pytest_llmeval.reports.text import dollars, duration, percent, table
 
 FRONTIER_SCHEMA = "llmeval.frontier.v1"
@@ -133,7 +133,7 @@ def _is_efficient(point: FrontierPoint, points: Sequence[FrontierPoint]) -> bool
 def _answered_well(result: CaseResult) -> bool:
     """Whether a case passed, leaving out its checks of routing, which no setting can all meet."""
     missed = {check.name for check in result.checks if not check.passed}
-    return result.status == "passed" or (bool(missed) and missed <= set(ROUTING_CHECKS))
+    return is_right(result) or (bool(missed) and missed <= set(ROUTING_CHECKS))
 
 
 def _paid_steps(result: CaseResult) -> Sequence[Step]:

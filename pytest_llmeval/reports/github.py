@@ -1,13 +1,14 @@
 """What a run tells GitHub Actions: a job summary, and annotations on the failing lines."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_llmeval.reports.card import complaints
+from pytest_llmeval.core.masking import mask_private
+from pytest_llmeval.gate.changes import Change
+from pytest_llmeval.reports.blame import Blamed
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import CHANGE_TITLES
 from pytest_llmeval.reports.text import excerpt, visible
 from pytest_llmeval.system.text import plural
 
@@ -34,36 +35,32 @@ def publish(overview: Overview, root: Path, environment: Mapping[str, str]) -> l
     if verdict.passed:
         return lines
     workspace = Path(environment.get("GITHUB_WORKSPACE") or root)
-    faults = list(_faults(overview))
-    for file, line, title, message in faults[:MOST_ANNOTATED]:
-        path = Path(os.path.relpath(root.resolve() / file, workspace.resolve())).as_posix()
-        place = {"file": path, "line": str(line)} if line else {"file": path}
-        lines.append(_command("error", message, **place, title=excerpt(title, 200)))
+    faults = [case for case in overview.blamed if case.fails_the_run]
+    for case in faults[:MOST_ANNOTATED]:
+        result = case.result
+        path = Path(os.path.relpath(root.resolve() / result.file, workspace.resolve())).as_posix()
+        place = {"file": path, "line": str(result.line)} if result.line else {"file": path}
+        title = excerpt(mask_private(f"{result.id} ({result.model})"), 200)
+        lines.append(_command("error", _message(case), **place, title=title))
     reasons = verdict.reasons[:10]
     if len(faults) > MOST_ANNOTATED:
         reasons.append(f"Not annotated: {plural(len(faults) - MOST_ANNOTATED, 'more case')}.")
     return [*lines, _command("error", reasons, title=f"llmeval: {verdict.title}")]
 
 
-def _faults(overview: Overview) -> Iterator[tuple[str, int, str, list[str]]]:
-    """The file, line, title and message of each case that fails the run."""
-    comparison = overview.comparison
-    changes = {case.key: case for case in comparison.cases} if comparison else {}
-    for result in overview.verdict.failing:
-        message = complaints(result)[:5] + [f"answer: {result.output}"] * result.checked
-        change = changes.pop(result.key, None)
-        if change and change.output_before is not None and result.checked:
-            message.append(f"before: {change.output_before}")
-            message.append(f"changed since: {', '.join(change.changed) or 'nothing'}")
-        if change and change.kinds:
-            message.insert(0, ", ".join(change.kinds))
-        yield result.file, result.line, f"{result.id} ({result.model})", message
-    for case in changes.values():
-        if case.blocking:
-            yield case.file, case.line, f"{case.id} ({case.model})", [CHANGE_TITLES[case.change]]
+def _message(case: Blamed) -> list[str]:
+    result, change = case.result, case.change
+    if not result.checked:
+        return [case.title] if change and change.change is Change.LOST else case.complaints
+    message = [", ".join(change.kinds)] if change and change.kinds else []
+    message += [*case.complaints[:5], f"answer: {result.output}"]
+    if change and change.output_before is not None:
+        message.append(f"before: {change.output_before}")
+        message.append(f"changed since: {', '.join(change.changed) or 'nothing'}")
+    return message
 
 
 def _command(level: str, message: list[str], **properties: str) -> str:
     named = ",".join(f"{k}={visible(v).translate(_IN_PROPERTY)}" for k, v in properties.items())
-    body = "\n".join(excerpt(line, 300) for line in message).translate(_IN_MESSAGE)
+    body = "\n".join(excerpt(line, 300) for line in mask_private(message)).translate(_IN_MESSAGE)
     return f"::{level} {named}".rstrip() + f"::{body}"

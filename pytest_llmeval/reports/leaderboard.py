@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import RunInfo
-from pytest_llmeval.reports.overview import ModelOverview, Overview
-from pytest_llmeval.reports.tally import grouped, mean
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.tally import ModelOverview, grouped, mean
 from pytest_llmeval.system.serial import short_digest
 
 LEADERBOARD_SCHEMA = "leaderboard.v1"
@@ -76,7 +76,7 @@ def _metric(results: Sequence[CaseResult]) -> str:
     names = {
         check.kind
         for result in results
-        for check in result.checks
+        for check in result.checks or result.metric_checks
         if not check.hard and check.name != "answer"
     }
     return names.pop() if len(names) == 1 else "mixed"
@@ -96,8 +96,8 @@ def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
     # A model has its place in the largest ranking that it is in, and none if it shares no case.
     places: dict[str, tuple[int | None, ModelOverview]] = {}
     for ranking in overview.rankings:
-        for rank, model in enumerate(ranking.models, 1):
-            places.setdefault(model.name, (rank, model))
+        for model in ranking.models:
+            places.setdefault(model.name, (ranking.rank(model), model))
     for model in overview.models:
         places.setdefault(model.name, (None, model))
     return {
@@ -124,7 +124,8 @@ def _ranking(overview: Overview, files: dict[str, str]) -> dict[str, Any]:
                 "p_value": pairing.p_value,
                 "can_be_told_apart": pairing.decided,
             }
-            for pairing in overview.pairings
+            for ranking in overview.rankings
+            for pairing in ranking.pairings
         ],
         "rankings": [
             {

@@ -1,28 +1,30 @@
 """The Markdown files: `report.md`, which fits a pull-request comment, and the transcripts.
 
 A user's text is set as code, since backslashes would not stop GitHub from making links of it.
+`report.md` is posted, so personal data is masked before anything shortens or diffs the text.
 """
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
+from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.changes import CaseChange, Change
-from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.reports import text
-from pytest_llmeval.reports.card import complaints
-from pytest_llmeval.reports.confusion import confusions
+from pytest_llmeval.reports import sections
+from pytest_llmeval.reports.blame import (
+    Blamed,
+    calls_in_short,
+    complaints,
+    offending_calls,
+    tool_change,
+)
+from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Section, Table
+from pytest_llmeval.reports.card import call_line, model_call_line
 from pytest_llmeval.reports.diff import marked_diff
-from pytest_llmeval.reports.html import template
-from pytest_llmeval.reports.overview import ModelOverview, Overview, metric_rows
-from pytest_llmeval.reports.tally import Tally
-from pytest_llmeval.reports.terminal import CHANGE_TITLES, SHIFTS_NOTE, has_several_models
-from pytest_llmeval.reports.text import excerpt, visible, visible_lines
-from pytest_llmeval.system.text import listing, plural
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.text import Line, excerpt, visible, visible_lines
 
 _PLAIN_WORD = re.compile(r"=|\(?[+-]?[^\W_]+(?:(?:['_-]|(?<=\d)[.,](?=\d))[^\W_]+)*%?\)?[,.:;]?")
 _LIST_MARKER = re.compile(r"\A(\d+)([.)])(?= |\Z)")
@@ -33,30 +35,42 @@ _ROW_LIMITS = (20, 10, 5, 2, 1)
 _LONGEST_COMMAND = 3000
 _QUOTED = 400
 _MARKS = {"good": "✅", "warning": "⚠️", "bad": "❌"}
-_FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency")
 
 _FLAGS = {"ooc_rate": "out of character", "safety_violation_rate": "unsafe"}
 
 
 def code(text: str, limit: int = 80) -> str:
-    return _span(excerpt(text, limit))
+    return _span(excerpt(mask_private(text), limit))
 
 
 def prose(text: str, limit: int = 400) -> str:
     """A sentence of ours that quotes names: any word that could be markup is set as code."""
-    runs = itertools.groupby(excerpt(text, limit).split(), lambda w: bool(_PLAIN_WORD.fullmatch(w)))
+    shown = excerpt(mask_private(text), limit)
+    runs = itertools.groupby(shown.split(), lambda word: bool(_PLAIN_WORD.fullmatch(word)))
     line = " ".join(" ".join(words) if plain else _quoted(" ".join(words)) for plain, words in runs)
     return _LIST_MARKER.sub(r"\1\\\2", line)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int, left: int = 1) -> str:
-    """Lay out cells that are Markdown already. The first `left` columns are text."""
-    rule = [":--" if column < left else "--:" for column in range(len(header))]
+def table(block: Table, most: int | None = None) -> str:
+    """Draw a table, with at most so many rows."""
+    rule = [":--" if n < block.text_columns else "--:" for n in range(len(block.header))]
+    header = [_cell(cell) for cell in block.header_with_intervals()]
+    header = [text[:1].upper() + text[1:] for text in header]
+    rows = [list(map(_cell, row)) for row in block.rows[:most]]
     lines = [
         "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
-        for row in (header, rule, *rows[:most])
+        for row in (header, rule, *rows)
     ]
-    return "\n".join(lines) + (f"\n\n{left_out(len(rows) - most)}" if len(rows) > most else "")
+    title = [prose(f"{block.title}:")] if block.title else []
+    rest = [left_out(len(block.rows) - len(rows))] if len(block.rows) > len(rows) else []
+    return "\n\n".join([*title, "\n".join(lines), *rest])
+
+
+def _cell(cell: Cell) -> str:
+    if cell.is_name:
+        return code(cell.text, 200) if cell.text else ""
+    text = f"**{cell.text}**" if cell.tone == "bad" and cell.text else cell.text
+    return f"{text} ({cell.interval})" if cell.interval else text
 
 
 def left_out(count: int) -> str:
@@ -75,205 +89,110 @@ def _quoted(words: str) -> str:
     return _span(words[:-1]) + words[-1] if re.search(r"[^\s.][.,;]\Z", words) else _span(words)
 
 
-class Section(NamedTuple):
-    title: str
-    blocks: list[str]
-
-
 def render_markdown(overview: Overview) -> str:
-    comparison, verdict = overview.comparison, overview.verdict
-    blamed = _blamed(overview, comparison)
-    layout = template("report.md.j2", prose=prose, code=code)
+    verdict, comparison, models = overview.verdict, overview.comparison, overview.models
+    blamed = [_blame(case) for case in mask_private(overview.blamed[: _ROW_LIMITS[0]])]
+    parts = [
+        Section("Against the baseline", list(sections.changes(comparison)) if comparison else []),
+        Section("Metrics", list(sections.metrics(overview, most_labels=8))),
+        Section("Leaderboard", list(sections.leaderboard(overview))),
+    ]
+    details = [
+        *sections.breakdowns(models, ("suite", "category", "difficulty", "field")),
+        *sections.by_check(models),
+        *sections.repeats(models),
+        *sections.costs(models),
+    ]
     # Every text is cut to a length and every list to `most`, so the last try always fits.
     for most in _ROW_LIMITS:
-        sections = [
-            Section("What failed", _some([_blame(*b) for b in blamed[:most]], len(blamed))),
-            Section("Against the baseline", list(_changes(comparison, most))),
-            Section("Metrics", list(_metrics(overview, comparison, 3 * most))),
-            Section("Leaderboard", list(_leaderboard(overview, most))),
-        ]
-        page = layout.render(
-            mark=_MARKS[verdict.tone],
-            verdict=verdict,
-            reasons=_bullets(verdict.reasons, most),
-            warnings=_some([prose(w) for w in verdict.warnings[:most]], len(verdict.warnings)),
-            sections=[section for section in sections if section.blocks],
-            details=[
-                Section(code(model.name), list(_details(model, most)))
-                for model in overview.models[:most]
-            ],
-            info=overview.run.info,
-        )
-        if len(page.encode()) < MOST_BYTES:
+        page = [f"## {_MARKS[verdict.tone]} llmeval: {verdict.title}", prose(verdict.summary)]
+        page.append(_bullets([prose(r) for r in verdict.reasons[:most]], len(verdict.reasons)))
+        page += _drawn(sections.next_steps(comparison), most)
+        warnings = _some([prose(w) for w in verdict.warnings[:most]], len(verdict.warnings))
+        page += [f"> ⚠️ {warning}" for warning in warnings]
+        if blamed:
+            title = "### What got worse" if verdict.passed else "### What failed"
+            page += [title, *_some(blamed[:most], len(overview.blamed))]
+        for title, blocks in parts:
+            page += [f"### {title}", *_drawn(blocks, most)] if blocks else []
+        if details:
+            page += ["<details><summary>Details</summary>", *_drawn(details, most), "</details>"]
+        page.append(f"Run {code(overview.run.info.run_id)}. Every case is in its `report.html`.\n")
+        text = "\n\n".join(filter(None, page))
+        if len(text.encode()) < MOST_BYTES:
             break
-    return page
+    return text
 
 
 def _some(shown: list[str], total: int) -> list[str]:
     return [*shown, left_out(total - len(shown))] if total > len(shown) else shown
 
 
-def _bullets(sentences: Sequence[str], most: int) -> str:
-    shown = _some([prose(sentence) for sentence in sentences[:most]], len(sentences))
-    return "\n".join(f"- {line}" for line in shown)
+def _bullets(shown: list[str], total: int) -> str:
+    return "\n".join(f"- {line}" for line in _some(shown, total))
 
 
-def _name(case: CaseResult | CaseChange) -> str:
-    return code(f"{case.suite}::{case.id}")
+def _drawn(blocks: Iterable[Block], most: int) -> list[str]:
+    every = list(blocks)
+    return _some([_block(block, most) for block in every[: 3 * most]], len(every))
 
 
-def _blamed(
-    overview: Overview, comparison: Comparison | None
-) -> list[tuple[CaseResult, CaseChange | None]]:
-    """What fails the run, and then what got worse without failing it."""
-    changes = {case.key: case for case in comparison.cases} if comparison else {}
-    excused = {
-        key
-        for key, case in changes.items()
-        if case.change in (Change.REGRESSED, Change.DRIFT, Change.WORSE) and not case.blocking
-    }
-    results = list(overview.verdict.failing)
-    results += [result for result in overview.run.results if result.key in excused]
-    return [(result, changes.get(result.key)) for result in results]
+def _block(block: Block, most: int) -> str:
+    match block:
+        case Table():
+            return table(block, most)
+        case CaseList(title, names):
+            shown = _some([code(name, 120) for name in names[: min(most, 8)]], len(names))
+            return f"{title.capitalize()} ({len(names):,}): {', '.join(shown)}"
+        case Command(purpose, text):
+            command = visible(mask_private(text))
+            if len(command) > _LONGEST_COMMAND:
+                return f"{purpose}, see `regression.json`."
+            return f"{purpose}:\n\n{_fenced(command, 'sh')}"
+        case Line(text, tone):
+            return f"**{prose(text)}**" if tone == "title" else prose(text)
 
 
-def _blame(result: CaseResult, change: CaseChange | None) -> str:
-    what = CHANGE_TITLES[change.change] if change and result.checked else result.status
-    place = code(f"{result.file}:{result.line}", 200)
-    facts = [f"About: {code(result.description, 200)}"] if result.description else []
-    facts += [f"Prompt: {code(result.prompt, 200)}"] * bool(result.prompt)
-    wrong = complaints(result)
-    facts += _some([f"✗ {code(line, 200)}" for line in wrong[:3]], len(wrong))
-    # Each line of the fence opens with text of ours, so no answer can close it.
-    answers = [f"answer: {excerpt(result.output, _QUOTED)}"] * result.checked
+def _blame(case: Blamed) -> str:
+    result, change = case.result, case.change
+    place = f"{result.file}:{result.line}" if result.line else result.file
+    heading = [f"**{code(f'{result.suite}::{result.id}')}**", case.title, code(result.model)]
+    facts = _some([f"✗ {code(line, 200)}" for line in case.complaints[:3]], len(case.complaints))
+    calls = result.trace.tool_calls if result.trace else []
+    for call in sorted(offending_calls(result))[:3]:
+        facts.append(f"Tool call {call + 1}: {_span(call_line(calls[call], 80))}")
+    if result.description:
+        facts.append(f"About: {code(result.description, 200)}")
+    if result.prompt:
+        facts.append(f"Prompt: {code(result.prompt, 200)}")
+    answers = [f"answer: {excerpt(result.output, _QUOTED)}"] if result.checked else []
     if change and change.output_before is not None and result.checked:
         old, new = change.output_before, result.output
         answers = [f"- {excerpt(old, _QUOTED)}", f"+ {excerpt(new, _QUOTED)}"]
         answers.append(f"words: {excerpt(marked_diff(old, new), _QUOTED)}")
-        facts += [f"Flipped: {code(', '.join(change.flipped), 200)}"] * bool(change.flipped)
-        facts.append(f"Changed since the baseline: **{', '.join(change.changed) or 'nothing'}**")
-    lines = [f"**{_name(result)}** · {what} · {code(result.model)} · {place}", ""]
-    lines += [f"- {fact}" for fact in facts]
-    return "\n".join([*lines, "", "```diff", *answers, "```"] if answers else lines)
+        if change.flipped:
+            facts.append(f"Flipped: {code(', '.join(change.flipped), 200)}")
+        causes = prose(", ".join(change.changed) or "nothing")
+        facts.append(f"Changed since the baseline: **{causes}**")
+    facts += _calls(case)
+    parts = [" · ".join([*heading, code(place, 200)]), _bullets(facts, len(facts))]
+    if answers:
+        parts.append(_fenced("\n".join(answers), "diff"))
+    return "\n\n".join(filter(None, parts))
 
 
-def _changes(comparison: Comparison | None, most: int) -> Iterator[str]:
-    if comparison is None:
+def _calls(case: Blamed) -> Iterator[str]:
+    """How its tools and model calls differ from the baseline's."""
+    change, calls = case.change, case.result.model_calls
+    if change and change.tools != change.tools_before:
+        yield f"Tools called: {code(tool_change(change), 200)}"
+    if change is None or change.parted_at is None:
         return
-    for purpose, command in (
-        ("rerun what got worse", comparison.rerun),
-        ("accept the change", comparison.accept),
-    ):
-        if command and len(shown := visible(command)) <= _LONGEST_COMMAND:
-            yield f"To {purpose}:\n\n```sh\n{shown}\n```"
-        elif command:
-            yield f"*The command to {purpose} is left out: see `regression.json`.*"
-    if comparison.cannot_accept:
-        yield prose(f"This run cannot be accepted. {comparison.cannot_accept}")
-    if comparison.model_changed:
-        before, now = map(code, comparison.model_changed)
-        yield f"The model changed: the baseline is of {before}, this run of {now}."
-    kinds, several = [], has_several_models(comparison)
-    for change, title in CHANGE_TITLES.items():
-        if cases := [case for case in comparison.cases if change in (case.change, *case.kinds)]:
-            first = [_name(c) + f" ({code(c.model)})" * several for c in cases[: min(most, 8)]]
-            names = _some(first, len(cases))
-            kinds.append(f"- {title.capitalize()} ({len(cases):,}): {', '.join(names)}")
-    yield "\n".join(kinds) or "No case changed its verdict."
-    rows = [
-        [
-            code(shift.model),
-            "all" if shift.suite is None else code(shift.suite),
-            shift.measure + " ❌" * shift.failed,
-            f"{shift.before:.3f}",
-            f"{shift.now:.3f}",
-            f"{shift.change.value:+.3f} ({shift.change.low:+.3f} to {shift.change.high:+.3f})",
-            f"{shift.p_value:.2g}",
-        ]
-        for shift in sorted(comparison.shifts, key=lambda shift: not shift.failed)
-        if shift.failed or shift.suite is None
-    ]
-    if rows:
-        header = ["Model", "Suite", "Measure", "Before", "Now", "Change (95%)", "p"]
-        yield table(header, rows, most, left=3)
-        yield SHIFTS_NOTE
-    if spots := comparison.blind_spots_to_tell:
-        yield _bullets([f"Blind spot of {spot.model}: {spot}" for spot in spots], most)
-
-
-def _metrics(overview: Overview, comparison: Comparison | None, most: int) -> Iterator[str]:
-    if found := metric_rows(overview.run, comparison):
-        header, *rows = found
-        cells = [[*map(code, row[:3]), *row[3:]] for row in rows]
-        yield table([title.capitalize() for title in header], cells, most, left=3)
-    for confusion in itertools.islice(confusions(overview.run.results), most // 3):
-        (header, *rows), left = confusion.table(most_labels=8)
-        yield prose(f"{confusion.title}:")
-        cells = [[*map(code, row[:left]), *row[left:]] for row in rows]
-        yield table(list(map(code, header)), cells, most, left)
-
-
-def _figures(tally: Tally) -> list[str]:
-    errors = f", {plural(tally.errors, 'error')}" * bool(tally.errors)
-    estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
-    return [
-        f"{tally.passed:,}/{tally.attempted:,}{errors}",
-        *(f"{value} ({interval})" if interval else value for value, interval in estimates),
-        text.duration(tally.latency_ms),
-    ]
-
-
-def _leaderboard(overview: Overview, most: int) -> Iterator[str]:
-    def rows(models: Sequence[ModelOverview]) -> list[list[str]]:
-        return [[code(m.name), *_figures(m.tally), text.dollars(m.cost)] for m in models]
-
-    for ranking in overview.rankings[:most]:
-        yield f"**{prose(ranking.finding)}**"
-        ranked = [[str(rank), *row] for rank, row in enumerate(rows(ranking.models), 1)]
-        yield table(["Rank", "Model", *_FIGURES, "Cost"], ranked, most, left=2)
-        pairings = sorted(ranking.pairings, key=lambda pairing: pairing.decided)
-        yield _bullets(list(map(str, pairings)), most)
-    if notes := overview.ranking_notes:
-        yield _bullets(notes, most)
-    shown = {(m.name, len(m.results)) for ranking in overview.rankings for m in ranking.models}
-    if rest := [m for m in overview.models if (m.name, len(m.results)) not in shown]:
-        title = "Model, on all its cases" if overview.rankings else "Model"
-        yield table([title, *_FIGURES, "Cost"], rows(rest), most)
-
-
-def _details(model: ModelOverview, most: int) -> Iterator[str]:
-    for dimension in ("suite", "category", "difficulty", "field"):
-        if rows := [[code(name), *_figures(t)] for name, t in model.groups[dimension].items()]:
-            yield table([dimension.capitalize(), *_FIGURES], rows, most)
-    if rows := [[code(kind), f"{score:.2f}"] for kind, score in model.dimensions.items()]:
-        yield table(["Dimension", "Mean score"], rows, most)
-    if rows := [[code(tag), f"{count:,}"] for tag, count in model.failure_tags.items()]:
-        yield table(["Failure tag", "Cases"], rows, most)
-    if rows := [
-        [
-            _name(r),
-            code("; ".join(complaints(r)), 160),
-            "-" if r.score is None else f"{r.score:.2f}",
-        ]
-        for r in model.top_failures
-    ]:
-        yield table(["Top failures", "Why", "Score"], rows, most, left=2)
-    if repeats := model.repeats:
-        at_k = [f"`pass@{k}` {text.percent(rate)}" for k, rate in repeats.pass_at.items()]
-        yield f"{plural(repeats.cases, 'repeated case')}: {listing(at_k)}"
-        if rows := [[_name(r), f"{r.passes}/{len(r.samples)}"] for r in repeats.flaky]:
-            yield table(["Flaky case", "Samples passed"], rows, most)
-    if rows := [
-        [
-            f"{code(tier.model)} {tier.tier}",
-            *(f"{n:,}" for n in (tier.calls, tier.usage.input_tokens, tier.usage.output_tokens)),
-            str(tier.spent),
-            f"{tier.reused:,}",
-            str(tier.saved),
-        ]
-        for tier in model.account.tiers
-    ]:
-        yield table(["Cost", "Calls", "Tokens in", "Out", "Spent", "Reused", "Saved"], rows, most)
+    for place in range(max(0, change.parted_at - 2), min(len(calls), change.parted_at + 3)):
+        mark = ", which **parts from the baseline**" if place == change.parted_at else ""
+        line = _span(model_call_line(calls[place], 80))
+        yield f"Model call {place + 1} of {len(calls)}{mark}: {line}"
+    yield f"In the baseline: {code(calls_in_short(change.calls_before), 300)}"
 
 
 _STATUS_MARKS = {"passed": "✓", "failed": "✗", "error": "error", "skipped": "skipped"}
@@ -320,6 +239,6 @@ def _said(result: CaseResult) -> Iterator[str]:
         yield f"{role + ':':<11}" + visible_lines(said.strip()).replace("\n", "\n" + " " * 11)
 
 
-def _fenced(text: str) -> str:
+def _fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -1,4 +1,4 @@
-"""Counts results, tokens, dollars and time, overall and by group."""
+"""Counts one model's results, overall and by group."""
 
 from __future__ import annotations
 
@@ -6,16 +6,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
-from pytest_llmeval.core.reply import Step, Usage, total_usage
+from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.gate.statistics import Estimate, score_interval, wilson
-from pytest_llmeval.reports.text import dollars
+from pytest_llmeval.gate.statistics import Estimate, pass_at_k, score_interval, wilson
+from pytest_llmeval.reports.account import Account
+
+_TOP_FAILURES = 10
+_KS = (1, 2, 3, 5, 10, 100)
+
+
+def is_right(result: CaseResult) -> bool:
+    """It passed, and no suite metric counts it as wrong."""
+    return result.status == "passed" and not result.missed
 
 
 class Tally(Struct, frozen=True):
     passed: int
+    missed: int
+    """Cases that only a suite metric counts as wrong."""
     failed: int
     errors: int
     skipped: int
@@ -25,9 +35,10 @@ class Tally(Struct, frozen=True):
 
     @classmethod
     def of(cls, results: Sequence[CaseResult]) -> Tally:
-        counts = Counter(result.status for result in results)
+        counts = Counter("missed" if result.missed else result.status for result in results)
         return cls(
             counts["passed"],
+            counts["missed"],
             counts["failed"],
             counts["error"],
             counts["skipped"],
@@ -36,9 +47,13 @@ class Tally(Struct, frozen=True):
         )
 
     @property
+    def answered(self) -> int:
+        return self.passed + self.missed + self.failed
+
+    @property
     def attempted(self) -> int:
         """An error counts against the pass rate, so that an outage cannot raise it."""
-        return self.passed + self.failed + self.errors
+        return self.answered + self.errors
 
     @property
     def score(self) -> float | None:
@@ -48,6 +63,11 @@ class Tally(Struct, frozen=True):
     def score_with_errors(self) -> float:
         """For ranking. Each counts as 0, or a model could come first by answering very little."""
         return (self.score or 0.0) * (1 - self.errors / max(1, self.attempted))
+
+    @property
+    def merit(self) -> float:
+        """What models are ranked by: the mean of the pass rate and the score."""
+        return round(((self.pass_rate or 0.0) + self.score_with_errors) / 2, 9)
 
     @property
     def pass_interval(self) -> Estimate | None:
@@ -81,127 +101,88 @@ def grouped(results: Iterable[CaseResult], dimension: str) -> dict[str, list[Cas
     return {name: groups[name] for name in names}
 
 
-class Latency(Struct, frozen=True):
-    count: int
-    mean: float
-    p50: float
-    p95: float
+class Repeats(Struct, frozen=True):
+    """Figures of the cases that have `repeat`."""
+
+    cases: int
+    pass_at: dict[int, float]
+    flaky: list[CaseResult]
 
     @classmethod
-    def of(cls, times: Sequence[float]) -> Latency | None:
-        ordered = sorted(times)
-        if not ordered:
+    def of(cls, results: Sequence[CaseResult]) -> Repeats | None:
+        repeated = [result for result in results if result.samples and result.checked]
+        if not repeated:
             return None
+        counts = [(len(result.samples), result.passes) for result in repeated]
+        fewest = min(samples for samples, _ in counts)
         return cls(
-            len(ordered), mean(ordered) or 0.0, quantile(ordered, 0.5), quantile(ordered, 0.95)
+            len(repeated),
+            {
+                k: mean(pass_at_k(*count, k) for count in counts) or 0.0
+                for k in sorted({*_KS, fewest})
+                if k <= fewest
+            },
+            [result for result in repeated if 0 < result.passes < len(result.samples)],
         )
 
 
-def quantile(ordered: Sequence[float], share: float) -> float:
-    """Give a quantile, interpolated between the two nearest values."""
-    below, part = divmod(share * (len(ordered) - 1), 1)
-    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
-    return low + (high - low) * part
-
-
-class Money(Struct):
-    dollars: float = 0.0
-    unknown: int = 0
-    """Calls with no known price, which `dollars` leaves out."""
-
-    def add(self, cost: float | None) -> None:
-        self.dollars += cost or 0.0
-        self.unknown += cost is None
-
-    def __str__(self) -> str:
-        if self.unknown:
-            return f"{dollars(self.dollars)} + unknown" if self.dollars else "unknown"
-        return dollars(self.dollars)
-
-
-class TierAccount(Struct):
-    tier: str
-    model: str
-    calls: int = 0
-    """Those made in this run. Their tokens are in `usage`."""
-    reused: int = 0
-    usage: Usage = Usage()
-    spent: Money = field(default_factory=Money)
-    saved: Money = field(default_factory=Money)
-    latency: Latency | None = None
-    """Of one call, when it was made."""
-
-
-class Account(Struct, frozen=True):
-    tiers: list[TierAccount]
-    answered_by: dict[str, int]
-    escalated: int
-    escalations_wanted: int
-    latency_with_hits: Latency | None
-    latency_without_hits: Latency | None
+class ModelOverview(Struct, frozen=True):
+    name: str
+    results: list[CaseResult]
+    tally: Tally
+    groups: dict[str, dict[str, Tally]]
+    """By suite, category, difficulty, tag, and field of a JSON answer."""
+    dimensions: dict[str, float]
+    """The mean score of each kind of check."""
+    failure_tags: dict[str, int]
+    """Cases that failed for each reason: a check's `tag`, or else its name."""
+    top_failures: list[CaseResult]
+    repeats: Repeats | None
+    account: Account
+    cost: float | None
+    """Of a run with nothing cached on disk."""
 
     @classmethod
-    def of(cls, results: Sequence[CaseResult]) -> Account:
-        timed = [(r.lookup_ms, r.latency_ms) for r in results if r.latency_ms is not None]
-        layers = Counter(result.answered_by for result in results if result.answered_by)
-        own = [result for result in results if result.answered_by != "cache"]
+    def of(cls, name: str, results: list[CaseResult]) -> ModelOverview:
+        failures = [result for result in results if result.status in ("failed", "error")]
         return cls(
-            _tiers(results),
+            name,
+            results,
+            Tally.of(results),
             {
-                layer: layers[layer]
-                for layer in ("cache", "math", "local", "remote")
-                if layers[layer]
-            },
-            sum(len({step.model for step in result.steps}) > 1 for result in own),
-            sum(result.escalation_wanted is not None for result in own),
-            Latency.of([taken if lookup is None else lookup for lookup, taken in timed]),
-            Latency.of([taken for lookup, taken in timed if lookup is None]),
+                dimension: {key: Tally.of(own) for key, own in grouped(results, dimension).items()}
+                for dimension in DIMENSIONS
+            }
+            | {"field": _by_field(results)},
+            _dimensions(results),
+            dict(Counter(tag for r in failures for tag in r.failure_tags).most_common()),
+            sorted(failures, key=_severity)[:_TOP_FAILURES],
+            Repeats.of(results),
+            Account.of(results),
+            total_cost(r.cost for r in results if r.checked and r.answered_by != "cache"),
         )
 
 
-def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
-    tiers: dict[tuple[str, str], TierAccount] = {}
-    times: dict[tuple[str, str], list[float]] = {}
-    verdicts: set[Step] = set()
+def _by_field(results: Sequence[CaseResult]) -> dict[str, Tally]:
+    """Tally each field of the `json` key, as if it were the only check of its cases."""
+    fields: dict[str, list[CaseResult]] = {}
     for result in results:
-        for step in (*_steps(result), *result.judging):
-            key: tuple[str, str] = (
-                step.tier if result.steps or step.tier in ("judge", "user") else "",
-                step.model,
-            )
-            if key not in tiers:
-                tiers[key], times[key] = TierAccount(*key), []
-            tier = tiers[key]
-            times[key].append(step.latency_ms)
-            reused = result.lookup_ms is not None
-            if step.tier in ("judge", "user"):
-                # Equal answers share one call, whose measured time tells it from any other.
-                reused = step.latency_ms > 0 and step in verdicts
-                verdicts.add(step)
-            if step.cached or reused:
-                tier.reused += 1
-                tier.saved.add(step.cost)
-            else:
-                tier.calls += 1
-                tier.spent.add(step.cost)
-                tier.usage = total_usage([tier.usage, step.usage]) or tier.usage
-        if not result.steps and result.cost and result.spent and result.lookup_ms is None:
-            # Some of its samples may have come from the cache.
-            own = tiers["", result.answered_model or result.model]
-            own.spent.add(result.spent - result.cost)
-            own.saved.add(result.cost - result.spent)
-    for key, tier in tiers.items():
-        tier.latency = Latency.of(times[key])
-    return [tiers[key] for key in sorted(tiers)]
+        for check in result.checks:
+            if check.name == "json" and check.subject:
+                status = "passed" if check.passed else "failed"
+                alone = structs.replace(result, status=status, score=check.score, metric_checks=())
+                fields.setdefault(check.subject, []).append(alone)
+    return {path: Tally.of(fields[path]) for path in sorted(fields)}
 
 
-def _steps(result: CaseResult) -> Sequence[Step]:
-    """List a result's calls. For a model that is no router, the totals go to its first call."""
-    if result.steps or (result.usage is None and not result.cost):
-        return result.steps
-    model, samples = result.answered_model or result.model, len(result.samples)
-    calls = result.trace.turn_count if result.trace and not samples else len(result.replies)
-    latency = (result.latency_ms or 0.0) * (samples or 1) / calls
-    calls += len(result.confirmations)
-    first = Step("local", model, result.usage, result.cost, latency, result.cached)
-    return [first, *[structs.replace(first, usage=None, cost=0.0)] * (calls - 1)]
+def _dimensions(results: Sequence[CaseResult]) -> dict[str, float]:
+    scores: dict[str, list[float]] = {}
+    for result in results:
+        for name, score in result.dimensions.items():
+            scores.setdefault(name, []).append(score)
+    return {name: mean(scores[name]) or 0.0 for name in sorted(scores)}
+
+
+def _severity(result: CaseResult) -> tuple[bool, bool, bool, float]:
+    expected = result.xfail is not None and result.status != "error"
+    return (expected, result.status != "error", not result.hard_failed, result.score or 0.0)

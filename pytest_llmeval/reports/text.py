@@ -16,9 +16,12 @@ _LEADING_COMMAND = re.compile(rf"\A([\s{_SKIPPED}]*):(?=[{_SKIPPED}]*:)")
 _INNER_COMMAND = re.compile(rf"(#[{_SKIPPED}]*#(?:vso)?[{_SKIPPED}]*)\[")
 
 
+Tone = Literal["plain", "title", "quiet", "good", "warning", "bad"]
+
+
 class Line(NamedTuple):
     text: str
-    tone: Literal["plain", "title", "good", "warning", "bad"] = "plain"
+    tone: Tone = "plain"
 
 
 def visible(text: str) -> str:
@@ -84,10 +87,15 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.{digits}f}"
 
 
+def metric_value(value: float | None) -> str:
+    return "not available" if value is None else f"{value:,.3f}"
+
+
 def rate_cells(rate: Estimate | None) -> tuple[str, str]:
     """The value, and its interval."""
     return (percent(rate.value), f"{rate.low * 100:.0f}-{rate.high:.0%}") if rate else ("-", "")
 
 
 def score_cells(score: Estimate | None) -> tuple[str, str]:
+    """The value, and its interval."""
     return (f"{score.value:.2f}", f"{score.low:.2f}-{score.high:.2f}") if score else ("-", "")

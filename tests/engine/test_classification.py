@@ -77,15 +77,22 @@ def test_mistakes(load, metrics, keys, message):
 
 
 def test_the_matrix_and_for_many_labels_the_commonest_mistakes():
+    def texts(table):
+        return [[cell.text for cell in row] for row in (table.header, *table.rows)]
+
     [confusion] = confusions(results_of([*["aa"] * 3, "ab", "ab", "bb", ("b", ""), "bx"]))
-    assert confusion.table(2)[0] == [
+    assert texts(confusion.table(2)) == [
         ["expected \\ given", "a", "b", "(other)", "recall"],
         ["a", "3", "2", "0", "60%"],
         ["b", "0", "1", "2", "33%"],
     ]
-    assert confusion.table(1)[0][1:] == [["a", "b", "2"], ["b", "(nothing)", "1"], ["b", "x", "1"]]
+    assert texts(confusion.table(1))[1:] == [
+        ["a", "b", "2"],
+        ["b", "(nothing)", "1"],
+        ["b", "x", "1"],
+    ]
     [many] = confusions(results_of([(str(n), "x") for n in range(13)]))
-    assert many.table(8)[0][-1] == ["... and 3 more", "", "3"]
+    assert texts(many.table(8))[-1] == ["... and 3 more", "", "3"]
 
 
 def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):

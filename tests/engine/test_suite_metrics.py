@@ -152,7 +152,7 @@ def test_the_baseline_keeps_whole_suites_and_shows_the_direction(project, capsys
     capsys.readouterr()
     assert main(["runs", str(first.folder), str(ran.folder)]) == 0
     table = capsys.readouterr().out
-    assert "`ooc_rate` ↓ | `persona_rate` ↑" in table
+    assert "`ooc_rate ↓` | `persona_rate ↑`" in table
     assert "| 0.200 | 0.400 |" in table
     assert "| 0.000 | 0.200 |" in table
 

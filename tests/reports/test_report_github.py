@@ -56,7 +56,7 @@ def test_only_what_fails_the_run_is_annotated(tmp_path):
         lines = publish(reported(results, **options), tmp_path, ACTIONS)
         return [named["title"] for _, named, _ in errors(lines)[:-1]]
 
-    assert titles() == ["old (small)", "down (small)"]
+    assert titles() == ["down (small)", "old (small)"]
     assert titles(before=results) == ["down (small)"]
     assert errors(publish(regression(gate="paired"), tmp_path, ACTIONS)) == []
 
@@ -71,7 +71,7 @@ def test_annotations_are_capped(tmp_path):
 def test_hostile_text_forges_no_command_or_property(text, tmp_path):
     lines = publish(hostile([text]), tmp_path, ACTIONS)
     assert all(line.isprintable() and "##[" not in line for line in lines)
-    _, properties, message = errors(lines)[0]
+    _, properties, message = errors(lines)[1]
     assert properties["line"] == "7"
     assert properties["title"] == visible(f"{text} ({text})")
     assert visible(f"answer: {text}") in message.split("\n")
@@ -127,7 +127,7 @@ def test_a_run_under_actions(project, monkeypatch):
     write_cases("", f"crash\n{attack}")
     ran = project.run("--baseline", "main", "-ra", model="python:app:answer")
     printed = [parsed(line) for line in commands(ran.text)]
-    assert [named.get("line") for _, named, _ in errors(commands(ran.text))] == ["2", "4", None]
+    assert [named.get("line") for _, named, _ in errors(commands(ran.text))] == ["4", "2", None]
     warnings = [(named, message) for level, named, message in printed if level == "warning"]
     assert all(named == {"title": "llmeval"} and "EVIL" not in text for named, text in warnings)
     assert ran.result.outlines[-2].startswith("GATE FAILED")

@@ -14,7 +14,7 @@ ROWS = ".matrix tbody .name"
 def show(browser, tmp_path):
     """Opens a report, which must log no error and ask for nothing but itself."""
     page, file = browser.new_page(offline=True), tmp_path / "report.html"
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(8_000)
     problems, requests = [], set()
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", lambda message: problems.append(message.text))
@@ -37,16 +37,15 @@ def rows(page):
 def test_verdict_figures_and_filters(show):
     page = show(regression())
     assert page.inner_text("main > :first-child h1") == "Gate failed"
-    assert "75%\n3 of 4 · 95%: 30%–95%" in page.inner_text(".tiles")
-    assert "cases that both runs checked" in page.inner_text(".shifts")
-    whisker = page.locator(".whisker").first.get_attribute("style")
-    assert re.fullmatch(r"left: 20\.6\d*%; width: 79\.3\d*%;", whisker)
+    assert page.inner_text("#leaderboard tbody").split()[:4] == ["small", "3/4", "75%", "30-95%"]
+    whisker = page.locator("#leaderboard .bar line")
+    assert (whisker.get_attribute("x1"), whisker.get_attribute("x2")) == ("30.1%", "95.4%")
     assert rows(page) == ["broken", "steady", "mended", "shaky"]
     page.select_option("[name=Category]", "hard")
     assert rows(page) == ["broken", "mended"]
     page.fill("[type=search]", "SYDNEY needs")
     assert rows(page) == ["broken"]
-    page.click("button:text('1 fixed')")
+    page.click("a:text('1 fixed')")
     assert rows(page) == ["mended"]
     page.select_option("[name=Change]", "")
     page.select_option("[name=Status]", "flaky")
@@ -66,7 +65,7 @@ def test_the_evidence_is_within_reach_of_the_keyboard(show):
     page.keyboard.press("ArrowRight")
     assert "Perth" in page.inner_text("#panel")
     page.keyboard.press("Escape")
-    assert page.locator(":focus").get_attribute("aria-label") == "broken, small: failed"
+    assert page.locator(":focus").get_attribute("aria-label") == "shaky, small: passed"
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(show):
@@ -81,7 +80,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(show):
     assert all(text in seen for text in HOSTILE[:-1])
     assert "\\u001b[2JEVIL\\u0000\\u202e" in seen
     assert page.evaluate("[window.EVIL, document.scripts.length]") == [None, 2]
-    assert page.locator("img, main a").count() == 0
+    assert page.locator("img, main a:not([href^='#'])").count() == 0
 
 
 def test_light_and_dark(show):

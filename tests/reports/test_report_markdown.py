@@ -5,7 +5,8 @@ from markdown_it import MarkdownIt
 from report_helpers import HOSTILE, contest, error, hostile, regression, reported, result
 
 from pytest_llmeval.core.run import StandIn
-from pytest_llmeval.reports.markdown import MOST_BYTES, code, prose, render_markdown, table
+from pytest_llmeval.reports.blocks import Table, name
+from pytest_llmeval.reports.markdown import MOST_BYTES, prose, render_markdown, table
 from pytest_llmeval.reports.text import excerpt
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -56,16 +57,16 @@ def test_a_regression_is_explained():
         "| 3/4 | 75% (30-95%) |",
         "p is one-sided",
         "`pass@2` 100%",
-        "| `geo::shaky` | 1/2 |",
+        "Flaky (1): `geo::shaky 1/2`",
         "| `must` | 0.75 |",
-        "| `big` remote | 1 | 9 | 4 | $0.2500 |",
+        "| remote | `big` | 1 | 9 | 4 | $0.2500 |",
     ):
         assert expected in page
 
 
 def test_a_changed_case_is_listed_with_its_model_if_there_are_several():
-    assert "- Regressed (1): `geo::broken`\n" in render_markdown(regression())
-    assert "(2): `geo::q3` (`terse`), `geo::q4` (`terse`)\n" in render_markdown(contest())
+    assert "\nRegressed (1): `geo::broken`\n" in render_markdown(regression())
+    assert "(2): `geo::q3 (terse)`, `geo::q4 (terse)`\n" in render_markdown(contest())
 
 
 def test_a_sentences_punctuation_stays_outside_its_code():
@@ -75,7 +76,7 @@ def test_a_sentences_punctuation_stays_outside_its_code():
 def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
     page = render_markdown(regression(gate="paired"))
     assert page.startswith("## ⚠️ llmeval: Gate passed, but is too small to fail")
-    assert "Blind spot" in page
+    assert "a paired test is likely to miss" in page
     assert "[-Canberra-]{+Sydney+}" in page
 
 
@@ -132,7 +133,7 @@ def test_hostile_text_makes_no_markup(text):
     words = " ".join(t.content for t in found if t.type == "text").split()
     assert {word.rstrip(":").strip("().,") for word in words if "EVIL" in word} <= {"EVIL"}
     html = {t.content.strip() for t in found if t.type == "html_block"}
-    assert html == {"<details><summary>", "</summary>", "</details>"}
+    assert html == {"<details><summary>Details</summary>", "</details>"}
     assert "EVIL" in page
     assert page.replace("\n", "").isprintable()
 
@@ -140,7 +141,7 @@ def test_hostile_text_makes_no_markup(text):
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.text("`|\\*_[]()<>!#@:-+=&;.1aw \n", min_size=1, max_size=20).filter(str.strip))
 def test_text_comes_back_as_it_went_in(text):
-    cells = [t for t in tokens(table(["a", "b"], [[code(text), "end"]], 1)) if t.content]
-    assert [t.content for t in cells] == ["a", "b", excerpt(text, 80), "end"]
+    cells = [t for t in tokens(table(Table.of(["A", "B"], [[name(text), "end"]]))) if t.content]
+    assert [t.content for t in cells] == ["A", "B", excerpt(text, 80), "end"]
     words = "".join(token.content for token in tokens(prose(text)))
     assert words.split() == excerpt(text, 80).split()

@@ -24,7 +24,7 @@ def opened(page):
 
 def test_the_first_screen_names_the_cases_and_tells_new_failures_from_accepted(show):
     page = show(review())
-    assert page.locator(".blamed strong").all_text_contents() == ["long", "short", "down"]
+    assert page.locator(".blamed strong").all_text_contents() == ["down", "long", "short"]
     assert in_view(page, ".blamed li:last-child")
     blamed = page.inner_text(".blamed")
     assert all(part in blamed for part in ("needs Canberra", "since: system prompt", "is down"))
@@ -35,7 +35,7 @@ def test_the_first_screen_names_the_cases_and_tells_new_failures_from_accepted(s
     page.click("text=1 accepted failure")
     assert rows(page) == ["known"]
     assert page.locator(".matrix .bad").count() == 0
-    page.click(".blamed button >> nth=1")
+    page.click(".blamed a >> nth=2")
     assert opened(page) == ["geo · small", "short"]
 
 
@@ -79,7 +79,7 @@ def test_search_reaches_turns_calls_and_the_baseline_and_arabic_keeps_its_order(
 def test_a_long_answer_is_shown_once_and_hides_nothing(show):
     page = show(review())
     page.set_viewport_size({"width": 360, "height": 700})
-    page.click(".blamed button")
+    page.click(".blamed a >> nth=1")
     assert page.locator("#panel ins").all_text_contents() == ["early", "late"]
     assert len(page.inner_text("#panel")) < 2000
     assert in_view(page, "#panel .evidence")
@@ -88,17 +88,17 @@ def test_a_long_answer_is_shown_once_and_hides_nothing(show):
     assert page.text_content(".answer pre") == review().run.results[3].output
     assert in_view(page, "text=Close")
     page.focus("[aria-label=Next]")
-    for place in (2, 3, 4, 5, 6, 6):
+    for place in (3, 4, 5, 6, 6):
         page.keyboard.press("Enter")
         assert page.inner_text(".position") == f"{place} of 6"
 
 
 def test_models_side_by_side(show):
     page = show(contest())
-    assert "shaky is ranked by 0.75" in page.inner_text("#overview")
+    assert "shaky is ranked by 0.75" in page.inner_text("#leaderboard")
     page.click("text=where their verdicts differ")
-    assert rows(page) == ["q3", "q4", "q0"]
-    page.click("button:text('2 regressed')")
+    assert rows(page) == [*(f"q{n}" for n in range(15, 20)), "q3", "q4", "q0"]
+    page.click("a:text('2 regressed')")
     page.click(".matrix .name")
     page.keyboard.press("ArrowRight")
     assert (opened(page), page.inner_text(".position")) == (["geo · terse", "q4"], "2 of 2")
@@ -124,7 +124,7 @@ def test_passages(show):
 
 def test_labels_are_made_by_keyboard_and_outlast_a_reload(show):
     page = show(contest())
-    page.click(".blamed button")
+    page.click(".blamed a >> nth=1")
     page.keyboard.type("gbn")
     page.keyboard.type("a big =mistake/1")
     page.keyboard.press("Escape")
@@ -144,7 +144,7 @@ def test_labels_are_made_by_keyboard_and_outlast_a_reload(show):
     with page.expect_download() as download:
         page.click("text=Download labels")
     lines = download.value.path().read_text().splitlines()
-    case = {"suite": "geo", "id": "q3", "label": "bad"}
+    case = {"suite": "geo", "id": "q3", "label": "bad", "latency_ms": 12}
     assert list(map(json.loads, lines)) == [
         case | {"model": "wordy", "output": "Well, the capital is Canberra (3).", "note": ""},
         case | {"model": "terse", "output": "The capital is Sydney.", "note": "a big =mistake/1"},

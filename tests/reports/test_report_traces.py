@@ -54,7 +54,7 @@ def test_the_panel(show):  # noqa: F811
     page.keyboard.press("ArrowRight")
     said = page.locator("#panel .turn pre").all_text_contents()
     assert said == ["Be brief.", "First?", text, "Second?", "Last."]
-    assert page.locator("#panel .call.bad pre").all_text_contents() == ["{}", text]
+    assert page.locator("#panel .call.warning pre").all_text_contents() == ["{}", text]
     seen = page.text_content("#panel")
     assert all(part in seen for part in ("capability 0.25", "does not apply", "is rule-only"))
     assert page.evaluate("[window.EVIL, document.images.length]") == [None, 0]

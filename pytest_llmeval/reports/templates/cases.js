@@ -18,14 +18,14 @@ const FILTERS = {
 const ALWAYS_OFFERED = ["Status", "Change", "Compare"];
 const LABEL_CHOICES = ["good", "bad", "not marked", "not as the checks say"];
 
-const disagrees = (result) => isChecked(result) && labelOf(result) && (labelOf(result) === "good") !== (result.status === "passed");
+const disagrees = (result) => isChecked(result) && labelOf(result) && (labelOf(result) === "good") !== (isRight(result));
 const folded = (text) => text.normalize("NFKC").toLowerCase();
 
 // A message is shared among results, and so is its text here.
 function searchTexts(result, withoutRole) {
   const checkTexts = (check) => [!check.passed && [check.name, check.detail, check.tag], (check.parts ?? []).map(checkTexts)];
   result.searchText ??= folded([
-    caseName(result), result.description, result.output, result.error, result.category, result.tags, result.targets,
+    caseName(result), result.description, result.output, result.varied_prompt, result.error, result.category, result.tags, result.targets,
     result.change?.output_before, result.samples?.map((sample) => sample.output), result.checks.map(checkTexts),
     result.trace?.turns.map((one) => [one.prompt, one.answer, one.tool_calls.map((call) => [call.name, call.arguments, call.error ?? call.result])]),
     [result.retrieved ?? [], result.context ?? []].flat().map(({ source, text }) => [source, text]),
@@ -34,19 +34,28 @@ function searchTexts(result, withoutRole) {
   return [result.searchText, ...said, folded(result.review?.note ?? "")];
 }
 
-// Below 0 for a result that is to blame for a red verdict.
+// Below 0 for a result that fails the run, or has got worse.
 function urgency(result) {
-  const regressed = result.change?.change === "regressed";
-  if (result.failing) return regressed ? -4 : result.status === "error" ? -3 : -2;
-  return regressed ? -1 : STATE_ORDER.indexOf(stateOf(result));
+  const gotWorse = ["regressed", "newly_missed"].includes(result.change?.change);
+  if (result.status === "error") return -5;
+  if (result.failing) return result.checks.some((check) => check.hard && !check.passed) ? -4 : gotWorse ? -3 : -2;
+  return gotWorse ? -1 : STATE_ORDER.indexOf(stateOf(result));
 }
 
 // The result that a row opens with: the worst of those that the filters leave, or else of all.
-const worstOf = (results, wanted) => [...results].sort((one, other) => wanted(other) - wanted(one) || urgency(one) - urgency(other))[0];
+// Among equals, it is that of `model`.
+function worstOf(results, wanted, model) {
+  const order = (one, other) => wanted(other) - wanted(one) || urgency(one) - urgency(other) || (other.model === model) - (one.model === model);
+  return [...results].sort(order)[0];
+}
 
 function differences(results) {
-  const differ = (own, field) => own.some((result) => result[field] !== own[0][field]);
-  return [differ(results.filter(isChecked), "status") && "verdicts differ", differ(results.filter(hasAnswer), "output") && "answers differ"];
+  const differ = (own, valueOf) => own.some((result) => valueOf(result) !== valueOf(own[0]));
+  const tried = results.filter((result) => isChecked(result) || result.status === "error");
+  return [
+    differ(tried, (result) => (result.missed ? "failed" : result.status)) && "verdicts differ",
+    differ(results.filter(hasAnswer), (result) => result.output) && "answers differ",
+  ];
 }
 
 // Each row holds the results of one case, in the order of `models`. The worst rows come first.
@@ -75,11 +84,22 @@ function filterMenu(name, results) {
     el("option", { value: "" }, `${name}: all`), values.map((value) => el("option", { value }, clip(value, 60))));
 }
 
+// Whether a result counts in the cell of a confusion matrix that the address names.
+function inCell(asked, results) {
+  if (!asked.has("expected")) return () => true;
+  const own = (result) => (result.predictions ?? []).filter(({ field }) => (field ?? null) === asked.get("field"));
+  const known = new Set(results.filter(({ suite }) => suite === asked.get("suite")).flatMap(own).map(({ expected }) => expected));
+  const columns = (given) => [given || "(nothing)", !known.has(given) && "(other)"];
+  return (result) => result.status !== "error"
+    && own(result).some(({ expected, given }) => expected === asked.get("expected") && columns(given).includes(asked.get("given")));
+}
+
 // Whether a result is one that the address asks for. The search skips the messages of `withoutRole`.
-function matcher(asked, withoutRole) {
+function matcher(asked, results, withoutRole) {
+  const isInCell = inCell(asked, results);
   const terms = folded(asked.get("q") ?? "").split(/\s+/).filter(Boolean);
   const chosen = Object.entries(FILTERS).map(([name, valuesOf]) => [valuesOf, asked.get(name.toLowerCase())]).filter(([, value]) => value);
-  return (result) => chosen.every(([valuesOf, value]) => valuesOf(result).includes(value))
+  return (result) => isInCell(result) && chosen.every(([valuesOf, value]) => valuesOf(result).includes(value))
     && terms.every((term) => searchTexts(result, withoutRole).some((text) => text.includes(term)));
 }
 
@@ -90,7 +110,7 @@ const answerExcerpt = (result) => excerpt(hasAnswer(result) ? result.output : re
 function matrixRow({ results }, models, wanted) {
   const [first, single] = [results[0], models.length === 1];
   const cell = (result) => (result ? el(wanted(result) ? "td.result" : "td.result.other", { result },
-    el("p.chips", resultButton(result, null), changeBadge(result), labelBadge(result)),
+    el("p.chips", resultButton(result), changeBadge(result), labelBadge(result)),
     !single && models.length <= MOST_EXCERPTED && answerExcerpt(result)) : el("td"));
   const onclick = ({ target }) => {
     // A click that ends a selection of text is no wish to open the case.
@@ -112,7 +132,7 @@ function casesSection(section, rows, models, labelLine) {
   const [tally, body] = [el("span.quiet", { role: "status" }), el("tbody")];
   const more = el("button", { onclick: () => drawPage()[0].querySelector("button").focus() }, "Show more");
   const clear = el("button.link", { onclick: () => goAfresh({}) }, "Clear the filters");
-  let [matching, wanted, drawn] = [];
+  let [matching, wanted, drawn, relabelled] = [];
 
   function drawPage() {
     const page = matching.slice(body.rows.length, body.rows.length + PAGE).map((row) => matrixRow(row, models, wanted));
@@ -126,27 +146,49 @@ function casesSection(section, rows, models, labelLine) {
   if (!single) for (const cell of header.querySelectorAll(".model")) cell.style.width = `${64 / models.length}%`;
   section.append(el("div.between", el("h2", "Cases"), labelLine), el("div.filters", search, menus), el("p.chips", tally, clear),
     el("div.scroll", el(single ? "table.matrix" : "table.matrix.several", el("thead", header), body)), more);
-  onAddress(() => {
+
+  function drawList() {
     const asked = address();
+    // While a case is open, a new label takes no row out of the list that is being stepped through.
+    const isStale = relabelled && asked.has("label") && !asked.has("case");
     for (const name of ["case", "answer"]) asked.delete(name);
-    if (drawn === String(asked)) return;
-    [drawn, wanted] = [String(asked), matcher(asked)];
+    if (drawn === String(asked) && !isStale) return;
+    relabelled = false;
+    [drawn, wanted] = [String(asked), matcher(asked, results)];
     if (search.value !== (asked.get("q") ?? "")) search.value = asked.get("q") ?? "";
     for (const menu of menus) menu.value = asked.get(menu.name.toLowerCase()) ?? "";
     clear.hidden = !drawn;
     matching = rows.filter((row) => row.results.some(wanted));
     const overModels = single ? "" : ` (${count(matching.flatMap((row) => row.results).filter(wanted).length)} over all models)`;
-    const withoutSystem = matcher(asked, "system");
+    const withoutSystem = matcher(asked, results, "system");
     const bySystem = matching.filter((row) => !row.results.some(withoutSystem)).length;
     tally.textContent = `${count(matching.length)} of ${plural(rows.length, "case")}${overModels}, worst first`
+      + (asked.has("expected") ? visible(`. Expected ${asked.get("expected")}, and given ${asked.get("given")}`) : "")
       + (bySystem ? `. ${count(bySystem)} matched by a system prompt` : "");
     body.replaceChildren();
     drawPage();
+  }
+
+  // Gives a result's button the focus, and first draws its row if that is further down.
+  function focus(result) {
+    const place = matching.indexOf(result.row);
+    if (place < 0) return section.focus({ preventScroll: true });
+    while (body.rows.length <= place) drawPage();
+    [...body.rows[place].cells].find((cell) => cell.result === result).querySelector("button").focus();
+  }
+
+  onAddress(drawList);
+  addEventListener("labelled", () => {
+    relabelled = true;
+    drawList();
+  });
+  addEventListener("beforeprint", () => {
+    while (body.rows.length < matching.length) drawPage();
   });
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === search || byId("panel").open) return;
     event.preventDefault();
     search.focus();
   });
-  return { listed: () => matching, wanted: (result) => wanted(result) };
+  return { listed: () => matching, wanted: (result) => wanted(result), focus };
 }

@@ -34,7 +34,6 @@ const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const decimal = (number) => number?.toFixed(2) ?? "–";
-const signed = (number) => `${number > 0 ? "+" : ""}${number.toFixed(3)}`;
 const clip = (text, most) => (text.length > most ? `${text.slice(0, most).replace(/[\ud800-\udbff]$/, "")}…` : text);
 
 // Never 100% or 0% when it is not.
@@ -52,4 +51,25 @@ function duration(ms) {
 function dollars(amount) {
   if (amount == null) return "unknown";
   return `$${amount.toFixed(amount === 0 ? 0 : amount >= 1 ? 2 : amount >= 0.001 ? 4 : 6)}`;
+}
+
+// A browser may refuse storage, or have no room. Gives whether `use` worked.
+function withStorage(use) {
+  try {
+    use(localStorage);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// The colours follow the system, until the button overrides that. The browser keeps the choice.
+function themeButton(button) {
+  const { style } = document.documentElement;
+  withStorage((storage) => (style.colorScheme = storage.getItem("llmeval theme") ?? ""));
+  button.onclick = () => {
+    const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    style.colorScheme = dark ? "light" : "dark";
+    withStorage((storage) => storage.setItem("llmeval theme", style.colorScheme));
+  };
 }

@@ -1,5 +1,7 @@
 // The baseline's figures over its git log, with this run as the last point.
 
+const SERIES_COLOURS = 6;
+const MOST_METRICS = 12;
 const TREND = { width: 520, height: 130, left: 44, right: 12, top: 10, bottom: 22 };
 
 function svg(tag, attributes, ...children) {
@@ -41,17 +43,18 @@ function trendChart(title, points, names, pick, format) {
   return el("figure.trend", el("figcaption.quiet", title), svg("svg", attributes, ...levels, ...drawn, ...ends));
 }
 
-function historyCard({ gate, models }) {
-  if (!gate?.history.length) return null;
+function drawHistory(section, { history, models }) {
+  if (!history.length) return;
   // A lone model is one line, whatever it has been named. The gate compares it in the same way.
-  const lone = models.length === 1 && gate.history.every((point) => point.models.length < 2);
-  const points = gate.history.map((point) => (lone ? { ...point, models: point.models.map((own) => ({ ...own, model: models[0].name })) } : point));
+  const lone = models.length === 1 && history.every((point) => point.models.length < 2);
+  const points = history.map((point) => (lone ? { ...point, models: point.models.map((own) => ({ ...own, model: models[0] })) } : point));
   const figures = points.flatMap((point) => point.models);
-  const names = [...new Set([...models.map((model) => model.name), ...figures.map((own) => own.model)])];
+  const names = [...new Set([...models, ...figures.map((own) => own.model)])];
   const titleOf = (metric) => `${metric.name} in ${metric.suite}`;
-  const metrics = [...new Set(figures.flatMap((own) => own.metrics.map(titleOf)))].slice(0, MOST_BARS);
+  const metrics = [...new Set(figures.flatMap((own) => own.metrics.map(titleOf)))].slice(0, MOST_METRICS);
   const legend = names.map((name, series) => el("span", el(`i.series-${series % SERIES_COLOURS}`), name));
-  return card(`History of baseline ${gate.baseline}`, names.length > 1 && el("p.legend", legend), el("div.columns",
+  section.hidden = false;
+  section.append(el("p.legend", { hidden: names.length < 2 }, legend), el("div.columns",
     trendChart("Pass rate", points, names, (own) => own.passed / own.cases, percent),
     trendChart("Mean score", points, names, (own) => own.score, decimal),
     metrics.map((title) => trendChart(title, points, names, (own) => own.metrics.find((metric) => titleOf(metric) === title)?.value, decimal))));

@@ -4,9 +4,11 @@
 const PANEL_SECTIONS = [
   ["Error", (result) => result.error && el("div.bad", longText(result.error))],
   ["Checks", checksSection],
+  ["Calls at fault", offendingSection],
   ["Not run", notRunSection],
-  ["Conversation", conversationSection],
   ["Against the baseline", baselineSection],
+  ["Conversation", conversationSection],
+  ["Model calls", modelCallsSection],
   ["Reference answers", (result) => result.targets?.map((target) => longText(target))],
   ["Retrieved passages", (result) => passages(result.retrieved)],
   ["Context given in the case", (result) => passages(result.context)],
@@ -17,6 +19,7 @@ const PANEL_SECTIONS = [
 ];
 
 const MOST_CHECKS_UNFOLDED = 4;
+const MOST_CALLS_AT_FAULT = 3;
 
 function baselineSection(result) {
   const { change } = result;
@@ -24,16 +27,32 @@ function baselineSection(result) {
   if (change?.score_before == null) return null;
   const compared = isChecked(result);
   return [
-    !compared && change.output_before != null && turn("in the baseline", change.output_before),
     facts([
-      ["Score", `${decimal(change.score_before)} → ${decimal(result.score)}`],
+      ["Changed since", compared && (change.changed?.join(", ") || "nothing")],
+      ["Score", compared && `${decimal(change.score_before)} → ${decimal(result.score)}`],
       ["Answer", compared && !change.diff && "the same"],
+      ["Cost", change.cost !== change.cost_before && change.cost_before != null && `${dollars(change.cost_before)} → ${dollars(change.cost)}`],
+      ["Tokens", change.tokens != null && change.tokens_before != null && change.tokens !== change.tokens_before && `${count(change.tokens_before)} → ${count(change.tokens)}`],
+      ["Tools called", change.tool_change],
       ["Also", change.titles.slice(1).join(", ")],
       ["Renamed from", change.renamed_from],
       ["Fresh samples", result.confirmations?.map((sample) => (sample.passed ? "✓" : "✗")).join(" ")],
       ["Newly failing", change.flipped?.join(", ")],
-      ["Changed since", compared && (change.changed?.join(", ") || "nothing")],
     ]),
+  ];
+}
+
+// The names of the failed checks that blame a tool call.
+const checksAgainst = ({ checks }, place) => checks.filter(({ passed, calls }) => !passed && calls?.includes(place)).map(({ name }) => name);
+
+// In a long conversation they would be below the first screen, so they are shown here too.
+function offendingSection(result) {
+  const places = [...new Set(result.checks.flatMap(({ passed, calls = [] }) => (passed ? [] : calls)))];
+  const calls = result.trace?.turns.flatMap((one) => one.tool_calls) ?? [];
+  const shown = places.filter((place) => calls[place]).slice(0, MOST_CALLS_AT_FAULT);
+  return shown.length && [
+    shown.map((place) => toolCall(calls[place], checksAgainst(result, place), `call ${place + 1} of ${calls.length}`)),
+    places.length > shown.length && el("p.quiet", `And ${count(places.length - shown.length)} more, marked below.`),
   ];
 }
 
@@ -76,9 +95,11 @@ function conversationSection(result, choose) {
   // A variant may have a system prompt or a template of its own. Equal messages are one object.
   const isOwn = (message) => result.row.results.some(({ messages }) => messages.length && !messages.includes(message));
   const said = (messages) => messages.map((message) => turn(isOwn(message) ? `${message.role}, for ${result.model}` : message.role, message.content, message.role));
-  if (result.trace) return [said(opening(result)), tracedTurns(result, choose)];
+  const varied = result.varied_prompt != null && turn(`user, as sent for ${result.model}`, result.varied_prompt);
+  if (result.trace) return [said(opening(result)), tracedTurns(result, choose, varied)];
   const answer = finalAnswer(result, answerRole(result), choose);
-  return (result.messages.length || answer) && [said(result.messages), answer];
+  const lost = !isChecked(result) && result.change?.output_before != null && turn("in the baseline", result.change.output_before, "before");
+  return (result.messages.length || answer || lost) && [said(result.messages), varied, answer, lost];
 }
 
 // The messages before the trace begins. After an error, they end with its first prompt.
@@ -87,7 +108,7 @@ function opening({ messages, trace }) {
   return messages.slice(0, messages[start]?.content === trace.turns[0].prompt ? start : -1);
 }
 
-function tracedTurns(result, choose) {
+function tracedTurns(result, choose, varied) {
   const { turns, turn_count } = result.trace;
   const calls = turns.flatMap((one) => one.tool_calls);
   const answer = (one, isLast) => {
@@ -100,7 +121,8 @@ function tracedTurns(result, choose) {
   return [
     turns.map((one, place) => [
       turn(turns.length > 1 ? `user, turn ${place + 1}` : "user", one.prompt),
-      one.tool_calls.map(toolCall),
+      place === 0 && varied,
+      one.tool_calls.map((call) => toolCall(call, checksAgainst(result, calls.indexOf(call)))),
       answer(one, place === turns.length - 1),
     ]),
     el("p.quiet", `${plural(calls.length, "tool call")}; the model spoke ${plural(turn_count, "time")}.`),
@@ -108,13 +130,36 @@ function tracedTurns(result, choose) {
   ];
 }
 
-// Its arguments and result arrive as text, since JavaScript would round a long number.
-function toolCall(call) {
+// Its arguments and result arrive as JSON text, since JavaScript would round a long number.
+function toolCall(call, fails, note) {
   const failed = call.error != null;
-  return el(`div.call.${failed ? "bad" : "neutral"}`,
-    el("code", call.name),
-    facts([["arguments", el("pre", call.arguments)], [failed ? "error" : "result", el("pre", call.error ?? call.result)]]));
+  const outcome = call.error ?? (call.result.startsWith('"') ? JSON.parse(call.result) : call.result);
+  return el(`div.call.${fails.length ? "bad.offending" : failed ? "warning" : "neutral"}`,
+    el("p.chips", el("code", call.name), [...new Set(fails)].map((name) => el("span.badge.bad", `✗ ${name}`)), note && el("span.quiet", note)),
+    facts([["arguments", el("pre", call.arguments)], [failed ? "error" : "result", el("pre", outcome)]]));
 }
+
+// Each call in a line, which opens on what the call before it had not been sent, and on the reply.
+function modelCallsSection({ model_calls: calls, change }) {
+  const parted = change?.parted_at;
+  const lines = calls?.map((call, place) => {
+    const earlier = calls[place - 1];
+    const isNew = (message) => !earlier?.messages.includes(message) && message.content !== earlier?.text;
+    const reply = call.tool_calls.length ? `calls ${call.tool_calls.map(({ name }) => name).join(", ")}` : call.text;
+    const figures = [call.usage && tokens(call.usage), call.cost != null && dollars(call.cost), duration(call.latency_ms)];
+    return el("details.model-call", { open: place === parted },
+      el("summary", el("span.chips", el("strong", `${place + 1}. ${call.model}`), call.replayed && el("span.badge.neutral", "replayed"),
+        place === parted && el("span.badge.bad", "parts from the baseline"),
+        el(call.error ? "span.badge.bad" : "span.excerpt", clip(call.error ?? reply, 200)), el("span.quiet", figures.filter(Boolean).join(" · ")))),
+      call.messages.filter(isNew).map(({ role, content }) => turn(role, content, role === "system" ? role : "plain")),
+      call.tools.length && el("p.quiet", `Tools offered: ${call.tools.join(", ")}`),
+      call.text && turn("reply", call.text, "answer"),
+      call.tool_calls.map(({ name, arguments: given }) => turn(`calls ${name}`, given, "answer")));
+  });
+  return lines && [lines, parted != null && facts([["In the baseline", change.calls_before]])];
+}
+
+const tokens = (usage) => `${count(usage.input_tokens ?? 0)} in, ${count(usage.output_tokens ?? 0)} out`;
 
 function passages(list) {
   return list && el("ol.passages", list.map(({ source, text, similarity }) => el("li",
@@ -164,7 +209,7 @@ function aboutSection(result) {
     ["Tags", result.tags?.join(", ")],
     ["Answering model", [result.answered_model, result.device].filter(Boolean).join(" on ")],
     ["Latency", result.latency_ms != null && duration(result.latency_ms) + (result.cached ? " (from the cache)" : "")],
-    ["Tokens", usage && `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`],
+    ["Tokens", usage && tokens(usage)],
     ["Cost", result.cost != null && dollars(result.cost)],
     ["Metadata", result.metadata && el("pre", result.metadata)],
   ]);

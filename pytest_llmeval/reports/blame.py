@@ -1,0 +1,141 @@
+"""Which cases a reader should see first, and what is wrong with each."""
+
+import itertools
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_llmeval.core.result import CallHashes, CaseResult, CheckResult
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.verdict import RunVerdict, breaks_strict_xfail
+from pytest_llmeval.reports.text import Tone
+from pytest_llmeval.system.text import listing
+
+CHANGES: dict[Change, tuple[str, Tone]] = {
+    Change.ERROR: ("ended in an error", "bad"),
+    Change.HARD_FAIL: ("hit a hard fail", "bad"),
+    Change.REGRESSED: ("regressed", "bad"),
+    Change.NEW_FAILURE: ("new and failing", "bad"),
+    Change.LOST: ("passed before, now skipped or removed", "bad"),
+    Change.NEWLY_MISSED: ("newly missed", "warning"),
+    Change.DRIFT: ("drifted", "warning"),
+    Change.FLAKY: ("flaky", "warning"),
+    Change.WORSE: ("worse", "warning"),
+    Change.CHECKS_CHANGED: ("with changed checks", "warning"),
+    Change.NEWLY_XFAILED: ("newly marked xfail", "warning"),
+    Change.NEWLY_XFAIL: ("newly excused by xfail", "warning"),
+    Change.STILL_FAILING: ("wrong in another way", "warning"),
+    Change.TOOLS_CHANGED: ("with other tool calls", "warning"),
+    Change.RENAMED: ("renamed", "plain"),
+    Change.FIXED: ("fixed", "good"),
+    Change.NEW: ("new", "plain"),
+    Change.REMOVED: ("removed", "plain"),
+    Change.NOT_REACHED: ("not reached", "warning"),
+    Change.NOT_SELECTED: ("not selected", "plain"),
+}
+"""The title and tone of each `Change`, the gravest first."""
+NOT_RUN = (Change.NOT_REACHED, Change.NOT_SELECTED)
+"""Changes that are only counted."""
+GOT_WORSE = (Change.HARD_FAIL, Change.REGRESSED, Change.DRIFT, Change.WORSE, Change.NEWLY_MISSED)
+"""Changes that are shown with the baseline's answer, even if they do not fail the run."""
+
+
+def title_of(change: Change) -> str:
+    return CHANGES[change][0] if change in CHANGES else change.replace("_", " ")
+
+
+class Blamed(NamedTuple):
+    result: CaseResult
+    change: CaseChange | None
+    fails_the_run: bool
+
+    @property
+    def title(self) -> str:
+        if self.change:
+            return title_of(self.change.change)
+        if self.result.hard_failed:
+            return title_of(Change.HARD_FAIL)
+        return "missed" if self.result.missed else self.result.status
+
+    @property
+    def complaints(self) -> list[str]:
+        return complaints(self.result, self.change.flipped if self.change else ())
+
+
+def blamed_cases(run: Run, comparison: Comparison | None, verdict: RunVerdict) -> list[Blamed]:
+    """List what fails the run, and then what got worse without failing it.
+
+    Each kind of fault takes its turn, so that any short list names them all. Errors and hard fails
+    lead, since no baseline can accept them.
+    """
+    changes = {case.key: case for case in comparison.cases} if comparison else {}
+    failing = {result.key for result in verdict.failing}
+    breached = {(f.goal.suite, f.model) for f in run.info.metrics if f.breach}
+    found = []
+    for result in run.results:
+        change = changes.pop(result.key, None)
+        got_worse = change is not None and change.change in GOT_WORSE
+        breaches = result.missed and (result.suite, result.model) in breached
+        if result.key in failing or got_worse or breaches:
+            found.append(Blamed(result, change, result.key in failing))
+    found += [Blamed(absent(case), case, True) for case in changes.values() if case.blocking]
+    found.sort(key=lambda case: (case.result.status != "error", not case.result.hard_failed))
+    return [
+        *_in_turns([case for case in found if case.fails_the_run]),
+        *_in_turns([case for case in found if not case.fails_the_run]),
+    ]
+
+
+def _in_turns(cases: list[Blamed]) -> Iterator[Blamed]:
+    kinds: dict[str, list[Blamed]] = {}
+    for case in cases:
+        kinds.setdefault(case.title, []).append(case)
+    for turn in itertools.zip_longest(*kinds.values()):
+        yield from filter(None, turn)
+
+
+def absent(case: CaseChange) -> CaseResult:
+    """Stand in for the result of a case that only the baseline has."""
+    return CaseResult.unanswered(case.key, "skipped", skip="it is not in this run", file=case.file)
+
+
+def deciding_first(result: CaseResult, flipped: Container[str] = ()) -> list[CheckResult]:
+    """Order its checks: a hard fail that hit, those that newly fail, other failures, the rest."""
+    checks = [*result.checks, *result.metric_checks]
+    failed = [check for check in checks if not check.passed]
+    failed.sort(key=lambda check: (not check.hard, check.label not in flipped))
+    return [*failed, *(check for check in checks if check.passed)]
+
+
+def complaints(result: CaseResult, flipped: Container[str] = ()) -> list[str]:
+    """What is wrong with a result, a line for each check. The one that decided it is first."""
+    if breaks_strict_xfail(result):
+        return [f"passes, but has a strict xfail ({result.xfail})"]
+    if not result.checked:
+        return [result.error or f"skipped: {result.skip}"]
+    failed = [check for check in deciding_first(result, flipped) if not check.passed]
+    lines = [f"{check.name if check.hard else check.kind}: {check.detail}" for check in failed]
+    if result.samples:
+        lines.append(f"{result.passes} of {len(result.samples)} samples passed")
+    return lines
+
+
+def tool_change(case: CaseChange) -> str:
+    before, now = (listing(names, 6) or "none" for names in (case.tools_before, case.tools))
+    return f"{before} → {now}"
+
+
+def calls_in_short(calls: Sequence[CallHashes]) -> str:
+    """What a baseline keeps of a case's model calls."""
+    return "; ".join(
+        f"{number}. {call.model}: "
+        + (f"calls {', '.join(call.called)}" if call.called else "answers")
+        for number, call in enumerate(calls, 1)
+    )
+
+
+def offending_calls(result: CaseResult) -> dict[int, str]:
+    """For each tool call at fault, by its place in the trace, the check that it fails."""
+    failed = (check for check in reversed(deciding_first(result)) if not check.passed)
+    return {place: check.name for check in failed for place in check.calls}

@@ -1,0 +1,85 @@
+"""What a report is made of. `sections.py` builds these once, and each format draws them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pytest_llmeval.gate.statistics import Estimate
+from pytest_llmeval.reports.text import Line, Tone
+
+
+class Cell(Struct, frozen=True):
+    text: str
+    tone: Tone = "plain"
+    is_name: bool = False
+    """A user or a model wrote it, so Markdown sets it as code."""
+    interval: str = ""
+    """The figure's 95% interval."""
+    bar: Estimate | None = None
+    """A share from 0 to 1, which the HTML report draws."""
+    filters: dict[str, str] = {}
+    """The HTML report links the cell to the cases that these leave."""
+
+
+def name(text: str, **filters: str) -> Cell:
+    return Cell(text, is_name=True, filters=filters)
+
+
+class Table(Struct, frozen=True):
+    header: list[Cell]
+    rows: list[list[Cell]]
+    text_columns: int
+    """So many of the first columns are text. The rest are figures."""
+    title: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        header: Sequence[Cell | str],
+        rows: Iterable[Sequence[Cell | str]],
+        text_columns: int = 1,
+        title: str = "",
+    ) -> "Table":
+        """Make a table. A column that is empty in every row is left out."""
+        head, *body = [[_cell(cell) for cell in row] for row in (header, *rows)]
+        kept = [column for column in range(len(head)) if any(row[column].text for row in body)]
+        return cls(
+            [head[column] for column in kept],
+            [[row[column] for column in kept] for row in body],
+            sum(column < text_columns for column in kept),
+            title,
+        )
+
+    def header_with_intervals(self) -> list[Cell]:
+        """The header, for a format in which an interval follows its figure in brackets."""
+        return [
+            Cell(f"{cell.text} (95%)") if any(row[column].interval for row in self.rows) else cell
+            for column, cell in enumerate(self.header)
+        ]
+
+
+def _cell(cell: Cell | str) -> Cell:
+    return Cell(cell) if isinstance(cell, str) else cell
+
+
+class CaseList(NamedTuple):
+    """The cases that changed in one way."""
+
+    title: str
+    names: list[str]
+    tone: Tone
+    filters: dict[str, str]
+
+
+class Command(NamedTuple):
+    purpose: str
+    text: str
+
+
+Block = Line | Table | CaseList | Command
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: list[Block]
