@@ -47,13 +47,20 @@ class Tokenizer(Protocol):
 
     def tokenize(self, text: bytes, *, parse_special: bool) -> list[int]: ...
 
+    def text(self, tokens: Sequence[int], *, final: bool) -> str:
+        """Unless the text is `final`, a last character that is not yet whole is left out."""
+
+    def ends_reply(self, token: int) -> bool: ...
+
 
 class Prompt(NamedTuple):
     tokens: list[int]
     opened: str = ""
     """The tag with which the prompt opens the reply's reasoning."""
-    amended: bool = False
-    """Whether it differs from what the template alone makes of the messages."""
+    thinks: bool = False
+    """Whether the reply will begin with reasoning, as far as the template tells."""
+    changed_in: int = 1
+    """The last revision of the engine that treats these messages differently."""
 
 
 class ChatTemplate:
@@ -79,9 +86,11 @@ class ChatTemplate:
         environment = _environment()
         tree = environment.parse(_GENERATION_TAG.sub(r"\1with", source))
         self._arguments = arguments or {}
-        _refuse_misspelt(self._arguments, {name.name for name in tree.find_all(nodes.Name)})
+        variables = {name.name for name in tree.find_all(nodes.Name)}
+        _refuse_misspelt(self._arguments, variables)
+        self._can_think = bool(variables & {*_SWITCHES, "reasoning_effort"})
         self._template = environment.from_string(tree)
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._compose = compose
         self._bos = bos
         self._has_think_tag = "<think>" in source
@@ -94,30 +103,46 @@ class ChatTemplate:
         turns = list(native_turns(messages)) if native else plain_turns(messages, tools)
         folds = any(turn["role"] == "system" for turn in turns) and not self._takes_system
         turns = _folded(turns) if folds else turns
-        # What is held to a schema, as a judge's verdict is, is short and has no room to think.
-        reasoning = request.params.reasoning or ("off" if request.json_schema else None)
-        text = as_given = self._render(turns, tools if native else ())
-        if reasoning and not self._arguments.keys() & _SWITCHES:
-            text = self._render(turns, tools if native else (), reasoning)
-            if reasoning == "off" and opened_block(text) == "<think>":  # It has no switch.
-                text += "\n</think>\n\n"
-            elif reasoning != "off" and request.json_schema and self._has_think_tag:
-                text += "" if opened_block(text) else "<think>\n"  # The schema would forbid it.
+        shown = tools if native else ()
+        reasoning = self._reasoning(request)
+        text = self._render(turns, shown, reasoning)
+        thinks = reasoning != "off" or self._thinks_anyway(text, turns, shown)
+        if reasoning == "off" and opened_block(text) == "<think>":  # It has no switch.
+            text, thinks = f"{text}\n</think>\n\n", False
+        elif reasoning != "off" and request.json_schema and self._has_think_tag:
+            text += "" if opened_block(text) else "<think>\n"  # The schema would forbid it.
         tokens = self._tokens(text)
         missing = [] if self._bos is None or self._bos == tokens[0] else [self._bos]
-        amended = folds or bool(missing) or text != as_given
-        return Prompt(missing + tokens, opened_block(text), amended)
+        changed_in = 2 if folds or missing else 1
+        if thinks or text != self._render(turns, shown):
+            was_off = request.params.reasoning == "off" or request.json_schema
+            changed_in = 2 if was_off and not thinks else 3
+        return Prompt(missing + tokens, opened_block(text), thinks, changed_in)
+
+    def _reasoning(self, request: Request) -> Reasoning | None:
+        """A model thinks only if it is asked to. With `None`, its `template_args` ask."""
+        if request.first_words:
+            return "off"
+        if switches := [self._arguments[name] for name in _SWITCHES if name in self._arguments]:
+            return None if any(switches) else "off"
+        unset: Reasoning | None = None if "reasoning_effort" in self._arguments else "off"
+        return request.params.reasoning or unset
+
+    def _thinks_anyway(self, text: str, turns: list[Turn], tools: Sequence[ToolDefinition]) -> bool:
+        """Whether turning it off did nothing, as on gpt-oss, or after SmolLM3's `/think`."""
+        is_closed = text.rstrip().endswith("</think>")
+        return self._can_think and not is_closed and text == self._render(turns, tools, "medium")
 
     def reply_tokens(self, text: str) -> list[int]:
         encoded = self._as_text(text).encode(errors="ignore")
-        return self._vocabulary.tokenize(encoded, parse_special=False) if encoded else []
+        return self.vocabulary.tokenize(encoded, parse_special=False) if encoded else []
 
     def _tokens(self, text: str) -> list[int]:
         parts = self._special.split(text) if _MARK in text else [text]
         tokens = []
         for part in parts:
             encoded = part.encode(errors="ignore")
-            tokens += self._vocabulary.tokenize(encoded, parse_special=_MARK not in part)
+            tokens += self.vocabulary.tokenize(encoded, parse_special=_MARK not in part)
         if not tokens:
             raise ModelError("The model's chat template made an empty prompt of these messages.")
         return tokens
@@ -160,12 +185,13 @@ class ChatTemplate:
             "messages": self._all_as_text(turns),
             "tools": self._all_as_text(offered(tools)) or None,
             "add_generation_prompt": True,
-            "bos_token": self._vocabulary.bos_text,
-            "eos_token": self._vocabulary.eos_text,
+            "bos_token": self.vocabulary.bos_text,
+            "eos_token": self.vocabulary.eos_text,
         }
+        switches = {} if reasoning is None else dict.fromkeys(_SWITCHES, reasoning != "off")
         try:
             return self._template.render(
-                {"documents": None, **_reasoning_variables(reasoning), **self._arguments, **ours}
+                {"documents": None, **_effort(reasoning), **self._arguments, **switches, **ours}
             )
         except Exception as error:  # A template is a program, and may raise anything.
             reason = error.message if isinstance(error, TemplateError) else describe(error)
@@ -194,13 +220,10 @@ def _folded(turns: list[Turn]) -> list[Turn]:
     return [{"role": "user", "content": "\n\n".join(filter(None, texts))}, *rest]
 
 
-def _reasoning_variables(reasoning: Reasoning | None) -> dict[str, object]:
+def _effort(reasoning: Reasoning | None) -> dict[str, object]:
     if reasoning is None:
         return {}
-    switches: dict[str, object] = dict.fromkeys(_SWITCHES, reasoning != "off")
-    return switches | (
-        {"thinking_budget": 0} if reasoning == "off" else {"reasoning_effort": reasoning}
-    )
+    return {"thinking_budget": 0} if reasoning == "off" else {"reasoning_effort": reasoning}
 
 
 def _refuse_misspelt(arguments: Mapping[str, Any], known: set[str]) -> None:

@@ -9,10 +9,12 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.backend import BatchService, Call, results_of
 from pytest_llmeval.core.model import Model, sealed
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply, of_bare_model
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
-from pytest_llmeval.errors import ContextOverflowError
+from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.system.serial import digest, to_json
+
+_DEFAULTS = LocalSettings()
 
 
 class Prepared(Struct, frozen=True):
@@ -25,7 +27,7 @@ class Prepared(Struct, frozen=True):
 
 class LocalModel(Model):
     supports_files = False
-    greedy = runs_in_host = thinking_is_optional = True
+    greedy = runs_in_host = thinking_is_optional = supports_first_words = True
 
     def __init__(self, source: ModelSource) -> None:
         self._backend = source.backend
@@ -57,15 +59,25 @@ class LocalModel(Model):
         ]
         replies = [
             structs.replace(
-                of_bare_model(reply, request),
+                reply,
                 model=prepared.name,
                 version=prepared.version,
                 cost=0.0,
+                tool_calls=reply.tool_calls or (),
+                cut_by_default=self._cut_by_default(reply, request),
                 greedy=not request.params.temperature,
             )
             for request, reply in zip(plain, results_of(self._backend, calls), strict=True)
         ]
         return list(map(sealed, replies, requests))
+
+    def _cut_by_default(self, reply: Reply, request: Request) -> bool:
+        """Whether our default limit ended the reply, or the context did before the user's limit."""
+        if not reply.cut_off or not reply.usage:
+            return False
+        if request.params.max_tokens is None and self._settings.max_tokens == _DEFAULTS.max_tokens:
+            return True
+        return reply.usage.output_tokens < (request.params.max_tokens or self._settings.max_tokens)
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         if not reply.text:
@@ -87,17 +99,3 @@ class LocalModel(Model):
         if self._template_args is None:
             return prepared
         return structs.replace(prepared, version=digest(prepared.version, self._template_args))
-
-
-def require_room(tokens: int, limit: int, trained: int) -> None:
-    if tokens < limit:
-        return
-    fix = (
-        f"Raise n_ctx under [tool.llmeval.local]; this model takes up to {trained}."
-        if tokens < trained
-        else f"Shorten it, or use another model: this one was trained on {trained}."
-    )
-    raise ContextOverflowError(
-        f"The prompt has {tokens} tokens, and the context holds {limit}"
-        f" for prompt and reply together. {fix}"
-    )

@@ -3,10 +3,10 @@
 FIRST_REVISION = 1
 """Part of every local model's `version`, which stored baselines hold."""
 
-ENGINE_REVISION = 2
+ENGINE_REVISION = 3
 """Raise it whenever a reply can change, and report it as `changed_in` on the replies that do.
 
 Cached replies are then generated again, and the gate blames the upgrade. Revision 2 pads batches,
 adds a missing BOS, keeps a system prompt that the template has no place for, and lets thinking be
-turned off.
+turned off. Revision 3 thinks only when asked, and gives thoughts room of their own.
 """

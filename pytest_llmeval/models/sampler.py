@@ -1,15 +1,15 @@
-"""Picks the next token from logits, or reads a given reply's log-probabilities from them."""
+"""Picks the next token from logits, or reads given tokens' log-probabilities from them."""
 
 from __future__ import annotations
 
 import math
 import random
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import ModelError
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pytest_llmeval.models.gguf.grammar import Grammar
 
 DEFAULT_SEED = 0
+
+_NOT_NUMBERS = "The model's logits are not numbers. Its weights may be damaged."
 
 
 class SampledToken(NamedTuple):
@@ -41,7 +43,7 @@ class Sampler:
         """Pick a token. While the model is `thinking`, the grammar waits."""
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
-            raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
+            raise ModelError(_NOT_NUMBERS)
         shifted = logits - logits[best]
         token = self._draw(shifted) if self._temperature else best
         if self._grammar and not thinking:
@@ -72,23 +74,11 @@ class Sampler:
         return int(tokens[np.searchsorted(totals, self._random.random() * totals[-1])])
 
 
-class LogprobReader:
-    def __init__(self, tokens: list[int]) -> None:
-        self._tokens = tokens
-        self._logprobs: list[float] = []
-
-    def follow(self, logits: NDArray[np.float32]) -> int:
-        """The reply's next token, whose probability under `logits` is noted."""
-        token = self._tokens[len(self._logprobs)]
-        shifted = logits - logits.max()
-        logprob = float(shifted[token]) - math.log(np.exp(shifted).sum(dtype=np.float64))
-        if not math.isfinite(logprob):
-            raise ModelError("The model's logits are not numbers. Its weights may be damaged.")
-        self._logprobs.append(round(logprob, 5))
-        return token
-
-    @property
-    def reply(self) -> Reply | None:
-        """`None` until all of it is read."""
-        done = len(self._logprobs) == len(self._tokens)
-        return Reply("", logprobs=tuple(self._logprobs)) if done else None
+def logprob(logits: NDArray[np.float32], tokens: Sequence[int]) -> float:
+    """The natural log of the probability that one of `tokens` comes next."""
+    shifted = logits - logits.max()
+    chosen = float(np.logaddexp.reduce(shifted[list(tokens)]))
+    result = chosen - math.log(np.exp(shifted).sum(dtype=np.float64))
+    if not math.isfinite(result):
+        raise ModelError(_NOT_NUMBERS)
+    return round(result, 5)

@@ -21,6 +21,7 @@ _CALLS = re.compile(
 _FUNCTION = re.compile(r"\s*<function=([^>\n]+)>(.*?)(</function>|\Z)", re.DOTALL)  # Qwen3.5
 _PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _UNTAGGED = re.compile(r"(?:<[\w|]+>|```(?:json)?)?\s*([\[{].*?)\s*(?:</\w+>|```)?", re.DOTALL)
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+"?|\{\{?|\}', re.DOTALL)
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)""")
 _INSTRUCTIONS = """\
 You have access to these tools:
@@ -130,10 +131,29 @@ def _read(body: str, tools: Sequence[ToolDefinition]) -> list[ToolCall]:
         arguments = {key: _typed(text, known.get(key)) for key, text in _PARAMETER.findall(inside)}
         return [ToolCall(name, arguments)]
     try:
-        parsed = json.loads(body, strict=False)
+        parsed = json.loads(_with_single_braces(body), strict=False)
         return [_call(item) for item in (parsed if isinstance(parsed, list) else [parsed])]
     except (ValueError, RecursionError):
         return [_unreadable(name, body) for name in _NAME.findall(body)[:1] or ["unnamed"]]
+
+
+def _with_single_braces(body: str) -> str:
+    """Qwen2.5's template shows a call as `{{"name": ...}}`, and its small models copy that."""
+    doubled: list[bool] = []  # For each object that is open.
+    twin_at = -1
+
+    def single(piece: re.Match[str]) -> str:
+        nonlocal twin_at
+        if piece[0].startswith("{"):
+            doubled.append(piece[0] == "{{")
+            return "{"
+        if piece[0] == "}" and piece.start() == twin_at:
+            return ""
+        if piece[0] == "}" and doubled and doubled.pop():
+            twin_at = piece.end()
+        return piece[0]
+
+    return _STRING_OR_BRACE.sub(single, body)
 
 
 def _call(item: object) -> ToolCall:

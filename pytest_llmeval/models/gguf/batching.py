@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec import structs
+from numpy.typing import NDArray
 
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.completion import Completion, FirstWords, shared_length
 from pytest_llmeval.models.gguf.decoding import Decoder, Padding
 from pytest_llmeval.models.gguf.native import BatchToken
-from pytest_llmeval.models.gguf.prefixes import LEAST_TOKENS, PrefixCache, shared_length
+from pytest_llmeval.models.gguf.prefixes import LEAST_TOKENS, PrefixCache
 
-Finished = list[tuple[int, Reply | ModelError]]
+Finished = list[tuple[Completion, Reply | ModelError]]
 
 _SLOT_GRAIN = 256  # llama.cpp rounds a slot up to a multiple of this.
 _SHORT_SLOT = 512  # A short question with a reply of the default length.
@@ -43,16 +45,20 @@ def plan(
 ) -> list[Group]:
     """Group by length: slots are of one size, so a long prompt would leave the short ones few."""
     total_tokens = max(n_ctx, batch_size * _SHORT_SLOT)
-    by_length: dict[int, list[Completion]] = {}
+    by_length: dict[int | None, list[Completion]] = {}
     for completion in completions:
         doublings = ((completion.room_needed - 1) // _SHORT_SLOT).bit_length()
-        by_length.setdefault(doublings, []).append(completion)
+        key = None if isinstance(completion, FirstWords) else doublings
+        by_length.setdefault(key, []).append(completion)
     groups = []
-    for members in by_length.values():
+    for key, members in by_length.items():
         # Each then follows the prompt that it shares most with, which is still in the cache.
         members.sort(key=lambda completion: completion.prompt)
         longest = max(max(c.room_needed, len(c.prompt) + padding.least) for c in members)
         slot_size = -(-longest // _SLOT_GRAIN) * _SLOT_GRAIN
+        if key is None:  # Reading a prompt is a batch already, so these take turns in one slot.
+            groups.append(Group(members, 1, 1, slot_size, narrow=True))
+            continue
         fitting = max(1, min(batch_size, len(members), total_tokens // slot_size))
         narrow = members[0].room_needed > _LONGEST_PADDED
         slots = fitting if narrow else padding.rows(fitting)
@@ -86,8 +92,8 @@ class Batcher:
         """Yields after each decode."""
         waiting = deque(completions)
         while True:
-            for number, slot in enumerate(self._slots[: self._width]):
-                if waiting and slot.completion is None:
+            for number in range(self._width):
+                while waiting and self._slots[number].completion is None:
                     yield from self._admit(number, waiting.popleft())
             if not (busy := self._close_gaps()):
                 return
@@ -95,11 +101,12 @@ class Batcher:
 
     def _admit(self, number: int, completion: Completion) -> Iterator[Finished]:
         admitted_at = self._clock()
-        prefix = completion.prompt[:-1]
-        start = self._reuse(number, prefix)
-        self._slots[number] = _Slot(prefix, completion, admitted_at)
-        for _ in self._decoder.read(number, prefix, start):
-            yield []
+        only_reads = isinstance(completion, FirstWords)
+        prefix = completion.prompt if only_reads else completion.prompt[:-1]
+        start = self._reuse(number, prefix[:-2] if only_reads else prefix)
+        slot = self._slots[number] = _Slot(prefix, completion, admitted_at)
+        for logits in self._decoder.read(number, prefix, start, logits=only_reads):
+            yield [] if logits is None else self._advance(slot, logits)
         if self._prefixes:
             self._prefixes.offer(self._context, number, prefix)
 
@@ -136,18 +143,23 @@ class Batcher:
         for number in self._decoder.spare_slots(entries):
             self._slots[number] = _Slot()
         finished: Finished = []
-        for (number, completion), logits in zip(busy, self._decoder.step(entries), strict=True):
-            slot = self._slots[number]
-            try:
-                if not (reply := completion.advance(logits)):
-                    continue
-            except ModelError as error:
-                finished.append((completion.index, error))
-            else:
-                latency_ms = round((self._clock() - slot.admitted_at) * 1000, 1)
-                finished.append((completion.index, structs.replace(reply, latency_ms=latency_ms)))
-            slot.completion = None
+        for (number, _), logits in zip(busy, self._decoder.step(entries), strict=True):
+            finished += self._advance(self._slots[number], logits)
         return finished
+
+    def _advance(self, slot: _Slot, logits: NDArray[np.float32]) -> Finished:
+        """Give a slot's request its next logits, and free the slot if that ends it."""
+        completion = slot.completion
+        assert completion is not None
+        try:
+            if not (reply := completion.advance(logits)):
+                return []
+        except ModelError as error:
+            slot.completion = None
+            return [(completion, error)]
+        slot.completion = None
+        latency_ms = round((self._clock() - slot.admitted_at) * 1000, 1)
+        return [(completion, structs.replace(reply, latency_ms=latency_ms))]
 
 
 def _reusable_length(cached: list[int], wanted: list[int]) -> int:

@@ -37,8 +37,13 @@ class Decoder:
         self._padding = padding
         self._narrow = narrow
 
-    def read(self, slot: int, tokens: Sequence[int], start: int) -> Iterator[None]:
-        """Read `tokens[start:]` into a slot that holds those before. Yields after each decode."""
+    def read(
+        self, slot: int, tokens: Sequence[int], start: int, *, logits: bool = False
+    ) -> Iterator[NDArray[np.float32] | None]:
+        """Read `tokens[start:]` into a slot that holds those before. Yields after each decode.
+
+        With `logits`, the last one yields those that follow the last token.
+        """
         while start < len(tokens):
             end = min(start + MAX_STEP_TOKENS, len(tokens))
             if end == len(tokens) - 1:
@@ -47,11 +52,12 @@ class Decoder:
             # A model that cannot step back shares no prefix, so its runs never vary.
             rows = self._padding.rows(end - start) if self.context.steps_back else end - start
             filler = [BatchToken(slot, at, tokens[0]) for at in range(end, start + rows)]
-            self.context.decode(entries + filler, logits=False)
+            wanted = [len(entries) - 1] if logits and end == len(tokens) else []
+            self.context.decode(entries + filler, logits=wanted)
             if filler:
                 self.context.truncate(slot, end)
             start = end
-            yield
+            yield self.context.logits(wanted[0]) if wanted else None
 
     def spare_slots(self, entries: Sequence[BatchToken]) -> list[int]:
         """The idle slots that `step` will overwrite. They adjoin the busy ones, in one run."""
@@ -70,5 +76,5 @@ class Decoder:
         rows = sorted([*entries, *filler])
         size = self._padding.narrow if self._narrow else len(rows)
         for start in range(0, len(rows), size):
-            self.context.decode(batch := rows[start : start + size], logits=True)
+            self.context.decode(batch := rows[start : start + size], logits=range(size))
             yield from (self.context.logits(n) for n, row in enumerate(batch) if row not in filler)

@@ -12,20 +12,19 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 from msgspec import structs
 
+from pytest_llmeval.core.backend import Steps
 from pytest_llmeval.core.reply import Computation, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError
 from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.gguf.bindings import check_bindings
-from pytest_llmeval.models.local import require_room
 from pytest_llmeval.models.revision import ENGINE_REVISION
-from pytest_llmeval.models.tool_calls import with_calls
 from pytest_llmeval.system.cores import usable_cores
 
 if TYPE_CHECKING:
+    from pytest_llmeval.models.completion import Completion
     from pytest_llmeval.models.gguf.batching import Finished
-    from pytest_llmeval.models.gguf.completion import Completion
     from pytest_llmeval.models.gguf.native import LoadedModel
 
 
@@ -51,11 +50,10 @@ class GgufEngine:
             settings = structs.replace(settings, reproducible=False)
         self._settings = settings
         self._threads = settings.n_threads or usable_cores()
-        self._calls: weakref.WeakSet[Generator[Finished, None, None]] = weakref.WeakSet()
+        self._calls: weakref.WeakSet[Steps] = weakref.WeakSet()
         self._closed = False
         self._model = LoadedModel(path, settings.n_gpu_layers, lora)
         self.device = self._model.device
-        self._limit = min(settings.n_ctx, self._model.trained_context)
         try:
             self._template = _chat_template(self._model, path, template_args)
             self.finding = (
@@ -69,7 +67,7 @@ class GgufEngine:
         self.is_reproducible = bool(self.finding.rounding)
         self._prefixes = PrefixCache() if self.is_reproducible else None
 
-    def generate(self, requests: Sequence[Request]) -> Generator[Finished, None, None]:
+    def generate(self, requests: Sequence[Request]) -> Steps:
         """After each step, yield the (index, outcome) of the requests that it finished, if any.
 
         Closing the generator gives up the rest, and frees their memory.
@@ -88,37 +86,23 @@ class GgufEngine:
             self._closed = True
             self._model.close()
 
-    def _generate(self, requests: Sequence[Request]) -> Generator[Finished, None, None]:
-        with contextlib.ExitStack() as grammars:
-            completions = []
-            refused: Finished = []
-            for index, request in enumerate(requests):
-                try:
-                    completions.append(self._completion(index, request, grammars))
-                except ModelError as error:
-                    refused.append((index, error))
-            if refused:
-                yield refused
-            by_index = {completion.index: completion for completion in completions}
-            with contextlib.closing(self._run(completions)) as steps:
-                for finished in steps:
-                    yield [(n, self._finish(o, requests[n], by_index[n])) for n, o in finished]
-
-    def _completion(self, index: int, request: Request, stack: contextlib.ExitStack) -> Completion:
-        from pytest_llmeval.models.gguf.completion import Completion, GivenCompletion
+    def _generate(self, requests: Sequence[Request]) -> Steps:
+        from pytest_llmeval.models.completion import completion_of
         from pytest_llmeval.models.gguf.grammar import Grammar
 
-        given = self._template.reply_tokens(request.given_reply or "")
-        prompt, vocabulary, grammar = self._template.prompt(request), self._model.vocabulary, None
-        require_room(len(prompt.tokens) + len(given), self._limit, self._model.trained_context)
-        if given:
-            return GivenCompletion(index, request, prompt, given, vocabulary)
-        if request.json_schema:
-            grammar = Grammar(vocabulary, request.json_schema)
-            stack.callback(grammar.close)
-        wanted = request.params.max_tokens or self._settings.max_tokens
-        room = min(wanted, self._limit - len(prompt.tokens))
-        return Completion(index, request, prompt, room, vocabulary, grammar)
+        def grammar_of(schema: str) -> Grammar:
+            return stack.enter_context(contextlib.closing(Grammar(self._model.vocabulary, schema)))
+
+        with contextlib.ExitStack() as stack:
+            indexes: dict[Completion, int] = {}
+            limits = (self._settings, self._model.trained_context)
+            for index, request in enumerate(requests):
+                try:
+                    indexes[completion_of(request, self._template, *limits, grammar_of)] = index
+                except ModelError as error:
+                    yield [(index, error)]
+            for finished in stack.enter_context(contextlib.closing(self._run(list(indexes)))):
+                yield [(indexes[completion], self._stamped(end)) for completion, end in finished]
 
     def _run(self, completions: Sequence[Completion]) -> Generator[Finished, None, None]:
         from pytest_llmeval.models.gguf.batching import Batcher, plan
@@ -137,18 +121,17 @@ class GgufEngine:
                     with clock.paused():
                         yield finished
 
-    def _finish(
-        self, outcome: Reply | ModelError, request: Request, completion: Completion
-    ) -> Reply | ModelError:
+    def _stamped(self, outcome: Reply | ModelError) -> Reply | ModelError:
         from pytest_llmeval.models.gguf.decoding import NO_PADDING
 
         if isinstance(outcome, ModelError):
             return outcome
-        changed = completion.amended or self.finding.padding != NO_PADDING
+        changed_in = outcome.computation.changed_in if outcome.computation else 1
+        if self.finding.padding != NO_PADDING:
+            changed_in = max(changed_in, 2)
         rounding = self.finding.rounding if self._settings.reproducible else None
-        computation = Computation(ENGINE_REVISION, 2 if changed else 1, rounding)
-        reply = with_calls(outcome, request.tools)
-        return structs.replace(reply, device=self.device, computation=computation)
+        computation = Computation(ENGINE_REVISION, changed_in, rounding)
+        return structs.replace(outcome, device=self.device, computation=computation)
 
 
 def _chat_template(

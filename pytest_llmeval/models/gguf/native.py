@@ -1,10 +1,12 @@
 """llama.cpp's model, vocabulary and context as Python objects."""
 
+import codecs
 import contextlib
 import ctypes
+import functools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,16 +43,17 @@ class Vocabulary:
     def __init__(self, pointer: llama_cpp.llama_vocab_p) -> None:
         self.pointer = pointer
         self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
-        self.bos_text = self._text(llama_cpp.llama_vocab_bos(pointer))
-        self.eos_text = self._text(llama_cpp.llama_vocab_eos(pointer))
+        self.bos_text = self._name(llama_cpp.llama_vocab_bos(pointer))
+        self.eos_text = self._name(llama_cpp.llama_vocab_eos(pointer))
         wants_bos = llama_cpp.llama_vocab_get_add_bos(pointer) and self.bos_text
         self.required_bos: int | None = llama_cpp.llama_vocab_bos(pointer) if wants_bos else None
         """The token that every prompt must start with. Some templates leave it to the caller."""
+        self.piece = functools.cache(self._piece)
 
     def special_texts(self) -> list[str]:
         """What `tokenize` reads as one token only if it is told to parse special tokens."""
         return [
-            self._text(token)
+            self._name(token)
             for token in range(self.size)
             if llama_cpp.llama_vocab_get_attr(self.pointer, token) & _SPECIAL
         ]
@@ -66,7 +69,10 @@ class Vocabulary:
                 return list(tokens[:count])
             room = -count
 
-    def piece(self, token: int) -> bytes:
+    def text(self, tokens: Sequence[int], *, final: bool) -> str:
+        return codecs.utf_8_decode(b"".join(map(self.piece, tokens)), "replace", final)[0]
+
+    def _piece(self, token: int) -> bytes:
         """A token's bytes, which may be part of a character. Special tokens are spelt out."""
         room = 64
         while True:
@@ -79,7 +85,7 @@ class Vocabulary:
     def ends_reply(self, token: int) -> bool:
         return bool(llama_cpp.llama_vocab_is_eog(self.pointer, token))
 
-    def _text(self, token: int) -> str:
+    def _name(self, token: int) -> str:
         if token < 0:
             return ""
         return str(llama_cpp.llama_vocab_get_text(self.pointer, token).decode(errors="replace"))
@@ -213,7 +219,8 @@ class LlamaContext:
         self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
         self._vocabulary_size = model.vocabulary.size
 
-    def decode(self, entries: Sequence[BatchToken], *, logits: bool) -> None:
+    def decode(self, entries: Sequence[BatchToken], *, logits: Container[int]) -> None:
+        """Read a batch, and work out the `logits` of the rows with those numbers."""
         assert len(entries) <= MAX_STEP_TOKENS
         batch = self._batch
         batch.n_tokens = len(entries)
@@ -222,7 +229,7 @@ class LlamaContext:
             batch.pos[row] = entry.position
             batch.n_seq_id[row] = 1
             batch.seq_id[row][0] = entry.slot
-            batch.logits[row] = logits
+            batch.logits[row] = row in logits
         with transcribed() as transcript:
             status = llama_cpp.llama_decode(self._pointer, batch)
         if status != 0:

@@ -5,9 +5,9 @@ be kept would change the answers.
 """
 
 from collections import deque
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from pytest_llmeval.models.completion import shared_length
 from pytest_llmeval.models.gguf.native import LlamaContext
 
 LEAST_TOKENS = 64
@@ -55,8 +55,3 @@ class PrefixCache:
             while sum(len(kept.state) for kept in self._kept) + size > _MOST_BYTES:
                 del self._kept[0]
             self._kept.append(Kept(tokens, context.slots, context.state(slot)))
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

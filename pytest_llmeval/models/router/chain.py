@@ -185,6 +185,7 @@ class TierChain:
         if wanted:
             self._notes.append(f"no tier to escalate to, though {wanted}")
         steps = self._steps
+        handlers_limit = self._handled.params.max_tokens != self._original.params.max_tokens
         return structs.replace(
             reply,
             text=_without_sentinel(reply.text),
@@ -194,6 +195,7 @@ class TierChain:
             latency_ms=sum(step.latency_ms for step in steps),
             cached=all(step.cached for step in steps),
             routing=self._routing(last, wanted),
+            cut_by_default=reply.cut_by_default or (reply.cut_off and handlers_limit),
         )
 
     def _routing(self, last: Tier, wanted: str | None) -> Routing:

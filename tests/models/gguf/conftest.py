@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 from families import llama_cpp_models, write_family
-from gguf_helpers import answers, open_engine, save_tiny_checkpoint
+from gguf_helpers import CHATML, answers, open_engine, save_tiny_checkpoint
 
-from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.completion import Generation
 from pytest_llmeval.models.gguf.convert import CHECKPOINT_FILES, convert
-from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel
+from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, requantize
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +37,14 @@ def tiny_gguf(tiny_checkpoint, tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "model.gguf"
     convert(tiny_checkpoint, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def k_quant(tiny_gguf, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("k-quant")
+    write_family(folder / "f32.gguf", tiny_gguf, CHATML, width=256, layers=2)
+    requantize(folder / "f32.gguf", folder / "model.gguf", threads=1)
+    return folder / "model.gguf"
 
 
 @pytest.fixture
@@ -97,7 +105,7 @@ def script(monkeypatch):
         vocabulary = engine._model.vocabulary
         said = text + vocabulary.eos_text
         tokens = iter(vocabulary.tokenize(said.encode(), parse_special=True))
-        prompts, advance = [], Completion.advance
+        prompts, advance = [], Generation.advance
 
         def steered(completion, logits):
             prompts.append(b"".join(map(vocabulary.piece, completion.prompt)).decode())
@@ -106,7 +114,7 @@ def script(monkeypatch):
             return advance(completion, logits)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Completion, "advance", steered)
+            patch.setattr(Generation, "advance", steered)
             [reply] = answers(engine, [request])
         return (prompts[0] if prompts else None), reply
 

@@ -6,6 +6,7 @@ import json
 import gguf
 import numpy as np
 
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.models.gguf.engine import GgufEngine
@@ -91,13 +92,22 @@ def gguf_logits(path, tokens):
         contextlib.closing(LlamaContext(model, slots=1, slot_size=256, threads=1)) as context,
     ):
         for position, token in enumerate(tokens):
-            context.decode([BatchToken(0, position, token)], logits=True)
+            context.decode([BatchToken(0, position, token)], logits=[0])
             rows.append(context.logits(0).copy())
     return np.stack(rows)
 
 
 def open_engine(path, **settings):
     return contextlib.closing(GgufEngine(path, LocalSettings(**{"n_gpu_layers": 0, **settings})))
+
+
+def torch_engine(folder, adapter=None, **settings):
+    from pytest_llmeval.models.checkpoint.engine import TransformersEngine
+
+    base, adapter = (path and Weights(path.name, str(path), "") for path in (folder, adapter))
+    return TransformersEngine(
+        base, adapter, LocalSettings(**{"n_gpu_layers": 0, "n_threads": 1} | settings)
+    )
 
 
 def ask(prompt, system=None, **params):

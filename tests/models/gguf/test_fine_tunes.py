@@ -6,25 +6,15 @@ import shutil
 import gguf
 import numpy as np
 import pytest
-from gguf_helpers import TEXTS, answers, ask, content, edit_json, open_engine
+from gguf_helpers import TEXTS, answers, ask, content, edit_json, open_engine, torch_engine
 from msgspec import structs
 
-from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import ContextOverflowError, FatalError
 from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.engine import GgufEngine
 
 REQUESTS = [ask(text, max_tokens=4 + n) for n, text in enumerate(TEXTS)]
-
-
-def torch_engine(folder, adapter=None, **settings):
-    from pytest_llmeval.models.checkpoint.engine import TransformersEngine
-
-    base, adapter = (path and Weights(path.name, str(path), "") for path in (folder, adapter))
-    return TransformersEngine(
-        base, adapter, LocalSettings(**{"n_gpu_layers": 0, "n_threads": 1} | settings)
-    )
 
 
 def logprobs(engine, prompt, reply):

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from gguf_helpers import answers, ask, content, open_engine
 
-from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.completion import Generation
 from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.native import MAX_STEP_TOKENS, LlamaContext
 
@@ -28,13 +28,13 @@ def varied_requests():
 def logits_seen(monkeypatch):
     """A hash of the logits at each point of each reply: far more sensitive than its text."""
     seen = {}
-    advance = Completion.advance
+    advance = Generation.advance
 
     def record(completion, logits):
         seen[tuple(completion.prompt), completion.last_position] = hash(logits.tobytes())
         return advance(completion, logits)
 
-    monkeypatch.setattr(Completion, "advance", record)
+    monkeypatch.setattr(Generation, "advance", record)
     return seen
 
 

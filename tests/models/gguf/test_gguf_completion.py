@@ -7,7 +7,7 @@ from gguf_helpers import ask
 from pytest_llmeval.core.reasoning import opened_block
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.chat_template import Prompt
-from pytest_llmeval.models.gguf.completion import Completion
+from pytest_llmeval.models.completion import Generation
 from pytest_llmeval.models.sampler import Sampler
 
 
@@ -18,10 +18,10 @@ def say(tiny_vocabulary):
     def tokenize(text):
         return tiny_vocabulary.tokenize(text.encode(), parse_special=True)
 
-    def say(text, *, prompt="Hi", max_tokens=100, **params):
+    def say(text, *, prompt="Hi", max_tokens=100, n_ctx=8192, thinks=False, **params):
         request = ask(prompt, **params)
-        read = Prompt(tokenize(prompt), opened_block(prompt))
-        completion = Completion(0, request, read, max_tokens, tiny_vocabulary)
+        read = Prompt(tokenize(prompt), opened_block(prompt), thinks)
+        completion = Generation(request, read, max_tokens, n_ctx, tiny_vocabulary)
         for token in tokenize(text + "<|im_end|>"):
             logits = np.zeros(tiny_vocabulary.size, np.float32)
             logits[token] = 50
@@ -60,6 +60,25 @@ def test_think_tokens_stay_in_the_text(say):
     assert say("<think>Hm</think>Yes").text == "<think>Hm</think>Yes"
     assert say("Hm</think>Yes", prompt="assistant\n<think>\n").text == "<think>Hm</think>Yes"
     assert say("Yes", prompt="assistant\n<think>\n\n</think>\n\n").text == "Yes"
+
+
+def test_thoughts_do_not_count_towards_max_tokens(say):
+    reply = say("<think>\nHm, hm.\n</think>\n\n12345", max_tokens=2, thinks=True)
+    assert (reply.answer, reply.stop_reason) == ("12", "length")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thinks": True}, "after 25 tokens.* Set max_tokens above 20"),
+        ({"thinks": True, "n_ctx": 12}, "after 10 tokens.* Raise n_ctx"),
+        ({}, "after 5 tokens.* Set params.reasoning"),
+    ],
+)
+def test_a_reply_that_is_cut_off_in_its_thoughts_is_an_error(say, monkeypatch, options, message):
+    monkeypatch.setattr("pytest_llmeval.models.completion.THOUGHT_TOKENS", 20)
+    with pytest.raises(ModelError, match=message):
+        say("<think>" + "7" * 30, max_tokens=5, **options)
 
 
 def test_an_empty_reply_has_no_confidence(say):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from datetime import date
 from pathlib import Path
 
 import llama_cpp
@@ -16,6 +17,7 @@ from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.gguf import bindings, native
 
 QWEN3, QWEN35 = "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
+SMOLLM3 = "HuggingFaceTB-SmolLM3-3B"
 NO_THOUGHTS = "assistant\n<think>\n\n</think>\n\n"
 SCHEMA = json.dumps({"type": "object", "properties": {"ok": {"type": "boolean"}}})
 
@@ -54,13 +56,15 @@ def test_a_system_prompt_reaches_the_model(
 def test_thinking(family, real_template, script, vocabulary, template, opening):
     with open_engine(family(vocabulary, real_template(template)), reproducible=False) as engine:
         thoughts = f"{opening}\nFirst.\nSay END.\n</think>\n\n"
-        prompt, reply = script(engine, ask("Hi", stop=("\n", "END")), f"{thoughts}Oslo\nMore")
+        asked = ask("Hi", reasoning="high", max_tokens=3, stop=("\n", "END"))
+        prompt, reply = script(engine, asked, f"{thoughts}Oslo\nMore")
         assert prompt.startswith("<|im_start|>")
         assert "</think>" not in prompt
         assert (reply.answer, reply.stop_reason) == ("Oslo", "stop")
-        assert script(engine, ask("Hi", max_tokens=6), thoughts)[1].answer == ""
-        assert script(engine, ask("Hi", reasoning="off"))[0].endswith(NO_THOUGHTS)
-        assert script(engine, ask("Hi", reasoning="high"))[0] == prompt
+        for reasoning, changed_in in [("off", 2), (None, 3)]:
+            prompt, reply = script(engine, ask("Hi", reasoning=reasoning))
+            assert prompt.endswith(NO_THOUGHTS)
+            assert reply.computation.changed_in == changed_in
 
         verdict = structs.replace(ask("Hi"), json_schema=SCHEMA)
         prompt, reply = script(engine, verdict, '{"ok": true}')
@@ -76,14 +80,38 @@ def test_a_misspelt_template_argument_is_refused(real_template, tiny_vocabulary)
         ChatTemplate(real_template(QWEN3), tiny_vocabulary, arguments={"enable_thinkng": False})
 
 
-def test_the_router_and_the_settings_turn_thinking_off(project, family, real_template):
+@pytest.mark.parametrize(
+    ("template", "arguments", "request_", "thinks"),
+    [
+        (QWEN3, {}, ask("Hi"), False),
+        (QWEN3, {}, ask("Hi", reasoning="low"), True),
+        (QWEN3, {"enable_thinking": True}, ask("Hi", reasoning="off"), True),
+        (QWEN3, {"enable_thinking": False}, ask("Hi", reasoning="high"), False),
+        (QWEN3, {"enable_thinking": True}, structs.replace(ask("Hi"), first_words=("A",)), False),
+        (QWEN35, {}, ask("Hi"), False),
+        (SMOLLM3, {}, ask("Hi"), False),
+        (SMOLLM3, {}, ask("Hi", "Be brief. /think"), True),
+        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", {}, ask("Hi"), False),
+        ("openai-gpt-oss-120b", {}, ask("Hi"), True),
+    ],
+)
+def test_a_model_thinks_only_if_it_is_asked_to_or_cannot_help_it(
+    real_template, tiny_vocabulary, template, arguments, request_, thinks
+):
+    chat = ChatTemplate(real_template(template), tiny_vocabulary, arguments=arguments)
+    prompt = chat.prompt(request_)
+    text = tiny_vocabulary.text(prompt.tokens, final=True)
+    assert (prompt.thinks, text.rstrip().endswith("</think>")) == (thinks, not thinks)
+    assert str(date.today().year) not in text.replace("2025", "")
+
+
+def test_thoughts_that_never_end_are_an_error_and_no_wrong_answer(project, family, real_template):
     qwen = family("qwen35", real_template(QWEN35))
     project.settings(f"""
-        model = ["router", "default", "quiet"]
-        local = {{reproducible = false, n_gpu_layers = 5}}
+        model = ["router", "default"]
+        local = {{reproducible = false, n_gpu_layers = 5, n_ctx = 64}}
         router = {{local = "default", classifier = false}}
         models.default.spec = "gguf:{qwen}"
-        models.quiet = {{spec = "gguf:{qwen}", template_args = {{enable_thinking = false}}}}
         """)
     project.write(
         "cases/a.yaml",
@@ -91,14 +119,15 @@ def test_the_router_and_the_settings_turn_thinking_off(project, family, real_tem
         defaults: {params: {max_tokens: 2}, allow_empty: true, must_not: [Sydney], prompt: Hi}
         cases:
           - {id: unset}
-          - {id: never, params: {reasoning: off}}
           - {id: high, params: {reasoning: high}}
         """,
     )
     ran = project.run(model=None)
-    assert ran.outcomes == {"passed": 9}
-    thinking = {(row["model"], row["id"]) for row in ran.rows if "<think>" in row["output"]}
-    assert thinking == {("router", "high"), ("default", "unset"), ("default", "high")}
+    assert {(row["id"], row["status"]) for row in ran.rows} == {
+        ("unset", "passed"),
+        ("high", "error"),
+    }
+    assert "still thinking" in ran.text
     if ran.rows[0]["device"] == "cpu":
         assert "the model ran on the CPU" in ran.text
 

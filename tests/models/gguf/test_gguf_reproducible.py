@@ -7,14 +7,13 @@ import string
 
 import llama_cpp
 import pytest
-from families import write_family
-from gguf_helpers import CHATML, answers, ask, open_engine
+from gguf_helpers import answers, ask, open_engine
 
+from pytest_llmeval.models.completion import Generation
 from pytest_llmeval.models.gguf import prefixes, reproducibility
-from pytest_llmeval.models.gguf.completion import Completion
 from pytest_llmeval.models.gguf.convert import convert
 from pytest_llmeval.models.gguf.decoding import NO_PADDING
-from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, Vocabulary, requantize
+from pytest_llmeval.models.gguf.native import LlamaContext, LoadedModel, Vocabulary
 from pytest_llmeval.system.files import models_folder
 
 STOPS = (*string.printable, "\ufffd")
@@ -26,28 +25,20 @@ REQUESTS = [
 ]
 
 
-@pytest.fixture(scope="session")
-def k_quant(tiny_gguf, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("k-quant")
-    write_family(folder / "f32.gguf", tiny_gguf, CHATML, width=256, layers=2)
-    requantize(folder / "f32.gguf", folder / "model.gguf", threads=1)
-    return folder / "model.gguf"
-
-
 @pytest.fixture(autouse=True)
 def _no_earlier_findings(monkeypatch, tmp_path):
     monkeypatch.setenv("LLMEVAL_HOME", str(tmp_path / "home"))
 
 
 def logits_of(path, selections, monkeypatch, **settings):
-    seen, advance = {}, Completion.advance
+    seen, advance = {}, Generation.advance
 
     def record(completion, logits):
         seen[tuple(completion.prompt), completion.last_position] = hash(logits.tobytes())
         return advance(completion, logits)
 
     with open_engine(path, **settings) as engine, monkeypatch.context() as patch:
-        patch.setattr(Completion, "advance", record)
+        patch.setattr(Generation, "advance", record)
         for requests in selections:
             answers(engine, requests)
         return seen, engine.finding
