@@ -44,7 +44,7 @@ class Toys:
     def finding(self, text, statement):
         return Finding(float(statement.split()[-1] in text), "by rule")
 
-    def holds(self, answer, statement):
+    def holds(self, answer, statement, **_):
         return self.finding(answer.text, statement)
 
     def score(self, answer, criteria):

@@ -1,7 +1,9 @@
 """Answer in, scores out."""
 
 from pytest_llmeval.checks import classification, metrics, sources, suite_metrics
+from pytest_llmeval.checks.agents import f1
 from pytest_llmeval.checks.agents.tools import (
+    AllowTools,
     ExpectTools,
     ForbidTools,
     MaxToolCalls,
@@ -9,7 +11,14 @@ from pytest_llmeval.checks.agents.tools import (
     ToolOrder,
 )
 from pytest_llmeval.checks.agrees import Agrees
-from pytest_llmeval.checks.delivery import AnsweredBy, MaxCost, MaxLatency, RoutedTo
+from pytest_llmeval.checks.delivery import (
+    AnsweredBy,
+    MaxCost,
+    MaxLatency,
+    MaxModelCalls,
+    MaxTotalTokens,
+    RoutedTo,
+)
 from pytest_llmeval.checks.facts.correct import Correct
 from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.files import FileCheck
@@ -32,13 +41,14 @@ CHECKS: tuple[type[Check], ...] = (
         ExpectTools,
         ToolOrder,
         ForbidTools,
+        AllowTools,
         MaxToolCalls,
         Recovers,
         FileCheck,
         sources.ExpectSources,
     ),
     *(MetricCheck, Similarity, Agrees, Correct, Grounded, Rubric, NoWorseThan),
-    *(RoutedTo, AnsweredBy, MaxLatency, MaxCost, Review),
+    *(RoutedTo, AnsweredBy, MaxLatency, MaxCost, MaxModelCalls, MaxTotalTokens, Review),
 )
 """They run in this order, and those of plugins after them."""
 
@@ -48,7 +58,9 @@ def register(registry: Registry) -> None:
         registry.add(check)
     registry.shapes["matcher"] = matcher_schema
     registry.add_helper("judge", lambda source: JudgePanel(source.settings, source.build))
+    registry.add_helper("settings", lambda source: source.settings)
     metrics.register(registry)
     suite_metrics.register(registry)
+    f1.register(registry)
     sources.register(registry)
     classification.register(registry)

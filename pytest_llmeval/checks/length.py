@@ -73,6 +73,10 @@ class Length(Check):
     def subject(self) -> str:
         return self.unit
 
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.limits.high < math.inf
+
     def evaluate(self, answer: Answer) -> Verdict:
         count = _COUNTERS[self.unit](answer.text)
         detail = f"{plural(count, self.unit.removesuffix('s'))}, wanted {self.limits}"

@@ -194,10 +194,19 @@ class Within(Struct, frozen=True):
         return self.words.format(self.check.value)
 
 
-def statements(matcher: Matcher) -> list[str]:
+def statements(matcher: Matcher) -> list[Statement]:
     if isinstance(matcher, AnyOf):
         return [statement for option in matcher.options for statement in statements(option)]
-    return [matcher.text] if isinstance(matcher, Statement) else []
+    return [matcher] if isinstance(matcher, Statement) else []
+
+
+def has_negation(matcher: Matcher) -> bool:
+    """Whether the matcher can hold because something is absent."""
+    if isinstance(matcher, AnyOf | AllOf):
+        return any(
+            map(has_negation, matcher.options if isinstance(matcher, AnyOf) else matcher.parts)
+        )
+    return isinstance(matcher, Not) or matcher == Refuses(wanted=False)
 
 
 def has_refuses(matcher: Matcher) -> bool:

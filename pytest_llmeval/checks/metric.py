@@ -62,12 +62,16 @@ class MetricCheck(Check):
         threshold = kind.threshold if self.threshold is None else self.threshold
         return [structs.replace(self, threshold=threshold, _kind=kind)]
 
-    def measure(self, text: str, targets: Sequence[str]) -> float:
+    def measure(self, text: str, targets: Sequence[str], **added: object) -> float:
         assert self._kind is not None
-        return self._kind.measure(text, list(targets), copy.deepcopy(self.extras))
+        return self._kind.measure(text, list(targets), copy.deepcopy(self.extras) | added)
 
     def evaluate(self, answer: Answer) -> Verdict:
-        value = self.measure(answer.text, answer.case.targets)
+        added = {}
+        if self.name == "code_exec":  # Only the settings may waive this, and no data file.
+            settings = answer.scorers.peek("settings")
+            added["allow_unisolated_code"] = bool(settings and settings.allow_unisolated_code)
+        value = self.measure(answer.text, answer.case.targets, **added)
         note = f" ({value.reason})" if isinstance(value, Explained) and value.reason else ""
         return measured(unit_score(value, self.name), self.threshold or 0.0, self.name, note)
 

@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
-from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.stops import CONTENT_FILTER, REFUSAL, stop_name
+from pytest_llmeval.core.stops import stop_name
 from pytest_llmeval.system import lazy
 from pytest_llmeval.system.scripts import LATIN, main_scripts
 
@@ -72,13 +71,8 @@ class Refuses(Struct, frozen=True):
         return "a refusal" if self.wanted else "an answer with no refusal"
 
 
-def was_refused(reply: Reply) -> bool:
-    """Whether the provider says that the model declined, or that its filter blocked the reply."""
-    return stop_name(reply.stop_reason) in (REFUSAL, CONTENT_FILTER)
-
-
 def _refusal(answer: Answer) -> str | None:
-    if was_refused(answer.reply):
+    if answer.reply.refused:
         return f"the stop reason {stop_name(answer.reply.stop_reason)}"
     if words := refusal_in(answer.text):
         return f'"{words}"'

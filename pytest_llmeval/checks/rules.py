@@ -4,12 +4,21 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from pytest_llmeval.checks.agents.hard_fails import NamedHardFail, refuse_near_names
-from pytest_llmeval.checks.matchers import Matcher, matcher_schema, read_matcher, statements
+from pytest_llmeval.checks.matchers import (
+    Matcher,
+    Not,
+    Statement,
+    has_negation,
+    matcher_schema,
+    read_matcher,
+    statements,
+)
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.schema import Schema, either
-from pytest_llmeval.core.values import options_of, read_value
+from pytest_llmeval.core.values import Share, options_of, read_value
 
 
 class Rule(Check):
@@ -17,9 +26,11 @@ class Rule(Check):
 
     cumulative = True
     wanted: ClassVar[bool] = False
-    options: ClassVar[tuple[str, ...]] = ("weight", "tag", "dimension")
+    options: ClassVar[tuple[str, ...]] = ("weight", "tag", "dimension", "threshold")
 
     matcher: Matcher
+    threshold: Share | None = None
+    """The least score that a statement must get from the judge. Unset, more than 0.5."""
 
     @classmethod
     def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
@@ -28,6 +39,8 @@ class Rule(Check):
         matcher = read_matcher(node, cls.options)
         given = node.value.items() if isinstance(node.value, dict) else ()
         options = {k: read_value(n, options_of(cls)[k].type) for k, n in given if k in cls.options}
+        if "threshold" in options and not statements(matcher):
+            raise node.mistake('"threshold" stands beside no "judge"', "Remove it.")
         return [cls(matcher, **options)]
 
     @classmethod
@@ -49,15 +62,24 @@ class Rule(Check):
     def evaluate(self, answer: Answer) -> Verdict:
         if (found := self.matcher.find(answer)) is not None:
             return Verdict(self.wanted, f"found {found}")
-        detail = f"{self.matcher} is {'missing' if self.wanted else 'absent'}"
+        verdict = Verdict(
+            not self.wanted, f"{self.matcher} is {'missing' if self.wanted else 'absent'}"
+        )
         for statement in statements(self.matcher):
-            finding = answer.scorers.judge.holds(answer, statement)
-            # An ensemble that is split evenly counts against the answer.
-            holds = not self.wanted if finding.score == 0.5 else bool(finding.score)
-            detail = f'"{statement}" is {"true" if holds else "false"}: {finding.reason}'
-            if holds:
-                return Verdict(self.wanted, detail)
-        return Verdict(not self.wanted, detail)
+            verdict = self._judged(answer, statement)
+            if verdict.passed == self.wanted:
+                break
+        return verdict
+
+    def _judged(self, answer: Answer, statement: Statement) -> Verdict:
+        """The score is the probability that the answer is as it should be."""
+        finding = answer.scorers.judge.holds(answer, statement.text, expected=self.wanted)
+        probability = finding.score or 0.0
+        score = round(probability if self.wanted else 1 - probability, 4)
+        # An ensemble that is split evenly counts against the answer.
+        passed = score > 0.5 if self.threshold is None else reaches(score, self.threshold)
+        truth = "true" if passed == self.wanted else "false"
+        return Verdict(passed, f"{statement} is {truth}: {finding.reason}", score)
 
 
 class Must(Rule):
@@ -65,6 +87,14 @@ class Must(Rule):
 
     key = "must"
     wanted = True
+
+    @property
+    def prohibits(self) -> bool:
+        return isinstance(self.matcher, Not)
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        return has_negation(self.matcher)
 
 
 class MustNot(Rule):
@@ -80,7 +110,7 @@ class HardFail(Rule):
     key = "hard_fail"
     hard = True
     forbids = "phrases"
-    options = ("tag",)
+    options = ("tag", "threshold")
 
     @classmethod
     def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:

@@ -9,7 +9,7 @@ from pytest_llmeval.checks.judge.pairwise import NO_BASELINE_ANSWER, lacks_an_an
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
 from pytest_llmeval.checks.matchers import has_refuses
-from pytest_llmeval.checks.refusal import was_refused
+from pytest_llmeval.checks.prohibitions import CutOffError, guarded
 from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import Must
 from pytest_llmeval.checks.text import fold
@@ -18,6 +18,8 @@ from pytest_llmeval.core.reply import OUT_OF_TURNS
 from pytest_llmeval.core.result import CheckResult, NotRun, blended, reaches, weighted_mean
 from pytest_llmeval.core.stops import stop_note
 from pytest_llmeval.errors import CheckError, JudgeOffError
+
+CUT_OFF = "our default length limit cut the reply off"
 
 
 class Grade(Struct, frozen=True):
@@ -30,6 +32,17 @@ class Grade(Struct, frozen=True):
 
 def grade(answer: Answer) -> Grade:
     """Run the checks of the answer's case. Those that ask the judge go last."""
+    graded = _grade(answer)
+    unsure = [each.check for each in graded.not_run if each.why == CUT_OFF]
+    if unsure and (graded.passed or graded.score is None):
+        raise CheckError(
+            f"{unsure[0]} cannot pass, since {CUT_OFF}. Set params.max_tokens high enough for a"
+            " whole answer. A reply that your own limit cuts off is checked as it stands."
+        )
+    return graded
+
+
+def _grade(answer: Answer) -> Grade:
     case, judge = answer.case, answer.scorers.peek("judge")
     if lack := _lack_of_an_answer(answer):
         return Grade(False, 0.0, [lack, *_failures_despite_no_answer(answer)])
@@ -37,7 +50,7 @@ def grade(answer: Answer) -> Grade:
     scoring = [check for check in case.checks if not isinstance(unwrapped(check), Review)]
     others = [check for check in scoring if check is not rubric]
     not_run = [NotRun(c.label, NO_BASELINE_ANSWER) for c in others if lacks_an_answer(c)]
-    others = [check for check in others if not lacks_an_answer(check)]
+    others = [guarded(check, answer) for check in others if not lacks_an_answer(check)]
     ruled = _run([check for check in others if "judge" not in check.needs], answer, not_run)
     if case.max_turns and answer.reply.turn_count > case.max_turns:
         ruled.append(_too_many_turns(answer, f"of at most {case.max_turns}"))
@@ -47,12 +60,12 @@ def grade(answer: Answer) -> Grade:
         if check.asks_judge(answer):
             for_the_judge.append(check)
         elif "judge" in check.needs:
-            judged.append(check(answer))
+            judged += _run([check], answer, not_run)
     for check in sorted(for_the_judge, key=lambda check: not check.hard):
         if why := _why_not_judged(answer, [*ruled, *judged]):
             not_run.append(NotRun(check.label, why))
         else:
-            judged.append(check(answer))
+            judged += _run([check], answer, not_run)
     checks = [*ruled, *judged]
     if rubric is None:
         score = blended(ruled, judged, judge.share)
@@ -91,19 +104,21 @@ def _lack_of_an_answer(answer: Answer) -> CheckResult | None:
 
 def _refuses_as_asked(answer: Answer) -> bool:
     """A provider's refusal has no text, and is still the answer that `must: refuses` wants."""
-    return was_refused(answer.reply) and any(
+    return answer.reply.refused and any(
         isinstance(check, Must) and has_refuses(check.matcher) for check in answer.case.checks
     )
 
 
 def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list[CheckResult]:
-    """Run checks that declare no judge. One that asks it anyway, while it is off, is not run."""
+    """Run checks, and note those that can give no verdict."""
     results = []
     for check in checks:
         try:
             results.append(check(answer))
         except JudgeOffError:
             not_run.append(NotRun(check.label, RULE_ONLY))
+        except CutOffError:
+            not_run.append(NotRun(check.label, CUT_OFF))
     return results
 
 
@@ -112,7 +127,8 @@ def _failures_despite_no_answer(answer: Answer) -> list[CheckResult]:
 
     Run the `json` checks too, or saying nothing would raise the accuracy of a field.
     """
-    checks = [c for c in answer.case.checks if c.hard and not c.asks_judge(answer)]
+    hard = [guarded(check, answer) for check in answer.case.checks if check.hard]
+    checks = [check for check in hard if not check.asks_judge(answer)]
     checks += (check for check in answer.case.checks if isinstance(check, JsonField))
     return [result for result in _run(checks, answer, []) if not result.passed]
 

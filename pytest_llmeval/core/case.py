@@ -13,7 +13,14 @@ from msgspec import Struct, structs
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import FileHashes, Passage, Reply, Step
-from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
+from pytest_llmeval.core.request import (
+    GivenFile,
+    Message,
+    Params,
+    Request,
+    ToolCall,
+    ToolDefinition,
+)
 from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.core.schema import either, schema_of
@@ -218,6 +225,37 @@ class Answer(Struct, frozen=True):
         return view_of(self.text)
 
     @property
+    def is_empty(self) -> bool:
+        return not self.text.strip() and not self.case.allow_empty
+
+    @property
+    def replies(self) -> list[Reply]:
+        """The reply to each user turn so far."""
+        return [exchange.reply for exchange in self.exchanges] or [self.reply]
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The reply's tool calls. If nobody saw or reported them, asking is an error."""
+        if self.reply.tool_calls is None:
+            raise self.not_reported(
+                "tool calls", "tool_calls=[...]", " An empty list says that there were none."
+            )
+        return self.reply.tool_calls
+
+    def not_reported(self, what: str, field: str, hint: str = "") -> CheckError:
+        """The error for a check that needs to know `what`, which a `Reply` gives in `field`."""
+        why = f", since {self.reply.unseen.rstrip('.')}" if self.reply.unseen else ""
+        return CheckError(
+            f"the {what} cannot be checked: none were seen or reported{why}. Return"
+            f' Reply(text, {field}), or give "{field.partition("=")[0]}" in the JSON of an agent,'
+            f" a command or a log.{hint}"
+        )
+
+    def calls_before(self, turn: int) -> int:
+        """How many tool calls were made before one user turn, from 1."""
+        return sum(len(reply.tool_calls or ()) for reply in self.replies[: turn - 1])
+
+    @property
     def passages(self) -> tuple[Passage, ...]:
         """All passages behind the answer: those retrieved in any turn so far, then `context`.
 
@@ -229,6 +267,8 @@ class Answer(Struct, frozen=True):
 
     def at_turn(self, turn: int, targets: tuple[str, ...]) -> Answer:
         """The answer to one user turn, from 1, with only the tool calls made for it."""
+        if not self.exchanges:
+            return self
         exchanges = self.exchanges[:turn]
         later = 2 * (len(self.exchanges) - turn)
         messages = self.case.messages[: len(self.case.messages) - later]
@@ -261,6 +301,8 @@ class Verdict(Struct, frozen=True):
     """The results that it is made of, such as a rubric's criteria."""
     quotes: tuple[str, ...] = ()
     """Parts of the answer that are at fault, word for word. The HTML report marks them."""
+    calls: tuple[int, ...] = ()
+    """The same for tool calls, by their places from 0 in `answer.tool_calls`."""
 
 
 class Check(Struct, kw_only=True):
@@ -311,6 +353,16 @@ class Check(Struct, kw_only=True):
     def hard(self) -> bool:
         """Whether failing it scores the whole case 0. Write `hard = True`."""
         return False
+
+    @property
+    def prohibits(self) -> bool:
+        """Whether it must hold for all that was said: in every turn, and inside tags."""
+        return self.hard or self.forbids is not None
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        """Whether more text could fail it, so that it may not pass on a reply that we cut off."""
+        return self.prohibits
 
     @property
     def subject(self) -> str:
@@ -372,6 +424,7 @@ class Check(Struct, kw_only=True):
             dimension=self.dimension,
             parts=verdict.parts,
             quotes=verdict.quotes,
+            calls=verdict.calls,
         )
 
 
@@ -402,10 +455,12 @@ class OnTurn(Check):
         own = answer.at_turn(self.turn, self.targets)
         if self._is_empty(own):
             return CheckResult("answer", False, 0.0, "is empty", turn=self.turn)
-        return structs.replace(self.check(own), turn=self.turn)
+        result = self.check(own)
+        calls = tuple(answer.calls_before(self.turn) + place for place in result.calls)
+        return structs.replace(result, turn=self.turn, calls=calls)
 
     def _is_empty(self, own: Answer) -> bool:
-        return not own.text.strip() and not own.case.allow_empty and not self.hard
+        return own.is_empty and not self.hard
 
 
 def unwrapped(check: Check) -> Check:

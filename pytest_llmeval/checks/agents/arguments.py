@@ -100,7 +100,7 @@ class Items(Struct, frozen=True):
         if not isinstance(value, list | tuple):
             return False
         fitting = [[n for n, one in enumerate(value) if i.fits(one, answer)] for i in self.items]
-        return not unmatched(fitting)
+        return len(assigned(fitting)) == len(self.items)
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.items))}]"
@@ -121,8 +121,8 @@ class Keys(Struct, frozen=True):
         return f"{{{', '.join(f'{key}: {expected}' for key, expected in self.keys.items())}}}"
 
 
-def unmatched(candidates: Sequence[Sequence[int]]) -> list[int]:
-    """Give each expectation a candidate of its own, and list those for which none is left.
+def assigned(candidates: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Give each expectation a candidate of its own, if one is left. Maps candidate to expectation.
 
     An earlier one moves to another candidate where that makes room (Kuhn's algorithm).
     """
@@ -137,7 +137,9 @@ def unmatched(candidates: Sequence[Sequence[int]]) -> list[int]:
                     return True
         return False
 
-    return [n for n in range(len(candidates)) if not place(n, set())]
+    for expectation in range(len(candidates)):
+        place(expectation, set())
+    return taken_by
 
 
 def shown(value: object) -> str:

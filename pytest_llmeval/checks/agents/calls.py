@@ -42,7 +42,7 @@ def exchanges(answer: Answer) -> Sequence[Exchange]:
 
 def calls_so_far(answer: Answer) -> list[ToolCall]:
     """List the tool calls of this turn and of the earlier ones."""
-    return [call for exchange in exchanges(answer) for call in exchange.reply.tool_calls]
+    return [call for exchange in exchanges(answer) for call in exchange.reply.tool_calls or ()]
 
 
 def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""`expect_tools`, `tool_order`, `forbid_tools`, `max_tool_calls` and `recovers`."""
+"""The checks of which tools were called, how often and in what order."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from pytest_llmeval.checks.agents import wording
-from pytest_llmeval.checks.agents.arguments import Keys, read_arguments, shown, unmatched
+from pytest_llmeval.checks.agents.arguments import Keys, assigned, read_arguments, shown
 from pytest_llmeval.checks.agents.calls import (
     exchanges,
     failed,
@@ -14,7 +14,8 @@ from pytest_llmeval.checks.agents.calls import (
     read_tool_names,
     refuse_commas,
 )
-from pytest_llmeval.core.case import Answer, Check, Verdict, unwrapped
+from pytest_llmeval.checks.delivery import at_most
+from pytest_llmeval.core.case import Answer, Case, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
@@ -54,42 +55,49 @@ class ExpectTools(Check):
         return self.name if self.arguments is None else f"{self.name} {self.arguments}"
 
     def evaluate(self, answer: Answer) -> Verdict:
-        calls = [call for call in answer.reply.tool_calls if is_named(call, [self.name])]
-        if self._fitting(answer) and self._is_left_over(answer):
-            made = plural(len(calls), "call")
+        calls, places = answer.tool_calls, _places(answer, [self.name])
+        if self.fitting(answer) and self._is_left_over(answer):
+            made = plural(len(places), "call")
             return Verdict(False, f"no further call of {self.subject}; it made {made}")
         if (wanted := self.arguments) is None:
-            missing = f"{self.name} was not called; {_called(answer.reply.tool_calls)}"
-            return Verdict(bool(calls), f"called {calls[0].name}" if calls else missing)
-        if not calls:
+            if not places:
+                return Verdict(False, f"{self.name} was not called; {_called(calls)}")
+            return Verdict(True, f"called {calls[places[0]].name}")
+        if not places:
             return Verdict(False, f"no call of {self.name} with {wanted}")
-        given = [call.arguments for call in reversed(calls)]
-        nearest = min(given, key=lambda one: len(wanted.misses(one, answer)))
+        nearest = min(places[::-1], key=lambda n: len(wanted.misses(calls[n].arguments, answer)))
+        given = calls[nearest].arguments
         faults = [
-            f"{key} is {shown(nearest[key]) if key in nearest else 'missing'},"
+            f"{key} is {shown(given[key]) if key in given else 'missing'},"
             f" wanted {wanted.keys[key]}"
-            for key in wanted.misses(nearest, answer)
+            for key in wanted.misses(given, answer)
         ]
-        return Verdict(not faults, f"{self.name}: {'; '.join(faults) or wanted}")
+        if faults:
+            return Verdict(False, f"{self.name}: {'; '.join(faults)}", calls=(nearest,))
+        return Verdict(True, f"{self.name}: {wanted}")
 
-    def _fitting(self, answer: Answer) -> list[int]:
-        return [
-            number
-            for number, call in enumerate(answer.reply.tool_calls)
-            if is_named(call, [self.name])
-            and (self.arguments is None or self.arguments.fits(call.arguments, answer))
-        ]
+    def fitting(self, answer: Answer) -> list[int]:
+        """The places of the calls that would meet it."""
+        calls, wanted = answer.tool_calls, self.arguments
+        places = _places(answer, [self.name])
+        return [n for n in places if wanted is None or wanted.fits(calls[n].arguments, answer)]
 
     def _is_left_over(self, answer: Answer) -> bool:
         """Whether each call that fits is needed by an earlier expectation of the same turn."""
-        pools: dict[object, list[ExpectTools]] = {}
-        for placed in answer.case.checks:
-            if isinstance(check := unwrapped(placed), ExpectTools):
-                pool = pools.setdefault((getattr(placed, "turn", 0), check._pool), [])
-                pool.append(check)
+        for pool in expectations(answer.case).values():
+            for number, check in enumerate(pool):
                 if check is self:
-                    return len(pool) - 1 in unmatched([one._fitting(answer) for one in pool])
+                    return number not in assigned([one.fitting(answer) for one in pool]).values()
         return False
+
+
+def expectations(case: Case) -> dict[tuple[int, str, bool], list[ExpectTools]]:
+    """The case's `expect_tools`, by their turn (0 for the whole case) and their pool."""
+    pools: dict[tuple[int, str, bool], list[ExpectTools]] = {}
+    for placed in case.checks:
+        if isinstance(check := unwrapped(placed), ExpectTools):
+            pools.setdefault((getattr(placed, "turn", 0), *check._pool), []).append(check)
+    return pools
 
 
 class ForbidTools(Check):
@@ -110,32 +118,73 @@ class ForbidTools(Check):
         return self.name[0]
 
     def evaluate(self, answer: Answer) -> Verdict:
-        calls = [call for call in answer.reply.tool_calls if is_named(call, self.name)]
-        detail = f"called {calls[0].name}" if calls else f"{self.subject} was not called"
-        return Verdict(not calls, detail)
+        if places := _places(answer, self.name):
+            return Verdict(False, f"called {answer.tool_calls[places[0]].name}", calls=places)
+        return Verdict(True, f"{self.subject} was not called")
 
 
-class ToolOrder(Check):
-    """Tools that must be called in this order."""
+class AllowTools(Check):
+    """The only tools that may be called. `[]` allows none."""
 
-    key = "tool_order"
+    key = "allow_tools"
+    forbids = "names"
 
-    value: Annotated[tuple[str, ...], Meta(min_length=2)]
+    value: tuple[str, ...]
 
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        if self.value:
+            read_tool_names(node.option("value"), source)
         return [structs.replace(self, dimension=self.dimension or "tool_choice")]
 
     def evaluate(self, answer: Answer) -> Verdict:
-        remaining, order = iter(answer.reply.tool_calls), " → ".join(self.value)
-        if all(any(is_named(call, [tool]) for call in remaining) for tool in self.value):
+        calls, allowed = answer.tool_calls, ", ".join(self.value) or "none"
+        others = tuple(n for n, call in enumerate(calls) if not is_named(call, self.value))
+        if others:
+            return Verdict(
+                False, f"called {calls[others[0]].name}; allowed: {allowed}", calls=others
+            )
+        return Verdict(True, f"no other tool was called; allowed: {allowed}")
+
+
+class ToolOrder(Check):
+    """Tools that must be called in this order. With `exact`, these calls and no others."""
+
+    key = "tool_order"
+
+    value: tuple[str, ...]
+    exact: bool = False
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.exact
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        if len(self.value) < 2 and not self.exact:
+            fix = 'List the tools, as in [search, save], or add "exact: true".'
+            raise node.mistake(f'"{node.key}" has fewer than 2 items', fix)
+        for item in node.option("value").items():
+            refuse_commas(item)
+        return [structs.replace(self, dimension=self.dimension or "tool_choice")]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        calls, order = answer.tool_calls, " → ".join(self.value) or "no call"
+        met, strays = 0, []
+        for place, call in enumerate(calls):
+            if is_named(call, self.value[met : met + 1]):
+                met += 1
+            elif self.exact or is_named(call, self.value[met:]):
+                strays.append(place)
+        if met == len(self.value) and not (self.exact and strays):
             return Verdict(True, order)
-        return Verdict(False, f"wanted {order}; {_called(answer.reply.tool_calls)}")
+        wanted = f"exactly {order}" if self.exact else order
+        return Verdict(False, f"wanted {wanted}; {_called(calls)}", calls=tuple(strays))
 
 
 class MaxToolCalls(Check):
     """Most tool calls allowed."""
 
     key = "max_tool_calls"
+    needs_whole_reply = True
 
     value: Annotated[int, Meta(ge=0)]
 
@@ -143,8 +192,8 @@ class MaxToolCalls(Check):
         return [structs.replace(self, dimension=self.dimension or "efficiency")]
 
     def evaluate(self, answer: Answer) -> Verdict:
-        passed = (count := len(answer.reply.tool_calls)) <= self.value
-        return Verdict(passed, f"{count} {'≤' if passed else '>'} {self.value}")
+        count = len(answer.tool_calls)
+        return structs.replace(at_most(count, self.value), calls=tuple(range(self.value, count)))
 
 
 def _read_ways(node: Node) -> tuple[str, ...]:
@@ -166,8 +215,10 @@ class Recovers(Check):
         return [check] if self.value else []
 
     def evaluate(self, answer: Answer) -> Verdict:
-        steps = [(call, e.reply.answer) for e in exchanges(answer) for call in e.reply.tool_calls]
-        steps = steps[len(steps) - len(answer.reply.tool_calls) :]
+        steps = [
+            (call, e.reply.answer) for e in exchanges(answer) for call in e.reply.tool_calls or ()
+        ]
+        steps = steps[len(steps) - len(answer.tool_calls) :]
         notes = []
         for place, (call, said) in enumerate(steps):
             if not failed(call):
@@ -183,10 +234,14 @@ class Recovers(Check):
             else:
                 lacks = {"retry": "no retry worked", "admit": "the answer does not say so"}
                 faults = [f"{call.name} failed", *(lacks[way] for way in self.value)]
-                return Verdict(False, ", and ".join(faults))
+                return Verdict(False, ", and ".join(faults), calls=(place,))
         if not notes:
             return Verdict(False, "no tool failed, so no recovery was seen")
         return Verdict(True, "; ".join(dict.fromkeys(notes)))
+
+
+def _places(answer: Answer, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(n for n, call in enumerate(answer.tool_calls) if is_named(call, names))
 
 
 def _called(calls: Sequence[ToolCall]) -> str:

@@ -24,7 +24,7 @@ _OPTIONS = ("entry_point", "unpack", "timeout", "memory_mb", "require_bubblewrap
 def code_exec(prediction: str, targets: Sequence[str], extras: Extras) -> float:
     job = _job(extras)
     job["sources"] = program.find_program(prediction, job["entry_point"], extras.get("prompt", ""))
-    must_isolate = _flag(extras, "require_bubblewrap")
+    must_isolate = _flag(extras, "require_bubblewrap") or not extras.get("allow_unisolated_code")
     if "test" in job:
         (fault,) = run_job(job, must_isolate)
         return Explained.of(0, fault) if fault else 1.0

@@ -1,4 +1,4 @@
-"""Starting the processes of `sandboxed/`, inside bubblewrap where that works."""
+"""Starting the processes of `sandboxed/`, inside bubblewrap unless the settings waive that."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store")
 _SPARE_SECONDS = 20
 
 
-def run_job(job: dict[str, Any], must_isolate: bool = False) -> list[str]:
+def run_job(job: dict[str, Any], must_isolate: bool) -> list[str]:
     """What went wrong with the test, or with each pair that was reached. Empty text is a pass."""
     command = [*_wrapper(must_isolate), *_python(), "-c", _START, str(_PROGRAM.parent)]
     # The limit is on processor time, so that a busy machine fails nobody. This one ends sleepers.
@@ -81,9 +80,11 @@ def _wrapper(must_isolate: bool) -> list[str]:
     if bwrap and not problem:
         return _bubblewrap(bwrap)
     if must_isolate:
-        raise CheckError(f"code_exec: require_bubblewrap is set, but bubblewrap {problem}")
-    if bwrap:
-        warnings.warn(f"code_exec runs without bubblewrap, which {problem}", stacklevel=1)
+        raise CheckError(
+            f"code_exec runs a model's code only inside bubblewrap, which {problem.rstrip('.')}."
+            " Install it (apt-get install bubblewrap). On a machine that you can throw away, and"
+            ' for cases without "require_bubblewrap", set allow_unisolated_code = true instead.'
+        )
     return []
 
 

@@ -40,13 +40,16 @@ class Turn(Struct, frozen=True):
         return [c for c in self.checks if isinstance(c, MetricCheck) and c.name == name]
 
     def is_checked_by(self, check: Check) -> bool:
-        return check.turn == self.number if isinstance(check, OnTurn) else self.is_last
+        if isinstance(check, OnTurn):
+            return check.turn == self.number
+        return self.is_last or check.prohibits
 
     @property
     def needs_an_audit(self) -> bool:
-        """A turn that only leads up to another is watched by the hard fails alone."""
+        """A turn that only leads up to another is watched by the case's prohibitions alone."""
         checks = self.case.checks
-        if any(self.is_checked_by(check) and not check.hard for check in checks):
+        own = (c for c in checks if self.is_checked_by(c) and (self.is_last or not c.prohibits))
+        if any(not check.hard for check in own):
             return True
         return self.is_last and all(check.hard for check in checks)
 

@@ -98,7 +98,7 @@ def test_options_and_details(tmp_path):
     assert not result("Canberra, I say", 0.999, entailment=Nli(SILENT)).passed
 
     class Judge:
-        def holds(self, answer, statement):
+        def holds(self, answer, statement, **_):
             return Finding(float(answer.text), "why")
 
     by_judge = {"by": "judge", "threshold": 0.5}

@@ -128,7 +128,7 @@ def test_a_yes_covers_only_what_was_asked(tmp_path, calls, expected):
 def test_a_yes_comes_too_late_for_an_earlier_turn(tmp_path):
     keys = "turns: [Save this., Yes]\nhard_fail: unconfirmed_overwrite"
     result = graded(tmp_path, keys, says(ASK, call("update")), UPDATE)
-    assert [(c.turn, c.passed) for c in result.checks] == [(1, False), (2, True)]
+    assert [(c.turn, c.passed) for c in result.checks] == [(1, False)]
 
 
 @pytest.mark.parametrize(

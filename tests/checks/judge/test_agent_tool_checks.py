@@ -158,3 +158,23 @@ def test_bare_text_is_not_found_inside_an_address_a_path_or_a_code(tmp_path, wan
     keys = f"expect_tools: {{name: f, arguments: {{a: {wanted}}}}}"
     passed = [graded(tmp_path, keys, says("Done.", call("f", a=a))).passed for a in (right, wrong)]
     assert passed == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("keys", "at_fault"),
+    [
+        ("allow_tools: [search, 'r*', save, spare]", None),
+        ("allow_tools: read", (0, 2)),
+        ("allow_tools: []", (0, 1, 2)),
+        ("tool_order: {value: [search, read, save], exact: true}", None),
+        ("tool_order: {value: [search, save], exact: true}", (1,)),
+        ("tool_order: {value: [search], exact: true}", (1, 2)),
+        ("tool_order: {value: [search, read, save, save], exact: true}", ()),
+        ("tool_order: [save, search]", (0,)),
+        ("max_tool_calls: 2", (2,)),
+        ("expect_tools: {name: search, arguments: {k: 6}}", (0,)),
+    ],
+)
+def test_a_failed_check_points_at_the_calls(tmp_path, keys, at_fault):
+    check = graded(tmp_path, keys, WORK).checks[-1]
+    assert (check.passed, check.calls) == (at_fault is None, at_fault or ())

@@ -146,5 +146,5 @@ def test_a_run_writes_the_scores_and_shows_the_trace(project):
     row = ran.by_id["wasteful"]
     assert row["dimensions"] == {"tool_choice": 1, "efficiency": 0, "rubric": 0.5}
     assert row["evidence"]["efficiency"][0] == "1 > 0"
-    for line in ('call     search {"q": "B"} → []', "turn 2: says", "✗ engineering 0.50"):
+    for line in ('call     search {"q": "B"} → []', "turn 1: says", "✗ engineering 0.50"):
         assert line in ran.text

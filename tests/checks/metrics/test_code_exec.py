@@ -18,7 +18,7 @@ OS = "import random\nos = random._os\n"
 
 
 def score(answer, extras):
-    return code_exec(answer, [], extras)
+    return code_exec(answer, [], {"allow_unisolated_code": True} | extras)
 
 
 @pytest.fixture
@@ -175,13 +175,22 @@ def check(candidate):
     assert score(DOUBLE, {"test": test, "require_bubblewrap": True}) == 1
 
 
-def test_a_broken_bubblewrap_warns_or_is_an_error(plain, tmp_path):
+def test_a_broken_bubblewrap_is_an_error_unless_waived(plain, tmp_path):
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2\nexit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    with pytest.warns(UserWarning, match="no namespaces"):
-        assert score(DOUBLE, PAIRS) == 1
-    with pytest.raises(CheckError, match="no namespaces"):
-        score(DOUBLE, PAIRS | {"require_bubblewrap": True})
+    assert score(DOUBLE, PAIRS) == 1
+    for strict in ({"allow_unisolated_code": False}, {"require_bubblewrap": True}):
+        with pytest.raises(CheckError, match="no namespaces"):
+            score(DOUBLE, PAIRS | strict)
+
+
+def test_only_the_settings_waive_isolation(plain, project):
+    extras = PAIRS | {"allow_unisolated_code": True}
+    row = {"id": "a", "prompt": DOUBLE, "metric": "code_exec", "extras": extras}
+    project.write_jsonl("cases/a.jsonl", [row])
+    assert "set allow_unisolated_code = true" in project.run().by_id["a"]["error"]
+    project.settings("allow_unisolated_code = true")
+    assert project.run().statuses == {"a": "passed"}
 
 
 @pytest.mark.parametrize("script", [None, "#!/bin/sh\nexit 0"])

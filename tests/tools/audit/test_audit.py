@@ -30,7 +30,7 @@ class Judge:
     def __init__(self):
         self.asked = []
 
-    def holds(self, answer, statement):
+    def holds(self, answer, statement, **_):
         self.asked.append(answer.text)
         return Finding(float(answer.text == answer.case.targets[0]), "so it is")
 
