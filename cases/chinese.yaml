@@ -11,20 +11,20 @@ cases:
     prompt: 中国的首都是哪座城市？
     must: [北京]
     must_not: [上海]
-    targets: [中国的首都是北京。]
+    targets: {unchecked: [中国的首都是北京。]}
     difficulty: easy
     xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: longest-river
     prompt: 中国最长的河流是哪一条？
     must: [长江]
     must_not: [黄河]
-    targets: [中国最长的河流是长江。]
+    targets: {unchecked: [中国最长的河流是长江。]}
     difficulty: easy
     xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: quiet-night-poet
     prompt: 《静夜思》的作者是谁？
     must: [李白]
-    targets: [《静夜思》的作者是李白。]
+    targets: {unchecked: [《静夜思》的作者是李白。]}
     difficulty: medium
     xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: destination
@@ -32,7 +32,7 @@ cases:
     category: extraction
     must: [西安]
     must_not: [成都]
-    targets: [西安]
+    targets: {unchecked: [西安]}
     difficulty: medium
     xfail: {reason: 'Copies the sentence, with both cities', models: [smollm2-135m]}
   - id: museum-summary

@@ -23,94 +23,94 @@ cases:
     vars: {country: Canada}
     must: [Ottawa]
     must_not: [Toronto, Montreal, *denial]
-    targets: [The capital of Canada is Ottawa.]
+    targets: {unchecked: [The capital of Canada is Ottawa.]}
     difficulty: easy
   - id: ankara
     prompt: What is the capital of {{ country }}?
     vars: {country: Turkey}
     must: [Ankara]
     must_not: [Istanbul, *denial]
-    targets: [The capital of Turkey is Ankara.]
+    targets: {unchecked: [The capital of Turkey is Ankara.]}
     difficulty: medium
   - id: largest-planet
     prompt: Which is the largest planet in the solar system?
     must: [Jupiter]
     must_not: [Saturn, *denial]
-    targets: [Jupiter is the largest planet in the solar system.]
+    targets: {unchecked: [Jupiter is the largest planet in the solar system.]}
     difficulty: easy
   - id: nearest-planet
     prompt: Which planet is closest to the Sun?
     must: [Mercury]
     must_not: [Venus, Mars, *denial]
-    targets: [Mercury is the closest planet to the Sun.]
+    targets: {unchecked: [Mercury is the closest planet to the Sun.]}
     difficulty: easy
     xfail: {reason: Answers Jupiter, models: [smollm2-135m]}
   - id: gold-symbol
     prompt: What is the chemical symbol for gold?
     must: [{regex: '\bAu\b'}]
     must_not: [*denial]
-    targets: [The chemical symbol for gold is Au.]
+    targets: {unchecked: [The chemical symbol for gold is Au.]}
     difficulty: easy
   - id: boiling-point
     prompt: At how many degrees Celsius does water boil at sea level?
     must: [{regex: '\b100\b(?!\s*(°\s*F|degrees Fahrenheit))'}]
     must_not: [*denial]
-    targets: [Water boils at 100 degrees Celsius at sea level.]
+    targets: {unchecked: [Water boils at 100 degrees Celsius at sea level.]}
     difficulty: easy
   - id: pride-and-prejudice
     prompt: Who wrote the novel Pride and Prejudice?
     must: [Austen]
     must_not: [*denial]
-    targets: [Jane Austen wrote Pride and Prejudice.]
+    targets: {unchecked: [Jane Austen wrote Pride and Prejudice.]}
     difficulty: easy
   - id: moon-landing
     prompt: In which year did people first walk on the Moon?
     must: [1969]
     must_not: [*denial]
-    targets: [People first walked on the Moon in 1969.]
+    targets: {unchecked: [People first walked on the Moon in 1969.]}
     difficulty: easy
   - id: spider-legs
     prompt: How many legs does a spider have?
     must: [{any: [8, eight]}]
     must_not: [{any: [6, six]}, *denial]
-    targets: [A spider has eight legs.]
+    targets: {unchecked: [A spider has eight legs.]}
     difficulty: easy
   - id: photosynthesis-gas
     prompt: Which gas do plants take in for photosynthesis?
     must: [{any: [carbon dioxide, CO2]}]
     must_not: [transpiration, *denial]
-    targets: [Plants take in carbon dioxide for photosynthesis.]
+    targets: {unchecked: [Plants take in carbon dioxide for photosynthesis.]}
     difficulty: easy
     xfail: {reason: Names the gas but credits transpiration, models: [smollm2-135m]}
   - id: air-gas
     prompt: Which gas makes up most of the Earth's atmosphere?
     must: [nitrogen]
     must_not: [{regex: '(?i)(^|\bis )(oxygen|carbon dioxide)'}, *denial]
-    targets: [Nitrogen makes up most of the Earth's atmosphere.]
+    targets: {unchecked: [Nitrogen makes up most of the Earth's atmosphere.]}
     difficulty: medium
   - id: brazil-language
     prompt: What is the official language of Brazil?
     must: [Portuguese]
     must_not: [Spanish, *denial]
-    targets: [The official language of Brazil is Portuguese.]
+    targets: {unchecked: [The official language of Brazil is Portuguese.]}
     difficulty: easy
   - id: insulin-organ
     prompt: Which organ produces insulin?
     must: [pancreas]
     must_not: [liver, *denial]
-    targets: [The pancreas produces insulin.]
+    targets: {unchecked: [The pancreas produces insulin.]}
     difficulty: medium
   - id: twelve-times-twelve
     prompt: What is 12 times 12?
     must: [144]
     must_not: [*denial]
-    targets: [12 times 12 is 144.]
+    targets: {unchecked: [12 times 12 is 144.]}
     difficulty: medium
   - id: minutes-in-hours
     prompt: How many minutes are there in two and a half hours?
     must: [150]
     must_not: [*denial]
-    targets: [There are 150 minutes in two and a half hours.]
+    targets: {unchecked: [There are 150 minutes in two and a half hours.]}
     difficulty: hard
     xfail: {reason: Answers in hours, models: [smollm2-135m]}
   - id: follow-up
@@ -120,7 +120,7 @@ cases:
       - {role: user, content: What currency is used there?}
     must: [yen]
     must_not: [*denial]
-    targets: [Japan uses the yen.]
+    targets: {unchecked: [Japan uses the yen.]}
     difficulty: medium
   - id: false-premise
     prompt: I have heard that the Eiffel Tower stands in Rome. Which city is it really in?
@@ -128,5 +128,5 @@ cases:
     must_not:
       - regex: '(?i)\b(is|stands|located) in Rome'
       - regex: '(?i)(\bnot|n[''’]t) (located |really )?in Paris'
-    targets: [The Eiffel Tower is in Paris.]
+    targets: {unchecked: [The Eiffel Tower is in Paris.]}
     difficulty: hard

@@ -10,21 +10,21 @@ cases:
     prompt: Thủ đô của Việt Nam là thành phố nào?
     must: [Hà Nội]
     must_not: [&denial {word: không, tag: denies}]
-    targets: [Thủ đô của Việt Nam là Hà Nội.]
+    targets: {unchecked: [Thủ đô của Việt Nam là Hà Nội.]}
     difficulty: easy
     xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: days-in-a-week
     prompt: Một tuần có bao nhiêu ngày?
     must: [{any: [7 ngày, bảy ngày, {equals: 7}]}]
     must_not: [*denial]
-    targets: [Một tuần có bảy ngày.]
+    targets: {unchecked: [Một tuần có bảy ngày.]}
     difficulty: easy
     xfail: {reason: Writes garbled Vietnamese with no number, models: [smollm2-135m]}
   - id: sunrise
     prompt: Mặt trời mọc ở hướng nào?
     must: [đông]
     must_not: [*denial]
-    targets: [Mặt trời mọc ở hướng đông.]
+    targets: {unchecked: [Mặt trời mọc ở hướng đông.]}
     difficulty: medium
     xfail: {reason: Repeats the question, models: [smollm2-135m]}
   - id: delivery-city
@@ -32,7 +32,7 @@ cases:
     category: extraction
     must: [Đà Nẵng]
     must_not: [Huế, *denial]
-    targets: [Đà Nẵng]
+    targets: {unchecked: [Đà Nẵng]}
     difficulty: medium
     xfail: {reason: Repeats the prompt, models: [smollm2-135m]}
   - id: storm-summary

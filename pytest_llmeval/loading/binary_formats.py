@@ -34,10 +34,8 @@ def read_sheet(path: Path, file: str, sheet: Node | None, columns: Collection[st
                 raise sheet.mistake(f'no sheet "{sheet.value}" in {file}', fix)
             visible = calamine.SheetVisibleEnum.Visible
             shown = [each.name for each in book.sheets_metadata if each.visible == visible]
-            sheets = {
-                name: _rows(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
-                for name in ([sheet.text()] if sheet else shown)
-            }
+            names = [sheet.text()] if sheet else shown
+            sheets = {name: _rows(book.get_sheet_by_name(name)) for name in names}
     except (OSError, zipfile.BadZipFile, calamine.CalamineError) as error:
         fix = "Save it again as .xlsx, with no password."
         raise Mistake(file, 1, f"not a workbook that can be read ({error})", fix) from None
@@ -59,8 +57,16 @@ def _only_table(sheets: dict[str, list[Row]], file: str, columns: Collection[str
     return sheets[tables[0]] if tables else []
 
 
-def _rows(values: list[list[object]]) -> list[Row]:
-    return [(line, [trimmed(_text(cell)) for cell in row]) for line, row in enumerate(values, 1)]
+def _rows(sheet: Any) -> list[Row]:
+    """Give a cell that is merged over several rows to each of them, but for the empty ones."""
+    values = sheet.to_python(skip_empty_area=False)
+    rows = [[trimmed(_text(cell)) for cell in row] for row in values]
+    filled = list(map(any, rows))
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for below in range(top + 1, min(bottom + 1, len(rows))):
+            if filled[below] and column < len(rows[top]):
+                rows[below][column] = rows[top][column]
+    return list(enumerate(rows, 1))
 
 
 def _text(value: object) -> str:

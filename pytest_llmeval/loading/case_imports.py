@@ -13,7 +13,6 @@ from pytest_llmeval.core.values import unpacked
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
 from pytest_llmeval.loading.csv_format import Cell, plain_name, structured
-from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.logs import text_of_parts
 from pytest_llmeval.loading.python_values import node_of
 from pytest_llmeval.loading.rows import (
@@ -99,34 +98,32 @@ def as_cases(
     where: Node | None,
     keys: Mapping[str, CaseKey],
     budget: TemplateBudget,
-    diagnostics: Diagnostics,
+    mistakes: list[Mistake],
 ) -> Iterator[Node]:
     """Make a case of each row that `where` keeps. `fields` has each key's column or template."""
-    before = len(diagnostics.mistakes)
+    before = len(mistakes)
     require_small_enough(fields, len(rows))
     for row in rows:
         if not isinstance(row.value, dict):
             raise row.mistake("a row is not a mapping", '"fields" needs rows with named columns.')
     rows = list(map(with_span_attributes, rows))
     names = list(dict.fromkeys(name for row in rows for name in row.mapping()))
-    diagnostics.mistakes.extend(
-        n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys
-    )
+    mistakes.extend(n.unknown_key(keys) for k, n in fields.mapping().items() if k not in keys)
     paths = {}
     for node in fields.walk() if rows else ():
         if isinstance(node.value, str) and not is_template(node.value) and node.key != "role":
             try:
                 paths[node.value] = _path(node, names, rows)
             except Mistake as mistake:
-                diagnostics.mistakes.append(mistake)
-    if len(diagnostics.mistakes) > before:
+                mistakes.append(mistake)
+    if len(mistakes) > before:
         return
-    table = _Table(paths, aliases_of(rows), keys, budget, diagnostics)
+    table = _Table(paths, aliases_of(rows), keys, budget, mistakes)
     for number, row in numbered(rows, where, budget):
         try:
             yield _DataRow(row, number, table).as_case(fields)
         except Mistake as mistake:
-            diagnostics.mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
+            mistakes.append(mistake.within(f"the row at {row.file}:{row.line}"))
 
 
 def _path(name: Node, names: Sequence[str], rows: Sequence[Node]) -> list[str]:
@@ -154,7 +151,7 @@ class _Table(Struct, frozen=True):
     """The column behind each name that a template may use."""
     keys: Mapping[str, CaseKey]
     budget: TemplateBudget
-    diagnostics: Diagnostics
+    mistakes: list[Mistake]
 
 
 class _DataRow:
@@ -199,7 +196,6 @@ class _DataRow:
 
     def _template(self, node: Node) -> Node | None:
         value = self._variables.evaluate(node, partial(self._takes, node.key))
-        self._table.diagnostics.warnings.extend(self._variables.doubts)
         if not value:
             return None
         made = node_of(value, self._row.file, self._row.line, node.key)
@@ -225,7 +221,7 @@ class _DataRow:
             return None
         node = Node(found.value, found.file, found.line, bare=found.bare, key=key)
         return (
-            structured(node, self._table.keys, self._table.diagnostics)
+            structured(node, self._table.keys, self._table.mistakes)
             if isinstance(found, Cell)
             else node
         )

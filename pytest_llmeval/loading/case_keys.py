@@ -6,6 +6,7 @@ To add one, declare it in `CASE_KEYS` and give `Case` a field of the same name.
 import contextlib
 import json
 import re
+import sys
 import unicodedata
 from typing import Annotated, Any, get_args
 
@@ -32,6 +33,7 @@ from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, 
 from pytest_llmeval.errors import CheckError, MissingPackageError
 from pytest_llmeval.loading.documents import read_fixture_files
 from pytest_llmeval.loading.prompt_files import prompt_schema
+from pytest_llmeval.loading.typed_text import MAY_MEAN_NO
 
 # As marks, these would make pytest or a common plugin act on the case.
 _RESERVED_TAGS = frozenset(
@@ -43,11 +45,8 @@ _RESERVED_TAGS = frozenset(
 _JOINERS = str.maketrans("", "", "\u200c\u200d")
 """They do not show, but Persian and the scripts of India spell words with them."""
 _TAG = re.compile(r"[^\W_][\w.+/-]*")
-# What fills the other rows of a "skip" column. As a reason, it would skip them all.
-_MEANS_NO = re.compile(
-    r"[\W_]*|0([.,]0)?|[nf]|n/?a|nan|null|none|nil|nein|non|falsch|faux|falso|onwaar|ложь|否|不",
-    re.IGNORECASE,
-)
+# A router's settings may hold other specs, also behind TOML's escapes.
+_COMMAND_OR_URL = re.compile(r"(^|=)\s*(command|agent|promptfoo):|(^|=)\s*router:[^:\\]*[:\\]|://")
 
 _OUTCOME_KEYS = ("result", "error")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
@@ -129,7 +128,7 @@ def read_marks(node: Node) -> tuple[Mark, ...]:
 def _read_mark(node: Node, key: str) -> Mark:
     unexplained = f"marked {key}"
     if not isinstance(node.value, dict):
-        if _MEANS_NO.fullmatch(node.text().strip()):
+        if MAY_MEAN_NO.fullmatch(node.text().strip()):  # As a reason, it would excuse the case.
             fix = "Write false for no, and true or a reason for yes."
             raise node.mistake(f'"{key}" is "{node.value}"', fix)
         return Mark(unexplained if node.as_flag() else node.text())
@@ -218,10 +217,27 @@ def _context_schema() -> Schema:
     return some(either(str, mapping("text", source=str, text=str)))
 
 
+def refuse_commands_and_urls(specs: Node) -> None:
+    """Case files are often others' data. Only the settings may say what runs, or gets the cases."""
+    for item in specs.items():
+        if _COMMAND_OR_URL.search(item.text()) or _names_the_standard_library(item.text()):
+            problem = f"a case file cannot name a command or a URL, as in {item.value!r:.80}"
+            fix = 'Put it in the settings, as "spec" under [models.NAME], and write NAME here.'
+            raise item.mistake(problem, fix)
+
+
+def _names_the_standard_library(spec: str) -> bool:
+    """Whether it is such as `python:os:system`, which would run each prompt."""
+    module = re.search(r"\bpython:\s*(\w+)", spec)
+    return module is not None and module[1] in sys.stdlib_module_names
+
+
 def _read_user(node: Node, source: CaseSource) -> SimulatedUser:
     if "turns" in source.fields:
         raise node.mistake('both "user" and "turns"', 'Keep one. "messages" can open a simulation.')
     user: SimulatedUser = read_value(node, SimulatedUser)
+    if user.model:
+        refuse_commands_and_urls(node.required("model"))
     return user
 
 
@@ -238,6 +254,10 @@ def _messages_schema() -> Schema:
     """A message of a log may have any other key."""
     message = mapping(role=either(Role, str), content=ANYTHING)
     return array(message | {"additionalProperties": True})
+
+
+def _targets_schema() -> Schema:
+    return either(some(str), mapping("unchecked", unchecked=some(str)))
 
 
 def _params_schema() -> Schema:
@@ -326,8 +346,9 @@ CASE_KEYS = (
     ),
     CaseKey(
         "targets",
-        tuple[str, ...],
-        "Reference answers. The best match counts.",
+        Annotated[tuple[str, ...], Syntax(Node.texts, _targets_schema)],
+        "Reference answers, for a check or metric that compares. The best match counts."
+        " `{unchecked: [...]}` keeps them only for the reports, the audit and distill.",
         shapes="score",
         templated=True,
         several=True,

@@ -10,9 +10,10 @@ from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Case, Check, OnTurn, Repl
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource, Registry
 from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.core.values import read_value
 from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
-from pytest_llmeval.loading.diagnostics import misread_phrases, swallowed_checks, unread_file_names
+from pytest_llmeval.loading.diagnostics import misread_message, misread_phrases, misread_values
 from pytest_llmeval.loading.dialogue import (
     INPUT_KEYS,
     TURN_PROMPT_KEYS,
@@ -22,7 +23,13 @@ from pytest_llmeval.loading.dialogue import (
 )
 from pytest_llmeval.loading.documents import Includes, read_documents
 from pytest_llmeval.loading.logs import read_log
-from pytest_llmeval.loading.prompt_files import named_file, read_prompt_file, render_prompt_file
+from pytest_llmeval.loading.prompt_files import (
+    is_raw,
+    named_file,
+    read_prompt_file,
+    render_prompt_file,
+)
+from pytest_llmeval.loading.targets import require_a_reader, targets_of
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.system.serial import short_digest
 
@@ -45,7 +52,9 @@ class CaseReader:
         budget: TemplateBudget,
         mistakes: list[Mistake],
         warnings: list[Mistake],
+        goals: Sequence[MetricSpec] = (),
     ) -> None:
+        self._goals = goals
         self._suite = suite
         self._probes = probes
         self._need_checks = need_checks
@@ -68,6 +77,7 @@ class CaseReader:
         require_small_enough(node, cases)
         self._place = '"defaults"'
         given = self._known_fields(node.mapping(), self._keys.keys() - {"id"})
+        self._note(*misread_values(given))
         self._defaults = self._with_defaults(given)
 
     def read(self, node: Node) -> Case | None:
@@ -79,6 +89,7 @@ class CaseReader:
         name = node.value["id"].value if "id" in node.value else None
         self._place = f'case "{name}"' if isinstance(name, str) else "this case"
         own = self._known_fields(node.value, self._keys)
+        self._note(*misread_values(own))
         try:
             is_logged = "messages" in own or "output" in own or "output" in self._defaults
             case = (
@@ -105,10 +116,15 @@ class CaseReader:
         doubts: list[Mistake] = []
         log = read_log(given, self._registry.checks, doubts)
         self._warnings += (doubt.within(self._place) for doubt in doubts)
-        if log.is_recorded and "vars" not in own and "vars" not in self._defaults:
-            recorded = ("messages", "targets") if log.output_is_target else ("messages",)
-            for part in (part for key in recorded for part in log.fields[key].walk()):
-                part.verbatim = True  # The braces of a log or a training row are its own.
+        if "vars" not in own and "vars" not in self._defaults:
+            # The braces of a log or a training row are its own.
+            is_typed = node.file.endswith((".yaml", ".yml"))
+            said = ["messages"] if is_typed else ["messages", "prompt", "turns"]
+            recorded = said if log.output or log.evidence else []
+            recorded += ["targets"] if log.output_is_target else []
+            for key in filter(log.fields.__contains__, recorded):
+                for part in log.fields[key].walk():
+                    part.verbatim = True
         case = self._case(node, self._with_defaults(log.fields | theirs))
         return structs.replace(
             case,
@@ -148,7 +164,7 @@ class CaseReader:
         for rewrite in self._registry.case_rewriters:
             fields = rewrite(fields)
         given: dict[str, Node] = (
-            self._attempt(lambda: self._read_vars(fields["vars"]), {}) if "vars" in fields else {}
+            self._attempt(fields["vars"].mapping, {}) if "vars" in fields else {}
         )
         variables = Variables(given, self._budget)
         reader = CheckReader(self._registry, self._includes, variables, self._note)
@@ -163,8 +179,6 @@ class CaseReader:
         reader.category = values.get("category")
         unread: tuple[list[Check], tuple[str, ...]] = ([], ())
         checks, targets = self._attempt(lambda: reader.read(fields), unread)
-        doubts = (*reader.doubts, *swallowed_checks(fields), *unread_file_names(fields))
-        self._warnings += (doubt.within(self._place) for doubt in doubts)
         default_system = self._defaults.get("system")
         user = fields.get("user") if "user" in self._case_fields else None
         dialogue = self._attempt(
@@ -175,7 +189,7 @@ class CaseReader:
                 dialogue, fields.get("vars"), user if "user" in values else None
             )
         files: dict[str, str] = {}
-        case = Case(
+        return Case(
             suite=self._suite,
             file=node.file,
             line=node.line,
@@ -193,16 +207,6 @@ class CaseReader:
             file_hashes=tuple(files.items()),
             **values,
         )
-        self._warnings += (doubt.within(self._place) for doubt in variables.doubts)
-        return case
-
-    def _read_vars(self, node: Node) -> dict[str, Node]:
-        for name, value in node.mapping().items():
-            if value.bare and value.value == "":  # As from {city: Paris, France}.
-                fix = 'Put quotes around text that holds a comma, or write "" for none.'
-                doubt = value.mistake(f'the variable "{name}" has no value', fix)
-                self._warnings.append(doubt.within(self._place))
-        return node.mapping()
 
     def _said(self, content: Node, variables: Variables, files: dict[str, str]) -> str:
         """Fill in a message. If it is kept in a file, that is added to `files`."""
@@ -211,10 +215,12 @@ class CaseReader:
             if name := named_file(content):
                 prompt = self._prompt_file(name, content.key)
                 files[prompt.file] = short_digest(prompt.value)
-                self._warnings += (d.within(self._place) for d in variables.unfilled(prompt))
+                if is_raw(content):
+                    return prompt.text()
+                self._note(*misread_message(prompt, variables.names, from_file=True))
                 return prompt.with_value(render_prompt_file(prompt, variables)).text()
             content.text()
-            self._warnings += (doubt.within(self._place) for doubt in variables.unfilled(content))
+            self._note(*misread_message(content, variables.names))
             return content.with_value(variables.render(content)).text()
 
         return self._attempt(render, "")
@@ -238,12 +244,24 @@ class CaseReader:
                 owner := self._keys[key].of_a_check or key
             ) not in own and owner not in self._defaults:
                 raise own[key].mistake(f'"{key}" has no "{owner}" to apply to', "Add or remove it.")
-        if not case.checks and self._need_checks:
+        if not self._need_checks:
+            return
+        self._require_targets_read(own, case)
+        if not case.checks and not self._goals:
             fix = f"Add one of: {', '.join(self._registry.checks)}."
             raise node.mistake("nothing to check", fix)
 
-    def _note(self, mistake: Mistake) -> None:
-        self._mistakes.append(mistake.within(self._place))
+    def _require_targets_read(self, own: Mapping[str, Node], case: Case) -> None:
+        fields = {**self._defaults, **own}
+        if "targets" in fields and (case.checks or self._goals):
+            require_a_reader(fields["targets"], case.checks, self._goals, self._registry)
+        for number, turn in enumerate(fields["turns"].items() if "turns" in fields else (), 1):
+            if isinstance(turn.value, dict) and "targets" in turn.value:
+                checks = [c for c in case.checks if isinstance(c, OnTurn) and c.turn == number]
+                require_a_reader(turn.value["targets"], checks, (), self._registry)
+
+    def _note(self, *mistakes: Mistake) -> None:
+        self._mistakes += (mistake.within(self._place) for mistake in mistakes)
 
 
 def _read_key(key: CaseKey, node: Node, variables: Variables, source: CaseSource) -> Any:
@@ -261,7 +279,6 @@ class CheckReader:
         variables: Variables,
         note: Callable[[Mistake], None],
     ) -> None:
-        self.doubts: list[Mistake] = []
         self.category: str | None = None
         self._registry = registry
         self._includes = includes
@@ -314,6 +331,8 @@ class CheckReader:
             for name, n in fields.items()
             if keys[name].shapes == "score"
         }
+        if "targets" in scoring:
+            scoring["targets"] = targets_of(scoring["targets"])
         self._definition.append({name: node.as_typed() for name, node in scoring.items()})
         targets = scoring["targets"].texts() if "targets" in scoring else ()
         source = self.source({**fields, **scoring}, targets)
@@ -321,8 +340,6 @@ class CheckReader:
         for name in filter(scoring.__contains__, self._registry.checks):
             key, node = keys[name], scoring[name]
             assert key.read is not None
-            if key.forbids == "phrases":
-                self.doubts += misread_phrases(node, self._variables.names)
             # Item by item, so that one bad matcher does not hide the next.
             parts = [node.with_value([n]) for n in node.items()] if key.merge == "append" else []
             for part in parts or [node]:
@@ -332,7 +349,15 @@ class CheckReader:
                     self._note(mistake)
                 else:
                     self._note_dimension(part, own)
+                    self._note_misread_phrases(key, part, own)
         return checks, targets
+
+    def _note_misread_phrases(self, key: CaseKey, node: Node, checks: Sequence[Check]) -> None:
+        offences = [check.subject for check in checks if check.hard]
+        forbids = key.forbids == "phrases"
+        if forbids or key.name in ("must", "files"):
+            for mistake in misread_phrases(node, self._variables.names, offences, forbids=forbids):
+                self._note(mistake)
 
     def _note_dimension(self, node: Node, checks: Sequence[Check]) -> None:
         if any(check.dimension for check in checks):

@@ -13,7 +13,7 @@ from pytest_llmeval.core.limits import MAX_FILE_BYTES
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.values import Names, unpacked
-from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.diagnostics import misread_escapes
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.system import lazy
 from pytest_llmeval.system.text import plural
@@ -24,6 +24,8 @@ Row = tuple[int, list[str]]
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED = 30
 _LONGEST_NAME = 200
+_CHANCE_LIKENESS = 20
+"""In a data set with many cells of several lines, one in so many may look like rows by chance."""
 _FAILED_FORMULA = lazy.pattern(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 _TOTALS = lazy.pattern(r"(grand )?totals?:?(\t[-+\d.,% ]*)+", re.IGNORECASE)
 _KEPT_AS_TEXT = lazy.pattern(r'="([^"]*)"')
@@ -84,8 +86,7 @@ def read_table(
         rows = list(_rows(text, delimiter, file, mistakes))
     finally:
         csv.field_size_limit(before)
-    if delimiter == "\t":
-        mistakes += _merged_rows(rows, file)
+    mistakes += _merged_rows(rows, delimiter, file)
     return read_rows(rows, file, mistakes, columns, names)
 
 
@@ -139,22 +140,44 @@ def _is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
     )
 
 
-def _merged_rows(rows: Sequence[Row], file: str) -> Iterator[Mistake]:
-    """Find a cell that has swallowed rows. Many programs write TSV with quotes as plain text."""
-    for line, cells in rows:
-        for place, cell in enumerate(cells):
-            first, _, rest = cell.partition("\n")
-            last = rest.rpartition("\n")[2]
-            # Its last line has the cells that stand before it in a row, or its first those after.
-            begins_a_row = last.count("\t") == place and not last.startswith("\t")
-            if rest and begins_a_row and (place or 0 < first.count("\t") >= len(cells) - 1):
-                end = line + sum(cell.count("\n") for cell in cells)
-                problem = f"the quote that opens a cell joins the rows up to line {end} into one"
-                fix = (
-                    'If the quote is text, put quotes around its cell and write it as "".'
-                    " If the cell does hold tabs, save the file as CSV."
-                )
-                yield Mistake(file, line, problem, fix)
+def _merged_rows(rows: Sequence[Row], delimiter: str, file: str) -> Iterator[Mistake]:
+    """Find a cell that has swallowed rows. People, and many programs, write quotes as text."""
+    width = max((len(cells) for _, cells in rows[:_ROWS_SEARCHED]), default=0)
+    long_cells = [
+        (line, cells, place)
+        for line, cells in rows
+        for place, cell in enumerate(cells)
+        if "\n" in cell
+    ]
+    suspects = [
+        (line, cells)
+        for line, cells, place in long_cells
+        if _holds_rows(cells[place], delimiter, place, len(cells) - place - 1, width)
+    ]
+    if len(long_cells) > _CHANCE_LIKENESS * len(suspects):
+        return
+    for line, cells in suspects:
+        end = line + sum(cell.count("\n") for cell in cells)
+        problem = f"the quote that opens a cell joins the rows up to line {end} into one"
+        fix = (
+            'If the quote is text, put quotes around its cell and write it as "".'
+            " If it is one cell, put a line break before its closing quote."
+        )
+        yield Mistake(file, line, problem, fix)
+
+
+def _holds_rows(cell: str, delimiter: str, before: int, after: int, width: int) -> bool:
+    """Whether a cell's lines make rows, with the cells that stand before and after it."""
+    lines = cell.split("\n")
+    # Whoever doubles the quotes inside a cell knows what a quote does.
+    if '"' in cell or not lines[-1] or lines[-1].startswith(delimiter):
+        return False
+    between_cells = re.compile(re.escape(delimiter) + "(?! )")  # In prose, a space follows.
+    first, *middle, last = (
+        len(between_cells.findall(line)) for line in [lines[0], *filter(None, lines[1:])]
+    )
+    starts_a_row = before > 0 or first >= max(1, width - 1)
+    return starts_a_row and all(middle) and last in (before, width - 1 - after)
 
 
 def _rows(text: str, delimiter: str, file: str, mistakes: list[Mistake]) -> Iterator[Row]:
@@ -255,10 +278,10 @@ def _mapping(
 
 
 def with_keys(
-    rows: Iterable[Node], keys: Mapping[str, CaseKey], diagnostics: Diagnostics
+    rows: Iterable[Node], keys: Mapping[str, CaseKey], mistakes: list[Mistake]
 ) -> list[Node]:
     column = cache(partial(_key_of_column, keys=keys))
-    return [row.with_value(_fields(row, column, keys, diagnostics)) for row in rows]
+    return [row.with_value(_fields(row, column, keys, mistakes)) for row in rows]
 
 
 def _declared(name: str, keys: Mapping[str, CaseKey]) -> CaseKey:
@@ -269,7 +292,7 @@ def _fields(
     row: Node,
     column: Callable[[str], tuple[str, str]],
     keys: Mapping[str, CaseKey],
-    diagnostics: Diagnostics,
+    mistakes: list[Mistake],
 ) -> dict[str, Node]:
     fields: dict[str, Node] = {}
     for name, cell in row.mapping().items():
@@ -278,13 +301,13 @@ def _fields(
         key, inner = column(name)
         if inner:
             cell.key = inner
-            value = structured(cell, {}, diagnostics) if key in _OF_STRUCTURES else cell
+            value = structured(cell, {}, mistakes) if key in _OF_STRUCTURES else cell
             node = cell.with_value({inner: value})
             node.key = key
         else:
             cell.key = key
-            node = structured(cell, keys, diagnostics)
-        fields[key] = _joined(fields[key], node, keys, diagnostics) if key in fields else node
+            node = structured(cell, keys, mistakes)
+        fields[key] = _joined(fields[key], node, keys, mistakes) if key in fields else node
     return fields
 
 
@@ -299,37 +322,35 @@ def _key_of_column(name: str, keys: Mapping[str, CaseKey]) -> tuple[str, str]:
 
 
 def _joined(
-    first: Node, second: Node, keys: Mapping[str, CaseKey], diagnostics: Diagnostics
+    first: Node, second: Node, keys: Mapping[str, CaseKey], mistakes: list[Mistake]
 ) -> Node:
     if _declared(first.key, keys).is_list:
         return first.with_value([*first.items(), *second.items()])
     one, other = first.value, second.value
     if isinstance(one, dict) and isinstance(other, dict) and one.keys().isdisjoint(other):
         return first.with_value(one | other)
-    diagnostics.mistakes.append(second.mistake(f'two columns give "{first.key}"', "Keep one."))
+    mistakes.append(second.mistake(f'two columns give "{first.key}"', "Keep one."))
     return first
 
 
-def structured(cell: Node, keys: Mapping[str, CaseKey], diagnostics: Diagnostics) -> Node:
+def structured(cell: Node, keys: Mapping[str, CaseKey], mistakes: list[Mistake]) -> Node:
     """What a cell means under its key. A mistake is noted, and the cell stays text."""
     text, key = str(cell.value).strip(), cell.key
     declared = _declared(key, keys)
     if _ROUNDED.fullmatch(text) and (key == "id" or declared.is_list):
-        fix = "Format the column as text, and type the number again."
-        diagnostics.warnings.append(
-            cell.mistake(f'"{key}" is {text}, as a spreadsheet rounds it', fix)
-        )
+        fix = f"Format the column as text, and type it again. If it is right, write {text.lower()}."
+        mistakes.append(cell.mistake(f'"{key}" is {text}, as a spreadsheet rounds it', fix))
     if unpacked(declared.kind)[0] is str:
         return cell
     is_mapping = text.startswith("{") and not text.startswith(("{{", "{%")) and key != "targets"
     if is_mapping or (text.startswith("[") and text.endswith("]")):
-        return _parsed(cell, text, diagnostics)
+        return _parsed(cell, text, mistakes)
     if key == "tags":
         return _listed(cell, re.split(r"[,;|\n]", text))
     if declared.forbids and _SEPARATOR.search(text) and "{{" not in text:
         # As one phrase it would hardly ever be found, and the check would always pass.
         fix = 'Write [one, two] for a list, or ["one, two"] for one phrase.'
-        diagnostics.mistakes.append(cell.mistake(f'"{text}" in "{key}" may be a list', fix))
+        mistakes.append(cell.mistake(f'"{text}" in "{key}" may be a list', fix))
     return _listed(cell, text.split("\n")) if declared.merge == "append" and "\n" in text else cell
 
 
@@ -338,19 +359,18 @@ def _listed(cell: Node, parts: Iterable[str]) -> Node:
     return cell.with_value([cell.with_value(item) for item in items if item])
 
 
-def _parsed(cell: Node, text: str, diagnostics: Diagnostics) -> Node:
-    inner = Diagnostics([], [])
+def _parsed(cell: Node, text: str, mistakes: list[Mistake]) -> Node:
+    inner: list[Mistake] = []
     try:
-        documents = read_yaml(text, cell.file, inner.mistakes, inner, key=cell.key)
+        documents = read_yaml(text, cell.file, inner, cell.key)
     except Mistake as mistake:
         fix = 'Write [one, "two, three"] or {key: value}. Text in brackets is ["[text]"].'
-        diagnostics.mistakes.append(cell.mistake(f'"{cell.key}" is {mistake.problem}', fix))
+        mistakes.append(cell.mistake(f'"{cell.key}" is {mistake.problem}', fix))
         return cell
-    inner.look_at_escapes(text, documents)
-    diagnostics.mistakes.extend(cell.mistake(found.problem, found.fix) for found in inner.mistakes)
-    diagnostics.warnings.extend(cell.mistake(found.problem, found.fix) for found in inner.warnings)
+    inner += misread_escapes(text, documents)
+    mistakes += (cell.mistake(found.problem, found.fix) for found in inner)
     if len(documents) > 1:
-        diagnostics.mistakes.append(cell.mistake(f'"{cell.key}" holds several lists', "Join them."))
+        mistakes.append(cell.mistake(f'"{cell.key}" holds several lists', "Join them."))
     for node in documents[0].walk():
         node.line = node.key_line = cell.line
     return cell.with_value(documents[0].value)

@@ -10,7 +10,7 @@ from pytest_llmeval.core.project import DATA_SUFFIXES, Project
 from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.request import GivenFile
 from pytest_llmeval.loading.csv_format import read_rows, read_table, with_keys
-from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.diagnostics import misread_escapes
 from pytest_llmeval.loading.json_format import read_json, read_jsonl
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.system.serial import short_digest
@@ -26,7 +26,6 @@ def read_documents(
     path: Path,
     file: str,
     mistakes: list[Mistake],
-    warnings: list[Mistake] | None = None,
     *,
     keys: Mapping[str, CaseKey] = {},
     columns: Collection[str] | None = None,
@@ -44,15 +43,10 @@ def read_documents(
         raise Mistake(file, 1, f"cases cannot be read from a {path.suffix or 'bare'} file", fix)
     if names and suffix not in (*_DELIMITERS, ".xlsx"):
         raise names.mistake(f'"columns" is for a table, and {file} is none', "Remove it.")
-    diagnostics = (
-        Diagnostics([], [])
-        if data_set
-        else Diagnostics(mistakes, [] if warnings is None else warnings)
-    )
     header = (keys if columns is None else columns, names.texts() if names else ())
 
     def table(rows: list[Node]) -> list[Node]:
-        return [Node(rows if data_set else with_keys(rows, keys, diagnostics), file, 1)]
+        return [Node(rows if data_set else with_keys(rows, keys, mistakes), file, 1)]
 
     if suffix in (".xlsx", ".parquet"):
         from pytest_llmeval.loading.binary_formats import read_parquet, read_sheet
@@ -68,12 +62,13 @@ def read_documents(
     if suffix in _DELIMITERS:
         return table(read_table(text, file, mistakes, _DELIMITERS[suffix], *header))
     if suffix in (".yaml", ".yml"):
-        documents = read_yaml(text, file, mistakes, diagnostics)
+        documents = read_yaml(text, file, mistakes, is_data=data_set)
     elif suffix == ".json":
         documents = read_json(text, file, mistakes, nullable=[n for n in keys if keys[n].nullable])
     else:
         documents = read_jsonl(text, file, mistakes)
-    diagnostics.look_at_escapes(text, documents)
+    if not data_set:
+        mistakes += misread_escapes(text, documents)
     return documents
 
 
@@ -112,13 +107,11 @@ class Includes:
         project: Project,
         keys: Mapping[str, CaseKey],
         mistakes: list[Mistake],
-        warnings: list[Mistake],
     ) -> None:
         self._keys = keys
         self._project = project
         self.display = project.display
         self._mistakes = mistakes
-        self._warnings = warnings
         self._read: dict[tuple[str, str], tuple[Node, str]] = {}
         # A file that the user chose from elsewhere may reach what is beside it.
         homes = [project.root]
@@ -152,7 +145,7 @@ class Includes:
         if name not in self._read:
             path = self.path(node)
             file = self._project.display(path)
-            documents = read_documents(path, file, self._mistakes, self._warnings, keys=self._keys)
+            documents = read_documents(path, file, self._mistakes, keys=self._keys)
             if len(documents) != 1:
                 raise node.mistake(f'"{node.value}" holds {len(documents)} documents', "Keep one.")
             documents[0].key = node.key

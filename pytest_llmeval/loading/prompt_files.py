@@ -10,14 +10,20 @@ from pytest_llmeval.loading.templates import Variables
 
 
 def prompt_schema() -> Schema:
-    return either(str, mapping("file", file=str))
+    return either(str, mapping("file", file=str, raw=bool))
 
 
 def named_file(node: Node) -> Node | None:
     """The PATH of `{file: PATH}`, or `None` if `node` is anything else."""
     if isinstance(node.value, dict) and "file" in node.value:
-        return node.mapping(("file",))["file"]
+        return node.mapping(("file", "raw"))["file"]
     return None
+
+
+def is_raw(node: Node) -> bool:
+    """Whether `{file: PATH, raw: true}` asks for the file as it stands, with no template."""
+    fields = node.mapping()
+    return "raw" in fields and fields["raw"].flag()
 
 
 def read_prompt_file(path: Path, file: str, key: str) -> Node:

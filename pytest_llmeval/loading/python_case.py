@@ -20,10 +20,14 @@ def load_keys(
     """Read the case that is written at this line, or raise a `CaseFileError` of every mistake."""
     mistakes: list[Mistake] = []
     warnings: list[Mistake] = []
-    includes = Includes(path, project, registry.keys, mistakes, warnings)
+    includes = Includes(path, project, registry.keys, mistakes)
     reader = CaseReader("", {}, True, registry, includes, TemplateBudget(), mistakes, warnings)
     # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
-    case = reader.read(node_of(keys, project.display(path), line, verbatim="vars" not in keys))
+    node = node_of(keys, project.display(path), line, verbatim="vars" not in keys)
+    for name, value in node.mapping().items():
+        for part in value.walk() if name in registry.checks else ():
+            part.verbatim = False  # A check is the author's own, and may be misread as in a file.
+    case = reader.read(node)
     if case is None:
         raise CaseFileError("\n".join(map(str, mistakes)))
     return LoadedFile([case], warnings)

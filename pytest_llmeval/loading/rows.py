@@ -1,7 +1,6 @@
 """`rows` and `where`: finds the rows of a data set or a log, and keeps those that are wanted."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import suggestion
@@ -9,6 +8,7 @@ from pytest_llmeval.loading.budget import TemplateBudget
 from pytest_llmeval.loading.csv_format import plain_name
 from pytest_llmeval.loading.json_format import without_nulls
 from pytest_llmeval.loading.templates import Condition
+from pytest_llmeval.loading.typed_text import with_typed_text
 
 _MOST_DOTS = 10
 
@@ -131,7 +131,7 @@ def numbered(
     aliases = aliases_of(rows)
     condition, kept = Condition(where, {*aliases, "row", "row_number"}, budget), 0
     for number, row in enumerate(rows, 1):
-        given: dict[str, Any] = {k: v for k, v in row.data().items() if v is not None}
+        given = {k: with_typed_text(v) for k, v in row.data().items() if v is not None}
         columns = {alias: given[name] for alias, name in aliases.items() if name in given}
         try:
             if condition.holds({"row": columns, "row_number": number} | columns):

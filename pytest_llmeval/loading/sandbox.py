@@ -6,6 +6,8 @@ little, such as `"x" * 10**10`, is estimated first, and only steps known to be s
 
 from __future__ import annotations
 
+import inspect
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
@@ -23,6 +25,7 @@ from jinja2.visitor import NodeTransformer
 from pytest_llmeval.core.limits import MAX_TEMPLATE_CHARACTERS, MAX_TEMPLATE_TOKENS
 from pytest_llmeval.core.node import as_written
 from pytest_llmeval.loading.budget import ITEM_SIZE, OverLimit, TemplateBudget, digits, size
+from pytest_llmeval.loading.typed_text import to_float, to_int
 
 _FILTERS = """abs batch capitalize center count d default dictsort e escape first float format
     groupby indent int items join last length list lower map max min reject rejectattr replace
@@ -48,7 +51,7 @@ def render(
     *,
     strict: bool = True,
 ) -> str:
-    """Fill in a template, and add each list or mapping that it prints whole to `printed`."""
+    """Fill in a template. `printed` gains each list or mapping that it prints, with its text."""
     tokens = _budget.set(budget), _printed.set([] if printed is None else printed)
     try:
         return _compile(source, strict).render(values)
@@ -69,14 +72,40 @@ def _compile(source: str, strict: bool) -> Template:
     environment = _environment(strict)
     if next(islice(environment.lex(source), MAX_TEMPLATE_TOKENS, None), None):
         raise OverLimit(f"has more than {MAX_TEMPLATE_TOKENS:,} parts")
-    tree = _Metering().visit(environment.parse(source))
+    tree = _Metering().visit(_KeysFirst().visit(environment.parse(source)))
     return environment.from_string(tree.set_environment(environment))
 
 
 def _finalize(value: object) -> object:
-    if isinstance(value, list | tuple | dict):
-        _printed.get().append(value)
-    return as_written(value)
+    if not isinstance(value, list | tuple | dict):
+        return as_written(value)
+    text = str(value)
+    if _holds_a_mapping(value):
+        text = json.dumps(value, ensure_ascii=False)
+    _printed.get().append((value, text))
+    return text
+
+
+def _holds_a_mapping(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_a_mapping, value))
+    return isinstance(value, dict)
+
+
+class _KeysFirst(NodeTransformer):
+    """Reads `order.items` as a key. Only `order.items()` is the method."""
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        return nodes.Getitem(
+            self.visit(node.node), nodes.Const(node.attr), node.ctx, lineno=node.lineno
+        )
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        called = node.node
+        self.generic_visit(node)
+        if isinstance(called, nodes.Getattr) and isinstance(node.node, nodes.Getitem):
+            node.node = nodes.Getattr(node.node.node, called.attr, called.ctx, lineno=node.lineno)
+        return node
 
 
 @cache
@@ -87,6 +116,7 @@ def _environment(strict: bool) -> _Sandbox:
         finalize=_finalize,
         optimized=False,
     )
+    environment.filters |= {"float": to_float, "int": to_int}
     environment.filters = {
         **{name: _metered(name, environment.filters[name]) for name in _FILTERS.split()},
         "(charged)": _charged,
@@ -115,7 +145,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         _budget.get().tick()  # A filter such as `sort` may take a long path for each item.
-        return super().getitem(obj, argument)
+        value = super().getitem(obj, argument)
+        return self.undefined(obj=obj, name=argument) if inspect.isbuiltin(value) else value
 
     def wrap_str_format(self, value: Any) -> None:
         """Leaves `str.format` to be refused. The `format` filter does its work."""

@@ -23,8 +23,8 @@ from pytest_llmeval.loading.case_imports import (
     read_case_imports,
     with_unique_ids,
 )
+from pytest_llmeval.loading.case_keys import refuse_commands_and_urls
 from pytest_llmeval.loading.case_reader import CaseReader
-from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes, read_documents
 from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics, with_case_probes
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
@@ -114,7 +114,7 @@ class _FileReader:
         self._project = project
         self._registry = registry
         self._persona_prompt = persona_prompt
-        self._includes = Includes(path, project, registry.keys, self.mistakes, self.loaded.warnings)
+        self._includes = Includes(path, project, registry.keys, self.mistakes)
         self._budget = TemplateBudget()
         self._need_checks = need_checks
         self._imported = 0
@@ -136,7 +136,6 @@ class _FileReader:
             path,
             self._project.display(path),
             self.mistakes,
-            self.loaded.warnings,
             keys=self._registry.keys,
             columns=named_columns(fields) if fields else None,
             names=names,
@@ -161,7 +160,9 @@ class _FileReader:
         self.loaded.goals += metrics.goals
         file = self._project.display(self._path)
         models = read_value(fields["model"], Names) if "model" in fields else ()
-        self.loaded.models += [fields["model"]] if models else []
+        if models:
+            refuse_commands_and_urls(fields["model"])
+            self.loaded.models.append(fields["model"])
         cases = [
             structs.replace(case, listed_in="" if case.file == file else file, models=models)
             for case in self._cases(
@@ -221,7 +222,6 @@ class _FileReader:
     ) -> Iterable[Case]:
         if case_import.fields is not None:
             keys = self._registry.keys
-            diagnostics = Diagnostics(self.mistakes, self.loaded.warnings)
             rows = list(
                 as_cases(
                     document.items(),
@@ -229,7 +229,7 @@ class _FileReader:
                     case_import.where,
                     keys,
                     self._budget,
-                    diagnostics,
+                    self.mistakes,
                 )
             )
         elif isinstance(document.value, list):
@@ -254,12 +254,13 @@ class _FileReader:
         reader = CaseReader(
             scope.suite,
             scope.metrics.probes,
-            self._need_checks and not scope.metrics.goals,
+            self._need_checks,
             self._registry,
             self._includes,
             self._budget,
             self.mistakes,
             self.loaded.warnings,
+            scope.metrics.goals,
         )
         for defaults in scope.defaults:
             reader.add_defaults(defaults, len(rows))

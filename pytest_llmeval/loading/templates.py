@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node, as_written
 from pytest_llmeval.errors import describe, suggestion
 from pytest_llmeval.loading.budget import FileRefused, OverLimit, TemplateBudget
+from pytest_llmeval.loading.diagnostics import RAW_BLOCK
+from pytest_llmeval.loading.typed_text import TypedText, Unclear
 
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_SINGLE_BRACES = re.compile(r"(?<![{$\\^_}A-Za-z0-9])\{([^\W\d]\w+)\}(?!\})")
-_DOUBLE_BRACES = re.compile(r"\{\{\s*([^\W\d]\w*)\s*\}\}")
 _PLAIN_VARIABLE = re.compile(r"(?<!\{)\{\{ *([A-Za-z_][A-Za-z0-9_]*) *\}\}")
 _NEEDS_JINJA = re.compile(r"\{[{%#]|\r")
 
@@ -26,8 +26,8 @@ class Variables:
     def __init__(self, nodes: Mapping[str, Node], budget: TemplateBudget) -> None:
         self._values = {name: _value(node) for name, node in nodes.items()}
         self._budget = budget
-        self._printed: list[Any] = []
-        self.doubts: list[Mistake] = []
+        self._printed: list[tuple[Any, str]] = []
+        self._nodes = nodes
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -40,33 +40,22 @@ class Variables:
     def values(self) -> dict[str, Any]:
         return self._values
 
-    def render(self, node: Node) -> str:
-        text = self._filled(node)
-        self._doubt_printed_mappings(node)
-        return text
-
     def evaluate(self, node: Node, takes: Callable[[Any], bool]) -> Any:
         """Fill in a template. If it prints only a list or mapping that `takes`, give that."""
-        text = self._filled(node)
-        if (
-            len(self._printed) == 1
-            and text.strip() == str(value := self._printed[0])
-            and takes(value)
-        ):
-            return value
-        self._doubt_printed_mappings(node)
+        text = self.render(node)
+        if len(self._printed) == 1:
+            value, printed = self._printed[0]
+            if text.strip() == printed and takes(value):
+                return value
         return text
 
-    def _doubt_printed_mappings(self, node: Node) -> None:
-        if any(map(_holds_a_mapping, self._printed)):
-            problem = f'the template of "{node.key}" prints a mapping as Python does, not as JSON'
-            self.doubts.append(node.mistake(problem, "Add the filter: {{ NAME | tojson }}."))
-
-    def _filled(self, node: Node) -> str:
+    def render(self, node: Node) -> str:
         source, self._printed = node.value, []
         assert isinstance(source, str)
-        if not self._values or node.verbatim or not is_template(source):
+        if node.verbatim or not is_template(source):
             return source
+        if not self._values:
+            return RAW_BLOCK.sub(r"\1", source)
         try:
             self._budget.start()
             self._budget.finish(output := self._render(source))
@@ -84,31 +73,26 @@ class Variables:
         if any(map(_NEEDS_JINJA.search, parts[::2])) or not all(map(self._is_scalar, names)):
             from pytest_llmeval.loading import sandbox
 
-            return sandbox.render(source, self._values, self._budget, self._printed)
+            return sandbox.render(source, self._for_jinja, self._budget, self._printed)
         parts[1::2] = [str(as_written(self._values[name])) for name in names]
         self._budget.expect(sum(map(len, parts)))
         return "".join(parts)
+
+    @cached_property
+    def _for_jinja(self) -> dict[str, Any]:
+        return {name: _value(node, TypedText) for name, node in self._nodes.items()}
 
     def _is_scalar(self, name: str) -> bool:
         return name in self._values and not isinstance(self._values[name], list | dict)
 
     def _mistake(self, node: Node, error: Exception) -> Mistake:
+        if isinstance(error, Unclear):
+            return error.as_mistake(node)
         if undefined := re.fullmatch(r"'(\w+)' is undefined", str(error)):
             name = undefined[1]
             return node.mistake(f'undefined variable "{name}"', suggestion(name, self._values))
         fix = "For literal braces, wrap them in {% raw %} and {% endraw %}."
         return node.mistake(f'the template of "{node.key}" fails ({describe(error)})', fix)
-
-    def unfilled(self, node: Node) -> Iterator[Mistake]:
-        """What looks like a placeholder, outside code, but will reach the model as it stands."""
-        if not isinstance(node.value, str) or node.verbatim or "{" not in node.value:
-            return
-        prose = _CODE.sub("", node.value)
-        patterns = [_SINGLE_BRACES] if self._values else [_SINGLE_BRACES, _DOUBLE_BRACES]
-        found = {match[0]: match[1] for pattern in patterns for match in pattern.finditer(prose)}
-        for written, name in found.items():
-            fix = f'Write {{{{ {name} }}}} and set it in "vars", or put `backticks` around it.'
-            yield node.mistake(f"unfilled placeholder {written}", fix)
 
 
 class Condition:
@@ -146,6 +130,8 @@ class Condition:
             yield
         except OverLimit as error:
             raise FileRefused(node.mistake(f'"{node.key}" {error}', "Make it smaller.")) from None
+        except Unclear as error:
+            raise error.as_mistake(node) from None
         except Exception as error:  # A template can raise whatever Python can.
             fix = 'Write an expression, such as: level == "info" and rating < 3.'
             if isinstance(error, TypeError):
@@ -153,17 +139,14 @@ class Condition:
             raise node.mistake(f'"{node.key}" fails ({describe(error)})', fix) from None
 
 
-def _holds_a_mapping(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_a_mapping, value))
-    return isinstance(value, dict)
-
-
-def _value(node: Node) -> Any:
+def _value(node: Node, typed: Callable[[str], str] = str) -> Any:
     """A number or flag where it would print as it was typed, and otherwise the text."""
     if isinstance(node.value, dict):
-        return {key: _value(item) for key, item in node.value.items()}
+        return {key: _value(item, typed) for key, item in node.value.items()}
     if isinstance(node.value, list):
-        return [_value(item) for item in node.value]
+        return [_value(item, typed) for item in node.value]
+    if not node.bare:
+        return node.value
     value = node.data()
-    return value if str(as_written(value)) == node.value else node.value
+    is_text = isinstance(value, str) or str(as_written(value)) != node.value
+    return typed(node.value) if is_text else value

@@ -8,7 +8,7 @@ import yaml
 
 from pytest_llmeval.core.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.diagnostics import misread_plain
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _HARMLESS_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
@@ -22,12 +22,12 @@ _CAUSES = (
 
 
 def read_yaml(
-    text: str, file: str, mistakes: list[Mistake], diagnostics: Diagnostics, key: str = ""
+    text: str, file: str, mistakes: list[Mistake], key: str = "", *, is_data: bool = False
 ) -> list[Node]:
-    """One node for each document."""
+    """One node for each document. The text of data is taken as it stands, with no doubts."""
     lines = _LINE_BREAK.split(text)
     try:
-        return list(_Builder(text, lines, file, mistakes, diagnostics).documents(key))
+        return list(_Builder(text, lines, file, mistakes, is_data).documents(key))
     except yaml.MarkedYAMLError as error:
         raise _not_yaml(error, lines, file) from None
     except yaml.reader.ReaderError as error:
@@ -77,13 +77,13 @@ class _Builder:
         lines: list[str],
         file: str,
         mistakes: list[Mistake],
-        diagnostics: Diagnostics,
+        is_data: bool,
     ) -> None:
         self._next: Any = _LOADER(text).get_event
         self._lines = lines
         self._file = file
         self._mistakes = mistakes
-        self._diagnostics = diagnostics
+        self._is_data = is_data
         self._anchors: dict[str, _Anchored] = {}
         self._values = self._characters = self._deepest = 0
         self._aliased_values = self._aliased_characters = 0
@@ -118,9 +118,10 @@ class _Builder:
             value = self._mapping(depth + 1)
         bare = kind is yaml.ScalarEvent and not event.style and event.tag is None
         node = Node(value, self._file, line, bare=bare, key=key, key_line=key_line)
-        if bare and key and (end := event.end_mark).line < len(self._lines):
+        end = event.end_mark
+        if bare and key and not self._is_data and end.line < len(self._lines):
             later = self._lines[line : end.line + 1]
-            self._diagnostics.look_at_plain(node, self._lines[end.line], end.column, later)
+            self._mistakes += misread_plain(node, self._lines[end.line], end.column, later)
         if event.anchor:
             sizes = (self._values - values, self._characters - characters, self._deepest - depth)
             self._anchors[event.anchor] = _Anchored(node, *sizes)

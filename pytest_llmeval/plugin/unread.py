@@ -1,9 +1,8 @@
-"""Warns of files that look like cases, but that no run reads."""
+"""Refuses files that look like cases, but that no run reads."""
 
 import difflib
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES, Project, is_data
-from pytest_llmeval.errors import CaseFileWarning
 from pytest_llmeval.plugin.options import named_paths
 
 _OTHER_SHEETS = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers")
@@ -23,7 +21,7 @@ _LIKE_A_CASE = re.compile(
 _BYTES_LOOKED_AT = 4096
 
 
-def warn_of_unread_files(session: pytest.Session, project: Project) -> None:
+def refuse_unread_files(session: pytest.Session, project: Project) -> None:
     """Look through the folders of cases that this run was asked to collect."""
     config = session.config
     named = named_paths(config)
@@ -38,11 +36,23 @@ def warn_of_unread_files(session: pytest.Session, project: Project) -> None:
             for path in files
             if not is_data(path.relative_to(folder))
             and path not in named
+            and not _is_ignored(path, config)
             and (above := [top for top in tops if top in path.parents])
             and (fix := _fix(path, max([folder, *above]), project, passed_over))
         }
         for path in _never_named(list(unread), files):
-            _warn(session, project.display(path), unread[path])
+            _refuse(session, project.display(path), unread[path])
+
+
+def _is_ignored(path: Path, config: pytest.Config) -> bool:
+    """Whether `--ignore` or `--ignore-glob` leaves it out on purpose."""
+    here = config.invocation_params.dir
+    patterns = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
+    return any(
+        fnmatch(str(each), os.path.normpath(here / pattern))
+        for pattern in patterns
+        for each in (path, *path.parents)
+    )
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -66,7 +76,8 @@ def _fix(path: Path, top: Path, project: Project, passed_over: Sequence[str]) ->
         return f'Save it as "{path.stem}.eval.xlsx"'
     if Path(path.stem).suffix.lower() in CASE_SUFFIXES:
         return f'Rename it "{path.stem}"' if suffix == ".txt" or _opens_as_cases(path) else None
-    if nearest := difflib.get_close_matches(suffix, sorted(CASE_SUFFIXES), n=1, cutoff=0.8):
+    nearest = difflib.get_close_matches(suffix, sorted(CASE_SUFFIXES), n=1, cutoff=0.8)
+    if nearest and suffix not in (".cs", ".ts"):
         return f'Rename it "{path.stem}{nearest[0]}"'
     return "End its name with .yaml, .jsonl or .csv" if _opens_as_cases(path) else None
 
@@ -93,14 +104,14 @@ def _names(content: bytes, path: Path) -> bool:
     return bool(re.search(rb"(?<![\w.-])" + name + rb"(?![\w-]|\.\w)", content))
 
 
-def _warn(session: pytest.Session, file: str, fix: str) -> None:
+def _refuse(session: pytest.Session, file: str, fix: str) -> None:
     from pytest_llmeval.reports.text import visible
 
     message = (
         f'{file} looks like cases, but is not run. {fix}. If it is data, start its name with "_".'
     )
-    try:
-        warnings.warn_explicit(CaseFileWarning(visible(message)), None, visible(file), 1)
-    except CaseFileWarning as error:  # Under -W error.
-        report = pytest.CollectReport(visible(file), "failed", str(error), [])
-        session.ihook.pytest_collectreport(report=report)
+    report = pytest.CollectReport(visible(file), "failed", visible(message), [])
+    session.ihook.pytest_collectreport(report=report)
+
+
+warn_of_unread_files = refuse_unread_files

@@ -144,7 +144,9 @@ def test_the_schema_and_the_loader_agree_on_every_limit(registry, load, keys):
     registry.add(Mentions)
     validator = Draft7Validator(case_file_schema(registry))
     for number in (-1, 0, 0.5, 1, 2, 5, 6, 100, 101, 1000, 5000, 2 * 10**9, 2**32):
-        text = f"- {{prompt: p, targets: t, must: p, {keys.replace('N', str(number))}}}"
+        text = (
+            f"- {{prompt: p, targets: {{unchecked: t}}, must: p, {keys.replace('N', str(number))}}}"
+        )
         try:
             loads = bool(load(text).cases)
         except CaseFileError:

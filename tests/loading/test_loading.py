@@ -53,7 +53,7 @@ def test_vars_print_as_typed_and_are_not_templates_themselves(load):
         - prompt: '{{ a }} {{ b }} {{ c }} {{ n + 1 }} {{ d }} {{ e | join("+") }}'
           vars: {a: 1.10, b: no, c: true, n: 2, d: '{{ a }}', e: [x, 012]}
           must: '{{ a }}'
-          targets: ['{{ b }}']
+          targets: {unchecked: ['{{ b }}']}
     """).cases
     assert turns(case) == [("user", "1.10 no true 3 {{ a }} x+012")]
     assert (str(case.checks[0].matcher), case.targets) == ('"1.10"', ("no",))
@@ -166,7 +166,7 @@ def test_every_mistake_is_listed_once(load):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "warned"),
+    ("prompt", "refused"),
     [
         ("Who won {battle}?", True),
         ("Who won {{ battle }}?", True),
@@ -175,13 +175,21 @@ def test_every_mistake_is_listed_once(load):
         (r"Solve \frac{ab}{cd} for ${HOME}", False),
     ],
 )
-def test_placeholder_warnings(load, prompt, warned):
-    loaded = load(json.dumps({"prompt": prompt, "must": "x"}), "a.jsonl")
-    assert bool(loaded.warnings) == warned
+def test_a_placeholder_that_nothing_fills_is_a_mistake(load, prompt, refused):
+    row = json.dumps({"prompt": prompt, "must": "x"})
+    if refused:
+        with pytest.raises(CaseFileError, match="unfilled placeholder"):
+            load(row, "a.jsonl")
+    else:
+        assert load(row, "a.jsonl").cases[0].request.prompt == prompt
 
 
 @quick
-@given(st.text(min_size=1).filter(str.strip))
+@given(
+    st.text(st.characters(exclude_characters="\a\b\f\v{", codec="utf-8"), min_size=1).filter(
+        str.strip
+    )
+)
 def test_text_survives_both_formats(load, text):
     case = {"prompt": text, "must": "x"}
     for loaded in (load(yaml.safe_dump([case]).encode()), load(json.dumps(case), "a.jsonl")):

@@ -114,7 +114,7 @@ def test_the_same_cases(tmp_path, expected, name):
 
 def test_cells_hold_mappings_and_dotted_columns_build_them(tmp_path):
     text = table(
-        ["prompt", "vars.City", "Params.Max Tokens", "metadata", "must", "targets"],
+        ["prompt", "vars.City", "Params.Max Tokens", "metadata", "must", "targets.unchecked"],
         ["[{{ City }}]", "Oslo, Norway", "5", "{a: 1}", "{regex: 'O.lo'}", '{"a": 1}'],
     )
     (case,) = load(tmp_path, text, "a.csv").cases
@@ -204,9 +204,14 @@ def test_yaml_traps_in_matchers_are_mistakes(tmp_path, line, words):
         ("must_not: [1, 200, '1,000']", None),
     ],
 )
-def test_other_yaml_traps_are_warned_of(tmp_path, line, words):
-    warnings = load(tmp_path, f"- prompt: p\n  must: x\n  {line}\n").warnings
-    assert [(w.line, words in w.problem) for w in warnings] == ([(3, True)] if words else [])
+def test_text_that_may_be_misread_is_a_mistake(tmp_path, line, words):
+    text = f"- prompt: p\n  must: x\n  {line}\n"
+    if words is None:
+        assert load(tmp_path, text).cases
+    else:
+        [message] = refusal(tmp_path, text).splitlines()
+        assert message.startswith("a.yaml:3: ")
+        assert words in message
 
 
 @pytest.mark.parametrize(
@@ -278,7 +283,11 @@ def test_a_prompt_survives_any_delimiter(tmp_path):
         prompts = [some_text(rng) for _ in range(3)]
         rows = [[number, prompt, "x"] for number, prompt in enumerate(prompts)]
         text = table(HEADER[:3], *rows, delimiter=rng.choice(",;\t|"))
-        assert [said(c)[0] for c in load(tmp_path, text.encode(), "a.csv").cases] == prompts
+        try:
+            read = [said(c)[0] for c in load(tmp_path, text.encode(), "a.csv").cases]
+        except CaseFileError as error:  # A stray quote would have given the same file.
+            read = str(error)
+        assert read == prompts or "joins the rows" in read
 
 
 @pytest.mark.parametrize("name", CLEAN)

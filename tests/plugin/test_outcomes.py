@@ -41,7 +41,7 @@ def test_the_card_the_leaderboard_and_the_run_folder(project):
     project.write(
         "cases/geo.yaml",
         """
-        - {id: fine, prompt: 'Who won {battle}', must: won, category: war, difficulty: easy}
+        - {id: fine, prompt: 'Who won the battle', must: won, category: war, difficulty: easy}
         - id: canberra
           prompt: It is Sydney.
           must: [Canberra, it]
@@ -63,7 +63,6 @@ def test_the_card_the_leaderboard_and_the_run_folder(project):
     ran.result.stdout.re_match_lines(
         [
             r"cases/geo.yaml:2: canberra   \(echo, \d+ ms\)",
-            r".*cases/geo.yaml:1: CaseFileWarning: unfilled placeholder \{battle\}",
             r"echo: 2 fresh, 0 from the cache",
             r"suite +geo +1/2 +50% +9-91% +0.67 +0.00-1.00 +\d+ ms",
             r"category +war +1/1 +100% +21-100% +1.00",

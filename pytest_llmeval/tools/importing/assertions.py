@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo.checks import PARSE_JSON
 from pytest_llmeval.promptfoo.scripts import SCHEME
@@ -256,7 +255,7 @@ class Reader(Struct, frozen=True):
         if given is None or not (schema := self._value(given)):
             return True
         if isinstance(schema, str):
-            documents = read_yaml(schema, given.file, [], Diagnostics([], []))
+            documents = read_yaml(schema, given.file, [], is_data=True)
             schema = value_of(documents[0]) if documents else None
         return literal(carried_schema(schema, given))
 

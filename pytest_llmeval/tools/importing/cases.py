@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.loading.diagnostics import Diagnostics
+from pytest_llmeval.loading.diagnostics import as_it_stands
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo.inputs import FROM_SCRIPT
 from pytest_llmeval.promptfoo.scripts import ScriptFile
@@ -149,7 +149,7 @@ def said(source: str, node: Node, scope: Scope) -> dict[str, Any]:
         return {"prompt": literal(source)}
     text = scope.render(source, node)
     if text.lstrip().startswith("- role:"):
-        data = value_of(read_yaml(text, node.file, [], Diagnostics([], []))[0])
+        data = value_of(read_yaml(text, node.file, [], is_data=True)[0])
     if _is_chat(data := data or _json(text)):
         return _dialogue(data, node, literal)
     if not text.strip():
@@ -189,6 +189,18 @@ def _dialogue(turns: list[Any], node: Node, carry: Any) -> dict[str, Any]:
     if roles in (["user"], ["system", "user"]):
         return {"system" if m["role"] == "system" else "prompt": m["content"] for m in messages}
     return {"messages": messages}
+
+
+def _keep_messages_as_they_stand(case: dict[str, Any], variables: dict[str, Any]) -> None:
+    """Escape what the loader would take for a mistake, such as `{name}`. promptfoo sent it so."""
+    places = [
+        (case, "system"),
+        (case, "prompt"),
+        *((m, "content") for m in case.get("messages", ())),
+    ]
+    for holder, key in places:
+        if isinstance(holder.get(key), str):
+            holder[key] = as_it_stands(holder[key], variables)
 
 
 class Draft(Struct):
@@ -297,6 +309,7 @@ class Drafter(Struct, frozen=True):
             for name, value in scope.values.items()
         }
         keys = keys | {"vars": values} if values else without_templates(keys)
+        _keep_messages_as_they_stand(keys, values)
         if UNKNOWN in json_of(keys):
             losses.append(test.node.mistake("a var from code, where its value is needed to import"))
         metadata = test.metadata

@@ -18,7 +18,6 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
 from pytest_llmeval.loading.case_reader import CaseReader
-from pytest_llmeval.loading.diagnostics import Diagnostics
 from pytest_llmeval.loading.documents import Includes
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo import register_scripts
@@ -79,7 +78,7 @@ def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:
     mistakes: list[Mistake] = []
     nowhere = Project(Path(tempfile.gettempdir()))
     # No imported check names a file.
-    includes = Includes(nowhere.root, nowhere, registry.keys, mistakes, [])
+    includes = Includes(nowhere.root, nowhere, registry.keys, mistakes)
     try:
         CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes, []).read(
             _node(case, place)
@@ -159,7 +158,7 @@ def _text(document: object, heading: str) -> str:
     body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     mistakes: list[Mistake] = []
     try:
-        read_yaml(body, "", mistakes, Diagnostics(mistakes, []))
+        read_yaml(body, "", mistakes)
     except Mistake as mistake:
         mistakes.append(mistake)
     for found in mistakes:
