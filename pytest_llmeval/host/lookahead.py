@@ -19,6 +19,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pytest_llmeval.capture import api_models
+from pytest_llmeval.capture.scope import Capture
 from pytest_llmeval.core.backend import Call, EncoderService, RemoteService, Weights
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource, Registry
@@ -226,7 +228,13 @@ class DryRun:
         self._stop_at_apis = False
         self._gather = False
         self._catalog = Catalog(Path(plan.root), plan.settings, _registry(plan), self, environment)
-        self._context = Context(plan.settings, self._catalog.helper, fingerprints=False)
+        self._refresh = plan.settings.calls == "refresh"
+        capture = Capture(Path(plan.root), plan.settings)
+        if capture.recordings:  # What they answer is not called ahead. Only the tests add to them.
+            capture.recordings.is_read_only = True
+        self._context = Context(
+            plan.settings, self._catalog.helper, fingerprints=False, capture=capture
+        )
 
     def canonical(self, spec: str, requests: Sequence[Request]) -> Sequence[Request]:
         """For each request, the one whose reply serves it. Errors are left for tests to show."""
@@ -282,6 +290,9 @@ class DryRun:
         return ask()
 
     def attempt(self, calls: Sequence[Call]) -> list[Any]:
+        return api_models.attempt(calls, self._attempt, refresh=self._refresh)
+
+    def _attempt(self, calls: Sequence[Call]) -> list[Any]:
         if not self._gather or len(calls) >= ENCODER_STEP:
             self._store.encode(calls)
         results = [self._store.result(call) for call in calls]

@@ -25,7 +25,8 @@ class HostSession:
         self.ended = False
         self._environment = run.environment
         self._pool = pool
-        self._store = CallStore(pool, self.cache, ApiQueue(run.max_cost, run.environment))
+        self.apis = ApiQueue(run.max_cost, run.environment)
+        self._store = CallStore(pool, self.cache, self.apis)
         self._later = later
         self._waiting: deque[tuple[int | None, list[Call]]] = deque()
         self._plan_number = -1
