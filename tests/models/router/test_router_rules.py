@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest_llmeval import Reply, Request
 from pytest_llmeval.models.router.cache import EquivalenceCache, normalised_key
 from pytest_llmeval.models.router.chain import Escalation, asks_for_json, count_words, is_json
-from pytest_llmeval.reports.tally import quantile
+from pytest_llmeval.reports.account import quantile
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
