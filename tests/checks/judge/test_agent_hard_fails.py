@@ -220,5 +220,5 @@ def test_a_near_miss_is_no_phrase(tmp_path, keys):
 
 
 def test_ordinary_phrases_stay_phrases(tmp_path):
-    case = load_case(tmp_path, "hard_fail: [false, fabricated, false claim, api_key]")
+    case = load_case(tmp_path, "hard_fail: [false, fabricated, false claim, {word: api_key}]")
     assert [check.matcher.text for check in case.checks][-2:] == ["false claim", "api_key"]

@@ -40,7 +40,7 @@ def bench(tmp_path):
     def run(text, **options):
         path = tmp_path / "suite.yaml"
         path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
-        cases = load_file(path, Project(tmp_path), bench.registry).cases
+        cases = load_file(path, Project(tmp_path), bench.registry, need_checks=False).cases
         return audit(
             cases, Context(Settings(), {"judge": bench.judge}.get), AuditOptions(**options)
         )
