@@ -293,7 +293,7 @@ class CheckReader:
         return short_digest(self._definition)
 
     def read(self, fields: Mapping[str, Node]) -> tuple[list[Check], tuple[str, ...]]:
-        """The checks and the targets. A case's hard fails watch every one of its turns."""
+        """The checks and the targets."""
         checks, targets = self._read(fields)
         dimensions = _dimensions(checks)
         if "turns" in fields:
@@ -311,7 +311,6 @@ class CheckReader:
         known = {*TURN_PROMPT_KEYS, "targets"}
         known |= {name for name, key in self._registry.keys.items() if key.of_a_check}
         on_turns: list[Check] = []
-        hard_fails = [check for check in checks if check.hard]
         for number, turn in enumerate(fields["turns"].items(), 1):
             given = turn.mapping(known) if isinstance(turn.value, dict) else {}
             own, own_targets = self._read(
@@ -319,8 +318,8 @@ class CheckReader:
             )
             if _dimensions(own):
                 raise turn.mistake("a turn has a rubric with tracks", "Give it to the whole case.")
-            on_turns += (OnTurn(c, number, own_targets) for c in (*hard_fails, *own))
-        return [*on_turns, *(check for check in checks if not check.hard)]
+            on_turns += (OnTurn(check, number, own_targets) for check in own)
+        return [*on_turns, *checks]
 
     def _read(self, fields: Mapping[str, Node]) -> tuple[list[Check], tuple[str, ...]]:
         keys = self._registry.keys
