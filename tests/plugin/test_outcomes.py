@@ -64,13 +64,9 @@ def test_the_card_the_leaderboard_and_the_run_folder(project):
         [
             r"cases/geo.yaml:2: canberra   \(echo, \d+ ms\)",
             r"echo: 2 fresh, 0 from the cache",
-            r"suite +geo +1/2 +50% +9-91% +0.67 +0.00-1.00 +\d+ ms",
-            r"category +war +1/1 +100% +21-100% +1.00",
-            r"difficulty +easy +1/1",
-            r" +hard +0/1 +0% +0-79% +0.33",
-            r"all +1/2",
         ]
     )
+    assert "95%" not in ran.text  # Two cases need no leaderboard.
     assert ran.by_id["fine"].keys() >= {"suite", "model", "score", "output", "checks", "cached"}
     info = ran.json("run.json")
     assert (info["schema"], info["completed"]) == ("llmeval.run.v1", True)
