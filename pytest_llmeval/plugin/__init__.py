@@ -94,9 +94,9 @@ def pytest_collection_finish(session: pytest.Session) -> Generator[None, None, N
     # Before xdist reports the collection, so that the controller has the manifest by then.
     state = session.config.stash[STATE]
     if any(folder.is_dir() for folder in state.project.case_folders):
-        from pytest_llmeval.plugin.unread import warn_of_unread_files
+        from pytest_llmeval.plugin.unread import refuse_unread_files
 
-        warn_of_unread_files(session, state.project)
+        refuse_unread_files(session, state.project)
     state.announce_collection()
     yield
     with usage_errors():
