@@ -10,9 +10,11 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.reports import text
-from pytest_llmeval.reports.markdown import code, table
-from pytest_llmeval.reports.overview import ModelOverview, Overview, shown
+from pytest_llmeval.reports.blocks import Cell, Table, name
+from pytest_llmeval.reports.markdown import table
+from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.sections import FIGURES, figures
+from pytest_llmeval.reports.text import dollars, metric_value
 from pytest_llmeval.runs.folder import (
     newest,
     read_info,
@@ -21,11 +23,18 @@ from pytest_llmeval.runs.folder import (
     run_folders,
     stored_verdict,
 )
-from pytest_llmeval.system.text import plural
 
-_TEXT_COLUMNS = ("Run", "Started (UTC)", "State", "Model")
-_LAST_COLUMNS = ("Commit", "Branch", "Verdict")
-_FIGURES = ("Passed", "Pass rate (95%)", "Score (95%)", "Latency", "Cost")
+_HEADER = (
+    "run",
+    "started (UTC)",
+    "state",
+    "model",
+    *FIGURES,
+    "cost",
+    "commit",
+    "branch",
+    "verdict",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,13 +58,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.last:
         latest = sorted(named, key=lambda pair: read_info(pair[1]).started)[-arguments.last :]
         named = [pair for pair in named if pair in latest]
-    stored = [(name, read_run(folder)) for name, folder in named]
-    rows = [row for name, each in stored for row in _rows(name, each)]
-    print(
-        table([*_TEXT_COLUMNS, *_FIGURES, *_LAST_COLUMNS], rows, len(rows), left=len(_TEXT_COLUMNS))
-    )
-    if metrics := _metrics_table(stored):
-        print(f"\n{metrics}")
+    stored = [(title, read_run(folder)) for title, folder in named]
+    rows = [row for title, each in stored for row in _rows(title, each)]
+    print(table(Table.of(_HEADER, rows, text_columns=4)))
+    if (metrics := _metrics_table(stored)).rows:
+        print(f"\n{table(metrics)}")
     return 0
 
 
@@ -69,7 +76,7 @@ def _runs_in(place: Path) -> list[Path]:
     raise StoredFileError(f"no run in {place}. Give a run, a folder of runs, or a project.")
 
 
-def _rows(name: str, stored: Run) -> Iterator[list[str]]:
+def _rows(title: str, stored: Run) -> Iterator[list[Cell | str]]:
     info = stored.info
     state = "complete"
     if not info.completed:
@@ -82,14 +89,14 @@ def _rows(name: str, stored: Run) -> Iterator[list[str]]:
         state += f", shard {info.shard.index}/{info.shard.count}"
     if info.stand_ins:
         state += ", **stand-in**"
-    where = (code(part) if part else "-" for part in ((info.commit or "")[:7], info.branch))
-    started = code(info.started[:19].replace("T", " "))
-    start, end = [code(name, 200), started, state], [*where, _verdict(stored)]
+    start: list[Cell | str] = [name(title), name(info.started[:19].replace("T", " ")), state]
+    where = [name(part) if part else Cell("-") for part in ((info.commit or "")[:7], info.branch)]
+    end: list[Cell | str] = [*where, _verdict(stored)]
     models = Overview.of(stored).models
     for model in models:
-        yield [*start, code(model.name), *_figures(model), *end]
+        yield [*start, name(model.name), *figures(model.tally), dollars(model.cost), *end]
     if not models:
-        yield [*start, *["-"] * (1 + len(_FIGURES)), *end]
+        yield [*start, *["-"] * (2 + len(FIGURES)), *end]
 
 
 def _verdict(stored: Run) -> str:
@@ -97,32 +104,20 @@ def _verdict(stored: Run) -> str:
     return title if passed else f"**{title}**"
 
 
-def _figures(model: ModelOverview) -> list[str]:
-    tally = model.tally
-    errors = f", {plural(tally.errors, 'error')}" * bool(tally.errors)
-    estimates = (text.rate_cells(tally.pass_interval), text.score_cells(tally.score_interval))
-    return [
-        f"{tally.passed:,}/{tally.attempted:,}{errors}",
-        *(f"{value} ({interval})" if interval else value for value, interval in estimates),
-        text.duration(tally.latency_ms),
-        text.dollars(model.cost),
-    ]
-
-
-def _metrics_table(stored: Sequence[tuple[str, Run]]) -> str | None:
+def _metrics_table(stored: Sequence[tuple[str, Run]]) -> Table:
     """A row for each run, model and suite, and a column for each metric."""
-    arrows: dict[str, str] = {}
+    columns: dict[str, None] = {}
     cells: dict[tuple[str, str, str], dict[str, str]] = {}
-    for name, each in stored:
+    for title, each in stored:
         for figure in each.info.metrics:
             goal = figure.goal
-            arrows[goal.title] = "↑" if goal.better == "higher" else "↓"
-            mark = " (partial)" if figure.partial else " ✗" * bool(figure.breach)
-            row = cells.setdefault((name, figure.model, goal.suite), {})
-            row[goal.title] = shown(figure.value) + mark
-    header = ["Run", "Model", "Suite", *(f"{code(name)} {arrow}" for name, arrow in arrows.items())]
-    rows = [
-        [*(code(part, 200) for part in key), *(values.get(name, "-") for name in arrows)]
+            column = f"{goal.title} {'↑' if goal.better == 'higher' else '↓'}"
+            columns[column] = None
+            mark = " (partial)" if figure.partial else " ✗" if figure.breach else ""
+            row = cells.setdefault((title, figure.model, goal.suite), {})
+            row[column] = metric_value(figure.value) + mark
+    rows: list[list[Cell | str]] = [
+        [*map(name, key), *(values.get(column, "-") for column in columns)]
         for key, values in cells.items()
     ]
-    return table(header, rows, len(rows), left=3) if rows else None
+    return Table.of(["run", "model", "suite", *map(name, columns)], rows, text_columns=3)
