@@ -77,15 +77,12 @@ class Simulation:
 
 
 def _watch(check: Check) -> Check:
-    if check.hard or check.forbids == "phrases":
-        return _OverTurns(check, 0, (), every=True)
-    return _OverTurns(check, 0, (), every=False) if isinstance(check, Must) else check
+    """Let any turn meet a `must`. Prohibitions watch every turn by themselves."""
+    return _OnAnyTurn(check, 0, ()) if isinstance(check, Must) and not check.prohibits else check
 
 
-class _OverTurns(OnTurn):
-    """Applies a check to each answer. It must hold for every one, or else for any."""
-
-    every: bool
+class _OnAnyTurn(OnTurn):
+    """Applies a check to each answer, until it holds for one."""
 
     @property
     def label(self) -> str:
@@ -98,7 +95,7 @@ class _OverTurns(OnTurn):
         results = []
         for check in self._on_each(answer):
             results.append(result := check(answer))
-            if result.passed != self.every:
+            if result.passed:
                 # Its label leaves out the turn, which may be another in the baseline.
                 detail = f"turn {check.turn}: {result.detail}"
                 return structs.replace(result, turn=None, detail=detail)
