@@ -7,7 +7,7 @@ from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel
-from pytest_llmeval.models.own_code import PythonModel
+from pytest_llmeval.models.python_model import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported

@@ -21,7 +21,8 @@ from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.file_hashes import WithFileHashes, version_files
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.models.own_code import PythonModel, Sharing, as_model
+from pytest_llmeval.models.own_code import Sharing, as_model
+from pytest_llmeval.models.python_model import PythonModel
 from pytest_llmeval.models.retrieval import RetrievalModel
 from pytest_llmeval.models.versioned import VersionedCode, VersionedModel
 from pytest_llmeval.system.serial import digest
@@ -37,6 +38,7 @@ _FOR_KINDS = {
     **{key: list(PROVIDERS) for key in ("vision", "extra_body", "requests_per_minute")},
     "command": ["command"],
     "args": ["python", "promptfoo"],
+    "upstream": ["python"],
 }
 _UNSET = ModelSettings("")
 
@@ -161,5 +163,7 @@ class Catalog:
             return VersionedModel(model, identity, self._backend, program.turn_limit)
         identity = (digest(options.spec, options.agent, options.price), version)
         if isinstance(model, PythonModel):
+            if model.upstream:
+                identity = (digest(identity[0], model.upstream.name), version)
             return VersionedCode(model, identity, self._backend, self._root, model.source_files)
         return VersionedModel(model, identity, self._backend)

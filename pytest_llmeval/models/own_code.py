@@ -14,16 +14,16 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.capture.scope import Upstream, is_recorded, observed, outside_cases, priced
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, ModelWrapper, sealed
-from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import Price
@@ -31,12 +31,9 @@ from pytest_llmeval.errors import (
     FatalError,
     LLMEvalError,
     ModelError,
-    SettingsError,
     describe,
     suggestion,
 )
-from pytest_llmeval.formats.prices import Pricing, Tokens
-from pytest_llmeval.models.file_hashes import WithFileHashes, hash_files, source_files
 from pytest_llmeval.models.returned_data import plain_number, reply_of_data
 from pytest_llmeval.system.background import outcome_of
 from pytest_llmeval.system.serial import digest
@@ -54,7 +51,32 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
 }
 
 
-def reply_to(request: Request, output: object, name: str) -> Reply:
+class Observer(Struct, frozen=True):
+    """What is done with the model calls that the user's code makes."""
+
+    price: Price | None = None
+    upstream: Upstream | None = None
+
+    def reply(self, request: Request, name: str, ask: Callable[[], object]) -> Reply:
+        """Run the code for one request, and complete its reply from those calls."""
+        return observed(
+            lambda: _reply_to(request, ask(), name), price=self.price, upstream=self.upstream
+        )
+
+    def batch(
+        self, requests: Sequence[Request], name: str, outputs: Sequence[object]
+    ) -> list[Reply]:
+        """Take what the code returned for several requests at once. No call of it is seen."""
+        pairs = zip(requests, outputs, strict=True)
+        return [priced(_reply_to(request, output, name), self.price) for request, output in pairs]
+
+    @property
+    def allows_batches(self) -> bool:
+        """A batch's calls belong to no one case, so they can be neither recorded nor rerouted."""
+        return self.upstream is None and not is_recorded()
+
+
+def _reply_to(request: Request, output: object, name: str) -> Reply:
     """Take what the user's code returned for a request."""
     reply = as_reply(output, name)
     if not reply.seal:  # Only our own engines seal a reply, and only they can drift.
@@ -101,8 +123,11 @@ class Sharing(Struct, frozen=True):
 class AdapterModel(Model):
     """An object with `generate(prompts)`. It is called ahead, for a batch of cases at once."""
 
-    def __init__(self, adapter: Any, name: str, sharing: Sharing | None = None) -> None:
+    def __init__(
+        self, adapter: Any, name: str, sharing: Sharing | None, observer: Observer
+    ) -> None:
         self.name = name
+        self._observer = observer
         self._adapter = adapter
         self._sharing = sharing
         size = getattr(adapter, "batch_size", None)
@@ -123,7 +148,8 @@ class AdapterModel(Model):
 
     def _from_its_batch(self, request: Request) -> Reply:
         if request not in self._ready:
-            if (batch := self._batch_of.get(request)) is None:
+            batch = self._batch_of.get(request)
+            if batch is None or not self._observer.allows_batches:
                 return self.answer_all([request])[0]
             for member in batch:
                 self._batch_of.pop(member, None)
@@ -136,19 +162,30 @@ class AdapterModel(Model):
         return outcome
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
+        if len(requests) == 1 or not self._observer.allows_batches:
+            return [
+                self._observer.reply(request, self.name, partial(self._generate_one, request))
+                for request in requests
+            ]
         started = time.perf_counter()
-        outputs = call(self._adapter.generate, [request.prompt for request in requests])
+        outputs = self._generate(requests)
         share_ms = (time.perf_counter() - started) * 1000 / max(1, len(requests))
+        return [
+            msgspec.structs.replace(reply, latency_ms=reply.latency_ms or share_ms)
+            for reply in self._observer.batch(requests, self.name, outputs)
+        ]
+
+    def _generate_one(self, request: Request) -> object:
+        return self._generate([request])[0]
+
+    def _generate(self, requests: Sequence[Request]) -> Sequence[object]:
+        outputs = call(self._adapter.generate, [request.prompt for request in requests])
         if not isinstance(outputs, list | tuple) or len(outputs) != len(requests):
             raise ModelError(
                 f"{self.name}.generate was given {len(requests)} prompts, and must return a list"
                 f" of as many answers, not {outputs!r:.80}"
             )
-        replies = [reply_to(*pair, self.name) for pair in zip(requests, outputs, strict=True)]
-        return [
-            msgspec.structs.replace(reply, latency_ms=reply.latency_ms or share_ms)
-            for reply in replies
-        ]
+        return outputs
 
     def _answer_once(self, batch: Sequence[Request]) -> list[Reply]:
         if self._sharing is None:
@@ -157,19 +194,23 @@ class AdapterModel(Model):
         return self._sharing.backend.once_all(key, lambda: self.answer_all(batch))
 
 
-def as_model(code: object, name: str, sharing: Sharing | None = None) -> Model:
+def as_model(
+    code: object, name: str, sharing: Sharing | None = None, observer: Observer | None = None
+) -> Model:
     """Take a `Model`, an adapter with `generate(prompts)`, or a function."""
+    observer = observer or Observer()
     if isinstance(code, type):
-        code = call(code)
+        with outside_cases():
+            code = call(code)
     if isinstance(code, Model):
         built_in = type(code).__module__.startswith("pytest_llmeval.")
-        return code if built_in else SubclassModel(code, name)
+        return code if built_in else SubclassModel(code, name, observer)
     own_name = getattr(code, "name", None)
     name = own_name if isinstance(own_name, str) else name
     if callable(getattr(code, "generate", None)):
-        return AdapterModel(code, name, sharing)
+        return AdapterModel(code, name, sharing, observer)
     if callable(code):
-        return FunctionModel(code, name)
+        return FunctionModel(code, name, observer)
     raise FatalError(
         f"{name} is {code!r:.80}, which is no model. Give a function that takes the prompt,"
         " an object with generate(prompts), or a pytest_llmeval.Model."
@@ -179,28 +220,32 @@ def as_model(code: object, name: str, sharing: Sharing | None = None) -> Model:
 class SubclassModel(ModelWrapper):
     """The user's own `Model`, whose replies are checked like a function's."""
 
-    def __init__(self, wrapped: Model, name: str) -> None:
+    def __init__(self, wrapped: Model, name: str, observer: Observer) -> None:
         super().__init__(wrapped)
+        self._observer = observer
         self.name = wrapped.name or name
 
     def expect(self, requests: Sequence[Request]) -> None:
-        call(self.wrapped.expect, requests)
+        with outside_cases():
+            call(self.wrapped.expect, requests)
 
     def answer(self, request: Request) -> Reply:
-        return reply_to(request, call(self.wrapped.answer, request), self.name)
+        return self._observer.reply(request, self.name, partial(call, self.wrapped.answer, request))
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        if type(self.wrapped).answer_all is Model.answer_all:  # It would not await an answer.
+        has_own = type(self.wrapped).answer_all is not Model.answer_all  # Ours would not await.
+        if not has_own or not self._observer.allows_batches:
             return super().answer_all(requests)
         replies = call(self.wrapped.answer_all, requests)
         if not isinstance(replies, list | tuple) or len(replies) != len(requests):
             raise ModelError(f"{self.name}.answer_all must return a list of {len(requests)}")
-        return [reply_to(*pair, self.name) for pair in zip(requests, replies, strict=True)]
+        return self._observer.batch(requests, self.name, replies)
 
 
 class FunctionModel(Model):
-    def __init__(self, function: Callable[..., object], name: str) -> None:
+    def __init__(self, function: Callable[..., object], name: str, observer: Observer) -> None:
         self.name = name
+        self._observer = observer
         self._function = function
         try:
             parameters = list(inspect.signature(function).parameters.values())
@@ -227,86 +272,8 @@ class FunctionModel(Model):
         first = [request.prompt] if self._prompt_first else []
         named = {name: _ARGUMENTS[name](request) for name in self._named}
         named.update(request.input("args"))
-        return reply_to(request, call(self._function, *first, **named), self.name)
-
-
-class PythonModel(ModelWrapper):
-    """`python:MODULE:FUNCTION`. Even the import waits for the first test's fixtures."""
-
-    # These are read before then, and so must not come from the imported model.
-    runs_in_host = stands_in = False
-    can_hang = True
-
-    def __init__(self, source: ModelSource) -> None:
-        self.name = f"python:{source.argument}"
-        self._source = source
-        self._module, _, self._attribute = source.argument.rpartition(":")
-        self._expected: Sequence[Request] = ()
-        self._importing = threading.RLock()
-        if not self._module or not self._attribute:
-            raise SettingsError(f'bad model "{self.name}". Write python:MODULE:FUNCTION.')
-
-    def expect(self, requests: Sequence[Request]) -> None:
-        self._expected = requests
-
-    def varied(self, request: Request) -> Request:
-        return request  # Without the import, which a cached reply does not need.
-
-    def source_files(self) -> list[str]:
-        """The file that the spec names, and the one that defines the code, if that is another."""
-        defining = source_files(self._code)
-        named = getattr(sys.modules.get(self._module), "__file__", None) or self._module
-        return [named, *defining]
-
-    @cached_property
-    def _code(self) -> object:
-        return import_object(self._module, self._attribute, self._source.root)
-
-    @property
-    def wrapped(self) -> Model:
-        with self._importing:  # Cases that are asked side by side must share one copy of it.
-            return self._model
-
-    @cached_property
-    def _model(self) -> Model:
-        source = self._source
-        model = as_model(self._code, self.name, Sharing(source.backend, source.options))
-        if args := source.options.args:
-            if not isinstance(model, FunctionModel):
-                raise FatalError(
-                    f'"args" are for a function, and {self.name} is none. Remove them.'
-                )
-            model.refuse_unknown(args)
-        if price := source.options.price:
-            model = _Priced(model, price)
-        model.expect(self._expected)
-        # For blame alone. What the code reads or imports is unknown, so this can be no version.
-        hashes = hash_files(source.root, self.source_files())
-        return WithFileHashes(model, tuple(h for h in hashes if h[1] and _is_own_file(h[0])))
-
-
-class _Priced(ModelWrapper):
-    """Works out the cost of replies that report only their tokens."""
-
-    def __init__(self, model: Model, price: Price) -> None:
-        super().__init__(model)
-        self._pricing = Pricing(model.name, price, None)
-
-    def answer(self, request: Request) -> Reply:
-        return self._with_cost(self.wrapped.answer(request))
-
-    def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
-        return list(map(self._with_cost, self.wrapped.answer_all(requests)))
-
-    def _with_cost(self, reply: Reply) -> Reply:
-        if reply.cost is not None or reply.usage is None:
-            return reply
-        tokens = Tokens(reply.usage.input_tokens, reply.usage.output_tokens)
-        return msgspec.structs.replace(reply, cost=self._pricing.cost(tokens))
-
-
-def _is_own_file(name: str) -> bool:
-    return not name.startswith("../") and "-packages/" not in name
+        ask = partial(call, self._function, *first, **named)
+        return self._observer.reply(request, self.name, ask)
 
 
 def import_object(module: str, attribute: str, root: Path) -> object:

@@ -157,8 +157,8 @@ class _Stretch:
         self._done.remove(item)
         if item in self._raised:  # Such as pytest.skip, in the user's code.
             raise self._raised.pop(item)
-        result: CaseResult
-        result, item.samples = pickle.loads(file.read_bytes())
+        stored: tuple[CaseResult, KeptSamples] = pickle.loads(file.read_bytes())
+        result, item.samples = stored
         return result
 
     def finish(self) -> None:
@@ -240,7 +240,7 @@ def _own_fixtures(item: CaseItem) -> list[pytest.FixtureDef[Any]]:
 
 
 def _is_own(function: Callable[..., object]) -> bool:
-    module = getattr(function, "__module__", "")
+    module = getattr(function, "__module__", None) or ""
     return not module.startswith("pytest_llmeval.") and not is_library(module)
 
 

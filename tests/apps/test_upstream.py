@@ -1,0 +1,156 @@
+"""`upstream`: our models answer an application that uses the real SDKs."""
+
+import json
+
+import pytest
+from fake_api import FakeApi, Say
+from host_helpers import FAKE, take_log, use_fake_engine
+
+APP = """
+import json, os
+
+import anthropic, openai
+
+gpt = openai.OpenAI(base_url=os.environ["PROVIDER"])
+claude = anthropic.Anthropic(base_url=os.environ["PROVIDER"])
+ORDER = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+TOOLS = [{"type": "function", "function": {"name": n, "parameters": ORDER}} for n in ("get", "end")]
+AS_JSON = {"type": "json_schema", "json_schema": {"name": "order", "schema": ORDER}}
+
+def chat(prompt, **options):
+    messages = [{"role": "user", "content": prompt}]
+    return gpt.chat.completions.create(model="gpt-4o-mini", messages=messages, **options)
+
+def loop(prompt):
+    messages = [{"role": "user", "content": prompt}]
+    options = {"model": "claude-haiku-4-5", "max_tokens": 99, "messages": messages}
+    tools = [{"name": "get", "input_schema": ORDER}]
+    (use,) = claude.messages.create(tools=tools, **options).content
+    result = {"type": "tool_result", "tool_use_id": use.id, "content": f"{use.input['id']} is late"}
+    messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    with claude.messages.stream(tools=tools, **options) as stream:
+        return "".join(stream.text_stream)
+
+def forced(prompt):
+    call = chat(prompt, tools=TOOLS, tool_choice="required").choices[0].message.tool_calls[0]
+    return f"{call.function.name} {json.loads(call.function.arguments)['id']}"
+
+def hosted(prompt):
+    try:
+        return gpt.responses.create(model="gpt-4o", input=prompt, tools=[{"type": "web_search"}])
+    except openai.OpenAIError:
+        return "Sorry."
+
+WAYS = {
+    "stream": lambda p: "".join(
+        c.choices[0].delta.content or "" for c in chat(p, stream=True) if c.choices
+    ),
+    "responses": lambda p: gpt.responses.create(model="gpt-4o", input=p),
+    "loop": loop,
+    "forced": forced,
+    "none": lambda p: chat(p, tools=TOOLS, tool_choice="none"),
+    "both": lambda p: chat(p, tools=TOOLS, response_format=AS_JSON),
+    "hosted": hosted,
+}
+
+def answer(prompt):
+    return WAYS.get(prompt, chat)(prompt)
+"""
+MODEL = """
+from pytest_llmeval import Reply, ToolCall, Usage
+
+def model(request):
+    open("asked.log", "a").write("1\\n")
+    uses = [use for message in request.messages for use in message.tool_uses]
+    if request.prompt == "loop" and not uses:
+        return Reply("", tool_calls=(ToolCall("get", {"id": "A-7"}),), cost=0.25)
+    if request.prompt == "long":
+        return Reply("Once upon", "length", cut_by_default=True)
+    if request.json_schema:
+        return {"tool": "end"} if "enum" in request.json_schema else {"id": "B-2"}
+    text = uses[0].outcome if uses else f"re {request.prompt}, {len(request.tools)} tools"
+    return Reply(f"<think>Hm.</think>{text}", usage=Usage(3, 4), cost=0.25)
+"""
+
+
+@pytest.fixture
+def provider(project, monkeypatch):
+    """The application's own provider, which must hear nothing."""
+    project.write("app.py", APP)
+    with FakeApi() as api:
+        monkeypatch.setenv("PROVIDER", api.url)
+        yield api
+    assert api.requests == []
+
+
+def set_up(project, upstream, prompts, more=""):
+    project.settings(
+        f'model = "app"\n[models.app]\nspec = "python:app:answer"\nupstream = "{upstream}"\n{more}'
+    )
+    cases = [{"id": prompt, "prompt": prompt, "must_not": "think"} for prompt in prompts]
+    project.write_jsonl("cases/a.jsonl", cases)
+
+
+def test_each_dialect_is_answered_recorded_and_replayed(project, provider):
+    expected = {
+        "stream": "re stream, 0 tools",
+        "responses": "re responses, 0 tools",
+        "loop": "A-7 is late",
+        "forced": "end B-2",
+        "none": "re none, 0 tools",
+        "both": '{"id": "B-2"}',
+    }
+    project.write("upstream.py", MODEL)
+    set_up(project, "python:upstream:model", [*expected, "hosted", "long"])
+    ran = project.run("--llmeval-calls=record", model=None)
+    rows = ran.by_id
+    assert {name: rows[name].get("output") for name in expected} == expected, ran.text
+    assert "cannot answer a call that has" in rows["hosted"]["error"]
+    assert "Raise local.max_tokens" in rows["long"]["error"]
+    (call,) = rows["loop"]["trace"]["turns"][0]["tool_calls"]
+    assert (call["name"], call["result"], rows["loop"]["cost"]) == ("get", "A-7 is late", 0.5)
+
+    take_log(project, "asked")
+    ran = project.run("--llmeval-calls=replay", "-k", "not hosted and not long", model=None)
+    assert {row["id"]: row["output"] for row in ran.rows} == expected
+    assert take_log(project, "asked") == []
+
+
+def test_cases_share_a_local_models_batches(project, provider):
+    use_fake_engine(project)
+    engine = project.path / "fake_engine.py"
+    # The first batch takes long enough for the other cases' calls to arrive.
+    slow = "\nGgufEngine.is_reproducible = True\ntime.sleep(3)\n"
+    engine.write_text(engine.read_text() + slow)
+    set_up(project, FAKE, "abcd", "max_concurrency = 4")
+    ran = project.run(model=None)
+    assert [(row["output"], row["cost"]) for row in ran.rows] == [(f"re {p}", 0) for p in "abcd"]
+    assert sorted(map(len, take_log(project, "batches"))) == [1, 3]
+
+
+def test_the_router_escalates(project, provider):
+    use_fake_engine(project)
+    with FakeApi() as remote:
+        remote.default = lambda seen: Say("From afar.")
+        router = f"""
+            [models.far]
+            spec = "openai:big"
+            base_url = "{remote.url}"
+            [router]
+            local = "{FAKE}"
+            remote = "far"
+            classifier = false
+        """
+        set_up(project, "router", ["easy", "refuse"], router)
+        ran = project.run(model=None)
+    assert [row["output"] for row in ran.rows] == ["re easy", "From afar."]
+    assert remote.prompts == ["refuse"]
+
+
+@pytest.mark.real_model
+def test_a_local_model_is_held_to_the_tool_that_a_call_demands(project, provider):
+    set_up(project, "smollm2-135m", ["forced"])
+    (row,) = project.run(model=None).rows
+    (call,) = row["trace"]["turns"][0]["tool_calls"]
+    assert row["output"] == f"{call['name']} {call['arguments']['id']}", json.dumps(row)
+    assert call["name"] in ("get", "end")
