@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import pytest
 from msgspec import Struct, structs
 
+from pytest_llmeval.capture.scope import Capture, Scope, Seen, with_calls
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake
@@ -46,6 +47,7 @@ class FixtureWorker(Protocol):
     """What the fixture needs of the process that it is in."""
 
     policy: Policy
+    capture: Capture
 
     def record(self, item: pytest.Item, result: CaseResult) -> None: ...
 
@@ -89,6 +91,10 @@ class Fixture:
     ) -> None:
         self.results: list[CaseResult] = []
         self.is_open = True
+        self.scope: Scope | None = None
+        """Has the model calls of the test's own code, while it runs."""
+        self._calls_given = 0
+        self._checked: dict[str, Sequence[Seen]] = {}
         self._test = test
         self._item = item
         self._worker = worker
@@ -101,7 +107,7 @@ class Fixture:
             if output is None or inspect.isawaitable(output):
                 fix = "Give it the answer." if output is None else "Put await before the call."
                 raise Mistake(self._test.file, line, f"llmeval.check got {output!r:.80}", fix)
-            reply = as_reply(output, _AUTHOR)
+            reply, is_new = self._with_calls(as_reply(output, _AUTHOR))
             self._refuse_for_check(keys, reply, line)
             if keys.keys().isdisjoint(("prompt", "messages")):
                 case = self._case({"prompt": "-", **keys}, line)
@@ -109,9 +115,28 @@ class Fixture:
             else:
                 case = self._case(keys, line)
             name = self._worker.name_of(self._test.models[0])
-            return [self._worker.score(case, ModelUnderTest(name, _Answered(reply)))]
+            result = self._worker.score(case, ModelUnderTest(name, _Answered(reply)))
+            if is_new:
+                result.replayed_calls += sum(call.replayed for call in reply.model_calls)
+            elif reply.model_calls:
+                result.spent = 0.0
+            return [result]
 
         return self._record(work)
+
+    def _with_calls(self, reply: Reply) -> tuple[Reply, bool]:
+        """Give an answer the calls since the last check. One that is checked again keeps its own.
+
+        The flag tells whether the calls are new.
+        """
+        if (scope := self.scope) is None:
+            return reply, False
+        scope.raise_problem()
+        seen = scope.calls[self._calls_given :]
+        self._calls_given += len(seen)
+        if seen or reply.text not in self._checked:
+            self._checked[reply.text] = seen
+        return with_calls(reply, scope, self._checked[reply.text]), bool(seen)
 
     def run(self, **keys: Any) -> CaseResult:
         __tracebackhide__ = True

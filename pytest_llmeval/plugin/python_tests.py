@@ -1,19 +1,21 @@
 """Follows the tests that take the `llmeval` fixture, and decides how each one ends."""
 
-from collections.abc import Generator, Iterable
+import contextlib
+from collections.abc import Generator, Iterable, Iterator
 
 import pytest
 from msgspec import structs
 
+from pytest_llmeval.capture.scope import Scope
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key, Status
-from pytest_llmeval.errors import describe
+from pytest_llmeval.errors import FatalError, LLMEvalError, describe
 from pytest_llmeval.gate.changes import Outcome
 from pytest_llmeval.loading.suite import Places
 from pytest_llmeval.plugin.fixture import Fixture, FixtureWorker, PythonTest
 from pytest_llmeval.reports.card import card, headline
-from pytest_llmeval.reports.text import visible
+from pytest_llmeval.reports.text import visible, visible_lines
 
 _CHECKED_NOTHING = "the test takes llmeval, and checked nothing. Call llmeval.check or llmeval.run."
 
@@ -22,6 +24,12 @@ class _ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
     """Ends a test whose results have all been noted."""
 
     headline = ""
+
+
+class _CallFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """Ends a test whose model call was stopped."""
+
+    is_fatal = False
 
 
 class PythonTests:
@@ -64,7 +72,8 @@ class PythonTests:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         self._calling = item
         try:
-            yield
+            with self._captured(item) if item in self._running else contextlib.nullcontext():
+                yield
         finally:
             self._calling = None
         if item not in self._running:
@@ -81,6 +90,28 @@ class PythonTests:
             pytest.xfail(visible(excused[0][1].note))  # Under --runxfail, this returns.
         if failed or excused:
             raise self._failure(item, self._worker.shown(failed or excused))
+
+    @contextlib.contextmanager
+    def _captured(self, item: pytest.Item) -> Iterator[None]:
+        """Observe a test's model calls. What goes wrong with one ends it, even if it is caught."""
+        __tracebackhide__ = True
+        test, capture = self.collected[item], self._worker.capture
+        key = (test.suite, test.id, self._worker.name_of(test.models[0]))
+        scope = self._running[item].scope = Scope(capture, capture.recording(key, test.file))
+        finished = False
+        try:
+            with scope:
+                yield
+            finished = scope.first_problem() is None
+        finally:
+            try:
+                if scope.recording:
+                    scope.recording.save(finished=finished)
+                scope.raise_problem()
+            except LLMEvalError as error:
+                failure = _CallFailed(visible_lines(str(error)), pytrace=False)
+                failure.is_fatal = isinstance(error, FatalError)
+                raise failure from None
 
     def _results(self, item: pytest.Item) -> list[CaseResult]:
         """A plugin may rerun a test. A wrong answer stands, or luck could pass the gate."""
@@ -120,6 +151,7 @@ class PythonTests:
         elif error is not None:
             why = error.msg if isinstance(error, pytest.fail.Exception) else describe(error)
             results = self._with_error(item, results, why or "the test failed")
+            results[-1].fatal |= isinstance(error, _CallFailed) and error.is_fatal
         for result in results:
             self._worker.record(item, result)
 
