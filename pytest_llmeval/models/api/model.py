@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -41,6 +42,9 @@ class ApiService(RemoteService, frozen=True):
 
     def most_cost(self, request: Request) -> float | None:
         return self.pricing.most_cost(request)
+
+    def options(self) -> dict[str, Any]:
+        return dict(json.loads(self.extra_body))
 
 
 class ApiModel(Model):
