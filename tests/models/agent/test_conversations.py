@@ -20,7 +20,7 @@ TURNS = """
   turns:
     - {prompt: one, must: first}
     - {prompt: two, must: second}
-  must_not: first
+  must_not: third
 """
 
 
@@ -37,7 +37,8 @@ def failed(result):
     [
         (("first", "second"), []),
         (("second", "second"), [("must", 1)]),
-        (("first", "first second"), [("must_not", None)]),
+        (("first", "third second"), [("must_not", None)]),
+        (("first third", "second"), [("must_not", None)]),
         (("first oops", "second"), [("hard_fail", 1)]),
         (("", "second"), [("answer", 1)]),
     ],
