@@ -277,7 +277,7 @@ def test_workbooks(taken, tmp_path, monkeypatch):
     table = [
         ["Our cases"],
         [],
-        ["ID", "Prompt", "Must", "Targets"],
+        ["ID", "Prompt", "Must", "Targets.unchecked"],
         [7, "a\nb", "[x, y]", 0.1 + 0.2],
     ]
     table.append(["007", "c", True, datetime.date(2024, 3, 4)])
@@ -307,7 +307,8 @@ def test_parquet(taken, tmp_path):
         "day": [datetime.date(2024, 3, 4), None],
     }
     parquet.write_table(arrow.table(rows), tmp_path / "_d.parquet")
-    fields = "{prompt: question, must: choices, targets: '{{ \"AB\"[answer] }}', category: day}"
+    targets = "targets: {unchecked: '{{ \"AB\"[answer] }}'}"
+    fields = f"{{prompt: question, must: choices, {targets}, category: day}}"
     (case,) = taken("_d.parquet", None, f"where: answer is defined, fields: {fields}").cases
     assert (case.line, case.targets, case.category, len(case.checks)) == (
         1,
