@@ -3,7 +3,7 @@
 import re
 import sys
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
 from pytest_llmeval.core.helpers import Vector
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.system.cores import usable_cores
 from pytest_llmeval.system.serial import digest, well_formed
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.models.minilm import MiniLm
 
 _PACKAGE = ("sentence_transformers", "sentence-transformers", "Comparing texts by meaning")
-_CHUNKING_VERSION = 1
-_BREAKS = (re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
+_CHUNKING_VERSION = 2
 
 
 class HostedEmbedder:
@@ -94,10 +94,16 @@ def chunks(text: str, count: Callable[[str], int], limit: int) -> list[str]:
     """All of `text`, in parts of at most `limit` tokens, cut between sentences where possible."""
     if len(text) < 2 or count(text) <= limit:
         return [text]
-    cut = middle = len(text) // 2
-    for pattern in _BREAKS:
-        near = [match.end() for match in pattern.finditer(text, middle // 2, middle * 3 // 2)]
-        if near:
-            cut = min(near, key=lambda end: abs(end - middle))
-            break
+    middle = len(text) // 2
+    low, high = middle // 2, middle * 3 // 2
+    near = [end for end in _sentence_ends(text) if low < end <= high]
+    near = near or [space.end() for space in re.compile(r"\s").finditer(text, low, high)]
+    cut = min(near, key=lambda end: abs(end - middle), default=middle)
     return chunks(text[:cut], count, limit) + chunks(text[cut:], count, limit)
+
+
+def _sentence_ends(text: str) -> Iterator[int]:
+    end = 0
+    for sentence in sentences(text):
+        end = text.index(sentence, end) + len(sentence)
+        yield end + text[end : end + 1].isspace()

@@ -17,7 +17,7 @@ from pytest_llmeval.system.scripts import LATIN, letters_by_script, main_scripts
 from pytest_llmeval.system.serial import digest, well_formed
 
 _PACKAGE = ("transformers", "transformers", 'Checking "agrees", "correct" or "grounded"')
-_CHUNKING_VERSION = 1
+_CHUNKING_VERSION = 2
 _LONGEST_CLAIM = 128
 """In tokens. In a part that fills the model's context, one wrong sentence goes unnoticed."""
 _USUAL_LIMIT = 512
