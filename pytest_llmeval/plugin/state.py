@@ -149,7 +149,7 @@ class State:
         """
         gc.freeze()
         young, middle, old = self._gc_thresholds = self._gc_thresholds or gc.get_threshold()
-        gc.set_threshold(young, middle, 10 * old)
+        gc.set_threshold(young, middle, max(old, 100))
 
     def begin_run(self) -> None:
         if self._controller is not None:
