@@ -36,16 +36,17 @@ class EchoModel(Model):
 
 
 class GivenAnswers(Model):
-    """Answers each user turn with the next of some texts."""
+    """Answers each user turn with the next of some texts or replies."""
 
     name = "given"
     can_hang = False
 
-    def __init__(self, answers: Sequence[str]) -> None:
+    def __init__(self, answers: Sequence[str | Reply]) -> None:
         self._answers = iter(answers)
 
     def answer(self, request: Request) -> Reply:
-        return Reply(next(self._answers))
+        given = next(self._answers)
+        return given if isinstance(given, Reply) else Reply(given)
 
 
 class _Turn(Struct):
