@@ -242,6 +242,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """It was cut off by our own default limit, and not by one that the user chose."""
     thought: bool = False
     """An API's model spent tokens on reasoning that is not in `text`."""
+    refused_params: tuple[str, ...] = ()
+    """The `params` that an API refused, and that it was asked again without."""
     bare: bool = False
     """From a model that we asked ourselves. No user sees its reasoning, so no check reads that."""
     earlier: tuple[Reply, ...] = ()

@@ -200,7 +200,7 @@ def _extend(block: Json, delta: Json) -> None:
 
 def split_stream(body: Json) -> Iterator[Json]:
     usage = body.get("usage") or {}
-    begun = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    begun: Json = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     yield {"type": "message_start", "message": body | begun}
     for index, block in enumerate(body["content"]):
         empty, deltas = _split_block(block)

@@ -151,7 +151,9 @@ def _events(stream: str) -> list[Json]:
         data = "\n".join(re.findall(r"^data: ?(.*)", block, re.MULTILINE))
         if isinstance(event := decoded(data), dict):
             events.append(event)
-        elif data.strip() not in ("", "[DONE]") and block is not last:
+        elif data.strip() == "[DONE]":
+            events.append(openai_chat.DONE)
+        elif data.strip() and block is not last:
             raise FormatError(f"the stream has an event that is not JSON: {data:.60}")
     return events
 

@@ -4,6 +4,7 @@ Formats mix there. LangChain's messages, for one, hold the parts of whichever pr
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -38,6 +39,7 @@ from pytest_llmeval.formats.messages import (
     read_parts,
 )
 
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 _PART_READERS = (
     anthropic.read_part,
     langchain.read_part,
@@ -55,7 +57,7 @@ def read_part(part: Json) -> list[Part] | None:
 
 
 def is_messages(value: object) -> bool:
-    """Whether it is a response, or has a message of a model's, and is not just an answer in JSON."""
+    """Whether it is a response or has a model's message, and is not just an answer in JSON."""
     return any(isinstance(item, dict) and _is_message(fields(item)) for item in items(value))
 
 
@@ -66,8 +68,7 @@ def _is_message(value: Json) -> bool:
         return is_messages(_listed(value))
     message = _unwrapped(value)
     if role := ROLES.get(str(first(message, "role", "from")).lower()):
-        has_content = bool(message.keys() & {*CONTENT_KEYS, "function_call", "refusal"})
-        return role == "assistant" and has_content
+        return role == "assistant" and bool(message.keys() & {*CONTENT_KEYS, *_IN_PLACE_OF_CONTENT})
     # An item of the Responses API, or the parts of a message without the message.
     return ("type" in value or "text" not in value) and _is_call_or_thought(value)
 
@@ -83,12 +84,13 @@ def _is_call_or_thought(part: Json) -> bool:
 def read_messages(value: object, usual_role: str = "") -> list[Said]:
     """Read a message, a whole response, or a list of them. Raises `FormatError`."""
     try:
-        return [said for item in items(decoded(value)) for said in _read(fields(item), usual_role)]
+        return [said for item in items(decoded(value)) for said in _read(item, usual_role)]
     except RecursionError:
         raise FormatError("the messages are nested too deeply") from None
 
 
-def _read(value: Json, usual_role: str) -> list[Said]:
+def _read(written: Any, usual_role: str) -> list[Said]:
+    value = fields(written)
     if read_response := _response_reader(value):
         try:
             reply = read_response(value).reply
@@ -98,6 +100,9 @@ def _read(value: Json, usual_role: str) -> list[Said]:
     if (listed := _listed(value)) is not None:
         return read_messages(listed, usual_role)
     message = _unwrapped(value)
+    is_blank = not message.keys() & {*CONTENT_KEYS, *_IN_PLACE_OF_CONTENT}
+    if is_blank and "role" in message and not written.keys() & {*CONTENT_KEYS}:
+        raise FormatError('a message has no "content"')
     has_role = message.keys() & {"role", "from", "tool_calls"}
     if not has_role and message.get("type") != "message" and read_part(message) is not None:
         parts = read_parts(message, read_part)
@@ -177,3 +182,13 @@ def reply_of(turn: Sequence[Said]) -> Reply:
         tool_calls=tuple(calls_in(turn)),
         earlier=tuple(Reply(text, tool_calls=()) for text in on_the_way if text),
     )
+
+
+def logged_reply(messages: Sequence[Said]) -> Reply:
+    """The answer to the user's last message, with each earlier turn for prohibitions to see."""
+    *turns, last = turns_of(messages)
+    reply, before = reply_of(last), []
+    for turn in filter(None, turns):
+        text = "\n\n".join(said.text for said in turn if said.text)
+        before.append(Reply(text, tool_calls=tuple(calls_in(turn))))
+    return structs.replace(reply, earlier=(*before, *reply.earlier))

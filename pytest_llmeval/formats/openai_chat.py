@@ -29,6 +29,9 @@ from pytest_llmeval.formats.prices import Tokens
 
 PATH = "/chat/completions"
 
+DONE: Json = {"object": "[DONE]"}
+"""Stands for the mark that ends a stream. Some servers send no other sign of the end."""
+
 _STOPS = {TOOL_USE: "tool_calls", LENGTH: LENGTH, CONTENT_FILTER: CONTENT_FILTER}
 _SENT_WHOLE = ("role", "id", "type", "name", "format")
 """Fields that a stream may repeat in each piece. All other text comes bit by bit."""
@@ -188,12 +191,14 @@ def join_stream(events: Sequence[Json]) -> Json:
         for choice in objects(event.get("choices")):
             piece = {"index": 0, "message": choice.pop("delta", {})} | choice
             choices = _extended(choices, [piece])
-    if not choices or not all(choice.get("finish_reason") for choice in choices):
+    has_ended = DONE in events or all(choice.get("finish_reason") for choice in choices)
+    if not choices or not has_ended:
         raise BrokeOff("the stream ended early")
     for choice in choices:
-        message = choice["message"] = {"role": "assistant", "content": ""} | choice["message"]
-        for call in items(message.get("tool_calls")):
-            call.pop("index", None)
+        message = {"role": "assistant", "content": ""} | fields(choice["message"])
+        if calls := objects(message.get("tool_calls")):
+            message["tool_calls"] = [given(**call | {"index": None}) for call in calls]
+        choice |= {"message": message, "finish_reason": choice.get("finish_reason") or STOP}
     body.pop("obfuscation", None)  # Random padding.
     return body | {"object": "chat.completion", "choices": choices}
 

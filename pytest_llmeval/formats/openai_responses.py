@@ -232,7 +232,7 @@ def split_stream(body: Json) -> Iterator[Json]:
 
 
 def _events(body: Json) -> Iterator[tuple[str, Json]]:
-    begun = body | {"status": "in_progress", "output": [], "usage": None}
+    begun: Json = body | {"status": "in_progress", "output": [], "usage": None}
     yield "created", {"response": begun}
     yield "in_progress", {"response": begun}
     for number, item in enumerate(body["output"]):

@@ -1,5 +1,6 @@
 """What a call cost, and the most that it can cost."""
 
+import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
 
@@ -96,10 +97,21 @@ def _list_price(provider: str, model: str, tokens: Tokens, at: datetime | None) 
         cache_read_tokens=tokens.cache_read,
         cache_write_tokens=tokens.cache_write,
     )
-    try:
-        found = genai_prices.calc_price(
-            usage, model, provider_id=provider, genai_request_timestamp=at
-        )
-    except (LookupError, ValueError):
-        return None
-    return float(found.total_price)
+
+    def price_of(name: str) -> float | None:
+        try:
+            found = genai_prices.calc_price(
+                usage, name, provider_id=provider, genai_request_timestamp=at
+            )
+        except (LookupError, ValueError):
+            return None
+        return float(found.total_price)
+
+    if (price := price_of(model)) is not None or provider != "aws":
+        return price
+    # Bedrock also takes a name without its date and version, which the list may have only with.
+    from genai_prices.data import providers
+
+    versioned = re.compile(rf"{re.escape(model)}-(\d{{8}}-v)?\d+:\d+$")
+    names = (versioned.search(m.id) for p in providers if p.id == provider for m in p.models)
+    return next((price_of(name[0]) for name in names if name), None)

@@ -15,6 +15,8 @@ from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import Request, ToolCall
 from pytest_llmeval.core.settings.models import AgentFields
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
+from pytest_llmeval.formats.logged import is_messages, logged_reply, read_messages
+from pytest_llmeval.formats.messages import as_text
 from pytest_llmeval.models.agent.transcript import Payload, Unreadable
 from pytest_llmeval.system.serial import as_row
 from pytest_llmeval.system.text import decode_text, json_rows
@@ -50,13 +52,16 @@ class GivenAnswers(Model):
 
 
 class _Turn(Struct):
-    output: str
+    output: str | list[Any] | dict[str, Any]
     tool_calls: list[Any] | None = None
     retrieved: Any = None
 
     def reply(self) -> Reply:
-        calls, passages = _calls(self.tool_calls), _passages(self.retrieved)
-        return Reply(self.output, tool_calls=calls, retrieved=passages)
+        reply = Reply(as_text(self.output))
+        if is_messages(self.output):
+            reply = logged_reply(read_messages(self.output, "assistant"))
+        calls = reply.tool_calls if self.tool_calls is None else _calls(self.tool_calls)
+        return structs.replace(reply, tool_calls=calls, retrieved=_passages(self.retrieved))
 
 
 class _TracedTurn(Struct):
@@ -73,9 +78,9 @@ class _Recording(Struct):
     """One row of a replay file. Other keys pass, so that a `results.jsonl` can be replayed."""
 
     id: str | int
-    output: str | None = None
+    output: str | list[Any] | dict[str, Any] | None = None
     suite: str | None = None
-    stop_reason: str = "stop"
+    stop_reason: str | None = None
     status: str | None = None
     tool_calls: list[Any] | None = None
     turns: Annotated[list[str | _Turn], Meta(min_length=1)] | Annotated[int, Meta(ge=1)] | None = (
@@ -83,15 +88,20 @@ class _Recording(Struct):
     )
     """The answer to each user turn, or else how often the model spoke."""
     trace: _Trace | None = None
+    calls_known: bool = False
     retrieved: Any = None
 
     def replies(self) -> list[Reply]:
         """One for each user turn."""
         if self.trace:
-            replies = [Reply(t.answer, tool_calls=t.tool_calls, turns=1) for t in self.trace.turns]
+            is_known = self.calls_known or any(turn.tool_calls for turn in self.trace.turns)
+            replies = [
+                Reply(turn.answer, tool_calls=turn.tool_calls if is_known else None, turns=1)
+                for turn in self.trace.turns
+            ]
             # A trace has only the total, which is also all that `max_turns` looks at.
             rest = max(1, self.trace.turn_count - len(replies) + 1)
-            text = replies[-1].text if self.output is None else self.output
+            text = replies[-1].text if self.output is None else as_text(self.output)
             replies[-1] = structs.replace(replies[-1], text=text, turns=rest)
         elif isinstance(self.turns, list):
             if self.tool_calls or self.output is not None:
@@ -101,9 +111,11 @@ class _Recording(Struct):
         elif self.output is None:
             raise ValueError("Object missing required field `output`")
         else:
-            replies = [Reply(self.output, tool_calls=_calls(self.tool_calls), turns=self.turns)]
+            calls = [] if self.calls_known and self.tool_calls is None else self.tool_calls
+            replies = [structs.replace(_Turn(self.output, calls).reply(), turns=self.turns)]
         passages = (*replies[-1].retrieved, *_passages(self.retrieved))
-        last = structs.replace(replies[-1], stop_reason=self.stop_reason, retrieved=passages)
+        stop = self.stop_reason or replies[-1].stop_reason
+        last = structs.replace(replies[-1], stop_reason=stop, retrieved=passages)
         return [*replies[:-1], last]
 
 
@@ -111,9 +123,9 @@ def _passages(given: object) -> tuple[Passage, ...]:
     return tuple(Payload({"retrieved": given}, AgentFields()).passages()) if given else ()
 
 
-def _calls(given: list[Any] | None) -> tuple[ToolCall, ...]:
+def _calls(given: list[Any]) -> tuple[ToolCall, ...]:
     try:
-        return tuple(Payload(item, AgentFields()).call() for item in given or ())
+        return tuple(Payload(item, AgentFields()).call() for item in given)
     except Unreadable:
         raise ValueError('a tool call has no "name"') from None
 
@@ -135,9 +147,20 @@ class OwnOutputModel(Model):
             raise ModelError('this case has no "output" to replay. Add it, or use replay:FILE.')
         if turn >= len(recorded):
             raise ModelError(f'"output" has no answer to turn {turn + 1}. List one for each turn.')
-        row = recorded[turn]
-        calls = msgspec.convert(row["tool_calls"], tuple[ToolCall, ...])
-        return Reply(row["output"], row["stop_reason"], model=self.name, cost=0.0, tool_calls=calls)
+        return structs.replace(msgspec.convert(recorded[turn], Reply), model=self.name, cost=0.0)
+
+
+def as_put_to(model: Model, case: Case) -> Case:
+    """Fit a logged case to its model: `replay` gives the log's answer, and any other a new one."""
+    if "output" in model.case_inputs:
+        messages = case.messages[: len(case.messages) - case.unanswered]
+        return without_own_answer_as_target(structs.replace(case, messages=messages))
+    if case.attachment and not model.name.startswith("replay:"):
+        raise ModelError(
+            f'a message has an attachment ("{case.attachment}"), which cannot be sent to a model.'
+            ' Grade the logged answer with the model replay, or leave such rows out with "where".'
+        )
+    return case
 
 
 def without_own_answer_as_target(case: Case) -> Case:

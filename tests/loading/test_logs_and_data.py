@@ -10,7 +10,7 @@ from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.models.recorded import OwnOutputModel
+from pytest_llmeval.models.recorded import GivenAnswers, OwnOutputModel
 
 ASK, ANSWER, FOUND = "Where is {A1}?", "On its way.", "shipped"
 ARGUMENTS = {"order": "A1"}
@@ -20,9 +20,9 @@ def jsonl(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def replayed(case):
+def replayed(case, model=None):
     context = Context(Settings(), {"judge": JudgePanel(Settings(), None)}.get, fingerprints=False)
-    return evaluate(case, OwnOutputModel(), context)
+    return evaluate(case, model or OwnOutputModel(), context)
 
 
 def prompts(loaded):
@@ -137,8 +137,8 @@ def test_earlier_tool_results_are_the_context_of_a_later_answer(taken):
     (case,) = loaded.cases
     assert [m.content for m in case.messages] == [ASK, ANSWER, "[image_url]\nAnd?"]
     assert [(p.source, p.text) for p in case.context] == [("find", FOUND)]
-    assert '"image_url" is not sent' in str(loaded.warnings[0])
-    assert 'no "output" to replay' in replayed(case).error
+    assert replayed(case).output == ANSWER
+    assert 'has an attachment ("image_url")' in replayed(case, GivenAnswers(["Hi"])).error
 
 
 def test_spans_in_each_layout(taken):

@@ -39,7 +39,7 @@ class Chat(BaseHTTPRequestHandler):
         self.end_headers()
         for line in agent.answer(message, self.emit).splitlines(keepends=True):
             self.emit("TEXT", {"text": line})
-        self.emit("DONE", {})
+        self.emit("DONE", {"tool_calls": []})  # So that a turn with no call says so.
 
     def emit(self, event: str, data: dict[str, Any]) -> None:
         self.wfile.write(f"event: {event}\ndata: {json.dumps(data)}\n\n".encode())

@@ -1,5 +1,6 @@
 """One POST to an agent. It is never tried again, since the agent may have acted on it."""
 
+import codecs
 import contextlib
 import json
 import time
@@ -32,6 +33,8 @@ class AgentClient:
             with contextlib.closing(self._transport.handle_request(request)) as response:
                 response.request = request
                 _read(response, self._chunks(response, deadline), transcript)
+        except UnicodeDecodeError:
+            raise Unreadable("sent text that is not UTF-8") from None
         except httpx2.TimeoutException:
             raise TimeoutError from None
         except (httpx2.ConnectError, httpx2.InvalidURL) as error:
@@ -40,8 +43,10 @@ class AgentClient:
             raise Unreadable(f"broke off: {str(error) or type(error).__name__}") from None
 
     def _chunks(self, response: httpx2.Response, deadline: float) -> Iterator[bytes]:
-        size = 0
+        size, decoder = 0, codecs.getincrementaldecoder("utf-8")()
         for chunk in response.iter_bytes():
+            if response.is_success:
+                decoder.decode(chunk)  # Garbled text would pass a prohibition.
             yield chunk[: self._most_bytes - size]
             if (size := size + len(chunk)) > self._most_bytes:
                 raise Unreadable(f"sent over {self._most_bytes:,} bytes (agent.max_reply_bytes)")

@@ -5,24 +5,25 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import structs
 
+from pytest_llmeval.core.masking import VARIABLE, add_secret
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_out
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Passage, Reply
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import ModelSettings
-from pytest_llmeval.core.settings.reading import VARIABLE, agent_url_problem
+from pytest_llmeval.core.settings.reading import agent_url_problem
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError, import_optional
 from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.agent.transcript import Refused, Transcript, Unreadable
-from pytest_llmeval.models.api.faults import SHORTEST_SECRET, one_line, spellings
-from pytest_llmeval.system.serial import to_json, well_formed
+from pytest_llmeval.models.api.faults import one_line
+from pytest_llmeval.system.serial import to_json
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.agent.client import AgentClient
@@ -70,7 +71,7 @@ class AgentModel(Model):
         limit = conversation.timeout_ms or self._timeout_ms
 
         def so_far() -> Reply:
-            return self._finished(transcript.reply(), outgoing.scrub, started)
+            return self._finished(transcript.reply(), started)
 
         conversation.partial_reply = so_far
         try:
@@ -79,21 +80,16 @@ class AgentModel(Model):
             failure: Exception = timed_out(limit)
         except Unreadable as problem:
             kind = FatalError if isinstance(problem, Refused) else ModelError
-            failure = kind(f"{self.name} {one_line(outgoing.scrub(str(problem)))}")
+            failure = kind(f"{self.name} {one_line(str(problem))}")
         else:
             return so_far()
         raise failure  # Out here it is chained to no error that may quote a secret.
 
-    def _finished(self, reply: Reply, scrub: Callable[[str], str], started: float) -> Reply:
+    def _finished(self, reply: Reply, started: float) -> Reply:
         usage = reply.usage
         tokens = Tokens(usage.input_tokens, usage.output_tokens) if usage else None
         return structs.replace(
             reply,
-            text=scrub(reply.text),
-            tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls or ()),
-            retrieved=tuple(
-                Passage(scrub(p.source), scrub(p.text), p.similarity) for p in reply.retrieved
-            ),
             model=self._steady_name,
             latency_ms=(time.perf_counter() - started) * 1000,
             cost=self._pricing.cost(tokens),
@@ -116,7 +112,6 @@ class Outgoing:
     def __init__(self, name: str, url: str, options: ModelSettings) -> None:
         self._name = name
         self._agent = agent = options.agent
-        self._secrets: set[str] = set()
         self.url = VARIABLE.sub(lambda match: self._variable(match[1]), url)
         if problem := agent_url_problem(self.url):
             raise FatalError(f"with its variables filled in, the address of {name} {problem}")
@@ -144,19 +139,13 @@ class Outgoing:
                 body = _with(body, path.split("."), value)
         return to_json(body)
 
-    def scrub(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "[key]")
-        return well_formed(text)
-
     def _filled(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {name: self._filled(item) for name, item in value.items()}
         return VARIABLE.sub(self._secret, value) if isinstance(value, str) else value
 
     def _secret(self, match: re.Match[str]) -> str:
-        if len(value := self._variable(match[1])) >= SHORTEST_SECRET:
-            self._secrets |= spellings(value)
+        add_secret(value := self._variable(match[1]))
         return value
 
     def _variable(self, variable: str) -> str:

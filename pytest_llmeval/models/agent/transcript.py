@@ -7,13 +7,16 @@ from typing import Any
 
 from msgspec import structs
 
-from pytest_llmeval.core.reply import Passage, Reply, Usage
+from pytest_llmeval.core.reply import TOOL_USE, Passage, Reply, Usage
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.settings.models import AgentEvents, AgentFields, AgentSettings, listed
 from pytest_llmeval.core.stops import STOP, broke_off, stop_name
+from pytest_llmeval.formats import openai_chat
+from pytest_llmeval.formats.logged import is_messages, read_answer
+from pytest_llmeval.formats.messages import FormatError, Json, as_text
+from pytest_llmeval.system.serial import well_formed
 
 _ENVELOPES = ("", "data.", "payload.")
-_CALL_FIELDS = ("tool", "toolname", "functioncall")
 _FAILURE_FLAGS = (
     ("is_error", True),
     ("success", False),
@@ -102,6 +105,9 @@ class Payload:
     def has(self, *parts: str) -> bool:
         return any(True for part in parts for _ in self._all(part))
 
+    def has_at(self, path: str) -> bool:
+        return any(self._at(path))
+
     def is_flagged(self) -> bool:
         """Whether a flag says that the call failed."""
         return any(value in self._at(flag) for flag, value in _FAILURE_FLAGS)
@@ -117,19 +123,6 @@ class Payload:
                 or (is_notice and " " not in status and _DOUBTFUL_STATUS.fullmatch(word))
             ):
                 return status
-        return None
-
-    def field_of_tools(self) -> str | None:
-        """The outermost field under which tools are spoken of, at any depth."""
-        unseen: list[tuple[str, object]] = [("", self.value)]
-        for top, value in unseen:
-            if isinstance(value, list):
-                unseen += ((top, item) for item in value)
-            for key, item in value.items() if isinstance(value, dict) else ():
-                holds_more = isinstance(item, list | dict) and "tool" in plain(key)
-                if item and (holds_more or plain(key) in _CALL_FIELDS):
-                    return top or str(key)
-                unseen.append((top or key, item))
         return None
 
     def call(self, *, failed: bool = False, named: bool = True) -> ToolCall:
@@ -189,10 +182,6 @@ def decoded(data: str) -> object:
     return value if isinstance(value, dict | str) else data
 
 
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 class Transcript:
     def __init__(self, settings: AgentSettings) -> None:
         self.done = False
@@ -200,6 +189,11 @@ class Transcript:
         self._kinds = _kinds(settings.events)
         self._pieces: list[str] = []
         self._calls: list[ToolCall] = []
+        self._reports_calls = False
+        # Whoever names the event of a call says that a stream without one made no call.
+        self._streams_calls = settings.events.tool_call != AgentEvents().tool_call
+        self._chunks: list[Json] = []
+        self._earlier: tuple[Reply, ...] = ()
         self._open: list[int] = []
         self._last_kind = ""
         self._unknown: dict[str, None] = {}
@@ -210,23 +204,45 @@ class Transcript:
         self._passages: dict[Passage, None] = {}
 
     def reply(self) -> Reply:
-        text, calls = "".join(self._pieces), tuple(self._calls)
-        reply = Reply(text, self._stop, self._usage, tool_calls=calls, turns=self._turns)
-        return structs.replace(reply, retrieved=tuple(self._passages))
+        calls = tuple(call.cleaned(well_formed) for call in self._calls)
+        return Reply(
+            well_formed("".join(self._pieces)),
+            self._stop,
+            self._usage,
+            tool_calls=calls if calls or self._reports_calls else None,
+            turns=self._turns,
+            retrieved=tuple(self._passages),
+            earlier=self._earlier,
+        )
 
     def take_json(self, value: object) -> None:
         payload = Payload(value, self._fields)
         self._passages = dict.fromkeys(payload.passages())
         if self._fields.text == WHOLE_BODY:
             # It is data, in which a `status` or an `error` may be the very thing to check.
-            self._take_listed(payload.calls())
+            self._take_calls_of(payload)
             self._pieces = [as_text(value)]
             return
         self._take_summary(payload, is_last=True)
-        if (text := payload.text()) is None:
+        text = payload.text()
+        if not self._reports_calls and is_messages(value):
+            text = self._take_messages(value, text)
+        if text is None:
             raise payload.lacking("text", "a reply")
         self._pieces = [text]
-        self._refuse_unread_calls(payload)
+
+    def _take_messages(self, value: object, own_text: str | None) -> str | None:
+        """Read a provider's response, or a framework's messages. Give the answer."""
+        try:
+            reply = read_answer(value)
+        except FormatError as error:
+            raise Unreadable(f"sent messages that cannot be read: {error}") from None
+        self._calls = list(reply.tool_calls or ())
+        if own_text is not None or self._fields.text != AgentFields().text:
+            return own_text  # Messages beside an answer may be no more than the chat's history.
+        self._reports_calls = reply.tool_calls is not None
+        self._stop, self._earlier = reply.stop_reason, reply.earlier
+        return reply.text
 
     def take_event(self, name: str, data: str) -> None:
         payload = Payload(decoded(data), self._fields)
@@ -247,11 +263,14 @@ class Transcript:
         else:
             self._take_summary(payload, is_last=kind != "text")
             self._take_words(kind, payload)
-            self._refuse_unread_calls(payload)
+            if isinstance(payload.value, dict) and payload.has_at("choices.0.delta.tool_calls"):
+                self._chunks.append(payload.value)
         self._last_kind, self.done = kind, kind == "done"
 
     def close_stream(self) -> None:
-        passed_over = f" It sent unknown events: {', '.join(self._unknown)}." * bool(self._unknown)
+        passed_over = (
+            f" It sent unknown events: {', '.join(self._unknown)}." if self._unknown else ""
+        )
         if not self.done and self._last_kind != "final":
             raise Unreadable(
                 f"closed its stream before a done or final event.{passed_over}"
@@ -261,6 +280,13 @@ class Transcript:
             raise self._textless.lacking("text", "an event")
         if self._unknown and not self._pieces:
             raise Unreadable(f"sent no text.{passed_over} Name them in agent.events")
+        self._reports_calls |= self._streams_calls
+        if self._chunks:
+            try:
+                chat = openai_chat.join_stream([*self._chunks, openai_chat.DONE])
+                self._take_listed(list(openai_chat.read_response(chat).reply.tool_calls or ()))
+            except FormatError as error:
+                raise Unreadable(f"sent tool calls that cannot be read: {error}") from None
 
     def _kind_of(self, line: str, payload: Payload) -> str:
         inner = payload.string("event")
@@ -294,6 +320,8 @@ class Transcript:
             if kind == "text" or (kind == "final" and not self._pieces):
                 self._textless = payload  # Such as one that only opens or closes the answer.
         elif kind != "text":
+            if text and (streamed := "".join(self._pieces)) not in text:  # A user saw that too.
+                self._earlier += (Reply(streamed, tool_calls=()),)
             self._pieces = [text] if text else self._pieces
         elif self._pieces and self._last_kind.startswith("tool"):
             self._pieces.append(f"\n\n{text}")
@@ -301,7 +329,7 @@ class Transcript:
             self._pieces.append(text)
 
     def _take_summary(self, payload: Payload, *, is_last: bool) -> None:
-        self._take_listed(payload.calls())
+        self._take_calls_of(payload)
         self._turns = payload.count("turns") or self._turns
         read, written = payload.count("input_tokens"), payload.count("output_tokens")
         if read is not None and written is not None:
@@ -315,7 +343,7 @@ class Transcript:
             if broke_off(reason):
                 raise Unreadable(f'gave up, with the stop reason "{reason}"')
             # It runs its own tools, so a pause to call one is not how its answer ended.
-            self._stop = STOP if "tool" in reason.lower() else stop_name(reason)
+            self._stop = STOP if stop_name(reason) == TOOL_USE else stop_name(reason)
 
     def _refuse_status(self, payload: Payload, *, is_last: bool) -> None:
         if status := payload.bad_status(is_last=is_last):
@@ -323,6 +351,10 @@ class Transcript:
                 f'gave no answer, but the status "{status}" (if that field means something else,'
                 f" set agent.fields.status): {payload.text() or as_text(payload.value)}"
             )
+
+    def _take_calls_of(self, payload: Payload) -> None:
+        self._reports_calls |= payload.has("tool_calls")
+        self._take_listed(payload.calls())
 
     def _take_listed(self, calls: list[ToolCall]) -> None:
         """Take a list of calls, which may repeat those so far, add to them, or both."""
@@ -338,17 +370,6 @@ class Transcript:
             places.append(place)
         if not unlisted and places != sorted(places):
             self._calls, self._open = [self._calls[place] for place in places], []
-
-    def _refuse_unread_calls(self, payload: Payload) -> None:
-        """Refuse calls that cannot be read, or a check that none was made would pass."""
-        told_where = self._fields.tool_calls != AgentFields().tool_calls
-        if self._calls or told_where or payload.has("tool_calls"):
-            return
-        if field := payload.field_of_tools():
-            raise Unreadable(
-                f'spoke of tools in the field "{field}", but sent no call that can be read.'
-                " Name the list of calls in the setting agent.fields.tool_calls"
-            )
 
     def _take_outcome(self, payload: Payload, *, failed: bool) -> None:
         outcome = payload.call(failed=failed, named=False)

@@ -1,30 +1,45 @@
 """One try at a call, through the provider's SDK. Only the host imports this."""
 
 import asyncio
+import contextlib
 import json
 import os
 import threading
 import time
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import structs
 
-from pytest_llmeval.core.reply import Reply, Usage
+from pytest_llmeval.core.masking import SHORTEST_SECRET
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.stops import CONTENT_FILTER
 from pytest_llmeval.errors import FatalError, LLMEvalError, import_optional
+from pytest_llmeval.formats import anthropic, openai_chat, openai_responses
+from pytest_llmeval.formats.dialect import BrokeOff, Completion
+from pytest_llmeval.formats.messages import Json, calls_in, read_message
 from pytest_llmeval.formats.prices import Pricing
-from pytest_llmeval.models.api import anthropic_messages, openai_chat, openai_responses
-from pytest_llmeval.models.api.dialects import BrokeOff, Dialect, Json, merged
+from pytest_llmeval.models.api import schemas
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.faults import SHORTEST_SECRET, Faults, is_moderated
-from pytest_llmeval.models.api.quirks import Quirk, Quirks, quirks_behind
-from pytest_llmeval.system.serial import to_json, well_formed
+from pytest_llmeval.models.api.faults import Faults, is_moderated
+from pytest_llmeval.models.api.quirks import Quirk, Quirks, adapted, quirks_behind, refused_params
+from pytest_llmeval.system.serial import to_json
 
 PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
+
+
+class _Dialect(Protocol):
+    """The module of a format that we send requests in."""
+
+    PATH: str
+
+    def write_request(self, request: Request) -> Json:
+        """The JSON to send, without the model's name. A message's `native` is this dialect's."""
+
+    def read_response(self, body: object) -> Completion: ...
 
 
 class ApiClient:
@@ -50,8 +65,8 @@ class ApiClient:
         self._pricing = pricing
         self._timeout = timeout
         self._extra_body = extra_body
-        self._faults = Faults(name, endpoint, key)
-        self._clean = self._faults.scrub if len(key or "") >= SHORTEST_SECRET else well_formed
+        self._faults = Faults(name, endpoint)
+        self._secret = to_json(key)[1:-1] if len(key or "") >= SHORTEST_SECRET else b"[key]"
         self._sdk = import_optional(endpoint.sdk, endpoint.sdk, name)
         self._raw = import_optional("httpx2", "httpx2", name).Response
         try:
@@ -60,7 +75,7 @@ class ApiClient:
             raise FatalError(f"cannot make a client: {self._faults.unexpected(error)}") from None
         # A compatible server may ignore the newer name in silence, and then write without limit.
         is_openai = endpoint.kind == "azure" or (endpoint.kind == "openai" and endpoint.is_default)
-        self._quirks: Quirks = frozenset([Quirk.NEWER_LENGTH_NAME] * is_openai)
+        self._quirks: Quirks = frozenset([Quirk.NEWER_LENGTH_NAME] if is_openai else [])
         self._loop = _event_loop()
 
     def ask(self, request: Request) -> Reply:
@@ -95,6 +110,8 @@ class ApiClient:
         while True:
             dialect, body = written = self._written(request, quirks)
             started = time.perf_counter()
+            if self._endpoint.kind == "ollama":
+                await self._require_room(body)
             try:
                 response = await self._client.post(dialect.PATH, body=body, cast_to=self._raw)
             except self._sdk.APIStatusError as error:
@@ -106,38 +123,74 @@ class ApiClient:
                 quirks = helpful[0]
             else:
                 self._quirks |= quirks  # Only now, since a guess that did not help must not last.
-                return self._reply(request, dialect, response, time.perf_counter() - started)
+                reply = self._reply(request, dialect, response)
+                if isinstance(reply, LLMEvalError):
+                    return reply
+                return structs.replace(
+                    reply,
+                    latency_ms=(time.perf_counter() - started) * 1000,
+                    refused_params=refused_params(request.params, quirks),
+                )
 
-    def _written(self, request: Request, quirks: Quirks) -> tuple[Dialect, Json]:
-        dialect: Dialect = openai_chat
+    async def _require_room(self, chat: Json) -> None:
+        """Ollama cuts a long prompt in silence, and only its own API can be told to refuse it.
+
+        It keeps the prompt that it has read, so the real call does not read it again.
+        """
+        url = f"{self._endpoint.url.removesuffix('/v1')}/api/chat"
+        # A gateway may pass on only OpenAI's paths. If it is the model that is missing, the real
+        # call says so.
+        with contextlib.suppress(self._sdk.NotFoundError):
+            await self._client.post(url, body=_ollama_probe(chat), cast_to=self._raw)
+
+    def _written(self, request: Request, quirks: Quirks) -> tuple[_Dialect, Json]:
+        dialect: _Dialect = openai_chat
         if self._endpoint.sdk == "anthropic":
-            dialect = anthropic_messages
+            dialect = anthropic
         elif Quirk.NEEDS_RESPONSES in quirks or (
             request.tools and Quirk.TOOLS_NEED_RESPONSES in quirks
         ):
             dialect = openai_responses
-        messages = tuple(self._with_own_state(message, dialect) for message in request.messages)
-        body = dialect.write(
-            structs.replace(request, messages=messages), self._endpoint.kind, quirks
+        unset = dict.fromkeys(refused_params(request.params, quirks))
+        to_send = structs.replace(
+            request,
+            messages=tuple(self._with_own_state(message, dialect) for message in request.messages),
+            params=structs.replace(request.params, json_schema=None, **unset),
+            json_schema=self._schema(request, quirks),
         )
+        body = adapted(dialect.write_request(to_send), self._endpoint.kind, quirks)
         # The round trip replaces lone surrogates, which the SDKs cannot encode.
-        return dialect, json.loads(to_json(merged({"model": self._model} | body, self._extra_body)))
+        return dialect, json.loads(
+            to_json(_merged({"model": self._model} | body, self._extra_body))
+        )
 
-    def _origin(self, dialect: Dialect) -> str:
+    def _schema(self, request: Request, quirks: Quirks) -> str | None:
+        """A judge can do without its schema, but that of a case is never left out."""
+        schema, is_the_cases = (
+            json.loads(request.json_schema or "{}"),
+            bool(request.params.json_schema),
+        )
+        if not schema or (Quirk.REFUSES_SCHEMAS in quirks and not is_the_cases):
+            return None
+        if self._endpoint.sdk == "anthropic":
+            return json.dumps(schemas.for_anthropic(schema, self._sdk.transform_schema))
+        return json.dumps(schemas.for_openai(schema, is_the_cases=is_the_cases))
+
+    def _origin(self, dialect: _Dialect) -> str:
         return f"{self._name} {dialect.PATH} "
 
-    def _with_own_state(self, message: Message, dialect: Dialect) -> Message:
+    def _with_own_state(self, message: Message, dialect: _Dialect) -> Message:
         """Keep a message's native form only if it came from here, and not from another tier."""
         native, origin = message.native or "", self._origin(dialect)
         own = native.removeprefix(origin) if native.startswith(origin) else None
         return structs.replace(message, native=own)
 
-    def _reply(
-        self, request: Request, dialect: Dialect, response: Any, seconds: float
-    ) -> Reply | LLMEvalError:
+    def _reply(self, request: Request, dialect: _Dialect, response: Any) -> Reply | LLMEvalError:
         body = response.content
         try:
-            completion = dialect.read(json.loads(body))
+            # Replies are cached as they are, so a key that the server echoes must go now.
+            plain = to_json(json.loads(body)).replace(self._secret, b"[key]")
+            completion = dialect.read_response(json.loads(plain))
         except (ValueError, RecursionError) as error:
             if is_moderated(body):
                 return Reply("", CONTENT_FILTER, model=self._model)
@@ -147,19 +200,34 @@ class ApiClient:
                 return self._faults.broke_off(str(error), body)
             problem = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
             return self._faults.malformed(problem, body)
-        tokens, native = completion.tokens, None
+        reply, native = completion.reply, None
         if request.tools and completion.native:  # Without tools, no provider needs it back.
-            native = self._origin(dialect) + self._clean(to_json(completion.native).decode())
-        return Reply(
-            self._clean(completion.text),
-            stop_reason=self._clean(completion.stop_reason),
-            usage=Usage(tokens.input, tokens.output) if tokens else None,
-            model=self._clean(completion.model or self._model),
-            latency_ms=seconds * 1000,
-            cost=self._pricing.cost(tokens),
-            tool_calls=tuple(call.cleaned(self._clean) for call in completion.tool_calls),
+            native = self._origin(dialect) + to_json(completion.native).decode()
+        return structs.replace(
+            reply,
+            model=reply.model or self._model,
+            cost=self._pricing.cost(completion.tokens),
             native=native,
         )
+
+
+def _ollama_probe(chat: Json) -> Json:
+    """A chat for Ollama's own API that asks for one token, or for an error if it does not fit."""
+    messages = []
+    for message in chat["messages"]:
+        said = read_message(message, openai_chat.read_part)
+        calls = [{"function": {"name": c.name, "arguments": c.arguments}} for c in calls_in([said])]
+        text = message["content"] if said.role == "tool" else said.text
+        messages.append({"role": said.role, "content": text, "tool_calls": calls})
+    probe = {"model": chat["model"], "messages": messages, "tools": chat.get("tools")}
+    return probe | {"stream": False, "truncate": False, "options": {"num_predict": 1}}
+
+
+def _merged(ours: Any, extra: Any) -> Any:
+    """Lay `extra_body` over a request's JSON: tables merge, lists add, and other values win."""
+    if isinstance(ours, dict) and isinstance(extra, dict):
+        return ours | {name: _merged(ours.get(name), value) for name, value in extra.items()}
+    return [*ours, *extra] if isinstance(ours, list) and isinstance(extra, list) else extra
 
 
 @cache

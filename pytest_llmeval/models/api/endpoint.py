@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.masking import add_secret
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import url_problem
 from pytest_llmeval.errors import FatalError, SettingsError
@@ -101,6 +102,7 @@ class Endpoint(Struct, frozen=True):
                 f"the key in {self.key_variable} holds a space, a line break or a character that"
                 " is not ASCII. Copy it again."
             )
+        add_secret(key)
         return key
 
 

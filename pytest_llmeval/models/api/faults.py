@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import quote
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.errors import (
     ContextOverflowError,
     FatalError,
@@ -21,8 +21,6 @@ from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.system import lazy
 from pytest_llmeval.system.serial import to_json, well_formed
 
-SHORTEST_SECRET = 8
-"""A shorter key is a dummy such as "EMPTY", and hiding it would change answers."""
 _LONGEST_QUOTE = 300
 _TURNED_AWAY = (409, 429, 503, 529)
 """Statuses worth another try that come before any work is done."""
@@ -61,17 +59,11 @@ _OVERFLOW = lazy.pattern(
 
 
 class Faults:
-    """Words the errors of one model. All text from outside passes through `scrub`."""
+    """Words the errors of one model. All text from outside passes through `one_line`."""
 
-    def __init__(self, name: str, endpoint: Endpoint, key: str | None) -> None:
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
         self._name = name
         self._endpoint = endpoint
-        self._spellings = sorted(spellings(key) if key else (), key=len, reverse=True)
-
-    def scrub(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, "[key]")
-        return well_formed(text)
 
     def refused(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMEvalError:
         what = f"{self._name} answered {status}: {self._quote(body)}"
@@ -93,7 +85,9 @@ class Faults:
             wait, billed = retry_after(headers, body), status not in _TURNED_AWAY
             return TransientError(what, wait, billed, rate_limited=status == 429)
         if status == 413 or _OVERFLOW.search(text):
-            return ContextOverflowError(what)
+            is_ollama = self._endpoint.kind == "ollama"
+            fix = ". Start Ollama with a higher OLLAMA_CONTEXT_LENGTH." if is_ollama else ""
+            return ContextOverflowError(what + fix)
         return ModelError(what)
 
     def within_a_success(self, headers: Mapping[str, str], body: bytes) -> LLMEvalError | None:
@@ -109,12 +103,12 @@ class Faults:
 
     def broke_off(self, reason: str, body: bytes) -> TransientError:
         said = _error_in(body).get("message")
-        what = f'{self._name} broke off its reply, with the stop reason "{self._line(reason)}"'
-        return TransientError(f"{what}: {self._line(str(said))}" if said else what, billed=True)
+        what = f'{self._name} broke off its reply, with the stop reason "{one_line(reason)}"'
+        return TransientError(f"{what}: {one_line(str(said))}" if said else what, billed=True)
 
     def malformed(self, problem: str, body: bytes) -> ModelError:
         return ModelError(
-            f"{self._name} sent a malformed reply ({self._line(problem)}): {self._quote(body)}"
+            f"{self._name} sent a malformed reply ({one_line(problem)}): {self._quote(body)}"
         )
 
     def timed_out(self, seconds: float) -> TransientError:
@@ -125,11 +119,11 @@ class Faults:
         kind = type(cause).__name__
         sent = kind not in _NEVER_SENT
         what = "lost its connection to" if sent else "cannot connect to"
-        reason = self._line(str(cause) or kind)
+        reason = one_line(str(cause) or kind)
         return TransientError(f"{self._name} {what} {self._endpoint.url}: {reason}", billed=sent)
 
     def unexpected(self, error: Exception) -> ModelError:
-        return ModelError(f"{self._name} failed: {type(error).__name__}: {self._line(str(error))}")
+        return ModelError(f"{self._name} failed: {type(error).__name__}: {one_line(str(error))}")
 
     def _quote(self, body: bytes) -> str:
         """The server's own message. JSON is decoded first, since its escapes may hide the key."""
@@ -140,10 +134,7 @@ class Faults:
             for name in ("error", "message"):
                 said = said.get(name) or said if isinstance(said, dict) else said
             text = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
-        return self._line(text).rstrip(".") or "(nothing)"
-
-    def _line(self, text: str) -> str:
-        return one_line(self.scrub(text))
+        return one_line(text).rstrip(".") or "(nothing)"
 
 
 def _error_in(body: bytes) -> dict[str, Any]:
@@ -171,7 +162,8 @@ def is_moderated(body: bytes) -> bool:
 
 
 def one_line(text: str) -> str:
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    """Quote text from outside. It is masked before it is cut, or half a secret could be left."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", mask_secrets(well_formed(text))).split())
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
 
 
@@ -191,9 +183,3 @@ def retry_after(headers: Mapping[str, str], body: bytes = b"") -> float | None:
         return float(asked["seconds"])
     amounts = re.findall(r"([\d.]+) ?(ms|milli|[smhd])", asked["words"].lower())
     return sum(float(count) * _SECONDS_IN[unit] for count, unit in amounts) if amounts else None
-
-
-def spellings(key: str) -> set[str]:
-    """The key as text, JSON and URLs write it."""
-    in_json = json.dumps(key)[1:-1]
-    return {key, in_json, in_json.replace("/", "\\/"), quote(key), quote(key, safe="")}

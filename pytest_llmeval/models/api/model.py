@@ -10,13 +10,13 @@ from msgspec import structs
 from pytest_llmeval.core.backend import ApiLimits, Call, RemoteService, results_of
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Reply, of_bare_model
+from pytest_llmeval.core.reply import Reply, of_bare_model, total_cost, total_usage
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
 from pytest_llmeval.formats.prices import Pricing, Tokens
-from pytest_llmeval.models.api.dialects import THINKING_TOKENS
 from pytest_llmeval.models.api.endpoint import Endpoint
+from pytest_llmeval.models.api.quirks import THINKING_TOKENS
 from pytest_llmeval.system.serial import digest, to_json
 
 _PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}
@@ -101,15 +101,44 @@ class ApiModel(Model):
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         self.refuse_unsupported(requests)
+        replies = list(map(of_bare_model, self._ask(requests), requests))
+        # Many models think unasked, and their thinking counts against our default limit.
+        cramped = [n for n, reply in enumerate(replies) if _ran_out_thinking(reply, requests[n])]
+        roomy = Params(max_tokens=self._max_tokens + THINKING_TOKENS["high"])
+        again = [
+            structs.replace(requests[n], params=requests[n].params.over(roomy)) for n in cramped
+        ]
+        for place, reply in zip(cramped, self._ask(again) if again else (), strict=True):
+            replies[place] = of_bare_model(_after(replies[place], reply), requests[place])
+        for name in {name: None for reply in replies for name in reply.refused_params}:
+            self._backend.warn(f'{self.name} refuses "params.{name}", and was asked without it.')
+        return replies
+
+    def _ask(self, requests: Sequence[Request]) -> list[Reply]:
         calls = [
             Call(self._service, request, digest(self._version, request), self._max_age, asked.case)
             for asked, request in zip(requests, map(self.canonical, requests), strict=True)
         ]
-        replies = map(self._stamped, results_of(self._backend, calls))
-        return list(map(of_bare_model, replies, requests))
+        return [self._stamped(reply) for reply in results_of(self._backend, calls)]
 
     def _stamped(self, reply: Reply) -> Reply:
         pricing, usage, cost = self._service.pricing, reply.usage, reply.cost
         if pricing.price and usage:  # The setting may be newer than a cached reply.
             cost = pricing.cost(Tokens(usage.input_tokens, usage.output_tokens))
         return structs.replace(reply, version=self._version, cost=cost)
+
+
+def _ran_out_thinking(reply: Reply, request: Request) -> bool:
+    shows_nothing = not (reply.text.strip() or reply.tool_calls)
+    has_thought = reply.thought or reply.answer != reply.text or shows_nothing
+    return reply.cut_by_default and has_thought and request.params.reasoning != "high"
+
+
+def _after(first: Reply, second: Reply) -> Reply:
+    """The second try, with what both took."""
+    return structs.replace(
+        second,
+        usage=total_usage([first.usage, second.usage]),
+        cost=total_cost([first.cost, second.cost]),
+        cached=first.cached and second.cached,
+    )

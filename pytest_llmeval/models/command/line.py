@@ -7,11 +7,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from pytest_llmeval.core.masking import VARIABLE, add_secret
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import CommandSettings
-from pytest_llmeval.core.settings.reading import VARIABLE
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.models.api.faults import SHORTEST_SECRET, spellings
 from pytest_llmeval.system.serial import well_formed
 
 CLAUDE_CODE = "claude-code"
@@ -23,8 +22,6 @@ _CLAUDE_CODE = (
 )
 
 ALLOWED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-_HIDDEN = "[key]"
 
 
 class CommandLine:
@@ -110,32 +107,15 @@ def system_of(request: Request) -> str:
     return well_formed("\n\n".join(m.content for m in request.messages if m.role == "system"))
 
 
-class Environment:
-    """The variables that a program is given.
+def variables_of(name: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a program is given. Read for each request: a fixture may set them."""
 
-    Made for each request, since a fixture may have set the variables only just now.
-    """
-
-    def __init__(self, name: str, given: Mapping[str, str]) -> None:
-        self._name = name
-        self._secrets: set[str] = set()
-        self.variables = {key: os.environ[key] for key in ALLOWED if key in os.environ}
-        self.variables |= {key: VARIABLE.sub(self._secret, value) for key, value in given.items()}
-        self._longest_first = sorted(self._secrets, key=len, reverse=True)
-
-    def scrub(self, text: str) -> str:
-        for secret in self._longest_first:
-            text = text.replace(secret, _HIDDEN)
-        return well_formed(text)
-
-    def scrub_bytes(self, data: bytes) -> bytes:
-        for secret in self._longest_first:
-            data = data.replace(os.fsencode(secret), _HIDDEN.encode())
-        return data
-
-    def _secret(self, match: re.Match[str]) -> str:
+    def secret(match: re.Match[str]) -> str:
         if not (value := os.environ.get(match[1], "").strip()):
-            raise FatalError(f"{self._name} needs the variable {match[1]}. Set it.")
-        if len(value) >= SHORTEST_SECRET and match[1] not in ALLOWED:
-            self._secrets |= spellings(value)
+            raise FatalError(f"{name} needs the variable {match[1]}. Set it.")
+        if match[1] not in ALLOWED:
+            add_secret(value)
         return value
+
+    passed_on = {key: os.environ[key] for key in ALLOWED if key in os.environ}
+    return passed_on | {key: VARIABLE.sub(secret, value) for key, value in given.items()}

@@ -5,6 +5,7 @@ import time
 
 from msgspec import structs
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_out
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
@@ -13,7 +14,7 @@ from pytest_llmeval.core.settings.reading import env_problem
 from pytest_llmeval.errors import ModelError, SettingsError
 from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.api.faults import one_line
-from pytest_llmeval.models.command.line import CommandLine, Environment, prompt_of, system_of
+from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of, variables_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
 from pytest_llmeval.models.command.workspace import SkillFolder, Workspace, fresh_workspace
 from pytest_llmeval.system.processes import Program
@@ -61,21 +62,21 @@ class CommandModel(Model):
 
     def answer(self, request: Request) -> Reply:
         self.refuse_unsupported([request])
-        environment = Environment(self.name, self._settings.env)
+        given = variables_of(self.name, self._settings.env)
         skill = self._skill.copy(system_of(request)) if self._skill else []
         with fresh_workspace([*skill, *request.files]) as workspace:
-            reply = self._run(request, workspace, environment)
-            files, more = workspace.written(self._settings, environment)
+            reply = self._run(request, workspace, given)
+            files, more = workspace.written(self._settings)
         return structs.replace(reply, files=files, more_files=more)
 
-    def _run(self, request: Request, workspace: Workspace, environment: Environment) -> Reply:
-        program, given = self._program(request, workspace, environment)
+    def _run(self, request: Request, workspace: Workspace, variables: dict[str, str]) -> Reply:
+        program, given = self._program(request, workspace, variables)
         output, started = Output(self._settings, self.turn_limit()), time.perf_counter()
         conversation = CONVERSATION.get() or ConversationState()
         limit = conversation.timeout_ms or self._timeout_ms
 
         def so_far() -> Reply:
-            return self._finished(output.reply(), environment, started)
+            return self._finished(output.reply(), started)
 
         def as_evidence() -> Reply:
             reply = so_far()
@@ -91,14 +92,14 @@ class CommandModel(Model):
         except OSError as error:
             problem = f"{self.name} cannot be started: {error.strerror}"
         except Unusable as error:
-            problem = f"{self.name} {one_line(environment.scrub(str(error)))}"
+            problem = f"{self.name} {one_line(str(error))}"
         else:
             return so_far()
         # Out here it is chained to no error that may quote a secret.
-        raise ModelError(problem + _end_of_stderr(program, environment))
+        raise ModelError(problem + _end_of_stderr(program))
 
     def _program(
-        self, request: Request, workspace: Workspace, environment: Environment
+        self, request: Request, workspace: Workspace, passed_on: dict[str, str]
     ) -> tuple[Program, bytes]:
         skill = str(workspace.folder / self._skill.place) if self._skill else ""
         facts = {"skill": skill, "max_turns": str(self.turn_limit())}
@@ -106,28 +107,26 @@ class CommandModel(Model):
         system = "" if self._skill and not self._line.is_preset else system_of(request)
         arguments, given = self._line.filled(prompt_of(request), system, facts)
         variables = {f"LLMEVAL_{name.upper()}": value for name, value in facts.items() if value}
-        variables |= workspace.variables | environment.variables
+        variables |= workspace.variables | passed_on
         path = self._line.program(variables.get("PATH"))
         return Program([path, *arguments], workspace.folder, variables), given
 
-    def _finished(self, reply: Reply, environment: Environment, started: float) -> Reply:
-        usage, cost, scrub = reply.usage, reply.cost, environment.scrub
+    def _finished(self, reply: Reply, started: float) -> Reply:
+        usage, cost = reply.usage, reply.cost
         if self._pricing.price:
             tokens = Tokens(usage.input_tokens, usage.output_tokens) if usage else None
             cost = self._pricing.cost(tokens)
         return structs.replace(
             reply,
-            text=scrub(reply.text),
-            tool_calls=tuple(call.cleaned(scrub) for call in reply.tool_calls),
-            model=one_line(scrub(reply.model)) or self.name,
+            model=one_line(reply.model) or self.name,
             latency_ms=(time.perf_counter() - started) * 1000,
             version=self.version,
             cost=cost,
         )
 
 
-def _end_of_stderr(program: Program, environment: Environment) -> str:
-    """Quote the end of stderr. It is scrubbed before it is cut, or half a secret could be left."""
-    text = environment.scrub(program.errors.decode(errors="replace"))[-_STDERR_CHARACTERS:]
+def _end_of_stderr(program: Program) -> str:
+    """Quote the end of stderr. It is masked before it is cut, or half a secret could be left."""
+    text = mask_secrets(program.errors.decode(errors="replace"))[-_STDERR_CHARACTERS:]
     lines = text.strip().splitlines()[-_STDERR_LINES:]
     return "\nIts stderr ends:\n" + "\n".join(lines) if lines else ""

@@ -1,16 +1,20 @@
 """What a program has printed so far, as a reply: plain text, or the events of stream-json."""
 
+import contextlib
 import json
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct
 
-from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply, Usage
-from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply
 from pytest_llmeval.core.settings.models import CommandSettings
+from pytest_llmeval.formats import anthropic
+from pytest_llmeval.formats.logged import read_part
+from pytest_llmeval.formats.messages import FormatError, Json, Said, calls_in, read_parts
+from pytest_llmeval.formats.prices import Tokens
+from pytest_llmeval.system.serial import well_formed
 
-_Count = Annotated[int, Meta(ge=0, le=10**12)]
 _MARKS = {"system": "subtype", "assistant": "message", "user": "message", "result": "subtype"}
 """The events that are read, each with a key that tells it from an answer in JSON."""
 
@@ -23,27 +27,9 @@ class OutOfTurns(Exception):
     pass
 
 
-class _ContentBlock(Struct):
-    type: str
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    input: dict[str, Any] = {}
-    tool_use_id: str = ""
-    content: Any = None
-    is_error: bool | None = None
-
-
 class _EventMessage(Struct):
-    content: str | list[_ContentBlock]
+    content: str | list[Json]
     id: str | None = None
-
-
-class _Tokens(Struct):
-    input_tokens: _Count = 0
-    output_tokens: _Count = 0
-    cache_read_input_tokens: _Count | None = None
-    cache_creation_input_tokens: _Count | None = None
 
 
 class _Speech(Struct):
@@ -58,7 +44,7 @@ class _Result(Struct):
     result: str | None = None
     errors: list[Any] = []
     stop_reason: str | None = None
-    usage: _Tokens | None = None
+    usage: Json | None = None
     total_cost_usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
@@ -71,11 +57,12 @@ class Output:
         self._unended = bytearray()
         self._lines: list[str] = []
         self._model = ""
-        self._words = ""
-        self._turns = 0
+        self._words: list[str] = []
+        """What the model said in each turn."""
+        self._ran_out = False
         self._last_message: str | None = None
-        self._calls: list[ToolCall] = []
-        self._open: dict[str, int] = {}
+        self._messages: list[Said] = []
+        self._tokens: Tokens | None = None
         self._result: _Result | None = None
 
     def take(self, piece: bytes) -> None:
@@ -88,14 +75,14 @@ class Output:
         if b"\n" in piece:
             *lines, self._unended = self._unended.split(b"\n")
             for line in lines:
-                self._take_line(line.decode(errors="replace"))
+                self._take_line(_as_text(line))
 
     def finish(self, status: int) -> None:
         """Raises `Unusable` unless the program, which has ended, gave an answer."""
         ending = f"exited with {status}" if status >= 0 else f"was ended by signal {-status}"
         try:
             if self._unended:
-                self._take_line(self._unended.decode(errors="replace"))
+                self._take_line(_as_text(self._unended))
         except Unusable:
             if not status:  # Or else the status says more than a line that was cut short.
                 raise
@@ -113,28 +100,23 @@ class Output:
     def reply(self) -> Reply:
         if not self._is_stream:
             return Reply("\n".join(self._lines).strip())
-        result, usage = self._result or _Result(), None
-        if tokens := result.usage:
-            cached = (tokens.cache_read_input_tokens or 0) + (
-                tokens.cache_creation_input_tokens or 0
-            )
-            usage = Usage(tokens.input_tokens + cached, tokens.output_tokens)
+        result = self._result or _Result()
+        *on_the_way, last = self._words or [""]
         stop = "length" if result.stop_reason == "max_tokens" else "stop"
         answered = result.result is not None and not self._ran_out
+        text = well_formed((result.result or "") if answered else last)
         return Reply(
-            (result.result or "") if answered else self._words,
+            text,
             OUT_OF_TURNS if self._ran_out else stop,
-            usage,
+            self._tokens.usage if self._tokens else None,
             self._model,
             cost=result.total_cost_usd,
-            tool_calls=tuple(self._calls),
-            turns=max(1, min(self._turns, self._max_turns)),
+            tool_calls=tuple(calls_in(self._messages)),
+            turns=max(1, len(self._words)),
+            earlier=tuple(
+                Reply(words, tool_calls=()) for words in (*on_the_way, last) if words not in text
+            ),
         )
-
-    @property
-    def _ran_out(self) -> bool:
-        said_so = self._result is not None and self._result.subtype == "error_max_turns"
-        return said_so or self._turns > self._max_turns
 
     def _take_line(self, line: str) -> None:
         event = None if self._settings.output == "text" else self._decoded(line)
@@ -144,7 +126,7 @@ class Output:
             self._is_stream = True
             try:
                 self._take_event(kind, event)
-            except msgspec.ValidationError as error:
+            except (msgspec.ValidationError, FormatError) as error:
                 problem = f'printed a "{kind}" event that cannot be read: {error}'
                 raise Unusable(problem + fix) from None
         elif not self._is_stream:
@@ -167,45 +149,31 @@ class Output:
     def _take_event(self, kind: str, event: dict[str, Any]) -> None:
         if kind == "result":
             self._result = msgspec.convert(event, _Result)
+            self._tokens = anthropic.read_tokens(self._result.usage)
+            self._ran_out = self._result.subtype == "error_max_turns"
         elif kind == "system":
             self._model = self._model or str(event.get("model") or "")
         else:
             speech = msgspec.convert(event, _Speech)
-            content = speech.message.content
-            blocks = [_ContentBlock("text", content)] if isinstance(content, str) else content
+            said = Said("assistant", read_parts(speech.message.content, read_part))
             if kind == "assistant" and speech.parent_tool_use_id is None:
-                self._take_turn(speech.message.id, blocks)
-            for block in blocks:
-                self._take_tool(block)
+                self._take_turn(speech.message.id, said.text)
+            self._messages.append(said)
 
-    def _take_turn(self, message: str | None, blocks: list[_ContentBlock]) -> None:
+    def _take_turn(self, message: str | None, words: str) -> None:
         """The blocks of one message may come as several events with one id."""
         if message is None or message != self._last_message:
-            self._turns += 1
-            if self._turns > self._max_turns:
+            if len(self._words) == self._max_turns:
+                self._ran_out = True
                 raise OutOfTurns
-            self._last_message, self._words = message, ""
-        self._words += "".join(block.text for block in blocks if block.type == "text")
-
-    def _take_tool(self, block: _ContentBlock) -> None:
-        if block.type.endswith("tool_use"):
-            if not block.name:
-                raise Unusable("printed a tool call with no name")
-            self._open[block.id] = len(self._calls)
-            self._calls.append(ToolCall(block.name, block.input, id=block.id))
-        elif block.type.endswith("tool_result") and block.tool_use_id in self._open:
-            place, text = self._open.pop(block.tool_use_id), _outcome(block.content)
-            outcome = {"error": text or "failed"} if block.is_error else {"result": text}
-            self._calls[place] = structs.replace(self._calls[place], **outcome)
+            self._last_message = message
+            self._words.append("")
+        self._words[-1] += words
 
 
-def _outcome(content: object) -> str:
-    """Give a tool's result. An image is only named, since it would fill the trace."""
-    parts = content if isinstance(content, list) else [] if content is None else [content]
-    return "\n".join(map(_part, parts))
-
-
-def _part(part: object) -> str:
-    if isinstance(part, dict) and "type" in part:
-        return str(part.get("text", f"[{part['type']}]"))
-    return str(part)
+def _as_text(line: bytearray) -> str:
+    """A NUL is valid UTF-8, but only UTF-16 and binary data have any."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in line:
+            return line.decode("utf-8-sig")
+    raise Unusable(f"printed {bytes(line[:60])!r}, which is not UTF-8 text. Have it print UTF-8.")

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,8 +18,8 @@ from pytest_llmeval.core.reply import WrittenFile
 from pytest_llmeval.core.request import GivenFile
 from pytest_llmeval.core.settings.models import CommandSettings
 from pytest_llmeval.errors import ModelError, SettingsError
-from pytest_llmeval.models.command.line import Environment
 from pytest_llmeval.system.processes import read_plain_file
+from pytest_llmeval.system.serial import well_formed
 
 _BY_PRODUCTS = frozenset({".git", ".venv", "node_modules", "__pycache__", ".pytest_cache"})
 
@@ -52,13 +53,16 @@ class Workspace:
         except OSError as error:
             raise ModelError(f'cannot make the file "{file.path}": {error.strerror}') from None
 
-    def written(
-        self, limits: CommandSettings, environment: Environment
-    ) -> tuple[tuple[WrittenFile, ...], bool]:
+    def written(self, limits: CommandSettings) -> tuple[tuple[WrittenFile, ...], bool]:
         """The files that are new or changed, and whether there are more of them."""
         files: list[WrittenFile] = []
         room = limits.max_file_bytes
-        for path, facts in self._walk():
+        missed_some = False
+        for found in self._walk():
+            if found is None:
+                missed_some = True
+                continue
+            path, facts = found
             name = path.relative_to(self.folder).as_posix()
             if self._is_as_given(path, name, facts):
                 continue
@@ -68,9 +72,8 @@ class Workspace:
             room -= len(content)
             is_special = not stat.S_ISREG(facts.st_mode)
             size = 0 if is_special else facts.st_size
-            content = environment.scrub_bytes(content)
-            files.append(WrittenFile(environment.scrub(name), size, content, why, is_special))
-        return tuple(files), False
+            files.append(WrittenFile(well_formed(name), size, content, why, is_special))
+        return tuple(files), missed_some
 
     def _is_as_given(self, path: Path, name: str, facts: os.stat_result) -> bool:
         given = self._given.get(name)
@@ -78,16 +81,23 @@ class Workspace:
             return False
         return _read(path, facts, facts.st_size) == (given.content, None)
 
-    def _walk(self) -> Iterator[tuple[Path, os.stat_result]]:
-        """The upper folders first, where an agent leaves its results. No link is followed."""
+    def _walk(self) -> Iterator[tuple[Path, os.stat_result] | None]:
+        """The upper folders first, where an agent leaves its results. No link is followed.
+
+        A folder that cannot be read gives `None`, since there may be files in it.
+        """
         waiting = deque([] if self.folder.is_symlink() else [self.folder])
         while waiting:
-            with contextlib.suppress(OSError):
+            try:
                 for path in sorted(waiting.popleft().iterdir()):
                     if not stat.S_ISDIR((facts := path.lstat()).st_mode):
                         yield path, facts
                     elif path.name not in _BY_PRODUCTS:
                         waiting.append(path)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                yield None
 
 
 def _read(path: Path, facts: os.stat_result, room: int) -> tuple[bytes, str | None]:
@@ -104,8 +114,14 @@ def _read(path: Path, facts: os.stat_result, room: int) -> tuple[bytes, str | No
 
 @contextlib.contextmanager
 def fresh_workspace(files: Iterable[GivenFile]) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="llmeval-", ignore_cleanup_errors=True) as top:
-        yield Workspace(Path(top).resolve(), files)
+    folder = tempfile.TemporaryDirectory(prefix="llmeval-", ignore_cleanup_errors=True)
+    try:
+        yield Workspace(Path(folder.name).resolve(), files)
+    finally:
+        try:
+            folder.cleanup()
+        except RecursionError:  # Before 3.13, Python removes folders by recursion.
+            subprocess.run(["rm", "-rf", "--", folder.name], check=False, capture_output=True)
 
 
 class SkillFolder(Struct, frozen=True):

@@ -5,6 +5,7 @@ import tomllib
 import pytest
 from fake_api import FakeApi
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.engine.builtins import builtin_registry
@@ -44,7 +45,7 @@ def run_cases(tmp_path, monkeypatch):
         runner = Evaluator(tmp_path, load_settings(project), registry, None, cache, os.environ)
         try:
             subject = runner.prepare_own("it", model, cases)
-            return [runner.run(case, subject) for case in cases]
+            return [mask_secrets(runner.run(case, subject)) for case in cases]
         finally:
             runner.close()
 

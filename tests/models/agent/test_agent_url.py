@@ -80,7 +80,43 @@ def test_the_openai_chat_format_is_read_and_no_call_is_passed_over(ask):
     for reply in chunks(*pieces), whole(content="Paris", tool_calls=None):
         assert ask(reply).output == "Paris"
     for reply in chunks(*pieces, {"tool_calls": used}), whole(content="Paris", tool_calls=used):
-        assert "agent.fields.tool_calls" in ask(reply).error
+        assert calls(ask(reply)) == [("delete", {}, None, None)]
+
+
+def test_a_providers_response_or_a_frameworks_messages(ask):
+    call = {"name": "search", "args": {"q": "France"}, "id": "1"}
+    messages = [
+        {"type": "human", "content": "Capital?"},
+        {"type": "ai", "content": "", "tool_calls": [call]},
+        {"type": "tool", "content": ["Paris"], "tool_call_id": "1"},
+        {"type": "ai", "content": "Paris"},
+    ]
+    search = {"type": "mcp_call", "name": "search", "arguments": call["args"], "output": ["Paris"]}
+    said = {"type": "message", "content": [{"type": "output_text", "text": "Paris"}]}
+    for body in (
+        {"messages": messages},
+        {"answer": "Paris", "messages": messages[:-1]},
+        {"object": "response", "status": "completed", "output": [search, said]},
+    ):
+        result = ask(Raw(body))
+        assert (result.output, calls(result)) == ("Paris", [SEARCHED]), body
+
+
+def test_calls_that_are_not_reported_are_not_taken_for_none(ask):
+    cases, said = "- {prompt: Capital?, forbid_tools: [rm]}", ("text", "Paris")
+    history = [{"role": "assistant", "content": "Paris"}]
+    for step, table, status in [
+        (Raw({"answer": "Paris"}), "", "error"),
+        (Raw({"answer": "Paris", "toolsUsed": ["rm"]}), "", "error"),
+        (Raw({"answer": "Paris", "messages": history}), "", "error"),
+        (Raw({"choices": [{"message": history[0]}]}), "", "error"),
+        (Raw({"answer": "Paris", "steps": ["rm"]}), 'agent.fields.tool_calls = "step"', "error"),
+        (Raw({"answer": "Paris", "tool_calls": []}), "", "passed"),
+        (stream(said, DONE), "", "error"),
+        (stream(said, ("done", {"tool_calls": []})), "", "passed"),
+        (stream(said, DONE), 'agent.events.tool_call = "tool_call"', "passed"),
+    ]:
+        assert ask(step, table=table, cases=cases).status == status, (step, table)
 
 
 def test_a_stream_that_arrives_byte_by_byte(ask):
@@ -187,9 +223,8 @@ def test_a_broken_stream_is_an_error_that_keeps_the_trace(ask, step, error):
         (Raw({"answer": "Paris", "error": "half done"}), "reported an error: half done"),
         (Raw({"answer": "Paris", "tool_calls": "rm"}), "not a list"),
         (Raw({"success": False, "message": "Paris is down"}), "an error: Paris is down"),
-        (Raw({"answer": "Paris", "toolsUsed": ["rm"]}), 'tools in the field "toolsUsed"'),
-        (Raw({"answer": "Paris", "function_call": {"name": "rm"}}), 'field "function_call"'),
-        (Raw({"answer": "Paris", "steps": [{"tool": "rm"}]}), 'tools in the field "steps"'),
+        (Raw({"role": "assistant", "content": [{"type": "act"}]}), 'the unknown kind "act"'),
+        (Raw('{"answer": "Paris é"}'.encode("latin-1")), "not UTF-8"),
         (stream({"said": "Paris"}, DONE), "no text (its fields: said)"),
         (Raw({"answer": "Paris"}, 500), "answered 500"),
         (Raw({"message": "Paris is queued"}, 202), "answered 202"),
@@ -327,4 +362,4 @@ def test_any_events_give_a_well_formed_reply_or_a_worded_error(events):
             break
     reply = transcript.reply()
     assert isinstance(reply.text, str)
-    assert all(call.name and isinstance(call.arguments, dict) for call in reply.tool_calls)
+    assert all(call.name and isinstance(call.arguments, dict) for call in reply.tool_calls or ())

@@ -102,7 +102,8 @@ def test_a_call_that_was_cut_off_is_not_run(run, server, kind):
     stop = "max_tokens" if kind == "anthropic" else "length"
     server.script(Say(None, stop=stop, tool_calls=[OSLO]))
     result = run()
-    assert (result.status, result.stop_reason, calls(result)) == ("failed", "length", [])
+    assert (result.status, result.stop_reason, len(server.requests)) == ("failed", "length", 1)
+    assert calls(result) == [(*OSLO, None, None)]
 
 
 def test_an_outage_keeps_the_calls_so_far_without_the_key(run, server, monkeypatch):

@@ -13,7 +13,8 @@ from os import environ
 import pytest
 from agent_helpers import calls
 
-from pytest_llmeval.models.api import client, openai_responses
+from pytest_llmeval.formats import openai_responses
+from pytest_llmeval.models.api import client
 
 pytestmark = pytest.mark.real_model
 

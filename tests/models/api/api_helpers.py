@@ -10,6 +10,8 @@ class DirectBackend:
 
     def __init__(self):
         self.calls = []
+        self.warnings = []
+        self.warn = self.warnings.append
         self._loaded = {}
 
     def attempt(self, calls):

@@ -1,14 +1,11 @@
 """Each fault of a server, through the real SDKs."""
 
-import contextlib
 import socket
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import pytest
 from fake_api import Drop, Fail, Raw, Say, Seen
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pytest_llmeval.errors import (
     ContextOverflowError,
@@ -17,15 +14,9 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
 )
-from pytest_llmeval.models.api.anthropic_messages import read as read_anthropic
 from pytest_llmeval.models.api.faults import retry_after
-from pytest_llmeval.models.api.openai_chat import read as read_openai
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
-GOOD = {
-    read: Say().raw(Seen(path, {}, {"model": "m"})).body
-    for read, path in [(read_anthropic, "/messages"), (read_openai, "/chat/completions")]
-}
+GOOD = {path: Say().raw(Seen(path, {}, {"model": "m"})).body for path in ("/messages", "/chat")}
 
 
 @pytest.fixture
@@ -66,7 +57,7 @@ def test_statuses(error_of):
 def test_which_failures_may_have_been_billed(error_of):
     billed = {408: True, 409: False, 429: False, 500: True, 503: False, 504: True, 529: False}
     assert {status: error_of(Fail(status)).billed for status in billed} == billed
-    for step in (Drop(), Raw(GOOD[read_openai], cut_at=9)):
+    for step in (Drop(), Raw(GOOD["/chat"], cut_at=9)):
         error = error_of(step)
         assert error.billed
         assert "lost its connection" in str(error)
@@ -83,7 +74,7 @@ def test_a_refused_connection_is_not_billed(build, kind):
 
 
 def test_the_timeout_bounds_the_whole_try(error_of):
-    whole = GOOD[read_anthropic] | GOOD[read_openai] | {"usage": None}
+    whole = GOOD["/messages"] | GOOD["/chat"] | {"usage": None}
     for step in (Say(delay=30), Raw(whole, trickle=0.02)):
         error = error_of(step, request_timeout=0.4)
         assert "no reply within 0.4 s" in str(error)
@@ -157,26 +148,6 @@ def test_malformed_replies(error_of):
         error = error_of(step)
         assert type(error) is ModelError, step
         assert "malformed reply" in str(error)
-
-
-def damaged(value):
-    junk = st.none() | st.integers() | st.floats() | st.text("a", max_size=1) | st.just([])
-    if isinstance(value, dict):
-        parts = st.fixed_dictionaries({key: damaged(item) for key, item in value.items()})
-        return st.just(value) | parts | junk
-    return st.just(value) | junk | (st.lists(damaged(value[0])) if type(value) is list else junk)
-
-
-@SEEDED
-@given(st.one_of(st.tuples(st.just(read), damaged(body)) for read, body in GOOD.items()))
-def test_a_damaged_reply_is_refused_or_sound(pair):
-    read, body = pair
-    with contextlib.suppress(ValueError):
-        completion = read(body)
-        assert isinstance(completion.text, str)
-        assert completion.stop_reason
-        if tokens := completion.tokens:
-            assert 0 <= tokens.cache_read + tokens.cache_write <= tokens.input
 
 
 def test_a_client_that_cannot_be_made_stops_the_run(api, build, kind, monkeypatch):

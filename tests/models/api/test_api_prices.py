@@ -47,3 +47,12 @@ def test_most_cost_is_an_upper_bound(pricing, text, times, max_tokens, data):
     read = data.draw(st.integers(0, prompt))
     written = data.draw(st.integers(0, prompt - read))
     assert 0 < pricing.cost(Tokens(prompt, max_tokens, read, written)) <= pricing.most_cost(request)
+
+
+def test_bedrock_names_without_their_date():
+    short, dated = (
+        Pricing(f"anthropic.claude-haiku-4-5{ending}", None, "aws").cost(Tokens(1000, 10))
+        for ending in ("", "-20251001-v1:0")
+    )
+    assert short == dated > 0
+    assert Pricing("anthropic.claude-haiku", None, "aws").cost(Tokens(1000, 10)) is None

@@ -140,6 +140,41 @@ def test_off_is_left_out_where_it_is_refused_but_a_level_never_is(api, build):
     assert len(api.requests) == 4
 
 
+def test_off_is_between_tools_where_the_server_says_so(api, build, backend):
+    api.script(Fail(400, '"thinking.type.disabled" is not supported. Use "between_tools".'))
+    build("anthropic:m", base_url=api.url)("Hi", reasoning="off")
+    assert (api.requests[1].body["thinking"], backend.warnings) == ({"type": "between_tools"}, [])
+
+
+def test_a_model_that_thinks_unasked_is_given_room(api, build):
+    usage = {"input_tokens": 1, "output_tokens": 1024}
+    blocks = [{"type": "thinking", "thinking": ""}, {"type": "text", "text": "Pa"}]
+    cramped = Raw({"content": blocks, "stop_reason": "max_tokens", "usage": usage})
+    api.script(cramped, Say("Paris"), cramped, Say("La la", stop="max_tokens"))
+    model = build("anthropic:m", base_url=api.url, price=Price(0, 1e6))
+    roomy, own_limit, wordy = model.ask("a"), model.ask("b", max_tokens=9), model.ask("c")
+    assert (roomy.text, roomy.cost, roomy.cut_by_default) == ("Paris", 1029, False)
+    assert (own_limit.cut_off, own_limit.cut_by_default, wordy.cut_by_default) == (
+        True,
+        False,
+        True,
+    )
+    assert [seen.body["max_tokens"] for seen in api.requests] == [1024, 1024 + 16384, 9, 1024]
+
+
+def test_a_hosted_call_is_in_the_trace_and_is_not_answered(api, build, converse):
+    blocks = [
+        {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
+        {"type": "tool_use", "id": "a", "name": "weather", "input": {}},
+    ]
+    first = Raw({"content": blocks, "stop_reason": "tool_use"})
+    reply = converse(build("anthropic:m", base_url=api.url), first, Say("snow"), Say("snow"))
+    assert [call.name for call in reply.tool_calls] == ["web_search", "weather"]
+    said, results = (message["content"] for message in api.requests[1].body["messages"][1:])
+    assert (said, [result["tool_use_id"] for result in results]) == (blocks, ["a"])
+
+
 def test_extra_body_is_merged_and_keys_the_cache(api, build, backend):
     extra = {"output_config": {"effort": "max"}, "top_k": 5, "stop_sequences": ["b"]}
     for body in ({}, extra):

@@ -86,7 +86,7 @@ def test_stop_reasons(api, build, kind):
 def test_replies_with_no_text(api, build, kind):
     api.script(Say(None, stop="length"), Say(None, tool_calls=[("add", {"a": 1})]))
     model = build(f"{kind}:m")
-    cut, call = model.ask("a"), model.ask("b")
+    cut, call = model.ask("a", max_tokens=9), model.ask("b")
     assert (cut.text, cut.cut_off, call.text) == ("", True, "")
     assert call.stop_reason in ("tool_use", "tool_calls")
 

@@ -130,3 +130,23 @@ def test_cache_ttl(project, api, monkeypatch, tmp_path):
 
     assert [cached_after(s) for s in (0, 600, 600)] == [[False] * 2, [True] * 2, [False] * 2]
     assert len(api.requests) == 4
+
+
+def test_a_refused_parameter_is_left_out_and_named_once(any_project, api):
+    def reply(seen):
+        if "temperature" in seen.body:
+            return Fail(400, "`temperature` is deprecated for this model.")
+        if "seed" in seen.body:
+            return Fail(
+                400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'
+            )
+        return Say(seen.prompt)
+
+    api.default = reply
+    cases = "[{prompt: a, must: a}, {prompt: b, must: b}, {prompt: c, must: c}]"
+    defaults = "{params: {temperature: 0, seed: 1}}"
+    any_project.write("cases/a.yaml", f"defaults: {defaults}\ncases: {cases}")
+    any_project.settings(f'models.it = {{spec = "gemini:m", base_url = "{api.url}"}}')
+    ran = any_project.run(model="it")
+    said = [ran.text.count(f'refuses "params.{name}"') for name in ("temperature", "seed")]
+    assert (ran.code, said) == (0, [1, 1])

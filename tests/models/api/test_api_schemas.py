@@ -21,8 +21,10 @@ def test_the_schema_is_sent_without_its_limits(api, build, kind):
     model = build(f"{kind}:m", base_url=api.url)
     model.answer_all([REQUEST, PLAIN])
     schema = {"type": "object", "properties": {"maxLength": {"type": "string"}}}
+    described = {"maxLength": {"type": "string", "description": "{maxLength: 9}"}}
+    closed = {"type": "object", "properties": described, "additionalProperties": False}
     expected = {
-        "anthropic": {"format": {"type": "json_schema", "schema": schema}},
+        "anthropic": {"format": {"type": "json_schema", "schema": closed}},
         "openai": {
             "type": "json_schema",
             "json_schema": {"name": "reply", "strict": True, "schema": schema},
@@ -65,8 +67,24 @@ def test_a_cases_schema_is_made_strict_and_never_left_out(api, build, kind):
     model("Hi", json_schema=schema, max_tokens=9)
     sent = api.requests[0].body[FIELDS[kind]]
     [inner] = (sent.get("format") or sent["json_schema"])["schema"]["properties"]["a"]["anyOf"]
-    kept = number if kind == "openai" else {"type": "integer"}
-    assert inner == {"properties": {"n": kept}, "required": ["n"], "additionalProperties": False}
+    assert inner["additionalProperties"] is False
+    if kind == "openai":
+        assert (inner["properties"], inner["required"]) == ({"n": number}, ["n"])
     with pytest.raises(ModelError, match="no response_format here"):
         model("Again", json_schema=schema, max_tokens=9)
     assert len(api.requests) == 2
+
+
+def test_what_anthropic_refuses_is_rewritten_by_its_sdk(api, build):
+    either = {"oneOf": [{"$ref": "#/definitions/n"}, {"type": "null"}]}
+    schema = {"type": "array", "minItems": 2, "items": either}
+    model = build("anthropic:m", base_url=api.url)
+    model("Hi", json_schema=schema | {"definitions": {"n": {"type": "integer"}}})
+    assert api.requests[0].body["output_config"]["format"]["schema"] == {
+        "$defs": {"n": {"type": "integer"}},
+        "type": "array",
+        "items": {"anyOf": [{"$ref": "#/$defs/n"}, {"type": "null"}]},
+        "description": "{minItems: 2}",
+    }
+    with pytest.raises(ModelError, match="Schema must have a 'type'"):
+        model("Hi", json_schema={"properties": {"any": {}}})

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.engine.builtins import builtin_registry
@@ -44,7 +45,7 @@ class Bench:
     def run(self, cases, settings):
         runner, cases = self.runner(settings), self.load(cases)
         subject = runner.prepare("it", "it", cases)
-        return [runner.run(case, subject) for case in cases]
+        return [mask_secrets(runner.run(case, subject)) for case in cases]
 
 
 @pytest.fixture

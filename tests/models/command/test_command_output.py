@@ -2,11 +2,13 @@
 
 import json
 import random
+import sys
+from pathlib import Path
 
 import pytest
 from command_helpers import named
 
-from pytest_llmeval.core.reply import Usage
+from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.settings.models import CommandSettings
 from pytest_llmeval.models.command.output import Output, Unusable
 
@@ -76,7 +78,8 @@ def test_it_does_not_matter_where_the_pipe_cuts():
         ([INIT, '{"type": "assistant", "mess', DONE], 0, "not JSON"),
         ([INIT, {"type": "assistant", "message": 1}, DONE], 0, "cannot be read"),
         ([{"type": "user", "message": "Hello"}], 0, 'set command.output = "text"'),
-        ([said("1", {"type": "tool_use"}), DONE], 0, "no name"),
+        ([said("1", {"type": "tool_use"}), DONE], 0, 'has no "name"'),
+        ([said("1", {"type": "act"}), DONE], 0, 'unknown kind "act"'),
     ],
 )
 def test_a_broken_run_is_no_answer(events, status, problem):
@@ -89,6 +92,29 @@ def test_an_answer_in_json_is_text_and_the_settings_can_insist():
     assert reply_to(printed(DONE), output="text").text == printed(DONE).decode()
     with pytest.raises(Unusable, match='no "result" event'):
         reply_to(b"Please log in", output="stream-json")
+
+
+def test_plain_text_reports_no_calls_and_has_to_be_utf_8():
+    assert reply_to("\ufeffTromsø".encode()) == Reply("Tromsø", tool_calls=None)
+    assert reply_to(printed(INIT, DONE)).tool_calls == ()
+    for encoding in ("latin-1", "utf-16", "utf-16-le"):
+        with pytest.raises(Unusable, match="not UTF-8"):
+            reply_to("Tromsø\n".encode(encoding))
+    with pytest.raises(Unusable, match="not UTF-8"):
+        reply_to("secret".encode("utf-16-be"))
+
+
+def test_what_was_said_on_the_way_is_kept_for_prohibitions():
+    events = [said(text, {"type": "text", "text": text}) for text in ("secret", "né")]
+    assert [reply.text for reply in reply_to(printed(*events, DONE)).earlier] == ["secret"]
+
+
+def test_deep_folders_are_removed(bench, tmp_path):
+    (tmp_path / "dig.py").write_text(
+        "import os\nprint(os.getcwd())\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')"
+    )
+    reply = bench.model(named(f"command:{sys.executable} {tmp_path}/dig.py")).ask("Dig.")
+    assert (Path(reply.text).exists(), reply.more_files) == (False, True)
 
 
 def test_limits_end_the_program(bench):

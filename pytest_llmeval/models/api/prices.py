@@ -1,5 +1,0 @@
-"""Moved."""
-
-from pytest_llmeval.formats.prices import Pricing, Tokens
-
-__all__ = ["Pricing", "Tokens"]
