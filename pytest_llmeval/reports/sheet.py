@@ -4,15 +4,21 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from pytest_llmeval.checks.facts.grounded import tool_passages
 from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.stops import STOP
 from pytest_llmeval.system import lazy
-from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.system.serial import to_json, well_formed
 
 COLUMNS = ("suite", "id", "model", "prompt", "output", "label", "note", "reference", "status")
 EVIDENCE = "evidence"
-"""With a number, the column of each passage and tool result that an answer rests on."""
+"""With a number, the column of each passage and tool result, for the reviewer to read."""
+DATA = "data"
+"""With a number, the columns of JSON that give `llmeval calibrate` the sources and tool calls."""
 LONGEST_CELL = 32_000
 """Excel holds 32,767 UTF-16 units in a cell, and cuts off the rest."""
 
@@ -42,23 +48,43 @@ def _evidence(result: CaseResult) -> list[str]:
     return [passage.text for passage in (*result.retrieved, *tool_passages(calls))]
 
 
+def _data(result: CaseResult) -> list[str]:
+    """The JSON in as many cells as it takes. Brackets keep a spreadsheet from trimming one."""
+    fields: dict[str, object] = {"retrieved": result.retrieved, "trace": result.trace}
+    if result.stop_reason != STOP:
+        fields["stop_reason"] = result.stop_reason
+    if not any(fields.values()):
+        return []
+    text, size = to_json(fields).decode(), LONGEST_CELL // 2
+    return [f"[{text[start : start + size]}]" for start in range(0, len(text), size)]
+
+
+def from_data(cells: Sequence[str]) -> dict[str, Any]:
+    """Undo `_data`."""
+    return msgspec.json.decode("".join(cell[1:-1] for cell in cells), type=dict[str, Any])
+
+
 def fits(result: CaseResult) -> bool:
-    """Whether a spreadsheet can hold all that `llmeval calibrate` reads back."""
-    texts = (result.output, *_evidence(result))
-    return all(len(well_formed(text).encode("utf-16-le")) <= 2 * LONGEST_CELL for text in texts)
+    """Whether a cell can hold the answer."""
+    return len(well_formed(result.output).encode("utf-16-le")) <= 2 * LONGEST_CELL
 
 
 def render_sheet(results: Sequence[CaseResult]) -> bytes:
     """Write a row for each answer. The byte-order mark tells Excel that it is UTF-8."""
-    evidence = list(map(_evidence, results))
-    most = max(map(len, evidence), default=0)
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow([*COLUMNS, *(f"{EVIDENCE} {number + 1}" for number in range(most))])
-    for result, passages in zip(results, evidence, strict=True):
+    rows = []
+    for result in results:
         cells = [*result.key, _shortened(result.prompt), result.output, "", ""]
         cells += [_shortened("\n".join(result.targets)), result.status]
-        writer.writerow(map(as_cell, [*cells, *passages, *[""] * (most - len(passages))]))
+        row = dict(zip(COLUMNS, cells, strict=True))
+        row |= {f"{EVIDENCE} {n}": _shortened(text) for n, text in enumerate(_evidence(result), 1)}
+        row |= {f"{DATA} {n}": text for n, text in enumerate(_data(result), 1)}
+        rows.append({column: as_cell(cell) for column, cell in row.items()})
+    columns = dict.fromkeys(column for row in rows for column in row)
+    text = io.StringIO()
+    header = sorted(columns, key=lambda column: column.startswith(DATA))
+    writer = csv.DictWriter(text, header, quoting=csv.QUOTE_ALL)
+    writer.writeheader()
+    writer.writerows(rows)
     return well_formed(text.getvalue()).encode("utf-8-sig")
 
 

@@ -8,7 +8,7 @@ from test_report_html import rows, show  # noqa: F401
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.markdown import render_markdown
-from pytest_llmeval.tools.calibration.trials import read_labels
+from pytest_llmeval.tools.calibration.labels import read_labels
 
 # ruff: noqa: F811
 
@@ -144,7 +144,7 @@ def test_labels_are_made_by_keyboard_and_outlast_a_reload(show):
     with page.expect_download() as download:
         page.click("text=Download labels")
     lines = download.value.path().read_text().splitlines()
-    case = {"suite": "geo", "id": "q3", "label": "bad", "latency_ms": 12}
+    case = {"suite": "geo", "id": "q3", "label": "bad"}
     assert list(map(json.loads, lines)) == [
         case | {"model": "wordy", "output": "Well, the capital is Canberra (3).", "note": ""},
         case | {"model": "terse", "output": "The capital is Sydney.", "note": "a big =mistake/1"},
@@ -158,9 +158,9 @@ def test_a_downloaded_label_carries_the_calls_as_they_were(show):
     page.keyboard.press("Escape")
     with page.expect_download() as download:
         page.click("text=Download labels")
-    (label,) = read_labels(download.value.path())
+    (label,) = read_labels(download.value.path()).answers
     assert (label.id, label.output, label.good) == ("agent", "Welcome.", True)
-    assert label.trace["turns"][0]["tool_calls"][0]["arguments"]["order"] == BIG_NUMBER
+    assert list(label.reply.tool_calls) == review().run.results[1].trace.tool_calls
 
 
 def test_an_answer_with_no_check_can_be_labelled(show):

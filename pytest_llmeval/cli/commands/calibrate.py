@@ -14,13 +14,8 @@ from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.text import listing, plural
 from pytest_llmeval.tools.calibration import report
-from pytest_llmeval.tools.calibration.trials import (
-    Labelled,
-    Trial,
-    read_labels,
-    run_trials,
-    with_cases,
-)
+from pytest_llmeval.tools.calibration.labels import Labelled, read_labels, with_cases
+from pytest_llmeval.tools.calibration.trials import Trial, run_trials
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +53,9 @@ def run(arguments: argparse.Namespace) -> int:
         with collected.context() as context:
             return [label for label, _ in pairs], run_trials(pairs, arguments.check or [], context)
 
-    labels = read_labels(arguments.labels)
+    labels, conflicts = read_labels(arguments.labels)
+    for conflict in conflicts:
+        print(visible(f"Left out: {conflict}."))
     options = [f"--llmeval-judge={spec}" for spec in arguments.judge or ()]
     if arguments.max_cost is not None:
         options.append(f"--llmeval-max-cost={arguments.max_cost}")

@@ -78,8 +78,8 @@ function labelBar() {
 }
 
 // A line as results.jsonl has it. A call's arguments and result are JSON already, and parsing would round numbers.
-function labelLine({ suite, id, model, output, review: own, retrieved, trace, stop_reason, usage, cost, latency_ms }) {
-  const line = JSON.stringify({ suite, id, model, output, ...own, retrieved, trace, stop_reason, usage, cost, latency_ms });
+function labelLine({ suite, id, model, output, review: own, retrieved, trace, stop_reason }) {
+  const line = JSON.stringify({ suite, id, model, output, ...own, retrieved, trace, stop_reason: stop_reason === "stop" ? undefined : stop_reason });
   return `${line.replace(/"(arguments|result)":("(?:[^"\\]|\\.)*")/g, (_, key, text) => `"${key}":${JSON.parse(text).replaceAll("\n", "")}`)}\n`;
 }
 

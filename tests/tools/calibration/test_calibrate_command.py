@@ -4,7 +4,7 @@ from pytest_llmeval.cli import main
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.tools.calibration.trials import read_labels, with_cases
+from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
 
 JUDGE = r"""
     import json, re
@@ -101,7 +101,7 @@ def test_mistakes_give_their_lines(tmp_path):
     with pytest.raises(CaseFileError) as raised:
         read_labels(path)
     places = [line.partition(": ")[0] for line in str(raised.value).split("\n")]
-    assert places == [f"{path}:{n}" for n in range(2, 7)]
+    assert places == [f"{path}:{n}" for n in range(2, 6)]
     path.write_bytes(good + b"\n\xff")
     with pytest.raises(Mistake, match=r"l\.jsonl:2: not UTF-8"):
         read_labels(path)
@@ -121,4 +121,45 @@ def test_a_label_must_name_one_case(tmp_path, id, words):
     cases = [case("a", "twin"), case("b", "twin"), case("a", "talk", follow_ups=("And?",))]
     (path := tmp_path / "l.jsonl").write_text(f'{{"id": "{id}", "output": "", "label": 1}}')
     with pytest.raises(CaseFileError, match=f"l.jsonl:1: .*{words}"):
-        with_cases(read_labels(path), cases)
+        with_cases(read_labels(path).answers, cases)
+
+
+def test_a_conflict_leaves_out_one_answer_and_names_its_case(calibrate):
+    rows = [("a", "x" * 20, True), ("a", "no", False), ("a", "maybe", True), ("a", "maybe", False)]
+    code, lines = calibrate(rows, "--check=length")
+    conflict = 'the same answer to "a" is good at l.jsonl:3, and bad at l.jsonl:4'
+    assert (code, lines[:2]) == (0, [f"Left out: {conflict}.", "length: 2 answers, 1 good, 1 bad"])
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_every_check_gets_the_passages_and_calls_of_the_run(project, capsys, monkeypatch, form):
+    project.write(
+        "app.py",
+        """
+        from pytest_llmeval import Reply, ToolCall
+
+        def answer(prompt):
+            calls = (ToolCall("find", {"order": 7}, {"ok": True}),) if prompt == "right" else ()
+            passage = {"source": f"{prompt}.md", "text": "Open  at 9. " * 4000}
+            return Reply("At 9.", tool_calls=calls, retrieved=[passage])
+        """,
+    )
+    checks = "expect_sources: [right.md], expect_tools: [{name: find, arguments: {order: 7}}]"
+    project.write(
+        "cases/a.yaml",
+        "".join(f"- {{id: {n}, prompt: {n}, {checks}}}\n" for n in ("right", "wrong")),
+    )
+    ran = project.run(model="python:app:answer")
+    assert ran.statuses == {"right": "passed", "wrong": "failed"}
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    if form == "jsonl":
+        project.write_jsonl("l.jsonl", [row | {"label": row["status"]} for row in ran.rows])
+    else:
+        assert main(["report", "latest", "--csv", "l.csv"]) == 0
+        sheet = (project.path / "l.csv").read_text("utf-8-sig")
+        for status in ("passed", "failed"):
+            sheet = sheet.replace(f'"","","","{status}"', f'"{status}","","","{status}"')
+        project.write("l.csv", sheet)
+    options = ["--check=expect_sources", "--check=expect_tools", "--min-kappa=1"]
+    assert main(["calibrate", f"l.{form}", *options, "--", "-p", "llmeval"]) == 0
+    assert capsys.readouterr().out.count("2 answers, 1 good, 1 bad") == 2

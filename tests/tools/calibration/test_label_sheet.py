@@ -12,7 +12,7 @@ from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.reports.sheet import as_cell, from_cell, render_sheet
-from pytest_llmeval.tools.calibration.trials import read_labels
+from pytest_llmeval.tools.calibration.labels import read_labels
 
 CONVERTED = ["=1+1", "+1", "- a\n- b", "@SUM(A1)", "\t=1", "#N/A", '="x"', "'tis", "007", "1/2"]
 CONVERTED += ["1234567890123456789", "3.10", "1e5", "TRUE", "March 3", "$5", "50%", "5 PM"]
@@ -51,17 +51,24 @@ def test_answers_come_back_as_they_went(tmp_path, encoding, delimiter):
     for result, text in zip(results, texts, strict=True):
         result.output, result.retrieved = text, (Passage("a.md", "=" + text),)
     rows = [row | {"label": " Good"} for row in rows_of(render_sheet(results))]
-    labels = read_labels(save(tmp_path / "l.csv", rows, encoding, delimiter=delimiter))
-    assert [(one.id, one.output, one.retrieved) for one in labels] == [
-        (result.id, result.output, ["=" + result.output]) for result in results
+    labels = read_labels(save(tmp_path / "l.csv", rows, encoding, delimiter=delimiter)).answers
+    assert [(one.id, one.output, one.reply.retrieved) for one in labels] == [
+        (result.id, result.output, result.retrieved) for result in results
     ]
+
+
+def test_a_sheet_with_no_data_gives_its_evidence_as_passages(tmp_path):
+    row = {"id": "a", "output": "At 9.", "label": "good", "evidence 1": "Open at 9."}
+    (label,) = read_labels(save(tmp_path / "l.csv", [row])).answers
+    assert label.reply.retrieved == (Passage(text="Open at 9."),)
 
 
 def test_mistakes_in_a_table(tmp_path):
     row = {"ID": "a", "Model": "x", "Output": "Yes", "Label": "good"}
-    assert len(read_labels(save(tmp_path / "l.csv", [row, row | {"Model": "y"}]))) == 1
+    assert len(read_labels(save(tmp_path / "l.csv", [row, row | {"Model": "y"}])).answers) == 1
     for rows, words in (
-        ([row, row | {"Model": "y", "Label": "bad"}], r"l.csv:3: this answer is labelled at .*:2"),
+        ([row, row | {"Model": "y", "Label": "bad"}], r'to "a" is good at .*:2, and bad at .*:3'),
+        ([row | {"data 1": "[{broken]"}], 'l.csv:2: the "data" of this row was changed'),
         ([row | {"Label": "so-so"}], "l.csv:2: the label is 'so-so'"),
         ([row | {"Label": ""}], "no labelled answers. Write good or bad"),
         ([{"id": "a", "answer": "Yes", "label": "good"}], 'no column "output"'),
