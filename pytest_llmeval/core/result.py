@@ -312,6 +312,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     judging: tuple[Step, ...] = ()
     trace: Trace | None = None
+    calls_known: bool = False
+    """Whether its tool calls were seen or reported, so that no `trace` means that none was made."""
     model_calls: tuple[ModelCall, ...] = ()
     """The calls that the application was seen to make, in order."""
     replayed_calls: int = 0
