@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from pytest_llmeval.capture.scope import is_recorded
 from pytest_llmeval.core.model import CONVERSATION
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
@@ -67,8 +68,8 @@ class EquivalenceCache:
     def answer(self, request: Request) -> Reply:
         if request in self._groups:
             return self._planned(request, self._groups[request])
-        if (conversation := CONVERSATION.get()) and conversation.earlier:
-            # Which case met a later turn first would depend on the order of the workers.
+        if is_recorded() or ((conversation := CONVERSATION.get()) and conversation.earlier):
+            # Which case met such a request first would depend on the order of the workers.
             return self._answer(request)
         started = time.perf_counter()
         if (key := self._key_of(request)) in self._unplanned:
@@ -84,12 +85,14 @@ class EquivalenceCache:
         for earlier in group:
             if earlier == request:
                 break
-            if earlier not in self._outcomes:
+            # A recording must hold all that its case rests on, whichever worker ran the others.
+            if earlier not in self._outcomes or is_recorded():
                 with contextlib.suppress(ModelError):
                     self._answer_for_group(earlier)
             if reply := self._outcomes[earlier]:
                 return _hit(earlier, reply, time.perf_counter())
-        return self._outcomes.get(request) or self._answer_for_group(request)
+        known = None if is_recorded() else self._outcomes.get(request)
+        return known or self._answer_for_group(request)
 
     def _answer_for_group(self, request: Request) -> Reply:
         try:
