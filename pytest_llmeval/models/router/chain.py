@@ -1,6 +1,5 @@
 """Passes a request up the tiers, until a reply will do or no tier is left."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -18,6 +17,7 @@ from pytest_llmeval.core.reply import (
     total_usage,
 )
 from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.text import view_of
 from pytest_llmeval.errors import ContextOverflowError, ModelError
 from pytest_llmeval.models.router.routes import (
     SENTINEL,
@@ -40,7 +40,6 @@ _ASKS_FOR_JSON = lazy.pattern(
 _REFUSES_JSON = lazy.pattern(
     r"\b(?:not|never|no|don't|without)\b[^.?!\n,;]{0,30}\bjson\b", re.IGNORECASE
 )
-_FENCED = lazy.pattern(r"```[a-z]*\s*(.*?)```", re.DOTALL | re.IGNORECASE)
 _UNSPACED = lazy.pattern("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")
 
 
@@ -71,12 +70,9 @@ def asks_for_json(request: Request) -> bool:
 
 def is_json(text: str) -> bool:
     """Whether a text is JSON. A Markdown fence around it is forgiven, and prose is not."""
-    fenced = _FENCED.fullmatch(text := text.strip())
-    try:
-        json.loads(fenced[1] if fenced else text, parse_constant=int)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    place, text = view_of(text).json.place, text.strip()
+    is_only_a_fence = text.startswith("```") and text.find("```", 3) == len(text) - 3
+    return place == "whole" or (place == "fenced" and is_only_a_fence)
 
 
 def count_words(request: Request) -> int:

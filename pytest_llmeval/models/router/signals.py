@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.models.router.routes import GENERAL, LONG_CONTEXT
 
 _EDGE_CHARACTERS = 600
@@ -28,7 +29,7 @@ def pattern(source: str) -> re.Pattern[str]:
 _FENCED = pattern(r"```.*?(?:```|$)")
 _QUOTED = pattern(r"""["“][^"“”]{20,}["”]|(?<!\w)['‘](?:[^'‘’]|['’](?=\w)){20,}['’](?!\w)""")
 _PAYLOAD_STARTS = pattern(r":\s|：|\n|(?<=[.?])\s")
-_SENTENCE_ENDS = pattern(r"\n|(?<=[.?!])\s")
+
 
 _SUMMARY = (
     any_word(
@@ -227,7 +228,7 @@ def instruction_of(prompt: str) -> str:
     text = edges_of(prompt)
     unquoted = _QUOTED.sub("\n", _FENCED.sub("\n", text)).strip()
     first, *following = map(str.strip, _PAYLOAD_STARTS.split(unquoted, maxsplit=3)[:3])
-    last = _SENTENCE_ENDS.split(unquoted)[-1].strip()
+    last = "".join(sentences(unquoted)[-1:])
     if _ORDERS_CODE.search(first):
         return text
     for part in (first, last, *following):
@@ -261,7 +262,7 @@ def _form(instruction: str) -> Iterator[Signal]:
     elif _SYNTAX.search(instruction):
         yield Signal("code", "code syntax", 0.4)
     numbers = [each for each in _NUMBERS.findall(instruction) if not _YEAR.fullmatch(each)]
-    question = _SENTENCE_ENDS.split(instruction)[-1]
+    question = "".join(sentences(instruction)[-1:])
     amounts = sum(each[0].isdigit() for each in numbers)
     if (len(numbers) >= 2 and _ASKS_QUANTITY.search(question)) or (
         amounts >= 3 and "?" in question
