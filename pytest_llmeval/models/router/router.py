@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import time
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -182,10 +184,20 @@ def _is_own(layer: object) -> bool:
     return layer is not None and not isinstance(layer, bool)
 
 
+_BARE_TEXT = re.compile(
+    r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<==)(?!(?:true|false)\s*(?:[,}]|$))([^\W\d][^,}]*)"""
+)
+
+
+def _quoted(match: re.Match[str]) -> str:
+    """Put quotes around a value such as `gguf:PATH`. A shell takes away those that were typed."""
+    return json.dumps(match[1].strip(), ensure_ascii=False) if match[1] else match[0]
+
+
 def _settings_of(source: ModelSource, objects: Mapping[str, Any]) -> RouterSettings:
     spec = f"router:{source.argument}"
     try:
-        changes = tomllib.loads(f"table = {{{source.argument}}}")["table"]
+        changes = tomllib.loads(f"table = {{{_BARE_TEXT.sub(_quoted, source.argument)}}}")["table"]
     except tomllib.TOMLDecodeError:
         raise SettingsError(
             f'bad model "{spec}". Write settings as in TOML: router:min_confidence=0.6,cache=false'

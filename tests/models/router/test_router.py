@@ -236,6 +236,7 @@ def test_layers_can_be_replaced_from_the_fixture(any_project):
         ("router:nonsense", "Write settings as in TOML"),
         ("router:local=[]", "the router has no model"),
         ('router:local="router"', "defined by itself"),
+        ("router:cache=false,local=nowhere:a=b/c d.gguf", 'unknown model "nowhere:a=b/c d.gguf"'),
         ('router:cache="lru"', "Give true, false or python:MODULE:FUNCTION"),
     ],
 )
