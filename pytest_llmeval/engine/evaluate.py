@@ -87,7 +87,7 @@ def evaluate(
     return with_metric_checks(whole, case)
 
 
-def evaluate_answers(case: Case, answers: Sequence[str], context: Context) -> CaseResult:
+def evaluate_answers(case: Case, answers: Sequence[str | Reply], context: Context) -> CaseResult:
     """Evaluate answers that are given, one for each user turn, on the case's checks alone."""
     plain = structs.replace(
         case, user=None, repeat=1, skip=(), xfail=(), probes={}, max_turns=None, timeout_ms=None
