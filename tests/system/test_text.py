@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.models.retrieval import read_memories
 from pytest_llmeval.system.text import decode_text, json_rows
-from pytest_llmeval.tools.calibration.trials import read_labels
+from pytest_llmeval.tools.calibration.labels import read_labels
 
 LAYOUTS = {
     "lines": lambda rows: "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows),
@@ -40,5 +40,5 @@ def test_replays_labels_and_memories_take_what_case_files_take(project, layout):
     (file := project.path / "_rows.jsonl").write_bytes(LAYOUTS[layout](rows).encode("utf-16"))
     project.write("cases/a.yaml", "- {id: a, prompt: p, must: café}")
     assert project.run(model="replay:_rows.jsonl").outcomes == {"passed": 1}
-    assert [label.output for label in read_labels(file)] == ["café"]
+    assert [label.output for label in read_labels(file).answers] == ["café"]
     assert list(read_memories(project.path, file.name)) == ["café"]
