@@ -238,6 +238,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """The calls that an application was seen to make, in order."""
     unseen: str | None = None
     """Why `model_calls` may not be all that it made, such as a call that could not be read."""
+    replayed: bool = False
+    """It rests on a recorded call, so `latency_ms` leaves out what the model took."""
     cut_by_default: bool = False
     """It was cut off by our own default limit, and not by one that the user chose."""
     thought: bool = False
@@ -318,6 +320,7 @@ def joined(replies: Sequence[Reply]) -> Reply:
         model_calls=tuple(call for reply in replies for call in reply.model_calls),
         earlier=(*(said for reply in replies for said in reply.earlier), *on_the_way),
         unseen=next((reply.unseen for reply in replies if reply.unseen), None),
+        replayed=any(reply.replayed for reply in replies),
         cut_by_default=any(reply.cut_by_default for reply in replies),
         retrieved=tuple(dict.fromkeys(p for reply in replies for p in reply.retrieved)),
         files=tuple({file.path: file for reply in replies for file in reply.files}.values()),
