@@ -38,7 +38,7 @@ def read_part(part: Json) -> list[Part] | None:
         return read_parts(fields(part["guard_content"]).get("text"), read_part)
     if "reasoning_content" in part or "cache_point" in part:
         return []
-    if "text" in part:
+    if part.keys() == {"text"}:
         return [string(part["text"])]
     return [Attachment(kind) for kind in _ATTACHMENTS if kind in part] or None
 

@@ -28,6 +28,7 @@ from pytest_llmeval.formats.prices import Tokens
 
 _STOPS = {LENGTH: "MAX_TOKENS", REFUSAL: "SAFETY", CONTENT_FILTER: "SAFETY"}
 _CHOICES = {"ANY": "required", "NONE": "none"}
+_BESIDE_TEXT = ("text", "thought", "thought_signature", "media_resolution")
 _CODE = "code_execution"
 
 
@@ -59,9 +60,9 @@ def read_part(part: Json) -> list[Part] | None:
         return [Attachment.at("inlineData", url)]
     if "file_data" in part:
         return [Attachment("fileData")]
-    if "text" in part and not any("tool" in name for name in part):
-        return [] if part.get("thought") else [string(part["text"])]
-    return [] if part.keys() <= {"thought", "thought_signature"} else None
+    if any(name not in _BESIDE_TEXT and not name.endswith("_metadata") for name in part):
+        return None
+    return [] if part.get("thought") or "text" not in part else [string(part["text"])]
 
 
 def read_request(body: Json) -> Asked:
