@@ -159,6 +159,10 @@ class Case(Struct, frozen=True, kw_only=True):
     """The recorded answer to each turn, for the model `replay`."""
     output_is_target: bool = False
     """Whether one last assistant message gave both `output` and `targets`."""
+    unanswered: int = 0
+    """How many of a log's last messages come after the one that `output` answers."""
+    attachment: str | None = None
+    """The kind of an attachment that a logged message had, and that no model can be sent."""
 
     @property
     def samples(self) -> list[Case]:
