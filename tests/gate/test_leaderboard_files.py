@@ -7,7 +7,8 @@ import pytest
 def suites(project):
     rows = [{"id": f"c{n}", "prompt": "a", "must": "a"} for n in range(8)]
     project.write_jsonl("cases/big.jsonl", rows)
-    miss = {"id": "miss", "prompt": "a", "targets": ["b"], "must": "b", "xfail": "known"}
+    targets = {"unchecked": ["b"]}
+    miss = {"id": "miss", "prompt": "a", "targets": targets, "must": "b", "xfail": "known"}
     project.write_jsonl("cases/small.jsonl", [miss])
     return project
 
