@@ -17,8 +17,7 @@ from pytest_llmeval.gate.history import (
     revisions,
 )
 from pytest_llmeval.reports.card import blame
-from pytest_llmeval.reports.overview import shown
-from pytest_llmeval.reports.text import excerpt, percent, table, visible
+from pytest_llmeval.reports.text import excerpt, metric_value, percent, table, visible
 from pytest_llmeval.system.serial import to_pretty_json
 
 
@@ -67,7 +66,7 @@ def _tables(points: Sequence[Point]) -> list[str]:
             figures = [f"{own.passed}/{own.cases}", percent(own.passed / own.cases)]
             rows.append([*start, own.model, *figures, f"{own.score:.3f}"])
             for suite in dict.fromkeys(metric.suite for metric in own.metrics):
-                values = {m.name: shown(m.value) for m in own.metrics if m.suite == suite}
+                values = {m.name: metric_value(m.value) for m in own.metrics if m.suite == suite}
                 suites.setdefault(suite, []).append(([*start[:2], own.model], values))
     lines = table(rows, text_columns=4)
     for suite, measured in suites.items():
