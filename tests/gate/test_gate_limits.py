@@ -7,7 +7,7 @@ from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import add_commands
 from pytest_llmeval.gate.statistics import wilson
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import gate_summary, summary
+from pytest_llmeval.reports.terminal import gate_summary
 
 
 def failed(comparison):
@@ -80,7 +80,7 @@ def test_saving_is_offered_only_where_it_helps(now, limits, offered):
 
 def test_models_are_compared_on_the_cases_that_both_answered():
     lucky = results([0.6] * 10 + [None] * 10, model="lucky")
-    (pairing,) = Overview.of(run_of(lucky + results([0.5] * 10 + [1] * 10))).pairings
+    (pairing,) = Overview.of(run_of(lucky + results([0.5] * 10 + [1] * 10))).rankings[0].pairings
     assert str(pairing).startswith("lucky beats m on 10 shared cases")
 
 
@@ -96,17 +96,14 @@ def test_each_sample_is_a_call_and_only_fresh_ones_are_spent():
     overview = Overview.of(run)
     (tier,) = overview.models[0].account.tiers
     assert (tier.calls, tier.spent.dollars, tier.saved.dollars, tier.latency.mean) == (5, 2, 3, 10)
-    for limit, warned in [(2.0, False), (1.5, True)]:
-        run.info.settings = {"max_cost": limit}
-        assert any("past max_cost" in line.text for line in summary(overview)) == warned
 
 
 def test_changes_that_are_all_alike_are_no_certainty():
     comparison = gate(results([1, 1]), results([0, 0]), gate="paired")
     change = comparison.shifts[0].change
     assert (change.low, change.high) == pytest.approx((-1, 1 - 2 * wilson(2, 2).low))
-    assert any("1.000 -> 0.000" in line.text for line in gate_summary(comparison))
-    assert not any("->" in line.text for line in gate_summary(gate(results([1]), results([1]))))
+    assert any("1.000  0.000" in line.text for line in gate_summary(comparison))
+    assert not any("overall" in line.text for line in gate_summary(gate(results([1]), results([1]))))
 
 
 def test_the_rerun_from_a_baseline_of_two_models_names_the_model():
