@@ -16,6 +16,7 @@ from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseSource, Registry
 from pytest_llmeval.core.request import Params, Request
+from pytest_llmeval.core.text import view_of
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.loading.documents import read_documents
 from pytest_llmeval.loading.shapes import EXPECTED
@@ -131,10 +132,10 @@ def _generate(author: Model, request: Request) -> bytes:
         reply = author.answer(request)
         text = reply.answer
         try:
-            written = msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1], type=_Written)
+            written = msgspec.convert(view_of(text).json.value, _Written)
             given = written.criteria
             return _as_yaml([*given.values()] if isinstance(given, dict) else given)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             tries += not reply.cached
             if tries == _FRESH_TRIES:
                 problem = f"{author.name} wrote no rubric that can be read ({error})"
