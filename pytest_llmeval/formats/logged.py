@@ -40,6 +40,7 @@ from pytest_llmeval.formats.messages import (
 )
 
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
+_ARGUMENTS = ("arguments", "args", "input")
 _PART_READERS = (
     anthropic.read_part,
     langchain.read_part,
@@ -58,7 +59,10 @@ def read_part(part: Json) -> list[Part] | None:
 
 def is_messages(value: object) -> bool:
     """Whether it is a response or has a model's message, and is not just an answer in JSON."""
-    return any(isinstance(item, dict) and _is_message(fields(item)) for item in items(value))
+    try:
+        return any(isinstance(item, dict) and _is_message(fields(item)) for item in items(value))
+    except FormatError:
+        return True  # Reading it will say what is wrong.
 
 
 def _is_message(value: Json) -> bool:
@@ -69,16 +73,11 @@ def _is_message(value: Json) -> bool:
     message = _unwrapped(value)
     if role := ROLES.get(str(first(message, "role", "from")).lower()):
         return role == "assistant" and bool(message.keys() & {*CONTENT_KEYS, *_IN_PLACE_OF_CONTENT})
-    # An item of the Responses API, or the parts of a message without the message.
-    return ("type" in value or "text" not in value) and _is_call_or_thought(value)
-
-
-def _is_call_or_thought(part: Json) -> bool:
-    try:
-        found = read_part(part) if part else None
-    except FormatError:
-        return False
-    return found is not None and all(isinstance(p, ToolCall | Result) for p in found)
+    # A call without its message. An answer such as {"type": "phone_call"} is not one.
+    if "type" in value:
+        is_whole = "call_id" in value or ("name" in value and bool(value.keys() & _ARGUMENTS))
+        return is_whole and any(isinstance(part, ToolCall) for part in read_part(value) or ())
+    return any(isinstance(value.get(key), dict) for key in ("function_call", "tool_use"))
 
 
 def read_messages(value: object, usual_role: str = "") -> list[Said]:

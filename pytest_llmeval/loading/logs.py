@@ -162,7 +162,10 @@ def _reply(so_far: list[Said], output: Node) -> Reply:
     """Read `output`: text, messages, a provider's response, or any other JSON."""
     if is_messages(decoded(output.data())):
         with _located(output):
-            return logged_reply([*so_far, *_said(output, "assistant")])
+            answer = _said(output, "assistant")
+        while answer and answer[-1].is_from_the_user:
+            answer.pop()
+        return logged_reply([*so_far, *answer])
     text = output.value if isinstance(output.value, str) else as_text(output.data())
     reply = logged_reply([*so_far, Said("assistant", [text])])
     # Bare text does not tell whether a tool was called, unless the log goes on up to it.

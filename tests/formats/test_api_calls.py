@@ -5,6 +5,7 @@ import json
 
 import httpx2
 import pytest
+from damage import damaged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -224,16 +225,6 @@ def test_results_are_found_where_ids_repeat_or_are_made_up():
         calls = [ModelCall("m", after(*uses), reply) for uses in ((), (busy,), (busy, done))]
         outcomes = [(call.result, call.error) for call in tool_calls_of(calls)]
         assert outcomes == [(None, "busy"), ("done", None), (None, None)]
-
-
-def damaged(data, value):
-    """The value with one of its parts replaced."""
-    if isinstance(value, dict | list) and value and data.draw(st.integers(0, 6)):
-        copy = value.copy()
-        key = data.draw(st.sampled_from(list(value if type(value) is dict else range(len(value)))))
-        copy[key] = damaged(data, value[key])
-        return copy
-    return data.draw(st.sampled_from([None, -1, 0.5, "", "a", [], [[]], [None], {}, {"a": 1}]))
 
 
 @pytest.mark.parametrize("app", [chat, responses, messages, generate_content])
