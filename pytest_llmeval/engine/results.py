@@ -57,6 +57,7 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.usage = reply.usage
     result.device, result.computation = reply.device, reply.computation
     result.greedy = reply.greedy
+    result.calls_known = reply.tool_calls is not None
     result.plain_version = reply.plain_version
     result.confidence = reply.confidence
     result.retrieved = reply.retrieved
