@@ -39,7 +39,7 @@ from pytest_llmeval.engine.results import (
 from pytest_llmeval.engine.simulation import Simulation
 from pytest_llmeval.engine.suite_metrics import record_measures, with_metric_checks
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.models.recorded import GivenAnswers, without_own_answer_as_target
+from pytest_llmeval.models.recorded import GivenAnswers, as_put_to
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
 KeptSamples = dict[int, CaseResult]
@@ -133,7 +133,9 @@ def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> C
             case, follow_ups = simulation.opened(), simulation.follow_ups(conversation.exchanges)
         if inputs := model.case_inputs:
             case = structs.replace(case, inputs=inputs)
-            case = without_own_answer_as_target(case) if "output" in inputs else case
+        case = as_put_to(model, case)
+        if case.unanswered:
+            result.messages = case.messages
         started, request = time.perf_counter(), case.request
         if (asked := model.varied(request)) is not request:
             case = _with_system_of(asked, case)
