@@ -23,7 +23,6 @@ class _HostedCall(Struct, frozen=True):
 
     request: Request
     reply: Reply
-    replayed: bool
 
     @property
     def may_call_tools(self) -> bool:
@@ -33,7 +32,7 @@ class _HostedCall(Struct, frozen=True):
         reply = structs.replace(self.reply, logprobs=None, native=None)
         took = reply.latency_ms or 0.0
         return ModelCall(
-            reply.model, self.request, reply, reply.usage, reply.cost, took, self.replayed
+            reply.model, self.request, reply, reply.usage, reply.cost, took, reply.replayed
         )
 
     def close(self) -> None:
@@ -57,7 +56,7 @@ def attempt(
     for call, found in zip(calls, replayed, strict=True):
         results.append(result := found or next(fresh))
         if isinstance(result, Reply):
-            scope.note(_HostedCall(call.payload, result, replayed=found is not None))
+            scope.note(_HostedCall(call.payload, result))
             if found is None and (recording := _recording_of(scope, call)):
                 kept = structs.replace(result, latency_ms=None, cached=False)
                 recording.add(_as_recorded(scope, call, kept))
@@ -87,7 +86,7 @@ def _recorded(scope: Scope, call: Call) -> Reply | LLMEvalError | None:
         scope.fail(error)
         return error
     scope.case.replayed += 1
-    return structs.replace(reply, cached=True, latency_ms=0.0)
+    return structs.replace(reply, cached=True, replayed=True, latency_ms=0.0)
 
 
 def _as_recorded(scope: Scope, call: Call, reply: Reply | None = None) -> RecordedCall:

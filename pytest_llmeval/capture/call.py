@@ -31,7 +31,7 @@ from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import LLMEvalError, ModelError, describe
 from pytest_llmeval.formats.calls import ApiCall, api_call, may_be_api_call
 from pytest_llmeval.formats.dialect import BrokeOff, Completion
-from pytest_llmeval.formats.messages import decoded
+from pytest_llmeval.formats.messages import Json, decoded
 from pytest_llmeval.formats.prices import Pricing
 from pytest_llmeval.system.serial import to_json
 
@@ -185,7 +185,7 @@ class HttpCall:
         self.end(whole=False)
 
     def model_call(self) -> ModelCall:
-        if self._chunks:  # An application may drop a stream, unclosed, once it has had it all.
+        if not self._ended.locked():  # An application may have had it all, and not closed it.
             with contextlib.suppress(Exception):
                 self._whole_response(whole=False)
                 self.close()
@@ -243,6 +243,7 @@ class HttpCall:
             upstream=self._upstream.name if self._upstream else "",
             sample=0 if is_shared else self._scope.sample,
             cost=self._upstream_cost,
+            unread=response is not None and self._completion is None,
             request=api.body,
             response=response,
         )
@@ -250,6 +251,10 @@ class HttpCall:
     def _replay(self, recorded: RecordedCall) -> Answered:
         body = recorded.response
         try:
+            self._unread = None
+            self._read(body)
+            if self._unread and not recorded.unread:
+                raise ValueError(self._unread)
             if self._api.format != "unknown":
                 content_type, content = self._api.as_sent(body)
             elif "json" in body:
@@ -262,9 +267,8 @@ class HttpCall:
             assert self._recording is not None
             raise self._recording.corrupt(f"a response cannot be sent: {describe(error)}") from None
         self._ended.acquire(blocking=False)
-        self._replayed, self._upstream_cost, self._unread = True, recorded.cost, None
+        self._replayed, self._upstream_cost = True, recorded.cost
         self._scope.case.replayed += 1
-        self._read(body)
         self._latency_ms = (time.perf_counter() - self._started) * 1000
         return Answered(200, content_type, content)
 
@@ -299,9 +303,8 @@ class HttpCall:
         self._latency_ms = (time.perf_counter() - self._started) * 1000
         self._error, self._unread = error, None
         try:
-            body = None if error else self._whole_response(whole)
-            if body is not None and self._read(body) and self._recording:
-                self._recording.add(self._as_recorded(body), self._place)
+            if not error:
+                self._take_response(self._whole_response(whole))
         except LLMEvalError as problem:
             self._scope.fail(problem)
         except Exception as problem:
@@ -314,14 +317,10 @@ class HttpCall:
             except LLMEvalError as problem:
                 self._scope.fail(problem)
 
-    def _whole_response(self, whole: bool) -> Any:
+    def _whole_response(self, whole: bool) -> Json:
         content = self._decode(b"".join(self._chunks))
         if self._api.format != "unknown":
-            body = self._api.whole_response(content)
-            if body.get("error"):
-                self._error = "an error in place of the answer"
-                return None
-            return body
+            return self._api.whole_response(content)
         if not whole:
             raise BrokeOff("the response ended early")
         try:
@@ -335,11 +334,19 @@ class HttpCall:
             return {"json": body}
         return {"content_type": self._content_type, "text": text}
 
-    def _read(self, body: Any) -> bool:
-        """Read a whole response, and tell whether it is an answer, even one that we cannot read."""
+    def _take_response(self, body: Json) -> None:
+        if body.get("error"):
+            self._error = "an error in place of the answer"
+            return
+        self._read(body)
+        if self._recording:
+            self._recording.add(self._as_recorded(body), self._place)
+
+    def _read(self, body: Json) -> None:
+        """Raise if a response is no answer. One that only we cannot read is still the app's."""
         try:
             self._completion = self._api.read_response(body)
+        except BrokeOff:
+            raise
         except ValueError as error:
             self._unread = str(error)
-            return not isinstance(error, BrokeOff)
-        return True

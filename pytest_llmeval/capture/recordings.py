@@ -44,6 +44,8 @@ class RecordedCall(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sample: int = 0
     cost: float | None = None
     """Of an upstream's answer, which the response does not tell."""
+    unread: bool = False
+    """Whether we could not read the response even as it came."""
     request: Any
     response: Any = None
 
@@ -195,7 +197,8 @@ class Recording:
             key = asked.key
             equals = sum(other.key == key for other in self._calls_made(asked.sample))
             seed = digest(key, asked.sample, equals)
-            response, renamed = matching.steady_response(call.response, placeholders, seed)
+            response = matching.replaced(call.response, self._renamed)
+            response, renamed = matching.steady_response(response, placeholders, seed)
             self._renamed |= renamed
             self._keep(structs.replace(asked, response=response), sent)
 

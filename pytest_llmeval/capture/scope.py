@@ -296,9 +296,12 @@ def priced(reply: Reply, price: Price | None) -> Reply:
 
 def with_calls(reply: Reply, scope: Scope, seen: Sequence[Seen]) -> Reply:
     """Fill in what follows from the calls. What the application has reported stays."""
-    if not scope.capture.settings.capture or not (seen or scope.unseen):
+    if not seen and not scope.unseen:
         return reply
     calls = tuple(call.model_call() for call in seen)
+    reply = structs.replace(reply, replayed=any(call.replayed for call in calls))
+    if not scope.capture.settings.capture:
+        return reply
     unread = (f"a call to {c.model} could not be read: {c.unread}" for c in calls if c.unread)
     reply = structs.replace(reply, model_calls=calls, unseen=scope.unseen or next(unread, None))
     answered = [call for call in calls if not call.error]

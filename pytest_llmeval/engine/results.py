@@ -64,7 +64,7 @@ def record_reply(result: CaseResult, reply: Reply, model_name: str) -> None:
     result.files, result.more_files = tuple(_shown(reply.files)), reply.more_files
     result.cost = result.spent = reply.cost
     result.model_calls = reply.model_calls
-    if any(not _is_paid(call) for call in reply.model_calls):
+    if reply.replayed or any(not _is_paid(call) for call in reply.model_calls):
         result.spent = spent_on(reply.model_calls)
     if reply.routing:
         record_routing(result, reply.routing)
