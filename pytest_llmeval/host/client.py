@@ -15,6 +15,7 @@ from msgspec import structs
 from pytest_llmeval.capture import api_models
 from pytest_llmeval.capture.scope import Settle
 from pytest_llmeval.core.backend import Call, Weights
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.host.wire import (
@@ -70,7 +71,9 @@ class HostClient:
             return ask()
         reply: Reply | None = self._cache.get(key, Reply)
         if reply is None:
-            self._cache.put(key, reply := ask())
+            reply = ask()
+            if mask_secrets(reply) == reply:  # CI services keep and share the cache.
+                self._cache.put(key, reply)
         return reply
 
     def warn(self, message: str) -> None:
