@@ -113,14 +113,13 @@ class CaseReader:
             if k == "output" and not self._keys[k].of_a_check
         }
         given |= {k: n for k, n in own.items() if k not in theirs}
-        doubts: list[Mistake] = []
-        log = read_log(given, self._registry.checks, doubts)
-        self._warnings += (doubt.within(self._place) for doubt in doubts)
+        log = read_log(given, self._registry.checks)
         if "vars" not in own and "vars" not in self._defaults:
             # The braces of a log or a training row are its own.
             is_typed = node.file.endswith((".yaml", ".yml"))
             said = ["messages"] if is_typed else ["messages", "prompt", "turns"]
-            recorded = said if log.output or log.evidence else []
+            has_examples = is_typed and log.unanswered  # They end with the question, as a log may.
+            recorded = said if log.evidence or (log.output and not has_examples) else []
             recorded += ["targets"] if log.output_is_target else []
             for key in filter(log.fields.__contains__, recorded):
                 for part in log.fields[key].walk():
@@ -130,6 +129,8 @@ class CaseReader:
             case,
             output=log.output,
             output_is_target=log.output_is_target,
+            unanswered=log.unanswered,
+            attachment=log.attachment,
             context=(*case.context, *log.evidence),
         )
 
