@@ -112,6 +112,3 @@ def _refuse(session: pytest.Session, file: str, fix: str) -> None:
     )
     report = pytest.CollectReport(visible(file), "failed", visible(message), [])
     session.ihook.pytest_collectreport(report=report)
-
-
-warn_of_unread_files = refuse_unread_files

@@ -1,8 +1,11 @@
 """How many threads a model should run."""
 
 import contextlib
+import ctypes
 import math
 import os
+import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,18 +15,42 @@ THREAD_ENVIRONMENT = {"GOMP_SPINCOUNT": "1000"}
 
 def usable_cores() -> int:
     """Cores that this process may really use: llama.cpp's threads spin, so too many is ruinous."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = _physical_cores()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     most = int(asked) if asked.isdecimal() else 0
-    return max(1, min(cores // _threads_per_core(), _cgroup_quota() or cores, most or cores))
+    return max(1, min(cores, _cgroup_quota() or cores, most or cores))
 
 
-def _threads_per_core() -> int:
-    with contextlib.suppress(OSError):
-        if Path("/sys/devices/system/cpu/smt/active").read_text().strip() == "1":
+def _physical_cores() -> int:
+    """Count as llama.cpp's own programs do: no hyperthreads, and no efficiency cores of a Mac."""
+    if sys.platform == "linux":
+        threads = len(os.sched_getaffinity(0))
+        with contextlib.suppress(OSError):
             # A small virtual machine gains more from a second thread than it loses.
-            return 2 if len(os.sched_getaffinity(0)) > 4 else 1
-    return 1
+            if threads > 4 and Path("/sys/devices/system/cpu/smt/active").read_text() == "1\n":
+                return threads // 2
+        return threads
+    return _mac_cores() or _windows_cores() or os.cpu_count() or 1
+
+
+def _mac_cores() -> int:
+    for name in ("hw.perflevel0.physicalcpu", "hw.physicalcpu") if sys.platform == "darwin" else ():
+        with contextlib.suppress(OSError, ValueError):
+            return int(subprocess.run(["/usr/sbin/sysctl", "-n", name], capture_output=True).stdout)
+    return 0
+
+
+def _windows_cores() -> int:
+    cores = 0
+    if sys.platform == "win32":
+        size = ctypes.c_ulong(1 << 20)
+        records, at = ctypes.create_string_buffer(size.value), 0
+        # Asked for relation 0, it writes a record for each core. Each has its length at byte 4.
+        if ctypes.windll.kernel32.GetLogicalProcessorInformationEx(0, records, ctypes.byref(size)):
+            while at < size.value:
+                at += struct.unpack_from("L", records, at + 4)[0]
+                cores += 1
+    return cores
 
 
 def _cgroup_quota() -> int | None:

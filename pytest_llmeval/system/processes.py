@@ -22,6 +22,30 @@ _GRACE_SECONDS = 0.5
 _ERRORS_KEPT = 1 << 16
 
 
+def become(command: Sequence[str]) -> int:
+    """Run a program in place of this one, so that signals reach it and nothing is left behind.
+
+    Windows cannot: its `exec` would exit with 0 at once. There, this gives the exit code.
+    """
+    if sys.platform != "win32":
+        os.execv(command[0], list(command))
+    signal.signal(signal.SIGINT, lambda *_: None)  # The console sends it to the program too.
+    return subprocess.call(command)
+
+
+@contextlib.contextmanager
+def ending_as_interrupt() -> Iterator[None]:
+    """Within the block, take SIGTERM and a closed terminal as Ctrl-C, so that clean-up runs."""
+    with contextlib.ExitStack() as restoring:
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) is signal.SIG_DFL:  # Under nohup it is not.
+                with contextlib.suppress(ValueError):  # Only the main thread may.
+                    signal.signal(number, signal.default_int_handler)
+                    restoring.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
 def start_group(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """Start a program in a process group of its own, which Ctrl-C does not reach."""
     return subprocess.Popen(command, start_new_session=True, **options)

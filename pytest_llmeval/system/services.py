@@ -6,6 +6,7 @@ Other users can reach that, so callers must be challenged either way.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import stat
@@ -14,12 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
-import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_llmeval.system.files import exclusive, lock, write_atomically
+from pytest_llmeval.system.files import exclusive, lock, unlock, write_atomically
 from pytest_llmeval.system.processes import start_group
 from pytest_llmeval.system.watchdog import outlive
 
@@ -27,6 +27,7 @@ _POSIX = hasattr(socket, "AF_UNIX") and sys.platform != "win32"
 _LISTENER_VARIABLE = "LLMEVAL_LISTENER"
 _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.02
+_ENDING_SECONDS = 5.0
 # The path of a Unix socket may have 104 bytes on macOS, and 108 on Linux.
 _LONGEST_TEMP_PATH = 60
 
@@ -37,7 +38,8 @@ def temp_folder() -> str:
 
 
 def user_id() -> int:
-    return os.getuid()
+    """Windows has none, but gives each user a temporary folder of their own."""
+    return 0 if sys.platform == "win32" else os.getuid()
 
 
 def is_private(folder: Path) -> bool:
@@ -50,7 +52,7 @@ def start(
 ) -> subprocess.Popen[bytes]:
     """Returns when it can be connected to. Ctrl-C in the terminal does not reach it."""
     if not _POSIX:
-        return _start_on_a_port(command, Path(socket_file), env, options)
+        return _OnAPort(command, Path(socket_file), env, options)
     # Listening before the process exists lets clients connect at once. Only that process keeps
     # the socket open, so they are refused from the moment that it dies.
     with socket.socket(socket.AF_UNIX) as listener:
@@ -60,17 +62,33 @@ def start(
         return start_group(command, env=env, pass_fds=[listener.fileno()], **options)
 
 
-def _start_on_a_port(
-    command: Sequence[str], port_file: Path, env: Mapping[str, str], options: dict[str, Any]
-) -> subprocess.Popen[bytes]:
-    sign_of_life = port_file.with_suffix(".lock").open("ab")
-    lock(sign_of_life)
-    flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-    process = subprocess.Popen(command, env=env, creationflags=flags, **options)
-    weakref.finalize(process, sign_of_life.close)
-    while not port_file.exists() and process.poll() is None:
-        time.sleep(_POLL_SECONDS)
-    return process
+class _OnAPort(subprocess.Popen[bytes]):
+    """It lives for as long as we hold a lock in its folder."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        port_file: Path,
+        env: Mapping[str, str],
+        options: dict[str, Any],
+    ) -> None:
+        self._sign_of_life = port_file.with_suffix(".lock").open("ab")
+        lock(self._sign_of_life)
+        flags = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+        super().__init__(command, env=env, creationflags=flags, **options)
+        while not port_file.exists() and self.poll() is None:
+            time.sleep(_POLL_SECONDS)
+
+    def kill(self) -> None:
+        """Let it end by itself first. Windows removes no folder in which a file is still open.
+
+        In a virtual environment, a kill would reach only the launcher, and return too soon.
+        """
+        unlock(self._sign_of_life)
+        self._sign_of_life.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(_ENDING_SECONDS)
+        super().kill()
 
 
 def listen(socket_file: str) -> socket.socket:

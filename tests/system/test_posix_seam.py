@@ -2,11 +2,13 @@
 
 import ast
 import re
+import shlex
 import sys
 from pathlib import Path
 
 import pytest_llmeval
 from pytest_llmeval.system.files import folder_locked
+from pytest_llmeval.system.shell import command_line
 
 POSIX_ONLY = re.compile(
     r"fcntl|resource|pwd|grp|termios|AF_UNIX|[gs]etitimer|killpg|pass_fds|preexec_fn|fork|setsid"
@@ -43,6 +45,13 @@ def test_posix_calls_stay_behind_the_seam():
     }
     assert "system/services.py" in users
     assert {name for name in users if not name.startswith(SEAM)} == set()
+
+
+def test_a_printed_command_is_quoted_for_the_systems_shell(monkeypatch):
+    words = ("pytest", "cases/a.yaml::b", "my cases\\", 'local="x"', "a&b", "")
+    assert shlex.split(command_line(*words)) == list(words)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert command_line(*words) == r'pytest cases/a.yaml::b "my cases\\" "local=\"x\"" "a&b" ""'
 
 
 def test_the_base_plugin_and_the_command_work_without_them(project):

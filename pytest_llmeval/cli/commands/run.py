@@ -4,13 +4,12 @@ What follows -- is passed on to pytest.
 """
 
 import argparse
-import os
 import sys
 from pathlib import Path
-from typing import NoReturn
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.loading.finding import Suites
+from pytest_llmeval.system.processes import become
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(pytest_arguments=[])
 
 
-def run(arguments: argparse.Namespace) -> NoReturn:
+def run(arguments: argparse.Namespace) -> int:
     here = Path.cwd()
     chosen = Suites(Project.find([here], here)).arguments(arguments.suite, arguments.case, here)
-    # This process becomes pytest, so that signals reach it and nothing is left behind.
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", *chosen, *arguments.pytest_arguments])
+    return become([sys.executable, "-m", "pytest", *chosen, *arguments.pytest_arguments])

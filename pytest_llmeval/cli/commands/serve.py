@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 
 from pytest_llmeval.cli.stored import RunStore
-from pytest_llmeval.errors import import_optional
+from pytest_llmeval.errors import SettingsError, import_optional
 from pytest_llmeval.tools.server.access import TOKEN_VARIABLE, Access
 
 
@@ -52,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if os.name != "posix":
+        raise SettingsError("llmeval serve needs Linux or macOS.")
     access = Access(arguments.host, arguments.allow_host, os.environ.get(TOKEN_VARIABLE))
     for package in ("fastapi", "uvicorn"):
         import_optional(package, package, "llmeval serve")

@@ -1,0 +1,123 @@
+#!/usr/bin/env bash
+# Runs the light install on Windows' CPython under Wine, and checks each command's exit code.
+# It needs wine, micromamba and the network, takes minutes, and is no part of CI.
+# Usage: scripts/windows.sh [FOLDER]. A folder that is given keeps Python and Wine for next time.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mkdir -p "${1:-/tmp/llmeval-windows}" && cd "${1:-/tmp/llmeval-windows}" && pwd)
+export WINEPREFIX=$work/wine WINEDEBUG=-all PYTHONUNBUFFERED=1
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE PIP_FIND_LINKS
+bin=$work/venv/Scripts
+failures=0
+
+# Wine gives a program no usable streams unless they are pipes.
+windows() { true | wine "$@" 2>&1 | cat; }
+
+# expect CODE TEXT PROGRAM ARGUMENTS...: it exits with CODE, prints TEXT, and shows no traceback.
+expect() {
+  local wanted=$1 text=$2 program=$3 code=0 output
+  shift 3
+  output=$(windows "$bin/$program.exe" "$@") || code=$?
+  if [ $code = "$wanted" ] && grep -qaF -- "$text" <<<"$output" &&
+    ! grep -qaE 'Traceback|INTERNALERROR' <<<"$output"; then
+    echo "ok      $program $*"
+  else
+    printf 'FAILED  %s: exit code %s, not %s, or no "%s"\n%s\n' \
+      "$program $*" $code "$wanted" "$text" "$(tail -n 25 <<<"$output")"
+    failures=$((failures + 1))
+  fi
+}
+
+if [ ! -d "$work/python" ]; then
+  CONDA_OVERRIDE_WIN=10 micromamba create -qy -p "$work/python" --platform win-64 \
+    -c conda-forge python=3.11
+fi
+[ -d "$bin" ] || windows "$work/python/python.exe" -m venv "$(winepath -w "$work/venv")"
+pip=("${PYTHON:-python3}" -m pip --quiet)
+"${pip[@]}" wheel --no-deps --wheel-dir "$work/wheels" "$root"
+# pip reads markers for this system, and so would leave out colorama.
+"${pip[@]}" download --platform win_amd64 --python-version 3.11 --only-binary :all: \
+  --dest "$work/wheels" "$work"/wheels/pytest_llmeval-*.whl colorama
+install=("$bin/python.exe" -m pip --quiet install --no-index --find-links "$(winepath -w "$work/wheels")")
+windows "${install[@]}" pytest-llmeval
+windows "${install[@]}" --force-reinstall --no-deps pytest-llmeval
+windows "$bin/python.exe" -VV
+wine --version
+
+project=$(mktemp -d "$work/my project.XXXX")
+trap 'rm -rf "$project"' EXIT
+mkdir "$project/temp" "$project/work"
+WINETEMP=$(winepath -w "$project/temp")
+cd "$project/work"
+cat >app.py <<'PYTHON'
+import os
+
+def answer(prompt):
+    return "Sorry." if os.path.exists("broken") else prompt
+
+def teacher(prompt):
+    return "Repeat the question."
+PYTHON
+expect 0 "pytest cases/" llmeval init --app app:answer
+rm cases/*.yaml
+cat >cases/geo.yaml <<'YAML'
+- {id: tromsø, prompt: Tromsø 北京, must: [北京], must_not: [{regex: '(?i)sorry'}], timeout_ms: 60000}
+- {id: oslo, prompt: Oslo, must: [Oslo]}
+YAML
+expect 0 "2 passed" pytest cases --save-baseline main
+expect 0 "2 passed" pytest cases -n 2 --baseline main --junitxml out.xml
+expect 0 "2 passed" llmeval run --suite geo
+touch broken
+expect 1 "2 failed" llmeval run --suite geo
+expect 1 'pytest "cases/geo.yaml::' pytest cases --baseline main --llmeval-model=python:app:answer -k "tromsø or oslo"
+expect 1 "regressed" llmeval compare main latest
+rm broken
+expect 4 "unknown suite" llmeval run --suite other
+expect 0 "" llmeval runs
+expect 0 "" llmeval report latest
+expect 0 "" llmeval history
+expect 0 "" llmeval cache --keep-runs 3
+expect 0 "" llmeval schema --out cases/_schema.json
+expect 1 "weak" llmeval audit
+expect 0 "No host" llmeval host
+expect 0 "1 passed" pytest cases --llmeval-shard 1/2 --llmeval-out one
+expect 0 "1 passed" pytest cases --llmeval-shard 2/2 --llmeval-out two
+expect 0 "" llmeval merge one two
+echo '{"id": "oslo", "output": "Bergen", "label": false}' >labels.jsonl
+expect 0 "" llmeval calibrate labels.jsonl
+echo "Be brief." >prompt.md
+expect 0 "best: round 1" llmeval distill prompt.md --student echo --teacher python:app:teacher
+echo "{prompts: ['{{q}}'], providers: [echo], tests: [{vars: {q: a}, assert: [{type: equals, value: a}]}]}" >promptfooconfig.yaml
+expect 0 'cd "' llmeval import promptfoo promptfooconfig.yaml --out "../other project"
+expect 4 "" llmeval frontier
+expect 4 "" llmeval fetch gguf:absent.gguf
+
+# What Windows lacks is refused in a sentence.
+expect 4 "Linux or macOS" llmeval serve
+expect 4 "Linux or macOS" llmeval watch
+expect 4 "Linux or macOS" pytest cases --llmeval-keep-warm 5
+expect 4 "Linux or macOS" pytest cases --llmeval-model "command:sort"
+echo "- {prompt: 'x = 1', metric: code_exec, extras: {test: 'assert x'}}" >code.eval.yaml
+expect 2 "code_exec" pytest code.eval.yaml
+
+# The host, with the tests' fake engine in place of llama.cpp. It must leave no folder behind.
+cp "$root/tests/fake_engine.py" .
+echo weights >fake.gguf
+cat >sitecustomize.py <<PYTHON
+import sys, tempfile
+tempfile.tempdir = r"$WINETEMP"
+if "pytest_llmeval.host" in sys.orig_argv:
+    import fake_engine
+    sys.modules["pytest_llmeval.models.gguf.engine"] = fake_engine
+PYTHON
+mkdir llama_cpp_python-0.dist-info
+printf 'Name: llama-cpp-python\nVersion: 0\n' >llama_cpp_python-0.dist-info/METADATA
+export PYTHONPATH=.
+expect 1 "1 failed, 1 passed" pytest cases -n 2 --llmeval-model gguf:fake.gguf -o addopts= \
+  "$(echo '- {prompt: a, must: b}' >wrong.eval.yaml && echo wrong.eval.yaml)" -k "not oslo"
+expect 0 "[]" python -c "import glob; print(glob.glob(r'$WINETEMP\\llmeval-*[!k]'))"
+expect 0 "True" python -c "from pytest_llmeval.system.cores import _windows_cores as n; print(n() > 0)"
+
+echo "$failures failed"
+[ $failures = 0 ]
