@@ -3,17 +3,23 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.errors import SettingsError, StoredFileError
 from pytest_llmeval.reports.diff import edit_script
 from pytest_llmeval.reports.html import embedded, policy_hash, source, template
 from pytest_llmeval.reports.text import visible_lines
-from pytest_llmeval.system.files import folder_locked, make_ignored_folder, write_atomically
+from pytest_llmeval.system.files import (
+    folder_locked,
+    make_ignored_folder,
+    would_be_lost,
+    write_atomically,
+)
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json, well_formed
 from pytest_llmeval.tools.distill import wording
 from pytest_llmeval.tools.distill.journal import now
@@ -36,7 +42,6 @@ _PROGRESS_STEPS = 4
 OVERVIEW = "overview.html"
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 536, 28, 218
 
 
 class Folder:
@@ -46,7 +51,7 @@ class Folder:
 
     @property
     def is_on_overview(self) -> bool:
-        return (self.path.parent / OVERVIEW).is_file()
+        return _is_our_page(self.path.parent / OVERVIEW)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -64,7 +69,9 @@ class Folder:
     def resumed(self, fresh: Summary) -> Summary:
         """The run that is here, if it had the same inputs. Any other is put aside."""
         if not (self.path / SUMMARY).exists():
-            if self._files():
+            if files := self._files():
+                if not _is_our_page(self.path / PAGE):
+                    raise would_be_lost(files[0])
                 self._put_aside(f"there is no {SUMMARY}")
             return fresh
         earlier = read_summary(self.path / SUMMARY)
@@ -85,11 +92,12 @@ class Folder:
             self._write(f"SKILL_round_{ended.round}.md", self._skill.with_text(ended.text))
         if summary.best_round:
             self._write(BEST, self._skill.with_text(summary.rounds[summary.best_round - 1].text))
+        summary.error = mask_secrets(summary.error)
         self._write(SUMMARY, to_pretty_json(summary))
         self._write(PAGE, render_page(summary))
 
     def say(self, message: str) -> None:
-        message = visible_lines(message)
+        message = visible_lines(mask_secrets(message))
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
         print(message, flush=True)
@@ -119,9 +127,8 @@ class Folder:
         self.say(f"starting anew, since {why}. The earlier results are in {aside}")
 
 
-class ChartPoint(NamedTuple):
-    x: float
-    y: float
+def _is_our_page(file: Path) -> bool:
+    return file.is_file() and "· llmeval distill</title>".encode() in file.read_bytes()
 
 
 def read_summary(file: Path) -> Summary:
@@ -154,6 +161,8 @@ def write_overview(folder: Path) -> Path:
         raise StoredFileError(f"no run of llmeval distill is in a folder right below {folder}.")
     runs = [(f"./{quote(os.fsencode(f.parent.name))}/{PAGE}", read_summary(f)) for f in files]
     data = {"running": any(run.state == "running" for _, run in runs), "texts": []}
+    if (folder / OVERVIEW).exists() and not _is_our_page(folder / OVERVIEW):
+        raise would_be_lost(folder / OVERVIEW)
     write_atomically(folder / OVERVIEW, _render("Overview", data, run=None, runs=runs))
     return folder / OVERVIEW
 
@@ -170,19 +179,6 @@ def _render(title: str, data: dict[str, Any], **content: object) -> bytes:
         script_hash=policy_hash(script),
         data=embedded(data).decode(),
         wording=wording,
-        points=_points,
-        height=_height,
         **content,
     )
     return well_formed(page).encode()
-
-
-def _height(score: float) -> float:
-    return round(_BOTTOM - score * (_BOTTOM - _TOP), 1)
-
-
-def _points(history: Sequence[float]) -> list[ChartPoint]:
-    step = (_RIGHT - _LEFT) / max(1, len(history) - 1)
-    return [
-        ChartPoint(round(_LEFT + n * step, 1), _height(score)) for n, score in enumerate(history)
-    ]

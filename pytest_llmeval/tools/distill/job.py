@@ -15,6 +15,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import listed
 from pytest_llmeval.errors import CostLimitError, LLMEvalError, SettingsError, StoredFileError
 from pytest_llmeval.host.standalone import StandaloneRun
+from pytest_llmeval.system.processes import ending_as_interrupt
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.distill import proof, suite, wording
 from pytest_llmeval.tools.distill.folder import Folder, write_overview
@@ -31,8 +32,6 @@ from pytest_llmeval.tools.distill.runner import (
 )
 from pytest_llmeval.tools.distill.summary import CALLS, DETAIL, Round, Summary
 from pytest_llmeval.tools.distill.teacher import Skill
-
-_MOST_DOUBTS_SHOWN = 10
 
 
 class DistillJob:
@@ -56,7 +55,6 @@ class DistillJob:
         self._conftests = suite.conftests(project, files)
         self._registry = registry
         loaded = suite.load_files(files, project, self._registry, settings.persona_prompt)
-        self._doubts = [doubt for file in loaded for doubt in file.warnings]
         cases = (case for file in loaded for case in file.cases)
         self._all = [c for c in cases if not any(s.covers(self._student) for s in c.skip)]
         self._cases = suite.split(self._all, settings.distill.holdout, settings.distill.seed)
@@ -76,9 +74,10 @@ class DistillJob:
 
     def run(self) -> Summary:
         """Run or resume the job. After an outage, the summary's `state` is `failed`."""
-        with self._folder.claimed():
+        with self._folder.claimed(), ending_as_interrupt():
             summary = self._folder.resumed(self._fresh_summary())
             journal = Journal(self._folder.path / CALLS)
+            self._save(summary, journal)  # First, since it shows whose the other files are.
             try:
                 with contextlib.closing(self._standalone(journal)) as standalone:
                     self._work(summary, standalone, journal)
@@ -114,7 +113,7 @@ class DistillJob:
         scorers = [settings.embedding_model, settings.nli_model]
         if any("entailment" in case.helper_roles for case in self._all):
             scorers.append(settings.entailment_model)
-        notes = [str(doubt) for doubt in self._doubts[:_MOST_DOUBTS_SHOWN]]
+        notes = []
         if any(message.role == "system" for case in self._all for message in case.messages):
             notes.append("the text takes the place of the cases' own system prompts")
         if others := self._skill.other_files(out):

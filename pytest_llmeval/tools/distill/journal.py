@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.model import Model, ModelWrapper, timed_answer
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
@@ -100,7 +101,9 @@ class Journal:
         return reply
 
     def _add(self, entry: JournalEntry) -> None:
-        self._lines.add(entry)
+        masked = mask_secrets(entry)
+        # With no key, a resumed run asks again. It must not score a reply that was masked.
+        self._lines.add(masked if masked.reply == entry.reply else structs.replace(masked, key=""))
         self.entries.append(entry)
 
 

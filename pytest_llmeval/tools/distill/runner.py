@@ -14,6 +14,7 @@ from msgspec import structs
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
@@ -177,7 +178,7 @@ class CaseRunner:
         return scored
 
     def _write(self, place: dict[str, object], result: CaseResult) -> None:
-        row = place | msgspec.to_builtins(result)
+        row = place | msgspec.to_builtins(mask_secrets(result))
         self._detail.add(row)
         self._remember(row)
 

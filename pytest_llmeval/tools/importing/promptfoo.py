@@ -3,6 +3,7 @@
 No code is run, and the environment is not read.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,11 @@ def pytest_llmeval_register(registry):
 def conftest_text(depth: int) -> str:
     """Write the `conftest.py` for a folder that lies `depth` folders below the project's."""
     return _CONFTEST.format(depth=depth)
+
+
+def was_imported(content: bytes) -> bool:
+    """Whether an import wrote a case file, by the comments that it begins with."""
+    return re.match(rb"(#.*\n)*?# Imported from .+\.\r?\n", content) is not None
 
 
 class Imported(Struct, frozen=True):

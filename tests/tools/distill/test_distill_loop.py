@@ -113,9 +113,9 @@ def test_a_proven_loss_is_not_written(school):
     assert (school.path / "prompt.md").read_text() == original
 
 
-def test_doubts_about_the_cases_are_shown(school):
+def test_a_mistake_in_the_cases_stops_it(school):
     school.write("cases/b.yaml", "- must: a1\n  prompt: Close ticket #1")
-    assert 'note: cases/b.yaml:2: "prompt" ends before "#1"' in school.run("--max-rounds", 1)
+    assert 'cases/b.yaml:2: "prompt" ends before "#1"' in school.run(code=4)
 
 
 def test_a_file_that_was_edited_meanwhile_is_not_overwritten(school):

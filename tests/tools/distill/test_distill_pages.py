@@ -40,6 +40,14 @@ def test_the_pages_update_diff_any_two_rounds_and_keep_text_as_text(school, page
     page.wait_for_selector("h1:text-is('Proven gain')")
     assert [page.input_value(side) for side in ("#left", "#right")] == ["2", "3"]
     assert page.text_content("text.peak") == "peak 1.000"
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        card = page.locator(".curve").bounding_box()
+        for label in page.locator(".curve text").all():
+            box = label.bounding_box()
+            assert box["height"] >= 12
+            assert card["x"] <= box["x"] <= card["x"] + card["width"] - box["width"]
+            assert card["y"] <= box["y"] <= card["y"] + card["height"] - box["height"]
     assert page.locator("del").count() == 0
     assert page.locator("ins").first.inner_text().startswith("#4 #5")
     assert HOSTILE.partition("\x1b")[0] + "\\u001b[2J\\u202e" in page.inner_text("#diff")

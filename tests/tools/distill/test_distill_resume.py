@@ -1,5 +1,6 @@
 import fcntl
 import os
+import signal
 
 import pytest
 from distill_helpers import answer_of, cases_text, knowing
@@ -24,13 +25,34 @@ def test_an_outage_is_an_error_and_the_run_goes_on_from_it(school):
     assert len(school.asked) == len(set(school.asked)) == 40
 
 
-def test_ctrl_c_leaves_a_run_that_says_so(school):
-    def teacher(prompt):
-        raise KeyboardInterrupt
-
-    school.models.teacher = teacher
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_run_that_says_so(school, number):
+    school.models.teacher = lambda prompt: signal.raise_signal(number)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     school.run(code=2)
+    signal.signal(signal.SIGINT, before)
     assert school.summary["state"] == "interrupted"
+    assert "<h1>Interrupted</h1>" in (school.out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["report.html", "run.log", "summary.json", "../overview.html"])
+def test_a_file_of_the_users_is_left_alone(school, name):
+    school.out.mkdir()
+    own = school.write(f"out/{name}", "Mine")
+    school.run("--max-rounds", 1, code=0 if "overview" in name else 4)
+    school.run("--overview", path=".", code=4)
+    assert own.read_text() == "Mine"
+
+
+def test_no_file_holds_a_secret(school, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "f00d-4711-cafe-0815")
+
+    def teacher(prompt):
+        raise OSError(f"cannot reach /?key={key}")
+
+    school.models.student, school.models.teacher = lambda prompt: f"It is {key}", teacher
+    assert key not in school.run(code=1)
+    assert [file.name for file in school.out.iterdir() if key in file.read_text()] == []
 
 
 def test_a_finished_run_makes_no_call_and_loses_nothing_to_a_typo_or_a_lower_limit(school):

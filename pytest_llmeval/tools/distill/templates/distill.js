@@ -17,12 +17,7 @@ function main() {
     choices.set(name, value);
     history.replaceState(null, "", `#${choices}`);
   };
-  const { style } = document.documentElement;
-  style.colorScheme = choices.get("theme") ?? "";
-  byId("theme").onclick = () => {
-    const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    choose("theme", (style.colorScheme = dark ? "light" : "dark"));
-  };
+  themeButton(byId("theme"));
   if (texts.length) {
     const menus = [byId("left"), byId("right")];
     const draw = () => drawDiff(texts, diffs, ...menus.map((menu) => menu.selectedIndex));
