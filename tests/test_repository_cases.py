@@ -10,7 +10,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.evaluate import Context
-from pytest_llmeval.gate.storage import BaselineStore
+from pytest_llmeval.gate.store import BaselineStore
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.audit.auditor import audit

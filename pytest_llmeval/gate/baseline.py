@@ -1,27 +1,46 @@
-"""The baseline format. It is reviewed in pull requests, so it holds nothing that churns."""
+"""What a baseline keeps of a run. It is reviewed and merged, so it holds nothing that churns."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.core.reply import Computation, FileHashes
-from pytest_llmeval.core.result import CallHashes, CaseResult, Fingerprint, Key
-from pytest_llmeval.core.run import Better, MetricValue, Run, StandIn
+from pytest_llmeval.core.reply import Computation, FileHashes, Usage
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.result import (
+    CallHashes,
+    CaseResult,
+    CheckResult,
+    Fingerprint,
+    Key,
+    Prediction,
+    Trace,
+    TracedTurn,
+)
+from pytest_llmeval.core.run import Better, MetricSpec, MetricValue, Run, StandIn
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.system.serial import short_digest
 
-BASELINE_SCHEMA = "llmeval.baseline.v1"
+BASELINE_SCHEMA = "llmeval.baseline.v2"
+ENTRY_SCHEMA = f"{BASELINE_SCHEMA}.case"
 
 SCORE_DIGITS = 4
+PROMPT_EXCERPT = 120
 
-_PROMPT_EXCERPT = 120
+_NOT_COMPUTED = Computation(1)
 
 
-class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A checked case."""
+class BaselineEntry(
+    Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    gc=False,
+    tag_field="schema",
+    tag=ENTRY_SCHEMA,
+):
+    """A checked case, as its first sample went."""
 
     suite: str
     id: str
@@ -29,52 +48,133 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     file: str
     prompt: str = ""
     """Its beginning, for the reviewer."""
-    status: Literal["passed", "failed"]
+    status: Literal["passed", "failed", "flaky"]
+    """A flaky case failed, and then passed on a fresh sample."""
     score: Annotated[float, Meta(ge=0, le=1)]
     output: str
     failed_checks: tuple[str, ...] = ()
+    failed_at: tuple[int, ...] = ()
+    """Their places among its checks, which tell them apart where their labels are masked."""
     hard_failed: bool = False
     xfail: str | None = None
+    tools: tuple[str, ...] | None = ()
+    """The names of those that it called. The first format did not keep them."""
+    usage: Usage | None = None
+    cost: float | None = None
+
+    missed: bool = False
+    """A suite metric counts it as wrong."""
+    metric_score: float | None = None
+    measures: dict[str, tuple[float, ...]] = {}
+    predictions: tuple[Prediction, ...] = ()
+    replies: tuple[str, ...] = ()
+    """Every turn's and sample's, if there are several and its suite has metrics."""
+
     answered_model: str | None = None
     greedy: bool = False
     fingerprint: Fingerprint = Fingerprint()
-    file_set: str = ""
-    """On disk only: which of the baseline's `file_sets` holds the fingerprint's files."""
     engine: int = 1
     """For a local model, the `revision` of its `Computation`."""
     rounding: str = ""
     """And its `rounding`."""
     given: bool = False
     """A Python test gave the answer, so `model` is only where it was filed."""
-    tokens: int | None = None
-    cost: float | None = None
+    files: FileHashes = ()
+    """The hashes of the project's files. They are stored once, and all entries share them."""
 
     @classmethod
-    def of(cls, result: CaseResult) -> BaselineEntry:
-        prompt, computation = result.prompt, result.computation or Computation(1)
+    def of(cls, result: CaseResult, *, for_metrics: bool = False) -> BaselineEntry:
+        computation, hashes = result.computation or _NOT_COMPUTED, result.fingerprint
+        failed = {at: check for at, check in enumerate(result.checks) if not check.passed}
+        replies = tuple(result.replies) if for_metrics else ()
+        usage, cost = spending(result)
         return cls(
             suite=result.suite,
             id=result.id,
             model=result.model,
             file=result.collected_file,
-            prompt=prompt if len(prompt) <= _PROMPT_EXCERPT else prompt[:_PROMPT_EXCERPT] + "…",
-            status="passed" if result.status == "passed" else "failed",
-            score=round(result.score or 0.0, SCORE_DIGITS),
+            prompt=excerpt(result.prompt),
+            status=status_of(result),
+            score=gated_score(result),
             output=result.output,
-            failed_checks=tuple(check.label for check in result.checks if not check.passed),
+            failed_checks=tuple(check.label for check in failed.values()),
+            failed_at=tuple(failed),
             hard_failed=result.hard_failed,
             xfail=result.xfail,
+            tools=tools_of(result),
+            usage=usage,
+            cost=cost,
+            missed=result.missed,
+            metric_score=result.score if result.scored_by_metrics else None,
+            measures=result.measures,
+            predictions=result.predictions,
+            replies=replies if len(replies) > 1 else (),
             answered_model=result.answered_model,
             greedy=result.greedy,
-            fingerprint=result.fingerprint,
+            fingerprint=structs.replace(hashes, files=()) if hashes.files else hashes,
             engine=computation.revision,
             rounding=computation.rounding or "",
             given=result.given,
+            files=hashes.files,
         )
+
+    def as_result(self) -> CaseResult:
+        """Make a result of it, which has no timings or passed checks."""
+        labels = [label.partition(" ") for label in self.failed_checks]
+        # Which of the failed checks was the hard one is not kept.
+        checks = [
+            CheckResult(name, False, 0.0, subject=subject, weight=0.0, hard=self.hard_failed)
+            for name, _, subject in labels
+        ]
+        marks = []
+        if self.missed or self.metric_score is not None:
+            marks.append(CheckResult("metrics", not self.missed, self.shown_score))
+            if self.metric_score is None:
+                checks.append(CheckResult("checks", True, self.score))
+        return CaseResult(
+            suite=self.suite,
+            id=self.id,
+            model=self.model,
+            status="passed" if self.status == "passed" else "failed",
+            flaky=self.status == "flaky",
+            score=self.shown_score,
+            output=self.output,
+            checks=checks,
+            metric_checks=tuple(marks),
+            cached=False,
+            answered_model=self.answered_model,
+            file=self.file,
+            messages=(Message("user", self.prompt),),
+            trace=self._trace(),
+            usage=self.usage,
+            cost=self.cost,
+            measures=self.measures,
+            predictions=self.predictions,
+            greedy=self.greedy,
+            fingerprint=structs.replace(self.fingerprint, files=self.files),
+            xfail=self.xfail,
+            given=self.given,
+        )
+
+    def _trace(self) -> Trace | None:
+        if not self.tools and not self.replies:
+            return None
+        *earlier, last = self.replies or [self.output]
+        turns = [TracedTurn("", (), reply, 0.0) for reply in earlier]
+        turns.append(TracedTurn(self.prompt, tuple(map(ToolCall, self.tools or ())), last, 0.0))
+        return Trace(turns, len(turns))
 
     @property
     def key(self) -> Key:
         return (self.suite, self.id, self.model)
+
+    @property
+    def can_pass(self) -> bool:
+        return self.status != "failed"
+
+    @property
+    def shown_score(self) -> float:
+        return self.score if self.metric_score is None else self.metric_score
 
     @property
     def calls(self) -> tuple[CallHashes, ...]:
@@ -93,78 +193,99 @@ class BaselineEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
             result.computation and self.rounding and result.computation.rounding == self.rounding
         )
 
-    def with_files(self, files: FileHashes, file_set: str) -> BaselineEntry:
-        fingerprint = structs.replace(self.fingerprint, files=files)
-        return structs.replace(self, fingerprint=fingerprint, file_set=file_set)
-
 
 Pair = tuple[BaselineEntry, CaseResult]
 
 
-def spending(result: CaseResult) -> tuple[int | None, float | None]:
-    """The tokens and dollars of one answer. Further samples count in the result's own figures."""
+def excerpt(prompt: str) -> str:
+    return prompt if len(prompt) <= PROMPT_EXCERPT else prompt[:PROMPT_EXCERPT] + "…"
+
+
+def status_of(result: CaseResult) -> Literal["passed", "failed", "flaky"]:
+    if result.status == "passed":
+        return "passed"
+    # A known failure is flaky too if a fresh sample was only no worse. That one did not pass.
+    samples = result.confirmations
+    passes = result.flaky and (not samples or any(sample.passed for sample in samples))
+    return "flaky" if passes else "failed"
+
+
+def gated_score(result: CaseResult) -> float:
+    """Its score by its own checks. A suite metric has limits of its own."""
+    return round(result.check_score or 0.0, SCORE_DIGITS)
+
+
+def tools_of(result: CaseResult) -> tuple[str, ...]:
+    return tuple(call.name for call in result.trace.tool_calls) if result.trace else ()
+
+
+def spending(result: CaseResult) -> tuple[Usage | None, float | None]:
+    """The tokens and dollars of one answer. The result's own figures count further samples."""
     usage, draws = result.usage, 1 + len(result.confirmations)
-    tokens = round((usage.input_tokens + usage.output_tokens) / draws) if usage else None
-    return tokens, None if result.cost is None else round(result.cost / draws, 9)
+    if usage and draws > 1:
+        usage = Usage(round(usage.input_tokens / draws), round(usage.output_tokens / draws))
+    return usage, None if result.cost is None else round(result.cost / draws, 9)
 
 
 class SavedMetric(Struct, frozen=True, omit_defaults=True):
     suite: str
     name: str
+    """With its options."""
     model: str
     better: Better
     value: float | None
     limits: dict[str, float] = {}
     """Its `min`, `max` and `max_drop`, so that the gate can tell when one is changed."""
+    options: dict[str, Any] = {}
+    """The rest of its `MetricSpec`."""
+    stale: bool = False
+    """No run has measured just these entries: they were merged, or saved from a selection."""
 
     @classmethod
     def of(cls, figure: MetricValue) -> SavedMetric:
-        value = None if figure.value is None else round(figure.value, SCORE_DIGITS)
-        return cls(*figure.key, figure.goal.better, value, figure.goal.limits)
+        goal = figure.goal
+        options = {"k": goal.k, "field": goal.field, "label": goal.label}
+        if goal.summary != "built-in":
+            options["summary"] = goal.summary
+        given = {name: value for name, value in options.items() if value is not None}
+        value = None if figure.partial else rounded(figure.value)
+        return cls(*figure.key, goal.better, value, goal.limits, given, figure.partial)
 
     @property
     def key(self) -> Key:
         return (self.suite, self.name, self.model)
 
+    def goal(self, file: str) -> MetricSpec:
+        has_options = any(option != "summary" for option in self.options)
+        name = self.name.partition("(")[0] if has_options else self.name
+        given: dict[str, Any] = self.limits | self.options
+        return MetricSpec(self.suite, name, self.better, file, 0, **given)
 
-class Baseline(Struct, frozen=True, omit_defaults=True):
-    schema: str
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, SCORE_DIGITS)
+
+
+class Baseline(Struct, frozen=True):
     local_models: list[str]
     """The GGUF models and stand-ins that ran."""
     cases: list[BaselineEntry]
+    """In the order of their keys."""
     metrics: list[SavedMetric] = []
-    """Of the suites that were run whole."""
-    file_sets: dict[str, dict[str, str]] = {}
-    """On disk only: the hashes of files by their paths, once for all the cases that share them."""
 
     @classmethod
     def of(cls, run: Run) -> Baseline:
-        entries = [BaselineEntry.of(result) for result in run.results if result.checked]
-        whole = [SavedMetric.of(figure) for figure in run.info.metrics if not figure.partial]
+        measured = {goal.suite for goal in run.info.goals}
+        entries = [
+            BaselineEntry.of(result, for_metrics=result.suite in measured)
+            for result in run.results
+            if result.checked
+        ]
         return cls(
-            BASELINE_SCHEMA,
             run.info.local_models,
             sorted(entries, key=lambda entry: entry.key),
-            sorted(whole, key=lambda figure: figure.key),
+            sorted(map(SavedMetric.of, run.info.metrics), key=lambda figure: figure.key),
         )
-
-    def packed(self) -> Baseline:
-        """The form to store. A folder of prompts would otherwise be listed again for every case."""
-        lists = dict.fromkeys(entry.fingerprint.files for entry in self.cases)
-        names: dict[FileHashes, str] = {}
-        taken: set[str] = set()
-        for files in filter(None, lists):
-            # By the paths alone where that will do, so that an edit changes no case's entry.
-            name = short_digest([path for path, _ in files])
-            taken.add(names.setdefault(files, short_digest(files) if name in taken else name))
-        cases = [e.with_files((), names.get(e.fingerprint.files, "")) for e in self.cases]
-        file_sets = {name: dict(files) for files, name in names.items()}
-        return structs.replace(self, cases=cases, file_sets=file_sets)
-
-    def unpacked(self) -> Baseline:
-        sets = {name: tuple(files.items()) for name, files in self.file_sets.items()}
-        cases = [e.with_files(sets.get(e.file_set, ()), "") for e in self.cases]
-        return structs.replace(self, cases=cases, file_sets={})
 
     @property
     def models(self) -> set[str]:

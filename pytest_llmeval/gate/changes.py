@@ -1,33 +1,37 @@
-"""What one result means against its baseline entry: the kind of change, and its test's outcome."""
+"""The gate's decision on one case: what has changed since its entry, and how its test ends.
 
-from collections import Counter
+`decide` is the only place where that is decided. A worker calls it to end a test, and the
+controller calls it again for the verdict.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from pytest_llmeval.core.result import CallHashes, CaseResult, Key
-from pytest_llmeval.core.settings.main import GateMode
-from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.gate.baseline import BaselineEntry, status_of
+from pytest_llmeval.gate.blame import (
+    ENGINE,
+    causes,
+    drifted,
+    is_sampled,
+    new_failures,
+    other_tools,
+    same_answer,
+    same_checks,
+)
 from pytest_llmeval.gate.renames import numbering
-from pytest_llmeval.system.serial import well_formed
 from pytest_llmeval.system.text import plural
 
 ANY_MODEL = ""
 """In a policy's keys: the model of an answer that a Python test gave."""
 
-_MOST_FILES = 8
-_ENGINE = "pytest-llmeval's engine"
-_CAUSES = {
-    "prompt": "prompt",
-    "system": "system prompt",
-    "params": "parameters",
-    "inputs": "vars, metadata or args",
-    "model": "model",
-    "routing": "routing",
-    "checks": "checks",
-    "scoring": "scoring model",
-}
+_PROHIBITIONS = ("must_not", "forbid_tools", "allow_tools")
 
 
 class Change(StrEnum):
@@ -39,8 +43,9 @@ class Change(StrEnum):
     """Passed before, and is now skipped or removed."""
     DRIFT = "drift"
     FLAKY = "flaky"
-    """Passed before, failed now, and passed on a fresh sample of the `confirm` gate."""
+    """Failed, and was then as good as its entry on a fresh sample."""
     WORSE = "worse"
+    """Failed before, and now fails a further check."""
     CHECKS_CHANGED = "checks_changed"
     NEWLY_XFAILED = "newly_xfailed"
     """Its xfail mark is new, whether it passes or fails."""
@@ -83,7 +88,7 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changed: list[str] = []
     """Which of the prompt, system prompt, parameters, model and checks are not as they were."""
     kinds: list[Change] = []
-    """Which of `worse`, `checks_changed`, `newly_xfailed` and `renamed` apply, beside `change`."""
+    """Those that can come on top of `change`, such as `worse` and `renamed`."""
     renamed_from: str | None = None
     """The suite and id that it had in the baseline."""
     prompt: str = ""
@@ -104,120 +109,42 @@ class CaseChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return (self.suite, self.id, self.model)
 
 
-def classify(result: CaseResult, before: BaselineEntry | None) -> Change:
-    passed_before = before is not None and before.status == "passed"
-    if result.status == "error":
-        return Change.ERROR
-    if result.status == "skipped":
-        return Change.LOST if passed_before else Change.SKIPPED
-    if result.status == "passed":
-        if before is None:
-            return Change.NEW
-        return Change.STILL_PASSING if passed_before else Change.FIXED
-    if result.xfail is not None:
-        already = before is not None and before.xfail is not None and not passed_before
-        return Change.XFAIL if already else Change.NEWLY_XFAIL
-    if result.hard_failed:
-        return Change.HARD_FAIL
-    if before is None:
-        return Change.NEW_FAILURE
-    if not passed_before:
-        return Change.STILL_FAILING
-    if result.flaky:
-        return Change.FLAKY
-    return Change.DRIFT if drifted(result, before) else Change.REGRESSED
-
-
-def kinds_of(result: CaseResult, before: BaselineEntry | None) -> list[Change]:
-    """Find the changes that can come on top of any other, and that a reviewer should hear of."""
-    is_marked = result.checked and result.xfail is not None
-    if before is None:
-        return [Change.NEWLY_XFAILED] if is_marked and result.status == "failed" else []
-    found = {
-        Change.WORSE: not result.flaky and is_worse(result, before),
-        Change.CHECKS_CHANGED: checks_changed(result, before),
-        Change.NEWLY_XFAILED: is_marked and before.xfail is None,
-        Change.RENAMED: (result.suite, result.id) != (before.suite, before.id),
-    }
-    return [kind for kind, applies in found.items() if applies]
-
-
-def checks_changed(result: CaseResult, before: BaselineEntry) -> bool:
-    return result.checked and result.fingerprint.checks != before.fingerprint.checks
-
-
-def is_worse(result: CaseResult, before: BaselineEntry) -> bool:
-    """Whether a case that failed before now fails a further check."""
-    if not result.status == before.status == "failed" or drifted(result, before):
-        return False
-    if before.hard_failed or "answer" in before.failed_checks:
-        return False  # Its other checks were not run then, and nothing is worse than that.
-    failed = Counter(check.label for check in result.checks if not check.passed)
-    if checks_changed(result, before) and result.output == before.output:
-        return failed.total() > len(before.failed_checks)  # A reworded check has a new label.
-    return bool(failed - Counter(before.failed_checks))
-
-
-def drifted(result: CaseResult, before: BaselineEntry) -> bool:
-    """Another answer, though nothing that the project controls has changed.
-
-    The same answer with another verdict is no drift: then the code of a check has changed.
-    Nor is there any between machines that round alike, unless our engine has changed.
-    """
-    differs = well_formed(result.output) != well_formed(before.output)
-    if not (result.greedy and before.greedy and differs):
-        return False
-    changed = causes(result, before)
-    return changed == [_ENGINE] if changed else not before.rounds_like(result)
-
-
-def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
-    return [c.label for c in result.checks if not c.passed and c.label not in before.failed_checks]
-
-
-def causes(result: CaseResult, before: BaselineEntry) -> list[str]:
-    """What has changed since the baseline: the parts in words, and then the files by name."""
-    now, then = structs.asdict(result.fingerprint), structs.asdict(before.fingerprint)
-    parts = [words for part, words in _CAUSES.items() if now[part] != then[part]]
-    # A baseline without the hash may be from before passages were read.
-    parts += ["retrieved passages"] * (then["retrieved"] not in ("", now["retrieved"]))
-    parts += [_ENGINE] * before.predates_engine_of(result)
-    if not now["files"] or not then["files"]:  # One side names none, so none is known to differ.
-        return parts
-    files = sorted({path for path, _ in set(now["files"]) ^ set(then["files"])})
-    more = [plural(len(files) - _MOST_FILES, "more file")] * (len(files) > _MOST_FILES)
-    return [*parts, *files[:_MOST_FILES], *more]
-
-
-def _since(result: CaseResult, before: BaselineEntry) -> str:
-    return f"changed since: {', '.join(causes(result, before)) or 'nothing'}"
-
-
 class Outcome(Struct, frozen=True):
     kind: Literal["pass", "xpass", "xfail", "fail", "skip"]
+    """How its test ends."""
     note: str = ""
     before: BaselineEntry | None = None
     """The baseline's entry, if the case has got worse since."""
+    change: Change = Change.STILL_PASSING
+    kinds: tuple[Change, ...] = ()
+    blocking: tuple[Change, ...] = ()
+    """Those of `change` and `kinds` that fail the run."""
 
 
 PASS = Outcome("pass")
 
 
 class Policy(Struct, frozen=True):
+    """What a run's cases are judged by."""
+
     baseline: str | None = None
     entries: dict[Key, BaselineEntry] = {}
     saving: str | None = None
-    mode: GateMode = "strict"
-    fail_on: tuple[str, ...] = ()
+    settings: Settings = Settings()
     of_python_tests: dict[tuple[str, ...], BaselineEntry] = {}
     """By model and content. What a renamed Python test asks is known only once it has run."""
+    saved_over: Callable[[], dict[Key, BaselineEntry]] = dict
+    """Gives the entries of the baseline that is to be saved over. Few runs need them."""
 
     def entry(self, key: Key) -> BaselineEntry | None:
         return self.entries.get(key) or self.entries.get((*key[:2], ANY_MODEL))
 
     def before(self, result: CaseResult) -> BaselineEntry | None:
         """Find a result's entry by its name, unless that is a row's number and has moved."""
-        named, content = self.entry(result.key), result.fingerprint.content
+        named = self.entry(result.key)
+        if not self.of_python_tests:
+            return named
+        content = result.fingerprint.content
         if named and named.fingerprint.content == content:
             return named
         alike = self.of_python_tests.get((ANY_MODEL if result.given else result.model, *content))
@@ -226,58 +153,192 @@ class Policy(Struct, frozen=True):
         return alike if named is None or has_moved else named
 
     def outcome(self, result: CaseResult) -> Outcome:
-        outcome = self._outcome(result)
-        if self.baseline is None or not self.fail_on or outcome.kind == "fail":
-            return outcome
-        before = self.before(result)
-        if not (kinds := [kind for kind in kinds_of(result, before) if kind in self.fail_on]):
-            return outcome
-        note = f"{', '.join(kinds)} against baseline {self.baseline}, which fail_on forbids"
-        if before is None or Change.WORSE not in kinds:
-            return Outcome("fail", note)
-        return Outcome("fail", f"{note}; {_since(result, before)}", before)
+        return decide(result, self.before(result), self)
 
-    def _outcome(self, result: CaseResult) -> Outcome:
-        if result.status == "skipped":
-            return Outcome("skip", result.skip or "")
-        if result.status == "error":
-            return Outcome("fail")
-        if result.status == "passed":
-            if result.xfail is None:
-                return PASS
-            if result.xfail_strict:
-                return Outcome(
-                    "fail", f"passes, but has a strict xfail ({result.xfail}): remove it"
-                )
-            return Outcome("xpass", result.xfail)
-        if result.xfail is not None:
-            return Outcome("xfail", result.xfail)
-        if self.baseline is not None:
-            return self._against_baseline(result)
-        if self.saving is not None and not result.hard_failed:
-            return Outcome("xfail", f"accepted in baseline {self.saving}")
-        return Outcome("fail")
 
-    def _against_baseline(self, result: CaseResult) -> Outcome:
-        before = self.before(result)
-        change, name = classify(result, before), self.baseline
-        if before is None:
-            return Outcome("fail", f"new: not in baseline {name}")
-        if change is Change.STILL_FAILING:
-            return Outcome("xfail", f"failed in baseline {name} too")
-        if change is Change.DRIFT:
-            what = f"only {_ENGINE}" if before.predates_engine_of(result) else "nothing"
-            return Outcome("xfail", f"drift: passed in baseline {name}, and {what} has changed")
-        if before.status == "failed":
-            return Outcome("fail", f"failed in baseline {name} too, which excuses no hard fail")
-        drawn = len(result.confirmations)
-        if change is Change.FLAKY:
-            return Outcome("xfail", f"flaky: failed, and then passed on fresh sample {drawn}")
-        if before.key[:2] != result.key[:2]:
-            name = f"{name} as {before.suite}::{before.id}"
-        note = f"passed in baseline {name}; {_since(result, before)}"
-        if change is Change.REGRESSED and drawn:
-            note += f"; failed {plural(drawn, 'fresh sample')} too"
-        if change is Change.REGRESSED and self.mode == "paired":
-            return Outcome("xfail", f"{note}; left to the paired test", before)
-        return Outcome("fail", note, before)
+def decide(result: CaseResult, before: BaselineEntry | None, policy: Policy) -> Outcome:
+    change = _classify(result, before, policy)
+    kinds = _kinds(result, before) if policy.baseline else ()
+    if change is Change.STILL_PASSING and not kinds and result.xfail is None:
+        return PASS
+    blocking = tuple(kind for kind in (change, *kinds) if _blocks(kind, result, before, policy))
+    kind: Literal["pass", "xpass", "xfail", "fail", "skip"] = "pass"
+    if result.status == "skipped":
+        kind = "skip"
+    elif blocking or breaks_strict_xfail(result):
+        kind = "fail"
+    elif result.status == "failed":
+        kind = "xfail"
+    elif result.xfail is not None:
+        kind = "xpass"
+    got_worse = change in (Change.REGRESSED, Change.HARD_FAIL) and before and before.can_pass
+    shown = before if got_worse or Change.WORSE in blocking else None
+    return Outcome(
+        kind, _note(result, before, policy, change, blocking), shown, change, kinds, blocking
+    )
+
+
+def _classify(result: CaseResult, before: BaselineEntry | None, policy: Policy) -> Change:
+    if result.status == "error":
+        return Change.ERROR
+    if result.status == "skipped":
+        return Change.LOST if before and before.can_pass else Change.SKIPPED
+    if result.status == "passed":
+        return _of_a_pass(result, before) if before else Change.NEW
+    if is_newly_marked(result, before):
+        return Change.NEWLY_XFAIL
+    if result.hard_failed and result.xfail is None:
+        return Change.HARD_FAIL
+    if before is None:
+        return Change.NEW_FAILURE
+    if not before.can_pass:
+        return Change.STILL_FAILING if result.xfail is None else Change.XFAIL
+    if result.hard_failed:
+        return Change.REGRESSED
+    if status_of(result) == "flaky":
+        return Change.FLAKY
+    if before.status == "flaky" and not result.confirmations:
+        is_replayed = not is_sampled(result) and same_answer(result, before)
+        if is_replayed or policy.settings.gate == "paired":
+            return Change.FLAKY
+    return Change.DRIFT if drifted(result, before) else Change.REGRESSED
+
+
+def _of_a_pass(result: CaseResult, before: BaselineEntry) -> Change:
+    if not before.can_pass or (before.missed and not result.missed):
+        return Change.FIXED
+    if not result.missed:
+        return Change.STILL_PASSING
+    # An entry of the first format has no mark, so only another answer counts.
+    same_passages = before.fingerprint.retrieved in ("", result.fingerprint.retrieved)
+    if same_passages and same_answer(result, before):
+        return Change.STILL_PASSING
+    return Change.STILL_FAILING if before.missed else Change.NEWLY_MISSED
+
+
+def _kinds(result: CaseResult, before: BaselineEntry | None) -> tuple[Change, ...]:
+    """Find the changes that can come on top of any other, and that a reviewer should hear of."""
+    if before is None:
+        is_excused = result.status == "failed" and result.xfail is not None
+        return (Change.NEWLY_XFAILED,) if is_excused else ()
+    kinds = []
+    if not result.flaky and is_worse(result, before):
+        kinds.append(Change.WORSE)
+    if result.checked and not same_checks(result, before):
+        kinds.append(Change.CHECKS_CHANGED)
+    if result.checked and is_newly_marked(result, before):
+        kinds.append(Change.NEWLY_XFAILED)
+    if result.suite != before.suite or result.id != before.id:
+        kinds.append(Change.RENAMED)
+    if result.checked and other_tools(result, before):
+        kinds.append(Change.TOOLS_CHANGED)
+    return tuple(kinds)
+
+
+def _blocks(
+    change: Change, result: CaseResult, before: BaselineEntry | None, policy: Policy
+) -> bool:
+    if change in (Change.ERROR, Change.HARD_FAIL, Change.LOST, *policy.settings.fail_on):
+        return True
+    if change is Change.NEW_FAILURE:
+        return bool(policy.baseline) or not policy.saving
+    # The paired test has no part in a case that is marked xfail, so it cannot be left to that.
+    is_left_to_test = policy.settings.gate == "paired" and result.xfail is None
+    if change is Change.WORSE:
+        return not is_left_to_test and not is_newly_marked(result, before)
+    return change is Change.REGRESSED and not is_left_to_test
+
+
+def is_newly_marked(result: CaseResult, before: BaselineEntry | None) -> bool:
+    """A new xfail is its author's own edit. An old one excuses only what failed under it then."""
+    return result.xfail is not None and (before is None or before.xfail is None)
+
+
+def breaks_strict_xfail(result: CaseResult) -> bool:
+    return result.status == "passed" and result.xfail is not None and result.xfail_strict
+
+
+def is_worse(result: CaseResult, before: BaselineEntry) -> bool:
+    """Whether a case that failed before now fails a further check."""
+    if not result.status == before.status == "failed":
+        return False
+    if not (failures := new_failures(result, before)):
+        return False
+    if result.hard_failed and not before.hard_failed:
+        return True
+    if drifted(result, before):
+        return False
+    if not same_checks(result, before) and same_answer(result, before):
+        failed = sum(not check.passed for check in result.checks)
+        return failed > len(before.failed_checks)  # A reworded check has a new label.
+    if before.hard_failed:  # Its other checks were not run then.
+        return any(check.hard for check in failures)
+    if "answer" in before.failed_checks:  # Nor were they on an empty answer, which broke no ban.
+        return any(check.name in _PROHIBITIONS for check in failures)
+    return True
+
+
+def flipped_checks(result: CaseResult, before: BaselineEntry) -> list[str]:
+    return [check.label for check in new_failures(result, before)]
+
+
+def _note(
+    result: CaseResult,
+    before: BaselineEntry | None,
+    policy: Policy,
+    change: Change,
+    blocking: tuple[Change, ...],
+) -> str:
+    """Say why a test ends as it does, where its checks do not."""
+    name = policy.baseline
+    if result.status == "skipped":
+        return result.skip or ""
+    if breaks_strict_xfail(result):
+        return f"passes, but has a strict xfail ({result.xfail}): remove it"
+    if before and Change.WORSE in blocking and change is not Change.HARD_FAIL:
+        return f"worse: fails a check that it passed in baseline {name}; {_since(result, before)}"
+    if blocking and change not in blocking:
+        return f"{', '.join(blocking)} against baseline {name}, which fail_on forbids"
+    if result.xfail is not None and change not in (Change.REGRESSED, Change.DRIFT):
+        return result.xfail
+    if result.status != "failed":
+        return ""
+    if before:
+        return _against_entry(result, before, policy, change)
+    if name:
+        return f"new: not in baseline {name}"
+    if blocking:
+        return ""
+    return f"accepted in baseline {policy.saving}{' as flaky' if result.flaky else ''}"
+
+
+def _against_entry(
+    result: CaseResult, before: BaselineEntry, policy: Policy, change: Change
+) -> str:
+    name, drawn = policy.baseline, len(result.confirmations)
+    if change is Change.STILL_FAILING:
+        return f"failed in baseline {name} too"
+    if not before.can_pass:
+        return f"failed in baseline {name} too, which excuses no hard fail"
+    if change is Change.DRIFT:
+        what = f"only {ENGINE}" if before.predates_engine_of(result) else "nothing"
+        return f"drift: passed in baseline {name}, and {what} has changed"
+    if change is Change.FLAKY:
+        if drawn:
+            return f"flaky: failed, and then passed on fresh sample {drawn}"
+        return f"flaky in baseline {name} too"
+    note = f"{'passed' if before.status == 'passed' else 'sometimes passed'} in baseline {name}"
+    if before.key[:2] != result.key[:2]:
+        note += f" as {before.suite}::{before.id}"
+    if result.xfail is not None:
+        note += ", so its old xfail mark excuses nothing"
+    note += f"; {_since(result, before)}"
+    if change is Change.REGRESSED and drawn and not result.hard_failed:
+        note += f"; failed {plural(drawn, 'fresh sample')} too"
+    if change is Change.REGRESSED and not _blocks(change, result, before, policy):
+        note += "; left to the paired test"
+    return note
+
+
+def _since(result: CaseResult, before: BaselineEntry) -> str:
+    return f"changed since: {', '.join(causes(result, before)) or 'nothing'}"

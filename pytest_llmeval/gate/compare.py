@@ -1,34 +1,37 @@
-"""Compares a whole run with its baseline, and offers the commands to rerun or accept it."""
+"""Compares a whole run with its baseline: each case by `decide`, and then the run's figures."""
 
-import shlex
+import importlib
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key
-from pytest_llmeval.core.run import Run, RunInfo
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.main import GateMode, Settings
-from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
+from pytest_llmeval.gate import findings
+from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, Pair, tools_of
+from pytest_llmeval.gate.blame import causes, drifted, new_failures, same_answer, same_checks
+from pytest_llmeval.gate.calls import parted_at
 from pytest_llmeval.gate.changes import (
     CaseChange,
     Change,
-    causes,
-    checks_changed,
-    classify,
-    drifted,
+    Outcome,
+    Policy,
+    decide,
     flipped_checks,
-    kinds_of,
 )
-from pytest_llmeval.gate.costs import CostChange
-from pytest_llmeval.gate.drops import BlindSpot, Pair, Shift, blind_spots, cannot_fail, shifts
-from pytest_llmeval.gate.findings import (
-    KIND_MEANINGS,
-    chance_notes,
-    drop_notes,
-    kind_notes,
-    loss_notes,
+from pytest_llmeval.gate.costs import CaseCost, CostChange, cost_changes, cost_reasons
+from pytest_llmeval.gate.drops import (
+    BlindSpot,
+    Shift,
+    blind_spots,
+    drop_reasons,
+    shifts,
+    too_small,
 )
 from pytest_llmeval.gate.history import Point
 from pytest_llmeval.gate.metric_limits import (
@@ -36,10 +39,9 @@ from pytest_llmeval.gate.metric_limits import (
     Trend,
     built_in_metrics,
     changed_limits,
+    compare_metrics,
     limit_reasons,
-    metric_drops,
     new_case_notes,
-    trends,
     with_moved_suites,
 )
 from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
@@ -48,23 +50,15 @@ from pytest_llmeval.system.text import plural
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
 
-_BLOCKING = {
+_REASONS = {
     Change.ERROR: "ended in an error",
     Change.HARD_FAIL: "hit a hard fail",
     Change.REGRESSED: "regressed",
     Change.NEW_FAILURE: "new and failing",
     Change.LOST: "passed before, now skipped or removed",
+    **{kind: str(kind) for kind in findings.KIND_MEANINGS},
 }
 _UNREMARKABLE = (Change.STILL_PASSING, Change.STILL_FAILING, Change.XFAIL, Change.SKIPPED)
-
-_TOO_SMALL = (
-    "This paired gate is too small to fail: it would pass even if every case broke."
-    " Use --llmeval-gate=confirm or strict."
-)
-
-_MOST_TESTS_NAMED = 30
-_WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)
-_UNCHECKED = {Change.LOST, Change.REMOVED, Change.NOT_SELECTED, Change.SKIPPED}
 
 
 class Comparison(Struct, kw_only=True):
@@ -95,7 +89,7 @@ class Comparison(Struct, kw_only=True):
     notes: list[str] = []
     """What a reader of the verdict should also know."""
     too_small: bool = False
-    """The paired test would have passed even if every case had broken."""
+    """Only in older runs: a paired test that could not fail let a regression pass."""
     history: list[Point] = []
     """The baseline's figures at its newest commits, and last those of this run."""
     history_note: str | None = None
@@ -104,9 +98,14 @@ class Comparison(Struct, kw_only=True):
 
     @property
     def to_review(self) -> list[str]:
-        """Count the changes that `fail_on` could forbid, and does not."""
-        counted = (f"{self.counts[kind]} {kind}" for kind in KIND_MEANINGS if kind in self.counts)
-        return [words for words in counted if words not in self.reasons]
+        """What fails no gate, and is named in its verdict all the same."""
+        counts, kinds = self.counts, findings.KIND_MEANINGS
+        counted = [f"{counts[kind]} {kind}" for kind in kinds if kind in counts]
+        found = [words for words in counted if words not in self.reasons]
+        found += dict.fromkeys(c.headline for c in self.costs if c.large and not c.failed)
+        if Change.NOT_SELECTED in counts:
+            found.append(f"{counts[Change.NOT_SELECTED]:,} not selected")
+        return found
 
     @property
     def blind_spots_to_tell(self) -> list[BlindSpot]:
@@ -122,55 +121,47 @@ def compare(
     settings: Settings,
     measure: Measure = built_in_metrics,
 ) -> Comparison:
-    strict, paired = settings.gate == "strict", settings.gate == "paired"
-    blocking = {c: words for c, words in _BLOCKING.items() if not paired or c != Change.REGRESSED}
-    blocking |= {kind: str(kind) for kind in KIND_MEANINGS if kind in settings.fail_on}
+    mode, several = settings.gate, len(run.models) > 1
     saved = baseline.entries_for(run.models, run.results)
     presence = RemovedCases(run, project, baseline.cases)
     renamed = old_keys(saved, _contents(run), presence.was_renamed_away)
     entries = under_new_keys(saved, renamed)
-    counts, cases = _changes(run, entries, blocking)
+    counts, blocking, cases = _changes(run, entries, Policy(name, settings=settings))
     absent = list(_absent(saved, renamed, run, presence))
     counts.update(case.change for case in absent)
+    blocking.update(case.change for case in absent if case.blocking)
     baseline = with_moved_suites(baseline, renamed)
     if other_limits := list(changed_limits(run, baseline)):
         counts[Change.CHECKS_CHANGED] += len(other_limits)
-    pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
-    measured = [pair for pair in pairs if _is_measured(pair, strict)]
-    several = len(run.models) > 1
-
-    reasons = [f"{counts[change]} {words}" for change, words in blocking.items() if counts[change]]
+        if Change.CHECKS_CHANGED in settings.fail_on:
+            blocking[Change.CHECKS_CHANGED] += len(other_limits)
+    reasons = [f"{blocking[kind]} {words}" for kind, words in _REASONS.items() if blocking[kind]]
     if not run.info.completed:
         reasons.append("the run is incomplete")
+
+    pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
     # A shard is too small a sample to judge as a whole. Merging the shards does that.
-    found = [] if run.info.shard else shifts(measured, settings)
-    if not run.info.shard:
-        if run.info.completed and not pairs:
-            reasons.append(_nothing_shared(counts))
-        if not paired and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
-            reasons.append(
-                f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
-                f" more than max_drift ({settings.max_drift:.0%})"
-            )
-        reasons += _drop_reasons(found, several_models=several, strict=strict)
-    metrics = list(trends(run, baseline, entries, measure))
-    reasons += metric_drops(run, metrics, pairs)
+    whole = [] if run.info.shard else pairs
+    if run.info.completed and not run.info.shard and not pairs:
+        reasons.append(_nothing_shared(counts))
+    if whole and mode != "paired" and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
+        reasons.append(
+            f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
+            f" more than max_drift ({settings.max_drift:.0%})"
+        )
+    measured = [pair for pair in whole if _is_measured(pair, mode)]
+    found = shifts(measured, settings)
+    reasons += drop_reasons(found, mode, several)
+    if mode == "paired":
+        reasons += _beyond_the_test(cases, list(too_small(measured, found)))
+    costs = list(cost_changes(whole, settings.max_cost_increase))
+    reasons += cost_reasons(costs, whole, settings.max_cost_increase, several)
+    metrics, drops = compare_metrics(run, baseline, entries, measure, settings.max_score_drop)
     limits = list(limit_reasons(run, settings.min_pass_rate))
-    reasons += limits
-    fallen = [(e, r) for e, r in measured if (r.score or 0.0) < e.score] if reasons else []
-    too_small = paired and cannot_fail(measured, found)
-    notes = [
-        *([_TOO_SMALL] if too_small else []),
-        *kind_notes(cases, several),
-        *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
-        *new_case_notes(metrics),
-        *loss_notes(absent, run),
-        *drop_notes(found, measured, several),
-        *chance_notes(cases, fallen, settings.gate),
-    ]
+    reasons += [*drops, *limits]
     return Comparison(
         baseline=name,
-        mode=settings.gate,
+        mode=mode,
         passed=not reasons,
         reasons=reasons,
         limits=limits,
@@ -180,9 +171,16 @@ def compare(
         shifts=found,
         blind_spots=blind_spots(measured, found),
         metrics=metrics,
-        cases=[*cases, *absent],
-        notes=notes,
-        too_small=too_small,
+        costs=costs,
+        cases=mask_private([*cases, *absent]),
+        notes=[
+            *findings.kind_notes(cases, several),
+            *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
+            *new_case_notes(metrics),
+            *findings.loss_notes(absent, run),
+            *findings.drop_notes(found, measured, several),
+            *findings.flaky_notes(cases),
+        ],
     )
 
 
@@ -198,20 +196,32 @@ def _first_prompt(result: CaseResult) -> str:
 
 
 def _changes(
-    run: Run, entries: Mapping[Key, BaselineEntry], blocking: Container[Change]
-) -> tuple[Counter[Change], list[CaseChange]]:
-    """Count the kinds of change, and describe each case that is not as it was."""
-    counts, cases = Counter[Change](), []
+    run: Run, entries: Mapping[Key, BaselineEntry], policy: Policy
+) -> tuple[Counter[Change], Counter[Change], list[CaseChange]]:
+    """Count the changes, and those that block, and describe each case that is not as it was."""
+    counts, blocking, cases = Counter[Change](), Counter[Change](), []
     for result in run.results:
         before = entries.get(result.key)
-        change, kinds = classify(result, before), kinds_of(result, before)
-        if kinds and result.checked and change in _UNREMARKABLE:
-            change = kinds[0]
-        counts.update(every := {change, *kinds})
-        if change not in _UNREMARKABLE:
-            blocks = any(kind in blocking for kind in every)
-            cases.append(_case_change(result, before, change, kinds, blocks))
-    return counts, cases
+        outcome = decide(result, before, policy)
+        change = outcome.change
+        if outcome.kinds and result.checked and change in _UNREMARKABLE:
+            change = outcome.kinds[0]
+        for kind in {change, *outcome.kinds}:
+            counts[kind] += 1
+        if change not in _UNREMARKABLE or (change is Change.STILL_FAILING and result.missed):
+            blocking.update(outcome.blocking)
+            cases.append(_case_change(result, before, change, outcome))
+    return counts, blocking, cases
+
+
+def _beyond_the_test(cases: Sequence[CaseChange], models: Sequence[str]) -> Iterator[str]:
+    """A regression cannot be left to a paired test that has too few cases to ever fail."""
+    left = [case for case in cases if case.model in models and not case.blocking]
+    if count := sum(c.change is Change.REGRESSED or Change.WORSE in c.kinds for c in left):
+        yield (
+            f"{count} got worse, and the suite is too small for a paired test to tell that from"
+            " chance. Use --llmeval-gate=confirm"
+        )
 
 
 def _nothing_shared(counts: Counter[Change]) -> str:
@@ -224,32 +234,19 @@ def _nothing_shared(counts: Counter[Change]) -> str:
     )
 
 
-def _is_measured(pair: Pair, strict: bool) -> bool:
+def _is_measured(pair: Pair, mode: GateMode) -> bool:
     before, result = pair
     # Were only its falls left out, a flaky xfail's rises would hide the drops of other cases.
-    if result.xfail is not None and "failed" in (before.status, result.status):
+    if result.xfail is not None and not before.status == result.status == "passed":
         return False
-    if checks_changed(result, before) and before.status == result.status:
-        # Its score has moved with its checks, as when a passing one is taken from a failing case.
-        no_worse = result.status == "failed" and not flipped_checks(result, before)
-        if no_worse or result.output == before.output:
+    if mode == "strict" and before.status == "flaky":
+        return False
+    if before.status == result.status and (result.not_run or not same_checks(result, before)):
+        # Its score has moved with its checks, as when one is removed, or could not be run.
+        no_worse = result.status == "failed" and not new_failures(result, before)
+        if no_worse or same_answer(result, before):
             return False
-    return not (strict and drifted(result, before))
-
-
-def _drop_reasons(found: Sequence[Shift], *, several_models: bool, strict: bool) -> Iterator[str]:
-    """One line for each scope, though its pass rate and its score may both have dropped."""
-    told: set[tuple[str, str | None]] = set()
-    for shift in found:
-        if shift.failed and (shift.model, shift.suite) not in told:
-            told.add((shift.model, shift.suite))
-            whose = f" of {shift.model}" if several_models else ""
-            setting = f"max_{shift.measure.replace(' ', '_')}_drop"
-            evidence = "" if strict else f", p = {shift.p_value:.2g}"
-            yield (
-                f"{shift.measure}{whose} {shift.scope} fell from {shift.before:.3f} to"
-                f" {shift.now:.3f} ({setting} is {shift.limit:g}{evidence})"
-            )
+    return mode == "paired" or not drifted(result, before)
 
 
 def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
@@ -261,30 +258,40 @@ def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
 
 
 def _case_change(
-    result: CaseResult,
-    before: BaselineEntry | None,
-    change: Change,
-    kinds: list[Change],
-    blocking: bool,
+    result: CaseResult, before: BaselineEntry | None, change: Change, outcome: Outcome
 ) -> CaseChange:
-    return CaseChange(
+    case = CaseChange(
         suite=result.suite,
         id=result.id,
         model=result.model,
         change=change,
-        blocking=blocking,
+        blocking=bool(outcome.blocking),
         file=result.file,
         line=result.line,
         listed_in=result.listed_in,
         nodeid=result.nodeid,
-        score_before=before.score if before else None,
+        score_before=before.shown_score if before else None,
         score=result.score,
         output_before=before.output if before else None,
         output=result.output if result.checked else None,
-        flipped=flipped_checks(result, before) if before else [],
-        changed=causes(result, before) if before and result.checked else [],
-        kinds=kinds,
-        renamed_from=f"{before.suite}::{before.id}" if before and Change.RENAMED in kinds else None,
+        kinds=list(outcome.kinds),
+    )
+    if before is None or not result.checked:
+        return case
+    cost, other_tools = CaseCost.of(before, result), Change.TOOLS_CHANGED in outcome.kinds
+    return structs.replace(
+        case,
+        flipped=flipped_checks(result, before),
+        changed=causes(result, before),
+        renamed_from=f"{before.suite}::{before.id}" if Change.RENAMED in outcome.kinds else None,
+        tools_before=list(before.tools or ()) if other_tools else [],
+        tools=list(tools_of(result)) if other_tools else [],
+        calls_before=before.calls,
+        parted_at=parted_at(result, before.calls),
+        tokens_before=cost.tokens_before,
+        tokens=cost.tokens,
+        cost_before=cost.cost_before or None,
+        cost=cost.cost or None,
     )
 
 
@@ -294,15 +301,17 @@ def _absent(
     """Describe the baseline's entries that no result was compared with."""
     ran = {result.key for result in run.results}
     new_keys, models_chosen = {old: new for new, old in renamed.items()}, chose_models(run.info)
+    unreached = set(run.info.unreached)
     for key, entry in saved.items():
         displaced = key in renamed and key not in new_keys  # Another row has its number now.
         if new_keys.get(key, key) in ran and not displaced:
             continue
         suite, case_id, model = new_keys.get(key, key)
-        change = Change.NOT_SELECTED
+        change = Change.NOT_REACHED if (suite, case_id) in unreached else Change.NOT_SELECTED
         if displaced or presence.is_removed(structs.replace(entry, suite=suite, id=case_id), model):
-            lost = entry.status == "passed" and (model in run.models or not models_chosen)
+            lost = entry.can_pass and (model in run.models or not models_chosen)
             change = Change.LOST if lost else Change.REMOVED
+        is_gone = change in (Change.LOST, Change.REMOVED)
         yield CaseChange(
             suite=suite,
             id=f"{case_id} (as it was)" if displaced else case_id,
@@ -310,69 +319,12 @@ def _absent(
             change=change,
             blocking=change is Change.LOST,
             file=entry.file,
-            score_before=entry.score,
+            score_before=entry.shown_score,
+            output_before=entry.output if is_gone else None,
+            prompt=entry.prompt if is_gone else "",
         )
 
 
-def got_worse(comparison: Comparison) -> list[CaseChange]:
-    return [
-        case
-        for case in comparison.cases
-        if case.change in _WORSE or (case.blocking and Change.WORSE in case.kinds)
-    ]
-
-
-def add_commands(
-    comparison: Comparison,
-    info: RunInfo,
-    baseline: str | None,
-    locate: Callable[[str], str] = str,
-    folder: str | None = None,
-) -> None:
-    """Add the commands that rerun what got worse, and that accept it.
-
-    `baseline` is `None` where two runs were compared. `locate` gives a file's path from here.
-    `folder` is where the comparison is stored, for a command that cannot name so many cases.
-    """
-    worse = got_worse(comparison)
-    files = [locate(case.listed_in or case.file) for case in worse]
-    tests = [
-        f"{file}::{case.nodeid.partition('::')[2] or case.id}"
-        for file, case in zip(files, worse, strict=True)
-    ]
-    # The rerun must be red until they are fixed, and green after. The paired gate would excuse
-    # so few cases, and no gate passes on new cases alone.
-    gated = comparison.mode != "paired" and any(case.score_before is not None for case in worse)
-    if len(tests) > _MOST_TESTS_NAMED and folder:
-        paths = [path for path in info.paths if not path.startswith("--llmeval-regressed")]
-        tests = [*paths, f"--llmeval-regressed={locate(folder)}"]
-    elif len(tests) > _MOST_TESTS_NAMED:
-        tests = list(dict.fromkeys(files))
-        gated = comparison.compared > 0
-    if tests:
-        gate = ["--baseline", baseline] if baseline and gated else []
-        comparison.rerun = _pytest([*tests, *info.options, *gate])
-    if not baseline or not comparison.reasons:
-        return
-    comparison.cannot_accept = _why_saving_cannot_help(comparison, info)
-    if comparison.cannot_accept is None:
-        name = baseline.split(":", 2)[-1] if baseline.startswith("git:") else baseline
-        comparison.accept = _pytest([*info.paths, *info.options, "--save-baseline", name])
-
-
-def _why_saving_cannot_help(comparison: Comparison, info: RunInfo) -> str | None:
-    if not info.completed:
-        return "The run is incomplete. Run it to the end first."
-    if Change.ERROR in comparison.counts:
-        return "A case that ended in an error has no answer to save. Mend the error, and run again."
-    if Change.HARD_FAIL in comparison.counts:
-        return "No baseline excuses a hard fail. Mend it, or mark the case xfail."
-    if comparison.counts.keys() <= _UNCHECKED:
-        return "No case was checked, so there is nothing to save."
-    if all(reason in comparison.limits for reason in comparison.reasons):
-        return "No baseline excuses a missed limit. Meet the limit, or change it."
-    return None
-
-
-def _pytest(arguments: Sequence[str]) -> str:
-    return shlex.join(["pytest", *arguments])
+def add_commands(comparison: Comparison, *arguments: Any) -> None:
+    """The old place of this, until its importers have moved."""
+    importlib.import_module("pytest_llmeval.gate.commands").add_commands(comparison, *arguments)

@@ -1,38 +1,107 @@
-"""The `confirm` gate: a case that got worse is sampled again, to tell chance from a break."""
+"""Samples a case again, to tell chance from a change."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.reply import total_cost, total_usage
 from pytest_llmeval.core.result import CaseResult, Sample
-from pytest_llmeval.gate.baseline import BaselineEntry
-from pytest_llmeval.gate.changes import Change, Policy, classify, is_worse
+from pytest_llmeval.gate.baseline import BaselineEntry, gated_score
+from pytest_llmeval.gate.blame import causes, changed_parts, is_fixed_text, same_answer
+from pytest_llmeval.gate.changes import Policy, is_newly_marked, is_worse
+
+_FOR_A_FLAKY_CASE = 3
+"""Times as many samples. It is known to fail often, so a run of failures says less."""
+_BEFORE_A_REWRITE = 2
+
+
+class _Question(NamedTuple):
+    """What further samples are to tell. It is settled by the first for which `test` holds."""
+
+    samples: int
+    test: Callable[[CaseResult], bool]
+    excuses: bool = True
+    """Whether such a sample makes the case flaky."""
 
 
 def confirmed(
-    first: CaseResult, policy: Policy, most: int, draw: Callable[[int], CaseResult]
+    first: CaseResult, policy: Policy, most: int, draw: Callable[[int], CaseResult | None]
 ) -> CaseResult:
-    """Draw further results, numbered from 1, until one is as good as the baseline.
+    """Draw further results, numbered from 1, for as long as the gate or a save needs them.
 
     The first stays the case's result, so that the paired test sees an unbiased sample. Only an
-    error or a hard fail takes its place, since no later sample may excuse one.
+    error or a hard fail takes its place, since no later sample may excuse one. `draw` gives `None`
+    for a sample that cannot be had, as when the first was replayed.
     """
-    before = policy.before(first)
-    if policy.mode != "confirm" or before is None or first.greedy or first.hard_failed:
+    is_drawn_again = policy.settings.gate != "paired" and (policy.baseline or policy.saving)
+    if not is_drawn_again or not first.checked or first.hard_failed or is_fixed_text(first):
         return first
-    if not _got_worse(first, before, policy):
-        return first
+    unsettled = _questions(first, policy, most)
     drawn: list[CaseResult] = []
     shown, flaky = first, False
-    while len(drawn) < most and shown is first and not flaky:
-        drawn.append(result := draw(len(drawn) + 1))
+    while unsettled and (result := draw(len(drawn) + 1)):
+        drawn.append(result)
         if result.status == "error" or result.hard_failed:
-            shown = result
-        else:
-            flaky = result.checked and not _got_worse(result, before, policy)
-    answered = [result for result in (first, *drawn) if result.answered_model is not None]
+            shown, flaky = result, False
+            break
+        settled = [q for q in unsettled if result.checked and q.test(result)]
+        flaky |= any(question.excuses for question in settled)
+        unsettled = [q for q in unsettled if q not in settled and len(drawn) < q.samples]
+    return _with_samples(shown, first, drawn, flaky) if drawn else first
+
+
+def _questions(first: CaseResult, policy: Policy, most: int) -> list[_Question]:
+    before, confirms = policy.before(first), policy.settings.gate == "confirm"
+    questions = []
+    if first.status == "failed" and before and not is_newly_marked(first, before):
+        if before.status == "flaky":
+            questions.append(_Question(most * _FOR_A_FLAKY_CASE, _passes))
+        elif confirms and before.can_pass:
+            questions.append(_Question(most, _passes))
+        elif confirms and is_worse(first, before):
+            questions.append(_Question(most, lambda result: not is_worse(result, before)))
+    accepted = policy.saved_over().get(first.key)
+    if first.status == "failed" and policy.saving and first.xfail is None:
+        was_flaky = accepted and accepted.status == "flaky"
+        questions.append(_Question(most * _FOR_A_FLAKY_CASE if was_flaky else most, _passes))
+
+    def varies(result: CaseResult) -> bool:
+        return result.output != first.output
+
+    # An answer that comes again and again is no matter of chance. Its lower score then counts
+    # without a statistical test, and a save writes it down.
+    fall = before.score - gated_score(first) if before and confirms else 0.0
+    if before and fall > policy.settings.max_score_drop and _may_be_steady(first, before):
+        questions.append(_Question(most, varies, excuses=False))
+    is_uncaptured = not first.model_calls
+    if (
+        accepted
+        and is_uncaptured
+        and not changed_parts(first, accepted)
+        and _may_be_steady(first, accepted)
+    ):
+        questions.append(_Question(_BEFORE_A_REWRITE, varies, excuses=False))
+    return questions
+
+
+def _passes(result: CaseResult) -> bool:
+    return result.status == "passed"
+
+
+def _may_be_steady(result: CaseResult, before: BaselineEntry) -> bool:
+    """Another answer is put down to chance only if it is a model's, to the same request."""
+    if same_answer(result, before):
+        return False
+    return result.usage is None or bool(causes(result, before))
+
+
+def _with_samples(
+    shown: CaseResult, first: CaseResult, drawn: list[CaseResult], flaky: bool
+) -> CaseResult:
+    every = [first, *drawn]
+    answered = [result for result in every if result.answered_model is not None]
     return structs.replace(
         shown,
         flaky=flaky,
@@ -40,8 +109,9 @@ def confirmed(
         usage=total_usage(result.usage for result in answered),
         cost=total_cost(result.cost for result in answered),
         spent=total_cost(result.spent for result in answered),
-        steps=tuple(step for result in (first, *drawn) for step in result.steps),
-        judging=tuple(step for result in (first, *drawn) for step in result.judging),
+        replayed_calls=sum(result.replayed_calls for result in every),
+        steps=tuple(step for result in every for step in result.steps),
+        judging=tuple(step for result in every for step in result.judging),
     )
 
 
@@ -49,9 +119,3 @@ def further_samples(case: Case, number: int) -> list[Case]:
     """The samples of one further draw. No other draw has their numbers, and so their replies."""
     first = case.samples[0].sample + number * case.repeat
     return [structs.replace(case, sample=n) for n in range(first, first + case.repeat)]
-
-
-def _got_worse(result: CaseResult, before: BaselineEntry, policy: Policy) -> bool:
-    if classify(result, before) in (Change.REGRESSED, Change.DRIFT):
-        return True
-    return Change.WORSE in policy.fail_on and is_worse(result, before)

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from pytest_llmeval.core.result import reaches
-from pytest_llmeval.gate.baseline import Pair, spending
+from pytest_llmeval.core.reply import Usage
+from pytest_llmeval.core.result import CaseResult, reaches
+from pytest_llmeval.gate.baseline import BaselineEntry, Pair, spending
 from pytest_llmeval.system.text import listing
 
 _LARGE_RISE = 0.2
 _MOST_NAMED = 5
 
 
-class CaseCost(Struct, frozen=True):
+class CaseCost(Struct, frozen=True, gc=False):
     suite: str
     id: str
     cost_before: float | None
@@ -22,17 +23,27 @@ class CaseCost(Struct, frozen=True):
     tokens_before: int | None
     tokens: int | None
 
+    @classmethod
+    def of(cls, before: BaselineEntry, result: CaseResult) -> "CaseCost":
+        usage, cost = spending(result)
+        tokens = (_total(before.usage), _total(usage))
+        return cls(result.suite, result.id, before.cost, cost, *tokens)
+
+    @property
+    def is_priced(self) -> bool:
+        return self.cost_before is not None and self.cost is not None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.tokens_before is not None and self.tokens is not None
+
     def amounts(self, in_dollars: bool) -> tuple[float, float]:
         if in_dollars:
             return self.cost_before or 0.0, self.cost or 0.0
         return self.tokens_before or 0, self.tokens or 0
 
-    def __str__(self) -> str:
-        return f"{self.suite}::{self.id} ({_figures(self)})"
-
-
 class CostChange(Struct, frozen=True, kw_only=True):
-    """One model's totals over the shared cases. They are `None` unless known of every case."""
+    """One model's totals, over the shared cases whose figures both sides know."""
 
     model: str
     cost_before: float | None
@@ -40,7 +51,7 @@ class CostChange(Struct, frozen=True, kw_only=True):
     tokens_before: int | None
     tokens: int | None
     measure: str
-    """`cost` if that is known and not always 0, or else `tokens`."""
+    """`cost`, unless that is always 0 or some case has only `tokens`."""
     rise: float | None
     """As a share of the baseline's. `None` is a rise from nothing."""
     failed: bool = False
@@ -68,6 +79,10 @@ class CostChange(Struct, frozen=True, kw_only=True):
         return f"{self.headline}: {_figures(self)}"
 
 
+def _total(usage: Usage | None) -> int | None:
+    return usage.input_tokens + usage.output_tokens if usage else None
+
+
 def _figures(change: CaseCost | CostChange) -> str:
     parts = []
     if None not in (change.cost_before, change.cost) and (change.cost_before or change.cost):
@@ -87,20 +102,18 @@ def _dollars(amount: float | None) -> str:
 def cost_changes(pairs: Sequence[Pair], limit: float | None) -> Iterator[CostChange]:
     by_model: dict[str, list[CaseCost]] = {}
     for before, result in pairs:
-        tokens, cost = spending(result)
-        if None not in (before.tokens, tokens) or None not in (before.cost, cost):
-            case = CaseCost(result.suite, result.id, before.cost, cost, before.tokens, tokens)
-            by_model.setdefault(result.model, []).append(case)
+        if before.usage or before.cost or result.cost:
+            by_model.setdefault(result.model, []).append(CaseCost.of(before, result))
     for model, cases in by_model.items():
         if change := _cost_change(model, cases, limit):
             yield change
 
 
 def _cost_change(model: str, cases: Sequence[CaseCost], limit: float | None) -> CostChange | None:
-    priced = [c for c in cases if None not in (c.cost_before, c.cost)]
-    counted = [c for c in cases if None not in (c.tokens_before, c.tokens)]
+    priced = [case for case in cases if case.is_priced]
+    counted = [case for case in cases if case.is_counted]
     is_free = not any(c.cost_before or c.cost for c in priced)
-    in_dollars = not is_free and (len(priced) == len(cases) or not counted)
+    in_dollars = not is_free and all(case.is_priced for case in counted)
     before, now = _totals(priced if in_dollars else counted, in_dollars)
     if not before and not now:
         return None
@@ -142,13 +155,12 @@ def cost_reasons(
             yield f"{whose}{change} (max_cost_increase is {limit:g})"
     unsaved, unreported, is_any_known = [], [], False
     for before, result in pairs:
-        tokens, cost = spending(result)
-        was_known = before.tokens is not None or bool(before.cost)
-        if None not in (before.tokens, tokens) or None not in (before.cost, cost):
+        case = CaseCost.of(before, result)
+        if case.is_priced or case.is_counted:
             is_any_known = True
-        elif was_known:
+        elif before.usage or before.cost:
             unreported.append(f"{result.suite}::{result.id}")
-        elif tokens is not None or cost:
+        elif result.usage or result.cost is not None:
             unsaved.append(f"{result.suite}::{result.id}")
     if unsaved:
         yield (

@@ -1,14 +1,17 @@
 """Whether the mean score or the pass rate has dropped, overall or in a suite."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
-from pytest_llmeval.core.result import CaseResult, reaches
-from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.gate.baseline import SCORE_DIGITS, BaselineEntry
+from pytest_llmeval.core.result import reaches
+from pytest_llmeval.core.settings.main import GateMode, Settings
+from pytest_llmeval.gate.baseline import Pair, gated_score
+from pytest_llmeval.gate.blame import is_sampled
 from pytest_llmeval.gate.statistics import (
     Estimate,
     difference_interval,
@@ -21,8 +24,6 @@ from pytest_llmeval.gate.statistics import (
 FALSE_ALARM_RATE = 0.05
 # McNemar's test moves in steps and seldom uses all of its share. The score's test has the rest.
 _PASS_RATE_SHARE = 0.8
-
-Pair = tuple[BaselineEntry, CaseResult]
 
 
 class Shift(Struct, frozen=True, kw_only=True):
@@ -86,6 +87,22 @@ def shifts(pairs: Sequence[Pair], settings: Settings) -> list[Shift]:
     return found
 
 
+def drop_reasons(found: Sequence[Shift], mode: GateMode, several_models: bool) -> Iterator[str]:
+    """One line for each scope, though its pass rate and its score may both have dropped."""
+    told: set[tuple[str, str | None]] = set()
+    for shift in found:
+        if shift.failed and (shift.model, shift.suite) not in told:
+            told.add((shift.model, shift.suite))
+            whose = f" of {shift.model}" if several_models else ""
+            setting = f"max_{shift.measure.replace(' ', '_')}_drop"
+            was_tested = mode != "strict" and shift.p_value <= shift.alpha
+            evidence = f", p = {shift.p_value:.2g}" if was_tested else ""
+            yield (
+                f"{shift.measure}{whose} {shift.scope} fell from {shift.before:.3f} to"
+                f" {shift.now:.3f} ({setting} is {shift.limit:g}{evidence})"
+            )
+
+
 def blind_spots(pairs: Sequence[Pair], found: Sequence[Shift]) -> list[BlindSpot]:
     spots = []
     for shift in found:
@@ -105,6 +122,10 @@ def _shifts(
 ) -> Iterator[Shift]:
     flips = _flips(pairs)
     moves = moves_of(pairs, "score")
+    sure = [
+        bool(move or flip) and _is_sure(pair, settings)
+        for move, flip, pair in zip(moves, flips, pairs, strict=True)
+    ]
     flips_p = moves_p = mcnemar(flips.count(-1), flips.count(1))
     flips_alpha = moves_alpha = alpha
     # Where scores move only with the verdicts, the two tests are one, and need not share.
@@ -122,7 +143,8 @@ def _shifts(
     ) -> Shift:
         change = difference_interval(differences)
         assert change is not None
-        past_limit = not reaches(limit, -change.value)
+        sure_fall = -math.fsum(itertools.compress(differences, sure)) / len(pairs)
+        is_no_chance = p_value <= alpha or not reaches(limit, sure_fall)
         return Shift(
             model=model,
             suite=suite,
@@ -134,7 +156,7 @@ def _shifts(
             limit=limit,
             p_value=p_value,
             alpha=alpha,
-            failed=past_limit and (settings.gate == "strict" or p_value <= alpha),
+            failed=is_no_chance and not reaches(limit, -change.value),
         )
 
     passed = fmean(entry.status == "passed" for entry, _ in pairs)
@@ -143,21 +165,31 @@ def _shifts(
     yield shift("score", scored, moves, settings.max_score_drop, moves_p, moves_alpha)
 
 
+def _is_sure(pair: Pair, settings: Settings) -> bool:
+    """Whether a case's move counts as it stands, with no test of whether it may be chance."""
+    before, result = pair
+    if settings.gate != "confirm":
+        return settings.gate == "strict"
+    if result.flaky or before.status == "flaky":
+        return False
+    is_checked_otherwise = result.output == before.output and not result.judging
+    return result.given or is_checked_otherwise or not is_sampled(result)
+
+
 def moves_of(pairs: Sequence[Pair], measure: str) -> Sequence[float]:
     """How far each case has moved in the `score` or the `pass rate`."""
     if measure == "pass rate":
         return _flips(pairs)
-    return [round(result.score or 0.0, SCORE_DIGITS) - entry.score for entry, result in pairs]
+    return [gated_score(result) - entry.score for entry, result in pairs]
 
 
-def cannot_fail(pairs: Sequence[Pair], found: Sequence[Shift]) -> bool:
-    """Whether the paired test would pass some model, even if every case of it broke."""
+def too_small(pairs: Sequence[Pair], found: Sequence[Shift]) -> Iterator[str]:
+    """Name the models that the paired test would pass, even if every case of them broke."""
     for shift in found:
         if shift.suite is None and shift.measure == "pass rate":
             can_fall = [e for e, r in pairs if r.model == shift.model and e.score > 0]
             if mcnemar(len(can_fall), 0) > shift.alpha:
-                return True
-    return False
+                yield shift.model
 
 
 def _flips(pairs: Sequence[Pair]) -> list[int]:

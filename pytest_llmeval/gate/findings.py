@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.core.settings.main import GateMode
+from pytest_llmeval.gate.baseline import Pair
 from pytest_llmeval.gate.changes import CaseChange, Change
-from pytest_llmeval.gate.drops import Pair, Shift, moves_of
+from pytest_llmeval.gate.drops import Shift, moves_of
 from pytest_llmeval.system.text import listing
 
 KIND_MEANINGS = {
@@ -20,8 +20,13 @@ _MOST_NAMED = 5
 def kind_notes(cases: Sequence[CaseChange], several_models: bool) -> Iterator[str]:
     for kind, meaning in KIND_MEANINGS.items():
         own = [case for case in cases if kind in case.kinds]
-        if names := [f"{c.suite}::{c.id}" + f" ({c.model})" * several_models for c in own]:
+        if names := [_name(case, several_models) for case in own]:
             yield f"{kind} ({len(names):,}), {meaning}: {listing(names, _MOST_NAMED)}"
+
+
+def _name(case: CaseChange, several_models: bool) -> str:
+    name = f"{case.suite}::{case.id}"
+    return f"{name} ({case.model})" if several_models else name
 
 
 def loss_notes(cases: Sequence[CaseChange], run: Run) -> Iterator[str]:
@@ -34,7 +39,7 @@ def loss_notes(cases: Sequence[CaseChange], run: Run) -> Iterator[str]:
         )
     unselected = set(info.unselected)
     if names := sorted({f"{c.suite}::{c.id}" for c in lost if (c.suite, c.id) in unselected}):
-        yield f"A conftest.py took these out of the run: {listing(names, _MOST_NAMED)}"
+        yield f"A conftest.py or a plugin took these out of the run: {listing(names, _MOST_NAMED)}"
     ran = {(result.suite, result.id) for result in run.results}
     gone = {c.model for c in lost if (c.suite, c.id) in ran and c.model not in info.models}
     if gone:
@@ -55,33 +60,21 @@ def drop_notes(
         own = [p for p in pairs if p[1].model == shift.model and shift.suite in (None, p[1].suite)]
         moves = zip(moves_of(own, shift.measure), own, strict=True)
         fallen = sorted((pair for pair in moves if pair[0] < 0), key=lambda pair: pair[0])
-        names = [
-            f"{r.suite}::{r.id}"
-            + f" (score {e.score:.2f} to {r.score:.2f})" * (shift.measure == "score")
-            for _, (e, r) in fallen
-        ]
-        whose = f" of {shift.model}" * several_models
+        names = [_fall(pair, shift.measure) for _, pair in fallen]
+        whose = f" of {shift.model}" if several_models else ""
         if (cases := whose + listing(names, _MOST_NAMED)) not in told:
             told.add(cases)
             named = listing(names, _MOST_NAMED)
             yield f"The {shift.measure}{whose} {shift.scope} was pulled down by {named}"
 
 
-def chance_notes(
-    cases: Sequence[CaseChange], fallen: Sequence[Pair], mode: GateMode
-) -> Iterator[str]:
-    """Say what chance may have to do with it. `fallen` are the pairs that failed the gate."""
+def _fall(pair: Pair, measure: str) -> str:
+    before, result = pair
+    scores = f" (score {before.score:.2f} to {result.check_score:.2f})"
+    return f"{result.suite}::{result.id}{scores if measure == 'score' else ''}"
+
+
+def flaky_notes(cases: Sequence[CaseChange]) -> Iterator[str]:
     if names := [f"{c.suite}::{c.id}" for c in cases if c.change is Change.FLAKY]:
         named = listing(names, _MOST_NAMED)
         yield f"flaky ({len(names):,}), failed and then passed on a fresh sample: {named}"
-    if mode == "strict" and any(map(_may_be_chance, fallen)):
-        yield (
-            "If this model's answers vary by chance, use --llmeval-gate=confirm. It samples each"
-            " failure again, and fails only on those that stay."
-        )
-
-
-def _may_be_chance(pair: Pair) -> bool:
-    before, result = pair
-    is_recorded = str(result.answered_model).partition(":")[0] in ("echo", "replay")
-    return not (result.greedy or result.given or is_recorded) and result.output != before.output

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import io
-import subprocess
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from statistics import fmean
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError, suggestion
-from pytest_llmeval.gate.baseline import BASELINE_SCHEMA, Baseline, BaselineEntry, SavedMetric
+from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric, gated_score
+from pytest_llmeval.gate.git import Commit as Commit
+from pytest_llmeval.gate.git import GitError, Repository
+from pytest_llmeval.gate.metric_limits import with_values
 from pytest_llmeval.gate.renames import Content, old_keys
-from pytest_llmeval.gate.storage import BaselineStore
+from pytest_llmeval.gate.store import BaselineStore
 from pytest_llmeval.system.text import listing
 
 UNCOMMITTED = "uncommitted"
@@ -23,12 +22,6 @@ UNCOMMITTED = "uncommitted"
 _MOST_DRAWN = 30
 _MOST_ENTRIES_READ = 10_000
 """Over all the revisions that a report draws, so that a large baseline does not slow each run."""
-
-
-class Commit(Struct, frozen=True):
-    hash: str
-    date: str = ""
-    subject: str = ""
 
 
 class Revision(Struct, frozen=True):
@@ -55,86 +48,70 @@ class Point(Struct, frozen=True):
     def of(cls, commit: Commit, baseline: Baseline | None) -> Point:
         if baseline is None:
             return cls(commit, [])
-        return cls(commit, [_figures(baseline, model) for model in sorted(baseline.models)])
+        outcomes = [(e.model, e.status == "passed", e.score) for e in baseline.cases]
+        return cls(commit, _figures(outcomes, with_values(baseline)))
+
+    @classmethod
+    def of_run(cls, run: Run) -> Point:
+        """An error counts as a case that did not pass."""
+        tried = (result for result in run.results if result.status != "skipped")
+        outcomes = [(r.model, r.status == "passed", gated_score(r)) for r in tried]
+        metrics = [SavedMetric.of(figure) for figure in run.info.metrics if not figure.partial]
+        return cls(Commit("this run"), _figures(outcomes, metrics))
 
 
-def _figures(baseline: Baseline, model: str) -> Figures:
-    own = [entry for entry in baseline.cases if entry.model == model]
-    passed = sum(entry.status == "passed" for entry in own)
-    metrics = [metric for metric in baseline.metrics if metric.model == model]
-    return Figures(model, len(own), passed, round(fmean(e.score for e in own), 4), metrics)
+def _figures(outcomes: list[tuple[str, bool, float]], metrics: list[SavedMetric]) -> list[Figures]:
+    """`outcomes` are each case's model, whether it passed, and its score."""
+    found = []
+    for model in sorted({outcome[0] for outcome in outcomes}):
+        _, passes, scores = zip(*(o for o in outcomes if o[0] == model), strict=True)
+        own = [metric for metric in metrics if metric.model == model]
+        found.append(Figures(model, len(passes), sum(passes), round(fmean(scores), 4), own))
+    return found
 
 
 def revisions(store: BaselineStore, name: str, most: int | None = None) -> list[Revision]:
     """Read the newest revisions of a baseline, oldest first, and last any that is not committed."""
     reference, path = store.locate(name)
-    folder = next(parent for parent in path.parents if parent.is_dir())
-    logged = list(_log(folder, reference or "HEAD", path, most))[::-1]
-    blobs = io.BytesIO(_git(folder, "cat-file", "--batch", given=[blob for _, blob in logged]))
+    try:
+        repository = Repository(path)
+        commits = repository.log(reference or "HEAD", most)
+    except GitError as error:
+        raise StoredFileError(
+            f"a baseline's history is its git log, and git says: {error}"
+        ) from None
     found = []
-    for commit, _ in logged:
-        header = blobs.readline().split()
-        data = blobs.read(int(header[2]) + 1) if header[2:] else b""
-        found.append(Revision(commit, _decoded(data)))
-    if reference is None and path.is_file():
-        saved = _decoded(path.read_bytes())
-        if not found or saved != found[-1].baseline:
-            found.append(Revision(Commit(UNCOMMITTED), saved))
+    for commit, file in reversed(commits):
+        try:
+            found.append(Revision(commit, repository.baseline(commit.hash, file, name)))
+        except GitError:  # That commit deleted it.
+            continue
+        except StoredFileError:
+            found.append(Revision(commit, None))
+    if reference is None and path.is_file() and (not found or repository.has_edits()):
+        try:
+            saved = store.load(name)
+        except StoredFileError:
+            saved = None
+        found.append(Revision(Commit(UNCOMMITTED), saved))
     return found
 
 
-def trend(store: BaselineStore, name: str, run: Run) -> list[Point]:
-    """The points that a report draws: the newest revisions, and the run if it checked them all."""
-    most = max(2, min(_MOST_DRAWN, _MOST_ENTRIES_READ // max(1, len(run.results))))
+def trend(store: BaselineStore, name: str, run: Run) -> tuple[list[Point], str | None]:
+    """Give the points that a report draws, and why the run is not the last of them, if so."""
+    most = min(_MOST_DRAWN, _MOST_ENTRIES_READ // max(1, len(run.results)))
     try:
-        points = [Point.of(r.commit, r.baseline) for r in revisions(store, name, most)]
+        history = revisions(store, name, max(2, most))
     except StoredFileError:  # A report is whole without it.
-        return []
-    info = run.info
-    if info.completed and not (info.partial or info.shard or info.counts.get("error")):
-        points.append(Point.of(Commit("this run"), Baseline.of(run)))
-    return points if len(points) > 2 else []
-
-
-def is_shallow(root: Path) -> bool:
-    return _git(root, "rev-parse", "--is-shallow-repository").strip() == b"true"
-
-
-def _log(folder: Path, start: str, path: Path, most: int | None) -> Iterator[tuple[Commit, str]]:
-    """Give each commit that changed a file, newest first, with the file's object id.
-
-    A merged branch counts as its merge commit, so that the revisions form one line.
-    """
-    options = ["--first-parent", "--follow", "--raw", "--no-abbrev", "--no-show-signature"]
-    options += ["--format=%x00%H %cs %s", *([f"--max-count={most}"] if most else [])]
-    log = _git(folder, "--literal-pathspecs", "log", *options, start, "--", str(path))
-    for record in log.decode(errors="replace").split("\0")[1:]:
-        title, *changes = record.split("\n")
-        for _, _, _, blob, status, *_ in (line.split() for line in changes if line.startswith(":")):
-            if status != "D":
-                yield Commit(*title.split(" ", 2)), blob
-            if status.startswith("C"):  # It began as a copy, and what came before is another's.
-                return
-
-
-def _git(folder: Path, *arguments: str, given: Sequence[str] = ()) -> bytes:
-    lines = "".join(f"{line}\n" for line in given).encode()
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, input=lines, capture_output=True)
-    except OSError as error:
-        raise StoredFileError(f"cannot run git: {error.strerror}") from None
-    if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise StoredFileError(f"a baseline's history is its git log, and git says: {complaint}")
-    return done.stdout
-
-
-def _decoded(data: bytes) -> Baseline | None:
-    try:
-        baseline = msgspec.json.decode(data, type=Baseline)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    return baseline if baseline.schema == BASELINE_SCHEMA else None
+        return [], None
+    points, note = [Point.of(revision.commit, revision.baseline) for revision in history], None
+    if not run.info.completed:
+        note = "This run is not drawn, since it is incomplete."
+    elif run.info.partial or run.info.shard:
+        note = "This run is not drawn, since it has only some of the cases."
+    else:
+        points.append(Point.of_run(run))
+    return (points, note) if len(points) > 2 else ([], None)
 
 
 class CaseStep(Struct, frozen=True):
@@ -147,7 +124,7 @@ class CaseStep(Struct, frozen=True):
 
 def case_history(history: Sequence[Revision], case: str) -> Iterator[CaseStep]:
     """Follow `SUITE::ID`, or a bare id, back through its renames, for each model in turn."""
-    readable = [(r.commit, r.baseline.unpacked()) for r in history if r.baseline]
+    readable = [(r.commit, r.baseline) for r in history if r.baseline]
     place, entries = _last_seen([baseline for _, baseline in readable], case)
     for last in entries:
         steps = [CaseStep(commit, last, None) for commit, _ in readable[place + 1 : place + 2]]
@@ -157,7 +134,7 @@ def case_history(history: Sequence[Revision], case: str) -> Iterator[CaseStep]:
                 break
             commit, baseline = readable[at]
             before = _old_self(entry, baseline, readable[at - 1][1]) if at else None
-            if before != entry:
+            if not before or structs.replace(before, files=entry.files) != entry:
                 steps.append(CaseStep(commit, before, entry))
             entry = before
         yield from reversed(steps)

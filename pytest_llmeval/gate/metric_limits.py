@@ -1,20 +1,27 @@
 """Holds suite metrics to their limits and to the baseline, and the pass rate to its floor."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.result import Key, reaches
-from pytest_llmeval.core.run import MetricValue, Run
+from pytest_llmeval.core.result import CaseResult, Key, reaches
+from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.suite_metrics import metric_values
-from pytest_llmeval.gate.baseline import Baseline, SavedMetric
-from pytest_llmeval.gate.drops import Pair
+from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric, rounded
+from pytest_llmeval.gate.blame import same_answer
 from pytest_llmeval.system.text import listing, plural
 
 Measure = Callable[[Run], list[MetricValue]]
+Values = dict[Key, float | None]
+
+_OF_THE_CASE = (
+    *("suite", "id", "model", "file", "line", "listed_in", "messages", "targets", "tags"),
+    *("category", "difficulty", "metadata", "description", "context"),
+)
+"""What a result repeats of its case. An entry does not keep it."""
 
 
 class Trend(Struct, frozen=True, omit_defaults=True):
@@ -26,12 +33,16 @@ class Trend(Struct, frozen=True, omit_defaults=True):
     verdict: Literal["better", "worse", "same"]
     new_left_out: int = 0
     """The suite's cases that the baseline lacks, and that `now` is worked out without."""
-    new_counted: int = 0
-    """Those that it holds after all, since the metric's own code was not at hand."""
+    limit: float | None = None
+    """Its `max_drop`, or for a share that has none, `max_score_drop`."""
 
     @property
     def key(self) -> Key:
         return (self.suite, self.name, self.model)
+
+    @property
+    def failed(self) -> bool:
+        return self.limit is not None and self.is_worse_by_over(self.limit)
 
     def is_worse_by_over(self, limit: float) -> bool:
         return self.verdict == "worse" and not reaches(limit, abs(self.now - self.before))
@@ -45,27 +56,99 @@ def built_in_metrics(run: Run) -> list[MetricValue]:
     return metric_values(run, builtin_registry(), lambda role: None)
 
 
-def trends(
-    run: Run, baseline: Baseline, known: Container[Key], measure: Measure
-) -> Iterator[Trend]:
-    """Compare each metric on the `known` cases, so that new ones neither hide nor make a drop."""
+def as_run(baseline: Baseline, name: str) -> Run:
+    """Turn a baseline into a run, which has no timings or passed checks."""
+    results = [entry.as_result() for entry in baseline.cases]
+    models = {model: model for model in sorted(baseline.models)}
+    for result in results if len(models) > 1 else ():
+        result.nodeid = f"{result.file}::{result.model}::{result.id}"
+    info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
+    files = {entry.suite: entry.file for entry in baseline.cases}
+    saved = {metric.key: metric for metric in baseline.metrics}
+    goals = {key: metric.goal(files.get(metric.suite, "")) for key, metric in saved.items()}
+    info.goals = list({key[:2]: goal for key, goal in goals.items()}.values())
+    is_stale = any(metric.stale for metric in saved.values())
+    rebuilt = _measured(info, results, built_in_metrics) if is_stale else {}
+    for key, metric in saved.items():
+        value = rebuilt.get(key) if metric.stale else metric.value
+        info.metrics.append(MetricValue(goals[key], metric.model, value, 0))
+    return Run(info, results)
+
+
+def with_values(baseline: Baseline) -> list[SavedMetric]:
+    """Give a baseline's metrics. Those that are stale are worked out from its entries."""
+    if not any(metric.stale for metric in baseline.metrics):
+        return baseline.metrics
+    return [SavedMetric.of(figure) for figure in as_run(baseline, "").info.metrics]
+
+
+def _measured(info: RunInfo, results: list[CaseResult], measure: Measure) -> Values:
+    figures = measure(Run(structs.replace(info, problems=[]), results)) if results else []
+    return {figure.key: rounded(figure.value) for figure in figures}
+
+
+def compare_metrics(
+    run: Run,
+    baseline: Baseline,
+    entries: Mapping[Key, BaselineEntry],
+    measure: Measure,
+    max_score_drop: float,
+) -> tuple[list[Trend], list[str]]:
+    """Give each metric's trend, and the reasons to fail the gate.
+
+    New cases are left out, so that they neither hide a drop nor make one.
+    """
     saved = _saved_metrics(run, baseline)
-    whole = [figure for figure in run.info.metrics if figure.key in saved and not figure.partial]
-    is_new = {r.key for r in (run.results if whole else ()) if r.checked and r.key not in known}
-    new = Counter((suite, model) for suite, _, model in is_new)
-    on_known = _without(is_new, run, measure) if is_new else {}
-    for figure in whole:
-        compared = on_known.get(figure.key, figure)
-        before, now = saved[figure.key].value, SavedMetric.of(compared).value
-        if before is None or now is None:
+    figures = [figure for figure in run.info.metrics if not figure.partial]
+    scopes = {(suite, model) for suite, _, model in saved}
+    stale = {(suite, model) for (suite, _, model), metric in saved.items() if metric.stale}
+    shared: dict[tuple[str, str], list[CaseResult]] = {}
+    new = Counter[tuple[str, str]]()
+    for result in run.results if figures else ():
+        if (scope := (result.suite, result.model)) not in scopes:
             continue
-        better = (now > before) == (figure.goal.better == "higher")
-        verdict: Literal["better", "worse"] = "better" if better else "worse"
-        count = new[figure.goal.suite, figure.model]
-        left_out, counted = (0, count) if compared is figure else (count, 0)
-        yield Trend(
-            *figure.key, before, now, "same" if now == before else verdict, left_out, counted
-        )
+        if result.key not in entries and (result.checked or scope in stale):
+            new[scope] += 1
+        else:
+            shared.setdefault(scope, []).append(result)
+
+    now = {figure.key: rounded(figure.value) for figure in figures}
+    now = {key: value for key, value in now.items() if (key[0], key[2]) not in new}
+    now |= _measured(run.info, [r for scope in new for r in shared.get(scope, ())], measure)
+    merged = [result for scope in stale for result in shared.get(scope, ())]
+    before = _from_entries(run.info, merged, entries, measure, now)
+    before |= {key: metric.value for key, metric in saved.items() if not metric.stale}
+
+    trends, reasons = [], []
+    for figure in figures:
+        goal, scope = figure.goal, (figure.goal.suite, figure.model)
+        whose = f" of {figure.model}" if len(run.models) > 1 else ""
+        name = f"{goal.title}{whose} in {goal.suite}"
+        was, value = before.get(figure.key), now.get(figure.key)
+        limit = goal.max_drop
+        if limit is None and _is_a_share(goal, was, figure.value):
+            limit = max_score_drop
+        if figure.value is None and (goal.max_drop is not None or None not in (limit, was)):
+            reasons.append(f"{name} is not available, and its drop is limited")
+        elif figure.key not in saved or scope not in shared:
+            continue
+        elif was is not None and value is not None:
+            better = (value > was) == (goal.better == "higher")
+            verdict: Literal["better", "worse"] = "better" if better else "worse"
+            trend = Trend(*figure.key, was, value, "same" if value == was else verdict)
+            trends.append(structs.replace(trend, new_left_out=new[scope], limit=limit))
+            if trends[-1].failed:
+                reasons.append(f"{name} {_fall(trends[-1], goal, shared[scope], entries)}")
+        elif limit is not None and figure.key not in before:
+            reasons.append(
+                f"{name} cannot be worked out from the baseline's entries. Save it again"
+            )
+        elif limit is not None and was is not None:
+            reasons.append(
+                f"{name} cannot be worked out here without the new cases."
+                " Run pytest with --baseline"
+            )
+    return trends, reasons
 
 
 def _saved_metrics(run: Run, baseline: Baseline) -> dict[Key, SavedMetric]:
@@ -73,9 +156,60 @@ def _saved_metrics(run: Run, baseline: Baseline) -> dict[Key, SavedMetric]:
     return {(saved.suite, saved.name, renamed or saved.model): saved for saved in baseline.metrics}
 
 
-def _without(cases: Container[Key], run: Run, measure: Measure) -> dict[Key, MetricValue]:
-    results = [result for result in run.results if result.key not in cases]
-    return {f.key: f for f in measure(Run(structs.replace(run.info, problems=[]), results))}
+def _is_a_share(goal: MetricSpec, *values: float | None) -> bool:
+    """The project's own metrics declare no range, so they are known by their values."""
+    if goal.summary == "built-in" and (kind := builtin_registry().suite_metrics.get(goal.name)):
+        return kind.at_most == 1
+    return all(0 <= value <= 1 for value in values if value is not None)
+
+
+def _from_entries(
+    info: RunInfo,
+    results: list[CaseResult],
+    entries: Mapping[Key, BaselineEntry],
+    measure: Measure,
+    now: Values,
+) -> Values:
+    """Work out the baseline's values from the entries of these results, where they hold enough.
+
+    They do if the results, cut down to entries, still give the values that they gave `now`.
+    """
+
+    def restored(entry: BaselineEntry, result: CaseResult) -> CaseResult:
+        facts = {name: getattr(result, name) for name in _OF_THE_CASE}
+        return structs.replace(entry.as_result(), **facts)
+
+    def lacks_measures(result: CaseResult) -> bool:
+        entry = entries[result.key]
+        is_of_first_format = entry.tools is None
+        return is_of_first_format or not entry.measures.keys() >= result.measures.keys()
+
+    lacking = {(result.suite, result.model) for result in results if lacks_measures(result)}
+    results = [r for r in results if r.checked and (r.suite, r.model) not in lacking]
+    cut_down = [restored(BaselineEntry.of(r, for_metrics=True), r) for r in results]
+    again = _measured(info, cut_down, measure)
+    before = _measured(info, [restored(entries[r.key], r) for r in results], measure)
+    return {key: value for key, value in before.items() if again.get(key) == now.get(key)}
+
+
+def _fall(
+    trend: Trend,
+    goal: MetricSpec,
+    results: Sequence[CaseResult],
+    entries: Mapping[Key, BaselineEntry],
+) -> str:
+    way = "fell" if trend.now < trend.before else "rose"
+    limit = f"max_drop is {trend.limit:g}"
+    if goal.max_drop is None:
+        limit = f"it has no max_drop, and max_score_drop is {trend.limit:g}"
+    moved = [r.id for r in results if r.key in entries and _answered_otherwise(r, entries[r.key])]
+    which = f", with another answer to {listing(moved)}" if moved else ""
+    return f"{way} from {trend.before:g} to {trend.now:g} ({limit}){which}"
+
+
+def _answered_otherwise(result: CaseResult, before: BaselineEntry) -> bool:
+    other_passages = result.fingerprint.retrieved != before.fingerprint.retrieved
+    return other_passages or not same_answer(result, before)
 
 
 def new_case_notes(found: Sequence[Trend]) -> Iterator[str]:
@@ -84,40 +218,6 @@ def new_case_notes(found: Sequence[Trend]) -> Iterator[str]:
             f"The metrics of {suite} are compared with the baseline without its"
             f" {plural(count, 'new case')}."
         )
-    if names := {f"{t.name} in {t.suite}": None for t in found if t.new_counted}:
-        yield (
-            f"{listing(list(names))} cannot be worked out here without the new cases, which may"
-            " hide a drop or make one. Run pytest with --baseline."
-        )
-
-
-def metric_drops(run: Run, found: Sequence[Trend], pairs: Sequence[Pair]) -> Iterator[str]:
-    """Hold each metric that has a `max_drop` to its value in the baseline."""
-    by_key = {trend.key: trend for trend in found}
-    for figure in run.info.metrics:
-        if (limit := figure.goal.max_drop) is None or figure.partial:
-            continue
-        whose = f" of {figure.model}" * (len(run.models) > 1)
-        name = f"{figure.goal.title}{whose} in {figure.goal.suite}"
-        if figure.value is None:
-            yield f"{name} is not available, and has a max_drop"
-        elif (trend := by_key.get(figure.key)) and trend.is_worse_by_over(limit):
-            way = "fell" if trend.now < trend.before else "rose"
-            moved = _answered_otherwise(pairs, figure.goal.suite, figure.model)
-            which = f", with another answer to {listing(moved)}" if moved else ""
-            yield (
-                f"{name} {way} from {trend.before:g} to {trend.now:g}"
-                f" (max_drop is {limit:g}){which}"
-            )
-
-
-def _answered_otherwise(pairs: Sequence[Pair], suite: str, model: str) -> list[str]:
-    return [
-        now.id
-        for then, now in pairs
-        if (now.suite, now.model) == (suite, model)
-        and (now.output, now.fingerprint.retrieved) != (then.output, then.fingerprint.retrieved)
-    ]
 
 
 def changed_limits(run: Run, baseline: Baseline) -> Iterable[str]:
@@ -138,7 +238,7 @@ def changed_limits(run: Run, baseline: Baseline) -> Iterable[str]:
 def limit_reasons(run: Run, min_pass_rate: float | None) -> Iterator[str]:
     for figure in run.info.metrics:
         if breach := figure.breach:
-            whose = f" of {figure.model}" * (len(run.models) > 1)
+            whose = f" of {figure.model}" if len(run.models) > 1 else ""
             yield f"{figure.goal.title}{whose} in {figure.goal.suite} {breach}"
     if not min_pass_rate or run.info.shard:
         return

@@ -10,12 +10,10 @@ from typing import NamedTuple
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.result import Fingerprint, Key
 from pytest_llmeval.engine.results import fingerprint_as_written
-from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.baseline import PROMPT_EXCERPT, BaselineEntry
 
 _HASHED_ID = re.compile(r"[0-9a-f]{12}")
 _LEAST_SIMILARITY = 80
-_COMPARED_CHARACTERS = 120
-"""As many of a prompt as a baseline keeps."""
 
 Name = tuple[str, str]
 """Suite and id."""
@@ -34,7 +32,7 @@ class Content(NamedTuple):
 
     @classmethod
     def of(cls, suite: str, case_id: str, hashes: Fingerprint, prompt: str) -> Content:
-        return cls(suite, case_id, *hashes.content, prompt[:_COMPARED_CHARACTERS])
+        return cls(suite, case_id, *hashes.content, prompt[:PROMPT_EXCERPT])
 
     @classmethod
     def of_case(cls, case: Case) -> Content:

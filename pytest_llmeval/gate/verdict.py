@@ -11,6 +11,7 @@ from msgspec import Struct
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.changes import breaks_strict_xfail as breaks_strict_xfail
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.metric_limits import limit_reasons
 from pytest_llmeval.gate.preferences import preference_tallies, self_judged
@@ -54,15 +55,14 @@ class RunVerdict(Struct, frozen=True):
             title = "Nothing was checked"
         elif info.stand_ins:
             title = f"{'Gate passed' if comparison else 'Passed'}, on a stand-in model"
-        elif comparison and comparison.too_small:
-            title = "Gate passed, but is too small to fail"
         elif comparison and comparison.to_review:
             title = f"Gate passed, with {', '.join(comparison.to_review)}"
         elif comparison is None and any(result.status == "failed" for result in run.results):
             title = "Saved, with its failures" if info.saved_as else "Only expected failures"
         else:
             tone, title = "good", "Gate passed" if comparison else "Passed"
-        summary = " ".join([_summary(run, comparison), *preference_tallies(run.results)])
+        sentences = [_summary(run, comparison), replay_note(run), *preference_tallies(run.results)]
+        summary = " ".join(filter(None, sentences))
         warnings = [*_warnings(run, comparison), *notes]
         warnings += comparison.notes if comparison else []
         return cls(tone, title, summary, reasons, warnings, notes, failing, gate_failed)
@@ -97,8 +97,9 @@ def _reuse_note(run: Run) -> str | None:
     )
 
 
-def breaks_strict_xfail(result: CaseResult) -> bool:
-    return result.status == "passed" and result.xfail is not None and result.xfail_strict
+def replay_note(run: Run) -> str | None:
+    count = sum(result.replayed_calls for result in run.results)
+    return f"{plural(count, 'model call')} replayed from recordings." if count else None
 
 
 def _reasons(
@@ -119,6 +120,16 @@ def _reasons(
     if info.failed_tests:
         yield f"{plural(len(info.failed_tests), 'other test')} failed: {listing(info.failed_tests)}"
     yield from info.problems
+    if info.completed and not info.shard and not comparison:
+        yield from _nothing_to_check(results)
+
+
+def _nothing_to_check(results: Sequence[CaseResult]) -> Iterator[str]:
+    """A `skip` is its author's own choice. An answer that no check could read is not."""
+    if any(result.status != "skipped" for result in results):
+        return
+    if unchecked := [result for result in results if result.not_run or result.skip == FOR_REVIEW]:
+        yield f"no case was checked ({unchecked[0].suite}::{unchecked[0].id}: {unchecked[0].skip})"
 
 
 def _summary(run: Run, comparison: Comparison | None) -> str:
@@ -129,14 +140,15 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
         text += f", over {models} models"
     if expected := sum(r.status == "failed" and r.xfail is not None for r in tried):
         text += f"; {plural(expected, 'expected failure')}"
+    if missed := sum(result.missed for result in tried):
+        text += f"; {missed:,} missed by a metric"
     if skipped := len(run.results) - len(tried):
         text += f"; {skipped:,} skipped"
-    if comparison is None:
-        return f"{text}."
-    return (
-        f"{text}. {comparison.compared:,} compared with baseline {comparison.baseline}"
-        f" ({comparison.mode} gate)."
-    )
+    text += "."
+    if comparison:
+        text += f" {comparison.compared:,} compared with baseline {comparison.baseline}"
+        text += f" ({comparison.mode} gate)."
+    return text
 
 
 def _warnings(run: Run, comparison: Comparison | None) -> Iterator[str]:
@@ -163,7 +175,7 @@ def metric_notes(run: Run, comparison: Comparison | None) -> Iterator[str]:
         if names := list(dict.fromkeys(unheld)):
             yield (
                 f"max_drop is not applied to {listing(names)}: baseline {comparison.baseline}"
-                " has no value to compare with. Save the baseline again."
+                " is from before that metric. It holds from the next save."
             )
     for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
         yield (

@@ -34,6 +34,8 @@ class Manifest(Struct):
     contents: list[Content] = []
     """What each case of those files holds, if the gate may need to know."""
     whole_files: bool = False
+    checkout: dict[str, str] = {}
+    """That of a worker which may have one of its own."""
 
 
 class Link(HostProvider, Protocol):

@@ -9,7 +9,8 @@ import pytest
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison, got_worse
+from pytest_llmeval.gate.commands import got_worse
+from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.plugin.collect import CaseItem
 from pytest_llmeval.runs.folder import newest, run_folders
 from pytest_llmeval.system.serial import read_versioned

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shlex
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
+import pluggy
 import pytest
 
 from pytest_llmeval.core.project import Project
@@ -20,30 +22,44 @@ from pytest_llmeval.system.serial import digest
 Unit = tuple[str, str, str]
 
 # Their options are those below. An xdist worker's own plugin is in the module __channelexec__.
-_SELECT_NO_MORE = ("_pytest.", "xdist.", "__channelexec__")
+_SELECT_NO_MORE = ("_pytest", "xdist", "__channelexec__", "pytest_llmeval")
 Names = Mapping[pytest.Item, tuple[str, str]]
 """The suite and id of each test that is a case, or that takes the `llmeval` fixture."""
 
 _SELECTING = (
     *("keyword", "markexpr", "deselect", "lf", "stepwise"),
-    *("llmeval_suite", "llmeval_case", "llmeval_max_samples"),
+    *("llmeval_suite", "llmeval_case", "llmeval_max_samples", "llmeval_regressed"),
 )
 
 
 def selects_within_files(config: pytest.Config) -> bool:
     """Whether the command line may have left out cases of the files that were read.
 
-    Any plugin may select by options of its own. A `conftest.py` that adds none cannot.
+    A plugin's hook selects only if one of that plugin's options was given. The `conftest.py` files
+    count as one plugin, since pytest takes options only from the outer ones.
     """
     if any(config.getoption(name, None) for name in _SELECTING) or "::" in "".join(config.args):
         return True
-    for hook in config.hook.pytest_collection_modifyitems.get_hookimpls():
-        if hook.plugin_name.endswith("conftest.py"):
-            if hasattr(hook.plugin, "pytest_addoption"):
-                return True
-        elif not hook.function.__module__.startswith(_SELECT_NO_MORE):
-            return True
-    return False
+    hooks = config.hook.pytest_collection_modifyitems.get_hookimpls()
+    selecting = {_owner(hook) for hook in hooks}.difference(_SELECT_NO_MORE)
+    adders = config.hook.pytest_addoption.get_hookimpls()
+    return any(_owner(hook) in selecting and _has_given_option(hook, config) for hook in adders)
+
+
+def _owner(hook: pluggy.HookImpl) -> str:
+    """Name the package that a hook is from. A plugin may register several objects."""
+    module = hook.function.__module__ or ""
+    return "conftest" if module.endswith("conftest") else module.partition(".")[0]
+
+
+def _has_given_option(adder: pluggy.HookImpl, config: pytest.Config) -> bool:
+    """pytest does not keep which plugin added an option, so the plugin adds them once more."""
+    parser = pytest.Parser(_ispytest=True)
+    given = {"parser": parser, "pluginmanager": config.pluginmanager}
+    adder.function(*(given[name] for name in adder.argnames))
+    typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
+    with_arguments, without = (vars(parser.parse_known_args(words)) for words in (typed, []))
+    return any(with_arguments[name] != without[name] for name in without if name != "file_or_dir")
 
 
 def is_left_out(config: pytest.Config, file: Path) -> bool:

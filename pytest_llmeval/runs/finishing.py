@@ -7,9 +7,12 @@ from pathlib import Path
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.compare import Comparison, add_commands, compare
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import Comparison, compare
+from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.gate.history import trend
-from pytest_llmeval.gate.storage import GateConfig
+from pytest_llmeval.gate.layout import folder_of
+from pytest_llmeval.gate.saving import save
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.html import render_html
@@ -44,7 +47,7 @@ def gate(
         run.folder if stored else None,
     )
     if can_accept and run.info.commit:
-        comparison.history = trend(config.baselines, name, run)
+        comparison.history, comparison.history_note = trend(config.baselines, name, run)
     return comparison
 
 
@@ -63,7 +66,7 @@ class FinishedRun:
         """`failed_tests` and `xfailed_tests` are node ids, as pytest reported them."""
         self._run = run
         self._config = config
-        self._saved: Line | None = None
+        self._saved: list[Line] = []
         info, comparison = run.info, gate(run, config, stored=True)
         info.saved_as, info.xfailed_tests = config.save_name, []
         failing = {result.nodeid for result in failing_results(run, comparison)}
@@ -79,8 +82,7 @@ class FinishedRun:
     def conclusion(self, *, cards_shown: bool) -> Iterator[Line]:
         """The last lines of the summary. With `cards_shown`, pytest has explained each failure."""
         yield Line(f"results: {visible(self._config.project.display(Path(self._run.folder)))}")
-        if self._saved:
-            yield self._saved
+        yield from self._saved
         yield from terminal.conclusion(self.overview, cards_shown=cards_shown)
         if self._could_be_first_baseline():
             info = self._run.info
@@ -113,12 +115,16 @@ class FinishedRun:
                 raise StoredFileError("the run is incomplete")
             if comparison and not comparison.passed and store.same(name, comparison.baseline):
                 raise StoredFileError("its gate failed. To accept that, leave out --baseline")
-            saved = store.save(name, self._run)
+            update = save(name, self._run, self._config)
         except StoredFileError as error:
             problems.append(f"Baseline {name} NOT saved: {str(error).rstrip('.')}.")
             return
         path = self._config.project.display(store.path(name))
-        self._saved = Line(visible(f"Saved {path}: {plural(len(saved.cases), 'case')}"), "good")
+        saved = f"Saved {path}: {plural(len(update.new.cases), 'case')}, in {folder_of(path)}/"
+        if update.old.cases:
+            saved += f" ({len(update.written):,} new or changed)"
+        self._saved = [Line(visible(note), "warning") for note in update.notes()]
+        self._saved.append(Line(visible(saved), "good"))
 
 
 def write_reports(folder: Path, overview: Overview, *, per_example: bool = False) -> None:

@@ -36,10 +36,7 @@ def test_new_cases_neither_hide_a_drop_nor_make_one(any_project, llmeval, metric
     assert hidden.code == 1
     assert "fell from 0.6667 to 0.3333 (max_drop is 0.05), with another answer to b" in hidden.text
     compared = llmeval("compare", "main", "latest")
-    if metric == "accuracy":
-        assert compared.code == 1
-    else:
-        assert "cannot be worked out here without the new cases" in compared.out
+    assert (compared.code, "fell from 0.6667 to 0.3333" in compared.out) == (1, True)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "right"])

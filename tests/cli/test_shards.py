@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from saved import saved_files
 from support import Ran
 
 SETTINGS = 'model = ["zed=echo", "abe=echo"]\nmin_pass_rate = 0.1\n'
@@ -52,8 +53,7 @@ def test_merged_shards_are_the_unsharded_run(llmeval, project):
     assert joined.json("regression.json") == whole.json("regression.json")
     own = dict.fromkeys(["run_id", "started", "finished", "saved_as"])
     assert joined.json("run.json") | own == whole.json("run.json") | own
-    saved = [(project.path / f"baselines/{name}.json").read_bytes() for name in ("all", "whole")]
-    assert saved[0] == saved[1]
+    assert saved_files(project.path, "all") == saved_files(project.path, "whole")
     assert llmeval("merge", "shards", "--out=all").code == 1
     assert llmeval("merge", "shards", "--out=all", "--baseline=all").code == 0
     assert llmeval("merge", "shards", "--out=all", "--save-baseline=main").code == 0

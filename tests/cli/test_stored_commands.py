@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from saved import edit_saved
 from support import Project
 
 
@@ -70,15 +71,15 @@ def test_two_baselines(llmeval, project):
     assert llmeval("compare", "main", "main", "--out", "again").code == 0
     assert "Gate passed" in (project.path / "again/report.html").read_text()
     assert llmeval("compare", "good/results.jsonl", "main").code == 0
-    main = project.path / "baselines/main.json"
-    cases = {entry["id"]: entry for entry in read(main)["cases"]}
-    for changed, reason in [
-        ({"kept": None}, "1 passed before, now skipped or removed"),
-        ({"kept": cases["old"] | {"id": "kept"}}, "1 regressed"),
-        ({"old": cases["old"] | {"hard_failed": True}}, "1 hit a hard fail"),
+    main, other = (project.path / "baselines" / name for name in ("main", "other"))
+    for case_id, changes, reason in [
+        ("kept", {"id": "new", "fingerprint": {}}, "1 passed before, now skipped or removed"),
+        ("kept", {"status": "failed"}, "1 regressed"),
+        ("old", {"hard_failed": True}, "1 hit a hard fail"),
     ]:
-        other = shutil.copy(main, project.path / "baselines/other.json")
-        edit(other, cases=list(filter(None, (cases | changed).values())))
+        shutil.copy(f"{main}.json", f"{other}.json")
+        shutil.copytree(f"{main}.cases", f"{other}.cases", dirs_exist_ok=True)
+        edit_saved(project.path, case_id, "other", **changes)
         printed = llmeval("compare", "main", "other")
         assert (printed.code, reason in printed.out.splitlines()[-1]) == (1, True)
 

@@ -41,7 +41,8 @@ def test_each_flip_is_confirmed_by_samples_of_its_own(any_project):
     project.settings('confirm_samples = 3\n[models.app]\nspec = "python:app:answer"\nversion = "1"')
     project.run("--save-baseline=main", "--llmeval-no-cache", model="app")
     project.write("later", "")
-    assert "use --llmeval-gate=confirm" in project.run("--baseline=main", model="app").text
+    strict = project.run("--baseline=main", "--llmeval-gate=strict", model="app")
+    assert strict.outcomes == {"passed": 1, "failed": 6}
 
     (project.path / "calls").unlink()
     ran = project.run("--baseline=main", "--llmeval-gate=confirm", model="app")

@@ -1,13 +1,17 @@
 import pytest
 from made_runs import gate, result, results, run_of
 
-from pytest_llmeval.cli.stored import as_run
 from pytest_llmeval.core.result import CheckResult, Sample
 from pytest_llmeval.gate.baseline import Baseline
-from pytest_llmeval.gate.compare import add_commands
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.metric_limits import as_run
 from pytest_llmeval.gate.statistics import wilson
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import gate_summary
+
+
+def recorded(scores, suite="s"):
+    return results(scores, suite, answered_model="replay")
 
 
 def failed(comparison):
@@ -15,14 +19,27 @@ def failed(comparison):
 
 
 def test_a_score_may_drop_as_far_as_the_limit():
-    assert gate(results([0.9] * 5), results([0.88] * 5)).passed
-    assert failed(gate(results([0.9] * 5), results([0.879] * 5))) == {(None, "score")}
-    assert gate(results([0.9] * 5), results([0.8] * 5), max_score_drop=0.1).passed
+    assert gate(results([0.9] * 5), recorded([0.88] * 5)).passed
+    assert failed(gate(results([0.9] * 5), recorded([0.879] * 5))) == {(None, "score")}
+    assert gate(results([0.9] * 5), recorded([0.8] * 5), max_score_drop=0.1).passed
+
+
+def test_only_the_fall_of_a_sampled_score_is_put_to_a_test():
+    before, again = results([0.9] * 3), (Sample("0.6", True, 0.6),) * 9
+    assert gate(before, results([0.6] * 3)).passed
+    assert not gate(before, results([0.6] * 3), gate="strict").passed
+    for sure in (
+        {"confirmations": again},
+        {"given": True},
+        {"replayed_calls": 1},
+        {"output": "0.9"},
+    ):
+        assert failed(gate(before, results([0.6] * 3, **sure))) == {(None, "score")}
 
 
 def test_a_rise_in_one_suite_hides_no_drop_in_another():
     before = results([0.8] * 5, "a") + results([0.8] * 5, "b")
-    assert failed(gate(before, results([0.7] * 5, "a") + results([0.9] * 5, "b"))) == {
+    assert failed(gate(before, recorded([0.7] * 5, "a") + recorded([0.9] * 5, "b"))) == {
         ("a", "score")
     }
 
@@ -42,15 +59,24 @@ def test_the_paired_gate_needs_both_the_limit_and_the_test():
 @pytest.mark.parametrize("mode", ["strict", "paired"])
 def test_xfails_neither_cause_a_drop_nor_hide_one(mode):
     passing, failing = (results([score] * 10, xfail="known") for score in (1, 0))
-    assert gate(passing, failing, gate=mode).passed
+    assert gate(results([1] * 10), failing, gate=mode).passed
     high, low = ([result(f"c{n}", score) for n in range(10)] for score in (0.9, 0.7))
     assert not gate(failing + high, passing + low, gate=mode).passed
 
 
-def test_only_the_strict_gate_leaves_drift_out_of_the_limits():
+def test_only_the_paired_gate_counts_drift_in_the_limits():
     before, now = (results([score] * 10, greedy=True) for score in (0.9, 0.6))
     assert gate(before, now).passed
     assert not gate(before, now, gate="paired").passed
+
+
+def test_drift_is_excused_up_to_a_share():
+    def drifted(count):
+        now = results([0] * count + [1] * (20 - count), greedy=True)
+        return gate(results([1] * 20, greedy=True), now)
+
+    assert (drifted(1).passed, drifted(1).counts["drift"]) == (True, 1)
+    assert drifted(2).reasons == ["2 of 20 drifted, more than max_drift (5%)"]
 
 
 def test_the_floor_counts_xfails_and_holds_for_each_model():
@@ -103,7 +129,9 @@ def test_changes_that_are_all_alike_are_no_certainty():
     change = comparison.shifts[0].change
     assert (change.low, change.high) == pytest.approx((-1, 1 - 2 * wilson(2, 2).low))
     assert any("1.000  0.000" in line.text for line in gate_summary(comparison))
-    assert not any("overall" in line.text for line in gate_summary(gate(results([1]), results([1]))))
+    assert not any(
+        "overall" in line.text for line in gate_summary(gate(results([1]), results([1])))
+    )
 
 
 def test_the_rerun_from_a_baseline_of_two_models_names_the_model():

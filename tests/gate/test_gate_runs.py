@@ -1,6 +1,5 @@
 """The paired gate, blame, and the commands that a red gate prints."""
 
-import json
 import os
 import re
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from saved import saved_cases
 
 APP = """
     import os
@@ -50,14 +50,14 @@ def offered(text, purpose):
 
 def test_the_paired_column(project):
     project.settings('gate = "paired"')
-    names = ["worse", "marked", "skipped", "gone", "error", "hard"]
+    names = ["worse", "marked", "skipped", "gone", "error", "hard", "enough"]
     cases = dict.fromkeys(names, GOOD) | {"known": BAD}
     write(project, cases)
     project.run("--save-baseline=main", model=MODEL)
     cases |= {"worse": BAD, "marked": BAD | {"xfail": "known"}}
     write(project, cases)
     ran = project.run("--baseline=main", model=MODEL)
-    assert (ran.code, ran.outcomes) == (0, {"passed": 4, "xfailed": 3})
+    assert (ran.code, ran.outcomes) == (0, {"passed": 5, "xfailed": 3})
     assert changes(ran) == {"worse": "regressed", "marked": "newly_xfail"}
     assert "[-red-]{+blue+}" in ran.text
     assert "a paired test is likely to miss" in ran.text
@@ -178,8 +178,7 @@ def test_saving_one_of_two_models_keeps_the_other(project):
     write(project, {"a": GOOD})
     project.run("--save-baseline=main", model="old=echo")
     project.run("--save-baseline=main", "--llmeval-model=new=echo", "-k", "new", model="old=echo")
-    saved = json.loads((project.path / "baselines/main.json").read_bytes())
-    assert [case["model"] for case in saved["cases"]] == ["new", "old"]
+    assert [case["model"] for case in saved_cases(project.path)] == ["new", "old"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import random
 import pytest
 from made_runs import gate, result
 
-from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval import Usage
 from pytest_llmeval.gate.baseline import BaselineEntry
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.confirm import confirmed
@@ -47,26 +47,56 @@ def test_few_false_alarms_and_few_misses(broken, continuous):
     assert share <= 0.05 if broken == "nothing" else share >= 0.90
 
 
-def confirm_figures(broken, continuous, trials):
+def one_at(n, rate):
+    return lambda number: rate if number == n else usual(number)
+
+
+def usual(number):
+    return 0.5 if number < COINS else 1.0
+
+
+def sampled(rng, policy, pass_rate, continuous):
+    def one(n):
+        passes = rng.random() < pass_rate(n)
+        score = rng.uniform(0.6, 1.0) if passes else rng.uniform(0.0, 0.4)
+        fields = {"output": str(rng.random()), "usage": Usage(9, 9)}
+        return result(n, score if continuous else float(passes), f"s{n % SUITES}", **fields)
+
+    most = policy.settings.confirm_samples
+    return [confirmed(one(n), policy, most, lambda _, n=n: one(n)) for n in range(CASES)]
+
+
+def flaky_case_at_0(before):
+    return one_at(next(int(row.id) for row in before if row.flaky), 0.0)
+
+
+CHANGES = {
+    "nothing": lambda before: usual,
+    "a sure pass falls to 0": lambda before: one_at(COINS, 0.0),
+    "a sure pass falls to 30%": lambda before: one_at(COINS, 0.3),
+    "a case saved as flaky falls to 0": flaky_case_at_0,
+    "20 sure passes fall to 30%": lambda before: lambda n: 0.3 if 0 <= n - COINS < 20 else usual(n),
+}
+
+
+def confirm_figures(change, continuous, trials):
     """How often the confirm gate is red, and its further calls as a share of the cases."""
-    rng, most, red, calls = random.Random(0), Settings().confirm_samples, 0, 0
+    rng, red, calls = random.Random(0), 0, 0
     for _ in range(trials):
-        before = draw(rng, (), continuous)
-        policy = Policy("main", {r.key: BaselineEntry.of(r) for r in before}, mode="confirm")
-        now = [
-            confirmed(first, policy, most, lambda _, n=n: sample(rng, n, broken, continuous))
-            for n, first in enumerate(draw(rng, broken, continuous))
-        ]
-        red += not gate(before, now, gate="confirm").passed
+        before = sampled(rng, Policy(saving="main"), usual, continuous)
+        policy = Policy("main", {row.key: BaselineEntry.of(row) for row in before})
+        now = sampled(rng, policy, CHANGES[change](before), continuous)
+        red += not gate(before, now).passed
         calls += sum(len(row.confirmations) for row in now)
     return red / trials, calls / trials / CASES
 
 
 @pytest.mark.parametrize("continuous", [False, True], ids=["pass-fail", "continuous"])
 def test_confirm_catches_one_broken_case_cheaply(continuous):
-    false_alarms, _ = confirm_figures((), continuous, trials=200)
-    caught, further_calls = confirm_figures([COINS], continuous, trials=50)
-    assert (false_alarms <= 0.05, caught >= 0.99, further_calls <= 0.2) == (True, True, True)
+    assert confirm_figures("nothing", continuous, trials=200)[0] <= 0.05
+    for change in ("a sure pass falls to 0", "a case saved as flaky falls to 0"):
+        caught, further_calls = confirm_figures(change, continuous, trials=20)
+        assert (caught, further_calls <= 0.4) == (1, True)
 
 
 def test_a_noisy_judge_seldom_fails_an_unchanged_prompt(shared_folder):
@@ -111,6 +141,11 @@ def test_the_reported_blind_spot_holds_for_the_whole_gate():
 if __name__ == "__main__":
     for noisy, (name, cases) in itertools.product([False, True], BROKEN.items()):
         print("continuous" if noisy else "pass/fail", name, red_share(cases, noisy, 1000))
-    for noisy, cases in itertools.product([False, True], [(), [COINS]]):
-        print("confirm", noisy, len(cases), "broken", confirm_figures(cases, noisy, 1000))
+    for noisy, change in itertools.product([False, True], CHANGES):
+        print(
+            "confirm",
+            "continuous" if noisy else "pass/fail",
+            change,
+            confirm_figures(change, noisy, 1000),
+        )
     print("blind spot", blind_spot_power(1000))

@@ -38,6 +38,7 @@ def test_a_baselines_git_log(project, capsys):
     project.run("--save-baseline=first")
     first = commit("Start")
     git("mv", "baselines/first.json", "baselines/main.json")
+    git("mv", "baselines/first.cases", "baselines/main.cases")
     commit("Rename the baseline")
     good = (project.path / "baselines/main.json").read_text()
     project.write("baselines/main.json", "<<<<<<< ours")

@@ -1,14 +1,13 @@
 """Changes that flip no verdict, and are still told: worse, checks_changed and newly_xfailed."""
 
 import pytest
-from made_runs import gate, result, results, run_of
+from made_runs import gate, result, results
 
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.result import CheckResult, Fingerprint
-from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.terminal import gate_summary
 
-KINDS = ("worse", "checks_changed", "newly_xfailed")
+KINDS = ("checks_changed", "newly_xfailed")
 
 
 def failing(*labels, checks="c", output="a", **fields):
@@ -31,29 +30,57 @@ def said(comparison):
         (failing("a", "b"), failing("a", output="b"), False),
         (failing("a"), failing("reworded", checks="other"), False),
         (failing("answer", output=""), failing("a"), False),
+        (failing("answer", output=""), failing("must_not"), True),
         (failing("a", greedy=True), failing("a", "b", output="b", greedy=True), False),
     ],
 )
 def test_what_is_worse(before, now, worse):
-    assert gate(before, now).passed
-    assert gate(before, now, fail_on=("worse",)).reasons == ["1 worse"] * worse
+    for mode in ("confirm", "strict"):
+        assert gate(before, now, gate=mode, fail_on=()).reasons == (["1 worse"] if worse else [])
 
 
-def test_each_kind_is_beside_the_verdict_and_fails_only_if_asked(project, monkeypatch, capsys):
+def hard(*labels, **fields):
+    (row,) = failing(**fields)
+    row.checks = [CheckResult(label, False, 0.0, hard=True) for label in labels]
+    return [row]
+
+
+@pytest.mark.parametrize("mode", ["confirm", "strict", "paired"])
+@pytest.mark.parametrize(
+    ("before", "now", "reasons"),
+    [
+        ([result("x", 1, xfail="old")], failing("a", checks="", xfail="old"), ["1 regressed"]),
+        ([result("x", 1, xfail="old")], hard("leak", checks="", xfail="old"), ["1 regressed"]),
+        (failing("a", xfail="old"), failing("a", "b", xfail="reworded"), ["1 worse"]),
+        (
+            failing("a", xfail="old", greedy=True),
+            hard("b", xfail="old", output="b", greedy=True),
+            ["1 worse"],
+        ),
+        (hard("a", xfail="old"), hard("a", "b", xfail="old"), ["1 worse"]),
+        (hard("a", xfail="old"), hard("a", xfail="old", output="b"), []),
+        (hard("a", xfail="old"), failing("b", xfail="old", output="b"), []),
+        (failing("a"), failing("a", "b", xfail="new"), []),
+    ],
+)
+def test_an_old_xfail_mark_excuses_only_what_failed_under_it(before, now, reasons, mode):
+    others = results([1] * 8)
+    assert gate(before + others, now + others, gate=mode).reasons == reasons
+
+
+def test_the_authors_own_edits_are_named_and_fail_only_if_asked(project, monkeypatch, capsys):
     cases = """
-        - {{id: known, prompt: {}, must: [apple, pear]}}
+        - {{id: known, prompt: {}, must: pear, must_not: plum}}
         - {{id: eased, prompt: apple, must: [{}pear]}}
         - {{id: marked, prompt: apple, must: apple{}}}
     """
     project.write("cases/a.yaml", cases.format("apple", "apple, ", ""))
-    project.settings("max_score_drop = 0.3")
     project.run("--save-baseline=main")
-    project.write("cases/a.yaml", cases.format("plum", "", ", xfail: later"))
+    project.write("cases/a.yaml", cases.format("apple", "", ", xfail: later"))
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     ran = project.run("--baseline=main")
-    assert (ran.code, ran.json("regression.json")["counts"]) == (0, dict.fromkeys(KINDS, 1))
-    counted = "1 worse, 1 checks_changed, 1 newly_xfailed"
-    assert ran.result.outlines[-2].endswith(counted)
+    counted = "1 checks_changed, 1 newly_xfailed"
+    assert (ran.code, ran.result.outlines[-2].endswith(counted)) == (0, True)
     pages = [(ran.folder / name).read_text("utf-8") for name in ("report.md", "report.html")]
     assert all(f"Gate passed, with {counted}" in page for page in pages)
     assert all(f"::warning title=llmeval::{kind} (1)" in ran.text for kind in KINDS)
@@ -61,10 +88,12 @@ def test_each_kind_is_beside_the_verdict_and_fails_only_if_asked(project, monkey
     for kind in KINDS:
         assert main(["compare", "main", "latest", "--fail-on", kind]) == 1
         assert f"GATE FAILED against baseline main: 1 {kind}" in capsys.readouterr().out
-    project.settings(f"max_score_drop = 0.3\nfail_on = {list(KINDS)}")
+    project.settings(f"fail_on = {list(KINDS)}")
+    project.write("cases/a.yaml", cases.format("plum", "", ", xfail: later"))
     ran = project.run("--baseline=main")
     assert (ran.code, ran.outcomes, ran.json("run.json")["failed_tests"]) == (1, {"failed": 3}, [])
-    assert "worse against baseline main, which fail_on forbids; changed since: prompt" in ran.text
+    assert "fails a check that it passed in baseline main; changed since: prompt" in ran.text
+    assert "checks_changed against baseline main, which fail_on forbids" in ran.text
 
 
 def test_a_score_that_moved_with_its_checks_is_no_drop():
@@ -74,7 +103,7 @@ def test_a_score_that_moved_with_its_checks_is_no_drop():
 
 
 def test_a_fallen_mean_names_its_cases():
-    comparison = gate(results([0.9, 0.9, 0.9]), results([0.8, 0.9, 0.6]))
+    comparison = gate(results([0.9, 0.9, 0.9]), results([0.8, 0.9, 0.6]), gate="strict")
     assert "pulled down by s::2 (score 0.90 to 0.60), s::0 (score 0.90 to 0.80)\n" in said(
         comparison
     )
@@ -82,9 +111,9 @@ def test_a_fallen_mean_names_its_cases():
 
 
 @pytest.mark.parametrize(("size", "too_small"), [(5, True), (6, False)])
-def test_a_paired_gate_says_when_it_cannot_fail(size, too_small):
+def test_a_paired_gate_that_could_never_fail_leaves_nothing_to_its_test(size, too_small):
     rows = results([1] * size)
-    assert gate(rows, results([0] * size), gate="paired").passed == too_small
-    comparison = gate(rows, rows, gate="paired")
-    assert ("too small to fail" in RunVerdict.of(run_of(rows), comparison).title) == too_small
-    assert ("too small to fail" in said(comparison).splitlines()[-1]) == too_small
+    assert gate(rows, rows, gate="paired").passed
+    assert not gate(rows, results([0] * size), gate="paired").passed
+    one_broken = gate(rows, results([0] + [1] * (size - 1)), gate="paired")
+    assert ("too small for a paired test" in said(one_broken)) == too_small != one_broken.passed

@@ -15,6 +15,9 @@ FAILING = {"cases/b.yaml": "- {id: b, prompt: p, must: q}"}
 HARD_FAILING = {"cases/b.yaml": "- {id: b, prompt: p, hard_fail: p}"}
 KNOWN = {"cases/b.yaml": "- {id: b, prompt: p, must: q, xfail: known}"}
 PLAIN_FAILURE = {"cases/test_b.py": "def test_b(): assert False"}
+RAISES_UNDER_XFAIL = {
+    "cases/test_b.py": "import pytest\n@pytest.mark.xfail\ndef test_b(llmeval): raise OSError"
+}
 LIMITED = FAILING | {"llmeval.toml": "min_pass_rate = 1"}
 
 
@@ -27,6 +30,8 @@ LIMITED = FAILING | {"llmeval.toml": "min_pass_rate = 1"}
         (HARD_FAILING, ["--save-baseline=new"], 1, "Failed"),
         (FAILING | {"conftest.py": MARKS_ALL_XFAIL}, [], 0, "Only expected failures"),
         (KNOWN, ["--runxfail"], 1, "Failed"),
+        ({"cases/a.yaml": "- {prompt: p, review: true}"}, [], 1, "Failed"),
+        (RAISES_UNDER_XFAIL, ["--save-baseline=new"], 1, "Failed"),
         (PLAIN_FAILURE, ["--baseline=main"], 1, "Failed"),
         (
             {"baselines/in_the_way": ""},

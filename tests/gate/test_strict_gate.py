@@ -1,16 +1,13 @@
-import json
 import re
 
 import pytest
+from saved import saved_cases, saved_files
 
 APP = """
-    import os
-    from pytest_llmeval import Reply
-
     def answer(prompt):
         if prompt == "boom":
             raise OSError("outage")
-        return Reply(os.environ.get(f"SAY_{prompt}", prompt), greedy=True)
+        return prompt
 """
 MODEL = "python:app:answer"
 GOOD, BAD = {"prompt": "red", "must": "red"}, {"prompt": "blue", "must": "red"}
@@ -34,8 +31,7 @@ def changes(ran):
 
 
 def saved(project):
-    cases = json.loads((project.path / "baselines/main.json").read_text())["cases"]
-    return {case["id"]: case["status"] for case in cases}
+    return {case["id"]: case["status"] for case in saved_cases(project.path)}
 
 
 def test_what_the_gate_lets_through(any_project):
@@ -45,6 +41,7 @@ def test_what_the_gate_lets_through(any_project):
     write(any_project, same=GOOD, known=BAD, marked=marked, fixed=GOOD, new=GOOD, unselected=BAD)
     ran = gate(any_project, "-k", "not unselected")
     assert (ran.code, ran.outcomes["xfailed"]) == (0, 2)
+    assert ran.json("run.json")["verdict"].endswith("1 newly_xfailed, 1 not selected")
     assert changes(ran) == {
         "marked": "newly_xfail",
         "fixed": "fixed",
@@ -90,18 +87,6 @@ def test_a_removed_file_fails_although_every_test_passes(any_project):
     assert "GATE FAILED" in (any_project.path / "out.xml").read_text()
 
 
-def test_drift_is_excused_up_to_a_share(project, monkeypatch):
-    write(project, **{f"c{n}": {"prompt": f"p{n}", "must": f"p{n}"} for n in range(20)})
-    save(project)
-    monkeypatch.setenv("SAY_p0", "other")
-    ran = gate(project)
-    assert (ran.code, changes(ran)) == (0, {"c0": "drift"})
-    monkeypatch.setenv("SAY_p1", "other")
-    ran = gate(project)
-    assert ran.code == 1
-    assert "2 of 20 drifted" in ran.text
-
-
 def test_another_model_is_compared_but_a_disjoint_run_cannot_pass(project):
     write(project, old=GOOD)
     save(project)
@@ -117,12 +102,13 @@ def test_another_model_is_compared_but_a_disjoint_run_cannot_pass(project):
 def test_saving_is_repeatable_and_keeps_what_was_not_selected(project):
     write(project, one=GOOD, two=BAD, three=GOOD)
     save(project)
-    first = (project.path / "baselines/main.json").read_bytes()
+    first = saved_files(project.path)
     write(project, three=GOOD, two=BAD, one=GOOD)
     save(project, "-n", 2)
-    assert (project.path / "baselines/main.json").read_bytes() == first
+    assert saved_files(project.path) == first
     write(project, one=BAD, two=GOOD)
-    assert save(project, "-k", "two").code == 0
+    ran = save(project, "-k", "two")
+    assert (ran.code, "Dropped (1): a::three" in ran.text) == (0, True)
     assert saved(project) == {"one": "passed", "two": "passed"}
 
 

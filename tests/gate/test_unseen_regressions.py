@@ -1,9 +1,8 @@
 """Regressions that a cache, a wrapper or a conftest.py could hide from the gate."""
 
-import json
-
 import pytest
 from msgspec import structs
+from saved import saved_cases
 
 from pytest_llmeval import Reply, Request
 from pytest_llmeval.core.model import sealed
@@ -12,10 +11,6 @@ from pytest_llmeval.models.file_hashes import version_files
 from pytest_llmeval.models.own_code import as_model
 
 GOOD = {"id": "a", "prompt": "red", "must": "red"}
-
-
-def saved(project):
-    return json.loads((project.path / "baselines/main.json").read_bytes())
 
 
 def test_a_reply_is_greedy_only_if_no_wrapper_changed_its_request_or_text():
@@ -58,13 +53,12 @@ def test_a_version_of_files_follows_them_and_blame_names_them(project):
     project.write("text/b.md", "unused")
     project.write_jsonl("cases/a.jsonl", [GOOD, GOOD | {"id": "b"}])
     project.run("--save-baseline=main", model="app")
-    (files,) = saved(project)["file_sets"].values()
-    assert list(files) == ["app.py", "text/a.md", "text/b.md"]
     ran = project.run("--baseline=main", model="app")
     assert (ran.code, ran.rows[0]["cached"], "reused from" in ran.text) == (0, True, False)
     project.write("text/a.md", "blue")
+    (project.path / "text/b.md").unlink()
     ran = project.run("--baseline=main", model="app")
-    assert (ran.code, "changed since: model, text/a.md\n" in ran.text) == (1, True)
+    assert (ran.code, "changed since: text/a.md, text/b.md\n" in ran.text) == (1, True)
 
 
 def test_what_a_version_of_files_takes_in(tmp_path):
@@ -116,6 +110,9 @@ def test_only_the_command_line_selects(project):
         """
         collect_ignore = ["cases/ignored.jsonl"]
 
+        def pytest_addoption(parser):
+            parser.addoption("--region", default="eu")
+
         def pytest_collection_modifyitems(items):
             items[:] = [item for item in items if "filtered" not in item.nodeid]
         """,
@@ -123,7 +120,18 @@ def test_only_the_command_line_selects(project):
     ran = project.run("--baseline=main", "-n", 1, model=None)
     assert (ran.code, ran.json("regression.json")["counts"]) == (1, {"lost": 7, "still_passing": 1})
     assert "pytest did not collect cases/ignored.jsonl, cases/needs/numpy.jsonl" in ran.text
-    assert "A conftest.py took these out of the run: filtered::a\n" in ran.text
+    assert "A conftest.py or a plugin took these out of the run: filtered::a\n" in ran.text
     assert "The baseline has y, which the settings no longer run" in ran.text
+    ran = project.run(
+        "--baseline=main",
+        "--region",
+        "us",
+        "-n",
+        1,
+        "cases/filtered.jsonl",
+        "cases/kept.jsonl",
+        model="x=echo",
+    )
+    assert (ran.code, ran.json("run.json")["verdict"]) == (0, "Gate passed, with 7 not selected")
     assert project.run("--save-baseline=main", model=None).code == 0
-    assert [(case["suite"], case["model"]) for case in saved(project)["cases"]] == [("kept", "x")]
+    assert [(case["suite"], case["model"]) for case in saved_cases(project.path)] == [("kept", "x")]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import support
+from saved import saved_files
 
 NEIGHBOURS = ("pytest_cov", "timeout", "rerunfailures", "randomly", "asyncio")
 # scripts/setup.sh keeps them here, so that they take no part in any other run.
@@ -66,16 +67,16 @@ def test_a_rerun_mends_an_error_but_not_a_wrong_answer(run, workers):
 
 
 def test_beside_them_all_the_baseline_is_the_same(run, project):
-    prompts, saved = [f"q{number}" for number in range(12)], project.path / "baselines/main.json"
+    prompts = [f"q{number}" for number in range(12)]
     assert run(prompts, "--save-baseline=main", function="later").code == 0
-    alone = saved.read_bytes()
-    saved.unlink()
+    alone = saved_files(project.path)
+    (project.path / "baselines/main.json").unlink()
     options = [f"-p{name}" for name in NEIGHBOURS]
     options += ["--cov=app", "--timeout=60", "--timeout-method=thread"]
     options += ["--randomly-seed=1", "--asyncio-mode=auto"]
     options += ["-oasyncio_default_fixture_loop_scope=function"]
     ran = run(prompts, *options, "--save-baseline=main", function="later")
-    assert (ran.code, saved.read_bytes()) == (0, alone)
+    assert (ran.code, saved_files(project.path)) == (0, alone)
     assert [row["id"] for row in ran.rows] != prompts
 
 

@@ -4,16 +4,16 @@ import argparse
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.cli.arguments import count
-from pytest_llmeval.cli.stored import BASELINE_FORMS, RunStore, as_result
+from pytest_llmeval.cli.stored import BASELINE_FORMS, RunStore
+from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.changes import causes
+from pytest_llmeval.gate.blame import causes
+from pytest_llmeval.gate.git import Commit, Repository
 from pytest_llmeval.gate.history import (
     UNCOMMITTED,
     CaseStep,
-    Commit,
     Point,
     case_history,
-    is_shallow,
     revisions,
 )
 from pytest_llmeval.reports.card import blame
@@ -42,10 +42,10 @@ def run(arguments: argparse.Namespace) -> int:
         found = points = [Point.of(revision.commit, revision.baseline) for revision in history]
         lines = _tables(points)
     if arguments.json:
-        print(to_pretty_json(found).decode(), end="")
+        print(to_pretty_json(mask_private(found)).decode(), end="")
         return 0
-    print("\n".join(lines))
-    if is_shallow(store.project.root):
+    print(mask_private("\n".join(lines)))
+    if Repository(store.baselines.locate(arguments.name)[1]).is_shallow():
         print("This clone is shallow, so older commits are missing. Run: git fetch --unshallow")
     return 0
 
@@ -102,7 +102,9 @@ def _step(step: CaseStep, oldest: Commit) -> Iterator[str]:
     if now.failed_checks:
         yield f"  failed   {excerpt(', '.join(now.failed_checks), 300)}"
     if before:
-        changed = causes(as_result(now), before)
-        changed += ["xfail"] * (now.xfail != before.xfail)
-        changed += [f"name (it was {before.suite}::{before.id})"] * (before.key[:2] != now.key[:2])
+        changed = causes(now.as_result(), before)
+        if now.xfail != before.xfail:
+            changed.append("xfail")
+        if before.key[:2] != now.key[:2]:
+            changed.append(f"name (it was {before.suite}::{before.id})")
         yield visible(f"  changed since: {', '.join(changed) or 'nothing'}")

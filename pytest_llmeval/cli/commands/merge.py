@@ -1,20 +1,13 @@
 """Join the shards of a run, and judge it as pytest would have judged the whole."""
 
 import argparse
-import contextlib
 from functools import partial
 from pathlib import Path
 
-from pytest_llmeval.cli.arguments import case_paths
+from pytest_llmeval.cli.own_metrics import with_own_metrics
 from pytest_llmeval.cli.stored import RunStore, add_per_example_option, settings_of, show
-from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.registry import Registry
-from pytest_llmeval.core.run import MetricValue, Run
-from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.storage import GateConfig
-from pytest_llmeval.host.standalone import StandaloneRun
+from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import FinishedRun
@@ -60,8 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     gate_config.refuse_stand_ins(whole.info.stand_ins)
     gate_config.refuse_among_cases(out / "run.json")
     write_run(whole, read_selection(folders[0]).unread_files)
-    if any(spec.summary == "own" for spec in whole.info.goals):
-        gate_config.measure = partial(_with_own_metrics, store.project, settings)
+    gate_config.measure = partial(with_own_metrics, store.project, settings)
     whole.info.metrics = gate_config.measure(whole)
     finished = FinishedRun(
         whole,
@@ -78,17 +70,3 @@ def run(arguments: argparse.Namespace) -> int:
         print(visible(f"FAILED ({len(failed)}): {listing(failed)}"))
     show(finished.conclusion(cards_shown=False))
     return int(not verdict.passed) if parts[0].share.tests or verdict.gate_failed else _NO_TESTS
-
-
-def _with_own_metrics(project: Project, settings: Settings, run: Run) -> list[MetricValue]:
-    """Work out all metrics, inside pytest, since it is what loads the project's own."""
-    from pytest_llmeval.plugin.embedded import in_pytest
-
-    values: list[MetricValue] = []
-
-    def measure(registry: Registry) -> None:
-        with contextlib.closing(StandaloneRun(project, settings, registry)) as models:
-            values.extend(metric_values(run, registry, models.evaluator.catalog.helper))
-
-    in_pytest(case_paths(project, []), lambda found: measure(found.registry), collect=False)
-    return values

@@ -1,0 +1,263 @@
+"""What a save makes of a baseline. It rewrites only the entries that have changed."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct, structs
+
+from pytest_llmeval.core.masking import mask_private
+from pytest_llmeval.core.reply import FileHashes
+from pytest_llmeval.core.result import CaseResult, Key, Prediction
+from pytest_llmeval.core.run import Run
+from pytest_llmeval.errors import StoredFileError
+from pytest_llmeval.gate.baseline import (
+    PROMPT_EXCERPT,
+    Baseline,
+    BaselineEntry,
+    SavedMetric,
+    excerpt,
+)
+from pytest_llmeval.gate.blame import (
+    PASSAGES,
+    calls_changed,
+    changed_parts,
+    is_sampled,
+    new_failures,
+    other_tools,
+    same_answer,
+)
+from pytest_llmeval.gate.compare import compare
+from pytest_llmeval.gate.config import GateConfig
+from pytest_llmeval.gate.layout import with_files
+from pytest_llmeval.gate.selection import RemovedCases
+from pytest_llmeval.system.text import listing
+
+_NO_BASELINE = Baseline([], [])
+_PAST_THE_EXCERPT = 200
+"""So much more of a prompt is masked, or the cut could leave half of a card's number."""
+
+
+class Update(Struct, frozen=True):
+    old: Baseline
+    new: Baseline
+    written: list[BaselineEntry]
+    """The entries of `new` that are not those of `old`."""
+    kept_other_answers: bool
+    """Whether a sampled case has kept an answer that it did not give in this run."""
+
+    def notes(self) -> Iterator[str]:
+        """Say, by name, what the baseline has lost, and what it holds as flaky."""
+        old, new = self.old, self.new
+        if gone := sorted(old.models - new.models):
+            added = sorted(new.models - old.models)
+            with_what = f" with those of {listing(added)}" if added else ""
+            yield f"{'Replaced' if added else 'Dropped'} the entries of {listing(gone)}{with_what}"
+        names = {(entry.suite, entry.id) for entry in new.cases}
+        keys = {entry.key for entry in new.cases} if old.cases else ()
+        renamed = {entry.fingerprint.content for entry in self.written} if old.cases else ()
+        dropped = [
+            entry
+            for entry in old.cases
+            if entry.key not in keys
+            and (entry.model not in gone or entry.key[:2] not in names)
+            and (entry.key[:2] in names or entry.fingerprint.content not in renamed)
+        ]
+        if dropped:
+            yield f"Dropped ({len(dropped):,}): {self._names(dropped)}"
+        if flaky := [entry for entry in self.written if entry.status == "flaky"]:
+            yield f"Saved as flaky ({len(flaky):,}), and held to passing: {self._names(flaky)}"
+
+    def _names(self, entries: list[BaselineEntry]) -> str:
+        if len(self.old.models) > 1 or len(self.new.models) > 1:
+            return listing([f"{e.suite}::{e.id} ({e.model})" for e in entries], 20)
+        return listing([f"{e.suite}::{e.id}" for e in entries], 20)
+
+
+def save(name: str, run: Run, config: GateConfig) -> Update:
+    if not run.info.completed:
+        raise StoredFileError("the run is incomplete")
+    if errors := sum(result.status == "error" for result in run.results):
+        raise StoredFileError(f"{errors} of the cases ended in an error")
+    if not any(result.checked for result in run.results):
+        raise StoredFileError("no case was checked")
+    with config.baselines.saving(name) as draft:
+        old = draft.old or _NO_BASELINE
+        if draft.old:
+            old.refuse_stand_ins(run.info.stand_ins, name, "saved over")
+        # Under replay a new recording is the only answer, so its entry must follow it.
+        update = _update(old, run, config, keep_sampled=config.settings.calls == "live")
+        if update.kept_other_answers and _would_not_accept(update.new, run, config):
+            update = _update(old, run, config, keep_sampled=False)
+        draft.write(update.new, update.written)
+    return update
+
+
+def _would_not_accept(baseline: Baseline, run: Run, config: GateConfig) -> bool:
+    """Whether the run differs from the answers that were kept by more than chance."""
+    found = compare(run, baseline, "", config.project, config.settings, config.measure)
+    return (
+        any(shift.failed for shift in found.shifts)
+        or any(trend.failed for trend in found.metrics)
+        or any(cost.failed or cost.rose_by_over(1.0) for cost in found.costs)
+    )
+
+
+def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) -> Update:
+    fresh = Baseline.of(run)
+    results = {result.key: result for result in run.results}
+    entries = {entry.key: entry for entry in old.cases}
+    unselected = _unselected(old, run, config)
+    kept, written, kept_other_answers = [], [], False
+    for entry in fresh.cases:
+        result, before = results[entry.key], entries.get(entry.key)
+        if not before or not _same_request(result, entry, before):
+            written.append(entry)
+        elif _same_outcome(result, entry, before):
+            kept.append(before)
+        elif keep_sampled and _differs_by_chance(result, entry, before):
+            kept.append(before)
+            kept_other_answers = True
+        else:
+            written.append(entry)
+    written = _masked(written, results)
+    # An entry of the first format was not masked, and is about to get a file of its own.
+    unselected = [entry if entry.tools is not None else mask_private(entry) for entry in unselected]
+    cases = sorted([*kept, *written, *unselected], key=lambda entry: entry.key)
+    local_models = {*fresh.local_models, *(old.local_models if unselected else ())}
+    new = Baseline(
+        sorted(local_models),
+        with_files(cases, _files(fresh, unselected)),
+        _metrics(old, fresh, cases, unselected, written),
+    )
+    return Update(old, new, written, kept_other_answers)
+
+
+def _same_request(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
+    """Whether the case is asked and checked as it was, and its entry lacks nothing."""
+    if _shape(entry) != _shape(before) or (entry.rounding and not before.rounding):
+        return False
+    parts = set(changed_parts(result, before)) - {PASSAGES}
+    if result.goal is not None and entry.fingerprint.content == before.fingerprint.content:
+        parts.discard("prompt")  # A simulated user's words are part of what came of the case.
+    return not parts and not calls_changed(result, before)
+
+
+def _shape(entry: BaselineEntry) -> tuple[object, ...]:
+    is_known = (entry.tools is not None, entry.usage is not None, entry.cost is not None)
+    has = (bool(entry.calls), bool(entry.predictions), bool(entry.replies), entry.measures.keys())
+    return (entry.file, entry.xfail is None, entry.given, entry.greedy, is_known, has)
+
+
+def _same_outcome(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
+    def figures(own: BaselineEntry) -> tuple[object, ...]:
+        marks = (own.missed, own.metric_score, own.measures, own.fingerprint.retrieved)
+        return (own.status, own.score, own.usage, own.cost, own.xfail, marks)
+
+    if figures(entry) != figures(before) or not _same_failures(result, entry, before):
+        return False
+    said, said_before = (entry.replies, entry.predictions), (before.replies, before.predictions)
+    if said != said_before and mask_private(said) != said_before:
+        return False
+    return same_answer(result, before) and not other_tools(result, before)
+
+
+def _differs_by_chance(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
+    """Whether a sampled case has only drawn another answer with the same verdict."""
+    if entry.can_pass != before.can_pass or (entry.missed, entry.xfail) != (
+        before.missed,
+        before.xfail,
+    ):
+        return False
+    if not entry.can_pass and not _same_failures(result, entry, before):
+        return False
+    if same_answer(result, before) and other_tools(result, before):
+        return False
+    return is_sampled(result)
+
+
+def _same_failures(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
+    same_number = len(entry.failed_checks) == len(before.failed_checks)
+    return same_number and not new_failures(result, before)
+
+
+def _masked(entries: list[BaselineEntry], results: Mapping[Key, CaseResult]) -> list[BaselineEntry]:
+    """A baseline is committed, so it holds no secret and no personal data."""
+    texts = [
+        (
+            results[entry.key].prompt[: PROMPT_EXCERPT + _PAST_THE_EXCERPT],
+            entry.output,
+            entry.failed_checks,
+            entry.xfail,
+            entry.replies,
+            entry.predictions,
+        )
+        for entry in entries
+    ]
+    masked = list(entries)
+    for place, (plain, hidden) in enumerate(zip(texts, mask_private(texts), strict=True)):
+        if hidden != plain:
+            prompt, output, failed_checks, xfail, replies, predictions = hidden
+            masked[place] = structs.replace(
+                entries[place],
+                prompt=excerpt(prompt),
+                output=output,
+                failed_checks=failed_checks,
+                xfail=xfail,
+                replies=replies,
+                predictions=tuple(map(_still_wrong, entries[place].predictions, predictions)),
+            )
+    return masked
+
+
+def _still_wrong(plain: Prediction, masked: Prediction) -> Prediction:
+    if plain.given != plain.expected and masked.given == masked.expected:
+        return structs.replace(masked, given=f"another {masked.given}")
+    return masked
+
+
+def _unselected(old: Baseline, run: Run, config: GateConfig) -> list[BaselineEntry]:
+    presence = RemovedCases(run, config.project, old.cases)
+    ran = {result.key for result in run.results}
+    left = {
+        key: entry
+        for key, entry in old.entries_for(run.models, run.results).items()
+        if key not in ran and not presence.is_removed(entry, key[2])
+    }
+    if renamed := next((key for key, entry in left.items() if key != entry.key), None):
+        raise StoredFileError(
+            f"it is of {left[renamed].model}, and {renamed[2]} ran only some of its cases."
+            " Run them all, or save under another name"
+        )
+    return list(left.values())
+
+
+def _files(fresh: Baseline, unselected: list[BaselineEntry]) -> FileHashes:
+    """The hashes that this run saw, and the old ones of files that only other cases may use."""
+    seen = {pair for files in {entry.files for entry in fresh.cases} for pair in files}
+    old = unselected[0].files if unselected else ()
+    outdated = {path for path, _ in seen} | {path for path, hashed in old if not hashed}
+    return tuple(sorted(seen.union(pair for pair in old if pair[0] not in outdated)))
+
+
+def _metrics(
+    old: Baseline,
+    fresh: Baseline,
+    cases: list[BaselineEntry],
+    unselected: list[BaselineEntry],
+    written: list[BaselineEntry],
+) -> list[SavedMetric]:
+    """A suite keeps its values for as long as it keeps all its entries."""
+    if not old.metrics and not fresh.metrics:
+        return []
+    dropped = {entry.key for entry in old.cases}.difference(entry.key for entry in cases)
+    touched = {(suite, model) for suite, _, model in dropped.union(e.key for e in written)}
+    not_run = {(e.suite, e.model) for e in unselected} - {(e.suite, e.model) for e in fresh.cases}
+    values = {m.key: m.value for m in old.metrics if not m.stale}
+    metrics = [metric for metric in old.metrics if (metric.suite, metric.model) in not_run]
+    metrics += (metric for metric in fresh.metrics if (metric.suite, metric.model) not in not_run)
+    for place, metric in enumerate(metrics):
+        scope = (metric.suite, metric.model)
+        if scope not in touched and metric.key in values:
+            metrics[place] = structs.replace(metric, value=values[metric.key], stale=False)
+        elif scope in not_run:
+            metrics[place] = structs.replace(metric, value=None, stale=True)
+    return sorted(metrics, key=lambda metric: metric.key)
