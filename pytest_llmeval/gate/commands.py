@@ -1,11 +1,11 @@
 """The commands that a failed gate offers: one to rerun what got worse, and one to accept it."""
 
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.gate.changes import CaseChange, Change
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.system.shell import command_line
 
 _MOST_TESTS_NAMED = 30
 _WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)
@@ -49,13 +49,15 @@ def add_commands(
         gated = comparison.compared > 0
     if tests:
         gate = ["--baseline", baseline] if baseline and gated else []
-        comparison.rerun = _pytest([*tests, *info.options, *gate])
+        comparison.rerun = command_line("pytest", *tests, *info.options, *gate)
     if not baseline or not comparison.reasons:
         return
     comparison.cannot_accept = _why_saving_cannot_help(comparison, info)
     if comparison.cannot_accept is None:
         name = baseline.split(":", 2)[-1] if baseline.startswith("git:") else baseline
-        comparison.accept = _pytest([*info.paths, *info.options, "--save-baseline", name])
+        comparison.accept = command_line(
+            "pytest", *info.paths, *info.options, "--save-baseline", name
+        )
 
 
 def _why_saving_cannot_help(comparison: Comparison, info: RunInfo) -> str | None:
@@ -70,7 +72,3 @@ def _why_saving_cannot_help(comparison: Comparison, info: RunInfo) -> str | None
     if all(reason in comparison.limits for reason in comparison.reasons):
         return "No baseline excuses a missed limit. Meet the limit, or change it."
     return None
-
-
-def _pytest(arguments: Sequence[str]) -> str:
-    return shlex.join(["pytest", *arguments])

@@ -1,7 +1,6 @@
 """Ends a run, for pytest and for commands: its gate, verdict, reports and baseline."""
 
 import os
-import shlex
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.folder import write_files, write_info
 from pytest_llmeval.system.serial import to_pretty_json
+from pytest_llmeval.system.shell import command_line
 from pytest_llmeval.system.text import plural
 
 
@@ -86,7 +86,7 @@ class FinishedRun:
         yield from terminal.conclusion(self.overview, cards_shown=cards_shown)
         if self._could_be_first_baseline():
             info = self._run.info
-            command = shlex.join(["pytest", *info.paths, *info.options, "--save-baseline", "main"])
+            command = command_line("pytest", *info.paths, *info.options, "--save-baseline", "main")
             yield Line("To accept these failures, and from then on fail only on what gets worse:")
             yield Line(f"  {visible(command)}")
 
