@@ -5,22 +5,24 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 from msgspec import structs
 
+from pytest_llmeval.cli.own_metrics import with_own_metrics
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.request import Message
-from pytest_llmeval.core.result import CaseResult, CheckResult
-from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo
+from pytest_llmeval.core.run import Run, RunInfo
 from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
+from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.storage import BaselineStore, GateConfig
+from pytest_llmeval.gate.config import GateConfig
+from pytest_llmeval.gate.metric_limits import Measure, as_run, built_in_metrics
+from pytest_llmeval.gate.store import BaselineStore
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import github
 from pytest_llmeval.reports.overview import Overview
@@ -61,16 +63,24 @@ class RunStore:
         """Gate `run` on the run or baseline of that name, from the stored files alone."""
         settings = self._settings_for(run)
         changes = {"gate": mode or settings.gate, "fail_on": (*settings.fail_on, *fail_on)}
-        return self._compare(self.side(name), name, run, structs.replace(settings, **changes))
+        settings = structs.replace(settings, **changes)
+        measure = partial(with_own_metrics, self.project, settings)
+        return self._compare(self.side(name), name, run, settings, measure)
 
     def compare_runs(self, before: Run, after: Run) -> Comparison:
         """The verdict of `llmeval compare`."""
         return self._compare(before, Path(before.folder).name, after, self._settings_for(after))
 
     def _compare(
-        self, before: Run | Baseline, name: str, run: Run, settings: Settings
+        self,
+        before: Run | Baseline,
+        name: str,
+        run: Run,
+        settings: Settings,
+        measure: Measure = built_in_metrics,
     ) -> Comparison:
         gate_config = GateConfig(self.project, settings, self.here, name)
+        gate_config.measure = measure
         gate_config.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
         gate_config.refuse_stand_ins(run.info.stand_ins)
         selection = read_selection(Path(run.folder)) if run.folder else Selection()
@@ -137,21 +147,6 @@ def show(lines: Iterable[Line]) -> None:
         print(line.text)
 
 
-def as_run(baseline: Baseline, name: str) -> Run:
-    """Turn a baseline into a run, which has no timings, costs or passed checks."""
-    several_models = len(baseline.models) > 1
-    results = [as_result(entry, several_models) for entry in baseline.cases]
-    models = {model: model for model in sorted(baseline.models)}
-    info = RunInfo(run_id=name, started="", completed=True, selected=len(results), models=models)
-    for saved in baseline.metrics:
-        limits: dict[str, Any] = saved.limits
-        info.goals.append(
-            goal := MetricSpec(saved.suite, saved.name, saved.better, "", 0, **limits)
-        )
-        info.metrics.append(MetricValue(goal, saved.model, saved.value, 0))
-    return Run(info, results)
-
-
 def without_the_checkout(run: Run, before: Baseline, unread_files: Collection[str]) -> Run:
     """`run`, saying of each case of `before` that it lacks whether it is gone or was left out.
 
@@ -164,30 +159,3 @@ def without_the_checkout(run: Run, before: Baseline, unread_files: Collection[st
         unselected=[*run.info.unselected, *left_out],
     )
     return Run(info, run.results, run.folder)
-
-
-def as_result(entry: BaselineEntry, several_models: bool = False) -> CaseResult:
-    labels = [label.partition(" ") for label in entry.failed_checks]
-    # Which of the failed checks was the hard one is not kept.
-    checks = [
-        CheckResult(name, False, 0.0, subject=subject, weight=0.0, hard=entry.hard_failed)
-        for name, _, subject in labels
-    ]
-    return CaseResult(
-        suite=entry.suite,
-        id=entry.id,
-        model=entry.model,
-        status=entry.status,
-        score=entry.score,
-        output=entry.output,
-        checks=checks,
-        cached=False,
-        answered_model=entry.answered_model,
-        file=entry.file,
-        nodeid=f"{entry.file}::{entry.model}::{entry.id}" if several_models else "",
-        messages=(Message("user", entry.prompt),),
-        greedy=entry.greedy,
-        fingerprint=entry.fingerprint,
-        xfail=entry.xfail,
-        given=entry.given,
-    )

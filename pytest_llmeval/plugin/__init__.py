@@ -63,6 +63,13 @@ def pytest_configure_node(node: Any) -> None:
     node.config.stash[STATE].connect_worker(node)
 
 
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Keep pytest from walking a baseline's folder, which has a file for each case."""
+    if collection_path.suffix == ".cases" and collection_path.with_suffix(".json").is_file():
+        return True
+    return None
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix.lower() not in CASE_SUFFIXES | DATA_SUFFIXES:
         return None

@@ -10,7 +10,7 @@ from pytest_llmeval.core.masking import add_secrets_in
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.gate.storage import GateConfig
+from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.plugin.options import OVERRIDING
 
@@ -65,6 +65,16 @@ class RunConfig(GateConfig):
                 "show_fixtures_per_test",
             )
         )
+
+
+_RUN_CONFIG = pytest.StashKey[RunConfig]()
+
+
+def run_config(config: pytest.Config, project: Project) -> RunConfig:
+    """One for each process, so that a controller that is also the worker reads a baseline once."""
+    if _RUN_CONFIG not in config.stash:
+        config.stash[_RUN_CONFIG] = RunConfig(config, project)
+    return config.stash[_RUN_CONFIG]
 
 
 def _as_given(option: Namespace, names: Iterable[str]) -> list[str]:

@@ -18,7 +18,8 @@ from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.host.warm import host_manager
 from pytest_llmeval.host.wire import Address, Progress
 from pytest_llmeval.plugin.channel import ChannelToWorker
-from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.checkouts import mismatch
+from pytest_llmeval.plugin.config import run_config
 from pytest_llmeval.plugin.manifest import Manifest, ResolvedWeights
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.cache import Cache
@@ -44,7 +45,7 @@ class Controller:
         self._config = session.config
         self._run_id = run_id
         self._workers = workers
-        self._setup = setup = RunConfig(session.config, project)
+        self._setup = setup = run_config(session.config, project)
         _ = setup.baseline, setup.overwritten
         self._weights = ResolvedWeights()
         self._said: set[str] = set()
@@ -94,6 +95,9 @@ class Controller:
         return capture.global_and_fixture_disabled() if in_a_test else contextlib.nullcontext()
 
     def collected(self, manifest: Manifest) -> None:
+        if manifest.checkout and not manifest.error:
+            setup = self._setup
+            manifest.error = mismatch(manifest.checkout, setup.project.root, setup.settings)
         if self._manifest is None or manifest.error:
             self._manifest = manifest
 

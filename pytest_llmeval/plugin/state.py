@@ -128,6 +128,7 @@ class State:
         remote = not spec.popen or bool(spec.via)
         self._channels.append(ChannelToWorker(channel, self.controller, remote))
         handover = node.workerinput["llmeval"] = {"channel": channel, "run_id": self._run_id}
+        handover["elsewhere"] = remote or bool(spec.chdir)
         if remote:
             handover["meeting"] = self._meeting
         else:

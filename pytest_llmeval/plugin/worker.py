@@ -25,8 +25,9 @@ from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.loading.python_case import load_keys
 from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
 from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.plugin.checkouts import checkout_of
 from pytest_llmeval.plugin.collect import FIXTURE, CaseItem, overrides_model
-from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.config import run_config
 from pytest_llmeval.plugin.conftests import ProjectRegistry
 from pytest_llmeval.plugin.loops import FixtureLoops
 from pytest_llmeval.plugin.manifest import RESULTS_ATTRIBUTE, Link, Manifest
@@ -59,7 +60,7 @@ class Worker:
         self._config = config = session.config
         self._project = project
         self._link = link
-        self._setup = setup = RunConfig(config, project)
+        self._setup = setup = run_config(config, project)
         self._conftests = conftests
         self._registry = conftests.registry
         cache = Cache(setup.cache_folder, run_id, link.warn)
@@ -178,6 +179,8 @@ class Worker:
             manifest = Manifest(error=str(error))
         manifest.shard, manifest.share = shard, share
         manifest.whole_files = not selects_within_files(self._config)
+        if getattr(self._config, "workerinput", {}).get("llmeval", {}).get("elsewhere"):
+            manifest.checkout = checkout_of(self._project.root, self._setup.settings, self._files)
         self._link.collected(manifest)
 
     def _prepare(self) -> Manifest:

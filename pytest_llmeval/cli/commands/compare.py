@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         choices=get_args(FailOn),
         metavar="KIND",
-        help="Also fail on worse, checks_changed or newly_xfailed. It adds to fail_on. Repeat it.",
+        help="Also fail on checks_changed or newly_xfailed. It adds to fail_on. Repeat it.",
     )
     parser.add_argument("--markdown", action="store_true", help="Print the Markdown report.")
     parser.add_argument("--out", type=Path, metavar="DIR", help="Write the reports to this folder.")

@@ -131,8 +131,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Where replies and embeddings are cached."""
     baselines_dir: Name = "baselines"
     """Where named baselines are kept."""
-    gate: GateMode = "strict"
-    """`confirm` and `paired` suit sampled or remote models. `--llmeval-gate` overrides it."""
+    gate: GateMode = "confirm"
+    """`strict` and `paired` sample no failure again. `--llmeval-gate` overrides it."""
     max_score_drop: Share = 0.02
     """How far the mean score may fall below the baseline's, overall or in a suite."""
     max_pass_rate_drop: Share = 0.02
@@ -142,7 +142,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     min_pass_rate: Share | None = None
     """A floor for each model's pass rate, xfailed cases included. It needs no baseline."""
     max_drift: Share = 0.05
-    """Share of the compared cases that may drift before the strict gate fails."""
+    """Share of the compared cases that may drift before the gate fails."""
     timeout_ms: Annotated[float, Meta(gt=0, le=1e9)] = 300_000.0
     """How long an agent or your own code may take over a case that sets no `timeout_ms`."""
     max_turns: Count = 10
@@ -182,7 +182,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     allow_unisolated_code: bool = False
     """Lets `code_exec` run a model's code with your rights where bubblewrap does not work."""
     fail_on: tuple[FailOn, ...] = ()
-    """Which of `worse`, `checks_changed` and `newly_xfailed` also fail the gate."""
+    """Which of `checks_changed` and `newly_xfailed` also fail the gate. `worse` always does."""
     confirm_samples: Annotated[int, Meta(ge=1, le=100)] = 9
     """How many fresh samples must fail too, for the `confirm` gate to call a case regressed."""
 
