@@ -102,7 +102,7 @@ def test_personal_data_is_not_shared(any_project):
     ran = any_project.run("--baseline=main", "--junitxml=junit.xml", model="replay:said.jsonl")
     assert ran.code == 1
     assert CARD in ran.by_id["a"]["output"]
-    shared = [ran.folder / "report.md", *any_project.path.glob("baselines/**/*.json*")]
+    shared = [ran.folder / "report.md", *any_project.path.glob("baselines/*.cases/*")]
     shared += [any_project.path / name for name in ("junit.xml", "summary.md")]
     texts = {path.name: path.read_text("utf-8") for path in shared} | {"annotations": ran.text}
     assert [name for name, text in texts.items() if "4111" in text or "ana@" in text] == []
