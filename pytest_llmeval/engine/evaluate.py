@@ -24,6 +24,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult, reaches
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.call_hashes import call_hashes
 from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
 from pytest_llmeval.engine.results import (
     combine,
@@ -219,6 +220,8 @@ def _score(
     if context.fingerprints:
         helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)
         result.fingerprint = fingerprint(case, asked, answer.reply, result.answered_model, helpers)
+        if calls := call_hashes(answer.reply.model_calls, context.settings.recording_ignore):
+            result.fingerprint = structs.replace(result.fingerprint, calls=calls)
     result.status = "passed" if graded.passed else "failed"
     result.score, result.checks = graded.score, graded.checks
     if mark := find_mark(case.xfail, result.model, result.answered_model):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator, Iterable, Iterator
+from unittest import SkipTest
 
 import pytest
 from msgspec import structs
@@ -18,6 +19,10 @@ from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
 
 _CHECKED_NOTHING = "the test takes llmeval, and checked nothing. Call llmeval.check or llmeval.run."
+
+
+_ENDED_ON_PURPOSE = (pytest.skip.Exception, pytest.xfail.Exception, SkipTest)
+"""Anything else that a test raises is an error, even if an xfail mark expects it."""
 
 
 class _ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
@@ -145,7 +150,7 @@ class PythonTests:
         if isinstance(error, _ChecksFailed):
             if crash := getattr(report.longrepr, "reprcrash", None):
                 crash.message = error.headline
-        elif report.skipped:
+        elif report.skipped and (error is None or isinstance(error, _ENDED_ON_PURPOSE)):
             reason = getattr(report, "wasxfail", "") or getattr(error, "msg", "") or "skipped"
             results = results or [self._unanswered(item, "skipped", skip=reason)]
         elif error is not None:
