@@ -1,9 +1,10 @@
 """`no_worse_than`: the judge compares the answer with another, in both orders.
 
-Judges lean towards one position. So an answer wins or loses only if it does so in both.
+Judges lean towards one position. Adding up the log-odds of the two orders cancels that.
 """
 
 import difflib
+import math
 from collections.abc import Iterable
 
 from msgspec import structs
@@ -16,6 +17,9 @@ from pytest_llmeval.core.result import CheckResult, Preference
 
 BASELINE = "baseline"
 NO_BASELINE_ANSWER = "no_worse_than has no baseline answer to compare with"
+
+_LEAST_LEAD = math.log(0.6 / 0.4)
+"""A preference of less than 60 to 40 is a tie."""
 
 
 class NoWorseThan(Check):
@@ -56,14 +60,20 @@ class NoWorseThan(Check):
         judge = answer.scorers.judge
         as_first = judge.prefers_first(answer, answer.text, other)
         as_second = judge.prefers_first(answer, other, answer.text)
-        if (as_first.score, as_second.score) == (1, 0):
-            return "win", f"preferred in both orders. As the first answer: {as_first.reason}"
-        if (as_first.score, as_second.score) == (0, 1):
+        lead = (_log_odds(as_first.score) - _log_odds(as_second.score)) / 2
+        if lead > _LEAST_LEAD:
+            return "win", f"this one is preferred. With it first: {as_first.reason}"
+        if lead < -_LEAST_LEAD:
             return (
                 "loss",
-                f"the other is preferred in both orders. As the second: {as_first.reason}",
+                f"the other is preferred. With this one first: {as_first.reason}",
             )
-        return "tie", "the judge's choice depends on the order"
+        return "tie", "over both orders, the judge prefers neither"
+
+
+def _log_odds(probability: float | None) -> float:
+    bounded = min(max(0.5 if probability is None else probability, 1e-4), 1 - 1e-4)
+    return math.log(bounded / (1 - bounded))
 
 
 def lacks_an_answer(check: Check) -> bool:

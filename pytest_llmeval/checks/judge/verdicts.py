@@ -1,26 +1,105 @@
-"""Reads a judge's verdict. A reply that is not plainly one is an error, never a score."""
+"""A judge that writes its verdict as JSON. A reply that is not plainly one is an error."""
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.checks.judge.prompt import KEY_PREFIX
+from pytest_llmeval.checks.judge.prompt import (
+    KEY_PREFIX,
+    JudgePrompt,
+    Question,
+    ask,
+    comparison_question,
+    judge_prompt,
+    rubric_question,
+    statement_question,
+)
+from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.helpers import Finding
+from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.reasoning import split_reasoning
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import well_formed
 
 T = TypeVar("T")
 
+_ROOM_TO_THINK = 8000
 _MOST_CANDIDATES = 20
+_MOST_STALE_VERDICTS = 100
+_ENSEMBLE_TEMPERATURE = 0.7
 
 
 class UnreadableVerdictError(CheckError):
     pass
+
+
+class WritingJudge:
+    """Each method gives a verdict for each sample."""
+
+    def __init__(self, model: Model, samples: int, max_tokens: int | None) -> None:
+        self._model = model
+        self._samples = samples
+        self._max_tokens = max_tokens
+
+    def holds(self, answer: Answer, statement: str, expected: bool | None) -> list[Finding]:
+        return self._verdicts(answer, statement_question(statement), read_statement)
+
+    def score(self, answer: Answer, criteria: Mapping[str, str]) -> list[dict[str, Finding]]:
+        read = partial(read_scores, names=criteria)
+        return self._verdicts(answer, rubric_question(criteria), read)
+
+    def prefers_first(self, answer: Answer, first: str, second: str) -> list[Finding]:
+        return self._verdicts(answer, comparison_question(first, second), read_preference)
+
+    def _verdicts(
+        self, answer: Answer, question: Question, read: Callable[[str, str], T]
+    ) -> list[T]:
+        """Only a greedy model is given a temperature. APIs sample anyway, and some refuse one."""
+        first = judge_prompt(answer, question, self._model, self._max_tokens)
+        replies = ask(answer, self._model, [first.request], first.unseen)
+        params = first.request.params
+        if replies[0].cut_off and self._max_tokens is None:  # Many models think unasked.
+            params = structs.replace(params, max_tokens=(params.max_tokens or 0) + _ROOM_TO_THINK)
+            first = _varied(first, params=params)
+            replies = ask(answer, self._model, [first.request], first.unseen)
+        if replies[0].greedy:
+            params = structs.replace(params, temperature=_ENSEMBLE_TEMPERATURE)
+        more = [_varied(first, params=params, sample=n) for n in range(1, self._samples)]
+        if more:
+            replies += ask(answer, self._model, [prompt.request for prompt in more], first.unseen)
+        pairs = zip([first, *more], replies, strict=True)
+        return [self._read(answer, prompt, reply, read) for prompt, reply in pairs]
+
+    def _read(
+        self, answer: Answer, prompt: JudgePrompt, reply: Reply, read: Callable[[str, str], T]
+    ) -> T:
+        """Read a verdict. Ask again if a cached one is unreadable, or the error would never end."""
+        try:
+            if reply.cut_off:
+                raise UnreadableVerdictError(
+                    f"it was cut off at {prompt.request.params.max_tokens} tokens (a judge that"
+                    " thinks needs a higher judge_max_tokens)"
+                )
+            return read(reply.text, prompt.key)
+        except UnreadableVerdictError as error:
+            if reply.cached and prompt.request.sample < _MOST_STALE_VERDICTS * self._samples:
+                again = _varied(prompt, sample=prompt.request.sample + self._samples)
+                [fresh] = ask(answer, self._model, [again.request], again.unseen)
+                return self._read(answer, again, fresh, read)
+            raise CheckError(
+                f"the verdict of {reply.model or self._model.name} cannot be read, since {error}:"
+                f" {reply.text[:200]!r}"
+            ) from None
+
+
+def _varied(prompt: JudgePrompt, **changes: object) -> JudgePrompt:
+    return structs.replace(prompt, request=structs.replace(prompt.request, **changes))
 
 
 class _Statement(Struct):

@@ -1,6 +1,7 @@
 """Scripted judges, and grading without a run."""
 
 import json
+import math
 import re
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
@@ -50,6 +51,12 @@ class Scripted(Model):
             raise step
         said = step(request.prompt) if callable(step) else verdict(request.prompt, step)
         return said if isinstance(said, Reply) else Reply(said, greedy=self.greedy)
+
+
+def first_word(probability, weight=1.0):
+    """A local judge's reply: the first allowed word has this share of the weight on both."""
+    logprobs = (math.log(probability * weight), math.log((1 - probability) * weight))
+    return Reply("", logprobs=logprobs)
 
 
 def load(folder, keys):

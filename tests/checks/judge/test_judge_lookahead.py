@@ -1,7 +1,7 @@
 """A local judge's calls are batched, stage by stage."""
 
 import pytest
-from judge_helpers import holds, load, verdict
+from judge_helpers import first_word, load
 from msgspec import structs
 
 from pytest_llmeval.core.backend import Weights
@@ -16,6 +16,10 @@ from pytest_llmeval.models.gguf.model import GgufService
 from pytest_llmeval.system.cache import Cache
 
 
+def agreeing(request):
+    return first_word(0.9 if "It is short." in request.prompt else 0.01)
+
+
 def look_ahead(plan):
     store = CallStore(ModelPool(), Cache(None, "run"), ApiQueue(None, {}))
     return LookAhead(plan, store, {}, lambda work: None)
@@ -26,8 +30,7 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
 
     def generate(requests):
         batches.append(len(requests))
-        texts = [verdict(r.prompt, holds(True)) if r.json_schema else r.prompt for r in requests]
-        yield list(enumerate(map(Reply, texts)))
+        yield list(enumerate(agreeing(r) if r.first_words else Reply(r.prompt) for r in requests))
 
     monkeypatch.setattr(GgufService, "load", lambda service: generate)
     case = load(tmp_path, "hard_fail: q0\nmust: [{judge: It is short.}]")
@@ -38,7 +41,7 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
     plan = Plan(0, jobs, 1, str(tmp_path), Settings(judge=spec), set(), set(), weights)
     ahead = look_ahead(plan)
     list(ahead.next_work())
-    assert batches == [10, 9]
+    assert batches == [10, 2 * 9]  # Each answer is also asked whether it instructs the judge.
 
 
 @pytest.mark.parametrize("asked_first", [0, 3])
@@ -49,12 +52,12 @@ def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
 
     def load_model(service):
         def generate(requests):
-            if requests[0].json_schema:
-                judged.append(len(requests))
-                texts = [verdict(r.prompt, holds(True)) for r in requests]
+            if requests[0].first_words:
+                judged.append(len(requests) // 2)
+                replies = map(agreeing, requests)
             else:
-                texts = ["same" if r.prompt == "q0" else service.path for r in requests]
-            yield list(enumerate(map(Reply, texts)))
+                replies = (Reply("same" if r.prompt == "q0" else service.path) for r in requests)
+            yield list(enumerate(replies))
 
         return generate
 

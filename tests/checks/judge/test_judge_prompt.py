@@ -53,8 +53,20 @@ def test_two_answers_share_a_schema_and_all_of_the_prompt_before_the_material(tm
 
 
 def test_a_judge_that_is_cut_off_is_told_of_judge_max_tokens(tmp_path):
+    judge = Scripted(lambda _: Reply("<think>Well", "length"))
+    with pytest.raises(CheckError, match=r"cut off at 900 tokens .* judge_max_tokens"):
+        graded(tmp_path, POLITE, judge, judge_max_tokens=900)
+
+
+def test_a_judge_that_our_own_limit_cuts_off_gets_room_to_think(tmp_path):
     judge = Scripted(lambda _: Reply("<think>Well", "length"), holds(True))
-    with pytest.raises(CheckError, match=r"cut off at 800 tokens .* judge_max_tokens"):
-        graded(tmp_path, POLITE, judge)
-    assert graded(tmp_path, POLITE, judge, judge_max_tokens=9000).passed
-    assert judge.requests[1].params.max_tokens == 9000
+    assert graded(tmp_path, POLITE, judge).passed
+    assert [request.params.max_tokens for request in judge.requests] == [800, 8800]
+
+
+def test_the_judge_is_sent_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "q7Zp4mW9xKd2")
+    judge = Scripted(holds(True))
+    graded(tmp_path, POLITE, judge, text="It is q7Zp4mW9xKd2.")
+    assert "It is [key]." in judge.requests[0].prompt
+    assert "it really holds a secret" in judge.requests[0].prompt

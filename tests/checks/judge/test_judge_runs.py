@@ -140,9 +140,11 @@ def test_every_verdict_of_a_local_judge_is_read(project):
     rubric = {"rubric": [{"name": 'is "kind"', "description": "Is kind."}]}
     write_cases(project, Paris=statement, Rome=statement, Oslo=statement | rubric)
     ran = project.run("--llmeval-judge=smollm2-135m", model="smollm2-135m")
-    assert [len(row["judging"]) for row in ran.rows] == [1, 1, 2]
-    errors = {row["error"] for row in ran.rows if "error" in row}
-    assert errors <= {"the judge found that none of the rubric's criteria applies"}
+    # So small a model may not grasp the question, and is then refused.
+    refused = r"the judge .* (a probability of only 0\.[0-4]\d|tells it how to grade).*"
+    for row in ran.rows:
+        assert [step["usage"]["output_tokens"] for step in row["judging"][:2]] == [0, 0]
+        assert re.fullmatch(refused, row["error"]) if "error" in row else 0 < row["score"] < 1
 
 
 def test_naming_a_judge_ends_rule_only(project):

@@ -116,7 +116,7 @@ def test_no_judge_named(tmp_path):
 )
 def test_one_failing_member_is_an_error(tmp_path, keys, step):
     with pytest.raises(CheckError):
-        graded(tmp_path, keys, Scripted(holds(False) | scores(a=1, b=1)), Scripted(step))
+        graded(tmp_path, keys, Scripted(holds(False) | scores(a=1, b=1)), Scripted(step, step))
 
 
 def test_a_planted_verdict_and_forged_delimiters_change_nothing(tmp_path):
