@@ -36,6 +36,10 @@ class AnsweredBy(RoutedTo):
     value: Annotated[tuple[Literal["cache", "math", "local", "remote"], ...], Meta(min_length=1)]
 
 
+class ReplayedError(CheckError):
+    """A check needs a live call, and so counts as not run."""
+
+
 class MaxLatency(Check):
     """The longest latency allowed. A cached reply keeps the time that it first took."""
 
@@ -46,6 +50,8 @@ class MaxLatency(Check):
     def evaluate(self, answer: Answer) -> Verdict:
         latency = answer.reply.latency_ms or 0.0
         passed = latency <= self.value
+        if passed and answer.reply.replayed:
+            raise ReplayedError("a replayed call takes no time")
         return Verdict(passed, f"{latency:.0f} ms {'≤' if passed else '>'} {self.value:g} ms")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from pytest_llmeval.checks.delivery import ReplayedError
 from pytest_llmeval.checks.json_fields import JsonField
 from pytest_llmeval.checks.judge.pairwise import NO_BASELINE_ANSWER, lacks_an_answer
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
@@ -119,6 +120,8 @@ def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list
             not_run.append(NotRun(check.label, RULE_ONLY))
         except CutOffError:
             not_run.append(NotRun(check.label, CUT_OFF))
+        except ReplayedError as error:
+            not_run.append(NotRun(check.label, str(error)))
     return results
 
 
