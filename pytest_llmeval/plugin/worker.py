@@ -244,8 +244,11 @@ class Worker:
         """Evaluate a case, and sample it again if the confirm gate asks for that."""
         case = self._with_baseline(case, tested)
 
-        def draw(number: int) -> CaseResult:
-            results = [self._evaluator.run(s, tested, kept) for s in further_samples(case, number)]
+        def draw(number: int) -> CaseResult | None:
+            samples = further_samples(case, number)
+            if not self._evaluator.may_sample(samples[0], tested, first):
+                return None
+            results = [self._evaluator.run(sample, tested, kept) for sample in samples]
             return combine(results, case.min_passes) if results[1:] else results[0]
 
         first = self._evaluator.run(case, tested, kept)
