@@ -4,7 +4,6 @@ Exits with 1 if something could not be carried over. A case that this affects is
 """
 
 import argparse
-import shlex
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.reports.text import visible_lines
+from pytest_llmeval.system.shell import command_line
 from pytest_llmeval.system.text import plural
 
 
@@ -22,7 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="Its config, in YAML or JSON.")
     add("--out", type=Path, metavar="DIR", help="The project to write into. By default, this one.")
     add("--name", help="The suite's name. By default, from the config's.")
-    add("--force", action="store_true", help="Replace case files. Settings are never replaced.")
+    add(
+        "--force",
+        action="store_true",
+        help="Replace the case files of an earlier import.",
+    )
     add(
         "--root",
         type=Path,
@@ -32,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.tools.importing.promptfoo import conftest_text, import_config
+    from pytest_llmeval.tools.importing.promptfoo import conftest_text, import_config, was_imported
     from pytest_llmeval.tools.importing.providers import NO_MODEL
 
     start = (arguments.out or Path()).absolute()
@@ -46,8 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
         depth = len(conftest.parent.relative_to(project.root).parts)
         files[conftest] = conftest_text(depth).encode()
     for path, content in files.items():
-        if path.is_symlink() or (path.exists() and not arguments.force and _differs(path, content)):
-            fix = "Choose another --name" + ("" if path.is_symlink() else ", or give --force")
+        if path.is_symlink() or (path.exists() and _differs(path, content)):
+            is_ours = not path.is_symlink() and was_imported(path.read_bytes())
+            if is_ours and arguments.force:
+                continue
+            fix = "Choose another --name" + (", or give --force" if is_ours else "")
             raise StoredFileError(f"{project.display(path)} exists, so nothing was written. {fix}.")
     if project.file is None:
         files[project.root / "llmeval.toml"] = imported.settings.encode()
@@ -67,10 +74,10 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"\n{plural(imported.cases, 'case')}{skipped}{unchecked}")
     if imported.runs_code:
         print("pytest will run the JavaScript and Python that the config names.")
-    move = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(project.root))} && "
+    move = "" if project.root == Path.cwd() else f"cd {command_line(str(project.root))} && "
     settings_file = project.file.name if project.file else "llmeval.toml"
     first = f"name a model in {settings_file}, and then run " * (NO_MODEL in imported.settings)
-    print(f"Next: {first}{move}pytest {shlex.quote(project.display(folder))}/")
+    print(f"Next: {first}{move}pytest {command_line(project.display(folder))}/")
     return 1 if imported.losses else 0
 
 
