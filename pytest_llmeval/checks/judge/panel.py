@@ -31,6 +31,7 @@ class JudgePanel:
         self.enabled = settings.judge_mode != "rule-only"
         self.share = settings.judge_share
         self._specs = listed(settings.judge)
+        self.is_named = bool(self._specs)
         self._samples = settings.judge_samples
         self._max_tokens = settings.judge_max_tokens
         named = [settings.models.get(spec) or ModelSettings(spec) for spec in self._specs]
