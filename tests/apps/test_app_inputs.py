@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import datetime
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -188,3 +189,16 @@ def test_a_suite_names_its_own_models(project):
         'cases/triage.yaml:1: unknown model "ecko". Did you mean "echo"?'
         in project.run(model=None).text
     )
+
+
+def test_init_needs_no_key_and_refuses_what_is_no_function(project):
+    project.write(
+        "shop/agent.py", "import os\nkey = os.environ['OPENAI_API_KEY']\nanswer = str.upper"
+    )
+
+    def init(app):
+        return project.pytester.run(sys.executable, "-m", "pytest_llmeval", "init", "--app", app)
+
+    init("shop.agent:os").stderr.fnmatch_lines(["*which is no model. Give a function*"])
+    init("shop.agent:answer").stdout.fnmatch_lines(["*--llmeval-calls replay --baseline main"])
+    assert project.run("--llmeval-calls=replay", model=None).outcomes == {"passed": 1}

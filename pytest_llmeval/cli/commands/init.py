@@ -1,11 +1,13 @@
 """Start a project: settings, a few cases that run as they are, and a schema for editors."""
 
 import argparse
+import os
 import shlex
 from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 
+from pytest_llmeval.capture.keys import start_without_keys
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, SettingsError
@@ -13,16 +15,22 @@ from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.models import store as hub
 from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
-from pytest_llmeval.models.own_code import import_object
+from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.system.serial import to_json, to_pretty_json
 
 _SCHEMA_FILE = "_schema.json"
 _LOCAL_PACKAGES = f"{REQUIREMENT} huggingface_hub gguf sentence-transformers"
-_GATE = """\
-# Also fail the gate when a case that already failed now fails a further check.
-fail_on = ["worse"]
+_APP = """\
+model = "app"
+
+[models.app]
+spec = {spec}
+# To ask several cases side by side:
+# max_concurrency = 8
+# To have a local model answer its calls in place of the provider, with no key:
+# upstream = "smollm3-3b"
 """
-_ROUTER = f"""
+_ROUTER = f"""\
 # {DEFAULT_LOCAL} is under the Qwen Research License. qwen2.5-1.5b is Apache-2.0.
 [router]
 local = "{DEFAULT_LOCAL}"
@@ -42,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--app",
         metavar="MODULE:FUNCTION",
-        help="Test this function of yours, which takes a prompt. It needs no local model.",
+        help="Test this function of yours, which takes a prompt. The calls that it makes are seen.",
     )
 
 
@@ -55,8 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
         option = f" --llmeval-model {shlex.quote(app)}" if app else ""
     else:
         project = Project(root)
-        first = f"model = {to_json(app).decode()}\n\n" if app else _stand_in_setting()
-        _write(project, root / "llmeval.toml", first + _GATE + ("" if app else _ROUTER))
+        text = _APP.format(spec=to_json(app).decode()) if app else _stand_in_setting() + _ROUTER
+        _write(project, root / "llmeval.toml", text)
     starter = resources.files("pytest_llmeval.cli") / f"starter{'_app' if app else ''}.yaml"
     folder = next(iter(project.case_folders), root / "cases")
     link = f"# yaml-language-server: $schema={_SCHEMA_FILE}\n"
@@ -67,6 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
     command = f"{move}pytest {shlex.quote(project.display(folder))}/{option}"
     if app:
         print(f"Next: {command}")
+        print(f"To record its model calls: {command} --llmeval-calls record --save-baseline main")
+        print(f"To gate with no key:       {command} --llmeval-calls replay --baseline main")
     elif find_spec("llama_cpp") and find_spec("sentence_transformers"):
         print(f"Next: {command} -n 4")
     else:
@@ -82,7 +92,10 @@ def _app_spec(app: str, root: Path) -> str:
     module, _, function = app.removeprefix("python:").rpartition(":")
     if not module or not function:
         raise SettingsError(f'bad --app "{app}". Write MODULE:FUNCTION, as in app:answer.')
-    import_object(module, function, root)
+    start_without_keys(os.environ)  # Its SDK may want one to be imported.
+    code = import_object(module, function, root)
+    if not isinstance(code, type):  # To make its object might load a model.
+        as_model(code, app)
     return f"python:{module}:{function}"
 
 
