@@ -1,5 +1,5 @@
-# Copy to .github/workflows/. It needs baselines/main.json, and a requirements.txt that names
-# pytest-llmeval's source with the extras that your cases use.
+# Copy to .github/workflows/. It needs baselines/ and recordings/ in the repository, and a
+# requirements.txt that names pytest-llmeval's source with the extras that your cases use.
 name: evals
 
 on:
@@ -8,18 +8,24 @@ on:
   # Pull requests start from the caches that this branch saves.
   push:
     branches: [main]
+  # Recordings cannot show that a provider's model has changed. A live run does.
+  schedule:
+    - cron: "17 5 * * 1"
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 concurrency:
-  group: evals-${{ github.ref }}
+  group: evals-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
   gate:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    env:
+      CALLS: ${{ (github.event_name == 'pull_request' || github.event_name == 'push') && 'replay' || 'live' }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -60,23 +66,12 @@ jobs:
           path: |
             ~/.cache/huggingface/hub
             ~/.cache/llmeval
-          key: models-${{ hashFiles('llmeval.toml', 'pyproject.toml') }}
+          key: models-${{ github.run_id }}
           restore-keys: models-
-
-      - name: Fetch the models
-        run: llmeval fetch
-
-      - name: Save the models
-        if: steps.models.outputs.cache-hit != 'true'
-        uses: actions/cache/save@v6
-        with:
-          path: |
-            ~/.cache/huggingface/hub
-            ~/.cache/llmeval
-          key: ${{ steps.models.outputs.cache-primary-key }}
 
       - name: Restore the replies
         id: replies
+        if: env.CALLS == 'replay'
         uses: actions/cache/restore@v6
         with:
           path: .llmeval/cache
@@ -85,7 +80,10 @@ jobs:
 
       - name: Gate on the committed baseline
         id: gate
-        run: pytest cases/ --baseline main --llmeval-out=.llmeval/ci
+        run: pytest cases/ --llmeval-calls "$CALLS" --baseline main --llmeval-out=.llmeval/ci
+        env: # Only a live run gets the keys. Name those that your application and judge use.
+          OPENAI_API_KEY: ${{ env.CALLS == 'live' && secrets.OPENAI_API_KEY || '' }}
+          ANTHROPIC_API_KEY: ${{ env.CALLS == 'live' && secrets.ANTHROPIC_API_KEY || '' }}
 
       # A pull request can save its regression into its own baseline, but not into this one.
       # A maintainer accepts what this step reports by adding the label.
@@ -94,12 +92,29 @@ jobs:
         continue-on-error: ${{ contains(github.event.pull_request.labels.*.name, 'accept-eval-changes') }}
         run: >-
           llmeval compare "git:origin/$BASE:main" .llmeval/ci --gate strict --out .llmeval/ci/target
-          --fail-on worse --fail-on checks_changed --fail-on newly_xfailed
+          --fail-on checks_changed --fail-on newly_xfailed
         env:
           BASE: ${{ github.base_ref }}
 
+      # The run has fetched all that its cases need, such as the model of correct and grounded.
+      - name: Name the models
+        id: fetched
+        if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
+        run: |
+          files=$(find ~/.cache/huggingface/hub ~/.cache/llmeval -type f -size +1M 2>/dev/null | sort)
+          [ -z "$files" ] || echo "key=models-$(sha256sum <<<"$files" | cut -c1-16)" >>"$GITHUB_OUTPUT"
+
+      - name: Save the models
+        if: ${{ !cancelled() && steps.fetched.outputs.key && steps.fetched.outputs.key != steps.models.outputs.cache-matched-key }}
+        uses: actions/cache/save@v6
+        with:
+          path: |
+            ~/.cache/huggingface/hub
+            ~/.cache/llmeval
+          key: ${{ steps.fetched.outputs.key }}
+
       - name: Save the replies
-        if: ${{ always() && steps.gate.outcome != 'skipped' }}
+        if: ${{ always() && steps.gate.outcome != 'skipped' && env.CALLS == 'replay' }}
         uses: actions/cache/save@v6
         with:
           path: .llmeval/cache

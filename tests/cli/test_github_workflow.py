@@ -30,6 +30,31 @@ def test_its_code_can_only_read_and_pastes_nothing_into_a_shell():
     assert [script for script in SCRIPTS.values() if "${{" in script] == []
 
 
+def test_only_a_live_run_is_given_keys():
+    keys = [
+        value for step in STEPS for value in step.get("env", {}).values() if "secrets." in value
+    ]
+    assert len(keys) == 2
+    assert all(value.startswith("${{ env.CALLS == 'live' && secrets.") for value in keys)
+
+
+def test_the_models_are_saved_again_once_a_run_has_fetched_another(tmp_path):
+    def key():
+        output = tmp_path / "output"
+        output.write_text("")
+        environment = {"PATH": os.environ["PATH"], "HOME": tmp_path, "GITHUB_OUTPUT": output}
+        subprocess.run(["bash", "-ec", SCRIPTS["Name the models"]], env=environment, check=True)
+        return output.read_text()
+
+    keys = [key()]
+    for name in ("llmeval/local.gguf", "huggingface/hub/entailment"):
+        (tmp_path / ".cache" / name).parent.mkdir(parents=True)
+        (tmp_path / ".cache" / name).write_bytes(bytes(2_000_000))
+        keys += [key(), key()]
+    assert keys[0] == ""
+    assert keys[1] == keys[2] != keys[3] == keys[4]
+
+
 def test_a_pull_request_cannot_hide_a_regression_in_its_own_baseline(project):
     summary = project.path / "summary.md"
     environment = os.environ | {
@@ -40,6 +65,7 @@ def test_a_pull_request_cannot_hide_a_regression_in_its_own_baseline(project):
         "GITHUB_WORKSPACE": str(project.path),
         "GITHUB_STEP_SUMMARY": str(summary),
         "BASE": "release/1",
+        "CALLS": "replay",
     }
 
     def shell(script):
