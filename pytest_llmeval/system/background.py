@@ -17,11 +17,16 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from pytest_llmeval.errors import ModelError, describe
 from pytest_llmeval.system.alarms import DEADLINE, ON_MAIN_THREAD, TimeIsUp
 from pytest_llmeval.system.awaiting import LoopThread, wait_for
 
 T = TypeVar("T")
 
+_ONE_LOOP = (
+    "Under max_concurrency, a sync function runs on many threads, which cannot share an async"
+    " client. Make it async: write await agent.run(...) in place of agent.run_sync(...)."
+)
 _BACKGROUND: ContextVar[Background | None] = ContextVar("llmeval_background", default=None)
 
 
@@ -69,6 +74,10 @@ class Background:
             future, thread = _on_a_thread(code)
             try:
                 output = self._in_time(future)
+            except RuntimeError as error:
+                if "event loop" in str(error).lower():
+                    raise ModelError(f"{describe(error)}. {_ONE_LOOP}") from error
+                raise
             finally:
                 if not future.done():
                     _interrupt(thread)

@@ -31,6 +31,8 @@ def ended(prompt):
     note(f"-{prompt}")
     if prompt == "skip":
         pytest.skip("not today")
+    if prompt == "loop":
+        raise RuntimeError("<Event> is bound to a different event loop")
     return f"{prompt} {os.environ.get('SHOP', '')}"
 
 def blocking(prompt):
@@ -92,7 +94,7 @@ def test_so_many_cases_are_asked_at_once_and_each_only_once(project, function, w
 @pytest.mark.parametrize("function", ["awaiting", "blocking"])
 def test_a_case_that_hangs_or_skips_costs_no_other(project, function):
     cases = [case("hang", timeout_ms=300), case("skip"), case("a", must={"regex": "^a"})]
-    set_up(project, [*cases, {"id": "sum", "prompt": "0.5", "cpu": True}], function)
+    set_up(project, [*cases, case("loop"), {"id": "sum", "prompt": "0.5", "cpu": True}], function)
     project.write(
         "conftest.py",
         """
@@ -103,7 +105,8 @@ def test_a_case_that_hangs_or_skips_costs_no_other(project, function):
         """,
     )
     ran = project.run(model=None)
-    assert ran.statuses == {"hang": "error", "skip": "skipped", "a": "passed", "sum": "passed"}
+    assert list(ran.statuses.values()) == ["error", "skipped", "passed", "error", "passed"]
+    assert ("Make it async" in ran.by_id["loop"]["error"]) == (function == "blocking")
     assert "timed out after 300 ms" in ran.by_id["hang"]["error"]
 
 
