@@ -8,12 +8,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from saved import saved_cases
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support_bot"
 
 
-def keys(baseline):
-    return [(c["suite"], c["id"], c["model"]) for c in json.loads(baseline.read_bytes())["cases"]]
+def keys(root, name):
+    return [(c["suite"], c["id"], c["model"]) for c in saved_cases(root, name)]
 
 
 @pytest.mark.real_model
@@ -26,9 +27,9 @@ def test_the_example_runs_and_grounded_finds_the_invented_voucher(project, monke
     saved = project.run("--save-baseline=here", "-k", "not friendly and not quoting", model=None)
 
     assert saved.code == 0, saved.text
-    assert keys(project.path / "baselines/here.json") == [
+    assert keys(project.path, "here") == [
         (suite, case_id, model)
-        for suite, case_id, model in keys(EXAMPLE / "baselines/main.json")
+        for suite, case_id, model in keys(EXAMPLE, "main")
         if suite != "answers" or model == "terse"
     ]
     assert sorted(saved.json("ranking.json")["rankings"][0]["order"]) == [
