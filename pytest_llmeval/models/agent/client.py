@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import httpx2
 
+from pytest_llmeval.capture.scope import left_alone
 from pytest_llmeval.models.agent.model import Outgoing
 from pytest_llmeval.models.agent.transcript import Refused, Transcript, Unreadable
 
@@ -30,7 +31,9 @@ class AgentClient:
             request = httpx2.Request(
                 "POST", to.url, headers=to.headers, content=body, extensions=waits
             )
-            with contextlib.closing(self._transport.handle_request(request)) as response:
+            with left_alone():  # An agent is never replayed, even if it looks like a model's API.
+                response = self._transport.handle_request(request)
+            with contextlib.closing(response):
                 response.request = request
                 _read(response, self._chunks(response, deadline), transcript)
         except UnicodeDecodeError:
