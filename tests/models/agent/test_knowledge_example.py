@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+from saved import saved_files
 from support import PLUGINS
 
 from pytest_llmeval.core.project import Project
@@ -26,8 +27,7 @@ def test_two_workers_give_the_baseline_that_was_saved_serially(project, monkeypa
     ran = with_example(project).run("-n2", "--baseline=main", "--save-baseline=again", model=None)
 
     assert (ran.code, ran.outcomes) == (0, {"passed": 20}), ran.text
-    saved = (project.path / "baselines" / "again.json").read_text("utf-8")
-    assert saved == (EXAMPLE / "baselines" / "main.json").read_text("utf-8")
+    assert saved_files(project.path, "again") == saved_files(EXAMPLE)
     groups = Counter(tag for row in ran.rows for tag in row["tags"])
     assert groups == {"quality": 4, "intent": 4, "saving": 6, "review": 4, "robustness": 2}
     assert all(row["tracks"].keys() == {"engineering", "capability"} for row in ran.rows)
