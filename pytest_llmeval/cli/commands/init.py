@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +16,7 @@ from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.system.serial import to_json, to_pretty_json
+from pytest_llmeval.system.shell import command_line
 
 _SCHEMA_FILE = "_schema.json"
 _LOCAL_PACKAGES = f"{REQUIREMENT} huggingface_hub gguf sentence-transformers"
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     project, option = Project.find([root], root), ""
     if project.file is not None and project.root == root:
         print(f"kept  {project.file.name}")
-        option = f" --llmeval-model {shlex.quote(app)}" if app else ""
+        option = f" --llmeval-model {command_line(app)}" if app else ""
     else:
         project = Project(root)
         text = _APP.format(spec=to_json(app).decode()) if app else _stand_in_setting() + _ROUTER
@@ -71,8 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
     _write(project, folder / "starter.yaml", link + starter.read_text("utf-8"))
     schema = to_pretty_json(case_file_schema(builtin_registry())).decode()
     _write(project, folder / _SCHEMA_FILE, schema)
-    move = "" if root == Path.cwd() else f"cd {shlex.quote(arguments.folder)} && "
-    command = f"{move}pytest {shlex.quote(project.display(folder))}/{option}"
+    move = "" if root == Path.cwd() else f"cd {command_line(arguments.folder)} && "
+    command = f"{move}pytest {command_line(project.display(folder))}/{option}"
     if app:
         print(f"Next: {command}")
         print(f"To record its model calls: {command} --llmeval-calls record --save-baseline main")
