@@ -30,7 +30,7 @@ def settings_in(folder):
 def test_init_names_no_stand_in_when_qwen_can_be_had(llmeval, project, hub):
     hub.files[QWEN_FILE] = b"weights"
     assert llmeval("init").ret == 0
-    assert settings_in(project.path) == {"fail_on": ["worse"], "router": {"local": "qwen2.5-3b"}}
+    assert settings_in(project.path) == {"router": {"local": "qwen2.5-3b"}}
     assert not any(method == "GET" and path.endswith(".gguf") for method, path in hub.requests)
     assert "3 tests collected" in project.run("cases/", "--collect-only").text
     link = (project.path / "cases/starter.yaml").read_text().splitlines()[0]
