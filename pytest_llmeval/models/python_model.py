@@ -35,7 +35,7 @@ class PythonModel(ModelWrapper):
 
     def expect(self, requests: Sequence[Request]) -> None:
         self._expected = requests
-        if self.upstream and self._source.settings.calls != "replay":
+        if self.upstream:
             self.upstream.prepare()
 
     def varied(self, request: Request) -> Request:
@@ -49,6 +49,8 @@ class PythonModel(ModelWrapper):
 
     @cached_property
     def _code(self) -> object:
+        if self.upstream:  # No `expect` comes before a Python test.
+            self.upstream.prepare()
         with outside_cases():
             return import_object(self._module, self._attribute, self._source.root)
 

@@ -30,14 +30,14 @@ class UpstreamModel:
         self.name = _name_of(spec, source.settings)
         self._model = source.build(spec)
         self._is_api = source.settings.spec_of(spec).partition(":")[0] in PROVIDERS
-        start_without_keys(os.environ)
+        self._is_replayed = source.settings.calls == "replay"
 
     def prepare(self) -> None:
-        """Fetch its weights, or find its key."""
+        """Let the application's SDK start with no key, and fetch the weights that will answer."""
+        start_without_keys(os.environ)
+        if self._is_replayed:
+            return
         self._model.expect([])
-        self._refuse_a_stand_in()
-
-    def _refuse_a_stand_in(self) -> None:
         if self._model.stands_in:
             raise FatalError(
                 f"the upstream {self.name} cannot be fetched. No stand-in takes its place, since"
@@ -72,6 +72,11 @@ class UpstreamModel:
             replies = self._replies(request, asked.tool_choice)
         finally:
             CONVERSATION.reset(outer)
+        if replies[-1].cut_by_default:  # The provider would have gone on.
+            raise ModelError(
+                f"the upstream {self.name} was cut off by a limit that the application did not"
+                " set. Raise local.max_tokens, or api_max_tokens for an API."
+            )
         return structs.replace(
             replies[-1],
             text=replies[-1].answer,
@@ -92,6 +97,8 @@ class UpstreamModel:
             return [self._ask(request)]
         # A schema would keep a local model from calling any tool, so it is first asked without.
         free = _held_to(request, None)
+        if must_call and len(request.tools) == 1:
+            return self._forced_call(free)
         first = self._ask(free)
         if first.tool_calls:
             return [first]
@@ -100,7 +107,7 @@ class UpstreamModel:
         return [first, self._ask(request)] if request.json_schema else [first]
 
     def _forced_call(self, request: Request) -> list[Reply]:
-        """Get a call from a model that made none: first the tool, and then its arguments."""
+        """Hold a model to a call, by one schema for the tool and another for its arguments."""
         replies, tool = [], request.tools[0]
         if len(request.tools) > 1:
             choosing = request.with_instruction("You must call a tool now. Name it.")
@@ -111,7 +118,7 @@ class UpstreamModel:
             tool = next((tool for tool in request.tools if tool.name == name), tool)
         filling = request.with_instruction(f"Give the arguments for a call of {tool.name}.")
         reply = self._ask(_held_to(filling, tool.parameters))
-        if not reply.tool_calls:
+        if not reply.tool_calls and not reply.cut_off:
             call = ToolCall(tool.name, self._object_in(reply))
             reply = structs.replace(reply, text="", tool_calls=(call,), stop_reason=TOOL_USE)
         return [*replies, reply]
@@ -128,16 +135,9 @@ class UpstreamModel:
         if request.json_schema and not self._is_api:  # A grammar shows it no description.
             request = request.with_instruction(f"Reply in JSON that fits {request.json_schema}")
         try:
-            reply = timed_answer(self._model, request)
+            return timed_answer(self._model, request)
         except ModelError as error:
             raise ModelError(f"the upstream {self.name} failed: {error}") from error
-        self._refuse_a_stand_in()
-        if reply.cut_by_default:  # The provider would have gone on.
-            raise ModelError(
-                f"the upstream {self.name} was cut off by a limit that the application did not"
-                " set. Raise local.max_tokens, or api_max_tokens for an API."
-            )
-        return reply
 
 
 def _held_to(request: Request, schema: str | None) -> Request:

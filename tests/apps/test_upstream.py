@@ -13,7 +13,8 @@ import anthropic, openai
 
 gpt = openai.OpenAI(base_url=os.environ["PROVIDER"])
 claude = anthropic.Anthropic(base_url=os.environ["PROVIDER"])
-ORDER = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+ID = {"type": "string", "maxLength": 4}
+ORDER = {"type": "object", "properties": {"id": ID}, "required": ["id"]}
 TOOLS = [{"type": "function", "function": {"name": n, "parameters": ORDER}} for n in ("get", "end")]
 AS_JSON = {"type": "json_schema", "json_schema": {"name": "order", "schema": ORDER}}
 
@@ -32,7 +33,8 @@ def loop(prompt):
         return "".join(stream.text_stream)
 
 def forced(prompt):
-    call = chat(prompt, tools=TOOLS, tool_choice="required").choices[0].message.tool_calls[0]
+    reply = chat(prompt, tools=TOOLS, tool_choice="required", max_tokens=24)
+    call = reply.choices[0].message.tool_calls[0]
     return f"{call.function.name} {json.loads(call.function.arguments)['id']}"
 
 def hosted(prompt):
@@ -145,6 +147,16 @@ def test_the_router_escalates(project, provider):
         ran = project.run(model=None)
     assert [row["output"] for row in ran.rows] == ["re easy", "From afar."]
     assert remote.prompts == ["refuse"]
+
+
+def test_no_stand_in_answers_unseen(project, provider, monkeypatch):
+    use_fake_engine(project)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    set_up(project, "gguf:nobody/nothing/a.gguf", ["a"])
+    settings = project.path / "llmeval.toml"
+    settings.write_text(f'if_unavailable = "{FAKE}"\n{settings.read_text()}')
+    ran = project.run(model=None)
+    assert (ran.code, "No stand-in takes its place" in ran.text) == (4, True)
 
 
 @pytest.mark.real_model
