@@ -40,6 +40,7 @@ from pytest_llmeval.formats.messages import (
 )
 
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
+_LISTS_OF_CALLS = ("tool_calls", "invalid_tool_calls", "tool_call_chunks", "message.tool_calls")
 _ARGUMENTS = ("arguments", "args", "input")
 _PART_READERS = (
     anthropic.read_part,
@@ -109,7 +110,20 @@ def _read(written: Any, usual_role: str) -> list[Said]:
         return [Said("tool" if is_result else "assistant", parts)] if parts else []
     if not has_role and message.get("type", "message") != "message":
         raise FormatError(f'a message is of the unknown kind "{message["type"]}"')
-    return [read_message(message, read_part, usual_role)]
+    if isinstance(message.get("parts"), list) and message["parts"]:
+        message = message | {"content": message["parts"]}  # Some logs have the text in both.
+    said = read_message(message, read_part, usual_role)
+    for name, item in message.items() if said.role == "assistant" else ():
+        if (
+            "tool" in name
+            and name not in _LISTS_OF_CALLS
+            and item
+            and isinstance(item, list | dict)
+        ):
+            raise FormatError(
+                f'a message has the unknown field "{name}", which may hold tool calls'
+            )
+    return [said]
 
 
 def _response_reader(value: Json) -> Callable[[object], Completion] | None:

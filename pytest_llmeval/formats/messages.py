@@ -120,7 +120,10 @@ def string(value: object) -> str:
 
 
 def first(found: Json, *names: str) -> Any:
-    return next((found[name] for name in names if name in found), None)
+    for name in names:
+        if name in found:
+            return found[name]
+    return None
 
 
 def given(**values: Any) -> Json:

@@ -49,7 +49,7 @@ class Log(Struct, frozen=True):
     """The kind of one that the messages had, and that their text only names."""
 
 
-def read_log(fields: dict[str, Node], checks: Collection[str], _doubts: object = None) -> Log:
+def read_log(fields: dict[str, Node], checks: Collection[str]) -> Log:
     """Split a case into what is asked and what was answered.
 
     With neither `targets` nor `output`, a last assistant message is also the target, as a row of a

@@ -154,7 +154,7 @@ def as_put_to(model: Model, case: Case) -> Case:
     """Fit a logged case to its model: `replay` gives the log's answer, and any other a new one."""
     if "output" in model.case_inputs:
         messages = case.messages[: len(case.messages) - case.unanswered]
-        return without_own_answer_as_target(structs.replace(case, messages=messages))
+        return _without_own_answer_as_target(structs.replace(case, messages=messages))
     if case.attachment and not model.name.startswith("replay:"):
         raise ModelError(
             f'a message has an attachment ("{case.attachment}"), which cannot be sent to a model.'
@@ -163,7 +163,7 @@ def as_put_to(model: Model, case: Case) -> Case:
     return case
 
 
-def without_own_answer_as_target(case: Case) -> Case:
+def _without_own_answer_as_target(case: Case) -> Case:
     """Drop a target that is the very answer to be replayed, since it would always match."""
     if not case.output_is_target:
         return case

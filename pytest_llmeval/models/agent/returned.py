@@ -1,7 +1,5 @@
 """What a Python function returned, where that is a message or says which tools were called."""
 
-from collections.abc import Mapping
-
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.models import AgentSettings
 from pytest_llmeval.formats.logged import is_messages, read_answer
@@ -15,15 +13,18 @@ def read_returned(value: object) -> Reply | None:
     Raises `FormatError` if it is meant as messages or as a report of calls, and cannot be read.
     """
     settings = AgentSettings()
-    if isinstance(value, Mapping) and "tool_calls" in value and not {"role", "content"} & {*value}:
-        payload, transcript = Payload(value, settings.fields), Transcript(settings)
-        try:
-            if payload.text() is None:  # The rest of it is the answer.
-                rest = {key: item for key, item in value.items() if key != "tool_calls"}
-                calls = tuple(payload.calls()) if payload.has("tool_calls") else None
-                return Reply(as_text(rest), tool_calls=calls)
+    if not isinstance(value, dict) or value.keys() & {"role", "content"}:
+        return read_answer(value) if is_messages(value) else None
+    payload, transcript = Payload(value, settings.fields), Transcript(settings)
+    try:
+        has_report = value.keys() & {"tool_calls", "messages"} and is_messages(value)
+        if has_report and payload.text() is not None:
             transcript.take_json(value)
-        except Unreadable as problem:
-            raise FormatError(f"it {problem}") from None
-        return transcript.reply()
+            return transcript.reply()
+        if "tool_calls" in value:  # The rest of it is the answer.
+            rest = {key: item for key, item in value.items() if key != "tool_calls"}
+            calls = tuple(payload.calls()) if payload.has("tool_calls") else None
+            return Reply(as_text(rest), tool_calls=calls)
+    except Unreadable as problem:
+        raise FormatError(f"it {problem}") from None
     return read_answer(value) if is_messages(value) else None

@@ -225,6 +225,8 @@ class Transcript:
             return
         self._take_summary(payload, is_last=True)
         text = payload.text()
+        if isinstance(value, dict) and not self._calls and value.get("type") == "ai":
+            self._reports_calls = False  # LangChain lists one message's calls, not the turn's.
         if not self._reports_calls and is_messages(value):
             text = self._take_messages(value, text)
         if text is None:

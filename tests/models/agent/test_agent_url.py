@@ -110,6 +110,7 @@ def test_calls_that_are_not_reported_are_not_taken_for_none(ask):
         (Raw({"answer": "Paris", "toolsUsed": ["rm"]}), "", "error"),
         (Raw({"answer": "Paris", "messages": history}), "", "error"),
         (Raw({"choices": [{"message": history[0]}]}), "", "error"),
+        (Raw({"type": "ai", "content": "Paris", "tool_calls": []}), "", "error"),
         (Raw({"answer": "Paris", "steps": ["rm"]}), 'agent.fields.tool_calls = "step"', "error"),
         (Raw({"answer": "Paris", "tool_calls": []}), "", "passed"),
         (stream(said, DONE), "", "error"),
