@@ -1,7 +1,6 @@
 """Warnings about how local models ran: on which device, how reproducibly, and by which engine."""
 
 import os
-import shlex
 from collections.abc import Iterator
 
 from pytest_llmeval.core.run import Run
@@ -9,6 +8,7 @@ from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.models.gguf.model import unused_gpu_advice
 from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.system.shell import command_line
 from pytest_llmeval.system.text import plural
 
 
@@ -38,7 +38,7 @@ def upgrade_warnings(run: Run, baseline: Baseline, name: str) -> Iterator[str]:
     )
     if changed:
         name = name.split(":", 2)[-1] if name.startswith("git:") else name
-        save = shlex.join(["pytest", *run.info.paths, *run.info.options, "--save-baseline", name])
+        save = command_line("pytest", *run.info.paths, *run.info.options, "--save-baseline", name)
         yield (
             f"An upgrade has changed pytest-llmeval's engine since baseline {name} was saved, and"
             f" with it {plural(changed, 'answer')}. Save the baseline again: {save}"

@@ -1,7 +1,6 @@
 """Write a run's reports again, from its stored results, or its answers as a spreadsheet."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from pytest_llmeval.cli.stored import (
@@ -19,6 +18,7 @@ from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
 from pytest_llmeval.runs.folder import read_comparison, read_run, write_info
 from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.shell import command_line
 from pytest_llmeval.system.text import listing, plural
 
 
@@ -73,7 +73,7 @@ def _write_sheet(stored: Run, path: Path) -> int:
         raise StoredFileError(f"{path} exists, and may hold labels. Move it, or name another file.")
     write_atomically(path, data)
     print(visible(f"{path}: {plural(len(rows), 'answer')}. Label each good or bad, and then run:"))
-    print(visible(f"  llmeval calibrate {shlex.quote(str(path))}"))
+    print(visible(f"  llmeval calibrate {command_line(str(path))}"))
     if unanswered := len(stored.results) - len(answered):
         print(f"Left out: {plural(unanswered, 'case')} with an error or a skip.")
     if long := [result.id for result in answered if not sheet.fits(result)]:
