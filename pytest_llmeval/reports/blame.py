@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from pytest_llmeval.core.result import CallHashes, CaseResult, CheckResult
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.changes import CaseChange, Change, breaks_strict_xfail
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.verdict import RunVerdict, breaks_strict_xfail
+from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.text import Tone
 from pytest_llmeval.system.text import listing
 

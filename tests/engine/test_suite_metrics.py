@@ -5,6 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from saved import saved_files
 
 from pytest_llmeval.cli import main
 from pytest_llmeval.core.result import CaseResult
@@ -137,9 +138,9 @@ def test_a_list_with_no_limit_still_fails_its_case(project):
 def test_the_baseline_keeps_whole_suites_and_shows_the_direction(project, capsys):
     write_suite(project, "metrics: {ooc_rate: 0.5, persona_rate: }")
     first = run(project, "--save-baseline=main")
-    saved = (project.path / "baselines/main.json").read_bytes()
+    saved = saved_files(project.path)
     assert run(project, "cases/lumo.yaml::b", "--save-baseline=main").code == 0
-    assert (project.path / "baselines/main.json").read_bytes() == saved
+    assert saved_files(project.path) == saved
 
     write_suite(
         project, "metrics: {ooc_rate: 0.5, persona_rate: }", SAID | {"a": "Hm.", "b": "Oh."}

@@ -18,7 +18,8 @@ from pytest_llmeval.core.result import (
 from pytest_llmeval.core.run import Run, RunInfo, StandIn
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.gate.baseline import Baseline
-from pytest_llmeval.gate.compare import add_commands, compare
+from pytest_llmeval.gate.commands import add_commands
+from pytest_llmeval.gate.compare import compare
 from pytest_llmeval.reports.overview import Overview
 
 HOSTILE = [
