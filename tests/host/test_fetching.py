@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from fake_hub import QWEN_FILE, fake_hub, write_tiny_gguf
+from saved import saved_files
 
 # The fake hub has no embedding model for the classifier.
 ROUTER = "[router]\nclassifier = false"
@@ -73,7 +74,7 @@ def test_a_stand_in_is_announced_and_results_carry_its_name(any_project, model, 
     assert "STAND-IN: small answers in place of qwen2.5-3b" in ran.text
     assert {(row["model"], row["answered_model"]) for row in ran.rows} == {(name, "tiny")}
     assert "qwen" not in (ran.folder / "results.jsonl").read_text().lower()
-    assert "qwen" not in (any_project.path / "baselines/main.json").read_text().lower()
+    assert "qwen" not in str(saved_files(any_project.path)).lower()
     if not any_project.workers:
         assert any_project.run("cases", "--baseline=main", model=model).code == 0
 
@@ -82,7 +83,7 @@ def test_a_stand_in_is_kept_from_the_baseline_of_another_model(project, hub, mon
     project.settings(STAND_IN)
     hub.files[QWEN_FILE] = (project.path / "tiny.gguf").read_bytes()
     assert project.run("cases", "--save-baseline=main", model=None).code == 0
-    saved = (project.path / "baselines/main.json").read_bytes()
+    saved = saved_files(project.path)
 
     with fake_hub(monkeypatch, tmp_path / "another-machine"):
         gated = project.run("cases", "--baseline=main", model=None)
@@ -90,7 +91,7 @@ def test_a_stand_in_is_kept_from_the_baseline_of_another_model(project, hub, mon
     assert gated.code == saving.code == pytest.ExitCode.USAGE_ERROR
     assert "cannot be gated against baseline main" in gated.text
     assert "cannot be saved over baseline main" in saving.text
-    assert (project.path / "baselines/main.json").read_bytes() == saved
+    assert saved_files(project.path) == saved
 
 
 def test_a_mistyped_path_gets_no_stand_in(project, hub):

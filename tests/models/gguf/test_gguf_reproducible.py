@@ -1,13 +1,13 @@
 """An answer is the same whatever else is selected, also on K-quants."""
 
 import contextlib
-import json
 import random
 import string
 
 import llama_cpp
 import pytest
 from gguf_helpers import answers, ask, open_engine
+from saved import edit_saved
 
 from pytest_llmeval.models.completion import Generation
 from pytest_llmeval.models.gguf import prefixes, reproducibility
@@ -137,13 +137,10 @@ def test_the_gate_knows_when_nothing_can_drift_and_when_the_engine_is_new(projec
     )
     saved = project.run("--save-baseline=main", model=None)
     assert "depend on" not in saved.text
-    file = project.path / "baselines/main.json"
-    baseline = json.loads(file.read_text())
 
     def gated(**changes):
         passed = {"status": "passed", "output": "Oslo", "failed_checks": []}
-        cases = [baseline["cases"][0] | passed | changes, baseline["cases"][1]]
-        file.write_text(json.dumps(baseline | {"cases": cases}))
+        edit_saved(project.path, "a", **passed | changes)
         ran = project.run("--baseline=main", model=None)
         return ran, [case["change"] for case in ran.json("regression.json")["cases"]]
 
