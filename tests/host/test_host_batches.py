@@ -166,6 +166,6 @@ def test_an_unused_gpu_gets_advice_unless_no_layer_was_meant_for_it(
         """,
     )
     ran = project.run("cases", model=FAKE)
-    assert ('CMAKE_ARGS="-DGGML_CUDA=on"' in ran.text) == advised
+    assert ("run: llmeval setup" in ran.text) == advised
     assert take_log(project, "loads")[0]["n_gpu_layers"] == int(layers or -1)
     assert ran.json("run.json")["device"] == "cpu"

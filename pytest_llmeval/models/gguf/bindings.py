@@ -4,6 +4,7 @@ Its structs change between patch releases, and ctypes lets us set a field that n
 """
 
 from pytest_llmeval.errors import FatalError, MissingPackageError, import_optional, version_of
+from pytest_llmeval.system.cuda import load_cuda_libraries
 
 REQUIREMENT = "llama-cpp-python==0.3.38"
 _PURPOSE = "Running a GGUF model"
@@ -22,17 +23,17 @@ FIELDS = {
 def bindings_version() -> str:
     """The installed version, without importing it."""
     if (version := version_of("llama-cpp-python")) is None:
-        raise MissingPackageError.of(REQUIREMENT, _PURPOSE)
+        raise MissingPackageError(f"{_PURPOSE} needs llama.cpp. Install it with: llmeval setup")
     return version
 
 
 def check_bindings() -> None:
+    load_cuda_libraries()
     llama_cpp = import_optional("llama_cpp", REQUIREMENT, _PURPOSE)
     for struct, needed in FIELDS.items():
         present = {name for name, *_ in getattr(getattr(llama_cpp, struct, None), "_fields_", ())}
         if missing := [name for name in needed.split() if name not in present]:
             raise FatalError(
                 f"llama-cpp-python {llama_cpp.__version__} has no {struct}.{missing[0]}, so it"
-                f" would not run as it is told to. Install the version that fits:"
-                f" pip install {REQUIREMENT}"
+                " would not run as it is told to. Install the version that fits: llmeval setup"
             )

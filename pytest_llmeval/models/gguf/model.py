@@ -5,8 +5,8 @@ It reads what llama.cpp was built for from file names, and so never imports it.
 
 import importlib.util
 import json
+import os
 import platform
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,7 +18,7 @@ from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
-from pytest_llmeval.models.gguf.bindings import REQUIREMENT, bindings_version
+from pytest_llmeval.models.gguf.bindings import bindings_version
 from pytest_llmeval.models.gguf.presets import PRESETS
 from pytest_llmeval.models.local import LocalModel, Prepared
 from pytest_llmeval.models.revision import ENGINE_REVISION, FIRST_REVISION
@@ -39,7 +39,11 @@ def present_gpu() -> str | None:
     """The back end that this machine's GPU needs."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "metal"
-    if any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so").exists():
+    drivers = (
+        "/usr/lib/wsl/lib/libcuda.so",
+        os.path.expandvars("%SystemRoot%/System32/nvcuda.dll"),
+    )
+    if any(Path("/dev").glob("nvidia[0-9]*")) or any(Path(driver).exists() for driver in drivers):
         return "cuda"
     return None
 
@@ -59,9 +63,8 @@ def unused_gpu_advice(*, asked: bool = False) -> str | None:
             " Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES."
         )
     return (
-        f"This machine has a GPU, but llama-cpp-python was built without {gpu}. To use it, run:\n"
-        f'  CMAKE_ARGS="-DGGML_{gpu.upper()}=on" {shlex.quote(sys.executable)} -m pip install'
-        f" --force-reinstall --no-deps --no-cache-dir {REQUIREMENT}"
+        f"This machine has a GPU, but llama-cpp-python was built without {gpu}."
+        " To use it, run: llmeval setup"
     )
 
 

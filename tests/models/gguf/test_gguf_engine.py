@@ -183,7 +183,7 @@ def test_a_missing_file_is_fatal(tmp_path):
 
 def test_a_missing_package_gives_the_install_command(tiny_gguf, monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
-    with pytest.raises(MissingPackageError, match="pip install llama-cpp-python"):
+    with pytest.raises(MissingPackageError, match="llmeval setup"):
         open_engine(tiny_gguf)
 
 

@@ -137,7 +137,7 @@ def test_a_renamed_field_of_the_bindings_is_fatal(tiny_gguf, monkeypatch):
         _fields_ = tuple(f for f in llama_cpp.llama_context_params._fields_ if f[0] != "kv_unified")
 
     monkeypatch.setattr(llama_cpp, "llama_context_params", Renamed)
-    with pytest.raises(FatalError, match=r"kv_unified.*pip install llama-cpp-python==\d"):
+    with pytest.raises(FatalError, match=r"kv_unified.*llmeval setup"):
         open_engine(tiny_gguf)
 
 
