@@ -15,6 +15,7 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import ContextOverflowError, ModelError
 from pytest_llmeval.models.chat_template import ChatTemplate, Prompt, Tokenizer
+from pytest_llmeval.models.local import RepeatedRequest
 from pytest_llmeval.models.revision import ENGINE_REVISION
 from pytest_llmeval.models.sampler import Sampler, logprob
 from pytest_llmeval.models.tool_calls import with_calls
@@ -31,8 +32,11 @@ _NEXT = "X"
 class Completion(ABC):
     def __init__(self, prompt: Prompt, most_tokens: int) -> None:
         self.prompt = prompt.tokens
+        self.is_read = False
         self.tokens: list[int] = []
         """Those of the reply so far."""
+        self.earlier: list[list[int]] = []
+        """Answers that the reply is likely to resemble."""
         self.most_tokens = most_tokens
         self.room_needed = len(self.prompt) + most_tokens
 
@@ -129,13 +133,14 @@ class GivenReply(Completion):
 
     def __init__(self, prompt: Prompt, given: list[int]) -> None:
         super().__init__(prompt, len(given))
-        self.given = given
+        self._given = given
+        self.earlier = [given]
         self._logprobs: list[float] = []
 
     def advance(self, logits: NDArray[np.float32]) -> Reply | None:
-        self.tokens.append(self.given[len(self.tokens)])
+        self.tokens.append(self._given[len(self.tokens)])
         self._logprobs.append(logprob(logits, [self.last_token]))
-        done = len(self.tokens) == len(self.given)
+        done = len(self.tokens) == len(self._given)
         return Reply("", logprobs=tuple(self._logprobs)) if done else None
 
 
@@ -168,7 +173,10 @@ def completion_of(
         return GivenReply(prompt, given)
     grammar = grammar_of(request.json_schema) if grammar_of and request.json_schema else None
     max_tokens = request.params.max_tokens or settings.max_tokens
-    return Generation(request, prompt, max_tokens, n_ctx, template.vocabulary, grammar)
+    generation = Generation(request, prompt, max_tokens, n_ctx, template.vocabulary, grammar)
+    if isinstance(request, RepeatedRequest):
+        generation.earlier = list(map(template.reply_tokens, request.earlier))
+    return generation
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -14,7 +14,17 @@ from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.system.serial import digest, to_json
 
+USUAL_REPLY_TOKENS = 48
+"""What a reply is taken to need, when the time that is left is estimated."""
+
 _DEFAULTS = LocalSettings()
+
+
+class RepeatedRequest(Request, frozen=True):
+    """A request as the host hands it to an engine, if its case has been answered before."""
+
+    earlier: tuple[str, ...] = ()
+    """Those answers. They can make the reply come sooner, and never change it."""
 
 
 class Prepared(Struct, frozen=True):

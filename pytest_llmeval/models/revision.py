@@ -8,5 +8,6 @@ ENGINE_REVISION = 3
 
 Cached replies are then generated again, and the gate blames the upgrade. Revision 2 pads batches,
 adds a missing BOS, keeps a system prompt that the template has no place for, and lets thinking be
-turned off. Revision 3 thinks only when asked, and gives thoughts room of their own.
+turned off. Revision 3 thinks only when asked, gives thoughts room of their own, and pads K-quants
+to 4 rows in place of 8.
 """

@@ -1,4 +1,4 @@
-"""Decides what is decoded together. That depends on the list of requests alone.
+"""Decides what is decoded together. Unless no answer can change by it, the requests alone do.
 
 llama.cpp makes a pass over the weights for each run of consecutive slots, so no gaps are left.
 """
@@ -15,6 +15,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.completion import Completion, FirstWords, shared_length
 from pytest_llmeval.models.gguf.decoding import Decoder, Padding
+from pytest_llmeval.models.gguf.drafts import Drafter
 from pytest_llmeval.models.gguf.native import BatchToken
 from pytest_llmeval.models.gguf.prefixes import LEAST_TOKENS, PrefixCache
 
@@ -61,7 +62,7 @@ def plan(
             continue
         fitting = max(1, min(batch_size, len(members), total_tokens // slot_size))
         narrow = members[0].room_needed > _LONGEST_PADDED
-        slots = fitting if narrow else padding.rows(fitting)
+        slots = fitting if narrow else padding.step_rows(fitting)
         width = min(batch_size, slots)  # A slot to pad with may as well do real work.
         groups.append(Group(members, width, slots, slot_size, narrow))
     return groups
@@ -73,15 +74,23 @@ class _Slot:
     """Prompt tokens in the cache that a later request may reuse."""
     completion: Completion | None = None
     admitted_at: float = 0.0
+    drafter: Drafter | None = None
 
 
 class Batcher:
     """Keeps a context's slots busy until every request is answered."""
 
     def __init__(
-        self, decoder: Decoder, width: int, clock: Callable[[], float], prefixes: PrefixCache | None
+        self,
+        decoder: Decoder,
+        width: int,
+        clock: Callable[[], float],
+        prefixes: PrefixCache | None,
+        *,
+        drafts: bool,
     ) -> None:
         self._prefixes = prefixes if decoder.context.steps_back else None
+        self._drafts = drafts
         self._decoder = decoder
         self._context = decoder.context
         self._width = width
@@ -105,8 +114,10 @@ class Batcher:
         prefix = completion.prompt if only_reads else completion.prompt[:-1]
         start = self._reuse(number, prefix[:-2] if only_reads else prefix)
         slot = self._slots[number] = _Slot(prefix, completion, admitted_at)
+        slot.drafter = Drafter(completion.prompt, completion.earlier) if self._drafts else None
         for logits in self._decoder.read(number, prefix, start, logits=only_reads):
             yield [] if logits is None else self._advance(slot, logits)
+        completion.is_read = True
         if self._prefixes:
             self._prefixes.offer(self._context, number, prefix)
 
@@ -139,13 +150,42 @@ class Batcher:
         return busy
 
     def _step(self, busy: list[tuple[int, Completion]]) -> Finished:
-        entries = [BatchToken(number, c.last_position, c.last_token) for number, c in busy]
+        entries = [
+            BatchToken(number, completion.last_position + ahead, token)
+            for (number, completion), draft in zip(busy, self._drafted(busy), strict=True)
+            for ahead, token in enumerate([completion.last_token, *draft])
+        ]
         for number in self._decoder.spare_slots(entries):
             self._slots[number] = _Slot()
         finished: Finished = []
-        for (number, _), logits in zip(busy, self._decoder.step(entries), strict=True):
-            finished += self._advance(self._slots[number], logits)
+        refuted: dict[int, int] = {}
+        for entry, logits in zip(entries, self._decoder.step(entries), strict=True):
+            slot = self._slots[entry.slot]
+            if slot.completion is None or entry.slot in refuted:
+                continue
+            if entry.token == slot.completion.last_token:
+                finished += self._advance(slot, logits)
+            else:
+                refuted[entry.slot] = entry.position
+        for number, position in refuted.items():
+            self._context.truncate(number, position)
         return finished
+
+    def _drafted(self, busy: list[tuple[int, Completion]]) -> list[list[int]]:
+        """A draft for each slot, all of one length. Idle rows take any, and more rows sure ones."""
+        room = self._context.slot_size - max(completion.last_position for _, completion in busy)
+        lengths = [n for n in self._decoder.run_lengths(len(busy)) if n <= room and self._drafts]
+        if not lengths:
+            return [[] for _ in busy]
+        drafts = [
+            drafter.guess(completion.tokens, lengths[-1] - 1)
+            for number, completion in busy
+            if (drafter := self._slots[number].drafter)
+        ]
+        free = self._decoder.rows(len(busy)) // len(busy)
+        sure = min(min(draft.matched // 2, 1 + len(draft.tokens)) for draft in drafts)
+        length = max((n for n in lengths if n <= max(free, sure)), default=1)
+        return [[*draft.tokens, *[0] * length][: length - 1] for draft in drafts]
 
     def _advance(self, slot: _Slot, logits: NDArray[np.float32]) -> Finished:
         """Give a slot's request its next logits, and free the slot if that ends it."""

@@ -33,6 +33,8 @@ class GgufEngine:
 
     device: str
     """What really runs the model: `cpu`, or say `cuda (NVIDIA H100), 37/37 layers`."""
+    share_done: float = 0.0
+    """Of the tokens of the call that last yielded."""
 
     def __init__(
         self,
@@ -89,10 +91,12 @@ class GgufEngine:
     def _generate(self, requests: Sequence[Request]) -> Steps:
         from pytest_llmeval.models.completion import completion_of
         from pytest_llmeval.models.gguf.grammar import Grammar
+        from pytest_llmeval.models.gguf.progress import BatchProgress
 
         def grammar_of(schema: str) -> Grammar:
             return stack.enter_context(contextlib.closing(Grammar(self._model.vocabulary, schema)))
 
+        self.share_done = 0.0
         with contextlib.ExitStack() as stack:
             indexes: dict[Completion, int] = {}
             limits = (self._settings, self._model.trained_context)
@@ -101,7 +105,10 @@ class GgufEngine:
                     indexes[completion_of(request, self._template, *limits, grammar_of)] = index
                 except ModelError as error:
                     yield [(index, error)]
+            progress = BatchProgress(list(indexes))
             for finished in stack.enter_context(contextlib.closing(self._run(list(indexes)))):
+                progress.ended.update(completion for completion, _ in finished)
+                self.share_done = progress.share_done
                 yield [(indexes[completion], self._stamped(end)) for completion, end in finished]
 
     def _run(self, completions: Sequence[Completion]) -> Generator[Finished, None, None]:
@@ -116,7 +123,9 @@ class GgufEngine:
             context = LlamaContext(self._model, *size, self._threads, flash_attention=flash)
             decoder = Decoder(context, padding, narrow=group.narrow)
             with contextlib.closing(context):
-                batcher = Batcher(decoder, group.width, clock.now, self._prefixes)
+                batcher = Batcher(
+                    decoder, group.width, clock.now, self._prefixes, drafts=self.finding.drafts
+                )
                 for finished in batcher.run(group.completions):
                     with clock.paused():
                         yield finished
@@ -128,7 +137,7 @@ class GgufEngine:
             return outcome
         changed_in = outcome.computation.changed_in if outcome.computation else 1
         if self.finding.padding != NO_PADDING:
-            changed_in = max(changed_in, 2)
+            changed_in = max(changed_in, 3 if self.finding.padding.plain else 2)
         rounding = self.finding.rounding if self._settings.reproducible else None
         computation = Computation(ENGINE_REVISION, changed_in, rounding)
         return structs.replace(outcome, device=self.device, computation=computation)

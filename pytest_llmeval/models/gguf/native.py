@@ -16,10 +16,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.models.gguf.device import CPU, describe_device, layer_placement, registered_gpus
+from pytest_llmeval.models.gguf.device import (
+    CPU,
+    describe_device,
+    kernel_switch,
+    layer_placement,
+    registered_gpus,
+)
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""
+MAX_DRAFT_ROWS = 8
+"""Most tokens of a step that holds drafts. Each further row costs nearly as much as it can gain."""
 
 _SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -184,7 +192,7 @@ class LlamaContext:
     ) -> None:
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = slots * slot_size
-        params.n_seq_max = params.n_outputs_max = slots
+        params.n_seq_max, params.n_outputs_max = slots, max(slots, MAX_DRAFT_ROWS)
         params.n_batch = params.n_ubatch = MAX_STEP_TOKENS
         params.n_threads = params.n_threads_batch = threads
         # With either of these on, a sequence's logits depend on its neighbours in the batch.
@@ -215,13 +223,22 @@ class LlamaContext:
         )
         """Whether a slot's last tokens can be taken back. A recurrent layer has one state only."""
         self._pointer = pointer
+        self._use_plain_kernels = kernel_switch(pointer)
+        self.has_plain_kernels = bool(self._use_plain_kernels) and model.device == CPU
         self._memory = llama_cpp.llama_get_memory(pointer)
         self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
         self._vocabulary_size = model.vocabulary.size
 
-    def decode(self, entries: Sequence[BatchToken], *, logits: Container[int]) -> None:
-        """Read a batch, and work out the `logits` of the rows with those numbers."""
+    def decode(
+        self, entries: Sequence[BatchToken], *, logits: Container[int], plain: bool = False
+    ) -> None:
+        """Read a batch, and work out the `logits` of the rows with those numbers.
+
+        With `plain`, the CPU does without the kernels that it has for larger batches.
+        """
         assert len(entries) <= MAX_STEP_TOKENS
+        if self._use_plain_kernels:
+            self._use_plain_kernels(plain)
         batch = self._batch
         batch.n_tokens = len(entries)
         for row, entry in enumerate(entries):

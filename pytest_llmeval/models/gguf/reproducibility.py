@@ -16,12 +16,12 @@ from msgspec import Struct
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.gguf.decoding import NO_PADDING, Decoder, Padding
 from pytest_llmeval.models.gguf.device import CPU
-from pytest_llmeval.models.gguf.native import BatchToken, LlamaContext, LoadedModel
+from pytest_llmeval.models.gguf.native import MAX_DRAFT_ROWS, BatchToken, LlamaContext, LoadedModel
 from pytest_llmeval.models.revision import ENGINE_REVISION
 from pytest_llmeval.system.files import models_folder, write_atomically
 from pytest_llmeval.system.serial import digest, to_json
 
-_PADDINGS = (NO_PADDING, Padding(8, 4, 3), Padding(16, 16, 1))
+_PADDINGS = (NO_PADDING, Padding(8, 4, 3, plain=True), Padding(8, 4, 3), Padding(16, 16, 1))
 """From the cheapest up."""
 _BATCH_SIZES = (2, 3, 5, 8, 11, 16)
 _FEWEST_SLOTS = 8
@@ -32,6 +32,8 @@ class Finding(Struct, frozen=True):
     padding: Padding = NO_PADDING
     rounding: str = ""
     """A hash of the test's logits, equal on machines that round alike. Empty if none held."""
+    drafts: bool = False
+    """Whether a token gets the same logits in a run of drafts as alone."""
 
 
 def tested(model: LoadedModel, batch_size: int, threads: int) -> Finding:
@@ -41,7 +43,7 @@ def tested(model: LoadedModel, batch_size: int, threads: int) -> Finding:
     stats = [(str(file), file.stat()) for file in (*model.files, *libraries)]
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     machine = (model.device, llama_cpp.llama_print_system_info(), threads)
-    key = digest(stamps, machine, slots, ENGINE_REVISION)
+    key = digest(stamps, machine, slots, _PADDINGS, ENGINE_REVISION)
     note = models_folder() / "notes" / f"batches-{key[:24]}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(note.read_bytes(), type=Finding)
@@ -60,10 +62,12 @@ def _test(model: LoadedModel, slots: int, threads: int) -> Finding:
     tokens = model.vocabulary.tokenize(_TEXT * length, parse_special=False)
     prompts = [tokens[: min(length, model.trained_context // 2)], tokens[:6]]
     for padding in _PADDINGS:
-        context = LlamaContext(model, padding.rows(slots), slot_size, threads)
+        context = LlamaContext(model, padding.prompt_rows(slots), slot_size, threads)
         with contextlib.closing(context):
+            if padding.plain and not context.has_plain_kernels:
+                continue
             if rounding := _rounding(context, padding, prompts):
-                return Finding(padding, rounding)
+                return Finding(padding, rounding, _takes_drafts(context, padding, prompts[0]))
     return Finding()
 
 
@@ -83,6 +87,24 @@ def _rounding(context: LlamaContext, padding: Padding, prompts: Sequence[list[in
                 return ""
         hashes.update(b"".join(alone))
     return hashes.hexdigest()[:12]
+
+
+def _takes_drafts(context: LlamaContext, padding: Padding, tokens: list[int]) -> bool:
+    # Quantization can hide another kernel's rounding from a short test, so that is not enough.
+    uses_plain_kernels = padding.plain or padding == NO_PADDING
+    if not (context.steps_back and context.has_plain_kernels and uses_plain_kernels):
+        return False
+    decoder, start = Decoder(context, padding), len(tokens) - MAX_DRAFT_ROWS
+
+    def in_runs(length: int) -> list[bytes]:
+        context.truncate(0, start)
+        entries = [BatchToken(0, at, tokens[at]) for at in range(start, len(tokens))]
+        runs = (entries[at : at + length] for at in range(0, len(entries), length))
+        return [logits.tobytes() for run in runs for logits in decoder.step(run)]
+
+    context.truncate(0, 0)
+    list(decoder.read(0, tokens[:start], 0))
+    return in_runs(1) == in_runs(4) == in_runs(MAX_DRAFT_ROWS)
 
 
 def _logits(

@@ -67,9 +67,9 @@ def decodes(monkeypatch):
     batches = []
     decode = LlamaContext.decode
 
-    def record(context, entries, *, logits):
+    def record(context, entries, **options):
         batches.append(entries)
-        decode(context, entries, logits=logits)
+        decode(context, entries, **options)
 
     monkeypatch.setattr(LlamaContext, "decode", record)
     return batches

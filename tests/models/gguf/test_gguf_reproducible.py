@@ -146,7 +146,7 @@ def test_the_gate_knows_when_nothing_can_drift_and_when_the_engine_is_new(projec
 
     assert gated()[1] == ["regressed"]
     assert gated(rounding="another device")[1] == ["drift"]
-    if saved.rows[0]["computation"].get("changed_in") == 2:
+    if saved.rows[0]["computation"].get("changed_in", 1) > 1:
         ran, _ = gated(rounding="", engine=1)
         assert "pytest-llmeval's engine since baseline main" in ran.text
         assert "--save-baseline main" in ran.text
