@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
 from pytest_llmeval.core.helpers import Vector
+from pytest_llmeval.core.language import Language
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
+from pytest_llmeval.models.vocabulary import require_language
 from pytest_llmeval.system.cores import usable_cores
 from pytest_llmeval.system.serial import digest, well_formed
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.models.minilm import MiniLm
 
 _PACKAGE = ("sentence_transformers", "sentence-transformers", "Comparing texts by meaning")
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _CHUNKING_VERSION = 2
 
 
@@ -30,6 +33,9 @@ class HostedEmbedder:
 
     def prepare(self) -> str:
         return self._identity[1]
+
+    def require_language(self, language: Language) -> None:
+        require_language(self._identity[0], language, "embedding_model", _MULTILINGUAL)
 
     def embed(self, texts: Sequence[str]) -> list[Vector]:
         weights, version = self._identity

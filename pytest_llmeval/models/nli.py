@@ -1,8 +1,6 @@
 """A natural-language-inference model: whether one text follows from, or contradicts, another."""
 
 import json
-import warnings
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,13 +8,19 @@ from typing import Any, ClassVar
 
 from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
 from pytest_llmeval.core.helpers import Inference
+from pytest_llmeval.core.language import Language
+from pytest_llmeval.core.registry import ModelSource
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.models.embedding import chunks
+from pytest_llmeval.models.vocabulary import require_language
 from pytest_llmeval.system.cores import usable_cores
-from pytest_llmeval.system.scripts import LATIN, letters_by_script, main_scripts
 from pytest_llmeval.system.serial import digest, well_formed
 
-_PACKAGE = ("transformers", "transformers", 'Checking "agrees", "correct" or "grounded"')
+MULTILINGUAL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
+"""What reads other languages than English, unless the settings name an `entailment_model`."""
+
+_PACKAGE = ("transformers", "transformers", "Reading what an answer means")
 _CHUNKING_VERSION = 2
 _LONGEST_CLAIM = 128
 """In tokens. In a part that fills the model's context, one wrong sentence goes unnoticed."""
@@ -25,8 +29,6 @@ _LENGTH_STEP = 4
 _TOKENS_IN_A_BATCH = 512
 _SPARE_POSITIONS = 2
 """RoBERTa's positions start at 2, and its configuration counts from 0."""
-_LEAST_LETTERS = 4000
-"""Of one script, in a vocabulary. An English one has fewer of each, which it met in names."""
 
 Pair = tuple[str, str]
 
@@ -44,6 +46,9 @@ class HostedNliModel:
     def prepare(self) -> str:
         return self._identity[1]
 
+    def require_language(self, language: Language) -> None:
+        require_language(self._identity[0], language, self.setting, MULTILINGUAL)
+
     def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
         weights, version = self._identity
         service = InferenceService(weights, self.float32)
@@ -59,28 +64,16 @@ class HostedNliModel:
 
 
 class HostedEntailmentModel(HostedNliModel):
-    """The model behind `correct` and `grounded`. It warns of text that it cannot read."""
+    """The model behind `correct` and `grounded`."""
 
     setting = "entailment_model"
     float32 = True  # Some weights are stored as float16, which is slow on a CPU.
 
-    def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
-        scripts = {script for pair in pairs for text in pair for script in main_scripts(text)}
-        for script in sorted(scripts - {LATIN}):
-            if self._vocabulary[script] < _LEAST_LETTERS:
-                warnings.warn(
-                    f'{self._name} cannot read {script} script, so "correct" and "grounded" are'
-                    f' unreliable on it. Use "by: judge", or a multilingual "{self.setting}".',
-                    stacklevel=1,
-                )
-        return super().infer(pairs)
 
-    @cached_property
-    def _vocabulary(self) -> Counter[str]:
-        """How many letters of each script the tokenizer's files hold."""
-        folder = Path(self._identity[0].path)
-        files = [f for kind in ("tokenizer.json", "vocab.*", "*.model") for f in folder.glob(kind)]
-        return letters_by_script(files[0].read_text("utf-8", "ignore") if files else "")
+def multilingual_model(source: ModelSource) -> HostedEntailmentModel:
+    named = source.settings.entailment_model
+    is_default = named == Settings().entailment_model
+    return HostedEntailmentModel(MULTILINGUAL if is_default else named, source.backend)
 
 
 class InferenceService(EncoderService, frozen=True):
