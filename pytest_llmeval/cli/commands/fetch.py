@@ -11,6 +11,7 @@ from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
 from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
+from pytest_llmeval.models.nli import MULTILINGUAL
 from pytest_llmeval.models.store import Store
 
 
@@ -19,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "specs",
         nargs="*",
         metavar="SPEC",
-        help="Presets, gguf: specs, or entailment for the model of correct and grounded."
+        help="Presets, gguf: specs, entailment for the model of correct and grounded, or"
+        " multilingual for the one that reads other languages than English."
         " By default, those of the settings, and the embedding model"
         " if the semantic extra is installed.",
     )
@@ -28,7 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project = Project.find([Path.cwd()], Path.cwd())
     settings = load_settings(project)
-    helpers = {"entailment": f"checkpoint:{settings.entailment_model}"}
+    helpers = {
+        "entailment": f"checkpoint:{settings.entailment_model}",
+        "multilingual": f"checkpoint:{MULTILINGUAL}",
+    }
     specs = [helpers.get(spec) or settings.spec_of(spec) for spec in arguments.specs]
     if wrong := [spec for spec in specs if not _is_local(spec) and spec not in helpers.values()]:
         raise SettingsError(
