@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from msgspec import structs
+
 from pytest_llmeval.core.backend import Call, EncoderService, RemoteService, Service
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.host.apis import ApiQueue
+from pytest_llmeval.models.local import RepeatedRequest
 from pytest_llmeval.system.cache import Cache
+from pytest_llmeval.system.serial import digest
 
 ENCODER_STEP = 32
 """The most calls that an encoder gets at once."""
@@ -53,6 +59,10 @@ class ModelPool:
         """Whether a model is loaded, and known to answer the same whatever shares a batch."""
         return getattr(self._engine(service), "is_reproducible", False)
 
+    def share_done(self, service: Service) -> float | None:
+        """How far a model has got with its batch, by tokens. Not every engine tells."""
+        return getattr(self._engine(service), "share_done", None)
+
     def _engine(self, service: Service) -> object:
         return getattr(self.loaded.get(service), "__self__", None)
 
@@ -61,6 +71,8 @@ class CallStore:
     """Works on each call of one run once, and keeps its result: a value or an `LLMEvalError`."""
 
     def __init__(self, pool: ModelPool, cache: Cache, apis: ApiQueue) -> None:
+        self.baseline_answers: Mapping[tuple[str, str], Sequence[str]] = {}
+        """By the suite and id of their case."""
         self._pool = pool
         self._apis = apis
         self._started: set[str] = set()
@@ -123,14 +135,23 @@ class CallStore:
                     self._finish(call, result)
             yield
 
-    def run_batches(self, calls: Sequence[Call]) -> Iterator[None]:
-        """Run those that are not done, one batch for each model, pausing after every step."""
-        for service, batch in self._undone(calls).items():
+    def run_batches(self, calls: Sequence[Call]) -> Iterator[float]:
+        """Run those that are not done, one batch for each model.
+
+        It pauses after every step, and gives the share of the work that is done.
+        """
+        batches = self._undone(calls)
+        total, earlier = sum(map(len, batches.values())), 0
+        for service, batch in batches.items():
             try:
-                for finished in self._load(service)([call.payload for call in batch]):
+                answered = 0
+                for finished in self._load(service)(list(map(self._payload, batch))):
                     for position, result in finished:
                         self._finish(batch[position], result)
-                    yield
+                        self._keep_answer(batch[position], result)
+                    answered += len(finished)
+                    share = self._pool.share_done(service) or answered / len(batch)
+                    yield (earlier + share * len(batch)) / total
                 failure = FatalError("the engine left a request unanswered")
             except FatalError as error:
                 failure = self._broken[service] = error
@@ -138,10 +159,27 @@ class CallStore:
             for call in batch:
                 if not self.result(call).done():
                     self._finish(call, failure)
+            earlier += len(batch)
+
+    @property
+    def loading_seconds(self) -> float:
+        return self._pool.loading_seconds
 
     def close(self) -> None:
         self._pool.release(self)
         self._apis.close()
+
+    def _payload(self, call: Call) -> Any:
+        """Add what was answered in this place before, for the engine to draft from."""
+        if not isinstance(call.payload, Request):
+            return call.payload
+        last = self._cache.get(_place(call), str)
+        earlier = tuple(filter(None, [last, *self.baseline_answers.get(call.case, ())]))
+        return RepeatedRequest(*structs.astuple(call.payload), earlier) if earlier else call.payload
+
+    def _keep_answer(self, call: Call, result: object) -> None:
+        if isinstance(result, Reply) and result.text:
+            self._cache.put(_place(call), result.text)
 
     def _undone(self, calls: Sequence[Call]) -> dict[Service, list[Call]]:
         by_key: dict[Service, dict[str, Call]] = {}
@@ -164,3 +202,10 @@ class CallStore:
         if call.max_age and not isinstance(result, LLMEvalError):
             self._cache.put(call.key, result)
         future.set_result(result)
+
+
+def _place(call: Call) -> str:
+    """The key of a model's last answer in one turn of a case, which editing the case keeps."""
+    turn = sum(message.role != "system" for message in call.payload.messages)
+    asker = call.case if any(call.case) else call.payload.prompt
+    return digest("last answer", call.service, asker, turn, call.payload.sample)

@@ -1,7 +1,7 @@
 """Evaluates the cases of one worker, and tells the host what to work ahead on."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -85,7 +85,12 @@ class Evaluator:
         model.expect(_requests(cases, model, name))
         return ModelUnderTest(name, model)
 
-    def plan(self, work: Sequence[tuple[Case, ModelUnderTest]], workers: int = 1) -> None:
+    def plan(
+        self,
+        work: Sequence[tuple[Case, ModelUnderTest]],
+        workers: int = 1,
+        baseline_answer: Callable[[Case, ModelUnderTest], str | None] = lambda *_: None,
+    ) -> None:
         """Fetch the helper models, and note what will be run, for the host to work ahead on."""
         work = [(case, m) for case, m in work if not skip_mark(case, m.model, m.name)]
         helpers = HelperModels(self.context.helper)
@@ -103,6 +108,10 @@ class Evaluator:
         hosted = {tested.name for _, tested in work if tested.model.runs_in_host}
         duplicates = _duplicates([each for each in planned if each.name in hosted])
         self.context = structs.replace(self.context, duplicates=duplicates)
+        saved: dict[tuple[str, str], list[str]] = {}
+        for case, tested in work:
+            if tested.name in hosted and (answer := baseline_answer(case, tested)):
+                saved.setdefault((case.suite, case.id), []).append(answer)
         self._client.plan = Plan(
             next(self._plan_numbers),
             planned,
@@ -112,6 +121,7 @@ class Evaluator:
             users_names(self._registry, "model kind"),
             users_names(self._registry, "helper model"),
             self._client.known_weights,
+            saved,
         )
 
     def run(

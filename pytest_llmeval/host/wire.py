@@ -128,6 +128,8 @@ class Plan(Struct, frozen=True):
     users_helpers: set[str]
     """Like their model kinds, the host cannot import these."""
     weights: dict[str, Weights | LLMEvalError]
+    baseline_answers: dict[tuple[str, str], list[str]] = {}
+    """By the suite and id of their case. Local models draft from them."""
 
 
 class HostRequest(Struct, frozen=True):
