@@ -278,8 +278,8 @@ async def _send_aiohttp(
     if is_ours:
         given = kwargs.get("json")
         content = _content(kwargs.get("data") if given is None else session._json_serialize(given))
-        if content is None:  # The guard on its socket deals with it.
-            return await request(session, method, str_or_url, **kwargs)
+        if content is None or "Upgrade" in (kwargs.get("headers") or ()):  # A WebSocket.
+            return await request(session, method, str_or_url, **kwargs)  # The guard sees it.
         call = await _decide_async(intercept(method.upper(), str(url), content))
     if isinstance(call, Answered):
         response = _aiohttp_response(method, url, call)

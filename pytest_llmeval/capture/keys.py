@@ -20,5 +20,8 @@ def start_without_keys(environment: MutableMapping[str, str], *, replace: bool =
     for name in _KEYS:
         if replace or not environment.get(name):
             environment[name] = _PLACEHOLDER
-    if not environment.get("AZURE_OPENAI_ENDPOINT"):  # It is kept as a secret too.
+    if "AZURE_OPENAI_ENDPOINT" not in environment:
+        # With both keys, the openai module would not know which of the two to call.
+        environment.setdefault("OPENAI_API_TYPE", "openai")
+    elif not environment["AZURE_OPENAI_ENDPOINT"]:  # It is often kept as a secret too.
         environment["AZURE_OPENAI_ENDPOINT"] = "https://no-key.invalid"

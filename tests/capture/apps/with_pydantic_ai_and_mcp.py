@@ -18,7 +18,9 @@ server.run()
 
 
 async def _ask(model):
-    tools = MCPToolset(StdioTransport(sys.executable, ["-c", SERVER], keep_alive=False))
+    tools = MCPToolset(
+        StdioTransport(sys.executable, ["-c", SERVER], keep_alive=False), init_timeout=200
+    )
     return (await Agent(model, toolsets=[tools]).run("Where is my order?")).output
 
 

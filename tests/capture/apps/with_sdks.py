@@ -33,6 +33,10 @@ def way_chat(client=client):
     return ask(_after_chat(ask([USER]))).content
 
 
+def way_module():
+    return way_chat(openai)
+
+
 def way_azure():
     address = str(client.base_url).removesuffix("/v1/")
     return way_chat(openai.AzureOpenAI(azure_endpoint=address, api_key="-", api_version="2025-01"))
