@@ -140,7 +140,7 @@ class InstantPool:
 
 
 def overhead(calls: int) -> None:
-    """Time a call of about 8 kB, with ten tools. Reading and pricing it count too."""
+    """Time a call of about 8 kB, with ten tools."""
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in "abcd"}}
     tool = {"description": "It looks something up. " * 8, "parameters": schema}
     turns = [{"role": role, "content": "Some words. " * 40} for role in ("user", "assistant") * 4]
@@ -164,16 +164,20 @@ def overhead(calls: int) -> None:
     def median_ms(work) -> float:
         times = []
         for _ in range(calls):
-            started = time.perf_counter()
+            started = time.process_time()
             work()
-            times.append(time.perf_counter() - started)
+            times.append(time.process_time() - started)
         return statistics.median(times) * 1000
 
     before = median_ms(bare)
     clients.install()
-    idle, after = median_ms(bare), median_ms(captured)
-    print(f"A call takes {before:.3f} ms. Capture adds {after - before:.3f} ms,")
-    print(f"and {idle - before:.3f} ms to a call that no case makes.")
+    idle, whole = median_ms(bare), median_ms(captured)
+    with Scope(capture, None):
+        within = median_ms(bare)
+    print(f"A call takes {before:.3f} ms of CPU time. Capture adds:")
+    print(f"  {within - before:.3f} ms to the call itself")
+    print(f"  {whole - before:.3f} ms with reading its request and pricing it, after the answer")
+    print(f"  {idle - before:.3f} ms to a call that no case makes")
 
 
 def main() -> None:

@@ -17,5 +17,5 @@ check() {
 check frameworks "pydantic_ai_and_mcp langgraph openai_agents google_genai" \
     "pydantic-ai-slim[anthropic,google,mcp]" langgraph langchain-openai langchain-anthropic \
     openai-agents google-genai aiohttp
-# LiteLLM pins other releases of the SDKs.
+# LiteLLM pins the releases of many packages.
 check litellm litellm litellm

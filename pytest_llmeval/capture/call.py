@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import io
 import itertools
 import re
+import sys
 import threading
 import time
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -69,11 +71,13 @@ _NO_CASE = (
 _PLACES = itertools.count()
 
 
+@lru_cache(maxsize=256)
 def provider_of(host: str | None) -> str | None:
     found = (name for name, hosts in _PROVIDERS.items() if re.fullmatch(hosts, host or ""))
     return next(found, None)
 
 
+@lru_cache(maxsize=256)
 def is_for_models(method: str, url: str) -> bool:
     """Whether a request may be a model call, as far as its URL tells."""
     parts = urlsplit(url)
@@ -110,6 +114,17 @@ def _refusal(error: LLMEvalError | None) -> Answered | None:
     return Answered(400, "application/json", to_json({"type": "error", "error": told}))
 
 
+def _unpacked(content: bytes, encoding: str) -> bytes:
+    """Undo a response's compression, unless that is done, by the library that asked for it."""
+    headers = {"content-encoding": encoding}
+    with contextlib.suppress(Exception):
+        if encoding and (httpx := sys.modules.get("httpx2") or sys.modules.get("httpx")):
+            return bytes(httpx.Response(200, headers=headers, content=content).content)
+        if encoding and (urllib3 := sys.modules.get("urllib3")):
+            return bytes(urllib3.HTTPResponse(io.BytesIO(content), headers).data)
+    return content
+
+
 class HttpCall:
     """A client calls `answer`, and unless that gives one: `start`, `feed` and `end`, or `fail`."""
 
@@ -124,9 +139,8 @@ class HttpCall:
         self._ended = threading.Lock()
         self._settle: Settle | None = None
         self._most: float | None = None
-        self._status = 0
         self._content_type = ""
-        self._decode: Callable[[bytes], bytes] = bytes
+        self._encoding = ""
         self._chunks: list[bytes] = []
         self._completion: Completion | None = None
         self._upstream_cost: float | None = None
@@ -163,9 +177,10 @@ class HttpCall:
             return _refusal(problem)
         return None
 
-    def start(self, status: int, content_type: str, decode: Callable[[bytes], bytes]) -> None:
-        """Note the head of the response. `decode` undoes its compression."""
-        self._status, self._content_type, self._decode = status, content_type, decode
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """Note the head of the response."""
+        self._content_type = headers.get("content-type", "")
+        self._encoding = headers.get("content-encoding", "")
         if not 200 <= status < 300:  # A client may try again without reading it.
             self._finish(error=f"HTTP {status}", billed=False)
 
@@ -276,7 +291,7 @@ class HttpCall:
         with left_alone():
             answered = ask(self._url, self._api.body)
         self._upstream_cost = answered.reply.cost if answered.reply else None
-        self.start(answered.status, answered.content_type, bytes)
+        self.start(answered.status, {"content-type": answered.content_type})
         self.feed(answered.content)
         self.end(whole=True)
         return answered
@@ -318,7 +333,7 @@ class HttpCall:
                 self._scope.fail(problem)
 
     def _whole_response(self, whole: bool) -> Json:
-        content = self._decode(b"".join(self._chunks))
+        content = _unpacked(b"".join(self._chunks), self._encoding)
         if self._api.format != "unknown":
             return self._api.whole_response(content)
         if not whole:

@@ -164,13 +164,8 @@ def _wrap_httpx(httpx: ModuleType) -> None:
         return httpx.Response(answered.status, headers=_headers(answered), stream=stream)
 
     def followed(response: Any, call: HttpCall | None) -> Any:
-        def decode(raw: bytes) -> bytes:
-            return bytes(httpx.Response(200, headers=response.headers, content=raw).content)
-
         if call:
-            is_packed = "content-encoding" in response.headers
-            kind = response.headers.get("content-type", "")
-            call.start(response.status_code, kind, decode if is_packed else bytes)
+            call.start(response.status_code, response.headers)
             response.stream = Tee(response.stream, call)
         return response
 
@@ -227,14 +222,6 @@ def _send_urllib3(
 
 
 def _follow_urllib3(response: Any, call: HttpCall, *, is_read: bool) -> None:
-    def decode(content: bytes) -> bytes:
-        """Whether it was read packed or unpacked was the reader's choice."""
-        urllib3 = sys.modules["urllib3"]
-        packing = {"content-encoding": response.headers.get("content-encoding", "")}
-        with contextlib.suppress(urllib3.exceptions.DecodeError):
-            return bytes(urllib3.HTTPResponse(io.BytesIO(content), packing).data)
-        return content
-
     def read(original: Method, *args: Any, **kwargs: Any) -> Any:
         chunk = original(*args, **kwargs)
         call.feed(chunk or b"")
@@ -255,7 +242,7 @@ def _follow_urllib3(response: Any, call: HttpCall, *, is_read: bool) -> None:
         call.end(whole=False)
         original()
 
-    call.start(response.status, response.headers.get("content-type", ""), decode)
+    call.start(response.status, response.headers)
     if is_read:
         call.feed(response.data)
         call.end(whole=True)
@@ -289,7 +276,7 @@ async def _send_aiohttp(
     with _going_out(call):
         response = await request(session, method, str_or_url, **kwargs)
     if call:
-        call.start(response.status, response.headers.get("content-type", ""), bytes)
+        call.start(response.status, response.headers)
         _follow_aiohttp(response, call)
     return response
 

@@ -6,14 +6,15 @@ response is filled in with the values of that run's request.
 """
 
 import difflib
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_llmeval.core.masking import mask_secrets, secrets_in
+from pytest_llmeval.core.masking import SECRET_NAME, SHORTEST_SECRET, mask_secrets, secrets_in
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.system.serial import digest, to_json
+from pytest_llmeval.system.serial import digest, short_digest, to_json
 
 Placeholders = dict[str, str]
 """The placeholder of each value."""
@@ -27,6 +28,9 @@ _JUDGES_MARK = re.compile(r"<<<END ([0-9a-f]{12})>>>")
 _SECRET = re.compile(r"(<secret \d+>)")
 _LABELS = ("user", "safety_identifier", "prompt_cache_key", "metadata")
 """They tell the provider who asks, and do not shape the answer."""
+_NO_CREDENTIALS = ("messages", "input", "contents", "prompt", "parameters", "input_schema")
+_SHORTEST_FILE = 2000
+_BASE64 = re.compile(rf"(?<![A-Za-z0-9+/_=-])[A-Za-z0-9+/_=-]{{{_SHORTEST_FILE},}}")
 _CALL_IDS = ("tool_call_id", "tool_use_id", "call_id")
 _APPLICATION_DATA = ("args", "response", "input", "prompt", "tools")
 """An object under these keys is the application's, so an `id` in it is no message's or call's."""
@@ -55,8 +59,9 @@ def steady_request(body: Any, ignore: Sequence[re.Pattern[str]]) -> tuple[Any, P
     """A request as it is recorded, with the placeholders that it got."""
     if isinstance(body, dict):
         body = {name: value for name, value in body.items() if name not in _LABELS}
+    body = _mapped(body, _with_hashed_files)
     texts = "\n".join(_texts(body))
-    secrets = _numbered("secret", secrets_in(texts))
+    secrets = _numbered("secret", [*secrets_in(texts), *_credentials(body)])
     body = without_ignored(replaced(body, secrets), ignore)
     body = _with_numbered_calls(body, [])
     texts = "\n".join(_texts(body))
@@ -162,6 +167,25 @@ def _around(line: str, position: int) -> str:
     return f"{label}: {before}{text[start : start + _WIDTH]}{after}"
 
 
+def _with_hashed_files(text: str) -> str:
+    if len(text) < _SHORTEST_FILE:
+        return text
+    return _BASE64.sub(lambda found: f"<base64 {short_digest(found[0])}>", text)
+
+
+def _credentials(value: Any) -> Iterator[str]:
+    """Find those that a provider is to use, as for an MCP server. They are beside the messages."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _credentials(item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if isinstance(item, str) and len(item) >= SHORTEST_SECRET and SECRET_NAME.search(name):
+                yield item
+            elif name not in _NO_CREDENTIALS:
+                yield from _credentials(item)
+
+
 def _numbered(kind: str, values: Sequence[str]) -> Placeholders:
     return {value: f"<{kind} {n}>" for n, value in enumerate(dict.fromkeys(values), 1)}
 
@@ -169,7 +193,10 @@ def _numbered(kind: str, values: Sequence[str]) -> Placeholders:
 def _with_numbered_calls(value: Any, ids: list[str]) -> Any:
     """Number the ids of tool calls and messages. An id that a server gives twice gets two."""
     if isinstance(value, list):
-        return [_with_numbered_calls(item, ids) for item in value]
+        items = [_with_numbered_calls(item, ids) for item in value]
+        # Tools that ran side by side may have ended in any order.
+        rows = itertools.groupby(items, lambda item: bool(_answered_call(item)))
+        return [item for _, row in rows for item in sorted(row, key=_answered_call)]
     if not isinstance(value, dict):
         return value
     numbered = {}
@@ -195,6 +222,13 @@ def _ids_in(value: Any) -> Iterator[str]:
                 yield item
             elif not _is_application_data(name, item):
                 yield from _ids_in(item)
+
+
+def _answered_call(item: Any) -> str:
+    """The id of the call whose result this is, or nothing if it is no result."""
+    if not isinstance(item, dict) or ("tool_call_id" not in item and _is_call(item)):
+        return ""
+    return next((str(item[name]) for name in _CALL_IDS if name in item), "")
 
 
 def _is_call(value: Mapping[str, Any]) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-import shlex
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -22,6 +21,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import ModelError, StoredFileError
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import digest, read_versioned, to_json, to_pretty_json
+from pytest_llmeval.system.shell import command_line
 
 SCHEMA = "llmeval.recording.v1"
 _SHARED = "_shared"
@@ -318,7 +318,7 @@ class Recording:
             words.append(f"{header.file}::{test[0]}" if test else header.file)
         elif header.file:
             words += [header.file, f"--llmeval-case={header.id}"]
-        return shlex.join([*words, *self._recordings.options, "--llmeval-calls=record"])
+        return command_line(*words, *self._recordings.options, "--llmeval-calls=record")
 
 
 class _SharedRecording(Recording):

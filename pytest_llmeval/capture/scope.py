@@ -160,7 +160,8 @@ class Scope:
 
 
 _SCOPE: ContextVar[Scope | None] = ContextVar("llmeval_scope")
-_LEFT_ALONE = ContextVar("llmeval_left_alone", default=False)
+_LEFT_ALONE: ContextVar[Sequence[bool]] = ContextVar("llmeval_left_alone", default=())
+"""It is emptied when its block ends, for the tasks that were started there and live on."""
 _lock = threading.Lock()
 _open: set[Scope] = set()
 _outside: list[Scope] = []
@@ -231,10 +232,12 @@ def hand_down(thread: threading.Thread) -> None:
 @contextlib.contextmanager
 def left_alone() -> Iterator[None]:
     """What is sent in the block is neither observed nor recorded."""
-    token = _LEFT_ALONE.set(True)
+    flag = [True]
+    token = _LEFT_ALONE.set(flag)
     try:
         yield
     finally:
+        flag.clear()
         _LEFT_ALONE.reset(token)
 
 

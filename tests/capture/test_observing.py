@@ -14,7 +14,7 @@ import httpx2
 import pytest
 from capture_helpers import Run, chat, post, stream
 
-from pytest_llmeval.capture import call
+from pytest_llmeval.capture import call, unread
 from pytest_llmeval.capture.scope import Answered, Upstream, observed
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.settings.models import Price
@@ -136,7 +136,8 @@ def test_a_client_that_cannot_be_read_is_stopped(tmp_path, provider, client, cal
 
 
 def test_a_providers_host_is_stopped_before_it_is_reached(tmp_path, provider, monkeypatch):
-    monkeypatch.setitem(call._PROVIDERS, "ours", r"127\.0\.0\.1")
+    for module in (call, unread):
+        monkeypatch.setattr(module, "provider_of", {"127.0.0.1": "ours"}.get)
     with pytest.raises(ModelError, match=r"a connection to 127\.0\.0\.1"):
         Run(tmp_path, calls="replay").answer(
             lambda: swallowed(lambda: urllib.request.urlopen(f"{provider.url}/new"))

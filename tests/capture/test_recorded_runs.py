@@ -69,7 +69,8 @@ def test_a_suite_is_recorded_replayed_and_pruned(any_project, provider, lose_key
         call["request"]["messages"][0]["content"] for call in replayed.by_id["a"]["model_calls"]
     ] == ["a"]
     assert [left["check"] for left in replayed.by_id["a"]["not_run"]] == ["max_latency_ms"]
-    assert "1 model call was replayed" in replayed.text
+    assert "1 model call replayed" in replayed.text
+    assert "0 fresh, 0 from the cache, 1 replayed" in replayed.text
     assert provider.requests == []
 
 

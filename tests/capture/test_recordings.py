@@ -104,6 +104,28 @@ def test_an_id_among_a_tools_arguments_is_not_made_up():
     assert asked("A17") != asked("B18")
 
 
+def test_the_results_of_parallel_tools_match_in_any_order_but_not_swapped():
+    def asked(*results):
+        calls = [{"id": name, "function": {"name": "f", "arguments": name}} for name in "ab"]
+        said = [{"role": "tool", "tool_call_id": name, "content": text} for name, text in results]
+        return steady_request({"messages": [{"tool_calls": calls}, *said]}, [])[0]
+
+    assert asked("a1", "b2") == asked("b2", "a1") != asked("a2", "b1")
+
+
+def test_a_file_is_kept_as_its_hash_and_a_token_for_the_provider_not_at_all(run, file):
+    def app(image, token):
+        servers = [{"url": "https://mcp.example", "authorization_token": token}]
+        return lambda: chat("See", mcp_servers=servers, image=f"data:;base64,{image * 3000}")
+
+    run("record", app("A", "first-of-many"))
+    assert "first-of-many" not in file.read_text()
+    assert file.stat().st_size < 2000
+    assert run("replay", app("A", "second-of-many")) == "I see: See"
+    with pytest.raises(ModelError, match=r"\+ image: data:;base64,<base64 "):
+        run("replay", app("B", "first-of-many"))
+
+
 def test_ignored_text_does_not_count_even_if_it_was_recorded_before(run, file):
     ignoring = {"recording_ignore": (r"\d{4}-\d\d-\d\d",)}
     run("record", lambda: chat("Today is 2026-01-05."))
