@@ -204,7 +204,8 @@ class Worker:
         contents = self._contents()
         self.policy = self._setup.policy(models, contents, self._files)
         work = [(item.case, self._tested[item.model]) for item in unskipped if item.model]
-        self._evaluator.plan([(self._with_baseline(*each), each[1]) for each in work], workers)
+        work = [(self._with_baseline(case, tested), tested) for case, tested in work]
+        self._evaluator.plan(work, workers, self._baseline_answer)
         selected = {
             item.nodeid: (*self._key(item), item.case.file, item.case.line) for item in self._items
         }
@@ -262,9 +263,12 @@ class Worker:
         return self._noted(result)
 
     def _with_baseline(self, case: Case, tested: ModelUnderTest) -> Case:
+        saved = self._baseline_answer(case, tested)
+        return with_baseline_answer(case, saved, saving=self.policy.saving is not None)
+
+    def _baseline_answer(self, case: Case, tested: ModelUnderTest) -> str | None:
         before = self.policy.entry((case.suite, case.id, tested.name))
-        saved, saving = before.output if before else None, self.policy.saving is not None
-        return with_baseline_answer(case, saved, saving=saving)
+        return before.output if before else None
 
     def ask(self, case: Case, model: str | None, code: object) -> CaseResult:
         """Evaluate a Python test's case. `code` is what its `llmeval_model` fixture gave."""
