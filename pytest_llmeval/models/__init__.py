@@ -6,7 +6,7 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
-from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel
+from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel, multilingual_model
 from pytest_llmeval.models.python_model import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
@@ -32,5 +32,6 @@ def register(registry: Registry) -> None:
     registry.add_helper(
         "entailment", lambda s: HostedEntailmentModel(s.settings.entailment_model, s.backend)
     )
+    registry.add_helper("multilingual", multilingual_model)
     registry.add_helper("perplexity", lambda s: (m := s.settings.perplexity_model) and s.build(m))
     registry.add_helper("user", UserSimulator)
