@@ -18,6 +18,7 @@ class GgufEngine:
 
     def generate(self, requests):
         _note("batches", [request.prompt for request in requests])
+        _note("earlier", [getattr(request, "earlier", ()) for request in requests])
         for index, request in enumerate(requests):
             if request.prompt.startswith("hold"):
                 Path("holding").touch()

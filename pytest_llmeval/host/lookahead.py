@@ -30,6 +30,7 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.host.calls import ENCODER_STEP, CallStore
+from pytest_llmeval.host.time_left import TimeLeft
 from pytest_llmeval.host.wire import Plan, PlannedCase, Progress
 from pytest_llmeval.models import WORKER_KINDS
 from pytest_llmeval.models.catalog import Catalog
@@ -66,7 +67,7 @@ class LookAhead:
         self._jobs_of_case: dict[tuple[str, str], list[int]] = {}
         self._job_of_call: dict[tuple[tuple[str, str], str], int] = {}
         self._done = 0
-        self._seconds = 0.0
+        self._time_left = TimeLeft([job.case.request for job in plan.cases])
         self.progress: Progress | None = None
         self._cut_into_blocks()
         self._goes_after = self._sharing_scorers()
@@ -158,7 +159,7 @@ class LookAhead:
 
     def _work(self, jobs: Sequence[int]) -> Iterator[None]:
         while jobs:
-            started = time.monotonic()
+            started = self._clock()
             waiting: Awaited = {}
             for job, calls in (yield from self._past_encoders(jobs)).items():
                 self._foresee(job, calls)
@@ -169,19 +170,22 @@ class LookAhead:
                     waiting[job] = calls
             self._call_apis_ahead()
             self._done += len(jobs) - len(waiting)
+            self._time_left.begin(jobs, list(waiting))
             jobs = list(waiting)
             results = [self._store.result(calls[-1]) for calls in waiting.values()]
-            self._note_progress(0, time.monotonic() - started)
-            for _ in self._store.run_batches([c for calls in waiting.values() for c in calls]):
-                self._note_progress(sum(r.done() for r in results), time.monotonic() - started)
+            self._note_progress(0, self._time_left.after(0, self._clock() - started))
+            for share in self._store.run_batches([c for calls in waiting.values() for c in calls]):
+                left = self._time_left.after(share, self._clock() - started)
+                self._note_progress(sum(result.done() for result in results), left)
                 yield
-            self._seconds += time.monotonic() - started
 
-    def _note_progress(self, done: int, seconds: float) -> None:
-        """Note the cases and seconds of the batch under way. A later stage takes no case back."""
+    def _clock(self) -> float:
+        return time.monotonic() - self._store.loading_seconds
+
+    def _note_progress(self, done: int, seconds_left: float | None) -> None:
+        """Note the cases of the batch under way. A later stage takes no case back."""
         done = max(self._done + done, self.progress.done if self.progress else 0)
-        left = (self._seconds + seconds) * (len(self._jobs) - done) / done if done else None
-        self.progress = Progress(done, len(self._jobs), left)
+        self.progress = Progress(done, len(self._jobs), seconds_left)
 
     def _call_apis_ahead(self) -> None:
         share = math.ceil(self._reach / self._workers)

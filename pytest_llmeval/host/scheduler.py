@@ -42,7 +42,7 @@ class HostSession:
         self._later(lambda: self._receive(worker, calls))
         return results
 
-    def awaited_work(self) -> Iterator[None] | None:
+    def awaited_work(self) -> Iterator[object] | None:
         """The work that a test waits for: its block, or else its own calls."""
         while self._waiting:
             job, calls = self._waiting[0]
@@ -58,7 +58,7 @@ class HostSession:
         others = (call for job, own in self._waiting if job is None for call in own)
         return (call for call in others if call.service in services)
 
-    def work_ahead(self) -> Iterator[None] | None:
+    def work_ahead(self) -> Iterator[object] | None:
         return self._lookahead.next_work() if self._lookahead else None
 
     @property
@@ -74,6 +74,7 @@ class HostSession:
     def _adopt(self, plan: Plan) -> None:
         if plan.number > self._plan_number:
             self._plan_number = plan.number
+            self._store.baseline_answers = plan.baseline_answers
             self._lookahead = LookAhead(plan, self._store, self._environment, self._later)
 
     def _receive(self, worker: int, calls: Sequence[Call]) -> None:
@@ -130,7 +131,7 @@ class Scheduler:
         while not self._inbox.empty():
             self._inbox.get()()
 
-    def _next_work(self) -> tuple[HostSession, Iterator[None]] | None:
+    def _next_work(self) -> tuple[HostSession, Iterator[object]] | None:
         """What a test of any run waits for goes before work ahead."""
         sessions = list(self._sessions.values())
         sources = (HostSession.awaited_work, HostSession.work_ahead)

@@ -24,6 +24,18 @@ def test_batches_are_the_blocks_of_the_list(any_project):
     assert not any(row["cached"] for row in ran.rows)
 
 
+def test_the_engine_is_told_the_last_answer_from_the_cache_or_the_baseline(project):
+    def earlier(prompt, *options):
+        project.write("cases/a.yaml", f"- {{id: a, prompt: {prompt}, must: re}}")
+        project.run("cases", *options, model=FAKE)
+        return take_log(project, "earlier")
+
+    assert earlier("one", "--save-baseline=main") == [[[]]]
+    assert earlier("two") == [[["re one"]]]
+    assert earlier("three", "--baseline=main") == [[["re two", "re one"]]]
+    assert earlier("four", "--baseline=main", "--llmeval-no-cache") == [[["re one"]]]
+
+
 def test_a_block_that_a_test_waits_for_goes_first_and_keeps_its_order(project):
     write_echo_cases(project, PROMPTS)
     project.write(
