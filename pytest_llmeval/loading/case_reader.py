@@ -51,7 +51,6 @@ class CaseReader:
         includes: Includes,
         budget: TemplateBudget,
         mistakes: list[Mistake],
-        warnings: list[Mistake],
         goals: Sequence[MetricSpec] = (),
     ) -> None:
         self._goals = goals
@@ -62,7 +61,6 @@ class CaseReader:
         self._includes = includes
         self._budget = budget
         self._mistakes = mistakes
-        self._warnings = warnings
         self._keys = keys = registry.keys
         self._case_fields = {
             n for n in Case.__struct_fields__ if n in keys and not keys[n].of_a_check

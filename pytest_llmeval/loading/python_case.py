@@ -19,9 +19,8 @@ def load_keys(
 ) -> LoadedFile:
     """Read the case that is written at this line, or raise a `CaseFileError` of every mistake."""
     mistakes: list[Mistake] = []
-    warnings: list[Mistake] = []
     includes = Includes(path, project, registry.keys, mistakes)
-    reader = CaseReader("", {}, True, registry, includes, TemplateBudget(), mistakes, warnings)
+    reader = CaseReader("", {}, True, registry, includes, TemplateBudget(), mistakes)
     # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
     node = node_of(keys, project.display(path), line, verbatim="vars" not in keys)
     for name, value in node.mapping().items():
@@ -30,4 +29,4 @@ def load_keys(
     case = reader.read(node)
     if case is None:
         raise CaseFileError("\n".join(map(str, mistakes)))
-    return LoadedFile([case], warnings)
+    return LoadedFile([case])

@@ -39,7 +39,7 @@ Places = dict[tuple[str, str], tuple[str, int, str]]
 
 class LoadedFile(Struct):
     cases: list[Case]
-    warnings: list[Mistake]
+    warnings: list[Mistake] = []
     goals: list[MetricSpec] = []
     models: list[Node] = []
     """Each `model` that stands beside `cases`."""
@@ -74,7 +74,6 @@ def load_file(
         mistakes.append(Mistake(file, 1, "no cases", fix))
     if mistakes:
         raise CaseFileError(_listing(mistakes))
-    loaded.warnings = _distinct(loaded.warnings)
     return loaded
 
 
@@ -108,7 +107,7 @@ class _FileReader:
         persona_prompt: str | None,
         need_checks: bool,
     ) -> None:
-        self.loaded = LoadedFile([], [])
+        self.loaded = LoadedFile([])
         self.mistakes: list[Mistake] = []
         self._path = path
         self._project = project
@@ -259,7 +258,6 @@ class _FileReader:
             self._includes,
             self._budget,
             self.mistakes,
-            self.loaded.warnings,
             scope.metrics.goals,
         )
         for defaults in scope.defaults:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +15,7 @@ import pytest
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
+from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.gate.changes import PASS, Policy
 from pytest_llmeval.loading.suite import LoadedFile
 from pytest_llmeval.reports.card import card, headline
@@ -103,15 +102,9 @@ class CaseFile(pytest.Module):
 
     def _load(self) -> list[Case]:
         try:
-            loaded = self.worker.load(self.path)
-            for doubt in loaded.warnings:
-                message = CaseFileWarning(visible(f"{doubt.problem}. {doubt.fix}"))
-                warnings.warn_explicit(message, None, doubt.file, doubt.line)
+            return self.worker.load(self.path).cases
         except LLMEvalError as error:
             raise self.CollectError(visible_lines(str(error))) from None
-        except CaseFileWarning:  # Under -W error.
-            raise self.CollectError("\n".join(visible(str(w)) for w in loaded.warnings)) from None
-        return loaded.cases
 
 
 class ModelGroup(pytest.Collector):

@@ -36,5 +36,4 @@ def said(case):
 
 def meaning(loaded):
     """All but where each case stands."""
-    assert loaded.warnings == []
     return [(c.id, said(c), rules(c), c.tags, c.min_score, c.params) for c in loaded.cases]

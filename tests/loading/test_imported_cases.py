@@ -51,7 +51,7 @@ def test_cases_are_chosen_from_nested_files_and_take_every_default(tmp_path):
         ("cases_from: {file: _data/pool.yaml, tags: eazy}", 'Did you mean "easy"?'),
         ("cases_from: {file: _data/pool.yaml, ids: []}", '"ids" is empty'),
         ("cases_from: [_data/pool.yaml, _data/pool.yaml]", 'repeated id "a"'),
-        ("{cases_from: _data/more.jsonl, fields: {messages: prompt}}", "is not a mapping"),
+        ("{cases_from: _data/more.jsonl, fields: {messages: prompt}}", "where an object belongs"),
         ("cases_from: a.yaml", "takes cases from itself"),
         ("cases_from: absent.txt", 'no file "absent.txt"'),
         ("{cases_from: _data/more.jsonl, fields: {prompt: promt}}", 'a.yaml:1: no column "promt"'),
@@ -88,7 +88,7 @@ def test_a_training_row_ends_with_its_target(tmp_path):
     write(tmp_path / "t.jsonl", jsonl({"messages": [{"role": r, "content": c} for r, c in turns]}))
     loaded = load(tmp_path, "{cases_from: t.jsonl, defaults: {metric: exact_match}}")
     assert said(loaded.cases[0]) == ["S", "Fill {name} in {{ page }}"]
-    assert (loaded.cases[0].targets, loaded.warnings) == (("Done",), [])
+    assert loaded.cases[0].targets == ("Done",)
 
 
 def test_input_and_ideal(tmp_path):
@@ -121,7 +121,7 @@ def test_a_table_keeps_its_own_column_names_and_its_braces(tmp_path):
     one, two = loaded.cases
     assert (one.id, one.line, said(one)) == ("q1-1", 3, ["Be brief.", "Is {x1} {{ a }}?n"])
     assert rules(one) == ['must "A"', 'must "B"', 'must_not "C"']
-    assert (rules(two), loaded.warnings) == (['must "{{ D }}"'], [])
+    assert rules(two) == ['must "{{ D }}"']
 
 
 def test_gsm8k_and_humaneval_run_as_they_are(project, shared_folder):
@@ -158,7 +158,6 @@ def test_gsm8k_and_humaneval_run_as_they_are(project, shared_folder):
     assert ran.statuses == {
         k: "passed" if r["is_correct"] else "failed" for k, r in recorded.items()
     }
-    assert "CaseFileWarning" not in ran.text
 
 
 def test_the_gate_and_reruns_name_the_suite_that_takes_the_cases(project):

@@ -80,7 +80,7 @@ def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:
     # No imported check names a file.
     includes = Includes(nowhere.root, nowhere, registry.keys, mistakes)
     try:
-        CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes, []).read(
+        CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes).read(
             _node(case, place)
         )
     except FileRefused as refusal:

@@ -238,6 +238,16 @@ def test_files_are_replaced_only_when_asked_and_settings_never(imported, home):
     assert (forced.code, forced.sent) == (0, {"b": "b"})
     assert 'model = "echo"' in forced.text
     assert (home / "llmeval.toml").read_text() == "model = 'router'\n"
+    (home / "cases/promptfoo.yaml").write_text("- {id: mine, prompt: c, must: c}")
+    refused = imported(changed, options=["--force"])
+    assert (refused.code, refused.sent) == (4, {"mine": "c"})
+
+
+def test_what_promptfoo_sent_as_text_stays_text(imported):
+    for prompt in ("Dear {name}, {{q}}", "Hi {q}\\nmust_not: {{q}}"):
+        config = SMALL.replace("'{{q}}'", f'"{prompt}"')
+        sent = prompt.replace("{{q}}", "a").replace("\\n", "\n")
+        assert imported(config, options=["--force"]).sent == {"a": sent}
 
 
 def test_a_config_of_any_shape_gives_cases_that_load_or_a_message(imported):
