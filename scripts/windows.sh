@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the light install on Windows' CPython under Wine, and checks each command's exit code.
-# It needs wine, micromamba and the network, takes minutes, and is no part of CI.
+# It needs micromamba and Debian's wine and binutils-mingw-w64-x86-64. It is no part of CI.
 # Usage: scripts/windows.sh [FOLDER]. A folder that is given keeps Python and Wine for next time.
 set -euo pipefail
 
@@ -34,6 +34,12 @@ if [ ! -d "$work/python" ]; then
     -c conda-forge python=3.11
 fi
 [ -d "$bin" ] || windows "$work/python/python.exe" -m venv "$(winepath -w "$work/venv")"
+# Rust's standard library needs a DLL that Windows 10 has, and Wine 8.0 lacks.
+dll=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+if [ ! -f "$dll" ]; then
+  printf 'LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$work/prng.def"
+  x86_64-w64-mingw32-ld --shared -e 0 -o "$dll" "$work/prng.def"
+fi
 pip=("${PYTHON:-python3}" -m pip --quiet)
 "${pip[@]}" wheel --no-deps --wheel-dir "$work/wheels" "$root"
 # pip reads markers for this system, and so would leave out colorama.
@@ -48,7 +54,7 @@ wine --version
 project=$(mktemp -d "$work/my project.XXXX")
 trap 'rm -rf "$project"' EXIT
 mkdir "$project/temp" "$project/work"
-WINETEMP=$(winepath -w "$project/temp")
+temp=$(winepath -w "$project/temp")
 cd "$project/work"
 cat >app.py <<'PYTHON'
 import os
@@ -106,7 +112,7 @@ cp "$root/tests/fake_engine.py" .
 echo weights >fake.gguf
 cat >sitecustomize.py <<PYTHON
 import sys, tempfile
-tempfile.tempdir = r"$WINETEMP"
+tempfile.tempdir = r"$temp"
 if "pytest_llmeval.host" in sys.orig_argv:
     import fake_engine
     sys.modules["pytest_llmeval.models.gguf.engine"] = fake_engine
@@ -114,9 +120,9 @@ PYTHON
 mkdir llama_cpp_python-0.dist-info
 printf 'Name: llama-cpp-python\nVersion: 0\n' >llama_cpp_python-0.dist-info/METADATA
 export PYTHONPATH=.
-expect 1 "1 failed, 1 passed" pytest cases -n 2 --llmeval-model gguf:fake.gguf -o addopts= \
-  "$(echo '- {prompt: a, must: b}' >wrong.eval.yaml && echo wrong.eval.yaml)" -k "not oslo"
-expect 0 "[]" python -c "import glob; print(glob.glob(r'$WINETEMP\\llmeval-*[!k]'))"
+echo "- {prompt: a, must: b}" >cases/wrong.yaml
+expect 1 "1 failed, 2 passed" pytest cases -n 2 --llmeval-model gguf:fake.gguf
+expect 0 "[]" python -c "import glob; print(glob.glob(r'$temp\\llmeval-*[!k]'))"
 expect 0 "True" python -c "from pytest_llmeval.system.cores import _windows_cores as n; print(n() > 0)"
 
 echo "$failures failed"
