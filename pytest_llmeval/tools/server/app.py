@@ -53,7 +53,7 @@ def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History
 
     @app.get("/", include_in_schema=False)
     def index(offset: Offset = 0) -> HTMLResponse:
-        return HTMLResponse(pages.index(history.runs(), offset, _PAGE))
+        return HTMLResponse(pages.index(history.runs(offset, _PAGE), offset))
 
     @app.get("/start", include_in_schema=False)
     def start() -> HTMLResponse:
@@ -62,8 +62,11 @@ def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History
     @app.get("/compare", include_in_schema=False)
     def compare(run: str | None = None, baseline: str | None = None) -> HTMLResponse:
         if run and baseline:
-            return HTMLResponse(history.compared_report(run, baseline))
-        return HTMLResponse(pages.compare(history.runs(), run))
+            return HTMLResponse(pages.with_link_back(history.compared_report(run, baseline)))
+        finished = [each for each in history.runs(0, _PAGE).runs if each.status == "finished"]
+        later = history.summary(run) if run else next(iter(finished), None)
+        earlier = history.likely_baseline(later.run_id) if later else None
+        return HTMLResponse(pages.compare(finished, later, earlier))
 
     @app.get("/docs", include_in_schema=False)
     def docs() -> HTMLResponse:
@@ -71,7 +74,7 @@ def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History
 
     @app.get("/runs/{runId}/report.html", include_in_schema=False)
     def report(run_id: RunId) -> HTMLResponse:
-        return HTMLResponse(history.report(run_id))
+        return HTMLResponse(pages.with_link_back(history.report(run_id)))
 
     return app
 
@@ -92,13 +95,19 @@ def _api(catalog: SuiteCatalog, jobs: Jobs, history: History) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=1000)] = _PAGE, offset: Offset = 0
     ) -> RunList:
         """The runs in the results folder, and those that are queued."""
-        runs = history.runs()
-        return RunList(runs=runs[offset : offset + limit], total=len(runs))
+        return history.runs(offset, limit)
 
     @api.get("/results/{runId}")
     def get_run(run_id: RunId) -> RunDetail:
         """One run, with the result of each case."""
         return history.detail(run_id)
+
+    @api.post("/results/{runId}/cancel", status_code=202)
+    def cancel_run(run_id: RunId) -> RunSummary:
+        """Drop a run that waits, or interrupt the one that is going."""
+        history.summary(run_id)
+        jobs.cancel(run_id)
+        return history.summary(run_id)
 
     @api.get("/results/{runId}/diff/{baselineRunId}")
     def diff_runs(run_id: RunId, baseline_run_id: BaselineRunId) -> Diff:
@@ -126,15 +135,16 @@ def _takes_only(*known: str) -> Any:
 def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     cause = f"no route {request.method} {request.url.path}. GET /docs lists them."
-    return refused(Refusal(error.status_code, cause, dict(error.headers or {})))
+    return refused(Refusal(error.status_code, cause, dict(error.headers or {})), request.scope)
 
 
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         causes = "; ".join(map(_cause, error.errors()))
-        return refused(Refusal(422, causes))
+        return refused(Refusal(422, causes), request.scope)
     # Any other error of ours is about the project's files, as when a run is corrupt.
-    return refused(error if isinstance(error, Refusal) else Refusal(409, describe(error)))
+    refusal = error if isinstance(error, Refusal) else Refusal(409, describe(error))
+    return refused(refusal, request.scope)
 
 
 def _cause(error: dict[str, Any]) -> str:

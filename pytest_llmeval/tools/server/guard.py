@@ -3,10 +3,11 @@
 import asyncio
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pytest_llmeval.system.serial import to_json
+from pytest_llmeval.tools.server import pages
 from pytest_llmeval.tools.server.access import Access, Refusal
 
 MOST_BODY_BYTES = 8192
@@ -19,7 +20,11 @@ _EVERY_REPLY = {
 }
 
 
-def refused(refusal: Refusal) -> Response:
+def refused(refusal: Refusal, scope: Scope) -> Response:
+    """A page for a browser that asked for one, and otherwise JSON."""
+    accepted = Headers(scope=scope).get("accept", "")
+    if "text/html" in accepted and not scope["path"].startswith("/api/"):
+        return HTMLResponse(pages.refusal(refusal), refusal.status, refusal.headers)
     body = to_json({"detail": str(refusal)})
     return Response(body, refusal.status, refusal.headers, "application/json")
 
@@ -42,7 +47,7 @@ class Guard:
             self._access.check(Headers(scope=scope))
             unread: list[Message] = [{"type": "http.request", "body": await _body(receive)}]
         except Refusal as refusal:
-            return await refused(refusal)(scope, receive, send_with_headers)
+            return await refused(refusal, scope)(scope, receive, send_with_headers)
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()

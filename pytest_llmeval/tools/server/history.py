@@ -1,9 +1,13 @@
 """The project's runs as the API shows them, whether the server or plain pytest made them."""
 
+import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+
+import msgspec
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run, RunInfo
@@ -11,16 +15,24 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.reports.html import render_html
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.runs.folder import read_info, read_run, stored_verdict
+from pytest_llmeval.runs.folder import in_progress, read_info, read_run, stored_verdict
 from pytest_llmeval.tools.server.access import Refusal
 from pytest_llmeval.tools.server.jobs import ACTIVE, Job, Jobs
-from pytest_llmeval.tools.server.shapes import Diff, RunDetail, RunSummary, camel
+from pytest_llmeval.tools.server.shapes import Diff, RunDetail, RunList, RunSummary, camel
 
 Gate = Callable[[Run, Run], Comparison]
 """Judges the second run against the first."""
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-_NOT_ENDED = "it has not ended: it was killed, or is still running outside this server"
+
+
+class _Row(msgspec.Struct, frozen=True, gc=False):
+    """As much of a result as the lists need."""
+
+    suite: str
+    id: str
+    model: str
+    status: str
 
 
 class History:
@@ -30,19 +42,61 @@ class History:
         self._jobs = jobs
         self._gate = gate
 
-    def runs(self) -> list[RunSummary]:
+    def runs(self, offset: int, limit: int) -> RunList:
+        runs = self._all()
+        shown = [self._with_results(run) for run in runs[offset : offset + limit]]
+        return RunList(runs=shown, total=len(runs))
+
+    def likely_baseline(self, run_id: str) -> RunSummary | None:
+        """The last earlier run that checked the same cases, on the same models if there is one.
+
+        It may lack a few, which are new. One with errors, or of only some cases, shows too little.
+        """
+        run, cases, found = self.summary(run_id), self._checked(run_id), None
+        for earlier in self._all():
+            is_earlier = (earlier.created, earlier.run_id) < (run.created, run.run_id)
+            if not is_earlier or earlier.status != "finished" or earlier.counts.get("error"):
+                continue
+            if found and earlier.models != run.models:
+                continue
+            earlier = self._with_results(earlier)
+            shared = len(cases & self._checked(earlier.run_id))
+            if shared > len(cases) / 2 and (shared == len(cases) or not earlier.partial):
+                found = earlier
+                if earlier.models == run.models:
+                    break
+        return found
+
+    def _all(self) -> list[RunSummary]:
+        """The newest first, and without what only their results tell, which is slower to read."""
         jobs = self._jobs.all()
         names = {*jobs, *(file.parent.name for file in self._results_dir.glob("*/run.json"))}
         ours = (name for name in names if _RUN_ID.fullmatch(name))
         found = filter(None, (self._summary(name, jobs.get(name)) for name in ours))
         return sorted(found, key=lambda run: (run.created, run.run_id), reverse=True)
 
+    def _with_results(self, run: RunSummary) -> RunSummary:
+        file = self._file(run.run_id, "results.jsonl")
+        if file is None or run.status == "unreadable":
+            return run
+        state = file.stat()
+        facts = dict(_of_results(file, (state.st_mtime_ns, state.st_size)))
+        if not facts["suite"]:
+            del facts["suite"]  # One that was asked for, and has no result yet.
+        if run.counts:
+            del facts["counts"]
+        return run.model_copy(update=facts)
+
+    def _checked(self, run_id: str) -> set[tuple[str, str]]:
+        file = self._file(run_id, "results.jsonl")
+        return {(r.suite, r.id) for r in _rows(file) if r.status != "skipped"} if file else set()
+
     def summary(self, run_id: str) -> RunSummary:
         if not _RUN_ID.fullmatch(run_id):
             cause = f'"{run_id}" is no run id: those have letters, digits, ".", "_" and "-".'
             raise Refusal(422, cause)
         if found := self._summary(run_id, self._jobs.all().get(run_id)):
-            return found
+            return self._with_results(found)
         raise Refusal(404, f'no run "{run_id}". GET /api/eval/results lists them.')
 
     def detail(self, run_id: str) -> RunDetail:
@@ -100,13 +154,31 @@ class History:
         if job is not None:
             summary = summary.model_copy(update=_of_job(job))
         try:
-            facts = _of_info(read_info(folder), job) if stored else {}
+            facts = _of_info(read_info(folder), job, folder) if stored else {}
             is_old = facts.get("status") == "finished" and not facts["verdict"]
             if stored and is_old and self._file(run_id, "results.jsonl"):
                 facts["passed"], facts["verdict"] = _old_verdict(folder, stored.stat().st_mtime_ns)
         except StoredFileError as error:
             facts = {"status": "unreadable", "passed": None, "detail": str(error)}
         return summary.model_copy(update=facts)
+
+
+def _rows(file: Path) -> list[_Row]:
+    """Read each case's last result. A line that cannot be read may still be being written."""
+    decoder, rows = msgspec.json.Decoder(_Row), {}
+    for line in file.read_bytes().splitlines():
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            row = decoder.decode(line)
+            rows[row.suite, row.id, row.model] = row
+    return list(rows.values())
+
+
+@lru_cache(maxsize=4096)
+def _of_results(file: Path, _state: tuple[int, int]) -> dict[str, object]:
+    rows = _rows(file)
+    suites = sorted({row.suite for row in rows})
+    facts: dict[str, object] = {"suites": suites, "suite": suites[0] if len(suites) == 1 else None}
+    return facts | {"counts": dict(Counter(row.status for row in rows))}
 
 
 @lru_cache(maxsize=4096)
@@ -118,10 +190,11 @@ def _old_verdict(folder: Path, _modified: int) -> tuple[bool, str]:
 def _of_job(job: Job) -> dict[str, object]:
     keys = ("status", "exit_code", "detail", "suite", "case", "created")
     passed = None if job.status in ACTIVE else job.status == "finished" and job.exit_code == 0
-    return {key: getattr(job, key) for key in keys} | {"passed": passed}
+    facts = {"passed": passed, "can_cancel": job.status in ACTIVE}
+    return {key: getattr(job, key) for key in keys} | facts
 
 
-def _of_info(info: RunInfo, job: Job | None) -> dict[str, object]:
+def _of_info(info: RunInfo, job: Job | None, folder: Path) -> dict[str, object]:
     facts: dict[str, object] = {
         "models": list(info.models),
         "stand_ins": [str(stand_in) for stand_in in info.stand_ins],
@@ -129,11 +202,14 @@ def _of_info(info: RunInfo, job: Job | None) -> dict[str, object]:
         "selected": info.selected,
         "counts": info.counts,
         "verdict": info.verdict,
+        "partial": info.completed and info.partial and bool(info.unselected),
     }
     if job is not None:
         return facts
     facts |= {"status": "finished", "created": info.started, "passed": info.passed}
-    if not info.completed:
-        why = info.stopped_by or ("it was stopped early" if info.finished else _NOT_ENDED)
+    if info.finished is None and in_progress(folder):
+        facts |= {"status": "running", "passed": None}
+    elif not info.completed:
+        why = info.stopped_by or ("it was stopped early" if info.finished else "it was killed")
         facts |= {"status": "interrupted", "passed": False, "detail": why}
     return facts

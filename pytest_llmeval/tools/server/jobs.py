@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.errors import FatalError, LLMEvalError, StoredFileError, describe
 from pytest_llmeval.runs.folder import now, read_info, write_file
@@ -63,6 +64,7 @@ class Jobs:
         self._jobs: dict[str, Job] = {}
         self._unended: deque[Job] = deque()
         self._pytest: InterruptibleGroup | None = None
+        self._cancelled: set[str] = set()
         self._stopping = False
         self._worker = threading.Thread(target=self._work, daemon=True)
 
@@ -94,6 +96,21 @@ class Jobs:
             self._unended.append(job)
             self._changed.notify()
             return job
+
+    def cancel(self, run_id: str) -> None:
+        """Drop a run that waits, or interrupt the one that is going. It keeps what it has."""
+        with self._changed:
+            job = next((job for job in self._unended if job.run_id == run_id), None)
+            if job is None:
+                cause = f"run {run_id} has ended, or was not started by this server."
+                raise Refusal(409, cause)
+            if job is self._unended[0]:
+                self._cancelled.add(run_id)
+                if self._pytest is not None:
+                    self._pytest.interrupt()
+            else:
+                self._unended.remove(job)
+                self._mark(job, "cancelled")
 
     def _recover(self) -> None:
         """Read earlier jobs.
@@ -140,7 +157,7 @@ class Jobs:
         arguments = self._arguments(RunRequest(suite=job.suite, case=job.case, model=job.model))
         own = [f"--llmeval-run-id={job.run_id}", f"--llmeval-out={self._results_dir / job.run_id}"]
         with self._changed:
-            if self._stopping:
+            if self._stopping or job.run_id in self._cancelled:
                 return None
             pytest = self._pytest = start_pytest(self._root, [*arguments, *own], self._log(job))
             self._mark(job, "running")
@@ -151,6 +168,8 @@ class Jobs:
         info = read_info(folder) if (folder / "run.json").exists() else None
         if info and info.completed and code is not None:
             return "finished", None
+        if job.run_id in self._cancelled:
+            return "cancelled", None
         if self._stopping:
             return "interrupted", _STOPPED
         if code is None:
@@ -192,5 +211,5 @@ def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> Interruptib
 def tail(log: Path) -> str:
     with contextlib.suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-        return file.read().decode(errors="replace").strip()
+        return mask_secrets(file.read().decode(errors="replace").strip())
     return ""

@@ -8,7 +8,9 @@ from pydantic.alias_generators import to_camel
 
 from pytest_llmeval.core.result import Status as CaseStatus
 
-Status = Literal["queued", "running", "finished", "failed-to-start", "interrupted", "unreadable"]
+Status = Literal[
+    "queued", "running", "finished", "failed-to-start", "interrupted", "cancelled", "unreadable"
+]
 
 
 class Shape(BaseModel):
@@ -39,10 +41,10 @@ class RunSummary(Shape):
         default=None, description="pytest's, if the server started the run."
     )
     detail: str | None = Field(default=None, description="Why it did not finish.")
-    suite: str | None = Field(
-        default=None, description="As asked for, if the server started the run."
-    )
-    case: str | None = None
+    suite: str | None = Field(default=None, description="Its suite, if it has only one.")
+    suites: list[str] = Field(default=[], description="Those that it has results of.")
+    case: str | None = Field(default=None, description="As asked for, if the server started it.")
+    partial: bool = Field(default=False, description="Whether cases of its suites were left out.")
     models: list[str] = []
     stand_ins: list[str] = Field(
         default=[], description="Models that answered in place of another."
@@ -50,7 +52,10 @@ class RunSummary(Shape):
     created: str = Field(default="", description="When it was asked for, or else when it started.")
     finished: str | None = None
     selected: int = Field(default=0, description="How many results a finished run has.")
-    counts: dict[str, int] = Field(default={}, description="Results by status, once it has ended.")
+    counts: dict[str, int] = Field(default={}, description="Results by status, so far.")
+    can_cancel: bool = Field(
+        default=False, description="Whether this server is to run it, or does."
+    )
     report_path: str = Field(description="Where the HTML report is written, from the project.")
     report_url: str = Field(description="Where this server serves it.")
     has_report: bool = False

@@ -37,7 +37,10 @@ def pytest_llmeval_register(registry):
 """,
     "hanging.eval.yaml": """
 suite: <i>slow</i>
-cases: [{id: polite, prompt: x, hang: polite}, {id: deaf, prompt: x, hang: deaf}]
+cases:
+  - {id: quick, prompt: x, must: x}
+  - {id: polite, prompt: x, hang: polite}
+  - {id: deaf, prompt: x, hang: deaf}
 """,
 }
 SLOW = "<i>slow</i>"

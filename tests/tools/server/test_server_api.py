@@ -57,7 +57,8 @@ def test_a_run_has_the_folder_that_pytest_would_give_it(server, good):
     report = server.folder / good["reportPath"]
     assert report.parent == server.folder / ".llmeval/runs" / good["runId"]
     assert json.loads(report.with_name("run.json").read_text())["run_id"] == good["runId"]
-    assert server.ask(good["reportUrl"]).text == report.read_text()
+    served = server.ask(good["reportUrl"]).text
+    assert served.replace('<a href="/">← Runs</a>', "") == report.read_text()
     assert f'href="{good["reportUrl"]}"' in server.ask("/").text
 
 
@@ -162,9 +163,10 @@ def test_every_route_is_guarded(server):
     assert server.ask(RUN, {"suite": "words"}, {"Content-Type": "text/plain"}).status == 422
 
 
-def test_the_docs_show_the_five_routes(server):
+def test_the_docs_show_every_route(server):
     one = f"{RESULTS}/{{runId}}"
-    routes = [RUN, RESULTS, one, f"{one}/diff/{{baselineRunId}}", "/api/eval/cases"]
+    routes = [RUN, RESULTS, one, f"{one}/cancel", f"{one}/diff/{{baselineRunId}}"]
+    routes.append("/api/eval/cases")
     assert list(server.ask("/openapi.json").json["paths"]) == routes
     page = server.ask("/docs").text
     assert [name for name in [*routes, "reportPath"] if f"<code>{name}</code>" not in page] == []

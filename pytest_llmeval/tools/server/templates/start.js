@@ -1,13 +1,5 @@
 // Starts a run through the API, so that the page is held to the same checks as any other client.
 
-async function ask(path, options) {
-  const reply = await fetch(new URL(path, location.origin), options);
-  const body = await reply.json();
-  if (!reply.ok) throw new Error(body.detail);
-  return body;
-}
-
-const say = (text) => byId("message").replaceChildren(visible(text));
 const offer = (menu, values, usual) => menu.replaceChildren(
   ...(usual ? [el("option", { value: "" }, usual)] : []), ...values.map((value) => el("option", { value }, value)));
 
@@ -22,13 +14,16 @@ async function main() {
   say(problems.join("\n") || (suites.length ? "" : "The project has no suite."));
   menus.suite.onchange = offerCases;
   menus.start.disabled = false;
+  window.onpageshow = () => (menus.start.disabled = false);
   form.onsubmit = (event) => {
     event.preventDefault();
-    menus.start.disabled = true;
+    menus.start.disabled = true; // Until the next page has loaded, or a second click would count.
     const body = JSON.stringify({ suite: menus.suite.value, case: menus.case.value || null, model: menus.model.value || null });
     ask("/api/eval/run", { method: "POST", headers: { "Content-Type": "application/json" }, body })
-      .then(() => location.assign("/"), (error) => say(error.message))
-      .finally(() => (menus.start.disabled = false));
+      .then(() => location.assign("/"), (error) => {
+        say(error.message);
+        menus.start.disabled = false;
+      });
   };
 }
 
