@@ -107,6 +107,7 @@ class Say:
                 "prompt_tokens": self.input_tokens,
                 "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
                 "completion_tokens": self.output_tokens,
+                "total_tokens": self.input_tokens + self.output_tokens,
             },
         }
 
