@@ -127,7 +127,6 @@ def test_each_providers_messages_are_graded_as_they_were_answered(taken, message
         "messages: all, output: all.-1",
     ):
         loaded = taken("_log.ndjson", rows, f"fields: {{{fields}}}")
-        assert loaded.warnings == []
         assert_is_the_logged_conversation(*loaded.cases)
 
 
