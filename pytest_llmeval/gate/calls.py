@@ -26,24 +26,24 @@ def differences(result: CaseResult, before: Sequence[CallHashes]) -> Iterator[Di
     yield from _of_tools(calls, before, places)
     has_parted = False
     for number, (place, call) in enumerate(zip(places, calls, strict=True)):
-        if has_parted and number >= len(before):
-            return  # Another reply led to a further call, which has nothing to differ from.
-        old = before[min(number, len(before) - 1)]
+        if number >= len(before):
+            if not has_parted:  # Otherwise, another reply may have led to it.
+                yield Difference(place, f"a further call ({place + 1})")
+            return
         alike = [other for other in before if other.model == call.model]
         if not alike:
-            yield Difference(place, f"model {old.model} → {call.model}")
+            yield Difference(place, f"model {before[number].model} → {call.model}")
         elif all(other.served_by != call.served_by for other in alike):
             was, now = alike[0].served_by or call.model, call.served_by or call.model
             yield Difference(place, f"model {was} → {now}")
-        if number >= len(before):
-            yield Difference(place, f"a further call ({place + 1})")
-            return
-        if all(other.system != call.system for other in before):
+        known = [*before, *calls[:number]]  # What each call of a loop repeats is named once.
+        if all(other.system != call.system for other in known):
             yield Difference(place, f"system prompt of call {place + 1}", not has_parted)
-        if all(other.params != call.params for other in before):
+        if all(other.params != call.params for other in known):
             yield Difference(place, f"parameters of call {place + 1}", not has_parted)
         if not has_parted and all(other.messages != call.messages for other in before):
             yield Difference(place, _messages(place, calls[number - 1].called if number else ()))
+            has_parted = True
         has_parted |= all(other.reply != call.reply for other in before)
     if not has_parted and len(calls) < len(before):
         yield Difference(places[-1], f"no call after call {places[-1] + 1}")

@@ -1,9 +1,7 @@
 """Compares a whole run with its baseline: each case by `decide`, and then the run's figures."""
 
-import importlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from msgspec import Struct, structs
 
@@ -323,8 +321,3 @@ def _absent(
             output_before=entry.output if is_gone else None,
             prompt=entry.prompt if is_gone else "",
         )
-
-
-def add_commands(comparison: Comparison, *arguments: Any) -> None:
-    """The old place of this, until its importers have moved."""
-    importlib.import_module("pytest_llmeval.gate.commands").add_commands(comparison, *arguments)

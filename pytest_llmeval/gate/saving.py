@@ -51,20 +51,25 @@ class Update(Struct, frozen=True):
             added = sorted(new.models - old.models)
             with_what = f" with those of {listing(added)}" if added else ""
             yield f"{'Replaced' if added else 'Dropped'} the entries of {listing(gone)}{with_what}"
-        names = {(entry.suite, entry.id) for entry in new.cases}
-        keys = {entry.key for entry in new.cases} if old.cases else ()
-        renamed = {entry.fingerprint.content for entry in self.written} if old.cases else ()
-        dropped = [
-            entry
-            for entry in old.cases
-            if entry.key not in keys
-            and (entry.model not in gone or entry.key[:2] not in names)
-            and (entry.key[:2] in names or entry.fingerprint.content not in renamed)
-        ]
-        if dropped:
+        if old.cases and (dropped := self._dropped(gone)):
             yield f"Dropped ({len(dropped):,}): {self._names(dropped)}"
         if flaky := [entry for entry in self.written if entry.status == "flaky"]:
             yield f"Saved as flaky ({len(flaky):,}), and held to passing: {self._names(flaky)}"
+
+    def _dropped(self, gone_models: list[str]) -> list[BaselineEntry]:
+        """Leave out those that were renamed, and those that only went with their model."""
+        keys = {entry.key for entry in self.new.cases}
+        if not (missing := [entry for entry in self.old.cases if entry.key not in keys]):
+            return []
+        names, old_names = ({entry.key[:2] for entry in b.cases} for b in (self.new, self.old))
+        renamed = {e.fingerprint.content for e in self.written if e.key[:2] not in old_names}
+
+        def is_accounted_for(entry: BaselineEntry) -> bool:
+            if entry.key[:2] in names:
+                return entry.model in gone_models
+            return entry.fingerprint.content in renamed
+
+        return [entry for entry in missing if not is_accounted_for(entry)]
 
     def _names(self, entries: list[BaselineEntry]) -> str:
         if len(self.old.models) > 1 or len(self.new.models) > 1:

@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
-from pytest_llmeval.gate.changes import Policy
-from pytest_llmeval.gate.changes import breaks_strict_xfail as breaks_strict_xfail
+from pytest_llmeval.gate.changes import Policy, breaks_strict_xfail
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.metric_limits import limit_reasons
 from pytest_llmeval.gate.preferences import preference_tallies, self_judged

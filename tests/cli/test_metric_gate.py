@@ -65,3 +65,17 @@ def test_a_loosened_or_removed_limit_is_a_change_of_checks(project, llmeval, met
     assert (ran.code, "with 1 checks_changed" in ran.text) == (0, True)
     assert f"max_drop of accuracy in s was 0.05, and is {now}" in ran.text
     assert llmeval("compare", "main", "latest", "--fail-on=checks_changed").code == 1
+
+
+def test_a_share_with_no_max_drop_is_held_to_max_score_drop(project):
+    project.write("conftest.py", OWN)
+    write(project, {"a": "y", "b": "y"}, "[accuracy, right, {macro_f1: {max_drop: 1}}]")
+    assert project.run("--save-baseline=main").code == 0
+    write(project, {"a": "n", "b": "no"}, "[accuracy, right, {macro_f1: {max_drop: 1}}]")
+    ran = project.run("--baseline=main")
+    comparison = ran.json("regression.json")
+    assert (ran.code, comparison["counts"]) == (1, {"newly_missed": 2})
+    assert [reason.partition(", with")[0] for reason in comparison["reasons"]] == [
+        f"{name} in s fell from 1 to 0 (it has no max_drop, and max_score_drop is 0.02)"
+        for name in ("accuracy", "right")
+    ]

@@ -110,3 +110,26 @@ def test_other_weights_and_a_cost_limit_are_refused(project, machine):
     project.write("fake.gguf", "other weights")
     ran = project.run(*options, "--tx=popen", model=FAKE)
     assert (ran.code, f"the machines of this run differ on {FAKE}" in ran.text) == (4, True)
+
+
+def test_a_worker_in_another_checkout_is_refused(project, tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+
+    def run():
+        return project.run("--dist=load", f"--tx=popen//chdir={tmp_path / 'clone'}")
+
+    project.settings("")
+    project.write("cases/a.yaml", "- {prompt: a, must: a}")
+    git("init")
+    git("add", "cases", "llmeval.toml")
+    git("commit", "-m", "first")
+    git("clone", ".", tmp_path / "clone")
+    assert run().code == 0
+    project.write("cases/a.yaml", "- {prompt: a, must: b}")
+    ran = run()
+    assert (ran.code, "they differ in their uncommitted edits" in ran.text) == (4, True)
+    git("commit", "-am", "second")
+    ran = run()
+    assert (ran.code, "they differ in their commit" in ran.text) == (4, True)

@@ -1,5 +1,15 @@
 """The confirm gate, through pytest. Its error rates are in test_gate_simulation.py."""
 
+import json
+from collections import Counter
+
+from made_runs import gate, result
+from saved import saved_cases
+
+from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.confirm import confirmed
+
 APP = """
     import os
 
@@ -61,3 +71,79 @@ def test_each_flip_is_confirmed_by_samples_of_its_own(any_project):
     assert (ran.by_id["flaky"]["status"], ran.by_id["flaky"]["output"]) == ("failed", "no")
     assert "failed 3 fresh samples too" in ran.text
     assert "flaky (2), failed and then passed on a fresh sample: a::flaky, a::repeated" in ran.text
+
+
+SCRIPTED = """
+    import json, pathlib
+
+    def answer(prompt, request):
+        with open("calls", "a") as calls:
+            calls.write(f"{prompt}\\n")
+        script = json.loads(pathlib.Path("script.json").read_text())[prompt].split()
+        return script[min(request.sample, len(script) - 1)].replace("+", " ")
+"""
+
+
+def scripted(project, option, **scripts):
+    project.write("app.py", SCRIPTED)
+    project.write("script.json", json.dumps(scripts))
+    project.write("calls", "")
+    ran = project.run(option, model="python:app:answer")
+    return ran, Counter((project.path / "calls").read_text().split())
+
+
+def test_a_flaky_case_is_saved_as_such_and_held_to_passing(any_project):
+    project = any_project
+    project.settings("confirm_samples = 2")
+    rows = [
+        {"id": name, "prompt": name, "must": "yes"} for name in ("sure", "known", "odd", "even")
+    ]
+    project.write_jsonl("cases/a.jsonl", rows)
+    fixed = {"sure": "yes", "known": "no"}
+    ran, calls = scripted(project, "--save-baseline=main", **fixed, odd="no yes", even="no no yes")
+    assert (ran.code, calls) == (0, {"sure": 1, "known": 3, "odd": 2, "even": 3})
+    assert "Saved as flaky (2), and held to passing: a::even, a::odd" in ran.text
+    assert [case["status"] for case in saved_cases(project.path)] == [
+        "flaky",
+        "failed",
+        "flaky",
+        "passed",
+    ]
+
+    ran, calls = scripted(project, "--baseline=main", **fixed, odd="no", even="no no no no no yes")
+    assert (ran.code, calls) == (1, {"sure": 1, "known": 1, "odd": 7, "even": 6})
+    assert ran.json("regression.json")["reasons"] == ["1 regressed"]
+    assert "sometimes passed in baseline main" in ran.text
+
+
+def test_an_answer_that_comes_again_is_no_matter_of_chance(project):
+    project.settings("confirm_samples = 3")
+    keys = {"must": ["a", "b"], "min_score": 0.5}
+    project.write_jsonl("cases/a.jsonl", [{"id": n, "prompt": n, **keys} for n in ("x", "y")])
+    scripted(project, "--save-baseline=main", x="a+b", y="a+b")
+    ran, calls = scripted(project, "--baseline=main", x="a b", y="b+a")
+    assert (ran.code, calls) == (0, {"x": 2, "y": 1})
+    ran, calls = scripted(project, "--baseline=main", x="a", y="a+b")
+    assert (ran.code, calls) == (1, {"x": 4, "y": 1})
+    assert "score overall fell from 1.000 to 0.750" in ran.text
+
+    scripted(project, "--save-baseline=main", x="b+a", y="b+a a+b+c")
+    assert [case["output"] for case in saved_cases(project.path)] == ["b a", "a b"]
+
+
+def test_no_greedy_recorded_or_replayed_answer_is_sampled_again():
+    def never(number):
+        raise AssertionError
+
+    passed = {("s", "a", "m"): BaselineEntry.of(result("a", 1))}
+    for policy in (Policy("main", passed), Policy(saving="main")):
+        for fields in ({"greedy": True}, {"answered_model": "replay:log.jsonl"}):
+            assert confirmed(first := result("a", 0, **fields), policy, 9, never) is first
+        assert confirmed(first := result("a", 0), policy, 9, lambda _: None) is first
+
+
+def test_a_replayed_flaky_case_is_excused_only_for_the_answer_that_was_saved():
+    before = [result("a", 0, flaky=True, output="no")]
+    assert gate(before, [result("a", 0, output="no", replayed_calls=1)]).passed
+    assert not gate(before, [result("a", 0, output="other", replayed_calls=1)]).passed
+    assert not gate(before, [result("a", 0, output="no")]).passed

@@ -118,7 +118,7 @@ def test_blame_names_what_changed(project, monkeypatch):
     write(project, {name: GOOD | edit for name, edit in edits.items()})
     monkeypatch.setenv("SAY_red", "blue")
     ran = project.run("--baseline=main", model=MODEL)
-    assert re.findall("changed since: (.*)", ran.text) == list(edits)
+    assert re.findall("changed since: ([^;]*)", ran.text) == list(edits)
     card = r"answer +blue\n +before +red\n +diff +\[-red-\]\{\+blue\+\}\n(?:.*\n)+? +flipped +must"
     assert len(re.findall(card, ran.text)) == len(edits)
 

@@ -58,7 +58,7 @@ def test_a_version_of_files_follows_them_and_blame_names_them(project):
     project.write("text/a.md", "blue")
     (project.path / "text/b.md").unlink()
     ran = project.run("--baseline=main", model="app")
-    assert (ran.code, "changed since: text/a.md, text/b.md\n" in ran.text) == (1, True)
+    assert (ran.code, "changed since: text/a.md, text/b.md;" in ran.text) == (1, True)
 
 
 def test_what_a_version_of_files_takes_in(tmp_path):

@@ -1,1 +1,1 @@
-collect_ignore = ["b21427d"]
+collect_ignore = ["b21427d", "202d689"]
