@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CallHashes, CaseResult, CheckResult
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.gate.changes import CaseChange, Change, breaks_strict_xfail
@@ -97,7 +98,8 @@ def _in_turns(cases: list[Blamed]) -> Iterator[Blamed]:
 
 def absent(case: CaseChange) -> CaseResult:
     """Stand in for the result of a case that only the baseline has."""
-    return CaseResult.unanswered(case.key, "skipped", skip="it is not in this run", file=case.file)
+    messages = (Message("user", case.prompt),) if case.prompt else ()
+    return CaseResult.unanswered(case.key, "skipped", file=case.file, messages=messages)
 
 
 def deciding_first(result: CaseResult, flipped: Container[str] = ()) -> list[CheckResult]:
@@ -112,10 +114,12 @@ def complaints(result: CaseResult, flipped: Container[str] = ()) -> list[str]:
     """What is wrong with a result, a line for each check. The one that decided it is first."""
     if breaks_strict_xfail(result):
         return [f"passes, but has a strict xfail ({result.xfail})"]
+    if result.error is not None:
+        return [result.error]
     if not result.checked:
-        return [result.error or f"skipped: {result.skip}"]
+        return [f"skipped: {result.skip}"] if result.skip else []
     failed = [check for check in deciding_first(result, flipped) if not check.passed]
-    lines = [f"{check.name if check.hard else check.kind}: {check.detail}" for check in failed]
+    lines = [f"{c.subject if c.name == 'metric' else c.name}: {c.detail}" for c in failed]
     if result.samples:
         lines.append(f"{result.passes} of {len(result.samples)} samples passed")
     return lines
@@ -135,7 +139,9 @@ def calls_in_short(calls: Sequence[CallHashes]) -> str:
     )
 
 
-def offending_calls(result: CaseResult) -> dict[int, str]:
-    """For each tool call at fault, by its place in the trace, the check that it fails."""
-    failed = (check for check in reversed(deciding_first(result)) if not check.passed)
-    return {place: check.name for check in failed for place in check.calls}
+def offending_calls(result: CaseResult) -> list[int]:
+    """The places in the trace of the tool calls at fault. Each failed check's first call leads."""
+    blamed = [check.calls for check in deciding_first(result) if not check.passed]
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*blamed))
+    known = len(result.trace.tool_calls) if result.trace else 0
+    return list(dict.fromkeys(place for place in in_turns if place is not None and place < known))

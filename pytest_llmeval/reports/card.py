@@ -18,7 +18,7 @@ from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
 
 _SHORT, _FULL = 300, 1_000_000
-_MOST_TRACE_LINES = 8
+_MOST_QUOTED_LINES = 8
 
 
 def card(
@@ -124,22 +124,22 @@ def _mark(check: CheckResult) -> str:
 
 def _trace(trace: Trace, result: CaseResult, limit: int) -> list[str]:
     """All that led to the last answer. A long one keeps its start, its end and its faults."""
-    lines, faults = [], []
-    offending, places = offending_calls(result), itertools.count()
+    lines: list[str] = []
+    call_lines: list[int] = []
+    offending = offending_calls(result)
     for number, turn in enumerate(trace.turns, 1):
         name = f"turn {number}" if trace.turns[1:] else "prompt"
         lines.append(_field(name, excerpt(turn.prompt, limit)))
         for call in turn.tool_calls:
-            is_fault = next(places) in offending
-            if is_fault:
-                faults.append(len(lines))
-            lines.append(_field("✗ call" if is_fault else "call", call_line(call, limit // 4)))
+            name = "✗ call" if len(call_lines) in offending else "call"
+            call_lines.append(len(lines))
+            lines.append(_field(name, call_line(call, limit // 4)))
         if turn.answer and (number < len(trace.turns) or result.answered_model is None):
             lines.append(_field("answer", excerpt(turn.answer, limit // 2)))
     if limit == _FULL:
         opening = result.messages[: max(0, len(result.messages) - 2 * len(trace.turns) + 1)]
         return [*(_field(m.role, excerpt(m.content, limit)) for m in opening), *lines]
-    return _abridged(lines, faults[:3])
+    return _abridged(lines, 3, [call_lines[place] for place in offending[:2]])
 
 
 def _model_calls(result: CaseResult, before: BaselineEntry | None, limit: int) -> list[str]:
@@ -156,7 +156,7 @@ def _model_calls(result: CaseResult, before: BaselineEntry | None, limit: int) -
             line += "  ← parts from the baseline"
         lines.append(_field(f"model {place + 1}", line))
     if limit != _FULL:
-        lines = _abridged(lines, [] if parted is None else [parted])
+        lines = _abridged(lines, 1, [] if parted is None else [parted])
     if parted is not None:
         lines.append(_field("were", excerpt(calls_in_short(earlier), limit)))
     return lines
@@ -179,15 +179,15 @@ def model_call_line(call: ModelCall, limit: int) -> str:
     return f"{excerpt(call.model, limit)}: {outcome} ({', '.join(facts)})"
 
 
-def _abridged(lines: Sequence[str], faults: Sequence[int]) -> list[str]:
-    """Keep the first lines, the last, and those whose places are in `faults`."""
-    last = len(lines) - (_MOST_TRACE_LINES - 3)
+def _abridged(lines: Sequence[str], ends: int, faults: Sequence[int]) -> list[str]:
+    """Keep so many lines at each end, and those whose places are in `faults`."""
+    last = len(lines) - ends
     shown = []
-    runs = itertools.groupby(range(len(lines)), lambda n: n < 3 or n >= last or n in faults)
+    runs = itertools.groupby(range(len(lines)), lambda n: n < ends or n >= last or n in faults)
     for is_kept, places in runs:
         run = [lines[place] for place in places]
         shown += (
-            run if is_kept or len(run) == 1 else [_field("", f"… {len(run)} more lines with -v")]
+            run if is_kept or len(run) <= 2 else [_field("", f"… {len(run)} more lines with -v")]
         )
     return shown
 
@@ -196,7 +196,9 @@ def call_line(call: ToolCall, limit: int) -> str:
     def shown(value: object) -> str:
         return excerpt(json.dumps(value, ensure_ascii=False, default=str), limit)
 
-    outcome = shown(call.result) if call.error is None else f"error: {excerpt(call.error, limit)}"
+    outcome = excerpt(call.result, limit) if isinstance(call.result, str) else shown(call.result)
+    if call.error is not None:
+        outcome = f"error: {excerpt(call.error, limit)}"
     return f"{excerpt(call.name, limit)} {shown(call.arguments)} → {outcome}"
 
 
@@ -206,7 +208,7 @@ def _split_quotes(check: CheckResult, limit: int) -> tuple[CheckResult, list[str
         return check, []
     summary, *rest = check.detail.split("\n")
     lines = [" " * (6 + len(line) - len(line.lstrip())) + excerpt(line, limit) for line in rest]
-    if limit != _FULL and (extra := len(lines) - _MOST_TRACE_LINES) > 0:
+    if limit != _FULL and (extra := len(lines) - _MOST_QUOTED_LINES) > 0:
         lines[-extra:] = [f"      … {extra} more lines with -v"]
     return structs.replace(check, detail=summary), lines
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_llmeval.core.masking import mask_private
-from pytest_llmeval.gate.changes import Change
 from pytest_llmeval.reports.blame import Blamed
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
@@ -51,7 +50,7 @@ def publish(overview: Overview, root: Path, environment: Mapping[str, str]) -> l
 def _message(case: Blamed) -> list[str]:
     result, change = case.result, case.change
     if not result.checked:
-        return [case.title] if change and change.change is Change.LOST else case.complaints
+        return case.complaints or [case.title]
     message = [", ".join(change.kinds)] if change and change.kinds else []
     message += [*case.complaints[:5], f"answer: {result.output}"]
     if change and change.output_before is not None:

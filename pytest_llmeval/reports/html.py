@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from pytest_llmeval.reports import sections
-from pytest_llmeval.reports.blocks import Block, Section
+from pytest_llmeval.reports.blocks import Section
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.page_data import PageData
-from pytest_llmeval.reports.text import Line, excerpt, visible
+from pytest_llmeval.reports.text import excerpt, visible
 from pytest_llmeval.system.serial import to_json, well_formed
 
 if TYPE_CHECKING:
@@ -34,29 +34,25 @@ def render_html(overview: Overview) -> bytes:
     comparison, models, data = overview.comparison, overview.models, PageData(overview)
     style = source("report.css")
     script = "\n".join(['"use strict";', *map(source, _SCRIPTS)])
-    # They name cases that the verdict names too, so they would only push the cause down.
-    gate_notes = comparison.notes if comparison and overview.verdict.failing else []
-    changes: list[Block] = list(sections.changes(comparison)) if comparison else []
-    changes += map(Line, gate_notes)
     dimensions = ("suite", "category", "difficulty", "tag", "field")
     page = template("report.html.j2", visible=visible, excerpt=excerpt, link=_link).render(
         verdict=overview.verdict,
-        warnings=[warning for warning in overview.verdict.warnings if warning not in gate_notes],
+        warnings=sections.warnings(overview),
         blamed=[] if overview.verdict.passed else overview.blamed,
         next_steps=list(sections.next_steps(comparison)),
         info=overview.run.info,
         several_models=len(models) > 1,
         baseline=comparison and comparison.baseline,
-        changes=changes,
+        changes=list(sections.changes_with_notes(overview)),
         history_note=comparison and comparison.history_note,
         accepted=len(data.accepted),
         leaderboard=list(sections.leaderboard(overview)),
         is_ranked=bool(overview.rankings),
-        metrics=list(sections.metrics(overview, most_labels=30)),
+        metrics=[*sections.metrics(overview), *sections.matrices(models, most_labels=30)],
         breakdowns=[*sections.breakdowns(models, dimensions), *sections.by_check(models)],
         details=[
             Section("Repeats", list(sections.repeats(models))),
-            Section("Cost of this run", list(sections.costs(models))),
+            Section("Cost and time", list(sections.costs(models))),
         ],
         style=style,
         style_hash=policy_hash(style),

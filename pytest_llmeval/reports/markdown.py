@@ -55,7 +55,7 @@ def table(block: Table, most: int | None = None) -> str:
     """Draw a table, with at most so many rows."""
     rule = [":--" if n < block.text_columns else "--:" for n in range(len(block.header))]
     header = [_cell(cell) for cell in block.header_with_intervals()]
-    header = [text[:1].upper() + text[1:] for text in header]
+    header = [text[:1].upper() + text[1:] if text != "p" else text for text in header]
     rows = [list(map(_cell, row)) for row in block.rows[:most]]
     lines = [
         "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
@@ -91,10 +91,11 @@ def _quoted(words: str) -> str:
 
 def render_markdown(overview: Overview) -> str:
     verdict, comparison, models = overview.verdict, overview.comparison, overview.models
+    warnings = sections.warnings(overview)
     blamed = [_blame(case) for case in mask_private(overview.blamed[: _ROW_LIMITS[0]])]
     parts = [
-        Section("Against the baseline", list(sections.changes(comparison)) if comparison else []),
-        Section("Metrics", list(sections.metrics(overview, most_labels=8))),
+        Section("Against the baseline", list(sections.changes_with_notes(overview))),
+        Section("Metrics", [*sections.metrics(overview), *sections.matrices(models, 8)]),
         Section("Leaderboard", list(sections.leaderboard(overview))),
     ]
     details = [
@@ -108,8 +109,7 @@ def render_markdown(overview: Overview) -> str:
         page = [f"## {_MARKS[verdict.tone]} llmeval: {verdict.title}", prose(verdict.summary)]
         page.append(_bullets([prose(r) for r in verdict.reasons[:most]], len(verdict.reasons)))
         page += _drawn(sections.next_steps(comparison), most)
-        warnings = _some([prose(w) for w in verdict.warnings[:most]], len(verdict.warnings))
-        page += [f"> ⚠️ {warning}" for warning in warnings]
+        page += _some([f"> ⚠️ {prose(warning)}" for warning in warnings[:most]], len(warnings))
         if blamed:
             title = "### What got worse" if verdict.passed else "### What failed"
             page += [title, *_some(blamed[:most], len(overview.blamed))]
@@ -159,7 +159,7 @@ def _blame(case: Blamed) -> str:
     heading = [f"**{code(f'{result.suite}::{result.id}')}**", case.title, code(result.model)]
     facts = _some([f"✗ {code(line, 200)}" for line in case.complaints[:3]], len(case.complaints))
     calls = result.trace.tool_calls if result.trace else []
-    for call in sorted(offending_calls(result))[:3]:
+    for call in offending_calls(result)[:2]:
         facts.append(f"Tool call {call + 1}: {_span(call_line(calls[call], 80))}")
     if result.description:
         facts.append(f"About: {code(result.description, 200)}")
@@ -168,12 +168,15 @@ def _blame(case: Blamed) -> str:
     answers = [f"answer: {excerpt(result.output, _QUOTED)}"] if result.checked else []
     if change and change.output_before is not None and result.checked:
         old, new = change.output_before, result.output
-        answers = [f"- {excerpt(old, _QUOTED)}", f"+ {excerpt(new, _QUOTED)}"]
+        if old != new:
+            answers = [f"- {excerpt(old, _QUOTED)}", f"+ {excerpt(new, _QUOTED)}"]
         answers.append(f"words: {excerpt(marked_diff(old, new), _QUOTED)}")
         if change.flipped:
             facts.append(f"Flipped: {code(', '.join(change.flipped), 200)}")
         causes = prose(", ".join(change.changed) or "nothing")
         facts.append(f"Changed since the baseline: **{causes}**")
+    elif change and change.output_before is not None:
+        answers = [f"- {excerpt(change.output_before, _QUOTED)}"]
     facts += _calls(case)
     parts = [" · ".join([*heading, code(place, 200)]), _bullets(facts, len(facts))]
     if answers:

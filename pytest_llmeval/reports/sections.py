@@ -18,6 +18,7 @@ from pytest_llmeval.reports.ranking import Ranking
 from pytest_llmeval.reports.tally import ModelOverview, Tally
 from pytest_llmeval.reports.text import (
     Line,
+    Tone,
     dollars,
     duration,
     metric_value,
@@ -153,15 +154,15 @@ def costs(models: Sequence[ModelOverview]) -> Iterator[Block]:
             wanted = f"{whose}{plural(account.escalations_wanted, 'escalation')} wanted"
             yield Line(f"{wanted}, with no tier to escalate to (see router.remote)", "warning")
         hits, misses = account.latency_with_hits, account.latency_without_hits
+        tone: Tone = "plain" if account.answered_by else "quiet"
         if hits != misses:
-            yield Line(f"{whose}latency with cache hits: {hits}")
-            yield Line(f"{whose}latency without cache hits: {misses or 'no answer to time'}")
+            yield Line(f"{whose}latency with cache hits: {hits}", tone)
+            yield Line(f"{whose}latency without cache hits: {misses or 'no answer to time'}", tone)
         elif hits:
-            yield Line(f"{whose}latency: {hits}")
+            yield Line(f"{whose}latency: {hits}", tone)
 
 
-def metrics(overview: Overview, most_labels: int) -> Iterator[Table]:
-    """The suites' metrics, and each confusion matrix."""
+def metrics(overview: Overview) -> Iterator[Table]:
     comparison = overview.comparison
     trends = {trend.key: trend for trend in comparison.metrics} if comparison else {}
     rows: list[list[Cell | str]] = []
@@ -175,7 +176,11 @@ def metrics(overview: Overview, most_labels: int) -> Iterator[Table]:
     if rows:
         header = ["suite", "model", "metric", "value", "better", "of", "limit"]
         yield Table.of([*header, "baseline", "change"], rows, text_columns=3)
-    yield from (confusion.table(most_labels) for confusion in confusions(overview.run.results))
+
+
+def matrices(models: Sequence[ModelOverview], most_labels: int) -> Iterator[Table]:
+    for model in models:
+        yield from (confusion.table(most_labels) for confusion in confusions(model.results))
 
 
 def _limit(figure: MetricValue, trend: Trend | None) -> Cell:
@@ -195,12 +200,30 @@ def next_steps(comparison: Comparison | None) -> Iterator[Block]:
     """How to rerun what got worse, and how to accept the run, or what stands in the way."""
     if comparison is None:
         return
+    if comparison.cannot_accept:
+        yield Line(f"This run cannot be accepted. {comparison.cannot_accept}", "title")
     if comparison.rerun:
         yield Command("To rerun what got worse", comparison.rerun)
     if comparison.accept:
         yield Command("To accept the change", comparison.accept)
-    elif comparison.cannot_accept:
-        yield Line(f"This run cannot be accepted. {comparison.cannot_accept}", "title")
+
+
+def _late_notes(overview: Overview) -> list[str]:
+    """Where cases are to blame, the gate's notes name them again, and so come after them."""
+    is_explained = overview.blamed and not overview.verdict.passed
+    return overview.comparison.notes if overview.comparison and is_explained else []
+
+
+def warnings(overview: Overview) -> list[str]:
+    """The warnings that stand under the verdict."""
+    late = _late_notes(overview)
+    return [warning for warning in overview.verdict.warnings if warning not in late]
+
+
+def changes_with_notes(overview: Overview) -> Iterator[Block]:
+    if overview.comparison:
+        yield from changes(overview.comparison)
+        yield from map(Line, _late_notes(overview))
 
 
 def changes(comparison: Comparison) -> Iterator[Block]:

@@ -41,12 +41,14 @@ def summary(overview: Overview) -> Iterator[Line]:
 
 def _figures(overview: Overview, *, brief: bool) -> Iterator[Block]:
     models = overview.models
-    if overview.rankings or not brief:
+    if overview.rankings:
         yield from sections.leaderboard(overview)
     for model in models:
         yield Line(_model_line(model), "title")
         if tally := preference_tally(model.results):
             yield Line(f"no_worse_than: {tally}")
+    if not (brief or overview.rankings):
+        yield from sections.leaderboard(overview)
     if not brief:
         yield from sections.breakdowns(models, ("suite", "category", "difficulty", "field"))
         yield from (
@@ -55,7 +57,9 @@ def _figures(overview: Overview, *, brief: bool) -> Iterator[Block]:
     yield from sections.repeats(models)
     if not brief or any(model.account.is_notable for model in models):
         yield from sections.costs(models)
-    yield from sections.metrics(overview, most_labels=8)
+    yield from sections.metrics(overview)
+    if len(models) == 1:
+        yield from sections.matrices(models, most_labels=8)
 
 
 def conclusion(overview: Overview, *, cards_shown: bool = False) -> Iterator[Line]:

@@ -140,3 +140,35 @@ def test_a_field_is_the_label(load):
         assert [p.given for p in found] == given.split(" ")
     with pytest.raises(LLMEvalError, match=r'a.yaml:1: .* Did you mean "kind"'):
         load("metrics: {accuracy: {field: knd}}\ncases: [{prompt: p, json: {kind: bug}}]")
+
+
+def test_each_case_has_its_own_mark_and_only_the_limits_decide(any_project):
+    any_project.write(
+        "cases/labels.yaml",
+        """
+        metrics: [accuracy: 0.3]
+        cases:
+          - {id: right, prompt: a, targets: a}
+          - {id: wrong, prompt: b, targets: a}
+          - {id: checked, prompt: b, targets: a, must: b}
+        """,
+    )
+    any_project.write("ann.yaml", "name: Ann\nout_of_character: [an AI]")
+    any_project.write(
+        "cases/talk.yaml",
+        """
+        persona: ../ann.yaml
+        metrics: [ooc_rate: 0.5]
+        cases: [{id: stays, prompt: Hello}, {id: slips, prompt: I am an AI}]
+        """,
+    )
+    ran = any_project.run("cases")
+    assert (ran.code, ran.outcomes) == (0, {"passed": 5})
+    marks = {r["id"]: (r["score"], r["metric_checks"][0]["passed"]) for r in ran.rows}
+    assert marks == {
+        "right": (1, True),
+        "wrong": (0, False),
+        "checked": (1, False),
+        "stays": (1, True),
+        "slips": (0, False),
+    }

@@ -4,19 +4,24 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.reply import Step, Usage
-from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.reply import ModelCall, Reply, Step, Usage
+from pytest_llmeval.core.request import Message, Request, ToolCall
 from pytest_llmeval.core.result import (
+    CallHashes,
     CaseResult,
     CheckResult,
     Fingerprint,
+    NotRun,
+    Prediction,
     Sample,
     Trace,
     TracedTurn,
 )
 from pytest_llmeval.core.run import Run, RunInfo, StandIn
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.engine.suite_metrics import with_metric_checks
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.commands import add_commands
 from pytest_llmeval.gate.compare import compare
@@ -153,3 +158,89 @@ def contest():
         down = CaseResult.unanswered(shaky.key, "error", error="the server is down")
         now += [wordy, terse, down if n >= 15 else shaky]
     return reported(now, before)
+
+
+def classifiers(**right):
+    """Models that label 20 tickets, each right on so many. The last answer is no label at all."""
+    case = Case(suite="", id="", file="", line=0, messages=())
+    results = []
+    for model, count in right.items():
+        for n in range(20):
+            expected, other = ("bug", "idea") if n % 2 else ("idea", "bug")
+            given = expected if n < count else "no clue" if n == 19 else other
+            fields = {"output": given, "checks": [], "predictions": (Prediction(expected, given),)}
+            results.append(with_metric_checks(result(f"t{n}", model=model, **fields), case))
+    return results
+
+
+ROWS = ".matrix tbody .name"
+
+
+def rows(page):
+    return page.locator(ROWS).all_text_contents()
+
+
+def in_view(page, selector):
+    box, screen = page.locator(selector).first.bounding_box(), page.viewport_size
+    return 0 <= box["y"] <= screen["height"] - box["height"] and box["x"] < screen["width"]
+
+
+def opened(page):
+    return page.inner_text("#panel header div").split("\n") if page.is_visible("#panel") else None
+
+
+def ungrounded(*quotes):
+    lines = [f'unsupported: "{quote}"\n    nearest: "Returns are free."' for quote in quotes]
+    check = CheckResult("grounded", False, 0.1, "\n".join(["0.10 < 0.50", *lines]), quotes=quotes)
+    return result("voucher", False, output=f"Hello. {' '.join(quotes)} Bye.", checks=[check])
+
+
+def traced(text, repeats=1):
+    calls = (ToolCall(text, {"q": text}, text), ToolCall("save", error=text)) * repeats
+    turns = [TracedTurn("First?", calls, text, 3.0), TracedTurn("Second?", (), "Last.", 4.0)]
+    dimensions = (CheckResult(text, False, 0.25, text), CheckResult("idle", True, 0.0, weight=0.0))
+    track = CheckResult("capability", False, 0.25, weight=0.6, parts=dimensions)
+    said = (("system", "Be brief."), ("user", "First?"), ("assistant", text), ("user", "Second?"))
+    return result(
+        "agent",
+        False,
+        output="Last.",
+        messages=tuple(Message(*pair) for pair in said),
+        trace=Trace(turns, 4),
+        checks=[CheckResult("rubric", False, 0.25, "0.25 < 0.80", parts=(track,))],
+        not_run=(NotRun(text, "judge_mode is rule-only"),),
+    )
+
+
+def reckless():
+    """An agent whose ninth call of twenty hits a hard fail. A lesser check fails too."""
+    calls = tuple(ToolCall("delete" if n == 8 else "search", {"n": n}) for n in range(20))
+    checks = [
+        CheckResult("must", False, 0.0, "needs Canberra"),
+        CheckResult("hard_fail", False, 0.0, "deleted unasked", weight=0.0, hard=True, calls=(8,)),
+    ]
+    trace = Trace([TracedTurn("Question agent?", calls, "Done.", 3.0)], 21)
+    return result("agent", False, output="Done.", checks=checks, trace=trace)
+
+
+def dearer():
+    """An application whose second model call has a new system prompt, and which costs more."""
+
+    def agent(passed, system, tool, times):
+        used = (ToolCall(tool),)
+        calls = (
+            ModelCall("mini", Request.of("Go"), Reply("", tool_calls=used), replayed=True),
+            ModelCall("maxi", Request.of("Sum up", system), Reply("Done."), Usage(20, 10)),
+        )
+        hashes = (CallHashes("mini", called=("find",)), CallHashes("maxi", system=system))
+        return result(
+            "agent",
+            passed,
+            model_calls=calls,
+            fingerprint=Fingerprint(calls=hashes),
+            trace=Trace([TracedTurn("Question agent?", used, "Done.", 3.0)], 2),
+            usage=Usage(20 * times, 10 * times),
+            cost=0.001 * times,
+        )
+
+    return reported([agent(False, "Be rude.", "search", 5)], [agent(True, "Be kind.", "find", 1)])

@@ -1,37 +1,26 @@
 import re
 
-import pytest
-from report_helpers import HOSTILE, contest, hostile, regression, reported, result
+from report_helpers import (
+    ARABIC,
+    BIG_NUMBER,
+    HOSTILE,
+    ROWS,
+    classifiers,
+    contest,
+    error,
+    hostile,
+    in_view,
+    opened,
+    regression,
+    reported,
+    result,
+    review,
+    rows,
+)
 
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.gate.history import Commit, Figures, Point
 from pytest_llmeval.reports.html import render_html
-
-ROWS = ".matrix tbody .name"
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report, which must log no error and ask for nothing but itself."""
-    page, file = browser.new_page(offline=True), tmp_path / "report.html"
-    page.set_default_timeout(8_000)
-    problems, requests = [], set()
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
-
-    def show(overview):
-        file.write_bytes(render_html(overview))
-        page.goto(file.as_uri())
-        return page
-
-    yield show
-    page.close()
-    assert (problems, requests) == ([], {file.as_uri()})
-
-
-def rows(page):
-    return page.locator(ROWS).all_text_contents()
 
 
 def test_verdict_figures_and_filters(show):
@@ -96,6 +85,8 @@ def test_light_and_dark(show):
     assert is_dark()
     page.click("#theme")
     assert not is_dark()
+    page.reload()
+    assert not is_dark()
 
 
 def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
@@ -110,6 +101,12 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
     assert (rows(page)[0], len(rows(page))) == ("q4321", 50)
     page.click("text=Show more")
     assert len(rows(page)) == 100
+    page.goto(f"{page.url}#case=geo::q120")
+    page.keyboard.press("Escape")
+    assert page.locator(":focus").get_attribute("aria-label") == "q120, a: passed"
+    page.fill("[type=search]", "q49")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(rows(page)) == 111
     page.fill("[type=search]", "q4999")
     assert rows(page) == ["q4999"]
 
@@ -119,7 +116,8 @@ def test_a_removed_case_has_a_row(show):
     page = show(reported([result("kept")], [result("kept"), result("gone")], **files))
     assert rows(page) == ["gone", "kept"]
     page.locator(".matrix button").first.click()
-    assert "now skipped or removed" in page.inner_text("#panel")
+    for text in ("now skipped or removed", "Question gone?", "The capital is Canberra."):
+        assert text in page.inner_text("#panel")
 
 
 def test_a_link_opens_the_worst_result_or_says_that_there_is_no_such_case(show):
@@ -166,3 +164,73 @@ def test_a_shared_system_prompt_is_stored_once():
     messages = (Message("system", "A long preamble."), Message("user", "Well?"))
     page = render_html(reported([result(f"q{n}", messages=messages) for n in range(3)])).decode()
     assert page.count("A long preamble.") == 1
+
+
+def test_the_first_screen_names_the_cases_and_tells_new_failures_from_accepted(show):
+    page = show(review())
+    assert page.locator(".blamed strong").all_text_contents() == ["down", "long", "short"]
+    assert in_view(page, ".blamed li:last-child")
+    blamed = page.inner_text(".blamed")
+    assert all(part in blamed for part in ("needs Canberra", "since: system prompt", "is down"))
+    seen = page.inner_text("main")
+    assert "has no answer to save" in seen
+    assert "1 errors" not in seen
+    assert seen.count("pass rate overall was pulled down by") == 1
+    page.click("text=1 accepted failure")
+    assert rows(page) == ["known"]
+    assert page.locator(".matrix .bad").count() == 0
+    page.click(".blamed a >> nth=2")
+    assert opened(page) == ["geo · small", "short"]
+
+
+def test_the_address_keeps_the_search_the_filters_and_the_open_case(show):
+    page = show(review())
+    page.type("[type=search]", "Sydney")
+    page.select_option("[name=Status]", "failed")
+    page.click(".matrix .name")
+    page.reload()
+    assert (opened(page), rows(page)) == (["geo · small", "short"], ["short"])
+    page.go_back()
+    assert (opened(page), page.input_value("[name=Status]")) == (None, "failed")
+    page.go_back()
+    assert (rows(page), page.input_value("[type=search]")) == (["short", "known"], "Sydney")
+    page.go_back()
+    assert len(rows(page)) == 6
+    page.goto(f"{page.url}#case=geo::agent")
+    assert f'{{"order":{BIG_NUMBER},"share":1.0}}' in page.inner_text(".call")
+
+
+def test_search_reaches_turns_calls_and_the_baseline_and_arabic_keeps_its_order(show):
+    page = show(review())
+    for words in ("parcel", "its way", "pigeon", "find_order", str(BIG_NUMBER)):
+        page.fill("[type=search]", words)
+        assert rows(page) == ["agent"]
+    page.fill("[type=search]", "ottawa")
+    assert rows(page) == ["short"]
+    page.fill("[type=search]", ARABIC[:5])
+    assert page.inner_text(".matrix .excerpt:dir(rtl)") == ARABIC
+
+
+def test_the_first_screen_says_what_stands_in_the_way_among_many_regressions(show):
+    before = [result(f"q{n}") for n in range(40)]
+    page = show(reported([*(result(r.id, False) for r in before[1:]), error("q0")], before))
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert in_view(page, "text=cannot be accepted")
+    assert page.inner_text(".blamed a") == "q0\nended in an error\nthe server is down"
+    assert in_view(page, ".blamed a")
+
+
+def test_the_confusion_matrix_leads_to_the_misclassified_cases(show):
+    before = classifiers(weak=5, best=20)
+    page = show(reported(classifiers(weak=5, best=17), before))
+    matrix = page.locator(".confusion").first
+    assert matrix.locator("a").all_text_contents() == ["8", "1", "1", "1", "9"]
+    for place, expected in [(1, ["t17"]), (2, ["t19"]), (3, ["t18"])]:
+        matrix.locator("a").nth(place).click()
+        assert rows(page) == expected
+    page.click(ROWS)
+    assert opened(page) == ["geo · best", "t18"]
+    assert '"bug", where "idea" is expected' in page.inner_text(".checks")
+    assert page.locator(".chosen :is(del, ins)").all_text_contents() == ["idea", "bug"]
+    page.goto(f"{page.url.partition('#')[0]}#status=missed&model=weak")
+    assert len(rows(page)) == 15

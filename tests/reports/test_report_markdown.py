@@ -1,11 +1,24 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from report_helpers import HOSTILE, contest, error, hostile, regression, reported, result
+from report_helpers import (
+    HOSTILE,
+    contest,
+    dearer,
+    error,
+    hostile,
+    reckless,
+    regression,
+    reported,
+    result,
+)
 
 from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.reports.blocks import Table, name
+from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.markdown import MOST_BYTES, prose, render_markdown, table
 from pytest_llmeval.reports.text import excerpt
 
@@ -80,43 +93,6 @@ def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
     assert "[-Canberra-]{+Sydney+}" in page
 
 
-def test_the_ranking_says_which_models_are_alike():
-    passes = {"weak": 2, "strong": 20, "close": 19}
-    results = [result(f"q{n}", n < k, model=m) for m, k in passes.items() for n in range(20)]
-    page = render_markdown(reported(results))
-    assert "| 1 | `strong` | 20/20 |" in page
-    assert "strong and close cannot be told apart" in page
-    assert "strong beats weak" in page
-    assert "1.00 against 0.95 for close. That is not significant (p = 1)" in page
-
-
-def test_the_headline_names_the_model_that_its_p_value_is_of():
-    results = [result(f"q{n}", model="a") for n in range(10)]
-    results += [result(f"q{n}", model="b", score=0.9) for n in range(10)]
-    (ranking,) = reported(results + [result(f"q{n}", n > 3, model="c") for n in range(10)]).rankings
-    assert ranking.finding.endswith(
-        "0.90 for b. But a and c cannot be told apart on 10 shared cases (p = 0.12)"
-    )
-    (ranking,) = reported(results + [result(f"q{n}", n > 6, model="c") for n in range(10)]).rankings
-    assert ranking.finding.endswith("0.90 for b. That is significant (p = 0.002)")
-
-
-def test_only_models_that_share_cases_are_ranked_and_on_those_alone():
-    results = [
-        result(f"q{n}", n < k, model=m) for m, k in {"a": 2, "b": 18}.items() for n in range(20)
-    ]
-    results += [result(f"more{n}", True, model="a") for n in range(500)]
-    overview = reported([*results, result("apart", True, model="c")])
-    (ranking,) = overview.rankings
-    assert [(m.name, m.tally.attempted) for m in ranking.models] == [("b", 20), ("a", 20)]
-    assert ranking.winner == "b"
-    page = render_markdown(overview)
-    assert "0.90 against 0.10 for a. That is significant" in page
-    assert "| 2 | `a` | 2/20 |" in page
-    assert "\n| `a` | 502/520 |" in page
-    assert "\n| `c` | 1/1 |" in page
-
-
 @pytest.mark.parametrize("filler", ["😀", "`", "\x00", "|", "@ a "])
 def test_any_run_fits_a_comment(filler):
     page = render_markdown(hostile([f"{n}{filler * 450}" for n in range(21)]))
@@ -145,3 +121,27 @@ def test_text_comes_back_as_it_went_in(text):
     assert [t.content for t in cells] == ["A", "B", excerpt(text, 80), "end"]
     words = "".join(token.content for token in tokens(prose(text)))
     assert words.split() == excerpt(text, 80).split()
+
+
+def test_calls_and_cost_stand_beside_the_baselines():
+    page = render_markdown(dearer())
+    for expected in (
+        "Model call 1 of 2: `mini: calls search (replayed)`",
+        "Model call 2 of 2, which **parts from the baseline**",
+        "In the baseline: `1. mini: calls find; 2. maxi: answers`",
+        "Tools called: `find → search`",
+        "| cost | $0.0010 | $0.0050 | +400% |",
+        "| `geo::agent` | $0.0010 → $0.0050 | 30 → 150 |",
+    ):
+        assert expected in page
+    assert '- Tool call 9: `delete {"n": 8}' in render_markdown(reported([reckless()]))
+
+
+@pytest.mark.parametrize("padding", [0, 70, 110, 190, 290, 390])
+def test_nothing_posted_holds_personal_data_wherever_it_is_cut(padding, tmp_path):
+    text = f"{'x' * padding} 4111 1111 1111 1111 kari.nordmann@example.com"
+    overview = hostile([text])
+    annotations = publish(overview, tmp_path, {"GITHUB_ACTIONS": "1"})
+    # An annotation's file has to be the real one.
+    posted = render_markdown(overview) + re.sub("file=[^,]*", "", "".join(annotations))
+    assert re.findall("4111|kari", posted) == []

@@ -1,79 +1,34 @@
-"""The HTML report as a reviewer uses it: links, long answers, several models and labels."""
+"""A case's panel, as a reviewer uses it: its cause, long answers, several models and labels."""
 
 import json
 
-from report_helpers import ARABIC, BIG_NUMBER, contest, reported, result, review
-from test_report_html import rows, show  # noqa: F401
+import pytest
+from report_helpers import (
+    HOSTILE,
+    contest,
+    dearer,
+    error,
+    in_view,
+    opened,
+    reckless,
+    reported,
+    result,
+    review,
+    rows,
+    traced,
+    ungrounded,
+)
 
 from pytest_llmeval.core.reply import Passage
-from pytest_llmeval.reports import terminal
-from pytest_llmeval.reports.markdown import render_markdown
+from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.result import Trace, TracedTurn
 from pytest_llmeval.tools.calibration.labels import read_labels
 
-# ruff: noqa: F811
 
-
-def in_view(page, selector):
-    box, screen = page.locator(selector).first.bounding_box(), page.viewport_size
-    return 0 <= box["y"] <= screen["height"] - box["height"] and box["x"] < screen["width"]
-
-
-def opened(page):
-    return page.inner_text("#panel header div").split("\n") if page.is_visible("#panel") else None
-
-
-def test_the_first_screen_names_the_cases_and_tells_new_failures_from_accepted(show):
-    page = show(review())
-    assert page.locator(".blamed strong").all_text_contents() == ["down", "long", "short"]
-    assert in_view(page, ".blamed li:last-child")
-    blamed = page.inner_text(".blamed")
-    assert all(part in blamed for part in ("needs Canberra", "since: system prompt", "is down"))
-    seen = page.inner_text("main")
-    assert "has no answer to save" in seen
-    assert "1 errors" not in seen
-    assert seen.count("pass rate overall was pulled down by") == 1
-    page.click("text=1 accepted failure")
-    assert rows(page) == ["known"]
-    assert page.locator(".matrix .bad").count() == 0
-    page.click(".blamed a >> nth=2")
-    assert opened(page) == ["geo · small", "short"]
-
-
-def test_every_report_explains_the_ranking_and_the_missing_command():
-    overview = contest()
-    lines = [*terminal.summary(overview), *terminal.conclusion(overview)]
-    for text in ("\n".join(line.text for line in lines), render_markdown(overview)):
-        assert "shaky is ranked by 0.75, with its 5 errors counted as 0" in text
-        assert "leaving out 5 that ended in an error" in text
-        assert "cannot be accepted. A case that ended in an error" in text
-
-
-def test_the_address_keeps_the_search_the_filters_and_the_open_case(show):
-    page = show(review())
-    page.type("[type=search]", "Sydney")
-    page.select_option("[name=Status]", "failed")
-    page.click(".matrix .name")
-    page.reload()
-    assert (opened(page), rows(page)) == (["geo · small", "short"], ["short"])
-    page.go_back()
-    assert (opened(page), page.input_value("[name=Status]")) == (None, "failed")
-    page.go_back()
-    assert (rows(page), page.input_value("[type=search]")) == (["short", "known"], "Sydney")
-    page.go_back()
-    assert len(rows(page)) == 6
-    page.goto(f"{page.url}#case=geo::agent")
-    assert f'{{"order":{BIG_NUMBER},"share":1.0}}' in page.inner_text(".call")
-
-
-def test_search_reaches_turns_calls_and_the_baseline_and_arabic_keeps_its_order(show):
-    page = show(review())
-    for words in ("parcel", "its way", "pigeon", "find_order", str(BIG_NUMBER)):
-        page.fill("[type=search]", words)
-        assert rows(page) == ["agent"]
-    page.fill("[type=search]", "ottawa")
-    assert rows(page) == ["short"]
-    page.fill("[type=search]", ARABIC[:5])
-    assert page.inner_text(".matrix .excerpt:dir(rtl)") == ARABIC
+def downloaded(page):
+    with page.expect_download() as download:
+        page.click("text=Download labels")
+    return list(map(json.loads, download.value.path().read_text().splitlines()))
 
 
 def test_a_long_answer_is_shown_once_and_hides_nothing(show):
@@ -141,11 +96,8 @@ def test_labels_are_made_by_keyboard_and_outlast_a_reload(show):
         "Bad b",
     )
     page.click("text=Close")
-    with page.expect_download() as download:
-        page.click("text=Download labels")
-    lines = download.value.path().read_text().splitlines()
     case = {"suite": "geo", "id": "q3", "label": "bad"}
-    assert list(map(json.loads, lines)) == [
+    assert downloaded(page) == [
         case | {"model": "wordy", "output": "Well, the capital is Canberra (3).", "note": ""},
         case | {"model": "terse", "output": "The capital is Sydney.", "note": "a big =mistake/1"},
     ]
@@ -171,3 +123,174 @@ def test_an_answer_with_no_check_can_be_labelled(show):
     page.click(".matrix button")
     page.keyboard.type("b")
     assert page.inner_text(".matrix .marked") == "marked bad"
+
+
+def test_quotes_at_fault_are_marked_as_text(show):
+    quotes = ("You get a voucher.", HOSTILE[0])
+    page = show(reported([failed := ungrounded(*quotes)]))
+    page.locator(".matrix button").first.click()
+    assert page.locator("#panel .answer mark").all_text_contents() == list(quotes)
+    assert page.text_content("#panel .answer pre") == failed.output
+    assert page.text_content("#panel .quoted") == failed.checks[0].detail
+    assert page.evaluate("window.EVIL") is None
+
+
+def test_a_trace(show):
+    text = HOSTILE[0] + HOSTILE[1] + "W" * 300
+    partial = Trace([TracedTurn("First?", (ToolCall("slow"),), "So f", 1.0)], 1)
+    broken = error("broken", trace=partial, messages=(Message("user", "First?"),))
+    page = show(reported([traced(text), broken]))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.locator(".matrix button").first.click()
+    assert page.locator("#panel .turn pre").all_text_contents() == ["First?", "So f"]
+    page.keyboard.press("ArrowRight")
+    said = page.locator("#panel .turn pre").all_text_contents()
+    assert said == ["Be brief.", "First?", text, "Second?", "Last."]
+    assert page.locator("#panel .call.warning pre").all_text_contents() == ["{}", text]
+    seen = page.text_content("#panel")
+    assert all(part in seen for part in ("capability 0.25", "does not apply", "is rule-only"))
+    assert page.evaluate("[window.EVIL, document.images.length]") == [None, 0]
+    assert page.evaluate("document.getElementById('panel').scrollWidth") <= 360
+
+
+def test_two_tabs_lose_no_label(show):
+    older, newer = show(contest(), "#case=geo::q3"), show(contest(), "#case=geo::q3")
+    # As in a browser that tells a page nothing of what other tabs store.
+    older.evaluate("addEventListener('storage', (event) => event.stopImmediatePropagation(), true)")
+    newer.keyboard.type("b")
+    newer.keyboard.press("ArrowRight")
+    newer.keyboard.type("g")
+    older.keyboard.type("nwrong city")
+    older.click("text=Close")
+    assert [(row["id"], row["label"], row["note"]) for row in downloaded(older)] == [
+        ("q3", "bad", "wrong city"),
+        ("q4", "good", ""),
+    ]
+    newer.wait_for_selector("#panel .marked.good")
+    newer.keyboard.press("ArrowLeft")
+    assert newer.input_value("#panel input") == "wrong city"
+
+
+def test_labels_that_storage_refuses_can_still_be_downloaded(show):
+    page = show(contest(), "#case=geo::q3")
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full'); }; }")
+    page.keyboard.type("b")
+    page.click("text=Close")
+    assert "download them before you leave" in page.inner_text(".labels")
+    assert [row["label"] for row in downloaded(page)] == ["bad"]
+
+
+def test_a_label_goes_to_the_answer_that_was_clicked_and_stays(show):
+    page = show(contest(), "#label=not+marked&model=wordy&case=geo::q3")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.click(".answers > div:has-text('shaky') pre")
+    assert page.is_visible(".whose:has-text('shaky')")
+    page.click("button.good >> text=Good")
+    page.keyboard.press("Space")
+    # The digit takes Shift on a French keyboard.
+    page.dispatch_event("#panel", "keydown", {"key": "1", "code": "Digit1", "shiftKey": True})
+    page.keyboard.type("b")
+    assert "q3" in rows(page)
+    page.click("text=Close")
+    assert "q3" not in rows(page)
+    assert {row["model"]: row["label"] for row in downloaded(page)} == {
+        "shaky": "good",
+        "wordy": "bad",
+    }
+
+
+def test_stepping_opens_each_case_on_the_model_that_regressed(show):
+    before = [result(n, model=model) for n in "xy" for model in "abc"]
+    now = [
+        result(r.id, (r.id, r.model) not in [("x", "b"), ("y", "c")], model=r.model) for r in before
+    ]
+    page = show(reported(now, before), "#case=geo::x&answer=a")
+    page.keyboard.press("ArrowRight")
+    assert opened(page) == ["geo · c", "y"]
+    page.keyboard.press("ArrowLeft")
+    assert opened(page) == ["geo · b", "x"]
+
+
+def test_a_change_after_many_short_lines_is_in_view(show):
+    lines = "".join(f"{n}.\n" for n in range(40))
+    now = result("q", False, output=f"{lines}Sydney", varied_prompt="Think hard: Question q?")
+    page = show(reported([now], [result("q", output=f"{lines}Canberra")]), "#case=geo::q")
+    page.locator("#panel .answer").scroll_into_view_if_needed()
+    assert in_view(page, "#panel ins")
+    assert page.locator("#panel .answer pre").bounding_box()["height"] < 200
+    assert "Think hard: Question q?" in page.inner_text("#panel")
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_deciding_check_and_its_call_are_on_the_first_screen(show, width):
+    page = show(reported([reckless()], [result("agent")]))
+    page.set_viewport_size({"width": width, "height": 700})
+    assert "hit a hard fail\nhard_fail: deleted unasked" in page.inner_text(".blamed")
+    page.click(".blamed a")
+    assert page.inner_text(".checks code") == "hard_fail"
+    assert in_view(page, ".offending")
+    assert page.locator(".offending .chips > code").all_text_contents() == ["delete"] * 2
+
+
+def test_model_calls_beside_the_baselines(show):
+    page = show(dearer())
+    table = [" ".join(row.split()) for row in page.locator("#changes tbody tr").all_inner_texts()]
+    assert table[-3:] == [
+        "cost $0.0010 $0.0050 +400%",
+        "tokens 30 150 +400%",
+        "geo::agent $0.0010 → $0.0050 30 → 150",
+    ]
+    page.click("#changes a:text('geo::agent')")
+    calls = page.locator(".model-call summary").all_text_contents()
+    assert ["replayed" in call for call in calls] == [True, False]
+    assert ["parts from the baseline" in call for call in calls] == [False, True]
+    assert page.locator(".model-call[open] pre").all_text_contents()[0] == "Be rude."
+    assert "find → search" in page.inner_text("#panel")
+
+
+def test_the_panels_of_a_judge_a_router_and_a_python_test(project, show):
+    project.write(
+        "tiers.py",
+        r"""
+        import json, re
+        from pytest_llmeval import Reply
+
+        def small(prompt):
+            return "__ESCALATE__"
+
+        def large(prompt):
+            return Reply("Thimphu", cost=0.002)
+
+        def judge(prompt):
+            key = re.findall(r'\{"(verdict_\w+)"', prompt)[-1]
+            marks = {"kind": {"reason": "It is curt.", "applies": True, "score": 0}}
+            return json.dumps({key: marks})
+        """,
+    )
+    project.settings("""
+        judge = "python:tiers:judge"
+        router = {local = "python:tiers:small", remote = "python:tiers:large", classifier = false}
+    """)
+    project.write(
+        "cases/a.yaml",
+        """
+        - {id: routed, prompt: The capital of Bhutan, must: Thimphu}
+        - {id: judged, prompt: Be kind, rubric: [{name: kind, description: It is kind}]}
+        """,
+    )
+    project.write("test_app.py", "def test_it(llmeval):\n    llmeval.check('No.', must='Yes')")
+    ran = project.run(model="router")
+    page = show((ran.folder / "report.html").read_bytes())
+    expected = {
+        "a::judged": ["rubric", "kind", "It is curt."],
+        "a::routed": ["python:tiers:small", "python:tiers:large", "$0.0020"],
+        "test_app::test_it": ['"Yes" is missing', "No.", "test_app.py:2"],
+    }
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 700})
+        for case, texts in expected.items():
+            page.goto(f"{page.url.partition('#')[0]}#case={case}")
+            seen = page.inner_text("#panel article")
+            assert [text for text in texts if text not in seen] == []
+            assert page.eval_on_selector("#panel article", "a => a.scrollWidth <= a.clientWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") == width

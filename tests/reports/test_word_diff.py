@@ -1,6 +1,9 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rapidfuzz.distance import Indel
 
 from pytest_llmeval.reports.diff import marked_diff, word_diff
 
@@ -48,3 +51,17 @@ def test_repetitive_answers():
     pieces = word_diff(old, new)
     assert spelt(pieces) == (old, new)
     assert {piece.text for piece in pieces if piece.kind == "added"} == {"c"}
+
+
+def test_the_work_is_in_proportion_to_the_length(monkeypatch):
+    pairs, align = [], Indel.editops
+
+    def counted(old, new):
+        pairs.append(len(old) * len(new))
+        return align(old, new)
+
+    monkeypatch.setattr(Indel, "editops", counted)
+    rng = random.Random(1)
+    old, new = (" ".join(f"w{rng.randrange(900)}" for _ in range(40_000)) for _ in range(2))
+    assert spelt(word_diff(old, new)) == (old, new)
+    assert 0 < sum(pairs) <= 40_000 * 10_000

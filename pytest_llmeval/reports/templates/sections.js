@@ -19,7 +19,7 @@ const PANEL_SECTIONS = [
 ];
 
 const MOST_CHECKS_UNFOLDED = 4;
-const MOST_CALLS_AT_FAULT = 3;
+const MOST_CALLS_AT_FAULT = 2;
 
 function baselineSection(result) {
   const { change } = result;
@@ -47,7 +47,8 @@ const checksAgainst = ({ checks }, place) => checks.filter(({ passed, calls }) =
 
 // In a long conversation they would be below the first screen, so they are shown here too.
 function offendingSection(result) {
-  const places = [...new Set(result.checks.flatMap(({ passed, calls = [] }) => (passed ? [] : calls)))];
+  const blamed = result.checks.map(({ passed, calls = [] }) => (passed ? [] : calls));
+  const places = [...new Set([...blamed.flatMap((own) => own.slice(0, 1)), ...blamed.flat()])];
   const calls = result.trace?.turns.flatMap((one) => one.tool_calls) ?? [];
   const shown = places.filter((place) => calls[place]).slice(0, MOST_CALLS_AT_FAULT);
   return shown.length && [
