@@ -10,9 +10,6 @@ from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.blame import Blamed, blamed_cases
 from pytest_llmeval.reports.ranking import Ranking, rankings
 from pytest_llmeval.reports.tally import ModelOverview
-from pytest_llmeval.reports.text import metric_value
-
-shown = metric_value
 
 
 class Overview(Struct, frozen=True):
