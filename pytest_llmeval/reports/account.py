@@ -98,6 +98,11 @@ class Account(Struct, frozen=True):
         return bool(self.answered_by) or any(money.dollars or money.unknown for money in costs)
 
 
+def is_replayed(result: CaseResult) -> bool:
+    """Whether recordings answered all of an application's calls."""
+    return bool(result.model_calls) and all(call.replayed for call in result.model_calls)
+
+
 def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
     tiers: dict[tuple[str, str], TierAccount] = {}
     times: dict[tuple[str, str], list[float]] = {}
@@ -112,7 +117,7 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
                 tiers[key], times[key] = TierAccount(*key), []
             tier = tiers[key]
             times[key].append(step.latency_ms)
-            reused = result.lookup_ms is not None
+            reused = result.lookup_ms is not None or is_replayed(result)
             if step.tier in ("judge", "user"):
                 # Equal answers share one call, whose measured time tells it from any other.
                 reused = step.latency_ms > 0 and step in verdicts

@@ -7,8 +7,9 @@ from pytest_llmeval.gate.changes import CaseChange, Change
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.findings import KIND_MEANINGS
 from pytest_llmeval.gate.preferences import preference_tally
-from pytest_llmeval.gate.verdict import answer_notes, metric_notes
+from pytest_llmeval.gate.verdict import answer_notes, metric_notes, replay_note
 from pytest_llmeval.reports import sections
+from pytest_llmeval.reports.account import is_replayed
 from pytest_llmeval.reports.blame import GOT_WORSE, title_of
 from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Table
 from pytest_llmeval.reports.card import blame
@@ -65,6 +66,8 @@ def _figures(overview: Overview, *, brief: bool) -> Iterator[Block]:
 def conclusion(overview: Overview, *, cards_shown: bool = False) -> Iterator[Line]:
     """Render the verdict. With `cards_shown`, pytest has already explained each failure."""
     info, comparison, verdict = overview.run.info, overview.comparison, overview.verdict
+    if replayed := replay_note(overview.run):
+        yield Line(replayed)
     yield from (Line(visible(note), "warning") for note in verdict.notes)
     if not info.completed:
         cause = f" ({info.stopped_by.strip()})" if info.stopped_by else ""
@@ -114,7 +117,9 @@ def _model_line(model: ModelOverview) -> str:
     if len(sources) == 1 and sources[0].partition(" on ")[0] == model.name:
         who = sources[0]
     cached = sum(result.lookup_ms is not None for result in answered)
-    return f"{who}: {len(answered) - cached:,} fresh, {cached:,} from the cache"
+    replayed = sum(is_replayed(result) and result.lookup_ms is None for result in answered)
+    line = f"{who}: {len(answered) - cached - replayed:,} fresh, {cached:,} from the cache"
+    return f"{line}, {replayed:,} replayed" if replayed else line
 
 
 def _blame(case: CaseChange) -> Iterator[str]:
