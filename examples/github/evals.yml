@@ -91,7 +91,7 @@ jobs:
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' && github.event_name == 'pull_request' }}
         continue-on-error: ${{ contains(github.event.pull_request.labels.*.name, 'accept-eval-changes') }}
         run: >-
-          llmeval compare "git:origin/$BASE:main" .llmeval/ci --gate strict --out .llmeval/ci/target
+          llmeval compare "git:origin/$BASE:main" .llmeval/ci --gate confirm --out .llmeval/ci/target
           --fail-on checks_changed --fail-on newly_xfailed
         env:
           BASE: ${{ github.base_ref }}
