@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -18,12 +17,12 @@ from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.errors import CaseFileWarning, LLMEvalError
+from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.host.evaluator import ModelUnderTest
 from pytest_llmeval.loading.suite import LoadedFile
 from pytest_llmeval.models.own_code import as_reply
-from pytest_llmeval.reports.text import visible, visible_lines
+from pytest_llmeval.reports.text import visible_lines
 
 T = TypeVar("T")
 
@@ -174,9 +173,6 @@ class Fixture:
             fix = "Give each call in a test an id= of its own."
             raise Mistake(test.file, line, f'repeated id "{case_id}"', fix)
         loaded = self._worker.load_keys(own, self._item.path, line)
-        for doubt in loaded.warnings:
-            message = CaseFileWarning(visible(f"{doubt.problem}. {doubt.fix}"))
-            warnings.warn_explicit(message, None, doubt.file, doubt.line)
         return structs.replace(loaded.cases[0], suite=test.suite, id=case_id)
 
     def _refuse_for_check(self, keys: dict[str, Any], reply: Reply, line: int) -> None:
