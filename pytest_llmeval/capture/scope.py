@@ -76,6 +76,8 @@ class Capture:
         self.recordings = None if settings.calls == "live" else Recordings(root, settings, options)
         self.hold: Hold | None = None
         """Set if the run has a cost limit."""
+        self.starts_workers = False
+        """Whether this is xdist's controller, whose child processes replay calls themselves."""
         self.outside = Scope(self, self.recordings.shared if self.recordings else None)
         """Has the calls of no case: those of imports and fixtures."""
 

@@ -1,10 +1,14 @@
 """Notices model calls from the clients that we do not read, and stops those that must not go out.
 
 Whatever speaks HTTP in Python writes its request line to a socket, so that is where we look.
+Another process is out of sight. Under replay, its SDKs are pointed at a server that refuses all.
 """
 
+import os
 import re
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from pytest_llmeval.capture.call import is_for_models, provider_of
@@ -15,6 +19,10 @@ _HOST = re.compile(rb"\r\nhost: *([\w.-]+)", re.IGNORECASE)
 _COMMON_PATH = re.compile(r"(?<!/v1)/(messages|responses|interactions|embed|invoke)/?(\?|$)")
 """Other services have these too, and only the body would tell."""
 _HEAD_BYTES = 4096
+_ADDRESS_VARIABLES = (
+    *("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+)
 
 
 def _notice(what: str) -> None:
@@ -43,9 +51,41 @@ def _connect(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def _start_process(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    captures = [scope.capture for scope in possible_scopes()]
+    if any(c.settings.calls == "replay" and not c.starts_workers for c in captures):
+        given = os.environ if kwargs.get("env") is None else kwargs["env"]
+        names = [*_ADDRESS_VARIABLES, *(given.keys() & {"AZURE_OPENAI_ENDPOINT"})]
+        kwargs["env"] = {**given, **dict.fromkeys(names, _refusing_server())}
+    return original(*args, **kwargs)
+
+
+@cache
+def _refusing_server() -> str:
+    """Start a server on loopback that makes each request an error of the cases under way."""
+    from http.server import BaseHTTPRequestHandler
+    from socketserver import TCPServer
+
+    class Refuse(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_POST(self) -> None:
+            cannot_see(possible_scopes(), "it came from a child process. Run such cases live")
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            self.send_error(400, "llmeval: no model call goes out under replay")
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    server = TCPServer(("127.0.0.1", 0), Refuse)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_address[1]}"
+
+
 GUARDS: dict[str, dict[str, Callable[..., Any]]] = {
     "socket": {"socket.send": _write, "socket.sendall": _write, "getaddrinfo": _connect},
     "ssl": {"SSLSocket.send": _write, "SSLObject.write": _write},
+    "subprocess": {"Popen.__init__": _start_process},
     "grpc": {"secure_channel": _connect},
     "grpc.aio": {"secure_channel": _connect},
 }

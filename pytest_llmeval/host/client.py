@@ -13,7 +13,7 @@ import msgspec
 from msgspec import structs
 
 from pytest_llmeval.capture import api_models
-from pytest_llmeval.capture.scope import Settle
+from pytest_llmeval.capture.scope import Settle, left_alone
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.reply import Reply
@@ -153,7 +153,7 @@ class HostClient:
             raise self._lost
         with contextlib.suppress(IndexError):
             return self._idle.pop()
-        with self._lock:
+        with self._lock, left_alone():  # The host is no child of the application's.
             address = self._address = self._address or self._provider.host()
         with self._noting_loss():
             return connect(address, structs.replace(self._run, lease=address.lease))

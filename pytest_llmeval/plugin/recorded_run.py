@@ -81,6 +81,7 @@ class RecordedRun:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
+        self.capture.starts_workers = True
         is_remote = any(not spec.popen or spec.via or spec.chdir for spec in specs)
         if is_remote and self.capture.settings.calls != "replay":
             raise pytest.UsageError(

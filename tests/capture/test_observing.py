@@ -135,6 +135,18 @@ def test_a_client_that_cannot_be_read_is_stopped(tmp_path, provider, client, cal
     assert provider.requests == []
 
 
+def test_a_child_process_is_stopped_under_replay(tmp_path, provider):
+    code = "import os, urllib.request as r; r.urlopen(os.environ['OPENAI_BASE_URL'] + '/a', b'{}')"
+
+    def app():
+        return str(subprocess.run([sys.executable, "-c", code], capture_output=True).returncode)
+
+    with pytest.raises(ModelError, match="it came from a child process"):
+        Run(tmp_path, calls="replay").answer(app)
+    assert provider.other_paths == []
+    assert (Run(tmp_path).answer(app).text, provider.other_paths) == ("0", ["/v1/a"])
+
+
 def test_a_providers_host_is_stopped_before_it_is_reached(tmp_path, provider, monkeypatch):
     for module in (call, unread):
         monkeypatch.setattr(module, "provider_of", {"127.0.0.1": "ours"}.get)

@@ -125,7 +125,8 @@ def test_api_models_the_judge_and_a_simulated_user_replay_with_no_key(project, p
     again = project.run("--llmeval-calls=replay", "--llmeval-no-cache", "-n", 2, model=model)
     assert (again.outcomes, len(provider.requests)) == ({"passed": 2}, 9), again.text
     assert again.by_id["judged"]["samples"] == live.by_id["judged"]["samples"]
-    assert [(row["replayed_calls"], row["spent"]) for row in again.rows] == [(4, 0), (5, 0)]
+    counts = {row["id"]: (row["replayed_calls"], row["spent"]) for row in again.rows}
+    assert counts == {"judged": (4, 0), "simulated": (5, 0)}
     cases(project, "z")
     assert "is not recorded" in project.run("--llmeval-calls=replay", model=model).rows[0]["error"]
 
