@@ -49,6 +49,7 @@ _ARGUMENTS: dict[str, Callable[[Request], object]] = {
     "metadata": lambda request: request.metadata,
     "session_id": lambda request: (CONVERSATION.get() or ConversationState()).id,
 }
+_HOLD_THE_PROMPT = ("prompt", "messages", "request")
 
 
 class Observer(Struct, frozen=True):
@@ -252,9 +253,13 @@ class FunctionModel(Model):
         except ValueError:  # Some built-in functions have no signature.
             parameters = []
         by_name = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        self._named = [p.name for p in by_name if p.name in _ARGUMENTS]
+        self._named = {p.name: _ARGUMENTS[p.name] for p in by_name if p.name in _ARGUMENTS}
         first = parameters[0].name if parameters else ""
         self._prompt_first = "prompt" not in self._named and first not in self._named
+        if not self._prompt_first and self._named.keys().isdisjoint(_HOLD_THE_PROMPT):
+            # As in answer(session_id, text).
+            needed = [p.name for p in by_name if p.name not in self._named and p.default is p.empty]
+            self._named |= dict.fromkeys(needed[:1], _ARGUMENTS["prompt"])
         self.case_inputs = tuple(name for name in ("vars", "metadata") if name in self._named)
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._open = [p.name for p in by_name if p.name != first or not self._prompt_first]
@@ -270,7 +275,7 @@ class FunctionModel(Model):
 
     def answer(self, request: Request) -> Reply:
         first = [request.prompt] if self._prompt_first else []
-        named = {name: _ARGUMENTS[name](request) for name in self._named}
+        named = {name: value_of(request) for name, value_of in self._named.items()}
         named.update(request.input("args"))
         ask = partial(call, self._function, *first, **named)
         return self._observer.reply(request, self.name, ask)

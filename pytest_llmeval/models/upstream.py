@@ -65,7 +65,9 @@ class UpstreamModel:
                 " Without upstream, the call goes to its provider."
             )
         case = CONVERSATION.get() or ConversationState()
-        request = structs.replace(asked.request, sample=case.sample)
+        # A greedy model would work out the same reply for each of a case's samples.
+        is_greedy = self._model.greedy and not self._model.varied(asked.request).params.temperature
+        request = structs.replace(asked.request, sample=0 if is_greedy else case.sample)
         # The application's call stands alone, whatever the case's user said before.
         outer = CONVERSATION.set(ConversationState(case.timeout_ms, sample=case.sample))
         try:

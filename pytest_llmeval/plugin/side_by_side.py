@@ -142,7 +142,7 @@ class _Stretch:
         self._running: dict[CaseItem, Future[CaseResult]] = {}
         self._done: set[CaseItem] = set()
         self._raised: dict[CaseItem, BaseException] = {}
-        self._is_fatal = False
+        self._is_fatal = self._is_stopped = False
 
     def result(self, item: CaseItem, asker: _Asker) -> CaseResult:
         file = self._file(item)
@@ -167,6 +167,7 @@ class _Stretch:
             self._background.serve(_POLL_SECONDS)
 
     def stop(self) -> None:
+        self._is_stopped = True
         self._background.stop()
 
     def _note_what_ended(self) -> None:
@@ -209,7 +210,8 @@ class _Stretch:
         def ask() -> CaseResult:
             with locks:
                 result = asker.evaluate(item.case, asker.tested, item.samples)
-                write_atomically(file, pickle.dumps((result, item.samples)))
+                if not self._is_stopped:  # Or it would reach another worker as a timeout.
+                    write_atomically(file, pickle.dumps((result, item.samples)))
                 return result
 
         self._running[item] = self._background.start(ask)
@@ -241,7 +243,7 @@ def _own_fixtures(item: CaseItem) -> list[pytest.FixtureDef[Any]]:
 
 def _is_own(function: Callable[..., object]) -> bool:
     module = getattr(function, "__module__", None) or ""
-    return not module.startswith("pytest_llmeval.") and not is_library(module)
+    return module.partition(".")[0] != "pytest_llmeval" and not is_library(module)
 
 
 def _fixtures_of(item: pytest.Item) -> object:

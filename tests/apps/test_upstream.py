@@ -125,8 +125,9 @@ def test_cases_share_a_local_models_batches(project, provider):
     slow = "\nGgufEngine.is_reproducible = True\ntime.sleep(3)\n"
     engine.write_text(engine.read_text() + slow)
     set_up(project, FAKE, "abcd", "max_concurrency = 4")
+    project.write("cases/b.yaml", "- {prompt: a, must: a, repeat: 3}")  # It costs no further batch.
     ran = project.run(model=None)
-    assert [(row["output"], row["cost"]) for row in ran.rows] == [(f"re {p}", 0) for p in "abcd"]
+    assert [(row["output"], row["cost"]) for row in ran.rows] == [(f"re {p}", 0) for p in "abcda"]
     assert sorted(map(len, take_log(project, "batches"))) == [1, 3]
 
 

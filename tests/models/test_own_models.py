@@ -21,6 +21,7 @@ async def later(prompt):
         (later, "p!"),
         (lambda question, system: question + system, "ps"),
         (lambda system, prompt: prompt + system, "ps"),
+        (lambda session_id, text, more="": f"{text}{more}{len(session_id)}", "p36"),
         (lambda messages: messages[0]["role"], "system"),
         (lambda *, request: request.prompt, "p"),
     ],
