@@ -145,7 +145,10 @@ def _steps(result: CaseResult) -> Sequence[Step]:
         return result.steps
     model, samples = result.answered_model or result.model, len(result.samples)
     calls = result.trace.turn_count if result.trace and not samples else len(result.replies)
+    if result.model_calls and not samples:
+        calls = len(result.model_calls)
     latency = (result.latency_ms or 0.0) * (samples or 1) / calls
-    calls += len(result.confirmations)
+    # Of the gate's further samples only the totals are kept, so each counts as the first does.
+    calls += len(result.confirmations) * (1 if samples else calls)
     first = Step("local", model, result.usage, result.cost, latency, result.cached)
     return [first, *[structs.replace(first, usage=None, cost=0.0)] * (calls - 1)]

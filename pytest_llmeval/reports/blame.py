@@ -126,8 +126,12 @@ def complaints(result: CaseResult, flipped: Container[str] = ()) -> list[str]:
 
 
 def tool_change(case: CaseChange) -> str:
-    before, now = (listing(names, 6) or "none" for names in (case.tools_before, case.tools))
-    return f"{before} → {now}"
+    return f"{_tools(case.tools_before)} → {_tools(case.tools)}"
+
+
+def _tools(names: Sequence[str]) -> str:
+    runs = ((name, len(list(run))) for name, run in itertools.groupby(names))
+    return listing([f"{name} ({n} times)" if n > 1 else name for name, n in runs], 6) or "none"
 
 
 def calls_in_short(calls: Sequence[CallHashes]) -> str:

@@ -100,14 +100,17 @@ class PageData:
             if message.content or not message.tool_uses:
                 said.append((str(message.role), message.content))
             said += [(f"result of {use.name}", use.outcome) for use in message.tool_uses]
-        return [self._messages.setdefault(each, len(self._messages)) for each in said]
+        return [self._place(*each) for each in said]
+
+    def _place(self, title: str, text: str) -> int:
+        return self._messages.setdefault((title, text), len(self._messages))
 
     def _model_call(self, call: ModelCall) -> dict[str, Any]:
         reply = call.reply
         return {
             "model": call.model,
             "messages": self._places(call.request.messages),
-            "tools": [tool.name for tool in call.request.tools],
+            "tools": [self._place(tool.name, tool.description) for tool in call.request.tools],
             "text": reply.text if reply else "",
             "tool_calls": [_tool_call(each) for each in reply.tool_calls or ()] if reply else [],
             "usage": call.usage,

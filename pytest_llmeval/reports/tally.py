@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.gate.baseline import spending
 from pytest_llmeval.gate.statistics import Estimate, pass_at_k, score_interval, wilson
 from pytest_llmeval.reports.account import Account
 
@@ -140,7 +141,7 @@ class ModelOverview(Struct, frozen=True):
     repeats: Repeats | None
     account: Account
     cost: float | None
-    """Of a run with nothing cached on disk."""
+    """Of a run with nothing cached on disk, and no further samples for the gate."""
 
     @classmethod
     def of(cls, name: str, results: list[CaseResult]) -> ModelOverview:
@@ -159,7 +160,7 @@ class ModelOverview(Struct, frozen=True):
             sorted(failures, key=_severity)[:_TOP_FAILURES],
             Repeats.of(results),
             Account.of(results),
-            total_cost(r.cost for r in results if r.checked and r.answered_by != "cache"),
+            total_cost(spending(r)[1] for r in results if r.checked and r.answered_by != "cache"),
         )
 
 

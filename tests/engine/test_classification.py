@@ -119,7 +119,7 @@ def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):
         ["accuracy in t fell from 1 to 0.75 (max_drop is 0.2), with another answer to c3"],
     )
     assert "--save-baseline main" in gate["accept"]
-    assert "max_drop is not applied to macro_f1 in t: baseline main has no value" in ran.text
+    assert "max_drop is not applied to macro_f1 in t: baseline main is from before" in ran.text
     ran.result.stdout.re_match_lines([r".*recall\(label=a\) .* drop ≤ 0.25 ✓", "a +3 +1 +75%"])
     for name in ("report.md", "report.html"):
         assert "Confusion of" in (ran.folder / name).read_text("utf-8")

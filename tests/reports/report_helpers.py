@@ -96,6 +96,12 @@ def regression(**info):
     return reported(now, before, **info)
 
 
+def paired():
+    """One regression of 60 cases, which the paired gate takes for chance."""
+    before = [result(f"q{n}") for n in range(60)]
+    return reported([result("q0", False), *before[1:]], before, gate="paired")
+
+
 def hostile(texts):
     """Each text in every place that a user or a model can fill."""
     before, now = [], []

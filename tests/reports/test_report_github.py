@@ -2,7 +2,7 @@ import re
 from urllib.parse import unquote
 
 import pytest
-from report_helpers import HOSTILE, error, hostile, regression, reported, result
+from report_helpers import HOSTILE, error, hostile, paired, regression, reported, result
 
 from pytest_llmeval.reports.github import MOST_ANNOTATED, publish
 from pytest_llmeval.reports.markdown import render_markdown
@@ -58,7 +58,7 @@ def test_only_what_fails_the_run_is_annotated(tmp_path):
 
     assert titles() == ["down (small)", "old (small)"]
     assert titles(before=results) == ["down (small)"]
-    assert errors(publish(regression(gate="paired"), tmp_path, ACTIONS)) == []
+    assert errors(publish(paired(), tmp_path, ACTIONS)) == []
 
 
 def test_annotations_are_capped(tmp_path):

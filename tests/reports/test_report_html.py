@@ -147,7 +147,10 @@ def test_the_baselines_history_is_drawn(show):
         Point(Commit(f"c{n}", f"2026-01-0{n}", "Save"), [Figures("small", 4, passed, 0.5, [])])
         for n, passed in enumerate([2, 4, 3], 1)
     ]
-    chart = show(overview).locator(".trend svg").first
+    overview.comparison.history_note = "This run is not drawn."
+    page = show(overview)
+    assert "This run is not drawn." in page.inner_text("#history")
+    chart = page.locator(".trend svg").first
     assert chart.get_attribute("aria-label") == "Pass rate. small: 50%, 100%, 75%"
     low, high, middle = (dot.bounding_box()["y"] for dot in chart.locator("circle").all())
     assert high < middle < low

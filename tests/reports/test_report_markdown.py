@@ -10,6 +10,7 @@ from report_helpers import (
     dearer,
     error,
     hostile,
+    paired,
     reckless,
     regression,
     reported,
@@ -87,8 +88,9 @@ def test_a_sentences_punctuation_stays_outside_its_code():
 
 
 def test_the_paired_gate_shows_a_regression_that_it_lets_pass():
-    page = render_markdown(regression(gate="paired"))
-    assert page.startswith("## ⚠️ llmeval: Gate passed, but is too small to fail")
+    page = render_markdown(paired())
+    assert page.startswith("## ✅ llmeval: Gate passed")
+    assert "### What got worse" in page
     assert "a paired test is likely to miss" in page
     assert "[-Canberra-]{+Sydney+}" in page
 

@@ -5,10 +5,12 @@ function joinedResults({ results, messages, changes, failing, accepted }) {
   const keyOf = (item) => JSON.stringify([item.suite, item.id, item.model]);
   const unmatched = new Map(changes.map((change) => [keyOf(change), change]));
   const said = messages.map(([role, content]) => ({ role, content }));
+  const texts = (places = []) => places.map((place) => said[place]);
   for (const place of failing) results[place].failing = true;
   for (const place of accepted) results[place].accepted = true;
   for (const result of results) {
-    for (const owner of [result, ...(result.model_calls ?? [])]) owner.messages = (owner.messages ?? []).map((place) => said[place]);
+    result.messages = texts(result.messages);
+    for (const call of result.model_calls ?? []) [call.messages, call.tools] = [texts(call.messages), texts(call.tools)];
     result.missed = result.status === "passed" && (result.metric_checks ?? []).some((check) => !check.passed);
     result.change = unmatched.get(keyOf(result));
     unmatched.delete(keyOf(result));

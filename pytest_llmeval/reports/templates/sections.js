@@ -153,7 +153,7 @@ function modelCallsSection({ model_calls: calls, change }) {
         place === parted && el("span.badge.bad", "parts from the baseline"),
         el(call.error ? "span.badge.bad" : "span.excerpt", clip(call.error ?? reply, 200)), el("span.quiet", figures.filter(Boolean).join(" · ")))),
       call.messages.filter(isNew).map(({ role, content }) => turn(role, content, role === "system" ? role : "plain")),
-      call.tools.length && el("p.quiet", `Tools offered: ${call.tools.join(", ")}`),
+      call.tools.length && el("details", el("summary", `${plural(call.tools.length, "tool")} offered`), facts(call.tools.map(({ role, content }) => [role, content || "–"]))),
       call.text && turn("reply", call.text, "answer"),
       call.tool_calls.map(({ name, arguments: given }) => turn(`calls ${name}`, given, "answer")));
   });
