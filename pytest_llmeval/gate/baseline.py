@@ -85,7 +85,7 @@ class BaselineEntry(
     @classmethod
     def of(cls, result: CaseResult, *, for_metrics: bool = False) -> BaselineEntry:
         computation, hashes = result.computation or _NOT_COMPUTED, result.fingerprint
-        failed = {at: check for at, check in enumerate(result.checks) if not check.passed}
+        failed = [at for at, check in enumerate(result.checks) if not check.passed]
         replies = tuple(result.replies) if for_metrics else ()
         usage, cost = spending(result)
         return cls(
@@ -97,9 +97,9 @@ class BaselineEntry(
             status=status_of(result),
             score=gated_score(result),
             output=result.output,
-            failed_checks=tuple(check.label for check in failed.values()),
+            failed_checks=tuple(result.checks[at].label for at in failed),
             failed_at=tuple(failed),
-            hard_failed=result.hard_failed,
+            hard_failed=bool(failed) and result.hard_failed,
             xfail=result.xfail,
             tools=tools_of(result),
             usage=usage,

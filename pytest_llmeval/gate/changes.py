@@ -222,7 +222,7 @@ def _kinds(result: CaseResult, before: BaselineEntry | None) -> tuple[Change, ..
         is_excused = result.status == "failed" and result.xfail is not None
         return (Change.NEWLY_XFAILED,) if is_excused else ()
     kinds = []
-    if not result.flaky and is_worse(result, before):
+    if result.status == "failed" and not result.flaky and is_worse(result, before):
         kinds.append(Change.WORSE)
     if result.checked and not same_checks(result, before):
         kinds.append(Change.CHECKS_CHANGED)

@@ -32,6 +32,7 @@ from pytest_llmeval.gate.selection import RemovedCases
 from pytest_llmeval.system.text import listing
 
 _NO_BASELINE = Baseline([], [])
+_MASKED_TOGETHER = 100
 _PAST_THE_EXCERPT = 200
 """So much more of a prompt is masked, or the cut could leave half of a card's number."""
 
@@ -114,7 +115,9 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
     kept, written, kept_other_answers = [], [], False
     for entry in fresh.cases:
         result, before = results[entry.key], entries.get(entry.key)
-        if not before or not _same_request(result, entry, before):
+        if before and structs.replace(entry, files=before.files) == before:
+            kept.append(before)
+        elif not before or not _same_request(result, entry, before):
             written.append(entry)
         elif _same_outcome(result, entry, before):
             kept.append(before)
@@ -186,31 +189,26 @@ def _same_failures(result: CaseResult, entry: BaselineEntry, before: BaselineEnt
 
 def _masked(entries: list[BaselineEntry], results: Mapping[Key, CaseResult]) -> list[BaselineEntry]:
     """A baseline is committed, so it holds no secret and no personal data."""
-    texts = [
-        (
-            results[entry.key].prompt[: PROMPT_EXCERPT + _PAST_THE_EXCERPT],
-            entry.output,
-            entry.failed_checks,
-            entry.xfail,
-            entry.replies,
-            entry.predictions,
-        )
-        for entry in entries
-    ]
-    masked = list(entries)
-    for place, (plain, hidden) in enumerate(zip(texts, mask_private(texts), strict=True)):
-        if hidden != plain:
-            prompt, output, failed_checks, xfail, replies, predictions = hidden
-            masked[place] = structs.replace(
-                entries[place],
-                prompt=excerpt(prompt),
-                output=output,
-                failed_checks=failed_checks,
-                xfail=xfail,
-                replies=replies,
-                predictions=tuple(map(_still_wrong, entries[place].predictions, predictions)),
-            )
+    masked: list[BaselineEntry] = []
+    for start in range(0, len(entries), _MASKED_TOGETHER):
+        batch = entries[start : start + _MASKED_TOGETHER]
+        prompts = [results[e.key].prompt[: PROMPT_EXCERPT + _PAST_THE_EXCERPT] for e in batch]
+        # Most hold nothing to mask, and one search of them all is much faster than one of each.
+        together = "\n".join([*prompts, *(text for entry in batch for text in _texts(entry))])
+        is_clean = mask_private(together) == together
+        masked += batch if is_clean else map(_masked_entry, batch, prompts)
     return masked
+
+
+def _texts(entry: BaselineEntry) -> tuple[str, ...]:
+    labels = (label for each in entry.predictions for label in (each.expected, each.given))
+    return (entry.output, entry.xfail or "", *entry.failed_checks, *entry.replies, *labels)
+
+
+def _masked_entry(entry: BaselineEntry, prompt: str) -> BaselineEntry:
+    hidden = mask_private(structs.replace(entry, prompt=prompt, files=()))
+    predictions = tuple(map(_still_wrong, entry.predictions, hidden.predictions))
+    return structs.replace(hidden, prompt=excerpt(hidden.prompt), predictions=predictions)
 
 
 def _still_wrong(plain: Prediction, masked: Prediction) -> Prediction:

@@ -146,7 +146,7 @@ class Draft:
     def _write(self, name: str, part: layout.Part, *, in_place: bool) -> None:
         """Nobody reads the folder of a new baseline until its `NAME.json` is there."""
         path, draft = f"{self._folder}/{name}", f"{self._folder}/{_DRAFT}"
-        with open(path if in_place else draft, "wb") as file:  # noqa: PTH123
+        with open(path if in_place else draft, "wb", buffering=4096) as file:  # noqa: PTH123
             file.write(layout.encode(part))
         if not in_place:
             os.replace(draft, path)  # noqa: PTH105
