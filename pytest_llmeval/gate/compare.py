@@ -151,7 +151,7 @@ def compare(
     found = shifts(measured, settings)
     reasons += drop_reasons(found, mode, several)
     if mode == "paired":
-        reasons += _beyond_the_test(cases, list(too_small(measured, found)))
+        reasons += _beyond_the_test(cases, too_small(measured, found))
     costs = list(cost_changes(whole, settings.max_cost_increase))
     reasons += cost_reasons(costs, whole, settings.max_cost_increase, several)
     metrics, drops = compare_metrics(run, baseline, entries, measure, settings.max_score_drop)
@@ -212,7 +212,7 @@ def _changes(
     return counts, blocking, cases
 
 
-def _beyond_the_test(cases: Sequence[CaseChange], models: Sequence[str]) -> Iterator[str]:
+def _beyond_the_test(cases: Sequence[CaseChange], models: set[str]) -> Iterator[str]:
     """A regression cannot be left to a paired test that has too few cases to ever fail."""
     left = [case for case in cases if case.model in models and not case.blocking]
     if count := sum(c.change is Change.REGRESSED or Change.WORSE in c.kinds for c in left):

@@ -2,11 +2,12 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.settings.main import GateMode, Settings
@@ -84,6 +85,10 @@ def shifts(pairs: Sequence[Pair], settings: Settings) -> list[Shift]:
         found += _shifts(own, model, None, alpha, settings)
         for suite in sorted(suites) if len(suites) > 1 else ():
             found += _shifts(suites[suite], model, suite, alpha / len(suites), settings)
+    if settings.gate == "paired" and (untested := too_small(pairs, found)):
+        for place, shift in enumerate(found):
+            if shift.model in untested and not reaches(shift.limit, -shift.change.value):
+                found[place] = structs.replace(shift, failed=True)
     return found
 
 
@@ -183,13 +188,11 @@ def moves_of(pairs: Sequence[Pair], measure: str) -> Sequence[float]:
     return [gated_score(result) - entry.score for entry, result in pairs]
 
 
-def too_small(pairs: Sequence[Pair], found: Sequence[Shift]) -> Iterator[str]:
+def too_small(pairs: Sequence[Pair], found: Sequence[Shift]) -> set[str]:
     """Name the models that the paired test would pass, even if every case of them broke."""
-    for shift in found:
-        if shift.suite is None and shift.measure == "pass rate":
-            can_fall = [e for e, r in pairs if r.model == shift.model and e.score > 0]
-            if mcnemar(len(can_fall), 0) > shift.alpha:
-                yield shift.model
+    can_fall = Counter(result.model for entry, result in pairs if entry.score > 0)
+    overall = (s for s in found if s.suite is None and s.measure == "pass rate")
+    return {s.model for s in overall if mcnemar(can_fall[s.model], 0) > s.alpha}
 
 
 def _flips(pairs: Sequence[Pair]) -> list[int]:

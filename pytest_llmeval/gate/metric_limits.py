@@ -1,7 +1,7 @@
 """Holds suite metrics to their limits and to the baseline, and the pass rate to its floor."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -16,6 +16,8 @@ from pytest_llmeval.system.text import listing, plural
 
 Measure = Callable[[Run], list[MetricValue]]
 Values = dict[Key, float | None]
+Scope = tuple[str, str]
+"""Suite and model."""
 
 _OF_THE_CASE = (
     *("suite", "id", "model", "file", "line", "listed_in", "messages", "targets", "tags"),
@@ -94,61 +96,91 @@ def compare_metrics(
     measure: Measure,
     max_score_drop: float,
 ) -> tuple[list[Trend], list[str]]:
-    """Give each metric's trend, and the reasons to fail the gate.
-
-    New cases are left out, so that they neither hide a drop nor make one.
-    """
+    """Give each metric's trend, and the reasons to fail the gate."""
+    if run.info.shard or not run.info.completed or not run.info.metrics:
+        return [], []
     saved = _saved_metrics(run, baseline)
-    figures = [figure for figure in run.info.metrics if not figure.partial]
-    scopes = {(suite, model) for suite, _, model in saved}
-    stale = {(suite, model) for (suite, _, model), metric in saved.items() if metric.stale}
-    shared: dict[tuple[str, str], list[CaseResult]] = {}
-    new = Counter[tuple[str, str]]()
-    for result in run.results if figures else ():
-        if (scope := (result.suite, result.model)) not in scopes:
-            continue
-        if result.key not in entries and (result.checked or scope in stale):
-            new[scope] += 1
-        else:
-            shared.setdefault(scope, []).append(result)
-
-    now = {figure.key: rounded(figure.value) for figure in figures}
-    now = {key: value for key, value in now.items() if (key[0], key[2]) not in new}
-    now |= _measured(run.info, [r for scope in new for r in shared.get(scope, ())], measure)
-    merged = [result for scope in stale for result in shared.get(scope, ())]
-    before = _from_entries(run.info, merged, entries, measure, now)
-    before |= {key: metric.value for key, metric in saved.items() if not metric.stale}
-
+    sides = _Sides(run, saved, entries, measure)
     trends, reasons = [], []
-    for figure in figures:
+    for figure in run.info.metrics:
         goal, scope = figure.goal, (figure.goal.suite, figure.model)
         whose = f" of {figure.model}" if len(run.models) > 1 else ""
         name = f"{goal.title}{whose} in {goal.suite}"
-        was, value = before.get(figure.key), now.get(figure.key)
+        before, now = sides.before.get(figure.key), sides.now.get(figure.key)
         limit = goal.max_drop
-        if limit is None and _is_a_share(goal, was, figure.value):
+        if limit is None and _is_a_share(goal, before, figure.value):
             limit = max_score_drop
-        if figure.value is None and (goal.max_drop is not None or None not in (limit, was)):
-            reasons.append(f"{name} is not available, and its drop is limited")
-        elif figure.key not in saved or scope not in shared:
-            continue
-        elif was is not None and value is not None:
-            better = (value > was) == (goal.better == "higher")
+        is_shared = figure.key in saved and scope in sides.shared
+        if is_shared and before is not None and now is not None:
+            better = (now > before) == (goal.better == "higher")
             verdict: Literal["better", "worse"] = "better" if better else "worse"
-            trend = Trend(*figure.key, was, value, "same" if value == was else verdict)
-            trends.append(structs.replace(trend, new_left_out=new[scope], limit=limit))
+            trend = Trend(*figure.key, before, now, "same" if now == before else verdict)
+            trends.append(structs.replace(trend, new_left_out=sides.new[scope], limit=limit))
             if trends[-1].failed:
-                reasons.append(f"{name} {_fall(trends[-1], goal, shared[scope], entries)}")
-        elif limit is not None and figure.key not in before:
+                reasons.append(f"{name} {_fall(trends[-1], goal, sides.shared[scope], entries)}")
+        elif limit is None or figure.partial:
+            continue
+        elif figure.value is None and (goal.max_drop is not None or before is not None):
+            reasons.append(f"{name} is not available, and its drop is limited")
+        elif is_shared and figure.key not in sides.before:
             reasons.append(
                 f"{name} cannot be worked out from the baseline's entries. Save it again"
             )
-        elif limit is not None and was is not None:
+        elif is_shared and before is not None:
             reasons.append(
                 f"{name} cannot be worked out here without the new cases."
                 " Run pytest with --baseline"
             )
     return trends, reasons
+
+
+class _Sides:
+    """The values of the baseline and of a run, on the same cases.
+
+    New cases are left out, so that they neither hide a drop nor make one. A case that was not
+    selected counts as its entry has it, so that a selection hides no drop either.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        saved: Mapping[Key, SavedMetric],
+        entries: Mapping[Key, BaselineEntry],
+        measure: Measure,
+    ) -> None:
+        self.shared: dict[Scope, list[CaseResult]] = {}
+        self.new = Counter[Scope]()
+        scopes = {(suite, model) for suite, _, model in saved}
+        partial = {(f.goal.suite, f.model) for f in run.info.metrics if f.partial}
+        unstored = partial | {(key[0], key[2]) for key, metric in saved.items() if metric.stale}
+        for result in [*run.results, *_not_selected(run, entries, partial)]:
+            if (scope := (result.suite, result.model)) not in scopes:
+                continue
+            if result.key not in entries and (result.checked or scope in unstored):
+                self.new[scope] += 1
+            else:
+                self.shared.setdefault(scope, []).append(result)
+
+        again = {*self.new, *partial}
+        whole = (f for f in run.info.metrics if (f.goal.suite, f.model) not in again)
+        self.now = {figure.key: rounded(figure.value) for figure in whole}
+        self.now |= _measured(run.info, self._results(again), measure)
+        self.before = _from_entries(run.info, self._results(unstored), entries, measure, self.now)
+        for key, metric in saved.items():
+            if not metric.stale and (key[0], key[2]) not in partial:
+                self.before[key] = metric.value
+
+    def _results(self, scopes: Iterable[Scope]) -> list[CaseResult]:
+        return [result for scope in scopes for result in self.shared.get(scope, ())]
+
+
+def _not_selected(
+    run: Run, entries: Mapping[Key, BaselineEntry], scopes: Container[Scope]
+) -> Iterator[CaseResult]:
+    ran = {result.key for result in run.results}
+    for (suite, case_id, model), entry in entries.items():
+        if (suite, model) in scopes and (suite, case_id, model) not in ran:
+            yield structs.replace(entry.as_result(), suite=suite, id=case_id, model=model)
 
 
 def _saved_metrics(run: Run, baseline: Baseline) -> dict[Key, SavedMetric]:

@@ -167,17 +167,18 @@ def answer_notes(run: Run) -> Iterator[str]:
 
 
 def metric_notes(run: Run, comparison: Comparison | None) -> Iterator[str]:
-    if comparison:
-        compared = {trend.key for trend in comparison.metrics}
-        held = (f for f in run.info.metrics if f.goal.max_drop is not None and not f.partial)
-        unheld = (f"{f.goal.title} in {f.goal.suite}" for f in held if f.key not in compared)
-        if names := list(dict.fromkeys(unheld)):
-            yield (
-                f"max_drop is not applied to {listing(names)}: baseline {comparison.baseline}"
-                " is from before that metric. It holds from the next save."
-            )
-    for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
+    compared = {trend.key for trend in comparison.metrics} if comparison else set()
+    unheld = [figure for figure in run.info.metrics if figure.key not in compared]
+    limited = (f.goal for f in unheld if f.goal.max_drop is not None and not f.partial)
+    names = list(dict.fromkeys(f"{goal.title} in {goal.suite}" for goal in limited))
+    if comparison and names and not run.info.shard:
         yield (
-            f"Only part of {suite} was answered, so its metrics are held to no limit,"
-            " and compared with no baseline."
+            f"max_drop is not applied to {listing(names)}: baseline {comparison.baseline}"
+            " is from before that metric. It holds from the next save."
         )
+    for suite in dict.fromkeys(figure.goal.suite for figure in run.info.metrics if figure.partial):
+        if any(figure.goal.suite == suite for figure in unheld):
+            rest = "held to no limit, and compared with no baseline"
+        else:
+            rest = "held to no min or max. For their drop, the other cases count as in the baseline"
+        yield f"Only part of {suite} was answered, so its metrics are {rest}."

@@ -79,3 +79,5 @@ def test_a_share_with_no_max_drop_is_held_to_max_score_drop(project):
         f"{name} in s fell from 1 to 0 (it has no max_drop, and max_score_drop is 0.02)"
         for name in ("accuracy", "right")
     ]
+    ran = project.run("--baseline=main", "cases/s.yaml::a")
+    assert (ran.code, "accuracy in s fell from 1 to 0.5" in ran.text) == (1, True)

@@ -115,5 +115,6 @@ def test_a_paired_gate_that_could_never_fail_leaves_nothing_to_its_test(size, to
     rows = results([1] * size)
     assert gate(rows, rows, gate="paired").passed
     assert not gate(rows, results([0] * size), gate="paired").passed
+    assert not gate(rows, results([0.6] * size), gate="paired").passed
     one_broken = gate(rows, results([0] + [1] * (size - 1)), gate="paired")
     assert ("too small for a paired test" in said(one_broken)) == too_small != one_broken.passed
