@@ -63,7 +63,7 @@ def _questions(first: CaseResult, policy: Policy, most: int) -> list[_Question]:
         elif confirms and is_worse(first, before):
             questions.append(_Question(most, lambda result: not is_worse(result, before)))
     accepted = policy.saved_over().get(first.key)
-    if first.status == "failed" and policy.saving and first.xfail is None:
+    if first.status == "failed" and policy.saving:
         was_flaky = accepted and accepted.status == "flaky"
         questions.append(_Question(most * _FOR_A_FLAKY_CASE if was_flaky else most, _passes))
 

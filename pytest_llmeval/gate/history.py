@@ -101,7 +101,7 @@ def trend(store: BaselineStore, name: str, run: Run) -> tuple[list[Point], str |
     """Give the points that a report draws, and why the run is not the last of them, if so."""
     most = min(_MOST_DRAWN, _MOST_ENTRIES_READ // max(1, len(run.results)))
     try:
-        history = revisions(store, name, max(2, most))
+        history = revisions(store, name, most) if most > 1 else []
     except StoredFileError:  # A report is whole without it.
         return [], None
     points, note = [Point.of(revision.commit, revision.baseline) for revision in history], None

@@ -124,6 +124,9 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
         elif keep_sampled and _differs_by_chance(result, entry, before):
             kept.append(before)
             kept_other_answers = True
+        elif keep_sampled and _turned_out_flaky(result, entry, before):
+            # Two branches that both find this out then make the same edit, which git merges.
+            written.append(structs.replace(before, status="flaky"))
         else:
             written.append(entry)
     written = _masked(written, results)
@@ -180,6 +183,12 @@ def _differs_by_chance(result: CaseResult, entry: BaselineEntry, before: Baselin
     if same_answer(result, before) and other_tools(result, before):
         return False
     return is_sampled(result)
+
+
+def _turned_out_flaky(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
+    if (before.status, entry.status) != ("failed", "flaky") or entry.xfail != before.xfail:
+        return False
+    return _same_failures(result, entry, before)
 
 
 def _same_failures(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:

@@ -63,12 +63,12 @@ class BaselineStore:
             raise StoredFileError(
                 f"no baseline at {shown}. Make it with --save-baseline {name}.{known}"
             )
-        whole, parts = self._read(path)
-        return whole or self._assemble(path, parts)
+        whole, parts = _read(path, self._project)
+        return whole or _assemble(parts, path, self._project)
 
     def existing(self, name: str) -> Baseline | None:
         """What saving would update. One that cannot be read is an error, and is not overwritten."""
-        return Draft(self, self.path(name)).old
+        return Draft(self.path(name), self._project).old
 
     @contextlib.contextmanager
     def saving(self, name: str) -> Iterator["Draft"]:
@@ -77,24 +77,26 @@ class BaselineStore:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with folder_locked(path.parent):
-                yield Draft(self, path)
+                yield Draft(path, self._project)
         except OSError as error:
             raise StoredFileError(f"cannot write {path}: {error.strerror}") from None
 
-    def _read(self, path: Path) -> tuple[Baseline | None, dict[str, layout.Part]]:
-        """Give a baseline of the first format, or else what the folder holds, by file name."""
-        shown = self._project.display(path)
-        try:
-            if whole := layout.in_one_file(path.read_bytes(), shown):
-                return whole, {}
-            folder = layout.folder_of(shown)
-            return None, {name: layout.decode(name, data, folder) for name, data in _files(path)}
-        except OSError as error:
-            raise StoredFileError(f"cannot read {shown}: {error.strerror}") from None
 
-    def _assemble(self, path: Path, parts: dict[str, layout.Part]) -> Baseline:
-        root, folder = self._project.root, layout.folder_of(self._project.display(path))
-        return layout.assemble(parts.values(), folder, lambda file: (root / file).exists())
+def _read(path: Path, project: Project) -> tuple[Baseline | None, dict[str, layout.Part]]:
+    """Give a baseline of the first format, or else what the folder holds, by file name."""
+    shown = project.display(path)
+    try:
+        if whole := layout.in_one_file(path.read_bytes(), shown):
+            return whole, {}
+        folder = layout.folder_of(shown)
+        return None, {name: layout.decode(name, data, folder) for name, data in _files(path)}
+    except OSError as error:
+        raise StoredFileError(f"cannot read {shown}: {error.strerror}") from None
+
+
+def _assemble(parts: dict[str, layout.Part], path: Path, project: Project) -> Baseline:
+    folder = layout.folder_of(project.display(path))
+    return layout.assemble(parts.values(), folder, lambda file: (project.root / file).exists())
 
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -109,14 +111,14 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
 class Draft:
     """A baseline's files as they are, and the writing of those that are to change."""
 
-    def __init__(self, store: BaselineStore, path: Path) -> None:
+    def __init__(self, path: Path, project: Project) -> None:
         self._path = path
         self._folder = layout.folder_of(str(path))
-        self.old, parts = store._read(path) if path.exists() else (None, {})
+        self.old, parts = _read(path, project) if path.exists() else (None, {})
         self._names = {p.key: name for name, p in parts.items() if isinstance(p, BaselineEntry)}
         self._stored = set(parts)
         if self._names:
-            self.old = store._assemble(path, parts)
+            self.old = _assemble(parts, path, project)
         elif not parts:  # No `NAME.json` vouches for them, as after a first save that was killed.
             for name, data in _files(path):
                 if data and b'"llmeval.baseline.' not in data[:64]:

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from made_runs import commit, config_at, gate_at, git, result, results, run_of, save_at
-from saved import saved_files
+from saved import saved_cases, saved_files
 
 from pytest_llmeval import Usage
 from pytest_llmeval.core.request import Message
@@ -104,6 +104,15 @@ def test_only_another_verdict_answer_or_request_rewrites_an_entry(tmp_path):
     ]
     assert [changed(before, now, tmp_path) for before, now, _ in rows] == [row[2] for row in rows]
     assert changed(answer("one"), answer("two"), tmp_path, calls="refresh")
+
+
+def test_two_branches_that_find_a_failure_flaky_make_the_same_edit(tmp_path):
+    flaky = {"flaky": True, "confirmations": (Sample("yes", True, 1.0),)}
+    found = []
+    for text in ("nope", "never"):
+        assert changed(answer("no", 0, "must"), answer(text, 0, "must", **flaky), tmp_path)
+        found.append(saved_files(tmp_path))
+    assert (found[0] == found[1], saved_cases(tmp_path)[0]["status"]) == (True, "flaky")
 
 
 def test_a_save_accepts_a_drop_of_sampled_scores(tmp_path):
