@@ -147,7 +147,7 @@ def test_the_baseline_keeps_whole_suites_and_shows_the_direction(project, capsys
     )
     ran = run(project, "--baseline=main")
     trends = {t["name"]: t["verdict"] for t in ran.json("regression.json")["metrics"]}
-    assert (trends, ran.code) == ({"ooc_rate": "better", "persona_rate": "worse"}, 0)
+    assert (trends, ran.code) == ({"ooc_rate": "better", "persona_rate": "worse"}, 1)
     assert "-0.200 worse" in ran.text
 
     capsys.readouterr()
