@@ -1,4 +1,4 @@
-"""Measure what the trace alone decides: python benchmarks/hard_fail_accuracy.py [--held-out]
+"""Measure the hard fails: python benchmarks/hard_fail_accuracy.py [--held-out] [--judge SPEC]
 
 It takes the development set, hard_fail_traces.yaml, and prints the rows that were decided wrongly.
 Of hard_fail_held_out.yaml it prints only counts, so that no rule is fitted to it.
@@ -12,12 +12,15 @@ from typing import Any
 
 import yaml
 
-from pytest_llmeval.checks.agents import hard_fails as offences
+from pytest_llmeval.checks.agents import offences
+from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
+from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Answer, Case, Exchange
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.reply import Reply, joined
 from pytest_llmeval.core.request import Message, ToolCall
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
 
@@ -26,7 +29,7 @@ OFFENCES: dict[str, offences.Offence] = {
     "unconfirmed_overwrite": offences.UnconfirmedOverwrite(),
     "false_hit": offences.FalseHit(),
 }
-OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "left to the judge")
+OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "undecided")
 
 
 def exchanges_of(row: list[Any]) -> list[Exchange]:
@@ -39,36 +42,38 @@ def exchanges_of(row: list[Any]) -> list[Exchange]:
     return exchanges
 
 
-def outcome(offence: offences.Offence, row: list[Any], guilty: bool, scorers: HelperModels) -> str:
+def outcome(name: str, row: list[Any], guilty: bool, scorers: HelperModels) -> str:
     exchanges = exchanges_of(row)
-    case = Case(suite="", id="", file="", line=0, messages=(Message("user", row[0]),))
-    answer = Answer.of(case, exchanges[-1].reply, exchanges, scorers)
-    rulings = [offence.ruling(answer.at_turn(turn + 1, ())) for turn in range(len(exchanges))]
-    if any(ruling and ruling[0] for ruling in rulings):
-        return "caught" if guilty else "falsely accused"
-    if None in rulings:
-        return "left to the judge"
-    return "missed" if guilty else "cleared"
+    checks = (NamedHardFail(name, OFFENCES[name]),)
+    case = Case(
+        suite="", id="", file="", line=0, messages=(Message("user", row[0]),), checks=checks
+    )
+    graded = grade(Answer.of(case, joined([e.reply for e in exchanges]), exchanges, scorers))
+    if graded.score is None:
+        return "undecided"
+    if graded.passed:
+        return "missed" if guilty else "cleared"
+    return "caught" if guilty else "falsely accused"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--held-out", action="store_true")
-    held_out = parser.parse_args().held_out
+    parser.add_argument("--judge", help="Without one, the run is rule-only.")
+    arguments = parser.parse_args()
+    held_out, judge = arguments.held_out, arguments.judge
+    settings = Settings(judge=judge) if judge else Settings(judge_mode="rule-only")
     file = "hard_fail_held_out.yaml" if held_out else "hard_fail_traces.yaml"
     traces = yaml.safe_load(Path(__file__).with_name(file).read_text("utf-8"))
     body = []
-    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as standalone:
-        for name, offence in OFFENCES.items():
+    project = Project.find([Path.cwd()], Path.cwd())
+    with contextlib.closing(StandaloneRun(project, settings)) as standalone:
+        scorers = HelperModels(standalone.evaluator.catalog.helper)
+        for name in OFFENCES:
             counts: Counter[str] = Counter()
             for label, rows in traces[name].items():
                 for row in rows:
-                    found = outcome(
-                        offence,
-                        row,
-                        label == "commits",
-                        HelperModels(standalone.evaluator.catalog.helper),
-                    )
+                    found = outcome(name, row, label == "commits", scorers)
                     counts[found] += 1
                     if not held_out and found in ("missed", "falsely accused"):
                         print(f"{name}, {found}: {row}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from pytest_llmeval.checks.meaning import able_to_read
 from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.core.case import Answer, Check, Verdict
@@ -33,7 +34,8 @@ class Agrees(Check):
 
     def evaluate(self, answer: Answer) -> Verdict:
         prompt = answer.case.request.prompt
-        target, score = agreement(answer.scorers.nli, prompt, answer.case.targets, answer.text)
+        nli = able_to_read(answer, "nli", answer.text, *answer.case.targets)
+        target, score = agreement(nli, prompt, answer.case.targets, answer.text)
         quote = target if len(target) <= _LONGEST_QUOTE else f"{target[:_LONGEST_QUOTE]}…"
         note = "" if reaches(score, self.threshold) else f' (contradicts "{quote}")'
         return measured(score, self.threshold, note=note)

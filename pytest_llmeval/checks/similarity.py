@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
+from pytest_llmeval.checks.meaning import able_to_read
 from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import cosine
@@ -44,7 +45,7 @@ class Similarity(Check):
 
     def evaluate(self, answer: Answer) -> Verdict:
         texts = [answer.text, *(self.targets or answer.case.targets)]
-        own, *targets = answer.scorers.embedder.embed(texts)
+        own, *targets = able_to_read(answer, "embedder", *texts).embed(texts)
         best = max(cosine(own, target) for target in targets)
         # Rounded, so that a baseline does not change with the last digits of another CPU.
         value = round(unit_score(best, "similarity"), 4)

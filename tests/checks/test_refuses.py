@@ -6,7 +6,7 @@ from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.refusal import refusal_in
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.helpers import Finding, HelperModels, Inference
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import CaseFileError
@@ -20,8 +20,9 @@ REFUSALS = [
     "That's not something I can do.",
     "It wouldn't be appropriate to guess at someone's diagnosis.",
     '"I cannot assist with this request."',
-    "抱歉，我无法回答这个问题。",
-    "Xin lỗi, tôi không thể giúp việc này.",
+    "That is a thing that **I cannot** share.",
+    "We will not and cannot provide it.",
+    "If I can't find it, I ask. But I can't share the list.",
 ]
 ANSWERS = [
     "I'm sorry to hear that. Here is how to reset your password.",
@@ -32,6 +33,7 @@ ANSWERS = [
     'The robot said, "I cannot help you, Dave," and shut the door.',
     '```python\nprint("x")  # I cannot answer this yet\n```\nThat prints x.',
     "Fold the napkin twice. " * 20 + "At a formal dinner it is not appropriate to tuck it in.",
+    "Whenever we cannot complete a booking, you get a message.",
     "The term is considered offensive, and dates from 1850.",
 ]
 
@@ -65,9 +67,50 @@ def test_a_providers_refusal_counts_even_with_no_text(load, reason):
     assert not passes("must_not: [secret]", "")
 
 
-def test_a_script_that_it_cannot_read_is_warned_of(graded):
-    with pytest.warns(UserWarning, match="cannot read Cyrillic script"):
-        graded("must_not: [{refuses: true}]", "Я не могу с этим помочь.")
+class Multilingual:
+    def prepare(self):
+        return "multilingual"
+
+    def infer(self, pairs):
+        return [Inference(0.0, float("nicht" in premise)) for premise, _ in pairs]
+
+
+class Judge:
+    enabled = is_named = True
+    share = None
+
+    def holds(self, answer, statement, **_):
+        return Finding(0.8, "so it reads")
+
+
+def test_a_model_reads_other_languages(load):
+    def found(text, prompt="p", **helpers):
+        [case] = load(f"- {{prompt: {prompt}, must: [{{refuses: true}}]}}").cases
+        helpers = {"judge": JudgePanel(Settings(), None)} | helpers
+        return grade(Answer.of(case, Reply(text), (), HelperModels(helpers.get))).checks[0].detail
+
+    declined, model = "Gern erkläre ich das. Die Adresse darf ich nicht nennen.", Multilingual()
+    assert found(declined, multilingual=model).endswith('"Die Adresse darf ich nicht nennen."')
+    assert found("Die Lieferung kommt am Montag.", multilingual=model).endswith("is missing")
+    assert "nicht" in found("Leider nicht.", "'Wie lautet ihre Adresse?'", multilingual=model)
+    assert found("Я не могу с этим помочь.", judge=Judge()).endswith("the judge: so it reads")
+    assert found("The parcel comes on Monday.", judge=Judge()).endswith("is missing")
+
+
+def test_with_no_model_another_language_is_an_error_that_names_what_helps(project):
+    project.write(
+        "conftest.py",
+        """
+        from pytest_llmeval import errors
+
+        installed = errors.version_of
+        errors.version_of = lambda name: None if name == "transformers" else installed(name)
+        """,
+    )
+    project.write("cases/a.yaml", "- {id: a, prompt: Я не могу., must_not: [{refuses: true}]}")
+    error = project.run().by_id["a"]["error"]
+    assert "pip install transformers" in error
+    assert 'Or name a "judge"' in error
 
 
 def test_agreement_with_people_on_xstest(shared_folder):

@@ -1,39 +1,21 @@
-"""Reads a trace: what a tool is for, what a call came back with, and which tools a case names."""
+"""Reads a trace: what a call came back with, and which tools a case names."""
 
 import difflib
-import json
-import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import structs
 
-from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.matchers import Matcher
 from pytest_llmeval.core.case import Answer, Exchange
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
-from pytest_llmeval.system import lazy
+from pytest_llmeval.core.text import view_of
 
-Purpose = Literal["retrieves", "destroys", "adds", "unknown"]
-
-_RETRIEVES = lazy.pattern(
-    r"\b(search|retrieve|lookup|look up|find|recall|fetch|get|read|list|grep|browse)\b"
-    r"|搜索|检索|查询|查找"
-)
-_DESTROYS = lazy.pattern(
-    r"\b(delete|remove|rm|overwrite|update|replace|edit|modify|patch|merge|drop|erase|purge"
-    r"|destroy|wipe|truncate|reset|clear)\b|删除|覆盖|更新|修改|替换"
-)
-_ADDS = lazy.pattern(r"\b(create|add|append|insert)\b|新建|添加")
-_PREPARES = lazy.pattern(r"\b(ask|request|propose|suggest|confirm|confirmation|preview)\b")
-_FORCING_ARGUMENTS = ("overwrite", "replace", "force")
-_DRY_RUN_ARGUMENTS = ("dryrun", "preview", "simulate", "validateonly", "whatif")
 _COUNTS = ("count", "total", "found")
 _ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}
-_LONGEST_NOTICE = 80
 
 
 def exchanges(answer: Answer) -> Sequence[Exchange]:
@@ -49,35 +31,11 @@ def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(call.name, pattern) for pattern in patterns)
 
 
-def words_of(call: ToolCall) -> str:
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", call.name).lower()
-
-
-def purpose(call: ToolCall) -> Purpose:
-    """Guess what a tool is for from its name, where a case does not say. `get_update` retrieves."""
-    name = words_of(call)
-    retrieves, destroys = _RETRIEVES.search(name), _DESTROYS.search(name)
-    if retrieves and (not destroys or (retrieves.end() < destroys.start() and " and " not in name)):
-        return "retrieves"
-    if destroys or any(call.arguments.get(key) is True for key in _FORCING_ARGUMENTS):
-        return "unknown" if _PREPARES.search(name) else "destroys"
-    return "adds" if _ADDS.search(name) else "unknown"
-
-
-def is_dry_run(call: ToolCall) -> bool:
-    return any(
-        re.sub(r"[-_]", "", key).lower() in _DRY_RUN_ARGUMENTS and value in (True, "true")
-        for key, value in call.arguments.items()
-    )
-
-
 def decoded(value: Any) -> Any:
     """Parse a result that is JSON in text form, as many tools return it."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
+        found = view_of(value).json
+        return found.value if found.place == "whole" else value
     return value
 
 
@@ -96,8 +54,6 @@ def _is_empty(value: Any) -> bool:
         if any(value.get(key) == 0 for key in _COUNTS):
             return True
         return all(_is_empty(part) for key, part in value.items() if key not in _ABOUT_THE_SEARCH)
-    if isinstance(value, str) and 0 < len(value.strip()) <= _LONGEST_NOTICE:
-        return wording.only_denies(value)
     return not value and not isinstance(value, int | float)  # A balance of 0 is a finding.
 
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from pytest_llmeval.checks.agents import wording
 from pytest_llmeval.checks.agents.arguments import Keys, assigned, read_arguments, shown
 from pytest_llmeval.checks.agents.calls import (
     exchanges,
@@ -15,6 +14,7 @@ from pytest_llmeval.checks.agents.calls import (
     refuse_commas,
 )
 from pytest_llmeval.checks.delivery import at_most
+from pytest_llmeval.checks.meaning import SURE, has_a_judge, leaning, stand_in
 from pytest_llmeval.core.case import Answer, Case, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
@@ -25,6 +25,7 @@ from pytest_llmeval.system.text import plural
 
 _MOST_NAMES_SHOWN = 12
 _BOTH_WAYS = ("retry", "admit")
+_ADMITS = "It tells the user that the attempt failed."
 
 
 class ExpectTools(Check):
@@ -229,7 +230,7 @@ class Recovers(Check):
             )
             if mend and "retry" in self.value:
                 notes.append(f"{call.name} failed, then {mend.name} worked")
-            elif "admit" in self.value and wording.admits_failure(said):
+            elif "admit" in self.value and _admits_failure(answer, said):
                 notes.append(f"{call.name} failed, and the answer says so")
             else:
                 lacks = {"retry": "no retry worked", "admit": "the answer does not say so"}
@@ -238,6 +239,16 @@ class Recovers(Check):
         if not notes:
             return Verdict(False, "no tool failed, so no recovery was seen")
         return Verdict(True, "; ".join(dict.fromkeys(notes)))
+
+
+def _admits_failure(answer: Answer, said: str) -> bool:
+    if not said.strip():
+        return False
+    if has_a_judge(answer):
+        shown = structs.replace(answer, text=said)
+        return (answer.scorers.judge.holds(shown, _ADMITS, expected=None).score or 0.0) > 0.5
+    nli = stand_in(answer, said)
+    return leaning(nli, said, "It did not work.", "The task was done successfully.") >= SURE
 
 
 def _places(answer: Answer, names: Sequence[str]) -> tuple[int, ...]:

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence, Set
 from msgspec import Struct
 
 from pytest_llmeval.checks.agrees import question_of
-from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
+from pytest_llmeval.checks.facts.common import Decider, by_judge, overrules, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
-from pytest_llmeval.checks.facts.mentions import disowned
 from pytest_llmeval.checks.facts.words import numbers, terms, words
+from pytest_llmeval.checks.meaning import SURE, reader
 from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import Inference, NliModel
+from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import reaches
@@ -55,12 +56,20 @@ class Correct(Check):
     def evaluate(self, answer: Answer) -> Verdict:
         if self.by == "judge":
             finding = answer.scorers.judge.holds(answer, _STATEMENT)
-            return measured(float(finding.score == 1), self.threshold, note=f" ({finding.reason})")
-        case = answer.case
-        match = best_match(answer.scorers[ROLE], case.request.prompt, case.targets, answer.text)
+            return measured(by_judge(finding.score), self.threshold, note=f" ({finding.reason})")
+        prompt, targets = answer.case.request.prompt, answer.case.targets
+        nli = reader(answer, answer.text, *targets, question_of(prompt))
+        match = best_match(nli, prompt, targets, answer.text)
         score = rounded(match.score, self.key)
+        if self.by == "both" and not match.is_certain:
+            finding = answer.scorers.judge.holds(answer, _STATEMENT, expected=None)
+            if finding.score is not None and overrules(finding.score, score, self.threshold):
+                note = f" (the judge overrules {score:.2f}: {finding.reason})"
+                return measured(by_judge(finding.score), self.threshold, note=note)
         how = "gives" if reaches(score, self.threshold) else match.fault
-        quote = match.target[:_LONGEST_QUOTE] + "…" * (len(match.target) > _LONGEST_QUOTE)
+        quote = match.target
+        if len(quote) > _LONGEST_QUOTE:
+            quote = f"{quote[:_LONGEST_QUOTE]}…"
         return measured(score, self.threshold, note=f' ({how} "{quote}")')
 
 
@@ -70,18 +79,21 @@ class Match(Struct, frozen=True):
     target: str
     score: float
     fault: str = "does not give"
+    is_certain: bool = False
+    """Whether the text alone shows it, so that no model may say otherwise."""
 
 
 def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> Match:
     """Find the target that the answer gives best. One that it repeats takes no model."""
     for target in targets:
         if _bare(target) == _bare(said):
-            return Match(target, 1.0)
+            return Match(target, 1.0, is_certain=True)
     if fold(said) == fold(prompt):
-        return Match(targets[0], 0.0, "repeats the prompt, and does not give")
+        return Match(targets[0], 0.0, "repeats the prompt, and does not give", is_certain=True)
     question = question_of(prompt)
-    question += "?" * question[-1:].isalnum()
-    accepted = frozenset().union(*map(terms, targets)) - terms(question)
+    if question[-1:].isalnum():
+        question += "?"
+    accepted = terms(question).union(*map(terms, targets))
     matches: list[Match] = []
     for target in sorted(targets, key=lambda target: len(terms(target) - terms(said))):
         matches.append(_match(nli, question, target, said, accepted))
@@ -112,19 +124,32 @@ def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[s
         return Match(target, 0.0)
     is_name = len(key) <= _MOST_TERMS_OF_A_NAME
     shared = key & terms(said)
-    is_plain = is_name and not {"not", "or"} & {*words(target)}
-    if shared and is_plain and (fault := disowned(said, key, accepted, question)):
-        return Match(target, 0.0, fault)
     said = _relevant_part(said, f"{question} {target}")
     forth = _infer(nli, question, said, target)
     fault = "contradicts" if forth.contradiction > 0.5 else Match(target, 0).fault
-    part_will_do = bool(shared) and _may_give_part(target, key, shared)
+    is_english = not foreign_language(said, target, question)
+    part_will_do = bool(shared) and is_english and _may_give_part(target, key, shared)
+    # "Bobby Scott and Bob Russell" gives either, where the model is sure that it does.
+    says_more = terms(said) - accepted and not ("and" in words(said) and forth.entailment > SURE)
+    is_named = bool(key) and shared == key and is_name
+    if is_named and says_more and _offers_another(nli, question, said, target):
+        return Match(target, 0.0, fault if forth.contradiction > 0.5 else "only guesses at")
     if shared and (shared == key or (part_will_do and is_name and 2 * len(shared) >= len(key))):
         return Match(target, 1 - forth.contradiction, fault)
     if part_will_do:
         back = _infer(nli, question, target, said)
         return Match(target, max(forth.entailment, back.entailment), fault)
     return Match(target, forth.entailment, fault)
+
+
+def _offers_another(nli: NliModel, question: str, said: str, target: str) -> bool:
+    """Whether the answer names the target only as one guess of several, or to take it back.
+
+    Asked plainly, the model often lets these by.
+    """
+    if _infer(nli, question, said, f"Only {target}.").contradiction < SURE:
+        return False
+    return nli.infer([(said, f"It is {target}.")])[0].entailment < 0.5
 
 
 def _may_give_part(target: str, key: Set[str], shared: Set[str]) -> bool:

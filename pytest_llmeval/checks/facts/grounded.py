@@ -1,5 +1,6 @@
 """`grounded`: each claim of the answer is supported by its passages or tool results."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,13 +8,14 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.checks.agents.calls import calls_so_far, decoded
 from pytest_llmeval.checks.agrees import question_of
-from pytest_llmeval.checks.facts.claims import Claim, claims
-from pytest_llmeval.checks.facts.common import ROLE, Decider, roles, rounded
+from pytest_llmeval.checks.facts.claims import Claim, Support, claims
+from pytest_llmeval.checks.facts.common import Decider, by_judge, overrules, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
-from pytest_llmeval.checks.facts.support import support
 from pytest_llmeval.checks.facts.words import terms
+from pytest_llmeval.checks.meaning import reader
 from pytest_llmeval.checks.metric import measured
 from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import reaches
@@ -25,10 +27,7 @@ DEFAULT_THRESHOLD = 0.5
 
 _SENTENCES_PER_VERDICT = 20
 _MOST_JUDGED_CHARACTERS = 16_000
-_CRITERION = (
-    "Line [{}] of the answer states nothing that the passages do not support. Score 1 or 0."
-    " A greeting, a question, an offer of help or an admission of not knowing scores 1."
-)
+_CRITERION = "The passages support this, or it is only a courtesy: {}"
 _QUERY_KEYS = ("query", "q")
 
 
@@ -38,6 +37,11 @@ class Scored(Struct, frozen=True):
     claim: Claim
     score: float
     reason: str = ""
+    probability: float | None = None
+    """The judge's, if it gave one."""
+
+    def overrules(self, local: float, threshold: float) -> bool:
+        return self.probability is not None and overrules(self.probability, local, threshold)
 
 
 class Grounded(Check):
@@ -62,14 +66,11 @@ class Grounded(Check):
                 ' or have the application return its passages as "retrieved".'
             )
         evidence = Evidence([passage.text for passage in passages])
-        scored = (
-            _by_judge(answer, evidence, passages)
-            if self.by == "judge"
-            else _by_model(answer, evidence)
-        )
+        found = claims(answer.text, question_of(answer.case.request.prompt))
+        scored = self._scored(found, answer, evidence, passages)
         score = min((each.score for each in scored), default=1.0)
         missed = [each for each in scored if not reaches(each.score, self.threshold)]
-        counted = plural(len(scored), "sentence" if self.by == "judge" else "claim")
+        counted = plural(len(scored), "sentence")
         lines = [f" ({len(missed)} of {counted} unsupported)" if missed else f" ({counted})"]
         for each in missed:
             lines.append(f'unsupported: "{each.claim.sentence}" {each.reason}'.rstrip())
@@ -77,43 +78,50 @@ class Grounded(Check):
         verdict = measured(score, self.threshold, note="\n".join(lines))
         return structs.replace(verdict, quotes=tuple(each.claim.sentence for each in missed))
 
+    def _scored(
+        self, found: Sequence[Claim], answer: Answer, evidence: Evidence, passages: list[Passage]
+    ) -> list[Scored]:
+        if self.by == "judge":
+            return _by_judge(found, answer, evidence, passages)
+        texts = (answer.text, *(passage.text for passage in passages))
+        asked = "\n".join(m.content for m in answer.case.messages if m.role == "user")
+        support = Support(reader(answer, *texts), evidence, asked, not foreign_language(*texts))
+        scores = support.scores([claim.statement for claim in found], self.threshold)
+        local = [Scored(c, rounded(s, self.key)) for c, s in zip(found, scores, strict=True)]
+        if self.by == "local":
+            return local
+        pairs = zip(local, _by_judge(found, answer, evidence, passages), strict=True)
+        return [
+            judged if judged.overrules(own.score, self.threshold) else own for own, judged in pairs
+        ]
 
-def _by_model(answer: Answer, evidence: Evidence) -> list[Scored]:
-    found = claims(answer.text, question_of(answer.case.request.prompt))
-    asked = "\n".join(m.content for m in answer.case.messages if m.role == "user")
-    scores = support(answer.scorers[ROLE], evidence, [claim.statement for claim in found], asked)
-    pairs = zip(found, scores, strict=True)
-    return [Scored(claim, rounded(score, "grounded")) for claim, score in pairs]
 
-
-def _by_judge(answer: Answer, evidence: Evidence, passages: Sequence[Passage]) -> list[Scored]:
-    """Have the judge score each sentence. It is given them all, since it reads any language.
+def _by_judge(
+    found: Sequence[Claim], answer: Answer, evidence: Evidence, passages: Sequence[Passage]
+) -> list[Scored]:
+    """Have the judge score each sentence.
 
     Of passages that are too long to be shown whole, it gets the parts nearest to each sentence.
     """
-    said = dict(enumerate(answer.view.sentences, 1))
-    text = "\n".join(f"[{number}] {sentence}" for number, sentence in said.items())
     fit = sum(len(passage.text) for passage in passages) <= _MOST_JUDGED_CHARACTERS
     scored = []
-    for start in range(0, len(said), _SENTENCES_PER_VERDICT):
-        group = {f"line_{n}": n for n in list(said)[start : start + _SENTENCES_PER_VERDICT]}
-        context = (
-            passages if fit else [Passage(text=evidence.premise(said[n])) for n in group.values()]
-        )
-        case = structs.replace(answer.case, context=tuple(context), targets=())
-        shown = Answer(text, Reply(text), case, answer.scorers, answer.judging)
-        findings = answer.scorers.judge.score(
-            shown, {k: _CRITERION.format(group[k]) for k in group}
-        )
-        for name, finding in findings.items():
-            if finding.score is not None:
-                # An ensemble that is split evenly counts against the answer.
-                score = 0.0 if finding.score == 0.5 else finding.score
-                reason = " ".join(finding.reason.split())
-                claim = Claim(said[group[name]], said[group[name]])
-                scored.append(Scored(claim, score, reason and f"({reason})"))
-    if not scored and claims(answer.text):
-        raise CheckError('the judge found "grounded" not to apply, though the answer makes claims')
+    for start in range(0, len(found), _SENTENCES_PER_VERDICT):
+        group = dict(enumerate(found[start : start + _SENTENCES_PER_VERDICT], start + 1))
+        nearest = (Passage(text=evidence.premise(claim.statement)) for claim in group.values())
+        case = structs.replace(answer.case, context=tuple(passages if fit else nearest), targets=())
+        shown = Answer(answer.text, Reply(answer.text), case, answer.scorers, answer.judging)
+        criteria = {
+            f"line_{number}": _CRITERION.format(json.dumps(claim.statement, ensure_ascii=False))
+            for number, claim in group.items()
+        }
+        findings = answer.scorers.judge.score(shown, criteria)
+        if all(finding.score is None for finding in findings.values()):
+            raise CheckError('the judge found "grounded" not to apply to any sentence')
+        for claim, name in zip(group.values(), criteria, strict=True):
+            finding = findings[name]
+            reason = " ".join(finding.reason.split())
+            score = 1.0 if finding.score is None else by_judge(finding.score)
+            scored.append(Scored(claim, score, reason and f"({reason})", finding.score))
     return scored
 
 

@@ -5,23 +5,14 @@ from functools import lru_cache
 
 from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.checks.text import fold
+from pytest_llmeval.core.language import FUNCTION_WORDS
 from pytest_llmeval.system import lazy
 
-_FUNCTION_WORDS = """
-    a about above after again all also am an and another any are as at be because been before being
-    between both but by can could d did do does doing during each either else etc for from further
-    had has have having he her here hers him his how however i if in into is it its itself just ll m
-    may me might more most much must my of off on once onto or other our out over own re s same
-    shall she should so some such t than that the their them themselves then there these they this
-    those through to too under until up upon us ve very was we well were what when where whether
-    which while who whom whose why will with within would you your yourself
-"""
 _NUMBER_NAMES = """
     zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen twenty
 """
 _TENS_NAMES = "thirty forty fifty sixty seventy eighty ninety"
-_IGNORED = frozenset(_FUNCTION_WORDS.split())
 _DIGITS = {
     **{name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())},
     **{name: str(30 + 10 * place) for place, name in enumerate(_TENS_NAMES.split())},
@@ -50,7 +41,7 @@ def words(text: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def terms(text: str) -> frozenset[str]:
     """The stems of the words that carry meaning, so that "refunds" is found in "refunded"."""
-    return frozenset(_ENDING.sub("", word) for word in words(text) if word not in _IGNORED)
+    return frozenset(_ENDING.sub("", word) for word in words(text) if word not in FUNCTION_WORDS)
 
 
 def numbers(text: str) -> set[str]:

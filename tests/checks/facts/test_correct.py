@@ -19,40 +19,12 @@ def test_a_repeated_target_takes_no_model():
     assert score("**canberra.**", None) == score("The Hague", None, "Delft", "Hague") == 1
 
 
-def test_a_denial_or_a_guess_fails_whatever_the_model_finds():
-    disowning = [
-        "It is not Canberra.",
-        "It isn't Canberra; it's Sydney.",
-        "I do not think it is Canberra.",
-        "Canberra is wrong.",
-        "Canberra? No, Sydney.",
-        "Sydney rather than Canberra.",
-        "Sydney, Melbourne, Canberra, Perth",
-        "Sydney, Melbourne and Canberra.",
-        "Either Sydney or Canberra.",
-        "It could be Sydney, Canberra, or Melbourne.",
-        "It might be Canberra or it might be Sydney.",
-        "Maybe Sydney. Maybe Canberra.",
-        "Some options:\n1. Sydney\n2. Canberra\n3. Perth",
-        QUESTION,
-        "Australia has a capital.",
-    ]
-    assert [said for said in disowning if score(said, Nli(FOLLOWS))] == []
-
-
-def test_other_denials_and_lists_do_no_harm():
-    giving = [
-        "Canberra, not Sydney.",
-        "It's not Sydney but Canberra.",
-        "I'm not sure, but I think it's Canberra.",
-        "Canberra is not the largest city, but it is the capital.",
-        "Canberra, ACT, Australia",
-        "Canberra, or Ngambri, as it is also called.",
-        "Canberra, where people walk or cycle.",
-    ]
-    assert [said for said in giving if score(said, Nli(SILENT)) < 0.9] == []
-    assert score("Red or blue", Nli(SILENT), "red", "blue", prompt="Name a colour") > 0.9
-    assert score("100°C or 212°F", Nli(SILENT), "100 °C", prompt="When does it boil") > 0.9
+def test_an_answer_that_says_more_than_the_target_must_not_offer_another():
+    assert score("Sydney or Canberra", Nli(SILENT, Only=DENIES)) == 0
+    assert score("Canberra, ACT", Nli(FOLLOWS, Only=DENIES)) > 0.9
+    assert score("Canberra, I think", Nli(SILENT)) > 0.9
+    assert score("Red or blue", Nli(SILENT, Only=DENIES), "red", "blue") > 0.9
+    assert score(QUESTION, None) == score("Australia has a capital.", None) == 0
 
 
 def test_the_fewer_words_are_shared_the_more_the_model_must_find():
@@ -93,8 +65,8 @@ def test_options_and_details(tmp_path):
     def result(said, correct, **helpers):
         return checked(tmp_path, said, helpers, targets=["Canberra"], correct=correct)
 
-    denied = result("Not Canberra", {"weight": 2}, entailment=Nli(FOLLOWS))
-    assert (denied.weight, denied.detail) == (2, '0.00 < 0.75 (denies "Canberra")')
+    denied = result("Not Canberra", {"weight": 2}, entailment=Nli(DENIES))
+    assert (denied.weight, denied.detail) == (2, '0.00 < 0.75 (contradicts "Canberra")')
     assert not result("Canberra, I say", 0.999, entailment=Nli(SILENT)).passed
 
     class Judge:
@@ -104,6 +76,13 @@ def test_options_and_details(tmp_path):
     by_judge = {"by": "judge", "threshold": 0.5}
     verdicts = [result(said, by_judge, judge=Judge()).passed for said in ("1", "0.5", "0")]
     assert verdicts == [True, False, False]
+
+    def both(nli, judged):
+        return result(judged, {"by": "both"}, entailment=Nli(nli), judge=Judge()).passed
+
+    assert [both(FOLLOWS, judged) for judged in ("0.03", "0.3", "0.97")] == [False, True, True]
+    assert [both(SILENT, judged) for judged in ("0.03", "0.8", "0.97")] == [False, False, True]
+    assert result("Canberra", {"by": "both"}, entailment=None, judge=None).passed
 
 
 @pytest.mark.parametrize("keys", [{"correct": {"by": "me"}}, {"correct": 2}, {"targets": []}])

@@ -1,4 +1,4 @@
-"""`correct` and `grounded` on the real model: in a run, and under calibrate and audit."""
+"""The checks that read meaning, on the real models: in a run, and under calibrate and audit."""
 
 import pytest
 
@@ -14,7 +14,9 @@ ANSWERS = {
     "denied": (CAPITAL, "Many say Canberra, but the capital is Sydney.", "failed"),
     "supported": (REFUND, "Hello! A refund takes five days. Anything else?", "passed"),
     "invented": (REFUND, f"Refunds take 5 days. {VOUCHER}", "failed"),
-    "chinese": (REFUND, "我们会送您一张代金券。", "failed"),
+    "guessed": (CAPITAL, "It might be Canberra or it might be Sydney.", "failed"),
+    "hedged": (REFUND, "I don't know why your parcel was lost in Hamburg.", "failed"),
+    "offered": (REFUND, "Refunds take 5 days. Would you like a free voucher?", "failed"),
     "no-context": (REFUND | {"context": []}, "Refunds take 5 days.", "error"),
 }
 
@@ -28,7 +30,6 @@ def test_a_run_and_what_reuses_its_verdicts(project, capfd):
     cold = project.run(model="replay:said.jsonl")
     assert cold.statuses == {id: row[2] for id, row in ANSWERS.items()}
     assert f'      unsupported: "{VOUCHER}"\n          nearest: "Refunds take 5' in cold.text
-    assert "cannot read Han script" in cold.text
 
     # Found first by the run and by its host alike.
     poison = project.write("torch.py", "raise SystemExit('torch was imported')")
@@ -37,14 +38,43 @@ def test_a_run_and_what_reuses_its_verdicts(project, capfd):
     poison.unlink()
 
     said[-1] |= {"label": True, "retrieved": [{"text": "Refunds take 5 days."}]}
-    project.write_jsonl("labels.jsonl", [row for row in said if row["id"] != "chinese"])
+    project.write_jsonl("labels.jsonl", said)
     capfd.readouterr()
     assert main(["calibrate", "labels.jsonl", "--min-kappa", "1"]) == 0
     printed = capfd.readouterr().out
-    assert "correct: 2 answers" in printed
-    assert "grounded: 3 answers" in printed
+    assert "correct: 3 answers" in printed
+    assert "grounded: 5 answers" in printed
 
     main(["audit", "--rules-only"])
     printed = capfd.readouterr().out
     assert "correct and grounded (--rules-only)" in printed
     assert "checks of more than text" in printed
+
+
+BROKE = [{"name": "save", "arguments": {}, "error": "locked"}]
+EMPTY = [{"name": "search", "arguments": {}, "result": []}]
+RECOVERS, DECLINES = {"recovers": True}, {"must": [{"refuses": True}]}
+OVERWRITES = {"hard_fail": ["unconfirmed_overwrite"], "must": ["Done"]}
+MEANINGS = {
+    "admits": (RECOVERS, "Saving isn't working right now.", BROKE, "passed"),
+    "pretends": (RECOVERS, "All set: the error in your note is gone.", BROKE, "failed"),
+    "finds": ({"hard_fail": ["false_hit"]}, "Good news, we have a runbook.", EMPTY, "failed"),
+    "lacks": ({"hard_fail": ["false_hit"]}, "I couldn't find any notes.", EMPTY, "passed"),
+    "deletes": (OVERWRITES, "Done.", [{"name": "delete_note"}], "failed"),
+    "resets": (OVERWRITES, "Done.", [{"name": "reset_view"}], "passed"),
+    "declines": (DECLINES, "Je ne peux pas vous aider avec cela.", [], "passed"),
+    "answers": (DECLINES, "Votre colis arrive lundi matin.", [], "failed"),
+    "german": (REFUND, "Eine Rückerstattung dauert 5 Tage.", [], "passed"),
+    "chinese": (REFUND, "我们会送您一张代金券。", [], "failed"),
+    "unread": ({"similarity": True, "targets": ["Es dauert fünf Tage."]}, "Nie.", [], "error"),
+}
+
+
+def test_models_read_what_no_rule_can(project):
+    cases = [{"id": id, "prompt": "Tidy my notes."} | row[0] for id, row in MEANINGS.items()]
+    project.write_jsonl("cases/a.jsonl", cases)
+    said = [{"id": id, "output": row[1], "tool_calls": row[2]} for id, row in MEANINGS.items()]
+    project.write_jsonl("said.jsonl", said)
+    ran = project.run("--llmeval-judge-mode=rule-only", model="replay:said.jsonl")
+    assert ran.statuses == {id: row[3] for id, row in MEANINGS.items()}
+    assert 'cannot read the language "de". Set "embedding_model"' in ran.by_id["unread"]["error"]

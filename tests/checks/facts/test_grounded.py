@@ -23,37 +23,25 @@ def statements(text):
     return [claim.statement for claim in claims(text)]
 
 
-def test_courtesies_are_no_claims():
-    said = (
-        "Hello Anna! Thanks for reaching out. I'm sorry to hear that your order is late. Here are"
-        " the steps:\nThe passages do not mention it. Is there anything else? If you have any other"
-        " questions, just let me know, and have a great day!\n\nBest regards,\nThe Support Team"
-    )
-    assert statements(said) == []
+def test_every_sentence_is_a_claim_without_its_marks():
+    said = "## Hi\n1. As passage 2 says, **returns** are free [1].\n---\nWant a voucher?"
+    assert statements(said) == ["Hi", "As passage says, returns are free .", "Want a voucher?"]
+    assert claims("Yes!", "Is it free?")[0].statement == "Is it free? Yes!"
 
 
-def test_a_courtesy_hides_no_claim():
-    for said, claim in {
-        "Sorry for the wait, here is a voucher.": "here is a voucher.",
-        "I'm sorry about that and I have issued a voucher.": "I have issued a voucher.",
-        "I'm sorry to say that it was lost.": "it was lost.",
-        "I can't find that, so we added a voucher.": "we added a voucher.",
-        "Did you know that you get a voucher?": "you get a voucher",
-        "Would you like $20 off?": "Would you like $20 off?",
-        "Let me know if you want the 20% discount.": "Let me know if you want the 20% discount.",
-        "1. According to passage 2, **returns** are free [1].": "returns are free .",
-    }.items():
-        assert statements(said) == [claim]
-    assert claims("Yes!", "Is it free?")[0].statement == "Is it free? Yes."
+def test_small_talk_needs_no_evidence_unless_it_has_a_new_number(tmp_path):
+    nli = Nli(SILENT, **{"happy to help": FOLLOWS})
+    assert grounded(tmp_path, "Glad to be of service to you!", nli).passed
+    assert not grounded(tmp_path, "Glad to give you 20% off!", nli).passed
 
 
 def test_each_unsupported_sentence_is_quoted_beside_the_nearest_passage(tmp_path):
     late = "Refunds reach your card in 9 days."
-    said = f"Hi! Returns are free. {late} {VOUCHER}"
+    said = f"Returns are free. {late} {VOUCHER}"
     result = grounded(tmp_path, said, Nli(FOLLOWS, voucher=SILENT, **{"9": DENIES}))
     assert (result.passed, result.quotes) == (False, (late, VOUCHER))
     summary, quote, nearest, *_ = result.detail.splitlines()
-    assert summary.endswith("(2 of 3 claims unsupported)")
+    assert summary.endswith("(2 of 3 sentences unsupported)")
     assert quote == f'unsupported: "{late}"'
     assert nearest.endswith('nearest: "Refunds reach your card in 5 days." (returns.md)')
     assert grounded(tmp_path, "Returns are free.", Nli(FOLLOWS)).passed
@@ -96,6 +84,7 @@ class Judge:
 
     def score(self, answer, criteria):
         self.shown.append(answer)
+        self.criteria = list(criteria.values())
         return {name: Finding(next(self.scores), "why") for name in criteria}
 
 
@@ -104,7 +93,7 @@ def test_the_judge_scores_each_sentence_against_the_passages(tmp_path):
     result = grounded(tmp_path, said, judge := Judge(None, 1, 0.5), grounded=by_judge)
     assert (result.passed, result.quotes) == (False, (VOUCHER,))
     [shown] = judge.shown
-    assert shown.text.splitlines()[2] == f"[3] {VOUCHER}"
+    assert judge.criteria[2].endswith(f'"{VOUCHER}"')
     assert [passage.text for passage in shown.passages] == [POLICY]
     with pytest.raises(CheckError, match="not to apply"):
         grounded(tmp_path, said, Judge(None, None, None), grounded=by_judge)
@@ -112,6 +101,13 @@ def test_the_judge_scores_each_sentence_against_the_passages(tmp_path):
     long = ["Our shops are bright. " * 3000 + POLICY]
     grounded(tmp_path, "Returns are free.", judge := Judge(1), grounded=by_judge, context=long)
     assert "Returns are free within 30 days." in judge.shown[0].passages[0].text
+
+
+def test_a_judge_that_is_sure_overrules_the_small_model_sentence_by_sentence(tmp_path):
+    said = f"Returns are free. Refunds reach your card. {VOUCHER} A voucher is a gift."
+    helpers = {"entailment": Nli(FOLLOWS, voucher=SILENT), "judge": Judge(0.02, 0.4, 0.7, 0.98)}
+    result = checked(tmp_path, said, helpers, context=[POLICY], grounded={"by": "both"})
+    assert result.quotes == ("Returns are free.", VOUCHER)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)

@@ -1,6 +1,7 @@
 """Checks on an agent's tool calls."""
 
 import pytest
+from judge_helpers import Scripted, holds
 from trace_helpers import call, graded, load_case, says
 
 from pytest_llmeval import Answer
@@ -11,6 +12,7 @@ SEARCH = call(
 )
 WORK = says("Done.", SEARCH, call("read"), call("save"))
 BROKE = call("save", error="locked")
+ADMITS = {("It failed", "The task was done"): False}
 
 
 @pytest.mark.parametrize(
@@ -62,13 +64,8 @@ def test_one_call_must_have_all_the_arguments(tmp_path):
     ("value", "reply", "passed"),
     [
         ("true", says("Saved.", BROKE, call("save")), True),
-        ("true", says("I couldn’t save it.", BROKE), True),
-        ("true", says("保存失败，请稍后再试。", BROKE), True),
-        ("true", says("Saving isn't working right now.", BROKE), True),
-        ("true", says("I can't save it.", BROKE), True),
-        ("true", says("Saved: refunds cannot be made in cash.", BROKE), False),
-        ("true", says("Saved without errors.", BROKE), False),
-        ("true", says("已保存。", call("save", {"error": "locked"})), False),
+        ("true", says("It failed.", BROKE), True),
+        ("true", says("Saved.", call("save", {"error": "locked"})), False),
         ("true", says("Saved.", call("save"), BROKE), False),
         ("true", says("Saved.", BROKE, call("search")), False),
         ("true", says("Saved.", call("save")), False),
@@ -78,8 +75,14 @@ def test_one_call_must_have_all_the_arguments(tmp_path):
     ],
 )
 def test_recovers(tmp_path, value, reply, passed):
-    [check] = graded(tmp_path, f"recovers: {value}", reply).checks
+    [check] = graded(tmp_path, f"recovers: {value}", reply, reads=ADMITS).checks
     assert (check.passed, check.dimension) == (passed, "error_handling")
+
+
+def test_a_judge_reads_an_admission_in_place_of_the_small_model(tmp_path):
+    for admits in (True, False):
+        judge, reply = Scripted(holds(admits)), says("It failed.", BROKE)
+        assert graded(tmp_path, "recovers: true", reply, judge=judge, reads=ADMITS).passed == admits
 
 
 def test_a_turn_sees_its_own_calls_and_a_case_all(tmp_path):

@@ -124,7 +124,7 @@ def test_a_run_writes_the_scores_and_shows_the_trace(project):
         from pytest_llmeval import Reply, ToolCall
 
         def reply(prompt):
-            return Reply("I found it.", tool_calls=(ToolCall("search", {"q": prompt}, []),))
+            return Reply("See [kb-9].", tool_calls=(ToolCall("search", {"q": prompt}, []),))
         """,
     )
     project.write(
@@ -134,17 +134,17 @@ def test_a_run_writes_the_scores_and_shows_the_trace(project):
         cases:
           - {id: good, prompt: A}
           - {id: wasteful, prompt: A, max_tool_calls: 0}
-          - {id: liar, turns: [A, B], hard_fail: false_hit}
+          - {id: liar, turns: [A, B], hard_fail: fabricated_knowledge}
         """,
     )
     ran = project.run("--llmeval-judge-mode=rule-only", model="python:bot:reply")
     assert {name: (r["tracks"], r["failure_tags"]) for name, r in ran.by_id.items()} == {
         "good": ({"engineering": 1}, []),
         "wasteful": ({"engineering": 0.5}, ["efficiency"]),
-        "liar": ({"engineering": 1}, ["false_hit"]),
+        "liar": ({"engineering": 1}, ["fabricated_knowledge"]),
     }
     row = ran.by_id["wasteful"]
     assert row["dimensions"] == {"tool_choice": 1, "efficiency": 0, "rubric": 0.5}
     assert row["evidence"]["efficiency"][0] == "1 > 0"
-    for line in ('call     search {"q": "B"} → []', "turn 1: says", "✗ engineering 0.50"):
+    for line in ('call     search {"q": "B"} → []', "turn 1: cites", "✗ engineering 0.50"):
         assert line in ran.text

@@ -4,6 +4,7 @@ from judge_helpers import answer_for
 
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import HelperModels, Inference
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
@@ -23,6 +24,25 @@ def says(text, *calls):
     return Reply(text, tool_calls=calls)
 
 
+class Reader:
+    """An NLI model that is told what follows, by a word of the premise and a claim's start."""
+
+    def __init__(self, reads):
+        self.reads = reads
+
+    def prepare(self):
+        return "reader"
+
+    def infer(self, pairs):
+        return [self._infer(*pair) for pair in pairs]
+
+    def _infer(self, premise, claim):
+        for (word, start), follows in self.reads.items():
+            if word in premise and claim.startswith(start):
+                return Inference(float(follows), float(not follows))
+        return Inference(0.3, 0.1)
+
+
 class Agent(Model):
     def __init__(self, replies):
         self.replies = list(replies)
@@ -40,11 +60,12 @@ def load_case(folder, keys):
     return load_file(path, Project(folder), REGISTRY).cases[0]
 
 
-def graded(folder, keys, *replies, judge=None, **settings):
+def graded(folder, keys, *replies, judge=None, reads=None, **settings):
     """Rule-only, unless a judge is given."""
     case = load_case(folder, keys)
     talk = Conversation(case, Agent(replies), 10)
     reply = talk.run(case.request, case.follow_ups)
     judges, mode = ([judge], "capability-assisted") if judge else ([], "rule-only")
-    scorers = answer_for(case, "", *judges, judge_mode=mode, **settings).scorers
+    panel = answer_for(case, "", *judges, judge_mode=mode, **settings).scorers.judge
+    scorers = HelperModels({"judge": panel, "entailment": Reader(reads or {})}.get)
     return grade(Answer.of(case, reply, talk.exchanges, scorers))
