@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 
 def read_rows(shared_folder, name):
     lines = (shared_folder / "conformance" / name).read_bytes().splitlines()
@@ -16,8 +18,12 @@ def test_checks(project, shared_folder):
     assert project.run(model="replay:said.jsonl").statuses == {r["why"]: r["status"] for r in rows}
 
 
-def test_answers(project, shared_folder):
-    rows = {f"{n} {r['why']}": r for n, r in enumerate(read_rows(shared_folder, "answers.jsonl"))}
+@pytest.mark.parametrize(
+    "name",
+    ["answers.jsonl", "text.jsonl", pytest.param("meaning.jsonl", marks=pytest.mark.real_model)],
+)
+def test_answers(project, shared_folder, name):
+    rows = {f"{n} {r['why']}": r for n, r in enumerate(read_rows(shared_folder, name))}
     project.write_jsonl(
         "cases/a.jsonl", [{"id": why, "prompt": "p", **r["case"]} for why, r in rows.items()]
     )
