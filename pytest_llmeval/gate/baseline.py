@@ -173,6 +173,11 @@ class BaselineEntry(
         return self.status != "failed"
 
     @property
+    def was_right(self) -> bool:
+        """By its own checks, and by its suite's metrics."""
+        return self.status == "passed" and not self.missed
+
+    @property
     def shown_score(self) -> float:
         return self.score if self.metric_score is None else self.metric_score
 

@@ -27,12 +27,17 @@ _PARTS = {
 }
 
 
+def masked_alike(now: str, then: str) -> tuple[str, str]:
+    """Mask both answers if either is masked, so that only what has changed differs."""
+    if _MASK.search(now) or _MASK.search(then):
+        return mask_private((now, then))
+    return now, then
+
+
 def same_answer(result: CaseResult, before: BaselineEntry) -> bool:
-    """Whether the answers are alike, but for what is masked in either."""
-    now, then = well_formed(result.output), well_formed(before.output)
-    if now == then or not (_MASK.search(now) or _MASK.search(then)):
-        return now == then
-    now, then = mask_private((now, then))
+    if result.output == before.output:
+        return True
+    now, then = masked_alike(well_formed(result.output), well_formed(before.output))
     return now == then
 
 

@@ -213,7 +213,9 @@ def _of_a_pass(result: CaseResult, before: BaselineEntry) -> Change:
     same_passages = before.fingerprint.retrieved in ("", result.fingerprint.retrieved)
     if same_passages and same_answer(result, before):
         return Change.STILL_PASSING
-    return Change.STILL_FAILING if before.missed else Change.NEWLY_MISSED
+    if before.missed:
+        return Change.STILL_FAILING
+    return Change.FLAKY if result.flaky else Change.NEWLY_MISSED
 
 
 def _kinds(result: CaseResult, before: BaselineEntry | None) -> tuple[Change, ...]:

@@ -5,14 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.masking import mask_private
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.main import GateMode, Settings
 from pytest_llmeval.gate import findings
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, Pair, tools_of
-from pytest_llmeval.gate.blame import causes, drifted, new_failures, same_answer, same_checks
+from pytest_llmeval.gate.blame import (
+    causes,
+    drifted,
+    masked_alike,
+    new_failures,
+    same_answer,
+    same_checks,
+)
 from pytest_llmeval.gate.calls import parted_at
 from pytest_llmeval.gate.changes import (
     CaseChange,
@@ -170,7 +177,7 @@ def compare(
         blind_spots=blind_spots(measured, found),
         metrics=metrics,
         costs=costs,
-        cases=mask_private([*cases, *absent]),
+        cases=mask_secrets([*cases, *absent]),
         notes=[
             *findings.kind_notes(cases, several),
             *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
@@ -277,8 +284,11 @@ def _case_change(
     if before is None or not result.checked:
         return case
     cost, other_tools = CaseCost.of(before, result), Change.TOOLS_CHANGED in outcome.kinds
+    output, output_before = masked_alike(result.output, before.output)
     return structs.replace(
         case,
+        output=output,
+        output_before=output_before,
         flipped=flipped_checks(result, before),
         changed=causes(result, before),
         renamed_from=f"{before.suite}::{before.id}" if Change.RENAMED in outcome.kinds else None,

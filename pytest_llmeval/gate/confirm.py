@@ -1,6 +1,6 @@
 """Samples a case again, to tell chance from a change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec import structs
@@ -38,7 +38,9 @@ def confirmed(
     is_drawn_again = policy.settings.gate != "paired" and (policy.baseline or policy.saving)
     if not is_drawn_again or not first.checked or first.hard_failed or is_fixed_text(first):
         return first
-    unsettled = _questions(first, policy, most)
+    unsettled = list(_for_the_gate(first, policy, most))
+    if policy.saving:
+        unsettled += _for_a_save(first, policy, most)
     drawn: list[CaseResult] = []
     shown, flaky = first, False
     while unsettled and (result := draw(len(drawn) + 1)):
@@ -52,42 +54,50 @@ def confirmed(
     return _with_samples(shown, first, drawn, flaky) if drawn else first
 
 
-def _questions(first: CaseResult, policy: Policy, most: int) -> list[_Question]:
-    before, confirms = policy.before(first), policy.settings.gate == "confirm"
-    questions = []
-    if first.status == "failed" and before and not is_newly_marked(first, before):
-        if before.status == "flaky":
-            questions.append(_Question(most * _FOR_A_FLAKY_CASE, _passes))
-        elif confirms and before.can_pass:
-            questions.append(_Question(most, _passes))
-        elif confirms and is_worse(first, before):
-            questions.append(_Question(most, lambda result: not is_worse(result, before)))
-    accepted = policy.saved_over().get(first.key)
-    if first.status == "failed" and policy.saving:
-        was_flaky = accepted and accepted.status == "flaky"
-        questions.append(_Question(most * _FOR_A_FLAKY_CASE if was_flaky else most, _passes))
+def _for_the_gate(first: CaseResult, policy: Policy, most: int) -> Iterator[_Question]:
+    if (before := policy.before(first)) is None:
+        return
+    has_failed = first.status == "failed" and not is_newly_marked(first, before)
+    if has_failed and before.status == "flaky":
+        yield _Question(most * _FOR_A_FLAKY_CASE, _passes)
+    if policy.settings.gate != "confirm":
+        return
+    if has_failed and before.status == "passed":
+        yield _Question(most, _passes)
+    if has_failed and is_worse(first, before):
+        yield _Question(most, lambda result: not is_worse(result, before))
+    if _is_newly_missed(first, before):
+        yield _Question(most, _is_right)
+    # An answer that comes again and again is no chance, so its lower score needs no statistics.
+    fall = before.score - gated_score(first)
+    if fall > policy.settings.max_score_drop and _may_be_steady(first, before):
+        yield _Question(most, lambda result: result.output != first.output, excuses=False)
 
-    def varies(result: CaseResult) -> bool:
-        return result.output != first.output
 
-    # An answer that comes again and again is no matter of chance. Its lower score then counts
-    # without a statistical test, and a save writes it down.
-    fall = before.score - gated_score(first) if before and confirms else 0.0
-    if before and fall > policy.settings.max_score_drop and _may_be_steady(first, before):
-        questions.append(_Question(most, varies, excuses=False))
-    is_uncaptured = not first.model_calls
-    if (
-        accepted
-        and is_uncaptured
-        and not changed_parts(first, accepted)
-        and _may_be_steady(first, accepted)
-    ):
-        questions.append(_Question(_BEFORE_A_REWRITE, varies, excuses=False))
-    return questions
+def _for_a_save(first: CaseResult, policy: Policy, most: int) -> Iterator[_Question]:
+    before = policy.saved_over().get(first.key)
+    if first.status == "failed":
+        was_flaky = before and before.status == "flaky"
+        yield _Question(most * _FOR_A_FLAKY_CASE if was_flaky else most, _passes)
+    if before is None:
+        return
+    if _is_newly_missed(first, before):
+        yield _Question(most, _is_right)
+    # An application with no captured calls may not sample at all. Its new answer is then saved.
+    if not first.model_calls and not changed_parts(first, before) and _may_be_steady(first, before):
+        yield _Question(_BEFORE_A_REWRITE, lambda r: r.output != first.output, excuses=False)
+
+
+def _is_newly_missed(result: CaseResult, before: BaselineEntry) -> bool:
+    return result.missed and before.was_right and not same_answer(result, before)
 
 
 def _passes(result: CaseResult) -> bool:
     return result.status == "passed"
+
+
+def _is_right(result: CaseResult) -> bool:
+    return result.status == "passed" and not result.missed
 
 
 def _may_be_steady(result: CaseResult, before: BaselineEntry) -> bool:

@@ -12,6 +12,8 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric, rounded
 from pytest_llmeval.gate.blame import same_answer
+from pytest_llmeval.gate.drops import FALSE_ALARM_RATE
+from pytest_llmeval.gate.statistics import mcnemar
 from pytest_llmeval.system.text import listing, plural
 
 Measure = Callable[[Run], list[MetricValue]]
@@ -110,6 +112,10 @@ def compare_metrics(
         limit = goal.max_drop
         if limit is None and _is_a_share(goal, before, figure.value):
             limit = max_score_drop
+            if figure.value is not None and _fell_by_chance(
+                goal, sides.shared.get(scope, ()), entries
+            ):
+                limit = None
         is_shared = figure.key in saved and scope in sides.shared
         if is_shared and before is not None and now is not None:
             better = (now > before) == (goal.better == "higher")
@@ -193,6 +199,26 @@ def _is_a_share(goal: MetricSpec, *values: float | None) -> bool:
     if goal.summary == "built-in" and (kind := builtin_registry().suite_metrics.get(goal.name)):
         return kind.at_most == 1
     return all(0 <= value <= 1 for value in values if value is not None)
+
+
+def _fell_by_chance(
+    goal: MetricSpec, results: Sequence[CaseResult], entries: Mapping[Key, BaselineEntry]
+) -> bool:
+    """Whether each case that went wrong was right on a fresh sample, and they are not too many."""
+    kind = builtin_registry().suite_metrics.get(goal.name)
+    if not (kind and kind.bind):  # It does not compare each case with what that expects.
+        return False
+    pairs = [(entries[result.key], result) for result in results if result.key in entries]
+    moved = [
+        now
+        for then, now in pairs
+        if then.was_right and (then.predictions, then.measures) != (now.predictions, now.measures)
+    ]
+    mended = sum(
+        not then.was_right and now.status == "passed" and not now.missed for then, now in pairs
+    )
+    is_few = mcnemar(len(moved), mended) > FALSE_ALARM_RATE / 2
+    return bool(moved) and is_few and all(result.flaky for result in moved)
 
 
 def _from_entries(

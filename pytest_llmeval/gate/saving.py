@@ -173,10 +173,8 @@ def _same_outcome(result: CaseResult, entry: BaselineEntry, before: BaselineEntr
 
 def _differs_by_chance(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
     """Whether a sampled case has only drawn another answer with the same verdict."""
-    if entry.can_pass != before.can_pass or (entry.missed, entry.xfail) != (
-        before.missed,
-        before.xfail,
-    ):
+    is_missed = entry.missed and not result.flaky
+    if (entry.can_pass, is_missed, entry.xfail) != (before.can_pass, before.missed, before.xfail):
         return False
     if not entry.can_pass and not _same_failures(result, entry, before):
         return False

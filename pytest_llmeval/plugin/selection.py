@@ -58,7 +58,10 @@ def _has_given_option(adder: pluggy.HookImpl, config: pytest.Config) -> bool:
     given = {"parser": parser, "pluginmanager": config.pluginmanager}
     adder.function(*(given[name] for name in adder.argnames))
     typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
-    with_arguments, without = (vars(parser.parse_known_args(words)) for words in (typed, []))
+    try:
+        with_arguments, without = (vars(parser.parse_known_args(words)) for words in (typed, []))
+    except pytest.UsageError:  # It has an option that is required.
+        return True
     return any(with_arguments[name] != without[name] for name in without if name != "file_or_dir")
 
 

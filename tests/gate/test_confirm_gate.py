@@ -131,6 +131,18 @@ def test_an_answer_that_comes_again_is_no_matter_of_chance(project):
     assert [case["output"] for case in saved_cases(project.path)] == ["b a", "a b"]
 
 
+def test_a_classifier_that_slips_by_chance_keeps_its_accuracy(project):
+    names = "abcdef"
+    cases = [{"id": name, "prompt": name, "targets": "y"} for name in names]
+    project.write("cases/a.yaml", f"metrics: [accuracy]\ncases: {json.dumps(cases)}")
+    right = dict.fromkeys(names, "y")
+    scripted(project, "--save-baseline=main", **right)
+    slips = [{"a": "n y"}, {"a": "n y", "b": "n"}, dict.fromkeys(names, "n y")]
+    assert [scripted(project, "--baseline=main", **right | s)[0].code for s in slips] == [0, 1, 1]
+    ran, _ = scripted(project, "--save-baseline=main", **right | slips[0])
+    assert "(0 new or changed)" in ran.text
+
+
 def test_no_greedy_recorded_or_replayed_answer_is_sampled_again():
     def never(number):
         raise AssertionError
