@@ -11,17 +11,20 @@ Each page is a project of its own, and its fenced blocks are taken in order:
 - A `sh` or `text` block is not run.
 
 Commands use the page's own settings, so give the page a quick model: `echo`, `python:` or
-`replay:`. A page that runs real weights belongs in `REAL_MODEL_PAGES`.
+`replay:`. A page that runs real weights belongs in `REAL_MODEL_PAGES`. One in `STARTS_FROM` begins
+as a copy of an example.
 """
 
 import re
 import runpy
 import shlex
+import shutil
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+from fake_api import FakeApi
 
 import pytest_llmeval
 from pytest_llmeval.core.project import Project
@@ -32,6 +35,7 @@ from pytest_llmeval.loading.suite import load_file
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REAL_MODEL_PAGES = {"README.md"}
+STARTS_FROM = {"tutorial.md": ROOT / "examples" / "order_agent"}
 FENCE = re.compile(r"^```(\w*) *(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LANGUAGES = {"console", "yaml", "jsonl", "toml", "python", "sh", "text"}
 
@@ -46,7 +50,13 @@ def page_parameter(page):
 
 
 @pytest.mark.parametrize("page", [page_parameter(page) for page in PAGES])
-def test_examples(page, project):
+def test_examples(page, project, request, monkeypatch):
+    if example := STARTS_FROM.get(page.name):
+        leftovers = shutil.ignore_patterns(".*", "__pycache__")
+        shutil.copytree(example, project.path, ignore=leftovers, dirs_exist_ok=True)
+        provider = FakeApi().__enter__()  # No call should go out, but never to the real one.
+        request.addfinalizer(provider.__exit__)
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     for language, file, body in FENCE.findall(read(page)):
         assert language in LANGUAGES
         if file:
