@@ -6,6 +6,7 @@ to write either meaning.
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 from pytest_llmeval.core.node import Mistake, Node
 
@@ -81,7 +82,7 @@ def _may_be_cut_short(node: Node, *, is_spaced: bool) -> bool:
 
 # What a model is sent
 
-RAW_BLOCK = re.compile(r"\{% ?raw ?%\}(.*?)\{% ?endraw ?%\}", re.DOTALL)
+RAW_BLOCK = re.compile(r"\{% ?raw ?%\}((?:(?!\{% ?raw).)*?)\{% ?endraw ?%\}", re.DOTALL)
 _AS_IT_STANDS = "If it is meant as it stands, put {% raw %} and {% endraw %} around it."
 _LEFT_ALONE = re.compile(rf"{RAW_BLOCK.pattern}|```.*?```|`[^`\n]*`", re.DOTALL)
 _PLACEHOLDER = r"(?<![{$\\^_}A-Za-z0-9])\{(?P<name>[^\W\d]\w*)\}(?!\})"
@@ -93,13 +94,17 @@ _SUSPECT_WITHOUT_VARS = re.compile(f"{_SUSPECT_WITH_VARS.pattern}|{_VARIABLE}")
 _RELATIVE_FILE_ADDRESS = re.compile(r"file://[^/\s]\S*\.\w+")
 
 
-def _suspects(text: str, variables: Collection[str]) -> Iterator[re.Match[str]]:
+@lru_cache(maxsize=64)  # Many cases share a long system prompt.
+def _suspects(text: str, variables: frozenset[str]) -> list[re.Match[str]]:
     """Find them outside code and raw blocks."""
     pattern = _SUSPECT_WITH_VARS if variables else _SUSPECT_WITHOUT_VARS
-    for found in pattern.finditer(_LEFT_ALONE.sub(lambda part: "\0" * len(part[0]), text)):
-        name = found["name"]
-        if name is None or len(name) > 1 or name in variables:  # {x} is a set.
-            yield found
+    prose = _LEFT_ALONE.sub(lambda part: "\0" * len(part[0]), text)
+    # One letter in braces is more often a set than a placeholder.
+    return [
+        found
+        for found in pattern.finditer(prose)
+        if len(found["name"] or "") != 1 or found["name"] in variables
+    ]
 
 
 def misread_message(
@@ -110,7 +115,9 @@ def misread_message(
         return
     otherwise = "To send the file as it stands, write {file: ..., raw: true}."
     otherwise = otherwise if from_file else _AS_IT_STANDS
-    for found in _suspects(node.value, variables):
+    for found in _suspects(node.value, frozenset(variables)):
+        if found["file"] and node.key == "turns":  # A user may well answer with a file's name.
+            continue
         if found["file"]:
             problem = f'"{found[0]}" in "{node.key}" is read as plain text'
             fix = f"To read the file, write {{file: {found[0].removeprefix('file://')}}}."
@@ -124,7 +131,7 @@ def misread_message(
 
 def as_it_stands(text: str, variables: Collection[str]) -> str:
     """Write a message so that `misread_message` finds nothing, and the model gets the same text."""
-    for found in reversed(list(_suspects(text, variables))):
+    for found in reversed(_suspects(text, frozenset(variables))):
         text = f"{text[: found.start()]}{{% raw %}}{found[0]}{{% endraw %}}{text[found.end() :]}"
     return text
 
@@ -178,7 +185,7 @@ _LOOKS = tuple(
             "Write {regex: '...'}",
         ),
         ('^["\u201c\u201e].+["\u201d\u201c]$', "quoted text", "Remove the inner quotes"),
-        (r"\{\{\s*[^\W\d].*\}\}", "a template", 'Set the variable in "vars"'),
+        (r"\{\{\s*[^\W\d].{0,200}\}\}", "a template", 'Set the variable in "vars"'),
     )
 )
 _FULL_WIDTH_SEPARATOR = re.compile("\\w[\uff0c\uff1b\u3001]\\w")

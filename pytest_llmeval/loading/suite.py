@@ -39,7 +39,6 @@ Places = dict[tuple[str, str], tuple[str, int, str]]
 
 class LoadedFile(Struct):
     cases: list[Case]
-    warnings: list[Mistake] = []
     goals: list[MetricSpec] = []
     models: list[Node] = []
     """Each `model` that stands beside `cases`."""

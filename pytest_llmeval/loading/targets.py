@@ -43,7 +43,9 @@ def _check_reads_them(check: Check, registry: Registry) -> bool:
         return check.subject != "json_schema"
     if key == "similarity":
         return not getattr(check, "targets", ())
-    if key in (None, "correct", "agrees") or "judge" in check.needs:
+    if key in ("must", "rubric", "no_worse_than"):
+        return "judge" in check.needs
+    if key in ("correct", "agrees"):
         return True
     return key not in registry.checks or key in users_names(registry, "check")
 

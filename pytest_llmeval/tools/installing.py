@@ -52,6 +52,8 @@ def _attempts(backend: str) -> Iterator[bool]:
         page = f"{os.environ.get('LLMEVAL_WHEELS') or _MAKERS_WHEELS}/{kind}/llama-cpp-python/"
         source = ("--no-index", "--only-binary=:all:", "--retries=1", "--timeout=15")
         has_wheel = _replace(*source, f"--find-links={page}")
+        if not has_wheel:
+            print("    It could not be installed. There are other ways to try.", flush=True)
         yield has_wheel and (backend != "cuda" or _pip(*cuda.PACKAGES))
     if backend != "cuda" or shutil.which("nvcc"):
         yield _compile("" if backend == CPU else f"-DGGML_{backend.upper()}=on")

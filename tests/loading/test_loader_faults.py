@@ -110,6 +110,7 @@ def test_a_template_that_gives_a_list_gives_that_list(load, tmp_path):
         ("system: '{{ n | int }}', vars: {n: '1,000'}", 'takes "1,000" for a number'),
         ("system: '{% if vip %}a{% endif %}', vars: {vip: N}", 'tests "N", which may mean no'),
         ("targets: [Oslo]", 'nothing compares the answer with "targets"'),
+        ("targets: [Oslo], hard_fail: [{judge: It is rude}]", "nothing compares"),
         ("targets: [Oslo], similarity: [{targets: [a]}]", "nothing compares"),
         ("targets: [Oslo], metric: json_schema, extras: {schema: {type: object}}", "nothing com"),
         ("user: {goal: g, model: 'command:sh'}", "cannot name a command or a URL"),
@@ -154,6 +155,13 @@ def test_each_meaning_can_be_written(load, tmp_path, keys, system):
     (tmp_path / "_s.md").write_text("Dear {name} {{ x }}\n")
     [case] = load(f"- {{prompt: p, length: {{words: {{max: 9}}}}, {keys}}}").cases
     assert case.messages[0].content == system
+
+
+def test_no_baseline_is_saved_beside_a_file_that_is_not_run(any_project):
+    any_project.write("cases/a.yaml", CASE)
+    any_project.write("cases/build/b.yaml", CASE)
+    assert any_project.run("cases", "--save-baseline=main").code in (1, 2)
+    assert not (any_project.path / "baselines").exists()
 
 
 def test_defaults_hide_no_misread_check(load):
