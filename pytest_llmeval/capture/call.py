@@ -62,8 +62,10 @@ _FREE_PATHS = re.compile(
 )
 """What a provider serves beside its models' answers. It is recorded, and not counted as a call."""
 _OTHER_MODELS = re.compile(
-    r"/(v1/moderations|messages/count_tokens|images/(generations|edits)|audio/\w+|rerank)$"
+    r"/(v1/moderations|messages/count_tokens|images/(generations|edits)|audio/(speech|trans\w+)|rerank)$"
 )
+COMMON_PATHS = re.compile(r"(?<!/v1)/(messages|responses|interactions|embed|invoke)/?$")
+"""Other services have these too, so only its body shows that a request is for a model."""
 _NO_CASE = (
     "it came from a thread or task that belongs to no running case. Start threads for one answer"
     " only, pass work on with contextvars.copy_context().run, or remove max_concurrency"
@@ -95,11 +97,12 @@ def intercept(method: str, url: str, content: bytes) -> HttpCall | Answered | No
     scopes, parts = possible_scopes(), urlsplit(url)
     api = api_call(url, content) if method == "POST" else None
     if api is None:
-        if not provider_of(parts.hostname) and not _OTHER_MODELS.search(parts.path):
-            return None
         body = decoded(content.decode(errors="replace")) if content else {}
-        if not isinstance(body, dict):
+        if not isinstance(body, dict) and not COMMON_PATHS.search(parts.path):
             return _refusal(cannot_see(scopes, f"its request to {parts.path} is not JSON"))
+        is_for_a_model = provider_of(parts.hostname) or _OTHER_MODELS.search(parts.path)
+        if not isinstance(body, dict) or not is_for_a_model:
+            return None
         api = ApiCall("unknown", str(body.get("model") or ""), body, False, parts.path)
     if (scope := owner(scopes, api.body)) is None:
         return _refusal(cannot_see(scopes, _NO_CASE))
@@ -146,7 +149,7 @@ class HttpCall:
         self._upstream_cost: float | None = None
         self._replayed = False
         self._error: str | None = None
-        self._unread: str | None = "it was still under way when the application had answered"
+        self._unread: str | None = None
         if not self._is_free:
             scope.note(self)
 
@@ -207,8 +210,10 @@ class HttpCall:
         reply = self._completion.reply if self._completion else None
         try:
             request, unread = self._request, self._unread
-        except ValueError as error:
+        except Exception as error:
             request, unread = Request(()), None if self._error else str(error)
+        if reply is None and not self._error:
+            unread = unread or "it was still under way when the application had answered"
         is_chat = self._api.format != "embeddings"
         return ModelCall(
             self._api.model,
@@ -266,7 +271,6 @@ class HttpCall:
     def _replay(self, recorded: RecordedCall) -> Answered:
         body = recorded.response
         try:
-            self._unread = None
             self._read(body)
             if self._unread and not recorded.unread:
                 raise ValueError(self._unread)
@@ -316,7 +320,7 @@ class HttpCall:
         if not self._ended.acquire(blocking=False):
             return
         self._latency_ms = (time.perf_counter() - self._started) * 1000
-        self._error, self._unread = error, None
+        self._error = error
         try:
             if not error:
                 self._take_response(self._whole_response(whole))

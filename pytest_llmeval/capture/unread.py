@@ -11,13 +11,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from pytest_llmeval.capture.call import is_for_models, provider_of
+from pytest_llmeval.capture.call import COMMON_PATHS, is_for_models, provider_of
 from pytest_llmeval.capture.scope import cannot_see, possible_scopes
 
 _REQUEST = re.compile(rb"(POST|GET) (\S+) HTTP/1\.[01]\r\n")
 _HOST = re.compile(rb"\r\nhost: *([\w.-]+)", re.IGNORECASE)
-_COMMON_PATH = re.compile(r"(?<!/v1)/(messages|responses|interactions|embed|invoke)/?(\?|$)")
-"""Other services have these too, and only the body would tell."""
 _HEAD_BYTES = 4096
 _ADDRESS_VARIABLES = (
     *("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
@@ -37,8 +35,9 @@ def _write(original: Callable[..., Any], stream: object, data: Any, *more: Any) 
         if possible_scopes() and (line := _REQUEST.match(head)):
             method, target, host = line[1].decode(), line[2].decode("latin-1"), _HOST.search(head)
             url = f"//{host[1].decode()}{target}" if host and target.startswith("/") else target
-            if is_for_models(method, url) and not _COMMON_PATH.search(target):
-                _notice(f"a request to {target.partition('?')[0]}")
+            path = target.partition("?")[0]
+            if is_for_models(method, url) and not COMMON_PATHS.search(path):
+                _notice(f"a request to {path}")
     return original(stream, data, *more)
 
 

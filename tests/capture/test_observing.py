@@ -1,6 +1,7 @@
 """What is seen of an application's calls, and to which case each is given."""
 
 import asyncio
+import gzip
 import json
 import os
 import queue
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from capture_helpers import Run, chat, post, stream
+from capture_helpers import CLIENT, Run, chat, post, stream
 
 from pytest_llmeval.capture import call, unread
 from pytest_llmeval.capture.scope import Answered, Upstream, observed
@@ -127,10 +128,15 @@ def with_asyncio():
     return asyncio.run(send())
 
 
-@pytest.mark.parametrize("client", [with_urllib, with_asyncio])
+def with_a_packed_body():
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    return CLIENT.post(url, content=gzip.compress(b"{}")).text
+
+
+@pytest.mark.parametrize("client", [with_urllib, with_asyncio, with_a_packed_body])
 @pytest.mark.parametrize("calls", ["record", "replay"])
 def test_a_client_that_cannot_be_read_is_stopped(tmp_path, provider, client, calls):
-    with pytest.raises(ModelError, match="was stopped: a request to /v1/chat/completions"):
+    with pytest.raises(ModelError, match=r"was stopped: \w+ request to /v1/chat/completions"):
         Run(tmp_path, calls=calls).answer(lambda: swallowed(client))
     assert provider.requests == []
 
