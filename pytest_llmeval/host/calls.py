@@ -175,7 +175,9 @@ class CallStore:
             return call.payload
         last = self._cache.get(_place(call), str)
         earlier = tuple(filter(None, [last, *self.baseline_answers.get(call.case, ())]))
-        return RepeatedRequest(*structs.astuple(call.payload), earlier) if earlier else call.payload
+        if not earlier:
+            return call.payload
+        return RepeatedRequest(**structs.asdict(call.payload), earlier=earlier)
 
     def _keep_answer(self, call: Call, result: object) -> None:
         if isinstance(result, Reply) and result.text:
