@@ -30,11 +30,7 @@ _LONGEST_READ_WHOLE = 600
 _LONGEST_QUOTE = 80
 _ARTICLE = lazy.pattern(r"^(?:the|an?) (?=\w)")
 _YES_OR_NO = lazy.pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
-_STATEMENT = (
-    "It gives the same answer to the user's question as at least one of the reference answers, in"
-    " any wording and at any length. Naming that answer only to deny it, or as one of several"
-    " guesses, does not count."
-)
+_STATEMENT = "It agrees with one of the reference answers. A list of guesses does not count."
 
 
 class Correct(Check):

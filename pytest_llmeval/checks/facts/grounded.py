@@ -28,6 +28,7 @@ DEFAULT_THRESHOLD = 0.5
 _SENTENCES_PER_VERDICT = 20
 _MOST_JUDGED_CHARACTERS = 16_000
 _CRITERION = "The passages support this, or it is only a courtesy: {}"
+_OF_ONE_SENTENCE = "The passages support everything that it says."
 _QUERY_KEYS = ("query", "q")
 
 
@@ -114,6 +115,8 @@ def _by_judge(
             f"line_{number}": _CRITERION.format(json.dumps(claim.statement, ensure_ascii=False))
             for number, claim in group.items()
         }
+        if len(found) == 1:
+            criteria = dict.fromkeys(criteria, _OF_ONE_SENTENCE)
         findings = answer.scorers.judge.score(shown, criteria)
         if all(finding.score is None for finding in findings.values()):
             raise CheckError('the judge found "grounded" not to apply to any sentence')
