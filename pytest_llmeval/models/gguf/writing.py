@@ -175,7 +175,7 @@ def _stored_type(tensor: StoredTensor, quantize: bool) -> gguf.GGMLQuantizationT
 def _interleave_rotary_halves(values: NDArray[np.float32], head_size: int) -> NDArray[np.float32]:
     """Reorder the rows of a query or key matrix for llama.cpp.
 
-    In Llama and SmolLM3, transformers rotates row i with row i + half, and llama.cpp with row i + 1.
+    Except in Qwen2, transformers rotates row i with row i + half, and llama.cpp with row i + 1.
     """
     rows = np.arange(len(values)).reshape(-1, 2, head_size // 2)
     return values[rows.transpose(0, 2, 1).ravel()]
