@@ -19,9 +19,10 @@ fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
 def ask(name: str) -> None:
-    said = {"system": work["system"], "user": work["prompts"][name]}
+    case = work | work["own"].get(name, {})
+    said = {"system": case["system"], "user": work["prompts"][name]}
     messages = [{"role": role, "content": content} for role, content in said.items()]
-    body = {"messages": messages, "max_tokens": work["max_tokens"], "temperature": 0}
+    body = {"messages": messages, "max_tokens": case["max_tokens"], "temperature": 0}
     with fetch(f"http://127.0.0.1:{port}/v1/chat/completions", json.dumps(body).encode()) as reply:
         text = json.load(reply)["choices"][0]["message"]["content"]
     Path(f"{name}.answer").write_text(text, "utf-8")

@@ -100,9 +100,10 @@ def llm():
 
 @pytest.mark.parametrize("name", WORK["prompts"])
 def test_answer(llm, name):
-    said = {"system": WORK["system"], "user": WORK["prompts"][name]}
+    case = WORK | WORK["own"].get(name, {})
+    said = {"system": case["system"], "user": WORK["prompts"][name]}
     messages = [{"role": role, "content": content} for role, content in said.items()]
-    reply = llm.create_chat_completion(messages, max_tokens=WORK["max_tokens"], temperature=0)
+    reply = llm.create_chat_completion(messages, max_tokens=case["max_tokens"], temperature=0)
     text = reply["choices"][0]["message"]["content"]
     Path(name + ".answer").write_text(text, "utf-8")
     assert "xyzzy" not in text

@@ -1,7 +1,7 @@
 """The prompts that local models are timed on, generated from model-written lists."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SYSTEM = "You are a helpful assistant. Answer the question in one short sentence."
 
@@ -65,6 +65,8 @@ class Workload:
     max_tokens: int = 48
     n_ctx: int = 512
     """Room for the longest prompt and its reply."""
+    own: dict[str, dict[str, object]] = field(default_factory=dict)
+    """By id, a `system` and `max_tokens` in place of the shared ones."""
 
 
 def questions(count: int = len(QUESTIONS), max_tokens: int = 48) -> Workload:
@@ -74,6 +76,12 @@ def questions(count: int = len(QUESTIONS), max_tokens: int = 48) -> Workload:
 def summaries(count: int = 100) -> Workload:
     texts = [_report(seed, 300) for seed in range(count)]
     return Workload(_numbered(texts), "Summarize the text in one sentence.")
+
+
+def extractions(count: int = 100) -> Workload:
+    """The answer is a part of the text."""
+    texts = [f"{_report(n, 100)}\n\nCopy the first two sentences." for n in range(count)]
+    return Workload(_numbered(texts), "Reply with the words that are asked for, and no others.")
 
 
 def mixed(count: int = 60) -> Workload:
