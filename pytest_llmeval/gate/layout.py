@@ -175,7 +175,7 @@ def _metrics(facts: Sequence[Part], cases: Sequence[BaselineEntry]) -> list[Save
     states = _states(declared, cases)
     current = {
         (fact.suite, name, fact.model): value
-        for fact in facts
+        for fact in sorted(facts, key=to_json)
         if isinstance(fact, _Values) and fact.of == states.get((fact.suite, fact.model))
         for name, value in fact.values.items()
     }

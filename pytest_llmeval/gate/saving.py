@@ -112,7 +112,7 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
     results = {result.key: result for result in run.results}
     entries = {entry.key: entry for entry in old.cases}
     unselected = _unselected(old, run, config)
-    kept, written, kept_other_answers = [], [], False
+    kept, kept_other, written = [], [], []
     for entry in fresh.cases:
         result, before = results[entry.key], entries.get(entry.key)
         if before and structs.replace(entry, files=before.files) == before:
@@ -122,8 +122,7 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
         elif _same_outcome(result, entry, before):
             kept.append(before)
         elif keep_sampled and _differs_by_chance(result, entry, before):
-            kept.append(before)
-            kept_other_answers = True
+            kept_other.append(before)
         elif keep_sampled and _turned_out_flaky(result, entry, before):
             # Two branches that both find this out then make the same edit, which git merges.
             written.append(structs.replace(before, status="flaky"))
@@ -132,14 +131,14 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
     written = _masked(written, results)
     # An entry of the first format was not masked, and is about to get a file of its own.
     unselected = [entry if entry.tools is not None else mask_private(entry) for entry in unselected]
-    cases = sorted([*kept, *written, *unselected], key=lambda entry: entry.key)
+    cases = sorted([*kept, *kept_other, *written, *unselected], key=lambda entry: entry.key)
     local_models = {*fresh.local_models, *(old.local_models if unselected else ())}
     new = Baseline(
         sorted(local_models),
         with_files(cases, _files(fresh, unselected)),
-        _metrics(old, fresh, cases, unselected, written),
+        _metrics(old, fresh, cases, [*unselected, *kept_other], written),
     )
-    return Update(old, new, written, kept_other_answers)
+    return Update(old, new, written, bool(kept_other))
 
 
 def _same_request(result: CaseResult, entry: BaselineEntry, before: BaselineEntry) -> bool:
@@ -252,21 +251,22 @@ def _metrics(
     old: Baseline,
     fresh: Baseline,
     cases: list[BaselineEntry],
-    unselected: list[BaselineEntry],
+    of_other_runs: list[BaselineEntry],
     written: list[BaselineEntry],
 ) -> list[SavedMetric]:
-    """A suite keeps its values for as long as it keeps all its entries."""
+    """A suite that holds answers of other runs keeps its values while it keeps all its entries."""
     if not old.metrics and not fresh.metrics:
         return []
     dropped = {entry.key for entry in old.cases}.difference(entry.key for entry in cases)
     touched = {(suite, model) for suite, _, model in dropped.union(e.key for e in written)}
-    not_run = {(e.suite, e.model) for e in unselected} - {(e.suite, e.model) for e in fresh.cases}
-    values = {m.key: m.value for m in old.metrics if not m.stale}
+    mixed = {(entry.suite, entry.model) for entry in of_other_runs}
+    not_run = mixed - {(entry.suite, entry.model) for entry in fresh.cases}
+    values = {metric.key: metric.value for metric in old.metrics if not metric.stale}
     metrics = [metric for metric in old.metrics if (metric.suite, metric.model) in not_run]
     metrics += (metric for metric in fresh.metrics if (metric.suite, metric.model) not in not_run)
     for place, metric in enumerate(metrics):
         scope = (metric.suite, metric.model)
-        if scope not in touched and metric.key in values:
+        if scope in mixed and scope not in touched and metric.key in values:
             metrics[place] = structs.replace(metric, value=values[metric.key], stale=False)
         elif scope in not_run:
             metrics[place] = structs.replace(metric, value=None, stale=True)

@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 from made_runs import commit, config_at, gate_at, git, result, results, run_of, save_at
+from msgspec import structs
 from saved import saved_cases, saved_files
 
 from pytest_llmeval import Usage
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CheckResult, Fingerprint, Sample
+from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.layout import HEAD
 
@@ -121,6 +123,15 @@ def test_a_save_accepts_a_drop_of_sampled_scores(tmp_path):
     assert not gate_at(tmp_path, lower).passed
     save_at(tmp_path, lower)
     assert gate_at(tmp_path, lower).passed
+
+
+def test_a_save_accepts_a_metric_that_moved_with_no_other_answer(tmp_path):
+    run = run_of(results([1]), goals=[MetricSpec("s", "distinct_1", "higher", "", 1)])
+    save_at(tmp_path, run)
+    run.info.metrics = [structs.replace(run.info.metrics[0], value=0.1)]
+    assert not gate_at(tmp_path, run).passed
+    save_at(tmp_path, run)
+    assert gate_at(tmp_path, run).passed
 
 
 def test_a_save_names_what_it_drops_and_replaces(tmp_path):
