@@ -30,9 +30,9 @@ def run_pass(arguments: Sequence[str], answers: Answers, back: Connection) -> No
     sys.path.insert(0, str(Path.cwd()))  # As `python -m pytest` has it.
     this_pass = _Pass(answers)
     exit_code = pytest.main(["-q", *NO_REWRITE_WARNING, *arguments], [this_pass])
-    print(*this_pass.summary(exit_code), sep="\n", flush=True)
+    sys.stdout.flush()
     with contextlib.suppress(BrokenPipeError):  # The command has been ended meanwhile.
-        back.send(answers)
+        back.send((answers, "\n".join(this_pass.summary(exit_code))))
 
 
 class _Pass:

@@ -68,11 +68,12 @@ def run(arguments: argparse.Namespace) -> int:
                 one.start()
                 its_end.close()
                 try:
-                    answers = ours_end.recv()
+                    answers, summary = ours_end.recv()
                 except EOFError:
-                    print("pytest died. Press Enter to run it again.", flush=True)
+                    summary = "pytest died. Press Enter to run it again."
             # The pass may have written these itself, so they must not start one after another.
             changed = files.changed()
+            print(summary, flush=True)
             is_rerun = not is_rerun and any(map(files.is_source, changed))
             if changed and not is_rerun:
                 print(f"Changed meanwhile: {files.names(changed)}. Enter runs again.", flush=True)
