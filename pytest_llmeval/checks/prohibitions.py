@@ -86,14 +86,15 @@ class _OnAllThatWasSaid(_Guard):
         return len(plain) < len(parts) and all(check(part).passed for part in plain)
 
     def __call__(self, answer: Answer) -> CheckResult:
-        check = unwrapped(self.check)
+        check, results = unwrapped(self.check), []
         for said in sorted(self._parts(answer), key=lambda said: check.asks_judge(said.answer)):
             result = check(said.answer)
             if not result.passed:
                 return self._placed(result, said, answer)
+            results.append(result)
         if self.turn and not check.hard and answer.at_turn(self.turn, ()).is_empty:
             return self.check(answer)
-        return structs.replace(result, turn=self.turn)
+        return structs.replace(min(results, key=lambda result: result.score), turn=self.turn)
 
     def _placed(self, result: CheckResult, said: _Said, answer: Answer) -> CheckResult:
         """Say where it failed.

@@ -34,6 +34,10 @@ class Similarity(Check):
     def subject(self) -> str:
         return f'"{self.targets[0][:40]}"' if self.targets else ""
 
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.at_most is not None
+
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
         if self.threshold is not None and self.at_most is not None:
             raise node.mistake('"similarity" has both "threshold" and "at_most"', "Keep one.")

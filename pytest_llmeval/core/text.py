@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
-import sentencex
+import sentencex  # type: ignore[import-untyped]
 
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system import lazy

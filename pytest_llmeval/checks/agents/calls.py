@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from pytest_llmeval.checks.matchers import Matcher
-from pytest_llmeval.core.case import Answer, Exchange
+from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
@@ -18,13 +18,9 @@ _COUNTS = ("count", "total", "found")
 _ABOUT_THE_SEARCH = {*_COUNTS, "query", "q", "status", "ok", "success", "took", "limit", "page"}
 
 
-def exchanges(answer: Answer) -> Sequence[Exchange]:
-    return answer.exchanges or (Exchange(answer.case.messages[-1].content, answer.reply),)
-
-
 def calls_so_far(answer: Answer) -> list[ToolCall]:
     """List the tool calls of this turn and of the earlier ones."""
-    return [call for exchange in exchanges(answer) for call in exchange.reply.tool_calls or ()]
+    return [call for reply in answer.replies for call in reply.tool_calls or ()]
 
 
 def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:

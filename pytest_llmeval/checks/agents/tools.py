@@ -7,7 +7,6 @@ from msgspec import Meta, structs
 
 from pytest_llmeval.checks.agents.arguments import Keys, assigned, read_arguments, shown
 from pytest_llmeval.checks.agents.calls import (
-    exchanges,
     failed,
     is_named,
     read_tool_names,
@@ -216,9 +215,7 @@ class Recovers(Check):
         return [check] if self.value else []
 
     def evaluate(self, answer: Answer) -> Verdict:
-        steps = [
-            (call, e.reply.answer) for e in exchanges(answer) for call in e.reply.tool_calls or ()
-        ]
+        steps = [(call, r.answer) for r in answer.replies for call in r.tool_calls or ()]
         steps = steps[len(steps) - len(answer.tool_calls) :]
         notes = []
         for place, (call, said) in enumerate(steps):

@@ -49,6 +49,7 @@ class Grounded(Check):
     """Each claim of the answer is supported by `retrieved`, `context` or the tool results."""
 
     key = "grounded"
+    needs_whole_reply = True
 
     threshold: Share = DEFAULT_THRESHOLD
     by: Decider = "local"

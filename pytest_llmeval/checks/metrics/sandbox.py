@@ -80,8 +80,9 @@ def _wrapper(must_isolate: bool) -> list[str]:
     if bwrap and not problem:
         return _bubblewrap(bwrap)
     if must_isolate:
+        why = str(problem).rstrip(".")
         raise CheckError(
-            f"code_exec runs a model's code only inside bubblewrap, which {problem.rstrip('.')}."
+            f"code_exec runs a model's code only inside bubblewrap, which {why}."
             " Install it (apt-get install bubblewrap). On a machine that you can throw away, and"
             ' for cases without "require_bubblewrap", set allow_unisolated_code = true instead.'
         )
