@@ -9,8 +9,10 @@ from typing import Any
 
 from msgspec import structs
 
+from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer, Case, ReplyMeasure
 from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import Registry, SuiteResults, users_names
 from pytest_llmeval.core.reply import Reply
@@ -31,10 +33,20 @@ def record_measures(result: CaseResult, answer: Answer, author: Model) -> None:
     predictions: list[Prediction] = []
     for title, measure_case in answer.case.case_probes.items():
         found = list(measure_case(answer))
-        predictions += (each for each in found if isinstance(each, Prediction))
+        predictions += (_masked(each, answer) for each in found if isinstance(each, Prediction))
         if values := [each for each in found if not isinstance(each, Prediction)]:
             result.measures[title] = tuple(numbers(title, values))
     result.predictions = tuple(dict.fromkeys(predictions))  # Several metrics may read one field.
+
+
+def _masked(prediction: Prediction, answer: Answer) -> Prediction:
+    """Hide a wrong label that holds a key or personal data. No mask knows it in lower case."""
+    if prediction.given == prediction.expected:
+        return prediction
+    masked = mask_private(answer.text)
+    if masked == answer.text or prediction.given in fold(masked):
+        return prediction
+    return structs.replace(prediction, given="[masked]")
 
 
 def with_metric_checks(result: CaseResult, case: Case) -> CaseResult:
@@ -56,7 +68,7 @@ def _by_label(predictions: Sequence[Prediction]) -> CheckResult | None:
     wrong = [each for each in own if each.given != each.expected]
     detail = f'"{own[0].expected}", as expected'
     if wrong:
-        detail = f'"{wrong[0].given:.80}", where "{wrong[0].expected}" is expected'
+        detail = f'expected "{wrong[0].expected}", got "{wrong[0].given}"'
     return CheckResult("label", not wrong, 1 - len(wrong) / len(own), detail)
 
 

@@ -78,8 +78,3 @@ class Command(NamedTuple):
 
 
 Block = Line | Table | CaseList | Command
-
-
-class Section(NamedTuple):
-    title: str
-    blocks: list[Block]

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from pytest_llmeval.reports import sections
-from pytest_llmeval.reports.blocks import Section
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.page_data import PageData
 from pytest_llmeval.reports.text import excerpt, visible
@@ -50,10 +49,10 @@ def render_html(overview: Overview) -> bytes:
         is_ranked=bool(overview.rankings),
         metrics=[*sections.metrics(overview), *sections.matrices(models, most_labels=30)],
         breakdowns=[*sections.breakdowns(models, dimensions), *sections.by_check(models)],
-        details=[
-            Section("Repeats", list(sections.repeats(models))),
-            Section("Cost and time", list(sections.costs(models))),
-        ],
+        details={
+            "Repeats": list(sections.repeats(models)),
+            "Cost and time": list(sections.costs(models)),
+        },
         style=style,
         style_hash=policy_hash(style),
         script=script,

@@ -20,7 +20,7 @@ from pytest_llmeval.reports.blame import (
     offending_calls,
     tool_change,
 )
-from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Section, Table
+from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Table
 from pytest_llmeval.reports.card import call_line, model_call_line
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.overview import Overview
@@ -93,11 +93,11 @@ def render_markdown(overview: Overview) -> str:
     verdict, comparison, models = overview.verdict, overview.comparison, overview.models
     warnings = sections.warnings(overview)
     blamed = [_blame(case) for case in mask_private(overview.blamed[: _ROW_LIMITS[0]])]
-    parts = [
-        Section("Against the baseline", list(sections.changes_with_notes(overview))),
-        Section("Metrics", [*sections.metrics(overview), *sections.matrices(models, 8)]),
-        Section("Leaderboard", list(sections.leaderboard(overview))),
-    ]
+    parts: dict[str, list[Block]] = {
+        "Against the baseline": list(sections.changes_with_notes(overview)),
+        "Metrics": [*sections.metrics(overview), *sections.matrices(models, most_labels=8)],
+        "Leaderboard": list(sections.leaderboard(overview)),
+    }
     details = [
         *sections.breakdowns(models, ("suite", "category", "difficulty", "field")),
         *sections.by_check(models),
@@ -113,7 +113,7 @@ def render_markdown(overview: Overview) -> str:
         if blamed:
             title = "### What got worse" if verdict.passed else "### What failed"
             page += [title, *_some(blamed[:most], len(overview.blamed))]
-        for title, blocks in parts:
+        for title, blocks in parts.items():
             page += [f"### {title}", *_drawn(blocks, most)] if blocks else []
         if details:
             page += ["<details><summary>Details</summary>", *_drawn(details, most), "</details>"]

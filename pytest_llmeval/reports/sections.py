@@ -189,7 +189,9 @@ def _limit(figure: MetricValue, trend: Trend | None) -> Cell:
         limits = (("≥", figure.goal.min), ("≤", figure.goal.max))
         text = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
         parts.append(f"{text} {'not applied' if figure.partial else '✗' if figure.breach else '✓'}")
-    if (most := figure.goal.max_drop) is not None:
+    # An earlier release stored no limit with a trend.
+    most = trend.limit if trend and trend.limit is not None else figure.goal.max_drop
+    if most is not None:
         mark = "not applied" if trend is None else "✗" if trend.is_worse_by_over(most) else "✓"
         parts.append(f"drop ≤ {most:g} {mark}")
     text = ", ".join(parts) or "-"

@@ -142,14 +142,15 @@ def test_a_field_is_the_label(load):
         load("metrics: {accuracy: {field: knd}}\ncases: [{prompt: p, json: {kind: bug}}]")
 
 
-def test_each_case_has_its_own_mark_and_only_the_limits_decide(any_project):
+def test_each_case_has_its_own_mark_and_only_the_limits_decide(any_project, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "Hush4Hush4Hush")
     any_project.write(
         "cases/labels.yaml",
         """
         metrics: [accuracy: 0.3]
         cases:
           - {id: right, prompt: a, targets: a}
-          - {id: wrong, prompt: b, targets: a}
+          - {id: wrong, prompt: It is Hush4Hush4Hush, targets: a}
           - {id: checked, prompt: b, targets: a, must: b}
         """,
     )
@@ -164,6 +165,7 @@ def test_each_case_has_its_own_mark_and_only_the_limits_decide(any_project):
     )
     ran = any_project.run("cases")
     assert (ran.code, ran.outcomes) == (0, {"passed": 5})
+    assert not any("hush4" in file.read_text("utf-8").lower() for file in ran.folder.iterdir())
     marks = {r["id"]: (r["score"], r["metric_checks"][0]["passed"]) for r in ran.rows}
     assert marks == {
         "right": (1, True),

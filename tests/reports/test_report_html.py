@@ -233,7 +233,7 @@ def test_the_confusion_matrix_leads_to_the_misclassified_cases(show):
         assert rows(page) == expected
     page.click(ROWS)
     assert opened(page) == ["geo · best", "t18"]
-    assert '"bug", where "idea" is expected' in page.inner_text(".checks")
+    assert 'expected "idea", got "bug"' in page.inner_text(".checks")
     assert page.locator(".chosen :is(del, ins)").all_text_contents() == ["idea", "bug"]
     page.goto(f"{page.url.partition('#')[0]}#status=missed&model=weak")
     assert len(rows(page)) == 15
