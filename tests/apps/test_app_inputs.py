@@ -88,6 +88,22 @@ def test_plain_text_reports_no_calls_and_a_mapping_may():
         as_reply({"answer": "Done.", "tool_calls": [7]}, "app")
 
 
+def test_a_forbidden_call_fails_and_an_unreported_one_is_an_error(project):
+    project.write(
+        "app.py",
+        """
+        def answer(prompt):
+            calls = {"called": [{"name": "get_order"}], "none": []}
+            return {"answer": "Hi", "tool_calls": calls[prompt]} if prompt in calls else "Hi"
+        """,
+    )
+    names = ("called", "none", "text")
+    cases = [{"id": name, "prompt": name, "forbid_tools": ["get_order"]} for name in names]
+    project.write_jsonl("cases/a.jsonl", cases)
+    statuses = project.run(model="python:app:answer").statuses
+    assert statuses == {"called": "failed", "none": "passed", "text": "error"}
+
+
 def test_a_librarys_object_gives_its_own_answer_or_is_refused():
     from anthropic.types import Message, Usage
     from langchain_core.documents import Document

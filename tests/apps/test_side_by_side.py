@@ -116,6 +116,15 @@ def test_exitfirst_asks_few_cases_beyond_the_failure_and_waits_for_none(project)
     assert asked(project) == ["bad", "c0", "hang"]
 
 
+def test_the_cost_limit_stops_the_run(project):
+    set_up(project, [case(f"c{number}") for number in range(40)], "dear")
+    dear = "\ndef dear(prompt):\n    return Reply(blocking(prompt), cost=1.0)"
+    project.write("app.py", f"from pytest_llmeval import Reply\n{APP}{dear}")
+    ran = project.run("--llmeval-max-cost=2.5", model=None)
+    assert (ran.code != 0, "cost limit" in ran.text) == (True, True)
+    assert len(asked(project)) <= 2 + 3  # Those that were paid for, and those under way.
+
+
 def test_a_case_is_asked_only_under_its_own_fixtures(project):
     set_up(project, [case("plain")])
     fixture = """
