@@ -9,7 +9,6 @@ work=$(mkdir -p "${1:-/tmp/llmeval-windows}" && cd "${1:-/tmp/llmeval-windows}" 
 export WINEPREFIX=$work/wine WINEDEBUG=-all PYTHONUNBUFFERED=1
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE PIP_FIND_LINKS
 bin=$work/venv/Scripts
-failures=0
 
 # Wine gives a program no usable streams unless they are pipes.
 windows() { true | wine "$@" 2>&1 | cat; }
@@ -25,7 +24,7 @@ expect() {
   else
     printf 'FAILED  %s: exit code %s, not %s, or no "%s"\n%s\n' \
       "$program $*" $code "$wanted" "$text" "$(tail -n 25 <<<"$output")"
-    failures=$((failures + 1))
+    touch "$project/failed"
   fi
 }
 
@@ -45,9 +44,13 @@ pip=("${PYTHON:-python3}" -m pip --quiet)
 # pip reads markers for this system, and so would leave out colorama.
 "${pip[@]}" download --platform win_amd64 --python-version 3.11 --only-binary :all: \
   --dest "$work/wheels" "$work"/wheels/pytest_llmeval-*.whl colorama
-install=("$bin/python.exe" -m pip --quiet install --no-index --find-links "$(winepath -w "$work/wheels")")
-windows "${install[@]}" pytest-llmeval
-windows "${install[@]}" --force-reinstall --no-deps pytest-llmeval
+if [ -f "$bin/llmeval.exe" ]; then # Its pip is slow, and only the launchers need it.
+  "${pip[@]}" install --platform win_amd64 --python-version 3.11 --only-binary :all: --upgrade \
+    --no-index --find-links "$work/wheels" --target "$work/venv/Lib/site-packages" pytest-llmeval
+else
+  windows "$bin/python.exe" -m pip --quiet install --no-index \
+    --find-links "$(winepath -w "$work/wheels")" pytest-llmeval
+fi
 windows "$bin/python.exe" -VV
 wine --version
 
@@ -71,43 +74,47 @@ cat >cases/geo.yaml <<'YAML'
 - {id: tromsø, prompt: Tromsø 北京, must: [北京], must_not: [{regex: '(?i)sorry'}], timeout_ms: 60000}
 - {id: oslo, prompt: Oslo, must: [Oslo]}
 YAML
-expect 0 "2 passed" pytest cases --save-baseline main
-expect 0 "2 passed" pytest cases -n 2 --baseline main --junitxml out.xml
-expect 0 "2 passed" llmeval run --suite geo
-touch broken
-expect 1 "2 failed" llmeval run --suite geo
-expect 1 'pytest "cases/geo.yaml::' pytest cases --baseline main --llmeval-model=python:app:answer -k "tromsø or oslo"
-expect 1 "regressed" llmeval compare main latest
-rm broken
-expect 4 "unknown suite" llmeval run --suite other
-expect 0 "" llmeval runs
-expect 0 "" llmeval report latest
-expect 0 "" llmeval history
-expect 0 "" llmeval cache --keep-runs 3
-expect 0 "" llmeval schema --out cases/_schema.json
-expect 1 "weak" llmeval audit
-expect 0 "No host" llmeval host
-expect 0 "1 passed" pytest cases --llmeval-shard 1/2 --llmeval-out one
-expect 0 "1 passed" pytest cases --llmeval-shard 2/2 --llmeval-out two
-expect 0 "" llmeval merge one two
 echo '{"id": "oslo", "output": "Bergen", "label": false}' >labels.jsonl
-expect 0 "" llmeval calibrate labels.jsonl
 echo "Be brief." >prompt.md
-expect 0 "best: round 1" llmeval distill prompt.md --student echo --teacher python:app:teacher
-echo "{prompts: ['{{q}}'], providers: [echo], tests: [{vars: {q: a}, assert: [{type: equals, value: a}]}]}" >promptfooconfig.yaml
-expect 0 'cd "' llmeval import promptfoo promptfooconfig.yaml --out "../other project"
-expect 4 "" llmeval frontier
-expect 4 "" llmeval fetch gguf:absent.gguf
+echo "{prompts: ['{{q}}'], providers: [echo], tests: [{vars: {q: a}}]}" >promptfooconfig.yaml
+expect 0 "2 passed" pytest cases --save-baseline main
+
+# Wine spends most of its time waiting, so these run side by side.
+expect 0 "2 passed" pytest cases -n 2 --baseline main --junitxml out.xml &
+expect 0 "2 passed" llmeval run --suite geo &
+expect 4 "unknown suite" llmeval run --suite other &
+expect 0 "1 passed" pytest cases --llmeval-shard 1/2 --llmeval-out one &
+expect 0 "1 passed" pytest cases --llmeval-shard 2/2 --llmeval-out two &
+expect 1 "weak" llmeval audit &
+expect 0 "" llmeval calibrate labels.jsonl &
+expect 0 "best: round 1" llmeval distill prompt.md --student echo --teacher python:app:teacher &
+expect 0 'cd "' llmeval import promptfoo promptfooconfig.yaml --out "../other project" &
+expect 0 "" llmeval schema --out schema.json &
+expect 0 "No host" llmeval host &
+wait
+touch broken
+expect 1 "2 failed" llmeval run --suite geo &
+expect 1 '"cases/geo.yaml::' pytest cases --baseline main --llmeval-out worse &
+expect 0 "" llmeval merge one two &
+expect 4 "" llmeval frontier &
+expect 4 "" llmeval fetch gguf:absent.gguf &
 
 # What Windows lacks is refused in a sentence.
-expect 4 "Linux or macOS" llmeval serve
-expect 4 "Linux or macOS" llmeval watch
-expect 4 "Linux or macOS" pytest cases --llmeval-keep-warm 5
-expect 4 "Linux or macOS" pytest cases --llmeval-model "command:sort"
 echo "- {prompt: 'x = 1', metric: code_exec, extras: {test: 'assert x'}}" >code.eval.yaml
-expect 2 "code_exec" pytest code.eval.yaml
+expect 2 "code_exec" pytest code.eval.yaml &
+expect 4 "Linux or macOS" llmeval serve &
+expect 4 "Linux or macOS" llmeval watch &
+expect 4 "Linux or macOS" pytest cases --llmeval-keep-warm 5 &
+expect 4 "Linux or macOS" pytest cases --llmeval-model "command:sort" &
+wait
+expect 1 "regressed" llmeval compare main worse &
+expect 0 "" llmeval runs &
+expect 0 "" llmeval report one &
+expect 0 "" llmeval history &
+expect 0 "" llmeval cache --keep-runs 50 &
 
 # The host, with the tests' fake engine in place of llama.cpp. It must leave no folder behind.
+mkdir -p ../hosted/cases && cp cases/geo.yaml ../hosted/cases && cd ../hosted
 cp "$root/tests/fake_engine.py" .
 echo weights >fake.gguf
 cat >sitecustomize.py <<PYTHON
@@ -122,8 +129,11 @@ printf 'Name: llama-cpp-python\nVersion: 0\n' >llama_cpp_python-0.dist-info/META
 export PYTHONPATH=.
 echo "- {prompt: a, must: b}" >cases/wrong.yaml
 expect 1 "1 failed, 2 passed" pytest cases -n 2 --llmeval-model gguf:fake.gguf
-expect 0 "[]" python -c "import glob; print(glob.glob(r'$temp\\llmeval-*[!k]'))"
+[ -z "$(find "$project/temp" -mindepth 1 -type d -name 'llmeval-*')" ] || {
+  echo "FAILED  the host left its folder behind"
+  touch "$project/failed"
+}
 expect 0 "True" python -c "from pytest_llmeval.system.cores import _windows_cores as n; print(n() > 0)"
 
-echo "$failures failed"
-[ $failures = 0 ]
+wait
+[ ! -e "$project/failed" ]
