@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from jinja2 import TemplateError, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -16,7 +16,14 @@ from pytest_llmeval.core.reasoning import opened_block
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Reasoning, Request, ToolDefinition, ToolUse
 from pytest_llmeval.errors import FatalError, ModelError, describe
-from pytest_llmeval.models.tool_calls import Turn, native_turns, offered, plain_turns, with_calls
+from pytest_llmeval.models.tool_calls import (
+    Turn,
+    native_turns,
+    offered,
+    plain_turns,
+    with_calls,
+    with_instructions,
+)
 
 # Today's date in a prompt would change the answers overnight.
 _TODAY = date(2025, 1, 1)
@@ -98,12 +105,9 @@ class ChatTemplate:
         self._special = re.compile(f"({'|'.join(map(re.escape, specials)) or '(?!)'})")
 
     def prompt(self, request: Request) -> Prompt:
-        messages, tools = request.messages, request.tools
-        native = bool(tools) and self._takes_tools
-        turns = list(native_turns(messages)) if native else plain_turns(messages, tools)
+        turns, shown = self._turns(request.messages, request.tools)
         folds = any(turn["role"] == "system" for turn in turns) and not self._takes_system
         turns = _folded(turns) if folds else turns
-        shown = tools if native else ()
         reasoning = self._reasoning(request)
         text = self._render(turns, shown, reasoning)
         thinks = reasoning != "off" or self._thinks_anyway(text, turns, shown)
@@ -117,7 +121,19 @@ class ChatTemplate:
         if thinks or text != self._render(turns, shown):
             was_off = request.params.reasoning == "off" or request.json_schema
             changed_in = 2 if was_off and not thinks else 3
+        if shown and self._shows == "tools":
+            changed_in = 3
         return Prompt(missing + tokens, opened_block(text), thinks, changed_in)
+
+    def _turns(
+        self, messages: Sequence[Message], tools: Sequence[ToolDefinition]
+    ) -> tuple[list[Turn], Sequence[ToolDefinition]]:
+        """The conversation, and the tools that the template is to show itself."""
+        if not tools or self._shows == "no tools":
+            return with_instructions(plain_turns(messages), tools), ()
+        if self._shows == "tools":
+            return plain_turns(messages, listed=False), tools
+        return list(native_turns(messages)), tools
 
     def _reasoning(self, request: Request) -> Reasoning | None:
         """A model thinks only if it is asked to. With `None`, its `template_args` ask."""
@@ -153,19 +169,19 @@ class ChatTemplate:
         return "probe_system" in self._probe([Message("system", "probe_system"), _HELLO])
 
     @cached_property
-    def _takes_tools(self) -> bool:
-        """Whether the template shows tools. A call must then be in a form that we can read."""
+    def _shows(self) -> Literal["no tools", "tools", "tools and calls"]:
+        """What the template has a place for. Its form of a call must be one that we can read."""
         asked = self._probe([_HELLO], [_TOOL])
         if _TOOL.name not in asked:
-            return False
+            return "no tools"
         called = self._probe([_HELLO, Message("assistant", "", (_USE,))], [_TOOL])
         said = called.rpartition(_HELLO.content)[2]
-        if _TOOL.name not in said and "<tool_call>" in asked:  # It would drop earlier calls.
-            return False
+        if _TOOL.name not in said and "<tool_call>" in asked:
+            return "tools"
         for part in [said, *re.split(r"<\|\w+\|>", said)]:
             calls = with_calls(Reply(part), [_TOOL]).tool_calls or ()
             if (_TOOL.name, {"word": "probe"}) in [(call.name, call.arguments) for call in calls]:
-                return True
+                return "tools and calls"
         # A call that passed for text would get past `forbid_tools`.
         raise ModelError(
             "This model writes tool calls in a form that cannot be read here. Serve it with"

@@ -61,23 +61,38 @@ def native_turns(messages: Sequence[Message]) -> Iterator[Turn]:
             yield {"role": "tool", "tool_call_id": key, "name": use.name, "content": outcome}
 
 
-def plain_turns(messages: Sequence[Message], tools: Sequence[ToolDefinition]) -> list[Turn]:
-    """The conversation for a template that has no place for tools, which are described in words."""
+def plain_turns(messages: Sequence[Message], *, listed: bool = True) -> list[Turn]:
+    """The conversation for a template that has no place for calls, which are written as text.
+
+    Unless they are `listed` in one tag, each call of a turn has its own.
+    """
     turns: list[Turn] = []
     for turn in native_turns(messages):
         role, content = turn["role"], turn["content"]
-        if calls := [call["function"] for call in turn.get("tool_calls", ())]:
-            content += f"<tool_call>{json.dumps(calls, ensure_ascii=False)}</tool_call>"
+        calls = [call["function"] for call in turn.get("tool_calls", ())]
+        if calls and listed:
+            content += f"<tool_call>{_json(calls)}</tool_call>"
+        elif calls:
+            content += "\n".join(f"<tool_call>\n{_json(call)}\n</tool_call>" for call in calls)
         if role == "tool":
             role, content = "user", f"<tool_response>{content}</tool_response>"
             if turns[-1]["role"] == "user":  # Some templates want the roles to alternate.
                 content = f"{turns.pop()['content']}\n{content}"
         turns.append({"role": role, "content": content})
-    if tools:
-        own = [turns.pop(0)["content"]] if turns and turns[0]["role"] == "system" else []
-        told = _INSTRUCTIONS.format(tools=json.dumps(offered(tools), ensure_ascii=False))
-        turns.insert(0, {"role": "system", "content": "\n\n".join([*own, told])})
     return turns
+
+
+def with_instructions(turns: list[Turn], tools: Sequence[ToolDefinition]) -> list[Turn]:
+    """Describe the tools at the end of the system prompt, for a template that would not."""
+    if not tools:
+        return turns
+    own = [turn["content"] for turn in turns[:1] if turn["role"] == "system"]
+    told = _INSTRUCTIONS.format(tools=_json(offered(tools)))
+    return [{"role": "system", "content": "\n\n".join([*own, told])}, *turns[len(own) :]]
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _function(name: str, arguments: str) -> Turn:

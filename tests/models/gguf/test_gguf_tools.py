@@ -46,7 +46,7 @@ def test_qwen_is_given_tools_and_its_calls_are_read(
         prompt, reply = script(engine, ANSWERED, "No rain.")
         assert written in prompt
         assert "<tool_response>\nDry<|im_end|>\n</tool_response>" in prompt
-        assert (reply.text, reply.stop_reason, reply.tool_calls) == ("No rain.", "stop", ())
+        assert (reply.text, reply.stop_reason, reply.tool_calls) == ("No rain.", "stop", None)
 
 
 def test_every_template_shows_all_that_is_said_or_is_refused(llama_cpp_source, tiny_vocabulary):
@@ -73,6 +73,14 @@ def test_every_template_shows_all_that_is_said_or_is_refused(llama_cpp_source, t
     assert {"openai-gpt-oss-120b", "GLM-4.6", "google-gemma-4-31B-it"} <= refused
     families = ("Qwen-", "meta-llama", "mistralai-Mistral-Nemo", "google-gemma-2", "microsoft")
     assert not [name for name in refused if name.startswith(families)]
+
+
+def test_smollm3_is_given_tools_and_earlier_calls_in_its_own_form(real_template, tiny_vocabulary):
+    template = ChatTemplate(real_template("HuggingFaceTB-SmolLM3-3B"), tiny_vocabulary)
+    prompt = tiny_vocabulary.text(template.prompt(ANSWERED).tokens, final=True)
+    assert "### Tools" in prompt
+    assert "You have access to these tools" not in prompt
+    assert f"{TAGGED}<|im_end|>\n<|im_start|>user\n<tool_response>Dry" in prompt
 
 
 def test_a_result_cannot_end_its_turn(tiny_vocabulary):
@@ -108,7 +116,7 @@ def test_a_result_cannot_end_its_turn(tiny_vocabulary):
 )
 def test_reading_calls(text, left, calls):
     reply = with_calls(Reply(text), TOOLS)
-    assert (reply.text, list(reply.tool_calls)) == (text if left is None else left, calls)
+    assert (reply.text, list(reply.tool_calls or ())) == (text if left is None else left, calls)
     assert reply.stop_reason == ("tool_use" if calls else "stop")
     assert with_calls(Reply(text), ()) == Reply(text)
 
@@ -126,5 +134,5 @@ def test_a_broken_call_still_counts_as_an_attempt(text):
 def test_no_text_breaks_the_reader(cuts, noise):
     text = (TAGGED + AS_XML)[: cuts[0]] + noise + (TAGGED + AS_XML)[cuts[1] :]
     reply = with_calls(Reply(text), TOOLS)
-    assert all(isinstance(call.arguments, dict) and call.name for call in reply.tool_calls)
+    assert all(isinstance(call.arguments, dict) and call.name for call in reply.tool_calls or ())
     assert reply.tool_calls or "<tool_call>" not in text or "[]" in text
