@@ -27,7 +27,7 @@ from random_weights import write_random_qwen
 from scoring import Batched, Scored
 
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.hardware import usable_cores
 
 
 @cache

@@ -10,7 +10,7 @@ from workloads import Workload
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.host.lookahead import BLOCK_SIZE
-from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
+from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
 
 
 def compare_generation(weights: Path, work: Workload, rounds: int) -> None:

@@ -133,7 +133,7 @@ expect 1 "1 failed, 2 passed" pytest cases -n 2 --llmeval-model gguf:fake.gguf
   echo "FAILED  the host left its folder behind"
   touch "$project/failed"
 }
-expect 0 "True" python -c "from pytest_llmeval.system.cores import _windows_cores as n; print(n() > 0)"
+expect 0 "True" python -c "from pytest_llmeval.system.hardware import _windows_cores as n; print(n() > 0)"
 
 wait
 [ ! -e "$project/failed" ]

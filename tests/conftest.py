@@ -17,8 +17,8 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import version_of
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.models.store import Store
-from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
 from pytest_llmeval.system.files import models_folder
+from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
 
 PROVIDER_PREFIXES = (
     *("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_"),

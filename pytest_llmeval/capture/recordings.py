@@ -21,7 +21,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import ModelError, StoredFileError
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import digest, read_versioned, to_json, to_pretty_json
-from pytest_llmeval.system.shell import command_line
+from pytest_llmeval.system.text import command_line
 
 SCHEMA = "llmeval.recording.v1"
 _SHARED = "_shared"

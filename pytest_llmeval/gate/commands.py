@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.gate.changes import CaseChange, Change
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.system.shell import command_line
+from pytest_llmeval.system.text import command_line
 
 _MOST_TESTS_NAMED = 30
 _WORSE = (Change.ERROR, Change.HARD_FAIL, Change.REGRESSED, Change.NEW_FAILURE)

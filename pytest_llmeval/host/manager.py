@@ -26,8 +26,8 @@ from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup, Progres
 from pytest_llmeval.models.gguf.presets import SMALLEST
 from pytest_llmeval.models.store import Store
 from pytest_llmeval.system import services
-from pytest_llmeval.system.cores import THREAD_ENVIRONMENT
 from pytest_llmeval.system.files import CAN_SHARE_LOCKS, exclusive, lock, unlock
+from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
 from pytest_llmeval.system.serial import digest
 from pytest_llmeval.system.services import is_private, temp_folder, user_id
 

@@ -14,7 +14,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
 from pytest_llmeval.models.embedding import chunks
 from pytest_llmeval.models.vocabulary import require_language
-from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.hardware import usable_cores
 from pytest_llmeval.system.serial import digest, well_formed
 
 MULTILINGUAL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"

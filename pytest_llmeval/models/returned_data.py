@@ -14,7 +14,7 @@ import msgspec
 
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.models.agent.returned import read_returned
-from pytest_llmeval.system.libraries import is_library
+from pytest_llmeval.system.packages import is_library
 
 _WHAT_TO_RETURN = "Return the answer itself: text, a Reply, or data of your own"
 

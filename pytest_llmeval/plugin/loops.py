@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_llmeval.plugin.collect import FIXTURE
-from pytest_llmeval.system.awaiting import FIXTURE_LOOP
+from pytest_llmeval.system.background import FIXTURE_LOOP
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

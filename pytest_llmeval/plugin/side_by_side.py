@@ -32,7 +32,7 @@ from pytest_llmeval.plugin.collect import CaseItem
 from pytest_llmeval.plugin.manifest import Link
 from pytest_llmeval.system.background import Background
 from pytest_llmeval.system.files import exclusive, write_atomically
-from pytest_llmeval.system.libraries import is_library
+from pytest_llmeval.system.packages import is_library
 from pytest_llmeval.system.serial import digest
 
 Evaluate = Callable[[Case, ModelUnderTest, KeptSamples], CaseResult]

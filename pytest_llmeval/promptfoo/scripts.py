@@ -21,7 +21,7 @@ from typing import Any
 from msgspec import Struct
 
 from pytest_llmeval.errors import FatalError, LLMEvalError, describe
-from pytest_llmeval.system.awaiting import wait_for
+from pytest_llmeval.system.background import wait_for
 from pytest_llmeval.system.serial import short_digest
 
 SCHEME = "file://"

@@ -8,8 +8,7 @@ from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.models.gguf.model import unused_gpu_advice
 from pytest_llmeval.system.serial import well_formed
-from pytest_llmeval.system.shell import command_line
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import command_line, plural
 
 
 def device_warnings(run: Run, settings: LocalSettings) -> Iterator[str]:

@@ -21,8 +21,7 @@ from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.folder import write_files, write_info
 from pytest_llmeval.system.serial import to_pretty_json
-from pytest_llmeval.system.shell import command_line
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import command_line, plural
 
 
 def gate(

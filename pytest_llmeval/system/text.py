@@ -1,10 +1,12 @@
-"""Turns the bytes of a user's file into text and rows, and counts and lists things in messages.
+"""Turns the bytes of a user's file into text and rows, and words counts, lists and commands.
 
 Every pytest run imports this, so it uses the standard library alone.
 """
 
 import json
 import re
+import shlex
+import sys
 from collections.abc import Iterator, Sequence
 
 _BETWEEN_ROWS = r"(?:[\s,\[\]]+|(?:#|//).*)*"
@@ -48,3 +50,18 @@ def plural(count: int, noun: str) -> str:
 def listing(names: Sequence[str], most: int = 8, between: str = ", ") -> str:
     more = f"{between}and {len(names) - most:,} more" if len(names) > most else ""
     return between.join(names[:most]) + more
+
+
+def command_line(*words: str) -> str:
+    """Quote a command for a user to paste. To Windows' cmd, a single quote is part of a word."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    return " ".join(map(_for_windows, words))
+
+
+def _for_windows(word: str) -> str:
+    if re.fullmatch(r"[\w./:=+\\-]+", word):
+        return word
+    # A backslash is special only before a quote, the closing one included.
+    escaped = re.sub(r'(\\*)"', r'\1\1\\"', word)
+    return '"' + re.sub(r"(\\+)\Z", r"\1\1", escaped) + '"'

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from pytest_llmeval.errors import MissingPackageError
 from pytest_llmeval.models.gguf.bindings import REQUIREMENT
-from pytest_llmeval.system import cuda
+from pytest_llmeval.system.hardware import CUDA_PACKAGES
 
 CPU = "cpu"
 _MAKERS_WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
@@ -54,7 +54,7 @@ def _attempts(backend: str) -> Iterator[bool]:
         has_wheel = _replace(*source, f"--find-links={page}")
         if not has_wheel:
             print("    It could not be installed. There are other ways to try.", flush=True)
-        yield has_wheel and (backend != "cuda" or _pip(*cuda.PACKAGES))
+        yield has_wheel and (backend != "cuda" or _pip(*CUDA_PACKAGES))
     if backend != "cuda" or shutil.which("nvcc"):
         yield _compile("" if backend == CPU else f"-DGGML_{backend.upper()}=on")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest_llmeval
 from pytest_llmeval.system.files import folder_locked
-from pytest_llmeval.system.shell import command_line
+from pytest_llmeval.system.text import command_line
 
 POSIX_ONLY = re.compile(
     r"fcntl|resource|pwd|grp|termios|AF_UNIX|[gs]etitimer|killpg|pass_fds|preexec_fn|fork|setsid"

@@ -8,7 +8,7 @@ import pytest
 from pytest_llmeval.cli import main
 from pytest_llmeval.models.gguf import model
 from pytest_llmeval.models.gguf.bindings import FIELDS, REQUIREMENT
-from pytest_llmeval.system import cores
+from pytest_llmeval.system import hardware
 from pytest_llmeval.tools import installing
 
 VERSION = REQUIREMENT.partition("==")[2]
@@ -99,10 +99,10 @@ def test_a_mac_runs_a_thread_on_each_performance_core(monkeypatch, performance, 
     answers = {"hw.perflevel0.physicalcpu": performance, "hw.physicalcpu": b"4\n"}
 
     def sysctl(command, **_):
-        return cores.subprocess.CompletedProcess(command, 0, answers[command[-1]])
+        return hardware.subprocess.CompletedProcess(command, 0, answers[command[-1]])
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(cores.subprocess, "run", sysctl)
-    monkeypatch.setattr(cores, "_cgroup_quota", lambda: None)
+    monkeypatch.setattr(hardware.subprocess, "run", sysctl)
+    monkeypatch.setattr(hardware, "_cgroup_quota", lambda: None)
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert cores.usable_cores() == count
+    assert hardware.usable_cores() == count

@@ -12,8 +12,7 @@ from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.reports.text import visible_lines
-from pytest_llmeval.system.shell import command_line
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import command_line, plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.system.serial import to_json, to_pretty_json
-from pytest_llmeval.system.shell import command_line
+from pytest_llmeval.system.text import command_line
 
 _SCHEMA_FILE = "_schema.json"
 _LOCAL_PACKAGES = f"{REQUIREMENT} huggingface_hub gguf sentence-transformers"

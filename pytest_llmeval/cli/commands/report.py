@@ -18,8 +18,7 @@ from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
 from pytest_llmeval.runs.folder import read_comparison, read_run, write_info
 from pytest_llmeval.system.files import write_atomically
-from pytest_llmeval.system.shell import command_line
-from pytest_llmeval.system.text import listing, plural
+from pytest_llmeval.system.text import command_line, listing, plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError, describe
 from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.completion import Completion, FirstWords, completion_of, shared_length
-from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.hardware import usable_cores
 
 _PLAIN_TEXT = "{{ bos_token }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 

@@ -4,7 +4,7 @@ Its structs change between patch releases, and ctypes lets us set a field that n
 """
 
 from pytest_llmeval.errors import FatalError, MissingPackageError, import_optional, version_of
-from pytest_llmeval.system.cuda import load_cuda_libraries
+from pytest_llmeval.system.hardware import load_cuda_libraries
 
 REQUIREMENT = "llama-cpp-python==0.3.38"
 _PURPOSE = "Running a GGUF model"

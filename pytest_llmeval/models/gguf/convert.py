@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_llmeval.errors import FatalError, import_optional
 from pytest_llmeval.models.gguf.bindings import check_bindings
-from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.hardware import usable_cores
 
 CONVERTER_VERSION = 1
 """Raise it whenever the same checkpoint would give other bytes."""

@@ -20,7 +20,7 @@ from pytest_llmeval.errors import FatalError, ModelError
 from pytest_llmeval.models.chat_template import ChatTemplate
 from pytest_llmeval.models.gguf.bindings import check_bindings
 from pytest_llmeval.models.revision import ENGINE_REVISION
-from pytest_llmeval.system.cores import usable_cores
+from pytest_llmeval.system.hardware import usable_cores
 
 if TYPE_CHECKING:
     from pytest_llmeval.models.completion import Completion

@@ -1,9 +1,10 @@
-"""How many threads a model should run."""
+"""What the machine offers a model: its cores, and NVIDIA's libraries."""
 
 import contextlib
 import ctypes
 import math
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from pathlib import Path
 
 THREAD_ENVIRONMENT = {"GOMP_SPINCOUNT": "1000"}
 """OpenMP's threads wait by spinning. With less of it, a core that is shared is no ruin."""
+
+CUDA_PACKAGES = ("nvidia-cuda-runtime-cu12", "nvidia-cublas-cu12")
+"""llama.cpp's CUDA wheels need these, and leave them out."""
+_CUDA_LIBRARIES_IN_ORDER = ("cudart", "cublasLt", "cublas")
 
 
 def usable_cores() -> int:
@@ -61,3 +66,17 @@ def _cgroup_quota() -> int | None:
             if quota > 0:
                 return math.ceil(quota / period)
     return None
+
+
+def load_cuda_libraries() -> None:
+    """Load those that are installed. They lie where the system would not look for them."""
+    from importlib import metadata
+
+    files: list[metadata.PackagePath] = []
+    for package in CUDA_PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            files += metadata.files(package) or ()
+    for library in _CUDA_LIBRARIES_IN_ORDER:
+        for file in files:
+            if re.fullmatch(rf"lib{library}\.so\.12|{library}64_12\.dll", file.name):
+                ctypes.CDLL(str(file.locate()))
