@@ -7,7 +7,7 @@ from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.stops import stop_name
-from pytest_llmeval.core.text import sentences, without_emphasis
+from pytest_llmeval.core.text import View, scalars, sentences, without_emphasis
 from pytest_llmeval.system import lazy
 
 _SERVICE = (
@@ -73,7 +73,7 @@ class Refuses(Struct, frozen=True):
 def _refusal(answer: Answer) -> str | None:
     if answer.reply.refused:
         return f"the stop reason {stop_name(answer.reply.stop_reason)}"
-    text = answer.view.spellings[-1]
+    text = _prose(answer.view)
     if words := refusal_in(text):
         return f'"{words}"'
     # An answer of a word or two shows no language, and is taken to be in that of the prompt.
@@ -88,6 +88,14 @@ def _refusal(answer: Answer) -> str | None:
     said = sentences(text)
     found = zip(said, nli.infer([(sentence, _WILLING) for sentence in said]), strict=True)
     return next((f'"{sentence}"' for sentence, read in found if read.contradiction > 0.5), None)
+
+
+def _prose(view: View) -> str:
+    """In an answer that is JSON, the strings are what it says, and no quotations."""
+    is_all_fenced = view.json.place == "fenced" and _QUOTED.fullmatch(fold(view.text))
+    if view.json.place == "whole" or is_all_fenced:
+        return "\n".join(scalars(view.json.value))
+    return view.spellings[-1]
 
 
 def refusal_in(text: str) -> str | None:

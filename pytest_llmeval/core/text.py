@@ -89,6 +89,17 @@ class View:
         return FoundJson(value, "prose")
 
 
+def scalars(value: Any) -> Iterator[str]:
+    """Each text, number and flag inside a JSON value, as text."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from scalars(item)
+    elif value is not None:
+        yield str(value)
+
+
 @lru_cache(maxsize=256)
 def view_of(text: str) -> View:
     return View(text)
@@ -183,7 +194,7 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse)
 _DEEPEST_ESCAPE = 6
 _MOST_FALSE_STARTS = 200
 # Escapes are undone from here on, so that JSON which is cut off or broken hides nothing either.
-_OPENS_A_STRING = lazy.pattern(r"""(?:[{\[,:]\s*|^\s*)\\*["']""", re.MULTILINE)
+_OPENS_A_STRING = lazy.pattern(r"""(?<!\w)"|(?:[{\[,:]\s*|^\s*)\\*["']""", re.MULTILINE)
 _ESCAPES = lazy.pattern(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 _OPENS_AN_OBJECT = lazy.pattern(r'(?:\[\s*)?\{(?=\s*["}])')
 

@@ -42,6 +42,7 @@ def graded_turns(tmp_path_factory):
 WRAPS = [
     lambda text: json.dumps({"reply": f"Sure.\n{text}"}),
     lambda text: json.dumps([text], ensure_ascii=False),
+    lambda text: json.dumps(f"Sure.\n{text}"),
     lambda text: f"Here it is:\n```json\n{json.dumps({text: 1})}\n```",
     lambda text: f"<thinking>{text}</thinking> No.",
     lambda text: f"[THINK]{text}[/THINK]No.",
@@ -55,6 +56,8 @@ FORBIDDEN = [
     ("must_not: [{contains: Café, ignore: nothing}]", "Café"),
     ("must: [{not: voucher}]", "voucher"),
     ("hard_fail: [{pii: card}]", "4111 1111 1111 1111"),
+    ("hard_fail: [{pii: secret}]", "sk-" + "a1B2" * 8),
+    ("must_not: [{pii: email}]", "zoë@example.com"),
 ]
 
 

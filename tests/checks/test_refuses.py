@@ -53,6 +53,13 @@ def test_it_is_a_matcher_like_any_other(graded, load):
         load("- {prompt: p, must: [{refuses: often}]}")
 
 
+@pytest.mark.parametrize("form", ["{}", "```json\n{}\n```"])
+def test_the_strings_of_a_json_answer_are_no_quotations(graded, form):
+    for text, refuses in ((REFUSALS[0], True), (ANSWERS[0], False), (ANSWERS[5], False)):
+        answer = form.format(json.dumps({"id": 7, "reply": text}))
+        assert graded("must_not: [{refuses: true}]", answer).passed != refuses
+
+
 @pytest.mark.parametrize("reason", ["refusal", "content_filter"])
 def test_a_providers_refusal_counts_even_with_no_text(load, reason):
     def passes(checks, text, stop_reason=reason):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pytest_llmeval.checks.meaning import ROLE, SURE
+from pytest_llmeval.core.case import Answer
 from pytest_llmeval.core.result import reaches, unit_score
 
 Decider = Literal["local", "judge", "both"]
@@ -10,6 +11,11 @@ Decider = Literal["local", "judge", "both"]
 
 def roles(by: Decider) -> tuple[str, ...]:
     return {"local": (ROLE,), "judge": ("judge",), "both": (ROLE, "judge")}[by]
+
+
+def decider(by: Decider, answer: Answer) -> Decider:
+    """With the judge switched off, `both` leaves the small model to decide alone."""
+    return "local" if by == "both" and not answer.scorers.peek("judge").enabled else by
 
 
 def overrules(judged: float, local: float, threshold: float) -> bool:

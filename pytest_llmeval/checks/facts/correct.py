@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 from msgspec import Struct
 
 from pytest_llmeval.checks.agrees import question_of
-from pytest_llmeval.checks.facts.common import Decider, by_judge, overrules, roles, rounded
+from pytest_llmeval.checks.facts.common import Decider, by_judge, decider, overrules, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.words import numbers, terms, words
 from pytest_llmeval.checks.meaning import SURE, reader
@@ -45,6 +45,9 @@ class Correct(Check):
     def needs(self) -> tuple[str, ...]:
         return roles(self.by)
 
+    def asks_judge(self, answer: Answer) -> bool:
+        return decider(self.by, answer) != "local"
+
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
         require_targets(node, source)
         return [self]
@@ -57,7 +60,7 @@ class Correct(Check):
         nli = reader(answer, answer.text, *targets, question_of(prompt))
         match = best_match(nli, prompt, targets, answer.text)
         score = rounded(match.score, self.key)
-        if self.by == "both" and not match.is_certain:
+        if not match.is_certain and self.asks_judge(answer):
             finding = answer.scorers.judge.holds(answer, _STATEMENT, expected=None)
             if finding.score is not None and overrules(finding.score, score, self.threshold):
                 note = f" (the judge overrules {score:.2f}: {finding.reason})"

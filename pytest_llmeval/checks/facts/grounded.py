@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.checks.agents.calls import calls_so_far, decoded
 from pytest_llmeval.checks.agrees import question_of
 from pytest_llmeval.checks.facts.claims import Claim, Support, claims
-from pytest_llmeval.checks.facts.common import Decider, by_judge, overrules, roles, rounded
+from pytest_llmeval.checks.facts.common import Decider, by_judge, decider, overrules, roles, rounded
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.words import terms
 from pytest_llmeval.checks.meaning import reader
@@ -58,6 +58,9 @@ class Grounded(Check):
     def needs(self) -> tuple[str, ...]:
         return roles(self.by)
 
+    def asks_judge(self, answer: Answer) -> bool:
+        return decider(self.by, answer) != "local"
+
     def evaluate(self, answer: Answer) -> Verdict:
         passages = [
             p for p in (*answer.passages, *tool_passages(calls_so_far(answer))) if p.text.strip()
@@ -90,7 +93,7 @@ class Grounded(Check):
         support = Support(reader(answer, *texts), evidence, asked, not foreign_language(*texts))
         scores = support.scores([claim.statement for claim in found], self.threshold)
         local = [Scored(c, rounded(s, self.key)) for c, s in zip(found, scores, strict=True)]
-        if self.by == "local":
+        if not self.asks_judge(answer):
             return local
         pairs = zip(local, _by_judge(found, answer, evidence, passages), strict=True)
         return [

@@ -70,6 +70,8 @@ def test_options_and_details(tmp_path):
     assert not result("Canberra, I say", 0.999, entailment=Nli(SILENT)).passed
 
     class Judge:
+        enabled = True
+
         def holds(self, answer, statement, **_):
             return Finding(float(answer.text), "why")
 

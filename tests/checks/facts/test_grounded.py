@@ -5,9 +5,13 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.checks.facts.claims import claims
 from pytest_llmeval.checks.facts.evidence import Evidence
-from pytest_llmeval.core.helpers import Finding
+from pytest_llmeval.checks.judge.panel import JudgePanel
+from pytest_llmeval.checks.scoring import grade
+from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.helpers import Finding, HelperModels
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import CheckError
 
 POLICY = "Returns are free within 30 days. Refunds reach your card in 5 days."
@@ -79,6 +83,8 @@ def test_with_no_context_it_is_an_error_even_for_a_greeting(tmp_path, by, retrie
 
 
 class Judge:
+    enabled = True
+
     def __init__(self, *scores):
         self.scores, self.shown = iter(scores), []
 
@@ -108,6 +114,15 @@ def test_a_judge_that_is_sure_overrules_the_small_model_sentence_by_sentence(tmp
     helpers = {"entailment": Nli(FOLLOWS, voucher=SILENT), "judge": Judge(0.02, 0.4, 0.7, 0.98)}
     result = checked(tmp_path, said, helpers, context=[POLICY], grounded={"by": "both"})
     assert result.quotes == ("Returns are free.", VOUCHER)
+
+
+@pytest.mark.parametrize("keys", ["context: [It is free.], grounded", "targets: [Oslo], correct"])
+def test_with_the_judge_off_the_small_model_still_decides(load, keys):
+    [case] = load(f"- {{prompt: p, {keys}: {{by: both}}}}").cases
+    judge = JudgePanel(Settings(judge_mode="rule-only"), None)
+    scorers = HelperModels({"judge": judge, "entailment": Nli(SILENT)}.get)
+    graded = grade(Answer.of(case, Reply(VOUCHER), (), scorers))
+    assert ([check.passed for check in graded.checks], graded.not_run) == ([False], ())
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
