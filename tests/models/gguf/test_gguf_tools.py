@@ -10,6 +10,8 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, ToolCall, ToolDefinition, ToolUse
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.chat_template import ChatTemplate
+from pytest_llmeval.models.gguf.presets import PRESETS
+from pytest_llmeval.models.store import download_file
 from pytest_llmeval.models.tool_calls import with_calls
 
 PROPERTIES = {"zip": {"type": "string"}, "days": {"type": "integer"}}
@@ -75,8 +77,11 @@ def test_every_template_shows_all_that_is_said_or_is_refused(llama_cpp_source, t
     assert not [name for name in refused if name.startswith(families)]
 
 
-def test_smollm3_is_given_tools_and_earlier_calls_in_its_own_form(real_template, tiny_vocabulary):
-    template = ChatTemplate(real_template("HuggingFaceTB-SmolLM3-3B"), tiny_vocabulary)
+@pytest.mark.real_model
+def test_smollm3_is_given_tools_and_earlier_calls_in_its_own_form(tiny_vocabulary):
+    """llama.cpp's copy of this template has no tools, so the test takes the publisher's."""
+    file = download_file(PRESETS["smollm3-3b"].repository, "chat_template.jinja", lambda: None)
+    template = ChatTemplate(file.read_text("utf-8"), tiny_vocabulary)
     prompt = tiny_vocabulary.text(template.prompt(ANSWERED).tokens, final=True)
     assert "### Tools" in prompt
     assert "You have access to these tools" not in prompt
