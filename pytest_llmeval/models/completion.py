@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from pytest_llmeval.core.reasoning import split_reasoning
@@ -97,7 +98,9 @@ class Generation(Completion):
             return None
         if not answer_tokens:
             raise self._thought_too_long()
-        return self._reply(self._text, "length")
+        reply = self._reply(self._text, "length")
+        # The context, or the room that the thoughts left, may end it before `max_tokens` does.
+        return structs.replace(reply, cut_by_default=answer_tokens < self._max_tokens)
 
     def _spelt(self, *, final: bool) -> str:
         # Without the tag that the template wrote, the thoughts would pass for the answer.

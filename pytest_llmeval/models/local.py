@@ -37,7 +37,7 @@ class Prepared(Struct, frozen=True):
 
 class LocalModel(Model):
     supports_files = False
-    greedy = runs_in_host = thinking_is_optional = supports_first_words = True
+    greedy = runs_in_host = supports_first_words = True
 
     def __init__(self, source: ModelSource) -> None:
         self._backend = source.backend
@@ -83,11 +83,9 @@ class LocalModel(Model):
 
     def _cut_by_default(self, reply: Reply, request: Request) -> bool:
         """Whether our default limit ended the reply, or the context did before the user's limit."""
-        if not reply.cut_off or not reply.usage:
-            return False
-        if request.params.max_tokens is None and self._settings.max_tokens == _DEFAULTS.max_tokens:
-            return True
-        return reply.usage.output_tokens < (request.params.max_tokens or self._settings.max_tokens)
+        limit_is_ours = self._settings.max_tokens == _DEFAULTS.max_tokens
+        by_our_limit = reply.cut_off and limit_is_ours and request.params.max_tokens is None
+        return reply.cut_by_default or by_our_limit
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         if not reply.text:

@@ -64,7 +64,12 @@ def test_think_tokens_stay_in_the_text(say):
 
 def test_thoughts_do_not_count_towards_max_tokens(say):
     reply = say("<think>\nHm, hm.\n</think>\n\n12345", max_tokens=2, thinks=True)
-    assert (reply.answer, reply.stop_reason) == ("12", "length")
+    assert (reply.answer, reply.stop_reason, reply.cut_by_default) == ("12", "length", False)
+
+
+def test_an_answer_that_its_thoughts_left_too_little_room_was_not_cut_by_the_user(say):
+    reply = say("<think>7777777</think>123456", max_tokens=6, n_ctx=14, thinks=True)
+    assert (reply.answer, reply.stop_reason, reply.cut_by_default) == ("123", "length", True)
 
 
 @pytest.mark.parametrize(

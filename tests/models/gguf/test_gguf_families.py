@@ -132,6 +132,17 @@ def test_thoughts_that_never_end_are_an_error_and_no_wrong_answer(project, famil
         assert "the model ran on the CPU" in ran.text
 
 
+def test_behind_the_router_a_model_thinks_if_its_own_params_ask(project, family, real_template):
+    qwen = family("qwen35", real_template(QWEN35))
+    project.settings(f"""
+        local = {{reproducible = false, n_ctx = 96}}
+        router = {{local = "thorough", classifier = false}}
+        models.thorough = {{spec = "gguf:{qwen}", params = {{reasoning = "high"}}}}
+        """)
+    project.write("cases/a.yaml", "- {prompt: Hi, params: {max_tokens: 2}, must_not: [Sydney]}")
+    assert "still thinking" in project.run(model="router").text
+
+
 def test_a_renamed_field_of_the_bindings_is_fatal(tiny_gguf, monkeypatch):
     class Renamed:
         _fields_ = tuple(f for f in llama_cpp.llama_context_params._fields_ if f[0] != "kv_unified")
