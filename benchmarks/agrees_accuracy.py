@@ -1,6 +1,6 @@
-"""Measure `agrees` and `similarity` on model-written pairs: python benchmarks/agrees_accuracy.py
+"""Measure `agrees` and `similarity`: python benchmarks/agrees_accuracy.py [NLI_MODEL]
 
-Each row of agrees_pairs.tsv has a target, a wrong fact and a paraphrase. The rows were written
+Each row of agrees_pairs.tsv has a target, a wrong fact and a paraphrase. A model wrote them
 before the check was tuned: develop on others, or the figures will flatter it.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from pytest_llmeval.checks import agrees, similarity
 from pytest_llmeval.core.helpers import HelperModels, cosine
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
 
@@ -25,7 +26,9 @@ def main() -> int:
     with Path(__file__).with_name("agrees_pairs.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     right: Counter[tuple[str, str, str]] = Counter()
-    with contextlib.closing(StandaloneRun(Project.find([Path.cwd()], Path.cwd()))) as standalone:
+    project = Project.find([Path.cwd()], Path.cwd())
+    settings = Settings(nli_model=sys.argv[1]) if sys.argv[1:] else Settings()
+    with contextlib.closing(StandaloneRun(project, settings)) as standalone:
         scorers = HelperModels(standalone.evaluator.catalog.helper)
         for row in rows:
             for column in OUTCOMES:
