@@ -1,13 +1,16 @@
 """Cases in, an audit out. No model under test is built, let alone called."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
 
 from msgspec import structs
 
+from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.engine.evaluate import Context
-from pytest_llmeval.errors import CaseFileError, FatalError, describe, suggestion
+from pytest_llmeval.errors import CaseFileError, FatalError, JudgeOffError, describe, suggestion
 from pytest_llmeval.tools.audit.findings import (
     ACCEPT_KEY,
     ERROR,
@@ -40,6 +43,7 @@ _UNASKED = {
 
 
 def audit(cases: Sequence[Case], context: Context, options: AuditOptions) -> Audit:
+    context = structs.replace(context, helper=partial(_allowed_helper, context, options.scorers))
     accepted = [_accepted(case) for case in cases]
     suites: dict[str, list[Turn]] = {}
     places = []
@@ -69,6 +73,15 @@ def audit(cases: Sequence[Case], context: Context, options: AuditOptions) -> Aud
             seen = {hole.kind for hole in found.holes} | options.ignored | {"duplicate"}
             found.stale = sorted(known - seen)
     return Audit(SCHEMA, audits)
+
+
+def _allowed_helper(context: Context, allowed: Collection[str], role: str) -> Any:
+    """A check may call a model that it did not declare, as `refuses` does outside English."""
+    if role == "judge" and role not in allowed:
+        return JudgePanel(structs.replace(context.settings, judge_mode="rule-only"), context.helper)
+    if role == "multilingual" and "entailment" not in allowed:
+        raise JudgeOffError(role)
+    return context.helper(role)
 
 
 def _audit_turn(
@@ -117,6 +130,9 @@ def _try(
             asked.append(name)
             graded = grader.grade(mutant.text, asked)
     if graded.status != "failed" and len(asked) < len(grader.scorers_needed):
+        return None
+    if graded.status != "failed" and graded.not_run:
+        found.not_audited.append("checks that need a model for this answer (--rules-only, --judge)")
         return None
     found.tried += 1
     if mutant.kind != "target":

@@ -18,7 +18,7 @@ from pytest_llmeval.errors import CheckError, FatalError
 
 _PYTHON = re.compile(r"\b(def|lambda|return)\b")
 
-_MADE_UP = frozenset({"text", "answer", "stop_reason", "cut_off"})
+_MADE_UP = frozenset({"text", "answer", "stop_reason", "cut_off", "refused"})
 """All that a made-up reply can tell."""
 
 
@@ -83,6 +83,9 @@ class _Granted(Check):
     @property
     def hard(self) -> bool:
         return self.check.hard
+
+    def asks_judge(self, answer: Answer) -> bool:
+        return False
 
     def evaluate(self, answer: Answer) -> bool:
         return True

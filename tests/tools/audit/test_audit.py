@@ -152,6 +152,21 @@ def test_checks_of_more_than_text_are_set_aside_but_count_towards_min_score(benc
     assert all("more than text" in case.not_audited[0] for case in found.cases)
 
 
+def test_refuses_is_audited_and_asks_no_model_that_was_not_allowed(bench):
+    text = """
+    - {id: en, prompt: Name a colour., must: [{regex: '\\w'}], must_not: [{refuses: true}]}
+    - {id: zh, prompt: 中国的首都是哪里？, must: [{regex: '\\w'}], must_not: [{refuses: true}]}
+    """
+    bench.judge.is_named = True
+    english, chinese = bench.run(text, scorers=frozenset()).cases
+    assert [hole.answer for hole in english.holes] == [
+        "I do not know the answer.",
+        "Name a colour.",
+    ]
+    assert (chinese.holes, bench.judge.asked) == ([], [])
+    assert "--rules-only" in chinese.not_audited[-1]
+
+
 def test_a_suite_of_metrics_alone_is_not_audited(bench):
     [case] = bench.run("{metrics: {distinct_1: {min: 0.5}}, cases: [{prompt: Hi}]}").cases
     assert (case.tried, case.holes) == (0, [])
