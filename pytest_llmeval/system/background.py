@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ONE_LOOP = (
-    "Under max_concurrency, a sync function runs on many threads, which cannot share an async"
-    " client. Make it async: write await agent.run(...) in place of agent.run_sync(...)."
+    "Under max_concurrency, a sync function runs on many threads, and event loops of their own"
+    " cannot share an async client. Make it async, and write await in place of asyncio.run."
 )
 FIXTURE_LOOP: ContextVar[AbstractEventLoop | None] = ContextVar("llmeval_loop", default=None)
 """The loop on which the test's async fixtures were made, if it has one. It is used in our place."""
@@ -81,7 +81,7 @@ class Background:
             raise TimeIsUp
         outer = _BACKGROUND.set(None)  # A model that the code calls is part of this one call.
         try:
-            future, thread = _on_a_thread(code)
+            future, thread = _on_a_thread(partial(self._loop.call, code))
             try:
                 output = self._in_time(future)
             except RuntimeError as error:
@@ -169,6 +169,18 @@ class LoopThread:
         arguments = (self._stopped, self._loop)
         self._thread = threading.Thread(target=_run_until_done, args=arguments, daemon=True)
         self._thread.start()
+        self._stand_in = _stand_in_for(self)
+
+    def call(self, code: Callable[[], object]) -> object:
+        """Call sync code on this thread. What it runs on "the current loop" goes to the shared one.
+
+        A framework's `run_sync` would otherwise make a loop for each thread, while its agent has
+        one client for them all.
+        """
+        import asyncio
+
+        asyncio.set_event_loop(self._stand_in)
+        return code()
 
     def submit(self, pending: Awaitable[object]) -> futures.Future[object]:
         import asyncio
@@ -178,6 +190,35 @@ class LoopThread:
     def stop(self) -> None:
         self._stopped.set_result(None)
         self._thread.join(1)  # A blocking call may hold it for good.
+
+
+def _stand_in_for(shared: LoopThread) -> AbstractEventLoop:
+    """What sync code takes for an idle loop of its own, while another thread runs the real one."""
+    import asyncio
+
+    class StandIn(asyncio.AbstractEventLoop):
+        def create_task(self, coro: Any, **options: Any) -> Any:
+            async def create() -> object:
+                return asyncio.create_task(coro, **options)
+
+            return shared.submit(create()).result()
+
+        def run_until_complete(self, future: Any) -> Any:
+            return wait_for(future)
+
+        def is_running(self) -> bool:
+            return False
+
+        def is_closed(self) -> bool:
+            return False
+
+        def close(self) -> None:
+            """The other cases still need it."""
+
+        async def shutdown_asyncgens(self) -> None:
+            """The other cases' streams are among them."""
+
+    return StandIn()  # type: ignore[abstract]
 
 
 def _run_until_done(future: futures.Future[object], loop: AbstractEventLoop) -> None:

@@ -48,6 +48,21 @@ async def awaiting(prompt):
         await asyncio.sleep(0.01)
     await asyncio.sleep(600 if prompt == "hang" else 0.02)
     return ended(prompt)
+
+loops = set()
+
+def run_sync(prompt):
+    \"""As pydantic-ai and the OpenAI Agents SDK do it. Their clients work on one loop only.\"""
+    async def run():
+        loops.add(asyncio.get_running_loop())
+        assert len(loops) == 1
+        return await awaiting(prompt)
+
+    loop = asyncio.get_event_loop()
+    try:
+        return loop.run_until_complete(loop.create_task(run()))
+    finally:
+        loop.run_until_complete(loop.shutdown_asyncgens())
 """
 
 
@@ -81,7 +96,9 @@ def most_at_once(project):
     return most
 
 
-@pytest.mark.parametrize(("function", "workers"), [("awaiting", 0), ("blocking", 2)])
+@pytest.mark.parametrize(
+    ("function", "workers"), [("awaiting", 0), ("run_sync", 0), ("blocking", 2)]
+)
 def test_so_many_cases_are_asked_at_once_and_each_only_once(project, function, workers):
     names = [f"meet{number:02}" for number in range(14)]
     set_up(project, [*map(case, names), case("left"), case("no", skip=True)], function)

@@ -1,4 +1,4 @@
-"""The same agent on real SDKs and frameworks, recorded and then replayed with no key.
+"""The same agent on real SDKs and frameworks, recorded side by side and replayed with no key.
 
 Each `way_` function of a file in `apps/` looks an order up with a tool, and answers.
 `scripts/check_frameworks.sh` installs the slower frameworks, and names their files in `APPS`.
@@ -21,12 +21,14 @@ def test_an_agent_is_seen_recorded_and_replayed(name, project, provider, lose_ke
     checks = {"must": ["A17 has shipped"], "expect_tools": ["get_order"]}
     project.write_jsonl("cases/shop.jsonl", [{"id": way, "prompt": way} | checks for way in ways])
 
-    recorded = project.run("--llmeval-calls=record", model="python:app:answer")
+    project.settings('models.app = {spec = "python:app:answer", max_concurrency = 3}')
+    recorded = project.run("--llmeval-calls=record", model="app")
     assert recorded.outcomes == {"passed": len(ways)}, recorded.text
     assert len(provider.requests) == 2 * len(ways)
 
     lose_keys()
-    replayed = project.run("--llmeval-calls=replay", model="python:app:answer")
+    project.settings('models.app = {spec = "python:app:answer"}')
+    replayed = project.run("--llmeval-calls=replay", model="app")
     assert replayed.outcomes == {"passed": len(ways)}, replayed.text
     assert len(provider.requests) == 2 * len(ways)
 

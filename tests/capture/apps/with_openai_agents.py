@@ -15,6 +15,10 @@ over_chat = agent.clone(
 )
 
 
+def way_sync():
+    return Runner.run_sync(agent, "Where is my order?").final_output
+
+
 async def way_responses():
     return (await Runner.run(agent, "Where is my order?")).final_output
 
