@@ -147,7 +147,7 @@ class OwnOutputModel(Model):
             raise ModelError('this case has no "output" to replay. Add it, or use replay:FILE.')
         if turn >= len(recorded):
             raise ModelError(f'"output" has no answer to turn {turn + 1}. List one for each turn.')
-        return structs.replace(msgspec.convert(recorded[turn], Reply), model=self.name, cost=0.0)
+        return _replayed(msgspec.convert(recorded[turn], Reply), self.name)
 
 
 def as_put_to(model: Model, case: Case) -> Case:
@@ -174,6 +174,11 @@ def _without_own_answer_as_target(case: Case) -> Case:
                 ' Give the case "targets" of its own.'
             )
     return structs.replace(case, targets=())
+
+
+def _replayed(reply: Reply, model: str) -> Reply:
+    """Mark a recorded answer, or a limit on latency would pass on the time of the look-up."""
+    return structs.replace(reply, model=model, cost=0.0, replayed=True)
 
 
 def _turn() -> int:
@@ -204,7 +209,7 @@ class ReplayModel(Model):
                 f"{self._file} has no answer to turn {turn + 1} of this case."
                 ' Give its line "turns": a list with an answer for each.'
             )
-        return structs.replace(found[turn], model=self.name, cost=0.0)
+        return _replayed(found[turn], self.name)
 
     @cached_property
     def _recordings(self) -> dict[tuple[str | None, str], list[Reply]]:

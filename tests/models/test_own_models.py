@@ -118,6 +118,15 @@ def test_replay(project):
     assert 'said.jsonl:3: repeated id "a"' in project.run(model="replay:said.jsonl").text
 
 
+def test_a_replayed_answer_passes_no_limit_on_latency(project):
+    project.write(
+        "cases/a.yaml", "- {id: a, prompt: p, output: red, must: red, max_latency_ms: 99}"
+    )
+    project.write_jsonl("said.jsonl", [{"id": "a", "output": "red"}])
+    ran = project.run("--llmeval-model=replay:said.jsonl", model="replay")
+    assert [row["not_run"][0]["check"] for row in ran.rows] == ["max_latency_ms"] * 2
+
+
 def test_the_fixture_plain_overridden_and_wrapped(any_project):
     """Also guards the private `_fixtureinfo`, which tells whose fixture wins in each folder."""
     any_project.write("test_plain.py", "def test(llmeval_model): assert llmeval_model('a') == 'a'")
