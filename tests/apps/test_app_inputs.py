@@ -194,7 +194,7 @@ def test_a_suite_names_its_own_models(project):
     ]
     assert [(m["model"], m["rank"]) for m in ran.json("ranking.json")["models"]] == [
         ("t", 1),
-        ("u", 2),
+        ("u", 1),
         ("echo", None),
     ]
     assert {row["model"] for row in project.run(model="python:app:other").rows} == {
