@@ -13,7 +13,7 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         *("pytest", "pdb", "unittest", "jinja2", "yaml", "sqlite3", "statistics"),
-        *(f"pytest_llmeval.plugin.{name}" for name in ("worker", "controller", "conftests")),
+        *(f"pytest_llmeval.plugin.{name}" for name in ("worker", "reporter")),
     ]
 )
 

@@ -6,26 +6,22 @@ It costs an unrelated run no socket and no file. Callbacks run in execnet's rece
 from __future__ import annotations
 
 import contextlib
+import pickle
 import queue
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import pytest
 
 from pytest_llmeval.errors import FatalError, LLMEvalError, describe
 
-if TYPE_CHECKING:
-    from pytest_llmeval.core.backend import Weights
-    from pytest_llmeval.core.run import StandIn
-    from pytest_llmeval.host.wire import Address, Progress
-    from pytest_llmeval.plugin.manifest import Link, Manifest
-
 _CLOSED = ("stop", "the controller is gone")
 
 
 class ChannelToController:
-    """Stands for the controller in a worker."""
+    """Stands for the controller in a worker: a call of any method is made there."""
 
     def __init__(self, channel: Any, session: pytest.Session) -> None:
         self._channel = channel
@@ -35,38 +31,16 @@ class ChannelToController:
         self._asked = 0
         channel.setcallback(self._receive, endmarker=_CLOSED)
 
-    def weights(self, spec: str) -> Weights:
-        found: Weights = self._ask("weights", spec)
-        return found
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._ask, method)
 
-    def private_folder(self) -> str:
-        return str(self._ask("private_folder"))
-
-    def host(self) -> Address:
-        address: Address = self._ask("host")
-        return address
-
-    def still_waiting(self, progress: Progress | None) -> None:
+    def still_waiting(self, progress: object) -> None:
         """Skip the test if the run has stopped. Its block may be minutes away."""
         if self._session.shouldfail:
             pytest.skip("the run was stopped before the model answered")
         self._ask("still_waiting", progress)
 
-    def collected(self, manifest: Manifest) -> None:
-        self._ask("collected", manifest)
-
-    def found(self, spec: str, outcome: str | StandIn) -> None:
-        self._ask("found", spec, outcome)
-
-    def say(self, message: str) -> None:
-        self._ask("say", message)
-
-    def warn(self, message: str) -> None:
-        self._ask("warn", message)
-
     def _ask(self, method: str, *arguments: object) -> Any:
-        import pickle
-
         with self._lock:
             self._asked += 1
             try:
@@ -77,7 +51,8 @@ class ChannelToController:
             while (reply := self._replies.get())[0] != self._asked:
                 if reply == _CLOSED:
                     raise FatalError(_CLOSED[1])
-        if isinstance(result := pickle.loads(reply[1]), LLMEvalError):
+        result = pickle.loads(reply[1])
+        if isinstance(result, LLMEvalError):
             raise result
         return result
 
@@ -88,7 +63,7 @@ class ChannelToController:
 
 
 class ChannelToWorker:
-    def __init__(self, channel: Any, controller: Callable[[], Link], remote: bool) -> None:
+    def __init__(self, channel: Any, controller: Callable[[], object], remote: bool) -> None:
         self.remote = remote
         self._channel = channel
         self._controller = controller
@@ -103,8 +78,6 @@ class ChannelToWorker:
         threading.Thread(target=self._reply, args=message, daemon=True).start()
 
     def _reply(self, number: int, method: str, arguments: bytes) -> None:
-        import pickle
-
         try:
             result = getattr(self._controller(), method)(*pickle.loads(arguments))
         except Exception as error:

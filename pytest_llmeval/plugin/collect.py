@@ -1,4 +1,4 @@
-"""Case files as collectors, and cases as tests."""
+"""Case files as collectors, cases as tests, and all that a worker has collected."""
 
 from __future__ import annotations
 
@@ -7,82 +7,132 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import pytest
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.model import Model
-from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.gate.changes import PASS, Policy
-from pytest_llmeval.loading.suite import LoadedFile
-from pytest_llmeval.reports.card import card, headline
+from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.registry import Registry
+from pytest_llmeval.errors import CaseFileError, LLMEvalError, SettingsError
+from pytest_llmeval.loading.suite import LoadedFile, Places, load_file
+from pytest_llmeval.models.catalog import name_specs
+from pytest_llmeval.plugin.config import RunConfig
+from pytest_llmeval.plugin.outcomes import FIXTURE, EvalTest, Excused, shown
+from pytest_llmeval.plugin.pytest_api import EmptyModule, fixture_definitions, fixture_info
+from pytest_llmeval.plugin.runner import Runner
 from pytest_llmeval.reports.text import visible, visible_lines
 from pytest_llmeval.system.serial import well_formed
 
-FIXTURE = "llmeval_model"
-T = TypeVar("T")
 
-_PLACES = itertools.count()
+class Collection:
+    def __init__(self, config: pytest.Config, setup: RunConfig, runner: Runner) -> None:
+        self.runner = runner
+        self.tests: dict[pytest.Item, EvalTest] = {}
+        """Selected or not, in the order in which they were collected."""
+        self.specs: dict[str, str] = {}
+        """The models that they run on, by their names."""
+        self.loaded: dict[Path, LoadedFile] = {}
+        self.files: dict[str, None] = {}
+        """The case files and test files that were read whole."""
+        self.places: Places = {}
+        self._config = config
+        self._setup = setup
+        self._named = dict(setup.specs)
+        self._marks: dict[str, pytest.MarkDecorator] = {}
 
-
-class CaseWorker(Protocol):
-    """What collectors and tests need of the process that they are in."""
-
-    policy: Policy
-
-    def load(self, path: Path) -> LoadedFile: ...
-
-    def models_for(
-        self, suite_models: tuple[str, ...], *, overridden: bool
-    ) -> list[str | None]: ...
-
-    def mark(self, tag: str) -> pytest.MarkDecorator: ...
-
-    def first_model(self) -> Model: ...
-
-    def shown(self, value: T) -> T: ...
-
-    def run(self, item: CaseItem, fixture_value: object) -> CaseResult: ...
-
-
-class CaseFile(pytest.Module):
-    """A `Module`, since pytest gives module-scoped fixtures to nothing else."""
-
-    def __init__(self, *, worker: CaseWorker, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self.worker = worker
-
-    @classmethod
-    def at(cls, path: Path, parent: pytest.Collector, worker: CaseWorker) -> CaseFile:
-        file = cls.from_parent(parent, path=path, worker=worker)
+    def case_file(self, path: Path, parent: pytest.Collector) -> CaseFile:
+        file = CaseFile.from_parent(parent, path=path, collection=self)
         if well_formed(file.nodeid) == file.nodeid:
             return file
         # The locale could not decode its name, which would break JUnit and xdist.
         nodeid = os.fsencode(file.nodeid).decode("ascii", "backslashreplace")
-        return cls.from_parent(parent, path=path, worker=worker, nodeid=nodeid)
+        return CaseFile.from_parent(parent, path=path, collection=self, nodeid=nodeid)
 
-    def _getobj(self) -> ModuleType:
-        """Make an empty module, since there is nothing to import."""
-        module = ModuleType(self.path.stem)
-        module.__file__ = str(self.path)
-        return module
+    def load(self, path: Path) -> list[Case]:
+        project, persona_prompt = self._setup.project, self._setup.settings.persona_prompt
+
+        def load(registry: Registry) -> LoadedFile:
+            loaded = load_file(path, project, registry, self.places, persona_prompt=persona_prompt)
+            if not self._setup.models_are_chosen:
+                for node in loaded.models:
+                    self._add_suite_models(node)
+            return loaded
+
+        self.loaded[path] = self._setup.conftests.read(load)
+        self.files[project.display(path)] = None
+        return self.loaded[path].cases
+
+    def _add_suite_models(self, node: Node) -> None:
+        try:
+            for name, spec in name_specs(node.texts()).items():
+                if self._named.setdefault(name, spec) != spec:
+                    raise SettingsError(f'two models are named "{name}". Rename one.')
+                self.runner.build(spec)
+        except SettingsError as error:
+            raise CaseFileError(f"{node.file}:{node.line}: {error}") from None
+
+    def models_for(self, item: pytest.Item, suite_models: tuple[str, ...]) -> list[str | None]:
+        """Name the models that a test runs on. `None` is what the project's own fixture gives."""
+        if suite_models and not self._setup.models_are_chosen:
+            specs = name_specs(suite_models)
+        elif _overrides_model(item):
+            return [None]
+        else:
+            specs = self._setup.specs
+        self.specs |= specs
+        return list(specs)
+
+    def mark(self, tag: str) -> pytest.MarkDecorator:
+        if tag not in self._marks:
+            self._config.addinivalue_line("markers", f"{tag}: a tag of eval cases")
+            self._marks[tag] = getattr(pytest.mark, tag)
+        return self._marks[tag]
+
+    def add_python_test(self, item: pytest.Item) -> None:
+        """Its suite is its file, and its id is its name there, with its class and parameters."""
+        if item in self.tests:  # A case, under an autouse fixture that takes `llmeval`.
+            return
+        project, config = self._setup.project, self._config
+        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        suite, name = project.suite_name(item.path), "::".join([*classes, item.name])
+        file, line = project.display(item.path), (item.reportinfo()[1] or 0) + 1
+        self.tests[item] = EvalTest(item, suite, name, file, line, self.models_for(item, ()))
+        self.places.setdefault((suite, name), (file, line, ""))
+        # pytest collects no more of a file than a node id or --lf asks for.
+        if not config.getoption("lf", False) and "::" not in "".join(config.args):
+            self.files[file] = None
+
+    def refuse_repeated_ids(self) -> None:
+        """Raise for a Python test whose id another file has. The loader does that for cases."""
+        for test in self.tests.values():
+            other = test.file if test.case else self.places[test.suite, test.id][0]
+            if other != test.file:
+                problem = f'repeated id "{test.id}" in suite "{test.suite}"'
+                fix = f"It is also in {other}. Rename a test or a file."
+                raise Mistake(test.file, test.line, problem, fix)
+
+
+class CaseFile(EmptyModule):
+    def __init__(self, *, collection: Collection, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.collection = collection
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
-        cases = self._load()
+        try:
+            cases = self.collection.load(self.path)
+        except LLMEvalError as error:
+            raise self.CollectError(visible_lines(shown(self.config, str(error)))) from None
         # Every case of a file has the same fixtures, so they are looked up once.
-        probe = pytest.Function.from_parent(self, name="probe", callobj=_needs_the_model)
-        self._fixtures = probe._fixtureinfo
-        overridden = overrides_model(probe)
+        self._probe = pytest.Function.from_parent(self, name="probe", callobj=_needs_the_model)
         groups: dict[str | None, list[Case]] = {}
         for suite_models, same in itertools.groupby(cases, lambda case: case.models):
-            own, names = list(same), self.worker.models_for(suite_models, overridden=overridden)
+            own, names = list(same), self.collection.models_for(self._probe, suite_models)
             if len(names) == 1:
-                yield from self.items(self, own, *names)
-            for name in names if len(names) > 1 else ():
-                groups.setdefault(name, []).extend(own)
+                yield from self.items(self, own, names[0])
+            else:
+                for name in names:
+                    groups.setdefault(name, []).extend(own)
         for name, own in groups.items():
             yield ModelGroup.from_parent(self, name=name, file=self, cases=own)
 
@@ -94,17 +144,11 @@ class CaseFile(pytest.Module):
                 parent,
                 name=_test_name(case.id),
                 callobj=_needs_the_model,
-                fixtureinfo=self._fixtures,
+                fixtureinfo=fixture_info(self._probe),
                 case=case,
                 model=model,
-                worker=self.worker,
+                collection=self.collection,
             )
-
-    def _load(self) -> list[Case]:
-        try:
-            return self.worker.load(self.path).cases
-        except LLMEvalError as error:
-            raise self.CollectError(visible_lines(str(error))) from None
 
 
 class ModelGroup(pytest.Collector):
@@ -119,9 +163,43 @@ class ModelGroup(pytest.Collector):
         return self._file.items(self, self._cases, self.name)
 
 
-def overrides_model(item: Any) -> bool:
+class CaseItem(pytest.Function):
+    """A `Function`, since a plain `Item` gets no fixtures."""
+
+    def __init__(
+        self, *, case: Case, model: str | None, collection: Collection, **arguments: Any
+    ) -> None:
+        super().__init__(**arguments)
+        self.case = case
+        self.test = EvalTest(self, case.suite, case.id, case.file, case.line, [model], case)
+        self._runner = collection.runner
+        collection.tests[self] = self.test
+        for tag in case.tags:
+            self.add_marker(collection.mark(tag))
+        for skip in case.skip:
+            if not skip.models:
+                self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
+
+    def setup(self) -> None:
+        if not _overrides_model(self):  # Looking our own fixture up takes a twentieth of a run.
+            self.funcargs[FIXTURE] = self._runner.first_model()
+        super().setup()
+
+    def runtest(self) -> None:
+        self._runner.run_case(self.test, self.case, self.funcargs[FIXTURE])
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
+        if isinstance(excinfo.value, Excused):
+            return excinfo.value.cards
+        return super().repr_failure(excinfo)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0 if self.case.listed_in else self.case.line - 1, self.name
+
+
+def _overrides_model(item: pytest.Item) -> bool:
     """Whether a test's `llmeval_model` fixture is the project's own."""
-    return bool(item._fixtureinfo.name2fixturedefs[FIXTURE][-1].func.__module__ != __package__)
+    return fixture_definitions(item)[FIXTURE][-1].func.__module__ != __package__
 
 
 def _test_name(case_id: str) -> str:
@@ -134,67 +212,3 @@ def _test_name(case_id: str) -> str:
 
 def _needs_the_model(llmeval_model: object) -> None:
     """Never called: its signature is what gives a case its fixtures."""
-
-
-class CaseItem(pytest.Function):
-    """A `Function`, since a plain `Item` gets no fixtures."""
-
-    def __init__(
-        self, *, case: Case, model: str | None, worker: CaseWorker, **arguments: Any
-    ) -> None:
-        super().__init__(**arguments)
-        self.case = case
-        self.model = model
-        """`None` when the project's own fixture gives the model."""
-        self.result: CaseResult | None = None
-        self.outcome = PASS
-        self.place = next(_PLACES)
-        self.samples: dict[int, CaseResult] = {}
-        """Those that were checked. A plugin may rerun an error, which must erase none of them."""
-        self._failure: CaseResult | None = None
-        self._worker = worker
-        for tag in case.tags:
-            self.add_marker(worker.mark(tag))
-        if skip := next((mark for mark in case.skip if not mark.models), None):
-            self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
-
-    def setup(self) -> None:
-        if not overrides_model(self):  # Looking our own fixture up takes a twentieth of a run.
-            self.funcargs[FIXTURE] = self._worker.first_model()
-        super().setup()
-
-    def runtest(self) -> None:
-        # A plugin may rerun an error. A wrong answer stands, or luck could pass the gate.
-        result = self.result = self._failure or self._worker.run(self, self.funcargs[FIXTURE])
-        outcome = self.outcome = self._worker.policy.outcome(result)
-        if result.status != "error":
-            self.samples.clear()
-        if outcome.kind == "skip":
-            pytest.skip(visible(outcome.note))
-        if outcome.kind == "xfail":
-            pytest.xfail(visible(outcome.note))  # Under --runxfail, this returns.
-        if outcome.kind in ("fail", "xfail"):
-            self._failure = result if result.status == "failed" else None
-            pytest.fail(self._card(result), pytrace=False)
-
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
-        if self.result is None:
-            return super().repr_failure(excinfo)
-        if excinfo.errisinstance(pytest.xfail.Exception):
-            return self._card(self.result)
-        failure = super().repr_failure(excinfo)
-        if crash := getattr(failure, "reprcrash", None):
-            crash.message = headline(self._worker.shown(self.result), self.outcome.note)
-            crash.path, crash.lineno = self.case.file, self.case.line
-        return failure
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0 if self.case.listed_in else self.case.line - 1, self.name
-
-    def _card(self, result: CaseResult) -> str:
-        return card(
-            self._worker.shown(result),
-            self.outcome.note,
-            before=self._worker.shown(self.outcome.before),
-            verbose=self.config.get_verbosity() > 0,
-        )

@@ -21,7 +21,6 @@ from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.plugin.collect import CaseItem
-from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.state import STATE
 
 T = TypeVar("T")
@@ -80,19 +79,16 @@ class _Embedded(Generic[T]):
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if session.testsfailed:  # A file could not be collected, which pytest goes on to report.
             return None
-        state = session.config.stash[STATE]
         # With several models, each case is collected once for each.
         cases = {
             (i.case.suite, i.case.id): i.case for i in session.items if isinstance(i, CaseItem)
         }
         try:
-            settings, registry = (
-                RunConfig(session.config, state.project).settings,
-                state.whole_registry(),
-            )
+            setup = session.config.stash[STATE].setup()
+            registry = setup.conftests.whole_registry()
+            collected = Collected(setup.project, setup.settings, registry, list(cases.values()))
             with contextlib.redirect_stdout(self._stdout):
-                done = self._work(Collected(state.project, settings, registry, [*cases.values()]))
-            self.outcome.set_result(done)
+                self.outcome.set_result(self._work(collected))
         except BaseException as error:  # It is the command's to report, Ctrl-C included.
             self.outcome.set_exception(error)
         return True

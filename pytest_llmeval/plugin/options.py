@@ -1,9 +1,10 @@
-"""Command-line options."""
+"""Our command-line options, and what a command line names or leaves out."""
 
 import argparse
 import contextlib
 import os
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,14 @@ import pytest
 
 OVERRIDING = ("judge", "judge_mode", "gate", "persona_prompt", "max_cost", "keep_warm", "calls")
 """The settings that have an option of the same name."""
+SELECTING = (
+    "deselect",
+    "llmeval_suite",
+    "llmeval_case",
+    "llmeval_max_samples",
+    "llmeval_regressed",
+)
+"""The options that leave out single tests, beside -k, -m, --lf and --stepwise."""
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -126,3 +135,18 @@ def _add_with_short_spelling(group: pytest.OptionGroup, name: str, **attributes:
 def named_paths(config: pytest.Config) -> list[Path]:
     here = config.invocation_params.dir
     return [Path(os.path.normpath(here / str(arg).partition("::")[0])) for arg in config.args]
+
+
+def is_given(config: pytest.Config, *names: str) -> bool:
+    """Whether any of these options of ours is given. They are named without `llmeval_`."""
+    return any(config.getoption(f"llmeval_{name}") is not None for name in names)
+
+
+def is_ignored(config: pytest.Config, path: Path) -> bool:
+    """Whether `--ignore` or `--ignore-glob` leaves out a path, or a folder above it."""
+    here, places = config.invocation_params.dir, [str(place) for place in (path, *path.parents)]
+    paths = [os.path.normpath(here / given) for given in config.option.ignore or ()]
+    patterns = [os.path.normpath(here / given) for given in config.option.ignore_glob or ()]
+    return any(
+        place in paths or any(fnmatch(place, pattern) for pattern in patterns) for place in places
+    )

@@ -46,5 +46,5 @@ def _describe(item: CaseItem) -> dict[str, object]:
     prompt = next((m.content for m in reversed(case.messages) if m.role == "user"), "")
     return {key: getattr(case, key) for key in keys} | {
         "prompt": prompt,
-        "own_model": item.model is None,
+        "own_model": item.test.models[0] is None,
     }

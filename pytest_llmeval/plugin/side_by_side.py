@@ -1,7 +1,8 @@
 """Asks several cases of a `python:` or `agent:` model at once, ahead of their tests.
 
 A stretch is a row of tests that run under the same fixtures. Nothing is asked beyond it, so the
-user's code never runs before its fixtures are set up, or after they are torn down.
+user's code never runs before its fixtures are set up, or after they are torn down. A fixture of
+each test is torn down with that test, so its stretch is one round of `max_concurrency` cases.
 
 Workers share the work through the run's private folder. To ask a case, a worker locks the case and
 one of the model's `max_concurrency` slots, and leaves the result for whichever worker has its test.
@@ -13,14 +14,13 @@ import contextlib
 import itertools
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
-from msgspec import Struct
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.result import CaseResult
@@ -28,8 +28,9 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.host.evaluator import ModelUnderTest
-from pytest_llmeval.plugin.collect import CaseItem
-from pytest_llmeval.plugin.manifest import Link
+from pytest_llmeval.plugin.link import Link
+from pytest_llmeval.plugin.outcomes import EvalTest
+from pytest_llmeval.plugin.pytest_api import fixture_definitions
 from pytest_llmeval.system.background import Background
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.packages import is_library
@@ -41,183 +42,188 @@ _POLL_SECONDS = 0.02
 """How soon a worker notices what another has done."""
 
 
+class _Stretch:
+    def __init__(self, items: Iterable[pytest.Item], to_ask: Iterable[EvalTest]) -> None:
+        self.items = set(items)
+        """It goes on for as long as the next test is one of these."""
+        self.unasked: dict[str | None, dict[EvalTest, None]] = {}
+        """For each model, in order."""
+        for test in to_ask:
+            self.unasked.setdefault(test.models[0], {})[test] = None
+        self.background = Background()
+        self.started: list[Future[None]] = []
+
+
 class SideBySide:
+    """Only the main thread calls its methods. Each case that is under way has a thread."""
+
     def __init__(
         self, session: pytest.Session, settings: Settings, link: Link, evaluate: Evaluate
     ) -> None:
         self._session = session
+        self._folder = cache(lambda: Path(link.private_folder()))
+        self._cases: dict[pytest.Item, EvalTest] = {}
+        self._places: dict[pytest.Item, int] = {}
         self._link = link
         self._evaluate = evaluate
-        self._folder = cache(lambda: Path(link.private_folder()))
-        self._limits = {
+        self._limits: dict[str | None, int] = {
             name: options.max_concurrency
             for name, options in settings.models.items()
             if options.max_concurrency and options.spec.startswith(("python:", "agent:"))
         }
         self._stretch: _Stretch | None = None
-        self._tries: Counter[str] = Counter()
-        if self._limits:
-            session.config.pluginmanager.register(self, "llmeval-side-by-side")
+        self._tries: Counter[EvalTest] = Counter()
+        """How many results each test has had. If a plugin runs it again, it must ask again."""
+        self._raised: dict[EvalTest, BaseException] = {}
+        """Such as pytest.skip, in the user's code."""
+        self._is_fatal = False
 
-    def result(self, item: CaseItem, tested: ModelUnderTest) -> CaseResult:
-        """Evaluate a test's case, or wait for it if that is under way."""
-        if tested.spec not in self._limits:
-            return self._evaluate(item.case, tested, item.samples)
-        if self._stretch is None:
-            if obstacle := _set_up_for_each_test(item):
-                self._link.warn(
-                    f"each worker asks {tested.name} one case at a time, despite max_concurrency,"
-                    f" since {obstacle} runs for each test."
-                )
-                with self.slot(tested):
-                    return self._evaluate(item.case, tested, item.samples)
-            later = self._session.items[self._session.items.index(item) :]
-            self._stretch = _Stretch(later, self._folder(), self._tries)
-        with contextlib.suppress(LLMEvalError):  # The case's result will tell of it.
-            _ = tested.model.case_inputs  # This imports the code, here on the main thread.
-        options, slots = self._session.config.option, self._slots(tested)
-        # A run that stops at a failure should not have paid for many cases beyond it.
-        may_stop = options.maxfail or getattr(options, "stepwise", False)
-        asker = _Asker(self._evaluate, tested, slots, len(slots) if may_stop else None)
-        return self._stretch.result(item, asker)
+    def prepare(self, selected: Iterable[EvalTest]) -> None:
+        if self._limits:
+            self._cases = {test.item: test for test in selected if test.case}
+            self._places = {item: place for place, item in enumerate(self._session.items)}
+            self._session.config.pluginmanager.register(self, "llmeval-side-by-side")
+
+    def limit(self, tested: ModelUnderTest) -> int:
+        """How many of its cases are asked at once, or 0 if each is asked within its test."""
+        return self._limits.get(tested.spec, 0)
 
     def slot(self, tested: ModelUnderTest) -> contextlib.AbstractContextManager[object]:
         """Hold one of the model's slots, to ask it from within a test."""
-        if tested.spec not in self._limits:
+        slots = self._slots(tested)
+        if not slots:
             return contextlib.nullcontext()
         worker = getattr(self._session.config, "workerinput", {}).get("workerid", "0")
         number = int("".join(filter(str.isdigit, worker)) or 0)
-        slots = self._slots(tested)
         return exclusive(slots[number % len(slots)])
 
     def _slots(self, tested: ModelUnderTest) -> list[Path]:
-        limit, name = self._limits[str(tested.spec)], digest(tested.spec)
-        return [self._folder() / f"{name}.{number}.lock" for number in range(limit)]
+        name = digest(tested.spec)
+        return [self._folder() / f"{name}.{number}.lock" for number in range(self.limit(tested))]
+
+    def result(self, test: EvalTest, tested: ModelUnderTest) -> CaseResult:
+        """Evaluate a test's case, or wait for it if that is under way."""
+        assert test.case is not None
+        if obstacle := _looks_at_each_test(test.item):
+            self._link.warn(
+                f"each worker asks {tested.name} one case at a time, despite max_concurrency,"
+                f" since {obstacle} may depend on the test."
+            )
+            with self.slot(tested):
+                return self._evaluate(test.case, tested, test.samples)
+        with contextlib.suppress(LLMEvalError):  # The case's result will tell of it.
+            _ = tested.model.case_inputs  # This imports the code, here on the main thread.
+        if self._stretch is None and not self._is_answered(test):
+            self._stretch = self._stretch_from(test, tested)
+        while stretch := self._stretch:
+            self._start_more(stretch, test, tested)
+            if self._is_answered(test):
+                stretch.unasked.get(test.models[0], {}).pop(test, None)
+                break
+            stretch.background.serve(_POLL_SECONDS)
+        file = self._file(test)
+        self._tries[test] += 1
+        if test in self._raised:
+            raise self._raised.pop(test)
+        stored: tuple[CaseResult, KeptSamples] = pickle.loads(file.read_bytes())
+        result, test.samples = stored
+        return result
+
+    def _stretch_from(self, first: EvalTest, tested: ModelUnderTest) -> _Stretch:
+        start, fixtures = self._places[first.item], self._fixtures_of(first.item)
+        of_each_test = _fixtures_of_each_test(first.item)
+        end = start + self.limit(tested) if of_each_test else None
+        later = self._session.items[start:end]
+        items = list(itertools.takewhile(lambda item: self._fixtures_of(item) == fixtures, later))
+        tests = [self._cases[item] for item in items if not _may_be_skipped(item)]
+        to_ask = [test for test in tests if not self._tries[test]]
+        if not of_each_test:
+            return _Stretch(items, to_ask)
+        self._link.warn(
+            f"the cases that {tested.name} is asked side by side share one setup of the fixture"
+            f' "{of_each_test[0].argname}". To give each its own, remove max_concurrency.'
+        )
+        return _Stretch((), to_ask)
+
+    def _fixtures_of(self, item: pytest.Item) -> object:
+        """Give what is equal for two cases only if they run under the same fixtures and hooks."""
+        if item not in self._cases:
+            return None
+        fixtures = _own_fixtures(item)
+        last_the_session = all(fixture.scope == "session" for fixture in fixtures)
+        return (fixtures, None if last_the_session else item.path, _looks_at_each_test(item))
+
+    def _start_more(self, stretch: _Stretch, awaited: EvalTest, tested: ModelUnderTest) -> None:
+        unasked, slots = stretch.unasked.get(awaited.models[0], {}), self._slots(tested)
+        for test in [awaited, *self._upcoming(unasked, awaited, len(slots))]:
+            with contextlib.ExitStack() as locks:
+                if not _try_to_lock(self._file(test).with_suffix(".lock"), locks):
+                    continue
+                if not self._is_answered(test):
+                    if not any(_try_to_lock(slot, locks) for slot in slots):
+                        return
+                    if self._is_fatal and test is not awaited:  # Set before a slot is freed.
+                        return
+                    self._start(stretch, test, tested, locks.pop_all())
+            unasked.pop(test, None)
+
+    def _upcoming(
+        self, unasked: Iterable[EvalTest], awaited: EvalTest, limit: int
+    ) -> list[EvalTest]:
+        """Enough of the next tests to fill every slot. Other workers may be asking half of them."""
+        tests = list(itertools.islice(unasked, 2 * limit))
+        options = self._session.config.option
+        if options.maxfail or getattr(options, "stepwise", False):
+            # A run that stops at a failure should not have paid for many cases beyond it.
+            end = self._places[awaited.item] + limit
+            return [test for test in tests if self._places[test.item] < end]
+        return tests
+
+    def _start(
+        self, stretch: _Stretch, test: EvalTest, tested: ModelUnderTest, locks: contextlib.ExitStack
+    ) -> None:
+        file = self._file(test)
+
+        def ask() -> None:
+            assert test.case is not None
+            with locks:
+                try:
+                    result = self._evaluate(test.case, tested, test.samples)
+                    self._is_fatal |= result.fatal
+                    if self._stretch is stretch:  # Or it would reach another worker as a timeout.
+                        write_atomically(file, pickle.dumps((result, test.samples)))
+                except BaseException as error:
+                    self._raised[test] = error
+
+        stretch.started.append(stretch.background.start(ask))
+
+    def _file(self, test: EvalTest) -> Path:
+        return self._folder() / digest("case", test.item.nodeid, self._tries[test])
+
+    def _is_answered(self, test: EvalTest) -> bool:
+        return test in self._raised or self._file(test).exists()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
-        stopping = self._session.shouldfail or self._session.shouldstop
-        if self._stretch and (stopping or nextitem not in self._stretch.items):
-            try:
-                if not stopping:
-                    self._stretch.finish()
-            finally:
-                self._end_stretch()
+        stretch, session = self._stretch, self._session
+        is_stopping = session.shouldfail or session.shouldstop
+        if stretch is None or (nextitem in stretch.items and not is_stopping):
+            return
+        try:
+            # The cases that are under way belong to later tests, or to those of other workers.
+            while not is_stopping and not all(future.done() for future in stretch.started):
+                stretch.background.serve(_POLL_SECONDS)
+        finally:
+            self._end_stretch()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         self._end_stretch()
 
     def _end_stretch(self) -> None:
-        if self._stretch:
-            self._stretch.stop()
-        self._stretch = None
-
-
-class _Asker(Struct):
-    """How one model's cases are asked."""
-
-    evaluate: Evaluate
-    tested: ModelUnderTest
-    slots: list[Path]
-    most_ahead: int | None
-
-
-class _Stretch:
-    """Only the main thread calls its methods. Each case that is under way has a thread."""
-
-    def __init__(self, later: list[Any], folder: Path, tries: Counter[str]) -> None:
-        """It begins with the first of `later`. `tries` counts the results that each test got."""
-        fixtures = _fixtures_of(later[0])
-        self.items = set(itertools.takewhile(lambda item: _fixtures_of(item) == fixtures, later))
-        self._by_model: dict[str | None, list[CaseItem]] = {}
-        self._places: dict[CaseItem, int] = {}
-        for item in later[: len(self.items)]:
-            same_model = self._by_model.setdefault(item.model, [])
-            self._places[item] = len(same_model)
-            same_model.append(item)
-        self._folder = folder
-        self._tries = tries
-        self._background = Background()
-        self._running: dict[CaseItem, Future[CaseResult]] = {}
-        self._done: set[CaseItem] = set()
-        self._raised: dict[CaseItem, BaseException] = {}
-        self._is_fatal = self._is_stopped = False
-
-    def result(self, item: CaseItem, asker: _Asker) -> CaseResult:
-        file = self._file(item)
-        while True:
-            self._note_what_ended()
-            self._start_more(item, asker)
-            if item in self._done:
-                break
-            self._background.serve(_POLL_SECONDS)
-        # A plugin may run the test again, and that must ask again.
-        self._tries[item.nodeid] += 1
-        self._done.remove(item)
-        if item in self._raised:  # Such as pytest.skip, in the user's code.
-            raise self._raised.pop(item)
-        stored: tuple[CaseResult, KeptSamples] = pickle.loads(file.read_bytes())
-        result, item.samples = stored
-        return result
-
-    def finish(self) -> None:
-        """Wait for the cases that are under way. Other workers have their tests."""
-        while not all(future.done() for future in self._running.values()):
-            self._background.serve(_POLL_SECONDS)
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._background.stop()
-
-    def _note_what_ended(self) -> None:
-        for item in [item for item, future in self._running.items() if future.done()]:
-            future = self._running.pop(item)
-            self._done.add(item)
-            if error := future.exception():
-                self._raised[item] = error
-            elif future.result().fatal:
-                self._is_fatal = True
-
-    def _start_more(self, awaited: CaseItem, asker: _Asker) -> None:
-        for item in self._upcoming(awaited, asker.most_ahead):
-            if item in self._done or item in self._running:
-                continue
-            file = self._file(item)
-            with contextlib.ExitStack() as locks:
-                if not _try_to_lock(file.with_suffix(".lock"), locks):
-                    continue
-                if file.exists():
-                    self._done.add(item)
-                elif any(_try_to_lock(slot, locks) for slot in asker.slots):
-                    self._start(item, asker, locks.pop_all())
-                else:
-                    return
-
-    def _upcoming(self, awaited: CaseItem, most: int | None) -> Iterator[CaseItem]:
-        yield awaited
-        items, place = self._by_model[awaited.model], self._places[awaited]
-        end = len(items) if most is None else min(len(items), place + most)
-        for later in range(place + 1, end):
-            if self._is_fatal:
-                return
-            if not self._tries[items[later].nodeid] and not _may_be_skipped(items[later]):
-                yield items[later]
-
-    def _start(self, item: CaseItem, asker: _Asker, locks: contextlib.ExitStack) -> None:
-        file = self._file(item)
-
-        def ask() -> CaseResult:
-            with locks:
-                result = asker.evaluate(item.case, asker.tested, item.samples)
-                if not self._is_stopped:  # Or it would reach another worker as a timeout.
-                    write_atomically(file, pickle.dumps((result, item.samples)))
-                return result
-
-        self._running[item] = self._background.start(ask)
-
-    def _file(self, item: CaseItem) -> Path:
-        return self._folder / digest("case", item.nodeid, self._tries[item.nodeid])
+        stretch, self._stretch = self._stretch, None
+        if stretch:
+            stretch.background.stop()
 
 
 def _try_to_lock(file: Path, held: contextlib.ExitStack) -> bool:
@@ -228,7 +234,7 @@ def _try_to_lock(file: Path, held: contextlib.ExitStack) -> bool:
         return is_ours
 
 
-def _may_be_skipped(item: CaseItem) -> bool:
+def _may_be_skipped(item: pytest.Item) -> bool:
     """Only pytest can tell, once it has reached the test."""
     return any(
         mark.name in ("skip", "skipif") or mark.kwargs.get("run") is False
@@ -236,29 +242,24 @@ def _may_be_skipped(item: CaseItem) -> bool:
     )
 
 
-def _own_fixtures(item: CaseItem) -> list[pytest.FixtureDef[Any]]:
-    used = itertools.chain.from_iterable(item._fixtureinfo.name2fixturedefs.values())
-    return [fixture for fixture in used if _is_own(fixture.func)]
-
-
 def _is_own(function: Callable[..., object]) -> bool:
     module = getattr(function, "__module__", None) or ""
     return module.partition(".")[0] != "pytest_llmeval" and not is_library(module)
 
 
-def _fixtures_of(item: pytest.Item) -> object:
-    """Give what is equal for two tests only if they run under the same fixtures and hooks."""
-    if not isinstance(item, CaseItem):
-        return None
-    fixtures = _own_fixtures(item)
-    last_the_session = all(fixture.scope == "session" for fixture in fixtures)
-    return (fixtures, None if last_the_session else item.path, _set_up_for_each_test(item))
+def _own_fixtures(item: pytest.Item) -> list[pytest.FixtureDef[Any]]:
+    used = itertools.chain.from_iterable(fixture_definitions(item).values())
+    return [fixture for fixture in used if _is_own(fixture.func)]
 
 
-def _set_up_for_each_test(item: CaseItem) -> str | None:
-    """Name what of the project's a case would miss, if it were asked outside of its test."""
-    for fixture in _own_fixtures(item):
-        if fixture.scope in ("function", "class"):
+def _fixtures_of_each_test(item: pytest.Item) -> list[pytest.FixtureDef[Any]]:
+    return [fixture for fixture in _own_fixtures(item) if fixture.scope in ("function", "class")]
+
+
+def _looks_at_each_test(item: pytest.Item) -> str | None:
+    """Name what of the project's is shown the test, so that no other test's setup would do."""
+    for fixture in _fixtures_of_each_test(item):
+        if "request" in fixture.argnames:
             return f'the fixture "{fixture.argname}"'
     if any(_is_own(hook.function) for hook in item.ihook.pytest_runtest_setup.get_hookimpls()):
         return "the hook pytest_runtest_setup"

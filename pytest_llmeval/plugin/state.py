@@ -1,180 +1,161 @@
-"""What the plugin keeps for one pytest process.
+"""The hooks of every pytest run, which make the rest of the plugin once it is needed.
 
 A run has one controller, which owns the host and writes the results, and workers, which run the
-cases. Without xdist one process is both. Neither is made, or imported, until it is needed.
+cases. Without xdist, one process is both.
 """
 
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
-import sys
 import threading
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_llmeval.core.project import Project, new_run_id
+from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES, Project, new_run_id
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.plugin.options import OVERRIDING, named_paths
+from pytest_llmeval.plugin.options import OVERRIDING, is_given, named_paths
+from pytest_llmeval.plugin.pytest_api import fixture_definitions
 
 if TYPE_CHECKING:
-    from pytest_llmeval.core.registry import Registry
     from pytest_llmeval.plugin.channel import ChannelToWorker
-    from pytest_llmeval.plugin.conftests import ProjectRegistry
+    from pytest_llmeval.plugin.config import RunConfig
     from pytest_llmeval.plugin.controller import Controller
-    from pytest_llmeval.plugin.manifest import Link
-    from pytest_llmeval.plugin.remote import RemoteLink
+    from pytest_llmeval.plugin.link import Link
     from pytest_llmeval.plugin.worker import Worker
 
 
 class State:
+    """It has no properties, since pytest 8.2 would read them all when it is registered."""
+
     def __init__(self, config: pytest.Config, project: Project) -> None:
-        self.project = project
         self._config = config
-        self._handover: dict[str, Any] | None = getattr(config, "workerinput", {}).get("llmeval")
+        self._project = project
+        self._handover = _handover(config)
         self._environment = dict(os.environ)
         self._lock = threading.Lock()
+        self._setup: RunConfig | None = None
         self._controller: Controller | None = None
         self._worker: Worker | None = None
         self._channels: list[ChannelToWorker] = []
-        self._remote_link: RemoteLink | None = None
-        self._gc_thresholds: tuple[int, int, int] | None = None
         self._meeting = os.urandom(16).hex()
-        handover = self._handover or {}
-        served = config.getoption("llmeval_run_id", None)
-        self._run_id: str = handover.get("run_id") or served or new_run_id()
+        given_id = self._handover.get("run_id") or config.getoption("llmeval_run_id", None)
+        self._run_id: str = given_id or new_run_id()
 
-    def start(self, session: pytest.Session) -> None:
-        """Report wrong settings, options and baselines now, even if they hide every case."""
-        self._session = session
-        if run := self._config.option.llmeval_regressed:
-            from pytest_llmeval.plugin.regressed import RegressedCases
+    def setup(self) -> RunConfig:
+        if self._setup is None:
+            from pytest_llmeval.plugin.config import RunConfig
 
-            selector = RegressedCases(run, self.project, self._config.invocation_params.dir)
-            self._config.pluginmanager.register(selector)
-        names = ("model", "baseline", "save_baseline", "shard", *OVERRIDING)
-        given = any(self._config.getoption(f"llmeval_{name}") is not None for name in names)
-        if (self.project.file or given) and not self._handover:
-            self.controller()
-            self.project.require_case_folders()
+            self._setup = RunConfig(self._config, self._project, self._run_id, self._environment)
+        return self._setup
 
     def controller(self) -> Controller:
+        """Make the controller on first use. That may be on the thread of a worker's channel."""
         with self._lock:
             if self._controller is None:
                 from pytest_llmeval.plugin.controller import Controller
 
-                self._controller = Controller(
-                    self._session,
-                    self.project,
-                    self._run_id,
-                    self._environment,
-                    self._channels,
-                    self.whole_registry,
-                )
+                self._controller = Controller(self._config, self.setup(), self._channels)
             return self._controller
 
-    @property
     def worker(self) -> Worker:
         if self._worker is None:
-            self._freeze_gc()
             from pytest_llmeval.plugin.worker import Worker
 
+            elsewhere = self._handover.get("elsewhere", False)
             with usage_errors():
-                self._worker = Worker(
-                    self._session,
-                    self.project,
-                    self._run_id,
-                    self._link(),
-                    self._environment,
-                    self._registry,
-                )
+                setup, link = self.setup(), self._link()
+                self._worker = Worker(self._session, setup, link, elsewhere=elsewhere)
         return self._worker
 
-    @cached_property
-    def _registry(self) -> ProjectRegistry:
-        from pytest_llmeval.plugin.conftests import ProjectRegistry
-
-        return ProjectRegistry(self._config, self.project)
-
-    def whole_registry(self) -> Registry:
-        """All that the project registers, even in a process that has collected nothing."""
-        self._registry.load_ahead()
-        return self._registry.registry
-
     def _link(self) -> Link:
-        if not self._handover:
-            return self.controller()
         from pytest_llmeval.plugin.channel import ChannelToController
+        from pytest_llmeval.plugin.link import RemoteLink
 
-        channel = ChannelToController(self._handover["channel"], self._session)
-        if "meeting" not in self._handover:
-            return channel
-        from pytest_llmeval.plugin.config import RunConfig
-        from pytest_llmeval.plugin.remote import RemoteLink
+        channel = self._handover.get("channel")
+        if channel is None:
+            return self.controller()
+        if meeting := self._handover.get("meeting"):
+            return RemoteLink(channel, self._session, self.setup(), meeting)
+        return ChannelToController(channel, self._session)
 
-        setup, meeting = RunConfig(self._config, self.project), self._handover["meeting"]
-        self._remote_link = RemoteLink(channel, setup, meeting, self._environment)
-        return self._remote_link
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Report wrong settings, options and baselines now, even if they hide every case."""
+        self._session = session
+        has_options = is_given(self._config, "model", "baseline", "save_baseline", *OVERRIDING)
+        if (self._project.file or has_options) and not self._handover:
+            with usage_errors():
+                self.controller()
+                self._project.require_case_folders()
 
-    def connect_worker(self, node: Any) -> None:
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """Hand an xdist worker what it needs to be part of this run."""
         from pytest_llmeval.plugin.channel import ChannelToWorker
 
         channel, spec = node.gateway.newchannel(), node.gateway.spec
         remote = not spec.popen or bool(spec.via)
         self._channels.append(ChannelToWorker(channel, self.controller, remote))
-        handover = node.workerinput["llmeval"] = {"channel": channel, "run_id": self._run_id}
-        handover["elsewhere"] = remote or bool(spec.chdir)
+        elsewhere = remote or bool(spec.chdir)
+        handover = {"channel": channel, "run_id": self._run_id, "elsewhere": elsewhere}
         if remote:
             handover["meeting"] = self._meeting
         else:
-            handover["root"] = os.path.relpath(
-                self.project.root, self._config.invocation_params.dir
-            )
+            here = self._config.invocation_params.dir
+            handover["root"] = os.path.relpath(self._project.root, here)
+        node.workerinput["llmeval"] = handover
 
-    def announce_collection(self) -> None:
-        option = self._config.option
-        chosen = option.llmeval_suite is not None or option.llmeval_case is not None
-        if self._worker is not None or option.llmeval_shard or chosen:
-            self.worker.prepare()
-            self._freeze_gc()
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Keep pytest from walking a baseline's folder, which has a file for each case."""
+        if collection_path.suffix == ".cases" and collection_path.with_suffix(".json").is_file():
+            return True
+        return None
 
-    def _freeze_gc(self) -> None:
-        """Keep the garbage collector off modules and tests, and mostly off the piling results.
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+        if file_path.suffix.lower() not in CASE_SUFFIXES | DATA_SUFFIXES:
+            return None
+        if self._project.holds_cases(file_path) or parent.session.isinitpath(file_path):
+            return self.worker().collection.case_file(file_path, parent)
+        return None
 
-        Walking them takes a fifth of a large run.
-        """
-        gc.freeze()
-        young, middle, old = self._gc_thresholds = self._gc_thresholds or gc.get_threshold()
-        gc.set_threshold(young, middle, max(old, 100))
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """Note a test whose `llmeval` is ours, or one of the project's that builds on ours."""
+        for definition in reversed(fixture_definitions(item).get("llmeval", ())):
+            if definition.func.__module__ == __package__:
+                self.worker().collection.add_python_test(item)
+            if "llmeval" not in definition.argnames:
+                break
 
-    def begin_run(self) -> None:
-        if self._controller is not None:
-            self._controller.begin()
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if any(folder.is_dir() for folder in self._project.case_folders):
+            from pytest_llmeval.plugin.unread import refuse_unread_files
 
-    def close(self) -> None:
-        # A process that ends with pytest would only collect it all, just before it exits.
-        if self._gc_thresholds and not _is_pytest_itself():
-            gc.unfreeze()
-            gc.set_threshold(*self._gc_thresholds)
-        if self._worker is not None:
-            self._worker.close()
-        if self._remote_link is not None:
-            self._remote_link.close()
-        if self._controller is not None:
-            self._controller.close()
+            refuse_unread_files(session, self._project)
+        # Before xdist reports the collection, so that the controller has the manifest by then.
+        if self._worker or is_given(self._config, "suite", "case", "regressed", "shard"):
+            self.worker().prepare()
+        yield
+        self._begin_run()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._begin_run()
+
+    def _begin_run(self) -> None:
+        with usage_errors():
+            if self._controller and self._controller.begin():
+                from pytest_llmeval.plugin.reporter import Reporter
+
+                reporter = Reporter(self._session, self.setup(), self._controller)
+                self._config.pluginmanager.register(reporter, "llmeval-reporter")
 
 
 STATE = pytest.StashKey[State]()
-
-
-def _is_pytest_itself() -> bool:
-    program = Path(sys.argv[0]) if sys.argv else Path()
-    return "pytest" in (program.stem, program.parent.name)
 
 
 @contextlib.contextmanager
@@ -188,14 +169,18 @@ def usage_errors() -> Iterator[None]:
         raise pytest.UsageError(visible_lines(mask_secrets(str(error)))) from None
 
 
+def _handover(config: pytest.Config) -> dict[str, Any]:
+    """What the controller has told an xdist worker. In any other process, it is empty."""
+    return dict(getattr(config, "workerinput", {}).get("llmeval", {}))
+
+
 def find_project(config: pytest.Config) -> Project:
     """Find the project from the paths given. An option's path can move pytest's rootdir."""
     here = config.invocation_params.dir
-    if given := getattr(config, "workerinput", {}).get("llmeval", {}).get("root"):
+    if given := _handover(config).get("root"):
         root = Path(os.path.normpath(here / given))
         return Project.find([root], root)
-    named = named_paths(config) or [here]
-    common = Path(os.path.commonpath(named))
+    common = Path(os.path.commonpath(named_paths(config) or [here]))
     if config.inipath and common.is_relative_to(config.inipath.parent):
         fallback = config.inipath.parent
     else:

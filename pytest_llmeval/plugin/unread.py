@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_llmeval.core.project import CASE_SUFFIXES, DATA_SUFFIXES, Project, is_data
-from pytest_llmeval.plugin.options import named_paths
+from pytest_llmeval.plugin.options import is_ignored, named_paths
 
 _OTHER_SHEETS = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers")
 _NEVER_CASES = (".py", ".pyc", ".md", ".rst", ".html", ".js", ".bak", ".orig", ".rej", ".swp")
@@ -31,28 +31,16 @@ def refuse_unread_files(session: pytest.Session, project: Project) -> None:
         if not any(top.is_dir() for top in tops):
             continue
         files = list(_files(folder))
-        unread = {
-            path: fix
-            for path in files
-            if not is_data(path.relative_to(folder))
-            and path not in named
-            and not _is_ignored(path, config)
-            and (above := [top for top in tops if top in path.parents])
-            and (fix := _fix(path, max([folder, *above]), project, passed_over))
-        }
+        unread = {}
+        for path in files:
+            above = [top for top in tops if top in path.parents]
+            if not above or path in named or is_data(path.relative_to(folder)):
+                continue
+            fix = _fix(path, max([folder, *above]), project, passed_over)
+            if fix and not is_ignored(config, path):
+                unread[path] = fix
         for path in _never_named(list(unread), files):
             _refuse(session, project.display(path), unread[path])
-
-
-def _is_ignored(path: Path, config: pytest.Config) -> bool:
-    """Whether `--ignore` or `--ignore-glob` leaves it out on purpose."""
-    here = config.invocation_params.dir
-    patterns = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
-    return any(
-        fnmatch(str(each), os.path.normpath(here / pattern))
-        for pattern in patterns
-        for each in (path, *path.parents)
-    )
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -28,9 +28,11 @@ def types_in(hint):
 
 def signatures(value):
     yield value
+    # Only the fixture makes an LLMEval.
+    special = ("__call__",) if value is pytest_llmeval.LLMEval else ("__init__", "__call__")
     for name, member in vars(value).items() if isinstance(value, type) else ():
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-        if inspect.isfunction(function) and (name[0] != "_" or name in ("__init__", "__call__")):
+        if inspect.isfunction(function) and (name[0] != "_" or name in special):
             yield function
 
 

@@ -6,14 +6,9 @@ import sys
 from host_helpers import FAKE, use_fake_engine
 
 REPORTS_THREE = """
-from pytest_llmeval import CaseResult
-
-def test_three(request):
-    worker = request.config.pluginmanager.get_plugin("llmeval-worker")
+def test_three(llmeval):
     for name in "abc":
-        result = CaseResult.unanswered(("own", name, "echo"), "passed")
-        result.score = 1.0
-        worker.record(request.node, result)
+        llmeval.check(name, must=name, id=name)
 """
 SUMMARIZES = """
 def longest(suite):
@@ -53,7 +48,7 @@ def test_one_test_reports_three_results(any_project):
     assert (ran.code, ran.outcomes, sorted(ran.by_id)) == (
         0,
         {"passed": 2},
-        ["a", "b", "c", "case"],
+        ["case", "test_three::a", "test_three::b", "test_three::c"],
     )
     assert "Saved baselines/main.json: 4 cases" in ran.text
     code, info = merge(any_project)

@@ -24,7 +24,7 @@ from pytest_llmeval.system.text import listing
 
 _POLL_SECONDS = 0.02
 _PRELOADED = [
-    *(f"pytest_llmeval.plugin.{name}" for name in ("watch", "worker", "controller", "conftests")),
+    *(f"pytest_llmeval.plugin.{name}" for name in ("watch", "worker", "reporter")),
     *("pytest_llmeval.models.router.router", "xdist.plugin", "multiprocessing.connection"),
 ]
 

@@ -164,6 +164,25 @@ def test_a_case_is_asked_only_under_its_own_fixtures(project):
     assert 'one case at a time, despite max_concurrency, since the fixture "shop"' in ran.text
 
 
+def test_under_a_fixture_of_each_test_cases_are_asked_in_rounds(any_project):
+    names = [f"meet{number}" for number in range(7)]
+    set_up(any_project, [case(name, must=f"{name} open") for name in names])
+    any_project.write(
+        "conftest.py",
+        """
+        import pytest
+
+        @pytest.fixture(autouse=True)
+        def shop(monkeypatch):
+            monkeypatch.setenv("SHOP", "open")
+        """,
+    )
+    ran = any_project.run(model=None)
+    assert (ran.outcomes, asked(any_project)) == ({"passed": 7}, names)
+    assert most_at_once(any_project) == 3
+    assert 'share one setup of the fixture "shop"' in ran.text
+
+
 @pytest.mark.parametrize("function", ["awaiting", "blocking"])
 def test_ctrl_c_ends_the_run_at_once(project, function):
     set_up(project, [case("hang"), case("hang", id="again")], function)
