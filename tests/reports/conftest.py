@@ -4,9 +4,16 @@ from pytest_llmeval.reports.html import render_html
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def width():
+    """Of the window. A test under `at_both_widths` has a phone's too."""
+    return 1280
+
+
+@pytest.fixture
+def show(browser, tmp_path, width):
     """Opens a report in a new tab. It must log no error, and ask for nothing but itself."""
-    context, file = browser.new_context(offline=True), tmp_path / "report.html"
+    context = browser.new_context(offline=True, viewport={"width": width, "height": 700})
+    file = tmp_path / "report.html"
     context.set_default_timeout(15_000)
     problems, requests = [], set()
     context.on("weberror", lambda error: problems.append(str(error.error)))

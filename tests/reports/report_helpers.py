@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.project import Project
@@ -180,6 +181,7 @@ def classifiers(**right):
 
 
 ROWS = ".matrix tbody .name"
+at_both_widths = pytest.mark.parametrize("width", [1280, 360])
 
 
 def rows(page):

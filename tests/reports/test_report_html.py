@@ -5,6 +5,7 @@ from report_helpers import (
     BIG_NUMBER,
     HOSTILE,
     ROWS,
+    at_both_widths,
     classifiers,
     contest,
     error,
@@ -111,6 +112,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time(show):
     assert rows(page) == ["q4999"]
 
 
+@at_both_widths
 def test_a_removed_case_has_a_row(show):
     files = {"files": ["cases/geo.yaml"]}
     page = show(reported([result("kept")], [result("kept"), result("gone")], **files))
@@ -141,6 +143,7 @@ def test_the_count_explains_itself(show):
     assert "system prompt" not in page.inner_text("#cases")
 
 
+@at_both_widths
 def test_the_baselines_history_is_drawn(show):
     overview = regression()
     overview.comparison.history = [
@@ -214,15 +217,16 @@ def test_search_reaches_turns_calls_and_the_baseline_and_arabic_keeps_its_order(
     assert page.inner_text(".matrix .excerpt:dir(rtl)") == ARABIC
 
 
+@at_both_widths
 def test_the_first_screen_says_what_stands_in_the_way_among_many_regressions(show):
     before = [result(f"q{n}") for n in range(40)]
     page = show(reported([*(result(r.id, False) for r in before[1:]), error("q0")], before))
-    page.set_viewport_size({"width": 360, "height": 700})
     assert in_view(page, "text=cannot be accepted")
     assert page.inner_text(".blamed a") == "q0\nended in an error\nthe server is down"
     assert in_view(page, ".blamed a")
 
 
+@at_both_widths
 def test_the_confusion_matrix_leads_to_the_misclassified_cases(show):
     before = classifiers(weak=5, best=20)
     page = show(reported(classifiers(weak=5, best=17), before))

@@ -2,9 +2,9 @@
 
 import json
 
-import pytest
 from report_helpers import (
     HOSTILE,
+    at_both_widths,
     contest,
     dearer,
     error,
@@ -153,6 +153,7 @@ def test_a_trace(show):
     assert page.evaluate("document.getElementById('panel').scrollWidth") <= 360
 
 
+@at_both_widths
 def test_two_tabs_lose_no_label(show):
     older, newer = show(contest(), "#case=geo::q3"), show(contest(), "#case=geo::q3")
     # As in a browser that tells a page nothing of what other tabs store.
@@ -180,9 +181,9 @@ def test_labels_that_storage_refuses_can_still_be_downloaded(show):
     assert [row["label"] for row in downloaded(page)] == ["bad"]
 
 
+@at_both_widths
 def test_a_label_goes_to_the_answer_that_was_clicked_and_stays(show):
     page = show(contest(), "#label=not+marked&model=wordy&case=geo::q3")
-    page.set_viewport_size({"width": 360, "height": 700})
     page.click(".answers > div:has-text('shaky') pre")
     assert page.is_visible(".whose:has-text('shaky')")
     page.click("button.good >> text=Good")
@@ -199,6 +200,7 @@ def test_a_label_goes_to_the_answer_that_was_clicked_and_stays(show):
     }
 
 
+@at_both_widths
 def test_stepping_opens_each_case_on_the_model_that_regressed(show):
     before = [result(n, model=model) for n in "xy" for model in "abc"]
     now = [
@@ -211,6 +213,7 @@ def test_stepping_opens_each_case_on_the_model_that_regressed(show):
     assert opened(page) == ["geo · b", "x"]
 
 
+@at_both_widths
 def test_a_change_after_many_short_lines_is_in_view(show):
     lines = "".join(f"{n}.\n" for n in range(40))
     now = result("q", False, output=f"{lines}Sydney", varied_prompt="Think hard: Question q?")
@@ -221,10 +224,9 @@ def test_a_change_after_many_short_lines_is_in_view(show):
     assert "Think hard: Question q?" in page.inner_text("#panel")
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_the_deciding_check_and_its_call_are_on_the_first_screen(show, width):
+@at_both_widths
+def test_the_deciding_check_and_its_call_are_on_the_first_screen(show):
     page = show(reported([reckless()], [result("agent")]))
-    page.set_viewport_size({"width": width, "height": 700})
     assert "hit a hard fail\nhard_fail: deleted unasked" in page.inner_text(".blamed")
     page.click(".blamed a")
     assert page.inner_text(".checks code") == "hard_fail"
@@ -232,6 +234,7 @@ def test_the_deciding_check_and_its_call_are_on_the_first_screen(show, width):
     assert page.locator(".offending .chips > code").all_text_contents() == ["delete"] * 2
 
 
+@at_both_widths
 def test_model_calls_beside_the_baselines(show):
     page = show(dearer())
     table = [" ".join(row.split()) for row in page.locator("#changes tbody tr").all_inner_texts()]

@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 from pytest_llmeval.cli.arguments import case_paths, project_of, share
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.reports.text import visible
@@ -66,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     if left_out := [label.id for label in labels if id(label) not in kept]:
         what = f"{plural(len(left_out), 'answer')} to conversations, or in no selected case file"
         print(visible(f"Left out: {what}: {listing(list(dict.fromkeys(left_out)))}."))
-    for kind, trials in by_kind.items():
+    for kind, trials in mask_secrets(by_kind).items():
         print(*report.describe(kind, trials, len(tried), max(0, arguments.show)), sep="\n")
         failed |= any(trial.error for trial in trials)
         kappa, least = report.as_set(trials).kappa, arguments.min_kappa

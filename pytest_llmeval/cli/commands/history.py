@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise StoredFileError(f"git has no history of {arguments.name}.")
     found: list[CaseStep] | list[Point]
     if case := arguments.case or arguments.named_case:
-        found = steps = list(case_history(history, case))
+        found = steps = mask_private(list(case_history(history, case)))
         lines = [line for step in steps for line in _step(step, history[0].commit)]
     else:
         found = points = [Point.of(revision.commit, revision.baseline) for revision in history]

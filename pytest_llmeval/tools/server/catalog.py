@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.loading.finding import Suites, as_argument, suite_files, unknown
@@ -89,6 +90,7 @@ class SuiteCatalog:
                 if code != 0 and not listing.problems:
                     listing.problems.append(f"pytest exited with {code}: {tail(log)}")
         listing.suites = suites
+        listing.problems = mask_secrets(listing.problems)
         return listing
 
     def _with_models(self, listing: CaseList, cases: list[ListedCase]) -> CaseList:

@@ -182,7 +182,7 @@ class Jobs:
     def _mark(
         self, job: Job, status: Status, detail: str | None = None, code: int | None = None
     ) -> None:
-        job = structs.replace(job, status=status, detail=detail, exit_code=code)
+        job = structs.replace(job, status=status, detail=mask_secrets(detail), exit_code=code)
         self._jobs[job.run_id] = job
         # A full disk must not stop the queue. The old record then reads as interrupted.
         with contextlib.suppress(StoredFileError):

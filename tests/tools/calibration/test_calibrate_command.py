@@ -7,11 +7,11 @@ from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.tools.calibration.labels import read_labels, with_cases
 
 JUDGE = r"""
-    import json, re
+    import json, os, re
 
     def judge(prompt):
         if "OUTAGE" in prompt:
-            raise OSError("down")
+            raise OSError(f"down: {os.environ.get('SHOP_API_KEY')}")
         key = re.findall(r'\{"(verdict_\w+)"', prompt)[-1]
         if "SCORED" not in prompt:
             return json.dumps({key: {"reason": "said so", "holds": "KIND" in prompt}})
@@ -65,6 +65,12 @@ def test_statements_rubrics_and_a_metric_of_conftest(calibrate):
         "A small sample: label 30 or more good answers, and as many bad.",
     ):
         assert line in lines
+
+
+def test_a_judges_error_shows_no_secret(calibrate, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "f00d-4711-cafe-0815")
+    _, lines = calibrate([("b", "OUTAGE", False)], "--judge=mine:x")
+    assert "down: [key]" in "\n".join(lines)
 
 
 def test_no_judge_and_a_judge_that_passes_everything(calibrate):

@@ -181,3 +181,13 @@ def test_a_mistake_in_a_file_is_told_with_its_line(server):
         assert len(server.ask("/api/eval/cases?suite=words").json["cases"]) == 3
     finally:
         broken.unlink()
+
+
+def test_a_problem_shows_no_secret(server):
+    broken = server.folder / "cases/broken.yaml"
+    broken.write_text(f"- {{prompt: x, ghp_{'a1' * 18}: x}}")
+    try:
+        (problem,) = server.ask("/api/eval/cases").json["problems"]
+        assert 'unknown key "[key]"' in problem
+    finally:
+        broken.unlink()
