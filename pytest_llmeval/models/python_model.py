@@ -37,6 +37,8 @@ class PythonModel(ModelWrapper):
         self._expected = requests
         if self.upstream:
             self.upstream.prepare()
+        if "_model" in vars(self):  # It is imported already.
+            self._model.expect(requests)
 
     def varied(self, request: Request) -> Request:
         return request  # Without the import, which a cached reply does not need.
