@@ -68,7 +68,7 @@ if TYPE_CHECKING:
     from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo, Shard, StandIn
     from pytest_llmeval.core.settings.main import Settings
     from pytest_llmeval.core.settings.models import ModelSettings
-    from pytest_llmeval.errors import CaseFileWarning, CheckError, LLMEvalError, ModelError
+    from pytest_llmeval.errors import CheckError, LLMEvalError, ModelError
     from pytest_llmeval.host.standalone import make_router, route
     from pytest_llmeval.models.router.router import Router
     from pytest_llmeval.plugin.fixture import LLMEval
@@ -77,7 +77,6 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "Case",
-    "CaseFileWarning",
     "CaseResult",
     "CaseSource",
     "Check",

@@ -90,13 +90,6 @@ class MissingPackageError(FatalError):
         return cls(f"{purpose} needs the package {package}. Install it with: pip install {package}")
 
 
-class CaseFileWarning(UserWarning):
-    """A case is valid, but probably not what its author meant.
-
-    Example: `pytest cases/ -W error::pytest_llmeval.CaseFileWarning`
-    """
-
-
 def import_optional(module: str, package: str, purpose: str) -> ModuleType:
     """Import a module of an extra, or say how to install it."""
     try:

@@ -33,13 +33,6 @@ from pytest_llmeval.errors import SettingsError
 Metric = Callable[[str, Sequence[str], Mapping[str, Any]], float]
 MetricValidator = Callable[[Sequence[str], Mapping[str, Any]], object]
 
-# No user's check could ever have these names. Any key that is added later gives way to one.
-_RESERVED_KEYS = """id prompt messages system vars params turns tools fixture_files max_turns
-    timeout_ms targets min_score allow_empty repeat min_passes tags category difficulty metadata
-    xfail skip threshold extras hard_fail must must_not expect_tools tool_order forbid_tools
-    max_tool_calls recovers files metric similarity agrees rubric route answered_by max_latency_ms
-    max_cost"""
-
 
 class CaseSource(Struct, frozen=True):
     """The rest of the case, for a key that is being read.
@@ -231,23 +224,6 @@ class Registry:
 
         self._add_check(CaseKey(key, schema, _summary(check), read=read))
 
-    def add_check_reader(
-        self,
-        key: str,
-        read: Callable[[Node, CaseSource], Iterable[Callable[[Answer], CheckResult]]],
-        *,
-        cumulative: bool = False,
-        companions: Iterable[str] = (),
-    ) -> None:
-        """Let `read` turn a key's value into functions that each give a result. Prefer `add`."""
-
-        def read_checks(node: Node, source: CaseSource) -> list[Check]:
-            return [_PlainCheck(key, function) for function in read(node, source)]
-
-        merge: Literal["append", "replace"] = "append" if cumulative else "replace"
-        declared = CaseKey(key, Any, _summary(read), merge, read=read_checks)
-        self._add_check(declared, dict.fromkeys(companions, Any))
-
     def add_metric(
         self,
         name: str,
@@ -297,10 +273,6 @@ class Registry:
         self._add(self.helpers, "helper model", role, build)
 
     def _add_check(self, key: CaseKey, companions: Mapping[str, Any] = {}) -> None:
-        if self._origin and key.name in _RESERVED_KEYS.split():
-            raise SettingsError(
-                f'"{key.name}" is already a key of cases. Give the check another name.'
-            )
         key = structs.replace(key, shapes="score", templated=True, of_a_check=key.name)
         if self._add(self.keys, "check", key.name, key):
             self.checks[key.name] = key
@@ -360,25 +332,3 @@ class _FunctionCheck(Check):
 
     def __call__(self, answer: Answer) -> CheckResult:
         return self._result(self.name, self.function(answer, self.value), str(self.value))
-
-
-class _PlainCheck(Check):
-    """A function from `add_check_reader`, with the traits that it has as attributes."""
-
-    name: str
-    function: Callable[[Answer], CheckResult]
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return tuple(filter(None, [getattr(self.function, "scorer", "")]))
-
-    @property
-    def hard(self) -> bool:
-        return getattr(self.function, "hard", False)
-
-    @property
-    def label(self) -> str:
-        return self.name
-
-    def __call__(self, answer: Answer) -> CheckResult:
-        return self.function(answer)

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case, Exchange, ScriptedTool, ToolOutcome
-from pytest_llmeval.core.limits import MAX_REPLY_CHARACTERS
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_answer
 from pytest_llmeval.core.reply import OUT_OF_TURNS, TOOL_USE, Reply, joined
 from pytest_llmeval.core.request import GivenFile, Message, Request, ToolCall, ToolUse
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.system.serial import to_json
 
+MAX_REPLY_CHARACTERS = 10_000_000
 _KEPT_CHARACTERS = 2000
 
 

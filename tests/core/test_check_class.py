@@ -9,7 +9,6 @@ from msgspec import Meta
 
 from pytest_llmeval import Check, Registry, Verdict
 from pytest_llmeval.core.registry import CaseKey, Origin, registering_as
-from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CaseFileError, SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
 
@@ -170,11 +169,3 @@ def test_a_users_name_wins_over_a_built_in_that_is_added_later(registry, load):
 def test_a_class_needs_a_key():
     with pytest.raises(SettingsError, match="has no key"):
         Registry().add(type("Nameless", (Check,), {}))
-
-
-def test_a_reader_of_plain_functions_still_works(registry, graded):
-    def read(node, source):
-        return [lambda answer: CheckResult("ends", answer.text.endswith(node.text()), 0.5)]
-
-    registry.add_check_reader("ends", read, companions=["ends_note"])
-    assert graded("ends: b, ends_note: c", "ab").checks == [CheckResult("ends", True, 0.5)]

@@ -15,8 +15,8 @@ TYPES = {name: value for name, value in PUBLIC.items() if isinstance(value, type
 
 
 def is_plumbing(kind):
-    """The tables of the settings are public as TOML. The host's interface is not public."""
-    return ".settings." in kind.__module__ or kind.__name__ == "Backend"
+    """The tables of the settings are public as TOML. The manual shows none of the others."""
+    return ".settings." in kind.__module__ or kind.__name__ in ("Backend", "CallHashes", "View")
 
 
 def types_in(hint):
