@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -21,15 +21,13 @@ from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.gate.metric_limits import Measure, as_run, built_in_metrics
+from pytest_llmeval.gate.metrics import Measure, as_run, built_in_metrics
 from pytest_llmeval.gate.store import BaselineStore
-from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import github
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line
-from pytest_llmeval.runs.finishing import gate
-from pytest_llmeval.runs.folder import Selection, newest, read_run, read_selection, run_folders
-from pytest_llmeval.system.text import listing
+from pytest_llmeval.runs.folder import newest, read_run, run_folders
+from pytest_llmeval.runs.gating import compare_stored
 
 RUN_FORMS = "a run's folder, a run id, or latest"
 BASELINE_FORMS = "a baseline's name or path, or git:REF:NAME"
@@ -79,23 +77,9 @@ class RunStore:
         settings: Settings,
         measure: Measure = built_in_metrics,
     ) -> Comparison:
-        gate_config = GateConfig(self.project, settings, self.here, name)
-        gate_config.measure = measure
-        gate_config.baseline = baseline = Baseline.of(before) if isinstance(before, Run) else before
-        gate_config.refuse_stand_ins(run.info.stand_ins)
-        selection = read_selection(Path(run.folder)) if run.folder else Selection()
-        judged = without_the_checkout(run, baseline, set(selection.unread_files))
-        can_accept = bool(run.folder) and not isinstance(before, Run)
-        comparison = gate(judged, gate_config, can_accept=can_accept)
-        assert comparison is not None
-        if isinstance(before, Run) and not before.info.completed:
-            comparison.passed = False
-            comparison.reasons.append("the run that it is compared with is incomplete")
-        if comparison.passed and (failing := failing_results(run, comparison)):
-            comparison.passed = False  # A strict xfail that passes fails no gate, but its test.
-            names = listing([f"{result.suite}::{result.id}" for result in failing])
-            comparison.reasons.append(f"failed as tests: {names}")
-        return comparison
+        config = GateConfig(self.project, settings, self.here)
+        config.measure = measure
+        return compare_stored(before, name, run, config)
 
     def as_run(self, name: str) -> Run:
         side = self.side(name)
@@ -145,17 +129,3 @@ def add_per_example_option(parser: argparse.ArgumentParser) -> None:
 def show(lines: Iterable[Line]) -> None:
     for line in lines:
         print(line.text)
-
-
-def without_the_checkout(run: Run, before: Baseline, unread_files: Collection[str]) -> Run:
-    """`run`, saying of each case of `before` that it lacks whether it is gone or was left out.
-
-    The gate then has no need to look at the case files, which may have changed, or not be here.
-    """
-    left_out = [(entry.suite, entry.id) for entry in before.cases if entry.file in unread_files]
-    info = structs.replace(
-        run.info,
-        files=sorted({*run.info.files, *(entry.file for entry in before.cases)}),
-        unselected=[*run.info.unselected, *left_out],
-    )
-    return Run(info, run.results, run.folder)

@@ -28,6 +28,9 @@ ENTRY_SCHEMA = f"{BASELINE_SCHEMA}.case"
 SCORE_DIGITS = 4
 PROMPT_EXCERPT = 120
 
+Scope = tuple[str, str]
+"""Suite and model: what a suite metric is measured over."""
+
 _NOT_COMPUTED = Computation(1)
 
 
@@ -84,7 +87,8 @@ class BaselineEntry(
 
     @classmethod
     def of(cls, result: CaseResult, *, for_metrics: bool = False) -> BaselineEntry:
-        computation, hashes = result.computation or _NOT_COMPUTED, result.fingerprint
+        computation = result.computation or _NOT_COMPUTED
+        hashes = result.fingerprint
         failed = [at for at, check in enumerate(result.checks) if not check.passed]
         replies = tuple(result.replies) if for_metrics else ()
         usage, cost = spending(result)
@@ -169,6 +173,15 @@ class BaselineEntry(
         return (self.suite, self.id, self.model)
 
     @property
+    def scope(self) -> Scope:
+        return (self.suite, self.model)
+
+    @property
+    def is_migrated(self) -> bool:
+        """It is of the first format, which kept no tools, cost or measures, and masked nothing."""
+        return self.tools is None
+
+    @property
     def can_pass(self) -> bool:
         return self.status != "failed"
 
@@ -187,19 +200,26 @@ class BaselineEntry(
 
     def predates_engine_of(self, result: CaseResult) -> bool:
         """Whether an upgrade of ours has since changed how this local answer is computed."""
-        same_model = self.fingerprint.model == result.fingerprint.model
-        return bool(
-            same_model and result.computation and result.computation.changed_in > self.engine
-        )
+        if result.computation is None or self.fingerprint.model != result.fingerprint.model:
+            return False
+        return result.computation.changed_in > self.engine
 
     def rounds_like(self, result: CaseResult) -> bool:
         """Whether both are from machines that round alike, whatever shares a batch."""
-        return bool(
-            result.computation and self.rounding and result.computation.rounding == self.rounding
-        )
+        computation = result.computation or _NOT_COMPUTED
+        return bool(self.rounding) and computation.rounding == self.rounding
 
 
 Pair = tuple[BaselineEntry, CaseResult]
+
+
+def case_name(key: Key, with_model: bool = False) -> str:
+    suite, case_id, model = key
+    return f"{suite}::{case_id} ({model})" if with_model else f"{suite}::{case_id}"
+
+
+def with_files(entries: list[BaselineEntry], files: FileHashes) -> list[BaselineEntry]:
+    return [e if e.files == files else structs.replace(e, files=files) for e in entries]
 
 
 def excerpt(prompt: str) -> str:
@@ -226,10 +246,15 @@ def tools_of(result: CaseResult) -> tuple[str, ...]:
 
 def spending(result: CaseResult) -> tuple[Usage | None, float | None]:
     """The tokens and dollars of one answer. The result's own figures count further samples."""
-    usage, draws = result.usage, 1 + len(result.confirmations)
+    usage = result.usage
+    draws = 1 + len(result.confirmations)
     if usage and draws > 1:
         usage = Usage(round(usage.input_tokens / draws), round(usage.output_tokens / draws))
     return usage, None if result.cost is None else round(result.cost / draws, 9)
+
+
+def total_tokens(usage: Usage | None) -> int | None:
+    return usage.input_tokens + usage.output_tokens if usage else None
 
 
 class SavedMetric(Struct, frozen=True, omit_defaults=True):
@@ -259,6 +284,10 @@ class SavedMetric(Struct, frozen=True, omit_defaults=True):
     @property
     def key(self) -> Key:
         return (self.suite, self.name, self.model)
+
+    @property
+    def scope(self) -> Scope:
+        return (self.suite, self.model)
 
     def goal(self, file: str) -> MetricSpec:
         has_options = any(option != "summary" for option in self.options)

@@ -1,69 +1,48 @@
-"""Compares a whole run with its baseline: each case by `decide`, and then the run's figures."""
+"""Compares a whole run with its baseline: each case, and then the run's figures."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.result import CaseResult, Key
+from pytest_llmeval.core.result import Key
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.main import GateMode, Settings
-from pytest_llmeval.gate import findings
-from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, Pair, tools_of
-from pytest_llmeval.gate.blame import (
-    causes,
-    drifted,
-    masked_alike,
-    new_failures,
-    same_answer,
-    same_checks,
-)
-from pytest_llmeval.gate.calls import parted_at
-from pytest_llmeval.gate.changes import (
-    CaseChange,
-    Change,
-    Outcome,
-    Policy,
-    decide,
-    flipped_checks,
-)
-from pytest_llmeval.gate.costs import CaseCost, CostChange, cost_changes, cost_reasons
-from pytest_llmeval.gate.drops import (
-    BlindSpot,
-    Shift,
-    blind_spots,
-    drop_reasons,
-    shifts,
-    too_small,
-)
+from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, Pair, case_name
+from pytest_llmeval.gate.decision import AS_IT_WAS, CaseChange, Change, Policy
 from pytest_llmeval.gate.history import Point
-from pytest_llmeval.gate.metric_limits import (
+from pytest_llmeval.gate.limits import (
+    MOST_NAMED,
+    BlindSpot,
+    CostChange,
+    Drops,
+    Shift,
+    broken_limits,
+    compare_costs,
+)
+from pytest_llmeval.gate.matching import Content, RemovedCases, old_keys, under_new_keys
+from pytest_llmeval.gate.metrics import (
     Measure,
     Trend,
     built_in_metrics,
     changed_limits,
     compare_metrics,
-    limit_reasons,
-    new_case_notes,
-    with_moved_suites,
+    saved_metrics,
 )
-from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
-from pytest_llmeval.gate.selection import RemovedCases, chose_models
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import listing, plural
 
 REGRESSION_SCHEMA = "llmeval.regression.v1"
 
-_REASONS = {
-    Change.ERROR: "ended in an error",
-    Change.HARD_FAIL: "hit a hard fail",
-    Change.REGRESSED: "regressed",
-    Change.NEW_FAILURE: "new and failing",
-    Change.LOST: "passed before, now skipped or removed",
-    **{kind: str(kind) for kind in findings.KIND_MEANINGS},
+NAMED_IN_NOTES = {
+    Change.WORSE: "failed before, and now a further check fails",
+    Change.CHECKS_CHANGED: "the checks are not those of the baseline",
+    Change.NEWLY_XFAILED: "newly marked xfail",
+    Change.FLAKY: "failed and then passed on a fresh sample",
 }
-_UNREMARKABLE = (Change.STILL_PASSING, Change.STILL_FAILING, Change.XFAIL, Change.SKIPPED)
+_FOR_REVIEW = (Change.WORSE, Change.CHECKS_CHANGED, Change.NEWLY_XFAILED)
+"""The verdict counts these under the names that `fail_on` has for them."""
 
 
 class Comparison(Struct, kw_only=True):
@@ -102,19 +81,22 @@ class Comparison(Struct, kw_only=True):
     costs: list[CostChange] = []
 
     @property
+    def got_worse(self) -> list[CaseChange]:
+        return [case for case in self.cases if case.got_worse]
+
+    @property
     def to_review(self) -> list[str]:
         """What fails no gate, and is named in its verdict all the same."""
-        counts, kinds = self.counts, findings.KIND_MEANINGS
-        counted = [f"{counts[kind]} {kind}" for kind in kinds if kind in counts]
+        counted = [f"{self.counts[kind]} {kind}" for kind in _FOR_REVIEW if kind in self.counts]
         found = [words for words in counted if words not in self.reasons]
         found += dict.fromkeys(c.headline for c in self.costs if c.large and not c.failed)
-        if Change.NOT_SELECTED in counts:
-            found.append(f"{counts[Change.NOT_SELECTED]:,} not selected")
+        if Change.NOT_SELECTED in self.counts:
+            found.append(f"{self.counts[Change.NOT_SELECTED]:,} not selected")
         return found
 
     @property
     def blind_spots_to_tell(self) -> list[BlindSpot]:
-        """The other gates fail on a single case, and so have none."""
+        """Older runs stored some under every gate, though only the paired one has any."""
         return self.blind_spots if self.mode == "paired" else []
 
 
@@ -126,66 +108,59 @@ def compare(
     settings: Settings,
     measure: Measure = built_in_metrics,
 ) -> Comparison:
-    mode, several = settings.gate, len(run.models) > 1
     saved = baseline.entries_for(run.models, run.results)
-    presence = RemovedCases(run, project, baseline.cases)
-    renamed = old_keys(saved, _contents(run), presence.was_renamed_away)
+    removed = RemovedCases(run, project, baseline.cases)
+    renamed = old_keys(saved, _contents(run), removed.was_renamed_away)
     entries = under_new_keys(saved, renamed)
-    counts, blocking, cases = _changes(run, entries, Policy(name, settings=settings))
-    absent = list(_absent(saved, renamed, run, presence))
-    counts.update(case.change for case in absent)
-    blocking.update(case.change for case in absent if case.blocking)
-    baseline = with_moved_suites(baseline, renamed)
-    if other_limits := list(changed_limits(run, baseline)):
-        counts[Change.CHECKS_CHANGED] += len(other_limits)
-        if Change.CHECKS_CHANGED in settings.fail_on:
-            blocking[Change.CHECKS_CHANGED] += len(other_limits)
-    reasons = [f"{blocking[kind]} {words}" for kind, words in _REASONS.items() if blocking[kind]]
-    if not run.info.completed:
-        reasons.append("the run is incomplete")
-
     pairs = [(entries[r.key], r) for r in run.results if r.checked and r.key in entries]
+
+    cases, counts = _decide(run, Policy(name, entries, settings=settings))
+    absent = list(_absent(run, saved, renamed, removed))
+    counts.update(case.change for case in absent)
+    blocking = Counter(kind for case in [*cases, *absent] for kind in case.blocked_by)
+    metrics = saved_metrics(run, baseline, renamed)
+    other_limits = changed_limits(run, metrics)
+    counts[Change.CHECKS_CHANGED] += len(other_limits)
+    if Change.CHECKS_CHANGED in settings.fail_on:
+        blocking[Change.CHECKS_CHANGED] += len(other_limits)
+
     # A shard is too small a sample to judge as a whole. Merging the shards does that.
     whole = [] if run.info.shard else pairs
-    if run.info.completed and not run.info.shard and not pairs:
-        reasons.append(_nothing_shared(counts))
-    if whole and mode != "paired" and counts[Change.DRIFT] > settings.max_drift * len(pairs) + 1e-9:
-        reasons.append(
-            f"{counts[Change.DRIFT]} of {len(pairs)} drifted,"
-            f" more than max_drift ({settings.max_drift:.0%})"
-        )
-    measured = [pair for pair in whole if _is_measured(pair, mode)]
-    found = shifts(measured, settings)
-    reasons += drop_reasons(found, mode, several)
-    if mode == "paired":
-        reasons += _beyond_the_test(cases, too_small(measured, found))
-    costs = list(cost_changes(whole, settings.max_cost_increase))
-    reasons += cost_reasons(costs, whole, settings.max_cost_increase, several)
-    metrics, drops = compare_metrics(run, baseline, entries, measure, settings.max_score_drop)
-    limits = list(limit_reasons(run, settings.min_pass_rate))
-    reasons += [*drops, *limits]
+    drops = Drops(whole, run, settings)
+    costs, cost_reasons = compare_costs(whole, run, settings.max_cost_increase)
+    trends, metric_reasons = compare_metrics(run, metrics, entries, measure, settings)
+    limits = list(broken_limits(run, settings.min_pass_rate))
+    reasons = [
+        *_case_reasons(blocking),
+        *_run_reasons(run, len(pairs), counts, settings),
+        *drops.reasons,
+        *_beyond_the_test(cases, drops.untestable),
+        *cost_reasons,
+        *metric_reasons,
+        *limits,
+    ]
+    notes = [
+        *_case_notes(cases, run),
+        *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
+        *_new_case_notes(trends),
+        *_loss_notes(absent, run),
+        *drops.notes,
+    ]
     return Comparison(
         baseline=name,
-        mode=mode,
+        mode=settings.gate,
         passed=not reasons,
         reasons=reasons,
         limits=limits,
         compared=len(pairs),
         model_changed=_model_change(pairs),
         counts={change: counts[change] for change in Change if counts[change]},
-        shifts=found,
-        blind_spots=blind_spots(measured, found),
-        metrics=metrics,
+        shifts=drops.shifts,
+        blind_spots=drops.blind_spots,
+        metrics=trends,
         costs=costs,
         cases=mask_secrets([*cases, *absent]),
-        notes=[
-            *findings.kind_notes(cases, several),
-            *(f"{Change.CHECKS_CHANGED}: {change}" for change in other_limits),
-            *new_case_notes(metrics),
-            *findings.loss_notes(absent, run),
-            *findings.drop_notes(found, measured, several),
-            *findings.flaky_notes(cases),
-        ],
+        notes=notes,
     )
 
 
@@ -193,141 +168,135 @@ def _contents(run: Run) -> Iterator[Content]:
     yield from (Content(*case) for case in run.info.unchecked)
     for result in run.results:
         if result.checked:
-            yield Content.of(result.suite, result.id, result.fingerprint, _first_prompt(result))
+            first_prompt = result.trace.turns[0].prompt if result.trace else result.prompt
+            yield Content.of(result.suite, result.id, result.fingerprint, first_prompt)
 
 
-def _first_prompt(result: CaseResult) -> str:
-    return result.trace.turns[0].prompt if result.trace else result.prompt
-
-
-def _changes(
-    run: Run, entries: Mapping[Key, BaselineEntry], policy: Policy
-) -> tuple[Counter[Change], Counter[Change], list[CaseChange]]:
-    """Count the changes, and those that block, and describe each case that is not as it was."""
-    counts, blocking, cases = Counter[Change](), Counter[Change](), []
+def _decide(run: Run, policy: Policy) -> tuple[list[CaseChange], Counter[Change]]:
+    """Give the cases that are not as they were, and count the changes of all."""
+    cases = []
+    counts = Counter[Change]()
     for result in run.results:
-        before = entries.get(result.key)
-        outcome = decide(result, before, policy)
-        change = outcome.change
-        if outcome.kinds and result.checked and change in _UNREMARKABLE:
-            change = outcome.kinds[0]
-        for kind in {change, *outcome.kinds}:
+        case = policy.decide(result)
+        for kind in {case.change, *case.kinds}:
             counts[kind] += 1
-        if change not in _UNREMARKABLE or (change is Change.STILL_FAILING and result.missed):
-            blocking.update(outcome.blocking)
-            cases.append(_case_change(result, before, change, outcome))
-    return counts, blocking, cases
+        is_missed_otherwise = case.change is Change.STILL_FAILING and result.missed
+        if case.change not in AS_IT_WAS or is_missed_otherwise:
+            cases.append(case)
+    return cases, counts
+
+
+def _absent(
+    run: Run, saved: Mapping[Key, BaselineEntry], renamed: Mapping[Key, Key], removed: RemovedCases
+) -> Iterator[CaseChange]:
+    """Describe the baseline's entries that no result was compared with."""
+    ran = {result.key for result in run.results}
+    new_keys = {old: new for new, old in renamed.items()}
+    unreached = set(run.info.unreached)
+    for old_key, entry in saved.items():
+        displaced = old_key in renamed and old_key not in new_keys  # Another row has its number.
+        key = new_keys.get(old_key, old_key)
+        if key in ran and not displaced:
+            continue
+        suite, case_id, model = key
+        is_gone = displaced or removed.is_removed(key, entry.file)
+        is_lost = is_gone and entry.can_pass
+        if removed.models_were_chosen and model not in run.models:
+            is_lost = False
+        if is_gone:
+            change = Change.LOST if is_lost else Change.REMOVED
+        else:
+            change = Change.NOT_REACHED if (suite, case_id) in unreached else Change.NOT_SELECTED
+        yield CaseChange(
+            suite=suite,
+            id=f"{case_id} (as it was)" if displaced else case_id,
+            model=model,
+            change=change,
+            blocking=is_lost,
+            blocked_by=[change] if is_lost else [],
+            file=entry.file,
+            prompt=entry.prompt if is_gone else "",
+            score_before=entry.shown_score,
+            output_before=entry.output if is_gone else None,
+        )
+
+
+def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
+    for entry, result in pairs:
+        if entry.model != result.model:
+            return entry.model, result.model
+    before = {str(entry.answered_model) for entry, _ in pairs}
+    now = {str(result.answered_model) for _, result in pairs}
+    if before - now and now - before:
+        return ", ".join(sorted(before - now)), ", ".join(sorted(now - before))
+    return None
+
+
+def _case_reasons(blocking: Counter[Change]) -> Iterator[str]:
+    for change in Change:
+        if blocking[change]:
+            yield f"{blocking[change]} {change if change in _FOR_REVIEW else change.heading}"
+
+
+def _run_reasons(
+    run: Run, compared: int, counts: Counter[Change], settings: Settings
+) -> Iterator[str]:
+    if not run.info.completed:
+        yield "the run is incomplete"
+    if run.info.shard:
+        return
+    if run.info.completed and not compared:
+        reason = "the run shares no checked case with the baseline"
+        if counts[Change.NEW]:
+            reason += f", only {plural(counts[Change.NEW], 'new passing case')}."
+            reason += " Run new cases without --baseline, or save them into it"
+        yield reason
+    drifted = counts[Change.DRIFT]
+    if settings.gate != "paired" and drifted > settings.max_drift * compared + 1e-9:
+        yield f"{drifted} of {compared} drifted, more than max_drift ({settings.max_drift:.0%})"
 
 
 def _beyond_the_test(cases: Sequence[CaseChange], models: set[str]) -> Iterator[str]:
     """A regression cannot be left to a paired test that has too few cases to ever fail."""
     left = [case for case in cases if case.model in models and not case.blocking]
-    if count := sum(c.change is Change.REGRESSED or Change.WORSE in c.kinds for c in left):
+    count = sum(case.change is Change.REGRESSED or Change.WORSE in case.kinds for case in left)
+    if count:
         yield (
             f"{count} got worse, and the suite is too small for a paired test to tell that from"
             " chance. Use --llmeval-gate=confirm"
         )
 
 
-def _nothing_shared(counts: Counter[Change]) -> str:
-    reason = "the run shares no checked case with the baseline"
-    if not counts[Change.NEW]:
-        return reason
-    return (
-        f"{reason}, only {plural(counts[Change.NEW], 'new passing case')}."
-        " Run new cases without --baseline, or save them into it"
-    )
+def _case_notes(cases: Sequence[CaseChange], run: Run) -> Iterator[str]:
+    for kind, meaning in NAMED_IN_NOTES.items():
+        own = [case for case in cases if kind in (case.change, *case.kinds)]
+        if own:
+            names = [case_name(case.key, len(run.models) > 1) for case in own]
+            yield f"{kind} ({len(names):,}), {meaning}: {listing(names, MOST_NAMED)}"
 
 
-def _is_measured(pair: Pair, mode: GateMode) -> bool:
-    before, result = pair
-    # Were only its falls left out, a flaky xfail's rises would hide the drops of other cases.
-    if result.xfail is not None and not before.status == result.status == "passed":
-        return False
-    if mode == "strict" and before.status == "flaky":
-        return False
-    if before.status == result.status and (result.not_run or not same_checks(result, before)):
-        # Its score has moved with its checks, as when one is removed, or could not be run.
-        no_worse = result.status == "failed" and not new_failures(result, before)
-        if no_worse or same_answer(result, before):
-            return False
-    return mode == "paired" or not drifted(result, before)
+def _new_case_notes(trends: Sequence[Trend]) -> Iterator[str]:
+    for suite, count in {t.suite: t.new_left_out for t in trends if t.new_left_out}.items():
+        yield (
+            f"The metrics of {suite} are compared with the baseline without its"
+            f" {plural(count, 'new case')}."
+        )
 
 
-def _model_change(pairs: Sequence[Pair]) -> tuple[str, str] | None:
-    renamed = next(((e.model, r.model) for e, r in pairs if e.model != r.model), None)
-    before, now = ({str(pair[side].answered_model) for pair in pairs} for side in (0, 1))
-    if renamed or not (before - now and now - before):
-        return renamed
-    return (", ".join(sorted(before - now)), ", ".join(sorted(now - before)))
-
-
-def _case_change(
-    result: CaseResult, before: BaselineEntry | None, change: Change, outcome: Outcome
-) -> CaseChange:
-    case = CaseChange(
-        suite=result.suite,
-        id=result.id,
-        model=result.model,
-        change=change,
-        blocking=bool(outcome.blocking),
-        file=result.file,
-        line=result.line,
-        listed_in=result.listed_in,
-        nodeid=result.nodeid,
-        score_before=before.shown_score if before else None,
-        score=result.score,
-        output_before=before.output if before else None,
-        output=result.output if result.checked else None,
-        kinds=list(outcome.kinds),
-    )
-    if before is None or not result.checked:
-        return case
-    cost, other_tools = CaseCost.of(before, result), Change.TOOLS_CHANGED in outcome.kinds
-    output, output_before = masked_alike(result.output, before.output)
-    return structs.replace(
-        case,
-        output=output,
-        output_before=output_before,
-        flipped=flipped_checks(result, before),
-        changed=causes(result, before),
-        renamed_from=f"{before.suite}::{before.id}" if Change.RENAMED in outcome.kinds else None,
-        tools_before=list(before.tools or ()) if other_tools else [],
-        tools=list(tools_of(result)) if other_tools else [],
-        calls_before=before.calls,
-        parted_at=parted_at(result, before.calls),
-        tokens_before=cost.tokens_before,
-        tokens=cost.tokens,
-        cost_before=cost.cost_before or None,
-        cost=cost.cost or None,
-    )
-
-
-def _absent(
-    saved: Mapping[Key, BaselineEntry], renamed: Mapping[Key, Key], run: Run, presence: RemovedCases
-) -> Iterator[CaseChange]:
-    """Describe the baseline's entries that no result was compared with."""
-    ran = {result.key for result in run.results}
-    new_keys, models_chosen = {old: new for new, old in renamed.items()}, chose_models(run.info)
-    unreached = set(run.info.unreached)
-    for key, entry in saved.items():
-        displaced = key in renamed and key not in new_keys  # Another row has its number now.
-        if new_keys.get(key, key) in ran and not displaced:
-            continue
-        suite, case_id, model = new_keys.get(key, key)
-        change = Change.NOT_REACHED if (suite, case_id) in unreached else Change.NOT_SELECTED
-        if displaced or presence.is_removed(structs.replace(entry, suite=suite, id=case_id), model):
-            lost = entry.can_pass and (model in run.models or not models_chosen)
-            change = Change.LOST if lost else Change.REMOVED
-        is_gone = change in (Change.LOST, Change.REMOVED)
-        yield CaseChange(
-            suite=suite,
-            id=f"{case_id} (as it was)" if displaced else case_id,
-            model=model,
-            change=change,
-            blocking=change is Change.LOST,
-            file=entry.file,
-            score_before=entry.shown_score,
-            output_before=entry.output if is_gone else None,
-            prompt=entry.prompt if is_gone else "",
+def _loss_notes(absent: Sequence[CaseChange], run: Run) -> Iterator[str]:
+    """Explain the cases that are lost, though they are still in their files."""
+    lost = [case for case in absent if case.change is Change.LOST]
+    if files := sorted({case.file for case in lost}.intersection(run.info.dropped_files)):
+        yield (
+            f"pytest did not collect {listing(files, MOST_NAMED)}, though the command line asked"
+            " for it. Look for collect_ignore or importorskip in a conftest.py."
+        )
+    unselected = set(run.info.unselected)
+    if names := sorted({case_name(case.key) for case in lost if case.key[:2] in unselected}):
+        yield f"A conftest.py or a plugin took these out of the run: {listing(names, MOST_NAMED)}"
+    ran = {result.key[:2] for result in run.results}
+    if models := sorted({case.model for case in lost if case.key[:2] in ran} - set(run.models)):
+        yield (
+            f"The baseline has {listing(models)}, which the settings no longer run."
+            " To leave a model out of one run, name the others with --llmeval-model."
         )

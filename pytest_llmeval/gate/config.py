@@ -11,10 +11,9 @@ from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry
-from pytest_llmeval.gate.changes import ANY_MODEL, Policy
-from pytest_llmeval.gate.metric_limits import Measure, built_in_metrics
-from pytest_llmeval.gate.renames import Content, old_keys, under_new_keys
-from pytest_llmeval.gate.selection import has_left
+from pytest_llmeval.gate.decision import ANY_MODEL, Policy
+from pytest_llmeval.gate.matching import Content, has_left, old_keys, under_new_keys
+from pytest_llmeval.gate.metrics import Measure, built_in_metrics
 from pytest_llmeval.gate.store import BaselineStore
 
 

@@ -10,7 +10,7 @@ from pytest_llmeval.core.reply import total_cost, total_usage
 from pytest_llmeval.core.result import CaseResult, Sample
 from pytest_llmeval.gate.baseline import BaselineEntry, gated_score
 from pytest_llmeval.gate.blame import causes, changed_parts, is_fixed_text, same_answer
-from pytest_llmeval.gate.changes import Policy, is_newly_marked, is_worse
+from pytest_llmeval.gate.decision import Policy, is_newly_marked, is_worse
 
 _FOR_A_FLAKY_CASE = 3
 """Times as many samples. It is known to fail often, so a run of failures says less."""
@@ -43,7 +43,10 @@ def confirmed(
         unsettled += _for_a_save(first, policy, most)
     drawn: list[CaseResult] = []
     shown, flaky = first, False
-    while unsettled and (result := draw(len(drawn) + 1)):
+    while unsettled:
+        result = draw(len(drawn) + 1)
+        if result is None:
+            break
         drawn.append(result)
         if result.status == "error" or result.hard_failed:
             shown, flaky = result, False
@@ -55,7 +58,8 @@ def confirmed(
 
 
 def _for_the_gate(first: CaseResult, policy: Policy, most: int) -> Iterator[_Question]:
-    if (before := policy.before(first)) is None:
+    before = policy.before(first)
+    if before is None:
         return
     has_failed = first.status == "failed" and not is_newly_marked(first, before)
     if has_failed and before.status == "flaky":

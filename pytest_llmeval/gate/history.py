@@ -9,12 +9,17 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError, suggestion
-from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric, gated_score
-from pytest_llmeval.gate.git import Commit as Commit
-from pytest_llmeval.gate.git import GitError, Repository
-from pytest_llmeval.gate.metric_limits import with_values
-from pytest_llmeval.gate.renames import Content, old_keys
-from pytest_llmeval.gate.store import BaselineStore
+from pytest_llmeval.gate.baseline import (
+    Baseline,
+    BaselineEntry,
+    SavedMetric,
+    case_name,
+    gated_score,
+)
+from pytest_llmeval.gate.matching import Content, old_keys
+from pytest_llmeval.gate.metrics import as_run
+from pytest_llmeval.gate.store import BaselineStore, folder_of
+from pytest_llmeval.system.git import Commit, GitError, Repository
 from pytest_llmeval.system.text import listing
 
 UNCOMMITTED = "uncommitted"
@@ -49,7 +54,10 @@ class Point(Struct, frozen=True):
         if baseline is None:
             return cls(commit, [])
         outcomes = [(e.model, e.status == "passed", e.score) for e in baseline.cases]
-        return cls(commit, _figures(outcomes, with_values(baseline)))
+        metrics = baseline.metrics
+        if any(metric.stale for metric in metrics):  # `as_run` works them out from the entries.
+            metrics = list(map(SavedMetric.of, as_run(baseline, "").info.metrics))
+        return cls(commit, _figures(outcomes, metrics))
 
     @classmethod
     def of_run(cls, run: Run) -> Point:
@@ -75,7 +83,7 @@ def revisions(store: BaselineStore, name: str, most: int | None = None) -> list[
     reference, path = store.locate(name)
     try:
         repository = Repository(path)
-        commits = repository.log(reference or "HEAD", most)
+        commits = _log(repository, reference or "HEAD", most)
     except GitError as error:
         raise StoredFileError(
             f"a baseline's history is its git log, and git says: {error}"
@@ -83,12 +91,14 @@ def revisions(store: BaselineStore, name: str, most: int | None = None) -> list[
     found = []
     for commit, file in reversed(commits):
         try:
-            found.append(Revision(commit, repository.baseline(commit.hash, file, name)))
+            found.append(Revision(commit, store.at_commit(repository, commit.hash, file, name)))
         except GitError:  # That commit deleted it.
             continue
         except StoredFileError:
             found.append(Revision(commit, None))
-    if reference is None and path.is_file() and (not found or repository.has_edits()):
+    if reference or not path.is_file():
+        return found
+    if not found or repository.has_edits(repository.file, folder_of(repository.file)):
         try:
             saved = store.load(name)
         except StoredFileError:
@@ -97,14 +107,29 @@ def revisions(store: BaselineStore, name: str, most: int | None = None) -> list[
     return found
 
 
+def _log(repository: Repository, start: str, most: int | None) -> list[tuple[Commit, str]]:
+    """Give each commit that changed the baseline, newest first, with the file's name there."""
+    found: list[tuple[Commit, str]] = []
+    file: str | None = repository.file
+    while file and len(found) != most:
+        commits = repository.log(start, most and most - len(found), file, folder_of(file))
+        if not commits:
+            break
+        found += [(commit, file) for commit in commits]
+        oldest = commits[-1].hash
+        start, file = f"{oldest}^", repository.renamed_from(oldest, file)
+    return found
+
+
 def trend(store: BaselineStore, name: str, run: Run) -> tuple[list[Point], str | None]:
     """Give the points that a report draws, and why the run is not the last of them, if so."""
     most = min(_MOST_DRAWN, _MOST_ENTRIES_READ // max(1, len(run.results)))
     try:
         history = revisions(store, name, most) if most > 1 else []
-    except StoredFileError:  # A report is whole without it.
+    except (StoredFileError, GitError):  # A report is whole without it.
         return [], None
-    points, note = [Point.of(revision.commit, revision.baseline) for revision in history], None
+    points = [Point.of(revision.commit, revision.baseline) for revision in history]
+    note = None
     if not run.info.completed:
         note = "This run is not drawn, since it is incomplete."
     elif run.info.partial or run.info.shard:
@@ -142,12 +167,13 @@ def case_history(history: Sequence[Revision], case: str) -> Iterator[CaseStep]:
 
 def _last_seen(baselines: Sequence[Baseline], case: str) -> tuple[int, list[BaselineEntry]]:
     for place, baseline in reversed(list(enumerate(baselines))):
-        found = [e for e in baseline.cases if case in (e.id, f"{e.suite}::{e.id}")]
-        if (names := sorted({f"{e.suite}::{e.id}" for e in found}))[1:]:
+        found = [entry for entry in baseline.cases if case in (entry.id, case_name(entry.key))]
+        names = sorted({case_name(entry.key) for entry in found})
+        if len(names) > 1:
             raise StoredFileError(f'several cases are named "{case}". Give one: {listing(names)}')
         if found:
             return place, found
-    known = {f"{e.suite}::{e.id}" if "::" in case else e.id for b in baselines for e in b.cases}
+    known = {case_name(e.key) if "::" in case else e.id for b in baselines for e in b.cases}
     raise StoredFileError(f'no revision has the case "{case}". {suggestion(case, sorted(known))}')
 
 

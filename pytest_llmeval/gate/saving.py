@@ -14,7 +14,9 @@ from pytest_llmeval.gate.baseline import (
     Baseline,
     BaselineEntry,
     SavedMetric,
+    case_name,
     excerpt,
+    with_files,
 )
 from pytest_llmeval.gate.blame import (
     PASSAGES,
@@ -27,8 +29,7 @@ from pytest_llmeval.gate.blame import (
 )
 from pytest_llmeval.gate.compare import compare
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.gate.layout import with_files
-from pytest_llmeval.gate.selection import RemovedCases
+from pytest_llmeval.gate.matching import RemovedCases
 from pytest_llmeval.system.text import listing
 
 _NO_BASELINE = Baseline([], [])
@@ -48,11 +49,12 @@ class Update(Struct, frozen=True):
     def notes(self) -> Iterator[str]:
         """Say, by name, what the baseline has lost, and what it holds as flaky."""
         old, new = self.old, self.new
-        if gone := sorted(old.models - new.models):
-            added = sorted(new.models - old.models)
-            with_what = f" with those of {listing(added)}" if added else ""
-            yield f"{'Replaced' if added else 'Dropped'} the entries of {listing(gone)}{with_what}"
-        if old.cases and (dropped := self._dropped(gone)):
+        gone, added = sorted(old.models - new.models), sorted(new.models - old.models)
+        if gone and added:
+            yield f"Replaced the entries of {listing(gone)} with those of {listing(added)}"
+        elif gone:
+            yield f"Dropped the entries of {listing(gone)}"
+        if dropped := self._dropped(gone):
             yield f"Dropped ({len(dropped):,}): {self._names(dropped)}"
         if flaky := [entry for entry in self.written if entry.status == "flaky"]:
             yield f"Saved as flaky ({len(flaky):,}), and held to passing: {self._names(flaky)}"
@@ -60,9 +62,11 @@ class Update(Struct, frozen=True):
     def _dropped(self, gone_models: list[str]) -> list[BaselineEntry]:
         """Leave out those that were renamed, and those that only went with their model."""
         keys = {entry.key for entry in self.new.cases}
-        if not (missing := [entry for entry in self.old.cases if entry.key not in keys]):
+        missing = [entry for entry in self.old.cases if entry.key not in keys]
+        if not missing:
             return []
-        names, old_names = ({entry.key[:2] for entry in b.cases} for b in (self.new, self.old))
+        names = {entry.key[:2] for entry in self.new.cases}
+        old_names = {entry.key[:2] for entry in self.old.cases}
         renamed = {e.fingerprint.content for e in self.written if e.key[:2] not in old_names}
 
         def is_accounted_for(entry: BaselineEntry) -> bool:
@@ -73,9 +77,8 @@ class Update(Struct, frozen=True):
         return [entry for entry in missing if not is_accounted_for(entry)]
 
     def _names(self, entries: list[BaselineEntry]) -> str:
-        if len(self.old.models) > 1 or len(self.new.models) > 1:
-            return listing([f"{e.suite}::{e.id} ({e.model})" for e in entries], 20)
-        return listing([f"{e.suite}::{e.id}" for e in entries], 20)
+        several = len(self.old.models) > 1 or len(self.new.models) > 1
+        return listing([case_name(entry.key, several) for entry in entries], 20)
 
 
 def save(name: str, run: Run, config: GateConfig) -> Update:
@@ -85,15 +88,15 @@ def save(name: str, run: Run, config: GateConfig) -> Update:
         raise StoredFileError(f"{errors} of the cases ended in an error")
     if not any(result.checked for result in run.results):
         raise StoredFileError("no case was checked")
-    with config.baselines.saving(name) as draft:
-        old = draft.old or _NO_BASELINE
-        if draft.old:
+    with config.baselines.locked(name):
+        old = config.baselines.existing(name) or _NO_BASELINE
+        if old.cases:
             old.refuse_stand_ins(run.info.stand_ins, name, "saved over")
         # Under replay a new recording is the only answer, so its entry must follow it.
         update = _update(old, run, config, keep_sampled=config.settings.calls == "live")
         if update.kept_other_answers and _would_not_accept(update.new, run, config):
             update = _update(old, run, config, keep_sampled=False)
-        draft.write(update.new, update.written)
+        config.baselines.write(name, update.new, update.written)
     return update
 
 
@@ -129,8 +132,7 @@ def _update(old: Baseline, run: Run, config: GateConfig, *, keep_sampled: bool) 
         else:
             written.append(entry)
     written = _masked(written, results)
-    # An entry of the first format was not masked, and is about to get a file of its own.
-    unselected = [entry if entry.tools is not None else mask_private(entry) for entry in unselected]
+    unselected = [mask_private(entry) if entry.is_migrated else entry for entry in unselected]
     cases = sorted([*kept, *kept_other, *written, *unselected], key=lambda entry: entry.key)
     local_models = {*fresh.local_models, *(old.local_models if unselected else ())}
     new = Baseline(
@@ -224,18 +226,19 @@ def _still_wrong(plain: Prediction, masked: Prediction) -> Prediction:
 
 
 def _unselected(old: Baseline, run: Run, config: GateConfig) -> list[BaselineEntry]:
-    presence = RemovedCases(run, config.project, old.cases)
+    removed = RemovedCases(run, config.project, old.cases)
     ran = {result.key for result in run.results}
     left = {
         key: entry
         for key, entry in old.entries_for(run.models, run.results).items()
-        if key not in ran and not presence.is_removed(entry, key[2])
+        if key not in ran and not removed.is_removed(key, entry.file)
     }
-    if renamed := next((key for key, entry in left.items() if key != entry.key), None):
-        raise StoredFileError(
-            f"it is of {left[renamed].model}, and {renamed[2]} ran only some of its cases."
-            " Run them all, or save under another name"
-        )
+    for (_, _, model), entry in left.items():
+        if model != entry.model:
+            raise StoredFileError(
+                f"it is of {entry.model}, and {model} ran only some of its cases."
+                " Run them all, or save under another name"
+            )
     return list(left.values())
 
 
@@ -257,17 +260,17 @@ def _metrics(
     """A suite that holds answers of other runs keeps its values while it keeps all its entries."""
     if not old.metrics and not fresh.metrics:
         return []
-    dropped = {entry.key for entry in old.cases}.difference(entry.key for entry in cases)
-    touched = {(suite, model) for suite, _, model in dropped.union(e.key for e in written)}
-    mixed = {(entry.suite, entry.model) for entry in of_other_runs}
-    not_run = mixed - {(entry.suite, entry.model) for entry in fresh.cases}
-    values = {metric.key: metric.value for metric in old.metrics if not metric.stale}
-    metrics = [metric for metric in old.metrics if (metric.suite, metric.model) in not_run]
-    metrics += (metric for metric in fresh.metrics if (metric.suite, metric.model) not in not_run)
+    keys = {entry.key for entry in cases}
+    dropped = [entry for entry in old.cases if entry.key not in keys]
+    mixed = {entry.scope for entry in of_other_runs}
+    untouched = mixed - {entry.scope for entry in [*written, *dropped]}
+    values = {m.key: m.value for m in old.metrics if m.scope in untouched and not m.stale}
+    not_run = mixed - {entry.scope for entry in fresh.cases}
+    metrics = [metric for metric in fresh.metrics if metric.scope not in not_run]
+    metrics += [metric for metric in old.metrics if metric.scope in not_run]
     for place, metric in enumerate(metrics):
-        scope = (metric.suite, metric.model)
-        if scope in mixed and scope not in touched and metric.key in values:
+        if metric.key in values:
             metrics[place] = structs.replace(metric, value=values[metric.key], stale=False)
-        elif scope in not_run:
+        elif metric.scope in not_run:
             metrics[place] = structs.replace(metric, value=None, stale=True)
     return sorted(metrics, key=lambda metric: metric.key)

@@ -10,10 +10,11 @@ from msgspec import Struct
 
 from pytest_llmeval.core.result import FOR_REVIEW, CaseResult
 from pytest_llmeval.core.run import Run, RunInfo
-from pytest_llmeval.gate.changes import Policy, breaks_strict_xfail
+from pytest_llmeval.core.statistics import mcnemar
+from pytest_llmeval.gate.baseline import case_name
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.metric_limits import limit_reasons
-from pytest_llmeval.gate.preferences import preference_tallies, self_judged
+from pytest_llmeval.gate.decision import Policy, breaks_strict_xfail
+from pytest_llmeval.gate.limits import broken_limits
 from pytest_llmeval.system.text import listing, plural
 
 
@@ -37,8 +38,9 @@ class RunVerdict(Struct, frozen=True):
 
     @classmethod
     def of(cls, run: Run, comparison: Comparison | None) -> RunVerdict:
-        info, failing = run.info, failing_results(run, comparison)
-        limits = [] if comparison else list(limit_reasons(run, info.settings.get("min_pass_rate")))
+        info = run.info
+        failing = failing_results(run, comparison)
+        limits = [] if comparison else list(broken_limits(run, info.settings.get("min_pass_rate")))
         notes = list(filter(None, [_shard_note(info), _reuse_note(run)]))
         if limits and info.saved_as:
             notes.append(f"No baseline excuses this, so the gate will fail: {'; '.join(limits)}")
@@ -60,7 +62,7 @@ class RunVerdict(Struct, frozen=True):
             title = "Saved, with its failures" if info.saved_as else "Only expected failures"
         else:
             tone, title = "good", "Gate passed" if comparison else "Passed"
-        sentences = [_summary(run, comparison), replay_note(run), *preference_tallies(run.results)]
+        sentences = [_summary(run, comparison), replay_note(run), *_preferences(run.results)]
         summary = " ".join(filter(None, sentences))
         warnings = [*_warnings(run, comparison), *notes]
         warnings += comparison.notes if comparison else []
@@ -72,13 +74,15 @@ def failing_results(run: Run, comparison: Comparison | None) -> list[CaseResult]
     if comparison:
         blocking = {case.key for case in comparison.cases if case.blocking}
         return [r for r in run.results if r.key in blocking or breaks_strict_xfail(r)]
-    policy, xfailed = Policy(saving=run.info.saved_as), set(run.info.xfailed_tests)
-    failing = (result for result in run.results if policy.outcome(result).kind == "fail")
+    policy = Policy(saving=run.info.saved_as)
+    xfailed = set(run.info.xfailed_tests)
+    failing = (result for result in run.results if policy.decide(result).outcome == "fail")
     return [r for r in failing if r.status == "error" or r.nodeid not in xfailed]
 
 
 def _shard_note(info: RunInfo) -> str | None:
-    if (shard := info.shard) is None:
+    shard = info.shard
+    if shard is None:
         return None
     return (
         f"This is shard {shard.index} of {shard.count}, which is held to no limit on drops or the"
@@ -87,7 +91,8 @@ def _shard_note(info: RunInfo) -> str | None:
 
 
 def _reuse_note(run: Run) -> str | None:
-    if not (reused := sum(result.cached and result.plain_version for result in run.results)):
+    reused = sum(result.cached and result.plain_version for result in run.results)
+    if not reused:
         return None
     return (
         f"{plural(reused, 'answer')} of your own code reused from the cache, since its version is"
@@ -128,7 +133,7 @@ def _nothing_to_check(results: Sequence[CaseResult]) -> Iterator[str]:
     if any(result.status != "skipped" for result in results):
         return
     if unchecked := [result for result in results if result.not_run or result.skip == FOR_REVIEW]:
-        yield f"no case was checked ({unchecked[0].suite}::{unchecked[0].id}: {unchecked[0].skip})"
+        yield f"no case was checked ({case_name(unchecked[0].key)}: {unchecked[0].skip})"
 
 
 def _summary(run: Run, comparison: Comparison | None) -> str:
@@ -150,6 +155,24 @@ def _summary(run: Run, comparison: Comparison | None) -> str:
     return text
 
 
+def preference_tally(results: Sequence[CaseResult]) -> str | None:
+    """Sum up one model's `no_worse_than`. The sign test is two-sided, and leaves out the ties."""
+    counts = Counter(check.preference for result in results for check in result.checks)
+    wins, ties, losses = counts["win"], counts["tie"], counts["loss"]
+    if not wins + ties + losses:
+        return None
+    p_value = min(1.0, 2 * mcnemar(max(wins, losses), min(wins, losses)))
+    lost = "1 loss" if losses == 1 else f"{losses:,} losses"
+    return f"{plural(wins, 'win')}, {plural(ties, 'tie')}, {lost} (sign test, p = {p_value:.2g})"
+
+
+def _preferences(results: Sequence[CaseResult]) -> Iterator[str]:
+    models = list(dict.fromkeys(result.model for result in results))
+    for model in models:
+        if tally := preference_tally([result for result in results if result.model == model]):
+            yield f"Pairwise, {model}: {tally}." if len(models) > 1 else f"Pairwise: {tally}."
+
+
 def _warnings(run: Run, comparison: Comparison | None) -> Iterator[str]:
     for stand_in in run.info.stand_ins:
         yield f"{stand_in}. These are not the results of {stand_in.wanted}."
@@ -161,7 +184,10 @@ def answer_notes(run: Run) -> Iterator[str]:
     """Count the answers that ended in an unusual way, and those that a person has to read."""
     counts = Counter(note for result in run.results for note in result.stop_notes)
     yield from (f"{plural(count, 'answer')} {note}" for note, count in counts.items())
-    yield from self_judged(run.results)
+    compared = (r for r in run.results if r.judging and any(c.preference for c in r.checks))
+    judges = (step.model for r in compared for step in r.judging if step.model == r.answered_model)
+    for name in dict.fromkeys(judges):
+        yield f"The judge, {name}, is the model under test, and may favour its own answers"
     if unread := sum(result.skip == FOR_REVIEW for result in run.results):
         yield f"{plural(unread, 'answer')} not checked, and waiting for review in the HTML report"
 

@@ -1,7 +1,6 @@
 """What passes between a worker and the controller, which under xdist collects nothing itself."""
 
 import hashlib
-import subprocess
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -11,12 +10,13 @@ from msgspec import Struct
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.result import Key
 from pytest_llmeval.core.run import MetricSpec, Shard
-from pytest_llmeval.gate.renames import Content
+from pytest_llmeval.gate.matching import Content
 from pytest_llmeval.host.manager import SharedHostManager
 from pytest_llmeval.host.wire import Address, HostProvider
 from pytest_llmeval.plugin.channel import ChannelToController
 from pytest_llmeval.plugin.config import RunConfig
-from pytest_llmeval.runs.folder import ShardPlan, checked_out
+from pytest_llmeval.runs.folder import ShardPlan
+from pytest_llmeval.system.git import checked_out, git
 from pytest_llmeval.system.serial import digest
 
 RESULTS_ATTRIBUTE = "llmeval_results"
@@ -87,8 +87,7 @@ def checkout_of(setup: RunConfig, case_files: Iterable[str]) -> dict[str, str]:
     root, hashes = setup.project.root, {}
     commit, _ = checked_out(root)
     if commit:  # A copy made by rsync has no history.
-        command = ["git", "diff-index", "--patch", "--full-index", "HEAD", "--", "."]
-        edits = subprocess.run(command, cwd=root, capture_output=True).stdout
+        edits = git(root, "diff-index", "--patch", "--full-index", "HEAD", "--", ".")
         hashes = {"commit": commit, "uncommitted edits": hashlib.sha256(edits).hexdigest()}
     hashes["settings"] = digest(setup.settings)
     for file in case_files:

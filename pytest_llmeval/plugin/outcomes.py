@@ -17,7 +17,7 @@ from pytest_llmeval.core.result import CaseResult, Key, Status
 from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.engine.results import facts
 from pytest_llmeval.errors import FatalError, LLMEvalError, describe
-from pytest_llmeval.gate.changes import Policy
+from pytest_llmeval.gate.decision import Policy
 from pytest_llmeval.plugin.link import RESULTS_ATTRIBUTE
 from pytest_llmeval.plugin.pytest_api import crash_of
 from pytest_llmeval.reports.card import card, headline
@@ -101,8 +101,8 @@ class EvalTest(Struct, eq=False):
     def end(self, policy: Policy) -> None:
         """Skip, xfail or fail the test, if that is what the gate makes of its results."""
         __tracebackhide__ = True
-        judged = [(result, policy.outcome(result)) for result in self.results]
-        kinds = {outcome.kind: outcome for _, outcome in reversed(judged)}
+        judged = [(result, policy.decide(result)) for result in self.results]
+        kinds = {change.outcome: change for _, change in reversed(judged)}
         self.xpass = kinds["xpass"].note if "xpass" in kinds else None
         if kinds.keys() == {"skip"}:
             pytest.skip(visible(kinds["skip"].note))
@@ -110,16 +110,16 @@ class EvalTest(Struct, eq=False):
         if worst not in kinds:
             return
         config = self.item.config
-        failed = shown(config, [pair for pair in judged if pair[1].kind == worst])
+        failed = shown(config, [pair for pair in judged if pair[1].outcome == worst])
         verbose = config.get_verbosity() > 0
-        cards = "\n\n".join(card(r, o.note, before=o.before, verbose=verbose) for r, o in failed)
-        result, outcome = failed[0]
+        cards = "\n\n".join(card(*pair, verbose=verbose) for pair in failed)
+        result, change = failed[0]
         if worst == "xfail" and not config.getoption("runxfail", False):
-            excused = Excused(visible(outcome.note), pytrace=False)
+            excused = Excused(visible(change.note), pytrace=False)
             excused.cards = cards
             raise excused
         failure = _ChecksFailed(cards, pytrace=False)
-        failure.headline = headline(result, outcome.note)
+        failure.headline = headline(result, change.note)
         raise failure
 
     def report(self, report: pytest.TestReport, error: BaseException | None) -> None:

@@ -23,12 +23,13 @@ from pytest_llmeval.plugin.runner import evaluator_of
 from pytest_llmeval.plugin.selection import is_left_out
 from pytest_llmeval.plugin.terminal import FewerCards
 from pytest_llmeval.reports.github import publish
-from pytest_llmeval.reports.local_models import device_warnings, upgrade_warnings
+from pytest_llmeval.reports.local_models import device_warnings
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import conclusion, summary
 from pytest_llmeval.reports.text import Line, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
-from pytest_llmeval.runs.folder import RunFolder, Selection, checked_out, now, sum_up, versions
+from pytest_llmeval.runs.folder import RunFolder, now, sum_up, versions
+from pytest_llmeval.system.git import checked_out
 
 _INTERRUPTED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
 
@@ -116,7 +117,7 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._write_selection()
+        self._write_plan()
         run, recorder = self._finished_run(), self._recorder
         if not run.info.completed:
             self._controller.close()  # First, so that workers which still wait for the host end.
@@ -140,13 +141,13 @@ class Reporter:
         self._show(finished)
         self._config.hook.pytest_llmeval_report(run=run, config=self._config)
 
-    def _write_selection(self) -> None:
+    def _write_plan(self) -> None:
         share, selected = self._manifest.share, self._manifest.selected
-        if share:
-            share.failed_tests = [t for t in self._recorder.failed_tests if t not in selected]
-        selection = Selection(unread_files=self._info.left_out_files, share=share)
+        if share is None:
+            return
+        share.failed_tests = [t for t in self._recorder.failed_tests if t not in selected]
         try:
-            self._folder.write_selection(selection)
+            self._folder.write_plan(share)
         except StoredFileError as error:
             self._info.stopped_by = self._info.stopped_by or str(error)
 
@@ -203,8 +204,6 @@ class Reporter:
     def _show(self, finished: FinishedRun) -> None:
         setup, overview, terminal = self._setup, finished.overview, self._controller.terminal
         warnings = list(device_warnings(overview.run, setup.settings.local))
-        if setup.baseline and setup.baseline_name:
-            warnings += upgrade_warnings(overview.run, setup.baseline, setup.baseline_name)
         terminal.summary = [
             *map(Line, publish(overview, setup.project.root, os.environ)),
             *summary(overview),

@@ -12,8 +12,8 @@ from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.engine.results import combine
 from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
-from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.confirm import confirmed, further_samples
+from pytest_llmeval.gate.decision import Policy
 from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.link import CANNOT_GO_ON, Link

@@ -10,8 +10,7 @@ import pytest
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Shard
 from pytest_llmeval.errors import SettingsError, StoredFileError
-from pytest_llmeval.gate.changes import CaseChange
-from pytest_llmeval.gate.commands import got_worse
+from pytest_llmeval.gate.decision import CaseChange
 from pytest_llmeval.loading.finding import unknown
 from pytest_llmeval.loading.suite import Places
 from pytest_llmeval.plugin.collect import CaseItem, Collection
@@ -73,7 +72,7 @@ def _got_worse(run: str, setup: RunConfig) -> list[CaseChange]:
             f'--llmeval-regressed: "{run}" is no run that was compared with a baseline.'
             " llmeval runs lists the runs."
         )
-    worse = got_worse(comparison)
+    worse = comparison.got_worse
     if not worse:
         why = f" Its gate failed since {comparison.reasons[0]}." if comparison.reasons else ""
         raise StoredFileError(f"no case got worse in run {newest(gated).name}.{why}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.gate.renames import Content
+from pytest_llmeval.gate.matching import Content
 from pytest_llmeval.plugin.collect import Collection
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.fixture import LLMEval

@@ -7,43 +7,39 @@ from typing import NamedTuple
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CallHashes, CaseResult, CheckResult
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.gate.changes import CaseChange, Change, breaks_strict_xfail
 from pytest_llmeval.gate.compare import Comparison
+from pytest_llmeval.gate.decision import CaseChange, Change, breaks_strict_xfail
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.reports.text import Tone
 from pytest_llmeval.system.text import listing
 
-CHANGES: dict[Change, tuple[str, Tone]] = {
-    Change.ERROR: ("ended in an error", "bad"),
-    Change.HARD_FAIL: ("hit a hard fail", "bad"),
-    Change.REGRESSED: ("regressed", "bad"),
-    Change.NEW_FAILURE: ("new and failing", "bad"),
-    Change.LOST: ("passed before, now skipped or removed", "bad"),
-    Change.NEWLY_MISSED: ("newly missed", "warning"),
-    Change.DRIFT: ("drifted", "warning"),
-    Change.FLAKY: ("flaky", "warning"),
-    Change.WORSE: ("worse", "warning"),
-    Change.CHECKS_CHANGED: ("with changed checks", "warning"),
-    Change.NEWLY_XFAILED: ("newly marked xfail", "warning"),
-    Change.NEWLY_XFAIL: ("newly excused by xfail", "warning"),
-    Change.STILL_FAILING: ("wrong in another way", "warning"),
-    Change.TOOLS_CHANGED: ("with other tool calls", "warning"),
-    Change.RENAMED: ("renamed", "plain"),
-    Change.FIXED: ("fixed", "good"),
-    Change.NEW: ("new", "plain"),
-    Change.REMOVED: ("removed", "plain"),
-    Change.NOT_REACHED: ("not reached", "warning"),
-    Change.NOT_SELECTED: ("not selected", "plain"),
+CHANGES: dict[Change, Tone] = {
+    Change.ERROR: "bad",
+    Change.HARD_FAIL: "bad",
+    Change.REGRESSED: "bad",
+    Change.NEW_FAILURE: "bad",
+    Change.LOST: "bad",
+    Change.NEWLY_MISSED: "warning",
+    Change.DRIFT: "warning",
+    Change.FLAKY: "warning",
+    Change.WORSE: "warning",
+    Change.CHECKS_CHANGED: "warning",
+    Change.NEWLY_XFAILED: "warning",
+    Change.NEWLY_XFAIL: "warning",
+    Change.STILL_FAILING: "warning",
+    Change.TOOLS_CHANGED: "warning",
+    Change.RENAMED: "plain",
+    Change.FIXED: "good",
+    Change.NEW: "plain",
+    Change.REMOVED: "plain",
+    Change.NOT_REACHED: "warning",
+    Change.NOT_SELECTED: "plain",
 }
-"""The title and tone of each `Change`, the gravest first."""
+"""The tone of each `Change`, the gravest first."""
 NOT_RUN = (Change.NOT_REACHED, Change.NOT_SELECTED)
 """Changes that are only counted."""
 GOT_WORSE = (Change.HARD_FAIL, Change.REGRESSED, Change.DRIFT, Change.WORSE, Change.NEWLY_MISSED)
 """Changes that are shown with the baseline's answer, even if they do not fail the run."""
-
-
-def title_of(change: Change) -> str:
-    return CHANGES[change][0] if change in CHANGES else change.replace("_", " ")
 
 
 class Blamed(NamedTuple):
@@ -54,9 +50,9 @@ class Blamed(NamedTuple):
     @property
     def title(self) -> str:
         if self.change:
-            return title_of(self.change.change)
+            return self.change.change.heading
         if self.result.hard_failed:
-            return title_of(Change.HARD_FAIL)
+            return Change.HARD_FAIL.heading
         return "missed" if self.result.missed else self.result.status
 
     @property

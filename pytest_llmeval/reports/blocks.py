@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from pytest_llmeval.gate.statistics import Estimate
+from pytest_llmeval.core.statistics import Estimate
 from pytest_llmeval.reports.text import Line, Tone
 
 

@@ -10,9 +10,7 @@ from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.reply import ModelCall
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import ROUTING_CHECKS, CaseResult, CheckResult, NotRun, Trace
-from pytest_llmeval.gate.baseline import BaselineEntry
-from pytest_llmeval.gate.calls import parted_at
-from pytest_llmeval.gate.changes import flipped_checks
+from pytest_llmeval.gate.decision import CaseChange
 from pytest_llmeval.reports.blame import calls_in_short, deciding_first, offending_calls
 from pytest_llmeval.reports.diff import marked_diff
 from pytest_llmeval.reports.text import duration, excerpt, visible
@@ -21,13 +19,8 @@ _SHORT, _FULL = 300, 1_000_000
 _MOST_QUOTED_LINES = 8
 
 
-def card(
-    result: CaseResult,
-    note: str = "",
-    *,
-    before: BaselineEntry | None = None,
-    verbose: bool = False,
-) -> str:
+def card(result: CaseResult, change: CaseChange | None = None, *, verbose: bool = False) -> str:
+    worse = change if change and change.got_worse and result.checked else None
     limit = _FULL if verbose else _SHORT
     lines = [f"{visible(result.file)}:{result.line}: {visible(result.id)}   ({_origin(result)})"]
     if result.description:
@@ -51,10 +44,10 @@ def card(
     if unseen := result.unseen_by_judge:
         names = excerpt(", ".join(unseen), limit)
         lines.append(_field("unseen", f"the judge was told only the name of {names}"))
-    if before is not None:
+    if worse and worse.output_before is not None:
         # A baseline is stored masked, and a mask is no change.
-        lines += blame(mask_private(before.output), mask_private(result.output), 2 * limit)
-    lines += _model_calls(result, before, limit)
+        lines += blame(mask_private(worse.output_before), mask_private(result.output), 2 * limit)
+    lines += _model_calls(result, worse, limit)
     if result.samples:
         tally = f"{result.passes} of {len(result.samples)} passed; {result.min_passes} must"
         lines.append(_field("samples", tally))
@@ -81,10 +74,10 @@ def card(
     score, least = result.score or 0.0, result.min_score or 0.0
     if result.status == "failed" and not result.hard_failed and score < least:
         lines.append(f"  ✗ {'min_score':<{width}}  {_shortfall(score, least)}")
-    if before is not None and (flipped := flipped_checks(result, before)):
-        lines.append(_field("flipped", excerpt(", ".join(flipped), limit)))
-    if note:
-        lines.append(f"  {visible(note)}")
+    if worse and worse.flipped:
+        lines.append(_field("flipped", excerpt(", ".join(worse.flipped), limit)))
+    if change and change.note:
+        lines.append(f"  {visible(change.note)}")
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -142,10 +135,10 @@ def _trace(trace: Trace, result: CaseResult, limit: int) -> list[str]:
     return _abridged(lines, 3, [call_lines[place] for place in offending[:2]])
 
 
-def _model_calls(result: CaseResult, before: BaselineEntry | None, limit: int) -> list[str]:
+def _model_calls(result: CaseResult, change: CaseChange | None, limit: int) -> list[str]:
     """The application's calls in order. A lone one that says nothing new is left to -v."""
-    earlier = before.calls if before else ()
-    parted = parted_at(result, earlier)
+    earlier = change.calls_before if change else ()
+    parted = change.parted_at if change else None
     calls = result.model_calls
     if len(calls) == 1 and parted is None and not calls[0].error and limit != _FULL:
         return []

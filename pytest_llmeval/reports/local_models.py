@@ -1,14 +1,11 @@
-"""Warnings about how local models ran: on which device, how reproducibly, and by which engine."""
+"""Warnings about how local models ran: on which device, and how reproducibly."""
 
 import os
 from collections.abc import Iterator
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.models.gguf.model import unused_gpu_advice
-from pytest_llmeval.system.serial import well_formed
-from pytest_llmeval.system.text import command_line, plural
 
 
 def device_warnings(run: Run, settings: LocalSettings) -> Iterator[str]:
@@ -25,20 +22,4 @@ def device_warnings(run: Run, settings: LocalSettings) -> Iterator[str]:
         yield (
             f"{model} rounds differently in batches of different sizes, so an answer may depend on"
             " the other cases that are selected."
-        )
-
-
-def upgrade_warnings(run: Run, baseline: Baseline, name: str) -> Iterator[str]:
-    entries = baseline.entries_for({result.model for result in run.results})
-    changed = sum(
-        before.predates_engine_of(result) and before.output != well_formed(result.output)
-        for result in run.results
-        if (before := entries.get(result.key))
-    )
-    if changed:
-        name = name.split(":", 2)[-1] if name.startswith("git:") else name
-        save = command_line("pytest", *run.info.paths, *run.info.options, "--save-baseline", name)
-        yield (
-            f"An upgrade has changed pytest-llmeval's engine since baseline {name} was saved, and"
-            f" with it {plural(changed, 'answer')}. Save the baseline again: {save}"
         )

@@ -9,13 +9,12 @@ from msgspec import structs
 from pytest_llmeval.core.reply import ModelCall
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.gate.decision import CaseChange, Change
 from pytest_llmeval.reports.blame import (
     CHANGES,
     NOT_RUN,
     calls_in_short,
     deciding_first,
-    title_of,
     tool_change,
 )
 from pytest_llmeval.reports.diff import word_diff
@@ -137,8 +136,8 @@ def _case_change(case: CaseChange) -> dict[str, Any]:
     shown["calls_before"] = calls_in_short(case.calls_before)
     if case.tools != case.tools_before:
         shown["tool_change"] = tool_change(case)
-    shown["titles"] = list(map(title_of, dict.fromkeys([case.change, *case.kinds])))
-    shown["tone"] = CHANGES.get(case.change, ("", "plain"))[1]
+    shown["titles"] = [change.heading for change in dict.fromkeys([case.change, *case.kinds])]
+    shown["tone"] = CHANGES.get(case.change, "plain")
     if case.output_before is not None and case.output not in (None, case.output_before):
         pieces = word_diff(case.output_before, case.output or "")
         shown["diff"] = [(kind, len(text)) for kind, text in pieces]

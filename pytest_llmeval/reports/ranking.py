@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.gate.statistics import Estimate, difference_interval, sign_flip
+from pytest_llmeval.core.statistics import Estimate, difference_interval, sign_flip
 from pytest_llmeval.reports.tally import ModelOverview, Tally, is_right
 from pytest_llmeval.system.text import listing, plural
 

@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.core.run import MetricValue
-from pytest_llmeval.gate.changes import CaseChange, Change
+from pytest_llmeval.core.statistics import Estimate
 from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.costs import CostChange
-from pytest_llmeval.gate.drops import Shift
-from pytest_llmeval.gate.metric_limits import Trend
-from pytest_llmeval.gate.statistics import Estimate
+from pytest_llmeval.gate.decision import CaseChange, Change
+from pytest_llmeval.gate.limits import CostChange, Shift
+from pytest_llmeval.gate.metrics import Trend
 from pytest_llmeval.reports.blame import CHANGES, NOT_RUN, tool_change
 from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Table, name
 from pytest_llmeval.reports.confusion import confusions
@@ -236,7 +235,8 @@ def changes(comparison: Comparison) -> Iterator[Block]:
     models = {shift.model for shift in comparison.shifts}
     models |= {case.model for case in comparison.cases if case.change not in NOT_RUN}
     several = len(models) > 1
-    for change, (title, tone) in CHANGES.items():
+    for change, tone in CHANGES.items():
+        title = change.heading
         cases = [case for case in comparison.cases if change in (case.change, *case.kinds)]
         if cases and change in NOT_RUN:
             yield Line(f"{title} ({len(cases):,})", tone)

@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.reply import total_cost
 from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.statistics import Estimate, pass_at_k, score_interval, wilson
 from pytest_llmeval.gate.baseline import spending
-from pytest_llmeval.gate.statistics import Estimate, pass_at_k, score_interval, wilson
 from pytest_llmeval.reports.account import Account
 
 _TOP_FAILURES = 10

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from pytest_llmeval.gate.changes import CaseChange, Change
-from pytest_llmeval.gate.compare import Comparison
-from pytest_llmeval.gate.findings import KIND_MEANINGS
-from pytest_llmeval.gate.preferences import preference_tally
-from pytest_llmeval.gate.verdict import answer_notes, metric_notes, replay_note
+from pytest_llmeval.gate.compare import NAMED_IN_NOTES, Comparison
+from pytest_llmeval.gate.decision import CaseChange
+from pytest_llmeval.gate.verdict import answer_notes, metric_notes, preference_tally, replay_note
 from pytest_llmeval.reports import sections
 from pytest_llmeval.reports.account import is_replayed
-from pytest_llmeval.reports.blame import GOT_WORSE, title_of
+from pytest_llmeval.reports.blame import GOT_WORSE
 from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Table
 from pytest_llmeval.reports.card import blame
 from pytest_llmeval.reports.overview import Overview
@@ -87,7 +85,7 @@ def gate_summary(comparison: Comparison, *, cards_shown: bool = False) -> Iterat
     unexplained = [case for case in worse if not (cards_shown and case.blocking)]
     for case in unexplained[:_MOST_BLAMED]:
         yield from map(Line, _blame(case))
-    in_notes = {title_of(change) for change in (*KIND_MEANINGS, Change.FLAKY)}
+    in_notes = {change.heading for change in NAMED_IN_NOTES}
     blocks = [
         *(b for b in sections.changes(comparison) if getattr(b, "title", "") not in in_notes),
         *(Line(note, "warning") for note in comparison.notes),
@@ -124,7 +122,7 @@ def _model_line(model: ModelOverview) -> str:
 
 def _blame(case: CaseChange) -> Iterator[str]:
     place = f"{case.file}:{case.line}" if case.line else case.file
-    yield visible(f"{place}: {case.id}   ({case.model}, {title_of(case.change)})")
+    yield visible(f"{place}: {case.id}   ({case.model}, {case.change.heading})")
     yield f"  answer   {excerpt(case.output or '', 300)}"
     yield from blame(case.output_before or "", case.output or "")
     if case.flipped:

@@ -1,17 +1,14 @@
 """Ends a run, for pytest and for commands: its gate, verdict, reports and baseline."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.commands import add_commands
-from pytest_llmeval.gate.compare import Comparison, compare
+from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.gate.history import trend
-from pytest_llmeval.gate.layout import folder_of
 from pytest_llmeval.gate.saving import save
+from pytest_llmeval.gate.store import folder_of
 from pytest_llmeval.gate.verdict import failing_results
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.html import render_html
@@ -20,34 +17,9 @@ from pytest_llmeval.reports.markdown import render_markdown, transcript_files
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.folder import write_files, write_info
+from pytest_llmeval.runs.gating import gate, save_command
 from pytest_llmeval.system.serial import to_pretty_json
-from pytest_llmeval.system.text import command_line, plural
-
-
-def gate(
-    run: Run, config: GateConfig, *, can_accept: bool = True, stored: bool = False
-) -> Comparison | None:
-    """Compare a run with the baseline.
-
-    Without `can_accept`, pytest could not be given that baseline. With `stored`, the comparison
-    will be in the run's folder.
-    """
-    if config.baseline is None or config.baseline_name is None:
-        return None
-    name, root = config.baseline_name, config.project.root
-    comparison = compare(
-        run, config.baseline, name, config.project, config.settings, config.measure
-    )
-    add_commands(
-        comparison,
-        run.info,
-        name if can_accept else None,
-        lambda file: os.path.relpath(root / file, config.here),
-        run.folder if stored else None,
-    )
-    if can_accept and run.info.commit:
-        comparison.history, comparison.history_note = trend(config.baselines, name, run)
-    return comparison
+from pytest_llmeval.system.text import plural
 
 
 class FinishedRun:
@@ -66,7 +38,8 @@ class FinishedRun:
         self._run = run
         self._config = config
         self._saved: list[Line] = []
-        info, comparison = run.info, gate(run, config, stored=True)
+        info = run.info
+        comparison = gate(run, config)
         info.saved_as, info.xfailed_tests = config.save_name, []
         failing = {result.nodeid for result in failing_results(run, comparison)}
         info.failed_tests = [test for test in failed_tests if test not in failing]
@@ -84,8 +57,7 @@ class FinishedRun:
         yield from self._saved
         yield from terminal.conclusion(self.overview, cards_shown=cards_shown)
         if self._could_be_first_baseline():
-            info = self._run.info
-            command = command_line("pytest", *info.paths, *info.options, "--save-baseline", "main")
+            command = save_command(self._run.info, "main")
             yield Line("To accept these failures, and from then on fail only on what gets worse:")
             yield Line(f"  {visible(command)}")
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import errno
-import os
 import platform
-import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -37,6 +35,7 @@ _DERIVED_FILES = (
     _SELECTION,
     "regression.json",
     "ranking.json",
+    "frontier.json",
     "leaderboard.json",
     "report.md",
     "report.html",
@@ -59,12 +58,12 @@ class ShardPlan(Struct):
     """Those that are not cases."""
 
 
-class Selection(Struct, kw_only=True):
-    """`selection.json`, which only a run of part of a project has."""
+class _Selection(Struct, kw_only=True):
+    """`selection.json`, which a shard has."""
 
     schema: str = _SELECTION_SCHEMA
     unread_files: list[str] = []
-    """Case files that were there, and were left out."""
+    """Only in runs of the first release, whose `run.json` has no `left_out_files`."""
     share: ShardPlan | None = None
 
 
@@ -75,17 +74,6 @@ def now() -> str:
 def versions() -> dict[str, str]:
     installed = {package: version for package in _PACKAGES if (version := version_of(package))}
     return {"python": platform.python_version(), **installed}
-
-
-def checked_out(root: Path) -> tuple[str | None, str | None]:
-    """The commit and the branch. A detached checkout has no branch, unless its CI names one."""
-    command = ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
-    try:
-        done = subprocess.run(command, cwd=root, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None, None
-    commit, _, branch = done.stdout.decode(errors="replace").strip().partition("\n")
-    return commit, (os.environ.get("GITHUB_HEAD_REF") or None) if branch == "HEAD" else branch
 
 
 def run_folders(place: Path) -> list[Path]:
@@ -100,13 +88,22 @@ def newest(folders: Sequence[Path]) -> Path:
 
 
 def read_info(folder: Path) -> RunInfo:
-    return read_versioned(_read(folder, "run.json"), str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+    info = read_versioned(_read(folder, "run.json"), str(folder / "run.json"), RUN_SCHEMA, RunInfo)
+    if info.verdict is None and not info.left_out_files:  # It may be of the first release.
+        info.left_out_files = _read_selection(folder).unread_files
+        info.partial = bool(info.left_out_files or info.unselected)
+    return info
 
 
-def read_selection(folder: Path) -> Selection:
-    if not (path := folder / _SELECTION).exists():
-        return Selection()
-    return read_versioned(_read(folder, _SELECTION), str(path), _SELECTION_SCHEMA, Selection)
+def read_plan(folder: Path) -> ShardPlan | None:
+    return _read_selection(folder).share
+
+
+def _read_selection(folder: Path) -> _Selection:
+    path = folder / _SELECTION
+    if not path.exists():
+        return _Selection()
+    return read_versioned(_read(folder, _SELECTION), str(path), _SELECTION_SCHEMA, _Selection)
 
 
 def _read(folder: Path, name: str) -> bytes:
@@ -167,9 +164,8 @@ class RunFolder:
             while line:
                 line = line[self._results.write(line) :]
 
-    def write_selection(self, selection: Selection) -> None:
-        if selection != Selection():
-            write_file(self.path / _SELECTION, to_pretty_json(selection))
+    def write_plan(self, plan: ShardPlan) -> None:
+        write_file(self.path / _SELECTION, to_pretty_json(_Selection(share=plan)))
 
     def close(self) -> None:
         if not self._results.closed:
@@ -214,13 +210,12 @@ def own_files(folder: Path) -> list[Path]:
     return [file for file in files if file.is_file()]
 
 
-def write_run(run: Run, unread_files: list[str]) -> None:
+def write_run(run: Run) -> None:
     """Write a run's results. It is incomplete until `write_info` is given `run.info`."""
     unfinished = msgspec.structs.replace(run.info, completed=False)
     with contextlib.closing(RunFolder(Path(run.folder), unfinished)) as folder:
         for result in run.results:
             folder.append(result)
-        folder.write_selection(Selection(unread_files=unread_files))
 
 
 def write_info(folder: Path, info: RunInfo) -> None:
@@ -270,7 +265,8 @@ def sum_up(
 
 
 def read_comparison(folder: Path) -> Comparison | None:
-    if not (path := folder / "regression.json").exists():
+    path = folder / "regression.json"
+    if not path.exists():
         return None
     return read_versioned(path.read_bytes(), str(path), REGRESSION_SCHEMA, Comparison)
 

@@ -9,7 +9,7 @@ from msgspec import structs
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.core.run import Run, RunInfo, Shard
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.runs.folder import ShardPlan, read_run, read_selection, sum_up
+from pytest_llmeval.runs.folder import ShardPlan, read_plan, read_run, sum_up
 
 
 class Part(NamedTuple):
@@ -71,13 +71,14 @@ def merged(parts: Sequence[Part], folder: Path) -> Run:
 
 def _read_shard(folder: Path) -> Part:
     run = read_run(folder)
-    if (shard := run.info.shard) is None:
+    shard = run.info.shard
+    if shard is None:
         raise StoredFileError(f"{folder} is no shard: it was run without --llmeval-shard.")
     name = f"shard {shard.index}/{shard.count} in {folder}"
     if not run.info.completed:
         why = run.info.stopped_by or "it did not finish"
         raise StoredFileError(f"{name} is incomplete ({why}). Run it again.")
-    share = read_selection(folder).share
+    share = read_plan(folder)
     if share is None or not share.places.keys() >= {result.nodeid for result in run.results}:
         raise StoredFileError(f"{name} lacks its selection.json. Copy the whole folder.")
     return Part(run, shard, share)

@@ -56,13 +56,15 @@ def test_compare_gives_what_the_baseline_option_gave(llmeval, project):
     assert (project.path / "again/report.html").exists()
     for before, after in [("good", "bad"), ("baselines/main.json", ".llmeval/runs/bad")]:
         assert llmeval("compare", before, after, "--out", "again").code == 1
-        assert read(project.path / "again/regression.json")["cases"] == expected["cases"]
+        cases = json.dumps(read(project.path / "again/regression.json")["cases"])
+        assert json.loads(cases.replace(f"baseline {before}", "baseline main")) == expected["cases"]
 
 
 def test_what_was_left_out_is_not_removed_unless_the_run_cannot_show_it(llmeval, project):
     printed = llmeval("compare", "good", "part")
     assert (printed.code, "not selected (3)" in printed.out) == (0, True)
-    (project.path / "part/selection.json").unlink()
+    stored = project.path / "part/run.json"
+    stored.write_text(json.dumps(read(stored) | {"left_out_files": []}))
     printed = llmeval("compare", "good", "part")
     assert (printed.code, "removed (1): b::other" in printed.out) == (1, True)
 

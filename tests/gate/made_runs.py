@@ -10,7 +10,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import compare
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.gate.metric_limits import built_in_metrics
+from pytest_llmeval.gate.metrics import built_in_metrics
 from pytest_llmeval.gate.saving import save
 
 

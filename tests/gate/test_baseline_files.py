@@ -12,7 +12,7 @@ from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CheckResult, Fingerprint, Sample
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.errors import StoredFileError
-from pytest_llmeval.gate.layout import HEAD
+from pytest_llmeval.gate.store import HEAD
 
 CARD, MAIL = "4111 1111 1111 1111", "kari@example.com"
 

@@ -7,8 +7,8 @@ from made_runs import gate, result
 from saved import saved_cases
 
 from pytest_llmeval.gate.baseline import BaselineEntry
-from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.confirm import confirmed
+from pytest_llmeval.gate.decision import Policy
 
 APP = """
     import os
@@ -114,6 +114,21 @@ def test_a_flaky_case_is_saved_as_such_and_held_to_passing(any_project):
     assert (ran.code, calls) == (1, {"sure": 1, "known": 1, "odd": 7, "even": 6})
     assert ran.json("regression.json")["reasons"] == ["1 regressed"]
     assert "sometimes passed in baseline main" in ran.text
+
+
+def test_the_samples_of_a_save_stay_within_the_cost_limit(project):
+    app = """
+        from pytest_llmeval import Reply
+
+        def answer(prompt):
+            open("calls", "a").write("x")
+            return Reply("no", cost=1.0)
+    """
+    project.write("app.py", app)
+    project.write("cases/a.yaml", "- {prompt: p, must: yes}")
+    ran = project.run("--save-baseline=main", "--llmeval-max-cost=2.5", model="python:app:answer")
+    assert (ran.code != 0, "NOT saved" in ran.text) == (True, True)
+    assert (project.path / "calls").read_text() == "xxx"
 
 
 def test_an_answer_that_comes_again_is_no_matter_of_chance(project):

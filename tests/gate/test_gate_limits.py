@@ -2,12 +2,12 @@ import pytest
 from made_runs import gate, result, results, run_of
 
 from pytest_llmeval.core.result import CheckResult, Sample
+from pytest_llmeval.core.statistics import wilson
 from pytest_llmeval.gate.baseline import Baseline
-from pytest_llmeval.gate.commands import add_commands
-from pytest_llmeval.gate.metric_limits import as_run
-from pytest_llmeval.gate.statistics import wilson
+from pytest_llmeval.gate.metrics import as_run
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.terminal import gate_summary
+from pytest_llmeval.runs.gating import add_commands
 
 
 def recorded(scores, suite="s"):

@@ -8,10 +8,10 @@ import pytest
 from made_runs import gate, result
 
 from pytest_llmeval import Usage
+from pytest_llmeval.core.statistics import fewest_visible_breaks, mcnemar
 from pytest_llmeval.gate.baseline import BaselineEntry
-from pytest_llmeval.gate.changes import Policy
 from pytest_llmeval.gate.confirm import confirmed
-from pytest_llmeval.gate.statistics import fewest_visible_breaks, mcnemar
+from pytest_llmeval.gate.decision import Policy
 
 CASES, SUITES, COINS = 200, 5, 40
 BROKEN = {

@@ -3,8 +3,8 @@
 import pytest
 from report_helpers import HOSTILE, dearer, reckless, result, traced, ungrounded
 
-from pytest_llmeval.core.result import Fingerprint
 from pytest_llmeval.gate.baseline import BaselineEntry
+from pytest_llmeval.gate.decision import Policy
 from pytest_llmeval.reports.card import card, headline
 
 
@@ -47,9 +47,7 @@ def test_the_hard_fail_leads_and_its_call_is_marked():
 
 def test_model_calls_are_listed_with_where_they_part_from_the_baselines():
     overview = dearer()
-    hashes = Fingerprint(calls=overview.comparison.cases[0].calls_before)
-    before = BaselineEntry.of(result("agent", fingerprint=hashes))
-    lines = card(overview.run.results[0], before=before).splitlines()
+    lines = card(overview.run.results[0], overview.comparison.cases[0]).splitlines()
     start = lines.index("  model 1  mini: calls search (replayed)")
     assert lines[start + 1 : start + 3] == [
         '  model 2  maxi: "Done." (20 + 10 tokens, 0 ms)  ← parts from the baseline',
@@ -60,4 +58,4 @@ def test_model_calls_are_listed_with_where_they_part_from_the_baselines():
 def test_a_mask_in_the_baseline_is_no_change():
     before = BaselineEntry.of(result("q", output="Write to [email]."))
     now = result("q", False, output="Write to kari@example.com.")
-    assert "(the same answer)" in card(now, before=before)
+    assert "(the same answer)" in card(now, Policy("main", {now.key: before}).decide(now))

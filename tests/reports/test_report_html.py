@@ -20,8 +20,9 @@ from report_helpers import (
 )
 
 from pytest_llmeval.core.request import Message
-from pytest_llmeval.gate.history import Commit, Figures, Point
+from pytest_llmeval.gate.history import Figures, Point
 from pytest_llmeval.reports.html import render_html
+from pytest_llmeval.system.git import Commit
 
 
 def test_verdict_figures_and_filters(show):

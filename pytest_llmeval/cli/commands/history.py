@@ -8,7 +8,6 @@ from pytest_llmeval.cli.stored import BASELINE_FORMS, RunStore
 from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.blame import causes
-from pytest_llmeval.gate.git import Commit, Repository
 from pytest_llmeval.gate.history import (
     UNCOMMITTED,
     CaseStep,
@@ -18,6 +17,7 @@ from pytest_llmeval.gate.history import (
 )
 from pytest_llmeval.reports.card import blame
 from pytest_llmeval.reports.text import excerpt, metric_value, percent, table, visible
+from pytest_llmeval.system.git import Commit, Repository
 from pytest_llmeval.system.serial import to_pretty_json
 
 

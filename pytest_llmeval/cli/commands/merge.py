@@ -11,7 +11,7 @@ from pytest_llmeval.gate.config import GateConfig
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.text import Line, visible
 from pytest_llmeval.runs.finishing import FinishedRun
-from pytest_llmeval.runs.folder import read_comparison, read_selection, run_folders, write_run
+from pytest_llmeval.runs.folder import read_comparison, run_folders, write_run
 from pytest_llmeval.runs.shards import merged, read_shards
 from pytest_llmeval.system.text import listing
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     gate_config = GateConfig(store.project, settings, store.here, baseline, save)
     gate_config.refuse_stand_ins(whole.info.stand_ins)
     gate_config.refuse_among_cases(out / "run.json")
-    write_run(whole, read_selection(folders[0]).unread_files)
+    write_run(whole)
     gate_config.measure = partial(with_own_metrics, store.project, settings)
     whole.info.metrics = gate_config.measure(whole)
     finished = FinishedRun(

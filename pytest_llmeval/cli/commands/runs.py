@@ -19,7 +19,6 @@ from pytest_llmeval.runs.folder import (
     newest,
     read_info,
     read_run,
-    read_selection,
     run_folders,
     stored_verdict,
 )
@@ -81,9 +80,7 @@ def _rows(title: str, stored: Run) -> Iterator[list[Cell | str]]:
     state = "complete"
     if not info.completed:
         state = f"**incomplete** ({len(stored.results):,} of {info.selected:,})"
-    # A run of an earlier release does not say, but its files do.
-    left_out = info.unselected or read_selection(Path(stored.folder)).unread_files
-    if not info.shard and info.completed and (info.partial or (left_out and not info.verdict)):
+    if info.partial and info.completed and not info.shard:
         state = "**partial**"
     if info.shard:
         state += f", shard {info.shard.index}/{info.shard.count}"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from pytest_llmeval.core.result import reaches
-from pytest_llmeval.gate.statistics import Estimate, wilson
+from pytest_llmeval.core.statistics import Estimate, wilson
 from pytest_llmeval.reports.text import excerpt, rate_cells, table, visible
 from pytest_llmeval.system.text import listing, plural
 from pytest_llmeval.tools.calibration.trials import Trial

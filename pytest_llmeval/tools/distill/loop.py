@@ -8,8 +8,8 @@ from msgspec import structs
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.result import CaseResult, reaches
 from pytest_llmeval.core.settings.main import DistillSettings
+from pytest_llmeval.core.statistics import Estimate
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError
-from pytest_llmeval.gate.statistics import Estimate
 from pytest_llmeval.tools.distill import proof
 from pytest_llmeval.tools.distill.journal import Journal
 from pytest_llmeval.tools.distill.runner import CaseRunner

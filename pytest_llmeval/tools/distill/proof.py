@@ -11,7 +11,7 @@ from pytest_llmeval.core.case import Answer, Case
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.gate.statistics import difference_interval, sign_flip
+from pytest_llmeval.core.statistics import difference_interval, sign_flip
 from pytest_llmeval.tools.distill.summary import Gain
 
 _ONE_TAIL = 0.025

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.gate.statistics import Estimate
+from pytest_llmeval.core.statistics import Estimate
 
 SCHEMA = "llmeval.distill.v1"
 

@@ -1,14 +1,22 @@
-"""Finds each case's old self in a baseline, though its file, suite or id has changed."""
+"""Which of a baseline's entries a case is compared with, and what became of the others.
+
+A case is found though its file, suite or id has changed. An entry that is left over was either
+removed, or only not selected.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import Fingerprint, Key
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.engine.results import fingerprint_as_written
 from pytest_llmeval.gate.baseline import PROMPT_EXCERPT, BaselineEntry
 
@@ -67,11 +75,11 @@ def old_keys(
     by_model: dict[str, dict[Name, BaselineEntry]] = {}
     for (suite, case_id, model), entry in entries.items():
         by_model.setdefault(model, {})[suite, case_id] = entry
-    return {
-        (*new, model): (*old, model)
-        for model, own in by_model.items()
-        for new, old in _Matcher(own, now, is_gone).match().items()
-    }
+    renamed: dict[Key, Key] = {}
+    for model, own in by_model.items():
+        for new, old in _Matcher(own, now, is_gone).match().items():
+            renamed[(*new, model)] = (*old, model)
+    return renamed
 
 
 def under_new_keys(
@@ -99,7 +107,8 @@ class _Matcher:
         self._old: dict[Name, Content] = {}
         self._new = {name: case for name, case in cases.items() if name not in entries}
         for name, entry in entries.items():
-            old, case = Content.of(*name, entry.fingerprint, entry.prompt), cases.get(name)
+            old = Content.of(*name, entry.fingerprint, entry.prompt)
+            case = cases.get(name)
             if not old.prompt:
                 continue
             if case is None:
@@ -117,6 +126,7 @@ class _Matcher:
         def is_free(case: Content) -> bool:
             return case.name not in self._reused
 
+        # The same case in another file, the same row under another number, and under any name.
         self._pair(lambda c: is_free(c) and (c.prompt, c.rest, c.id))
         moved = {old[0]: new[0] for new, old in self._pairs.items()}
         self._pair(lambda c: c.numbering and (c.prompt, c.rest, c.numbering))
@@ -139,23 +149,20 @@ class _Matcher:
 
     def _pair_similar(self, sign: Callable[[Content], Hashable]) -> None:
         """Pair those that have the same sign and nearly the same prompt, the nearest first."""
-        waiting = _grouped(self._old, sign)
-        for group, cases in _grouped(self._new, sign).items():
-            if not (olds := list(waiting.get(group, ()))):
-                continue
-            from rapidfuzz import fuzz, process
+        from rapidfuzz import fuzz, process
 
-            texts = [old.excerpt for old in olds]
-            near = [
-                (-score, new, olds[place])
-                for new in cases
-                for _, score, place in process.extract(
+        waiting = _grouped(self._old, sign)
+        near = []
+        for group, cases in _grouped(self._new, sign).items():
+            texts = {old: old.excerpt for old in waiting.get(group, ())}
+            for new in cases:
+                found = process.extract(
                     new.excerpt, texts, scorer=fuzz.ratio, score_cutoff=_LEAST_SIMILARITY
                 )
-            ]
-            for _, new, old in sorted(near):
-                if new.name in self._new and old.name in self._old:
-                    self._join(new, old)
+                near += [(-score, new, old) for _, score, old in found]
+        for _, new, old in sorted(near):
+            if new.name in self._new and old.name in self._old:
+                self._join(new, old)
 
     def _join(self, new: Content, old: Content) -> None:
         self._pairs[new.name] = old.name
@@ -171,3 +178,68 @@ def _grouped(
         if group := sign(case):
             groups.setdefault(group, deque()).append(case)
     return groups
+
+
+def has_left(entry: BaselineEntry, files_read: Collection[str], root: Path) -> bool:
+    """Whether an entry that matches no case that was read is surely no longer in its file."""
+    return entry.file in files_read or not (root / entry.file).exists()
+
+
+class RemovedCases:
+    """Tells whether an entry that has no result in a run was removed, or only not selected.
+
+    Only the command line selects. What a `conftest.py` or the settings leave out is removed.
+    """
+
+    def __init__(self, run: Run, project: Project, entries: Iterable[BaselineEntry]) -> None:
+        self._info = info = run.info
+        self._project = project
+        self.models_were_chosen = any(o.startswith("--llmeval-model=") for o in info.options)
+        self._ran = {(result.suite, result.id) for result in run.results}
+        # A Python test that names its results ran, though it has no result of its own name.
+        self._unselected = set(info.unselected).difference(*map(_owners, self._ran))
+        self._tests_run = self._ran | (set(info.unselected) - self._unselected)
+        self._read = {*info.files, *info.dropped_files}
+        self._left_out = set(info.left_out_files)
+        self._new_files_left_out = bool(self._left_out - {entry.file for entry in entries})
+        self._searched = [project.root / folder for folder in info.searched]
+        self._is_gone = cache(self._file_is_gone)
+
+    def is_removed(self, key: Key, file: str) -> bool:
+        """`key` is the one that the entry has in this run."""
+        info = self._info
+        name, model = key[:2], key[2]
+        if not self._is_known(name):
+            return not self._tests_run.isdisjoint(_owners(name)) or self._is_gone(file)
+        if info.shard or not info.completed:
+            return False
+        if name not in self._ran:
+            return info.whole_files and file not in self._left_out
+        # The case ran, but not on this model.
+        return not self.models_were_chosen and (info.whole_files or model not in info.models)
+
+    def was_renamed_away(self, entry: BaselineEntry) -> bool:
+        """Whether an entry is free to be the old self of a case with another name."""
+        if self._is_known((entry.suite, entry.id)) or entry.file in self._left_out:
+            return False
+        return has_left(entry, self._read, self._project.root)
+
+    def _is_known(self, name: Name) -> bool:
+        return name in self._ran or not self._unselected.isdisjoint([name, *_owners(name)])
+
+    def _file_is_gone(self, file: str) -> bool:
+        if file in self._read or file in self._left_out:
+            return file in self._read
+        path = self._project.root / file
+        searched = any(folder in path.parents for folder in self._searched)
+        if path.exists():  # `paths` may no longer cover it.
+            return searched and not self._project.holds_cases(path)
+        # It may have moved to a file that this run was not asked to read.
+        return searched or not self._new_files_left_out
+
+
+def _owners(name: Name) -> list[Name]:
+    """The Python tests that may have recorded a result, since each adds `::ID` to its own name."""
+    suite, case_id = name
+    parts = case_id.split("::")
+    return [(suite, "::".join(parts[:count])) for count in range(1, len(parts))]

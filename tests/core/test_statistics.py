@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_llmeval.gate import statistics as ours
+from pytest_llmeval.core import statistics as ours
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 counts = st.integers(0, 3000)
