@@ -167,3 +167,28 @@ def test_a_local_model_is_held_to_the_tool_that_a_call_demands(project, provider
     (call,) = row["trace"]["turns"][0]["tool_calls"]
     assert row["output"] == f"{call['name']} {call['arguments']['id']}", json.dumps(row)
     assert call["name"] in ("get", "end")
+
+
+@pytest.mark.real_model
+def test_the_router_answers_with_a_real_local_model_and_escalates(project, provider):
+    with FakeApi() as remote:
+        remote.default = lambda seen: Say("From afar.")
+        router = f"""
+            [models.far]
+            spec = "openai:big"
+            base_url = "{remote.url}"
+            [router]
+            local = "smollm2-135m"
+            remote = "far"
+            classifier = false
+            min_confidence = 0
+            [local]
+            n_ctx = 256
+        """
+        prompts = ["What is the capital of France?", "What is 12 * 12?", "Too long. " * 200]
+        set_up(project, "router", [], router)
+        project.write_jsonl("cases/a.jsonl", [{"prompt": p, "must_not": "think"} for p in prompts])
+        ran = project.run(model=None)
+    local, arithmetic, escalated = (row["output"] for row in ran.rows)
+    assert ("Paris" in local, arithmetic, escalated) == (True, "144", "From afar."), ran.text
+    assert remote.prompts == prompts[2:]
