@@ -195,12 +195,14 @@ class BaselineStore:
         stored = set(_names(path))
         outdated = set() if is_new else set(map(_name_of, changed))
         wanted = {_name_of(entry): entry for entry in baseline.cases} | dict(_facts(baseline))
+        draft = Path(folder, ".draft.tmp")
+        draft.unlink(missing_ok=True)  # A kill may have left it.
         for file, part in wanted.items():
             if is_new:  # Nobody reads its folder until its `NAME.json` is there.
                 _write(f"{folder}/{file}", part)
             elif file in outdated or file not in stored:
-                _write(f"{folder}/.draft.tmp", part)
-                Path(folder, ".draft.tmp").replace(f"{folder}/{file}")
+                _write(draft, part)
+                draft.replace(f"{folder}/{file}")
         for file in stored - wanted.keys():
             Path(folder, file).unlink()
         if is_new:
@@ -254,7 +256,7 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
             yield name, file.read()
 
 
-def _write(path: str, part: _Part) -> None:
+def _write(path: str | Path, part: _Part) -> None:
     with open(path, "wb", buffering=4096) as file:  # noqa: PTH123
         file.write(_encode(part))
 

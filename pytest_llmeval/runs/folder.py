@@ -18,11 +18,11 @@ from pytest_llmeval.errors import StoredFileError, version_of
 from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.system.files import (
+    exclusive,
     kind_of_output,
     lock,
     make_ignored_folder,
     refuse_to_replace,
-    unlock,
     would_be_lost,
     write_output,
 )
@@ -30,6 +30,8 @@ from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")
 _RESULTS = "results.jsonl"
+_LOCK = ".llmeval.lock"
+"""A run holds it while it goes on. On Windows, nobody else can read a file that is locked."""
 _SELECTION = "selection.json"
 _DERIVED_FILES = (
     _SELECTION,
@@ -142,21 +144,18 @@ class RunFolder:
 
     def __init__(self, path: Path, info: RunInfo) -> None:
         self.path = path
-        with _writing(path), contextlib.ExitStack() as on_failure:
+        with _writing(path), contextlib.ExitStack() as held:
             _refuse_others_files(path)
             make_ignored_folder(path)
-            self._results = on_failure.enter_context((path / _RESULTS).open("ab", buffering=0))
-            if not lock(self._results, wait=False):
-                raise StoredFileError(
-                    f"another run is writing to {path}. Give each its own --llmeval-out."
-                )
-            on_failure.callback(_remove_if_never_begun, path)
+            held.callback(_remove_if_never_begun, path)
+            held.enter_context(_locked(path))
+            self._results = held.enter_context((path / _RESULTS).open("ab", buffering=0))
             # A folder that is used again must not keep the verdict of the run before.
             for stale in _derived_files(path):
                 stale.unlink()
             write_info(path, info)
             self._results.truncate(0)
-            on_failure.pop_all()
+            self._held = held.pop_all()
 
     def append(self, result: CaseResult) -> None:
         line = result.row() + b"\n"
@@ -168,9 +167,28 @@ class RunFolder:
         write_file(self.path / _SELECTION, to_pretty_json(_Selection(share=plan)))
 
     def close(self) -> None:
-        if not self._results.closed:
-            unlock(self._results)
-            self._results.close()
+        self._held.close()
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with exclusive(folder / _LOCK, wait=False) as is_ours:
+        if not is_ours:
+            raise StoredFileError(
+                f"another run is writing to {folder}. Give each its own --llmeval-out."
+            )
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows deletes no open file.
+                (folder / _LOCK).unlink()
+
+
+def _remove_if_never_begun(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if {file.name for file in folder.iterdir()} == {_RESULTS}:
+            (folder / _RESULTS).unlink()
+            folder.rmdir()
 
 
 def _refuse_others_files(folder: Path) -> None:
@@ -189,16 +207,9 @@ def _derived_files(folder: Path) -> list[Path]:
     return [path for path in named if kind_of_output(path) not in (None, b"llmeval.baseline")]
 
 
-def _remove_if_never_begun(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        if not (folder / "run.json").exists() and not (folder / _RESULTS).stat().st_size:
-            (folder / _RESULTS).unlink()
-            folder.rmdir()
-
-
 def in_progress(folder: Path) -> bool:
     """Whether a run still holds its lock. In `run.json`, a killed run looks the same."""
-    with contextlib.suppress(FileNotFoundError), (folder / _RESULTS).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), (folder / _LOCK).open("rb") as file:
         return not lock(file, wait=False, shared=True)
     return False
 
@@ -206,7 +217,8 @@ def in_progress(folder: Path) -> bool:
 def own_files(folder: Path) -> list[Path]:
     """What a run wrote, and the drafts that a kill left. `run.json` comes last."""
     drafts = folder.glob(f".*.{'[0-9a-f]' * 8}.tmp")
-    files = [*_derived_files(folder), folder / _RESULTS, *drafts, folder / "run.json"]
+    named = (folder / name for name in (_RESULTS, _LOCK, "run.json"))
+    files = [*_derived_files(folder), *drafts, *named]
     return [file for file in files if file.is_file()]
 
 

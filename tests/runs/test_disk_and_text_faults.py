@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import fake_hub
 import pytest
+from saved import saved_files
 
 from pytest_llmeval.core.run import RunInfo
 from pytest_llmeval.errors import StoredFileError
@@ -16,7 +17,7 @@ from pytest_llmeval.runs.folder import RunFolder, now, read_info, read_run
 CASES = [{"id": f"q{number}", "prompt": "yes " * 50, "must": "yes"} for number in range(20)]
 
 
-def test_a_full_disk_or_a_kill_leaves_the_baseline_whole_and_git_clean(project):
+def test_a_full_disk_or_a_kill_leaves_a_baseline_that_opens(project):
     def git(*words):
         return subprocess.run(["git", *words], capture_output=True, check=True).stdout
 
@@ -35,6 +36,7 @@ def test_a_full_disk_or_a_kill_leaves_the_baseline_whole_and_git_clean(project):
     assert ran.code == 1
     assert "cannot write the run" in ran.text
     assert "NOT saved" in ran.text
+    assert git("status", "--porcelain", "-uall") == before
 
     project.write(
         "conftest.py",
@@ -42,14 +44,17 @@ def test_a_full_disk_or_a_kill_leaves_the_baseline_whole_and_git_clean(project):
         import os, sys
 
         def kill(event, arguments):
-            if event == "os.rename" and str(arguments[1]).endswith("main.json"):
+            if event == "os.rename" and "/b--q10." in str(arguments[1]):
                 os.kill(os.getpid(), 9)
 
         sys.addaudithook(kill)
         """,
     )
     assert project.run("--save-baseline=main").code == -9
-    assert git("status", "--porcelain", "-uall") == before
+    project.write("conftest.py", "")
+    ran = project.run("--baseline=main", "--save-baseline=main")
+    assert (ran.code, ran.json("regression.json")["compared"]) == (0, 22)
+    assert len(saved_files(project.path)) == 40
 
 
 def test_a_run_folder_that_is_taken_or_cannot_be_made_is_refused(tmp_path):
