@@ -69,7 +69,8 @@ def test_a_number_matches_only_itself(wanted, given_number):
         ("must: [a, c], hard_fail: b", "a", False, 0.5),
         ("hard_fail: b", "a", True, 1),
         ("must_not: a, min_score: 0", "<think>b</think> ", False, 0),
-        ("must_not: a, allow_empty: true", "<think>a</think>", True, 1),
+        ("must_not: a, allow_empty: true", "<think>b</think>", True, 1),
+        ("must_not: a, allow_empty: true", "<think>a</think>", False, 0),
     ],
 )
 def test_scores(graded, checks, output, passed, score):

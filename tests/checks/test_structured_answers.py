@@ -148,14 +148,16 @@ def test_accuracy_by_field_and_the_description_are_reported(project):
           - {id: silent, prompt: p, json: {team: tech}}
         """,
     )
-    project.write("cases/_more.csv", 'id,prompt,json.team\nsheet,p,"{any: [billing, sales]}"\n')
-    said = dict.fromkeys(("right", "wrong", "sheet"), '{"team": "billing", "urgent": false}')
+    sheet = [f"row{n}" for n in range(7)]  # The summary has tables from ten cases on.
+    lines = "".join(f'{name},p,"{{any: [billing, sales]}}"\n' for name in sheet)
+    project.write("cases/_more.csv", f"id,prompt,json.team\n{lines}")
+    said = dict.fromkeys(("right", "wrong", *sheet), '{"team": "billing", "urgent": false}')
     rows = [{"id": name, "output": output} for name, output in (said | {"silent": ""}).items()]
     project.write_jsonl("said.jsonl", rows)
     ran = project.run("-n", "2", model="replay:said.jsonl")
-    assert ran.outcomes == {"passed": 2, "failed": 2}
+    assert ran.outcomes == {"passed": 8, "failed": 2}
     ran.result.stdout.fnmatch_lines(["*about*A crash is no billing matter", "*wanted*tech*"])
-    ran.result.stdout.fnmatch_lines(["field*team*2/4*50%*", "*urgent*3/4*75%*"])
+    ran.result.stdout.fnmatch_lines(["field *", "team*8/10*80%*", "urgent*9/10*90%*"])
     assert ran.by_id["wrong"]["description"] == "A crash is no billing matter"
-    assert "| `team` | 2/4 |" in (ran.folder / "report.md").read_text("utf-8")
-    assert ran.json("leaderboard.json")["fields"] == {"team": 0.5, "urgent": 0.75}
+    assert "| `team` | 8/10 |" in (ran.folder / "report.md").read_text("utf-8")
+    assert ran.json("leaderboard.json")["fields"] == {"team": 0.8, "urgent": 0.9}

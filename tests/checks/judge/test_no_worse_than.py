@@ -52,7 +52,7 @@ def test_a_word_that_any_answer_would_beat_is_a_mistake(tmp_path, value):
 
 def test_against_a_baseline(project, monkeypatch):
     project.write("app.py", APP)
-    project.settings('judge = "python:app:model"')
+    project.settings('judge = "python:app:model"\ngate = "strict"')
 
     def run(answers, *options):
         monkeypatch.setenv("ANSWERS", str(answers).replace("'", '"'))

@@ -49,7 +49,6 @@ ADAPTER = """
 
     class Adapter:
         batch_size = 4
-        {version}
 
         def generate(self, prompts):
             with open("calls.jsonl", "a") as calls:
@@ -69,7 +68,7 @@ def take_calls(project):
 
 def test_the_harness_tasks_run_unchanged(project, shared_folder):
     shutil.copytree(shared_folder / "data/harness/tasks", project.path / "cases")
-    project.write("app.py", ADAPTER.format(version=""))
+    project.write("app.py", ADAPTER)
     ran = project.run(model="python:app:Adapter")
     assert ran.outcomes == {"passed": 10, "failed": 15}
     assert {row["suite"] for row in ran.rows if row["status"] == "passed"} == {
@@ -79,12 +78,13 @@ def test_the_harness_tasks_run_unchanged(project, shared_folder):
 
 
 def test_a_batch_is_generated_once_and_only_for_what_is_not_cached(any_project):
-    any_project.write("app.py", ADAPTER.format(version="version = '1'"))
+    any_project.write("app.py", ADAPTER)
+    any_project.settings('[models.app]\nspec = "python:app:Adapter"\nversion = "1"')
 
     def run(prompts):
         cases = [{"id": prompt, "prompt": prompt, "must": prompt} for prompt in prompts]
         any_project.write_jsonl("cases/a.jsonl", cases)
-        return any_project.run(model="python:app:Adapter")
+        return any_project.run(model="app")
 
     assert run("acegik").outcomes == {"passed": 6}
     assert take_calls(any_project) == [list("aceg"), list("ik")]
