@@ -12,15 +12,20 @@ import json
 import os
 import random
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from pytest_llmeval.checks.judge import local
+from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import evaluate_answers
 from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.loading.suite import load_file
@@ -35,6 +40,8 @@ CHECKS = {
 }
 SEED = 1
 RESAMPLES = 2000
+THREADS = 16
+"""So many answers wait for a judge at once, and share its batches."""
 
 Row = dict[str, Any]
 Verdicts = list[tuple[bool, bool]]
@@ -45,17 +52,38 @@ def part_of(prompt: str) -> str:
     return ("choose", "report")[hashlib.sha256(f"{SEED}\n{prompt}".encode()).digest()[0] % 2]
 
 
-def evaluated(rows: Sequence[Row], check: str) -> list[CaseResult]:
+def read_rows(file: Path, part: str, most: int | None = None) -> list[Row]:
+    """Give the rows of one part, or a seeded sample of them."""
+    rows = map(json.loads, file.read_bytes().splitlines())
+    chosen = [row for row in rows if part in ("all", part_of(row["prompt"]))]
+    return random.Random(SEED).sample(chosen, len(chosen))[:most]
+
+
+def evaluated(rows: Sequence[Row], check: Row, judge: str | None = None) -> list[CaseResult]:
     """Load a case for each row, and score its answer as a run would."""
-    keys = ("id", "prompt", "targets", "context")
-    cases = [{key: row[key] for key in keys if key in row} | yaml.safe_load(check) for row in rows]
+    keys = ("id", "prompt", "targets", "context", "no_worse_than")
+    cases = [{key: row[key] for key in keys if key in row} | check for row in rows]
     project = Project.find([Path.cwd()], Path.cwd())
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(StandaloneRun(project)) as run:
+    run = StandaloneRun(project, Settings(judge=judge) if judge else None)
+    own = threading.local()
+
+    def start_thread() -> None:
+        own.context = run.new_evaluator().context
+
+    def score(case: Case, row: Row) -> CaseResult:
+        return evaluate_answers(case, [row["output"]], own.context)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(run):
         path = Path(folder, "labelled.jsonl")
         path.write_text("\n".join(map(json.dumps, cases)), "utf-8")
         loaded = load_file(path, Project(Path(folder)), run.registry).cases
-        pairs = zip(loaded, rows, strict=True)
-        return [evaluate_answers(case, [r["output"]], run.evaluator.context) for case, r in pairs]
+        with ThreadPoolExecutor(THREADS if judge else 1, initializer=start_thread) as pool:
+            return list(pool.map(score, loaded, rows))
+
+
+def leave_out_reasons() -> None:
+    """A local judge's reasons take most of its time, and change no verdict."""
+    local._Material.reasons = lambda self, verdicts: {}
 
 
 def kappa(counts: Confusion) -> float:
@@ -79,19 +107,19 @@ def with_interval(figure: Callable[[Confusion], float], by_prompt: Sequence[Verd
 
 
 def measure(name: str, arguments: argparse.Namespace) -> list[str]:
-    lines = (arguments.folder / f"{name}.jsonl").read_bytes().splitlines()
-    rows = [r for r in map(json.loads, lines) if arguments.part in ("all", part_of(r["prompt"]))]
+    rows = read_rows(arguments.folder / f"{name}.jsonl", arguments.part, arguments.rows)
     check = arguments.check or CHECKS[name]
     started, processor = time.perf_counter(), sum(os.times()[:4])
-    results = evaluated(rows, check)
+    results = evaluated(rows, yaml.safe_load(check), arguments.judge)
     costs = (time.perf_counter() - started, sum(os.times()[:4]) - processor)
     by_prompt: dict[str, Verdicts] = {}
     for row, result in zip(rows, results, strict=True):
-        if not result.checked:
-            raise SystemExit(f"{row['id']}: {result.error or result.skip}")
+        if not result.checked:  # It counts as failed, as it fails a run.
+            print(f"{row['id']}, labelled {row['label']}: {result.error or result.skip}")
         passed = result.status == "passed"
         by_prompt.setdefault(row["prompt"], []).append((row["label"], passed))
-        if arguments.show and passed != row["label"] and part_of(row["prompt"]) == "choose":
+        is_shown = arguments.show and part_of(row["prompt"]) == "choose"
+        if is_shown and result.checked and passed != row["label"]:
             print(f"{row['id']}, labelled {row['label']}: {result.checks[0].detail}")
     groups = list(by_prompt.values())
     counts = Confusion.of(pair for group in groups for pair in group)
@@ -108,8 +136,11 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"Of: {', '.join(CHECKS)}.")
     parser.add_argument("--part", choices=("choose", "report", "all"), default="report")
     parser.add_argument("--check", help='Another check, as YAML: "similarity: true".')
+    parser.add_argument("--judge", help="For a check that needs one.")
+    parser.add_argument("--rows", type=int, help="Take a seeded sample of so many.")
     parser.add_argument("--show", action="store_true", help="List the disagreements of `choose`.")
     arguments = parser.parse_args()
+    leave_out_reasons()
     header = ["set", "check", "kappa", "balanced accuracy", "true, failed", "false, passed"]
     body = [measure(name, arguments) for name in arguments.sets or CHECKS]
     print(*table([[*header, "s a row", "CPU s a row"], *body]), sep="\n")
