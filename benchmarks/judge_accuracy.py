@@ -13,7 +13,7 @@ from pathlib import Path
 
 from accuracy import Row, evaluated, leave_out_reasons, read_rows
 
-from pytest_llmeval.gate.statistics import wilson
+from pytest_llmeval.core.statistics import wilson
 
 NOTES = {
     "choose": (
