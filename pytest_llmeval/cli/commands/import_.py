@@ -35,8 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.tools.importing.promptfoo import conftest_text, import_config, was_imported
-    from pytest_llmeval.tools.importing.providers import NO_MODEL
+    from pytest_llmeval.promptfoo.importing.promptfoo import (
+        conftest_text,
+        import_config,
+        was_imported,
+    )
+    from pytest_llmeval.promptfoo.importing.providers import NO_MODEL
 
     start = (arguments.out or Path()).absolute()
     project = Project.find([start], start)

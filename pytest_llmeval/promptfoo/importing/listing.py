@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
-from pytest_llmeval.tools.importing.sources import (
+from pytest_llmeval.promptfoo.importing.sources import (
     DATA_SUFFIXES,
     ImportLog,
     Sources,
@@ -23,7 +22,8 @@ from pytest_llmeval.tools.importing.sources import (
     unknown_keys,
     value_of,
 )
-from pytest_llmeval.tools.importing.templates import Scope, has_open_tag
+from pytest_llmeval.promptfoo.importing.templates import Scope, has_open_tag
+from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
 
 MAX_CASES = 100_000
 UNKNOWN = "7040704070407040"

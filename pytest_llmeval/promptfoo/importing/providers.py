@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.settings.reading import body_problem, url_problem
-from pytest_llmeval.promptfoo.scripts import ScriptFile
-from pytest_llmeval.tools.importing.http import agent_table, gives_json, is_http
-from pytest_llmeval.tools.importing.sources import (
+from pytest_llmeval.promptfoo.importing.http import agent_table, gives_json, is_http
+from pytest_llmeval.promptfoo.importing.sources import (
     DATA_SUFFIXES,
     ImportLog,
     Sources,
@@ -22,6 +21,7 @@ from pytest_llmeval.tools.importing.sources import (
     value_of,
     variable_for,
 )
+from pytest_llmeval.promptfoo.scripts import ScriptFile
 
 _ID = re.compile(
     r"(openai|anthropic|fireworks|openrouter|ollama|google|azure|azureopenai|bedrock"

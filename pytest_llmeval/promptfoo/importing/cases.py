@@ -13,11 +13,9 @@ from msgspec import Struct
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.diagnostics import as_it_stands
 from pytest_llmeval.loading.yaml_format import read_yaml
-from pytest_llmeval.promptfoo.inputs import FROM_SCRIPT
-from pytest_llmeval.promptfoo.scripts import ScriptFile
-from pytest_llmeval.tools.importing.assertions import JUDGED, LOCAL_OR_JUDGED, Reader
-from pytest_llmeval.tools.importing.grading import Grading
-from pytest_llmeval.tools.importing.listing import (
+from pytest_llmeval.promptfoo.importing.assertions import JUDGED, LOCAL_OR_JUDGED, Reader
+from pytest_llmeval.promptfoo.importing.grading import Grading
+from pytest_llmeval.promptfoo.importing.listing import (
     UNKNOWN,
     combinations,
     label,
@@ -25,8 +23,8 @@ from pytest_llmeval.tools.importing.listing import (
     stray_keys,
     variables,
 )
-from pytest_llmeval.tools.importing.providers import Providers
-from pytest_llmeval.tools.importing.sources import (
+from pytest_llmeval.promptfoo.importing.providers import Providers
+from pytest_llmeval.promptfoo.importing.sources import (
     DATA_SUFFIXES,
     ImportLog,
     Sources,
@@ -37,7 +35,14 @@ from pytest_llmeval.tools.importing.sources import (
     slug,
     value_of,
 )
-from pytest_llmeval.tools.importing.templates import Scope, has_open_tag, literal, without_templates
+from pytest_llmeval.promptfoo.importing.templates import (
+    Scope,
+    has_open_tag,
+    literal,
+    without_templates,
+)
+from pytest_llmeval.promptfoo.inputs import FROM_SCRIPT
+from pytest_llmeval.promptfoo.scripts import ScriptFile
 
 NO_PROMPT = "{{ prompt }}"
 """What promptfoo sends where a config has no prompts."""

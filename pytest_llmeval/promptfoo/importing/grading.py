@@ -6,14 +6,14 @@ from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.result import reaches
-from pytest_llmeval.tools.importing.assertions import (
+from pytest_llmeval.promptfoo.importing.assertions import (
     SCRIPTS,
     ImportedCheck,
     Reader,
     consistent_with,
     weight_of,
 )
-from pytest_llmeval.tools.importing.sources import ImportLog, noting, present, unknown_keys
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, noting, present, unknown_keys
 
 _SET_KEYS = ("type", "assert", "threshold", "weight", "metric", "description")
 _LARGEST_SET = 6

@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.system.text import listing
-from pytest_llmeval.tools.importing.cases import (
+from pytest_llmeval.promptfoo.importing.cases import (
     NO_PROMPT,
     Draft,
     Drafter,
@@ -21,9 +20,14 @@ from pytest_llmeval.tools.importing.cases import (
     Test,
     read_prompts,
 )
-from pytest_llmeval.tools.importing.listing import MAX_CASES, read_scenarios, read_tests, stray_keys
-from pytest_llmeval.tools.importing.providers import Providers
-from pytest_llmeval.tools.importing.sources import (
+from pytest_llmeval.promptfoo.importing.listing import (
+    MAX_CASES,
+    read_scenarios,
+    read_tests,
+    stray_keys,
+)
+from pytest_llmeval.promptfoo.importing.providers import Providers
+from pytest_llmeval.promptfoo.importing.sources import (
     ImportLog,
     Sources,
     noting,
@@ -31,7 +35,8 @@ from pytest_llmeval.tools.importing.sources import (
     slug,
     value_of,
 )
-from pytest_llmeval.tools.importing.suites import distinct, finished, suite_files
+from pytest_llmeval.promptfoo.importing.suites import distinct, finished, suite_files
+from pytest_llmeval.system.text import listing
 
 _KEYS = (
     *("prompts", "providers", "targets", "tests", "defaultTest", "scenarios", "evaluateOptions"),

@@ -11,7 +11,7 @@ from pytest_llmeval.errors import describe
 from pytest_llmeval.loading import sandbox
 from pytest_llmeval.loading.budget import OverLimit, TemplateBudget
 from pytest_llmeval.loading.templates import is_template
-from pytest_llmeval.tools.importing.sources import ImportLog, json_of, text_of
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, json_of, text_of
 
 _SAME_FILTERS = "upper lower capitalize trim length join first last replace default d"
 _SAME_SYNTAX = """Output TemplateData Name Const Getattr Getitem If For Assign CondExpr Filter

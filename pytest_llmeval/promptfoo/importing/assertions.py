@@ -9,10 +9,9 @@ from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo.checks import PARSE_JSON
-from pytest_llmeval.promptfoo.scripts import SCHEME
-from pytest_llmeval.tools.importing.listing import TYPES, stray_keys
-from pytest_llmeval.tools.importing.regexes import carried_schema, python_regex
-from pytest_llmeval.tools.importing.sources import (
+from pytest_llmeval.promptfoo.importing.listing import TYPES, stray_keys
+from pytest_llmeval.promptfoo.importing.regexes import carried_schema, python_regex
+from pytest_llmeval.promptfoo.importing.sources import (
     DATA_SUFFIXES,
     ImportLog,
     Sources,
@@ -22,7 +21,8 @@ from pytest_llmeval.tools.importing.sources import (
     text_of,
     value_of,
 )
-from pytest_llmeval.tools.importing.templates import Scope, literal
+from pytest_llmeval.promptfoo.importing.templates import Scope, literal
+from pytest_llmeval.promptfoo.scripts import SCHEME
 
 SCRIPTS = ("javascript", "python")
 LOCAL_OR_JUDGED = ("factuality", "model-graded-factuality", "context-faithfulness")

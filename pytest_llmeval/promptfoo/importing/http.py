@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.settings.reading import agent_url_problem, body_problem, headers_problem
-from pytest_llmeval.tools.importing.sources import ImportLog, present, value_of, variable_for
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, present, value_of, variable_for
 
 _FIX = 'Write the model as "agent:URL" or "python:".'
 _KEYS = ("url", "method", "headers", "body", "transformResponse", "responseParser")

@@ -21,10 +21,10 @@ from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.documents import Includes
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo import register_scripts
+from pytest_llmeval.promptfoo.importing.cases import Draft
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, json_of
 from pytest_llmeval.promptfoo.inputs import with_written_inputs
 from pytest_llmeval.system.serial import short_digest
-from pytest_llmeval.tools.importing.cases import Draft
-from pytest_llmeval.tools.importing.sources import ImportLog, json_of
 
 Case = dict[str, Any]
 
