@@ -1,7 +1,6 @@
 """Answer in, scores out."""
 
-from pytest_llmeval.checks import classification, metrics, sources, suite_metrics
-from pytest_llmeval.checks.agents import f1
+from pytest_llmeval.checks import metrics, sources
 from pytest_llmeval.checks.agents.tools import (
     AllowTools,
     ExpectTools,
@@ -60,7 +59,4 @@ def register(registry: Registry) -> None:
     registry.add_helper("judge", lambda source: JudgePanel(source.settings, source.build))
     registry.add_helper("settings", lambda source: source.settings)
     metrics.register(registry)
-    suite_metrics.register(registry)
-    f1.register(registry)
     sources.register(registry)
-    classification.register(registry)

@@ -7,8 +7,8 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import MetricValue, Run
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.gate.metrics import built_in_metrics
+from pytest_llmeval.suite_metrics.measuring import metric_values
 
 
 def with_own_metrics(project: Project, settings: Settings, run: Run) -> list[MetricValue]:

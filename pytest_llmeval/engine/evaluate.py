@@ -38,9 +38,9 @@ from pytest_llmeval.engine.results import (
     with_written,
 )
 from pytest_llmeval.engine.simulation import Simulation
-from pytest_llmeval.engine.suite_metrics import record_measures, with_metric_checks
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.models.recorded import GivenAnswers, as_put_to
+from pytest_llmeval.suite_metrics.measuring import record_measures, with_metric_checks
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
 KeptSamples = dict[int, CaseResult]

@@ -17,10 +17,10 @@ from pytest_llmeval.core.run import MetricSpec, MetricValue, Run, RunInfo
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.statistics import mcnemar
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.gate.baseline import Baseline, BaselineEntry, SavedMetric, Scope, rounded
 from pytest_llmeval.gate.blame import same_answer, same_passages
 from pytest_llmeval.gate.limits import FALSE_ALARM_RATE, of_model
+from pytest_llmeval.suite_metrics.measuring import metric_values
 from pytest_llmeval.system.text import listing
 
 Measure = Callable[[Run], list[MetricValue]]

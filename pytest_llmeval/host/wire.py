@@ -16,8 +16,8 @@ from msgspec import Struct, convert, structs, to_builtins
 from pytest_llmeval.core.backend import Call, Weights
 from pytest_llmeval.core.case import Case, Check, unwrapped
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.suite_metrics import logprob_probes
 from pytest_llmeval.errors import LLMEvalError
+from pytest_llmeval.suite_metrics.measuring import logprob_probes
 
 SETUP_VARIABLE = "LLMEVAL_HOST_SETUP"
 HEARTBEAT_SECONDS = 1.0

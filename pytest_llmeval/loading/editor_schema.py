@@ -20,8 +20,8 @@ from pytest_llmeval.core.schema import (
 )
 from pytest_llmeval.core.values import Names
 from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
-from pytest_llmeval.loading.metric_specs import LIMITS, OPTIONS
 from pytest_llmeval.loading.persona import PERSONA_KEYS
+from pytest_llmeval.suite_metrics.reading import LIMITS, OPTIONS
 
 
 def case_file_schema(registry: Registry) -> Schema:

@@ -26,10 +26,10 @@ from pytest_llmeval.loading.case_imports import (
 from pytest_llmeval.loading.case_keys import refuse_commands_and_urls
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.documents import Includes, read_documents
-from pytest_llmeval.loading.metric_specs import DeclaredMetrics, read_metrics, with_case_probes
 from pytest_llmeval.loading.persona import knowledge_cases, persona_defaults, read_persona
 from pytest_llmeval.loading.rows import numbered, rows_under
 from pytest_llmeval.loading.shapes import file_fields, with_lone_cases_listed
+from pytest_llmeval.suite_metrics.reading import DeclaredMetrics, read_metrics, with_case_probes
 
 _MOST_MISTAKES_SHOWN = 50
 

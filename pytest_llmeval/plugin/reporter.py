@@ -10,7 +10,6 @@ import pytest
 from pytest_llmeval.core.masking import mask_private, mask_secrets
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricValue, Run, RunInfo
-from pytest_llmeval.engine.suite_metrics import metric_values
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.loading.finding import suite_files
 from pytest_llmeval.plugin.config import RunConfig, model_arguments, selecting_arguments
@@ -29,6 +28,7 @@ from pytest_llmeval.reports.terminal import conclusion, summary
 from pytest_llmeval.reports.text import Line, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
 from pytest_llmeval.runs.folder import RunFolder, now, sum_up, versions
+from pytest_llmeval.suite_metrics.measuring import metric_values
 from pytest_llmeval.system.git import checked_out
 
 _INTERRUPTED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)

@@ -22,11 +22,11 @@ from pytest_llmeval.core.result import (
 )
 from pytest_llmeval.core.run import Run, RunInfo, StandIn
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.suite_metrics import with_metric_checks
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import compare
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.runs.gating import add_commands
+from pytest_llmeval.suite_metrics.measuring import with_metric_checks
 
 HOSTILE = [
     "</script><script>window.EVIL=1</script><!-- <script>",

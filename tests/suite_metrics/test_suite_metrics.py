@@ -11,7 +11,7 @@ from pytest_llmeval.cli import main
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.run import MetricSpec, Run, RunInfo
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.engine.suite_metrics import metric_values
+from pytest_llmeval.suite_metrics.measuring import metric_values
 
 PERSONA = """
 system_prompts: {full: You are Lumo., short: Lumo.}
