@@ -15,7 +15,8 @@ import yaml
 from pytest_llmeval.checks.agents import offences
 from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer, Case, Exchange
+from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply, joined

@@ -22,7 +22,7 @@ from pathlib import Path
 import promptfoo_configs as configs
 
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding, HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply

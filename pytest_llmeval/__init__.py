@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_llmeval.core.case import (
-        Answer,
         Case,
-        Check,
         Exchange,
         Mark,
         ScriptedTool,
         SimulatedUser,
         ToolOutcome,
-        Verdict,
     )
+    from pytest_llmeval.core.check import Answer, Check, Verdict
     from pytest_llmeval.core.helpers import (
         Embedder,
         Finding,
@@ -143,7 +141,7 @@ __all__ = [
 # fmt: on
 
 _HOMES = """errors core.helpers core.model core.node core.reply core.request core.result core.run
-    core.settings.main core.settings.models core.case core.registry host.standalone
+    core.settings.main core.settings.models core.case core.check core.registry host.standalone
     models.router.router plugin.fixture"""
 
 

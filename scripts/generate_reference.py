@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.checks import CHECKS
 from pytest_llmeval.checks.matchers import matcher_schema
 from pytest_llmeval.cli import build_parser
-from pytest_llmeval.core.case import Check
+from pytest_llmeval.core.check import Check
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.plugin.options import add_options

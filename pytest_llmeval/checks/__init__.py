@@ -31,7 +31,7 @@ from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import HardFail, Must, MustNot
 from pytest_llmeval.checks.similarity import Similarity
-from pytest_llmeval.core.case import Check
+from pytest_llmeval.core.check import Check
 from pytest_llmeval.core.registry import Registry
 
 CHECKS: tuple[type[Check], ...] = (

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Reply, Usage, total_usage

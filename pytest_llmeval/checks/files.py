@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import structs
 
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import WrittenFile

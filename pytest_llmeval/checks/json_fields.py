@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_llmeval.checks.agents.arguments import Expected, Keys, read_expected, shown
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.schema import MAPPING, Schema

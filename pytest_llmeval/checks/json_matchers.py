@@ -9,7 +9,7 @@ import yaml
 from msgspec import Struct
 
 from pytest_llmeval.checks.metrics import json_schema
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.text import json_among_prose
 from pytest_llmeval.errors import CheckError, MissingPackageError

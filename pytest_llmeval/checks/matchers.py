@@ -14,7 +14,7 @@ from pytest_llmeval.checks.json_matchers import EqualsJson, read_json
 from pytest_llmeval.checks.pii import pii_schema, read_pii
 from pytest_llmeval.checks.refusal import Refuses
 from pytest_llmeval.checks.text import fold, has_phrase, readings
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.schema import Schema, either, mapping, ref, some
 from pytest_llmeval.core.values import Amount, Syntax, read_options, read_value

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import NliModel
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.errors import CheckError, MissingPackageError

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import field, structs
 
 from pytest_llmeval.checks.metrics.common import Explained
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseSource, MetricKind
 from pytest_llmeval.core.result import reaches, unit_score

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pytest_llmeval.core import private_data
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.private_data import KINDS
 from pytest_llmeval.core.schema import Schema, either, one_of, some

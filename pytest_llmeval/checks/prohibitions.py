@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from pytest_llmeval.core.case import Answer, Check, Exchange, OnTurn, unwrapped
+from pytest_llmeval.core.case import Exchange
+from pytest_llmeval.core.check import Answer, Check, OnTurn, unwrapped
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from pytest_llmeval.checks.meaning import has_a_judge, stand_in
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.stops import stop_name
 from pytest_llmeval.core.text import View, scalars, sentences, without_emphasis

@@ -1,6 +1,6 @@
 """`review`: a case that has no check yet."""
 
-from pytest_llmeval.core.case import Check
+from pytest_llmeval.core.check import Check
 
 
 class Review(Check):

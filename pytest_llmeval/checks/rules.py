@@ -13,7 +13,7 @@ from pytest_llmeval.checks.matchers import (
     read_matcher,
     statements,
 )
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import reaches

@@ -14,7 +14,7 @@ from pytest_llmeval.checks.prohibitions import CutOffError, guarded
 from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import Must
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Check, unwrapped
+from pytest_llmeval.core.check import Answer, Check, unwrapped
 from pytest_llmeval.core.reply import OUT_OF_TURNS
 from pytest_llmeval.core.result import CheckResult, NotRun, blended, reaches, weighted_mean
 from pytest_llmeval.core.stops import stop_note

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from pytest_llmeval.checks.meaning import able_to_read
 from pytest_llmeval.checks.metric import measured, require_targets
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import cosine
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource

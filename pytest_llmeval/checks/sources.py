@@ -7,7 +7,8 @@ from functools import partial
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.case import Answer, Case, CaseMeasure, Check, OnTurn, Verdict, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, CaseMeasure, Check, OnTurn, Verdict, unwrapped
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseSource, Registry, SuiteMetricKind
 from pytest_llmeval.core.reply import Passage

@@ -11,7 +11,7 @@ from msgspec import Struct
 from pytest_llmeval.system.serial import short_digest
 
 if TYPE_CHECKING:
-    from pytest_llmeval.core.case import Answer
+    from pytest_llmeval.core.check import Answer
 
 Vector = Sequence[float]
 

@@ -18,7 +18,8 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.backend import Backend
-from pytest_llmeval.core.case import Answer, Case, CaseMeasure, Check, ReplyMeasure, Verdict
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, CaseMeasure, Check, ReplyMeasure, Verdict
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from pytest_llmeval.checks.rules import Must
-from pytest_llmeval.core.case import Answer, Case, Check, Exchange, OnTurn
+from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.check import Answer, Check, OnTurn
 from pytest_llmeval.core.model import ConversationState
 from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply, Step
 from pytest_llmeval.core.request import Message

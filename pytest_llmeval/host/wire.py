@@ -14,7 +14,8 @@ from typing import Any, Protocol
 from msgspec import Struct, convert, structs, to_builtins
 
 from pytest_llmeval.core.backend import Call, Weights
-from pytest_llmeval.core.case import Case, Check, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Check, unwrapped
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.suite_metrics.measuring import logprob_probes

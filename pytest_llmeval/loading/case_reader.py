@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Case, Check, OnTurn, ReplyMeasure
+from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Case
+from pytest_llmeval.core.check import Check, OnTurn, ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource, Registry
 from pytest_llmeval.core.request import Message

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pytest_llmeval.core.case import Check, unwrapped
+from pytest_llmeval.core.check import Check, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import Registry, users_names
 from pytest_llmeval.core.run import MetricSpec

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.core.case import Case, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import unwrapped
 from pytest_llmeval.core.model import CONVERSATION, Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Passage, Reply

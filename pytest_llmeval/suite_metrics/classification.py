@@ -14,7 +14,8 @@ from typing import NamedTuple
 from pytest_llmeval.checks.agents.arguments import Between, Either, Exactly, Expected, WholeText
 from pytest_llmeval.checks.json_fields import JsonField, field_of
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Case, CaseMeasure
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, CaseMeasure
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind, SuiteResults
 from pytest_llmeval.core.result import Prediction

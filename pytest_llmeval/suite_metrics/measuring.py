@@ -10,7 +10,8 @@ from typing import Any
 from msgspec import structs
 
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Case, ReplyMeasure
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, ReplyMeasure
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.model import Model

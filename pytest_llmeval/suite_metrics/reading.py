@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.case import Case, ReplyMeasure
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import ReplyMeasure
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind, users_names
 from pytest_llmeval.core.run import MetricSpec

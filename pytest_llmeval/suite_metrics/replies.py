@@ -12,7 +12,7 @@ from msgspec import Struct
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
 from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind, SuiteResults
 from pytest_llmeval.core.reply import Reply

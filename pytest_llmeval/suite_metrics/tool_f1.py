@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_llmeval.checks.agents.arguments import assigned
 from pytest_llmeval.checks.agents.tools import expectations
-from pytest_llmeval.core.case import Answer, Case, CaseMeasure
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, CaseMeasure
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind
 from pytest_llmeval.core.run import MetricSpec

@@ -5,7 +5,7 @@ import pytest
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.refusal import refusal_in
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding, HelperModels, Inference
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as sklearn
 
 from pytest_llmeval import CaseResult, HelperModels, LLMEvalError, MetricSpec, Prediction, Reply
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.registry import SuiteResults
 from pytest_llmeval.reports.confusion import confusions
 

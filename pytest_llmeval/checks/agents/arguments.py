@@ -12,7 +12,7 @@ from pytest_llmeval.checks.agents.calls import matches, texts
 from pytest_llmeval.checks.json_matchers import same_json
 from pytest_llmeval.checks.matchers import MATCHER_KINDS, Matcher, Phrase, read_text_matcher
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from pytest_llmeval.checks.matchers import Matcher
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall

@@ -18,7 +18,7 @@ from pytest_llmeval.checks.agents.offences import (
 )
 from pytest_llmeval.checks.matchers import AnyOf, Matcher, read_regex, read_text_matcher
 from pytest_llmeval.checks.meaning import has_a_judge
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.schema import NULL, Schema, either, mapping, ref, some

@@ -22,7 +22,7 @@ from pytest_llmeval.checks.matchers import Matcher
 from pytest_llmeval.checks.meaning import SURE, leaning, stand_in
 from pytest_llmeval.checks.metrics.common import tokenize
 from pytest_llmeval.checks.text import fold, has_phrase
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.system import lazy

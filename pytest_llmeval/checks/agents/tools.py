@@ -14,7 +14,8 @@ from pytest_llmeval.checks.agents.calls import (
 )
 from pytest_llmeval.checks.delivery import at_most
 from pytest_llmeval.checks.meaning import SURE, has_a_judge, leaning, stand_in
-from pytest_llmeval.core.case import Answer, Case, Check, Verdict, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall

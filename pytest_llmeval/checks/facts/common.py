@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pytest_llmeval.checks.meaning import ROLE, SURE
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.result import reaches, unit_score
 
 Decider = Literal["local", "judge", "both"]

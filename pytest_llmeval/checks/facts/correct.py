@@ -11,7 +11,7 @@ from pytest_llmeval.checks.facts.words import numbers, terms, words
 from pytest_llmeval.checks.meaning import SURE, reader
 from pytest_llmeval.checks.metric import measured, require_targets
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import Inference, NliModel
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.node import Node

@@ -14,7 +14,7 @@ from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.facts.words import terms
 from pytest_llmeval.checks.meaning import reader
 from pytest_llmeval.checks.metric import measured
-from pytest_llmeval.core.case import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall

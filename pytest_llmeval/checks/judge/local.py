@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import structs
 
 from pytest_llmeval.checks.judge.prompt import ask, material_of
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.request import Message, Params, Request

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from pytest_llmeval.core.case import Answer, Case, Check, Verdict, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Reply

@@ -9,7 +9,7 @@ from pytest_llmeval.checks.judge.local import WORDING, LocalJudge
 from pytest_llmeval.checks.judge.verdicts import (
     WritingJudge,
 )
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.settings.main import Settings

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.reply import Passage, Reply, Step, WrittenFile

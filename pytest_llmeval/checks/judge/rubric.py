@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from msgspec import Struct, structs
 
 from pytest_llmeval.checks.metric import measured
-from pytest_llmeval.core.case import BUILT_IN_RUBRICS, Answer, Check, Verdict
+from pytest_llmeval.core.case import BUILT_IN_RUBRICS
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource

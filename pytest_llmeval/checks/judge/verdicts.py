@@ -19,7 +19,7 @@ from pytest_llmeval.checks.judge.prompt import (
     rubric_question,
     statement_question,
 )
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.reasoning import split_reasoning

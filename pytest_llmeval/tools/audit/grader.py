@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.checks.facts.grounded import Grounded
 from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.core.case import Answer, Case, Check, Exchange, OnTurn, unwrapped
+from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.check import Answer, Check, OnTurn, unwrapped
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult

@@ -10,7 +10,8 @@ from pytest_llmeval.checks.judge.rubric import Rubric, TrackedRubric
 from pytest_llmeval.checks.metric import MetricCheck
 from pytest_llmeval.checks.review import Review
 from pytest_llmeval.checks.rules import Rule
-from pytest_llmeval.core.case import Case, Check, unwrapped
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Check, unwrapped
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers
 from pytest_llmeval.errors import FatalError, SettingsError
 from pytest_llmeval.tools.calibration.labels import Labelled

@@ -7,7 +7,8 @@ from statistics import fmean
 
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Answer, Case
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult

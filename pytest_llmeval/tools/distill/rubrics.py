@@ -11,7 +11,8 @@ import yaml
 from msgspec import Meta, Struct, structs
 
 from pytest_llmeval.checks.judge.rubric import Rubric
-from pytest_llmeval.core.case import Case, Check
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Check
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.registry import CaseSource, Registry

@@ -9,7 +9,8 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from pytest_llmeval.checks.judge.rubric import Rubric
-from pytest_llmeval.core.case import Case, Check
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Check
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.request import Message, Request

@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import HelperModels, Inference
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply

@@ -7,7 +7,7 @@ from pytest_llmeval.checks.facts.claims import claims
 from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding, HelperModels
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall

@@ -3,7 +3,7 @@
 from judge_helpers import answer_for
 
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import HelperModels, Inference
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.project import Project

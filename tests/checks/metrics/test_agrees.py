@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.core.case import Answer
+from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import HelperModels, Inference
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
