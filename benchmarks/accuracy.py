@@ -27,9 +27,9 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import evaluate_answers
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.reports.text import table
+from pytest_llmeval.runs.standalone import StandaloneRun
 from pytest_llmeval.tools.calibration.report import Confusion
 
 CHECKS = {

@@ -14,8 +14,8 @@ from pytest_llmeval.checks import agrees, similarity
 from pytest_llmeval.core.helpers import HelperModels, cosine
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
+from pytest_llmeval.runs.standalone import StandaloneRun
 
 GOAL = 0.9
 CHECKS = ("agrees", "similarity")

@@ -22,8 +22,8 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply, joined
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.reports.text import table
+from pytest_llmeval.runs.standalone import StandaloneRun
 
 OFFENCES: dict[str, offences.Offence] = {
     "fabricated_knowledge": offences.FabricatedKnowledge(),

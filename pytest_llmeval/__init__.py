@@ -67,9 +67,9 @@ if TYPE_CHECKING:
     from pytest_llmeval.core.settings.main import Settings
     from pytest_llmeval.core.settings.models import ModelSettings
     from pytest_llmeval.errors import CheckError, LLMEvalError, ModelError
-    from pytest_llmeval.host.standalone import make_router, route
     from pytest_llmeval.models.router.router import Router
     from pytest_llmeval.plugin.fixture import LLMEval
+    from pytest_llmeval.runs.standalone import make_router, route
 
 # fmt: off
 __all__ = [
@@ -141,7 +141,7 @@ __all__ = [
 # fmt: on
 
 _HOMES = """errors core.helpers core.model core.node core.reply core.request core.result core.run
-    core.settings.main core.settings.models core.case core.check core.registry host.standalone
+    core.settings.main core.settings.models core.case core.check core.registry runs.standalone
     models.router.router plugin.fixture"""
 
 

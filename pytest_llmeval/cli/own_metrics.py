@@ -14,8 +14,8 @@ from pytest_llmeval.suite_metrics.measuring import metric_values
 def with_own_metrics(project: Project, settings: Settings, run: Run) -> list[MetricValue]:
     if not any(spec.summary == "own" for spec in run.info.goals):
         return built_in_metrics(run)
-    from pytest_llmeval.host.standalone import StandaloneRun
     from pytest_llmeval.plugin.embedded import in_pytest
+    from pytest_llmeval.runs.standalone import StandaloneRun
 
     values: list[MetricValue] = []
 

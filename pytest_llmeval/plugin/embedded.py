@@ -19,9 +19,9 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import Context
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.plugin.collect import CaseItem
 from pytest_llmeval.plugin.state import STATE
+from pytest_llmeval.runs.standalone import StandaloneRun
 
 T = TypeVar("T")
 

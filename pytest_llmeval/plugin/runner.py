@@ -14,13 +14,13 @@ from pytest_llmeval.engine.results import combine
 from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.confirm import confirmed, further_samples
 from pytest_llmeval.gate.decision import Policy
-from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.link import CANNOT_GO_ON, Link
 from pytest_llmeval.plugin.outcomes import FIXTURE, EvalTest
 from pytest_llmeval.plugin.pytest_api import fixture_definitions
 from pytest_llmeval.plugin.recorded_run import capture_of
 from pytest_llmeval.plugin.side_by_side import SideBySide
+from pytest_llmeval.runs.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.system.cache import Cache
 
 

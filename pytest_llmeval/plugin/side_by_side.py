@@ -27,10 +27,10 @@ from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.host.evaluator import ModelUnderTest
 from pytest_llmeval.plugin.link import Link
 from pytest_llmeval.plugin.outcomes import EvalTest
 from pytest_llmeval.plugin.pytest_api import fixture_definitions
+from pytest_llmeval.runs.evaluator import ModelUnderTest
 from pytest_llmeval.system.background import Background
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.packages import is_library

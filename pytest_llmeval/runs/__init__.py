@@ -1,1 +1,1 @@
-"""The run folder, shards, and the end of a run."""
+"""A run: the models that answer it, its folder, its shards and its end."""

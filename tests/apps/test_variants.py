@@ -11,8 +11,8 @@ from pytest_llmeval import LLMEvalError
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.reading import load_settings
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.loading.editor_schema import case_file_schema
+from pytest_llmeval.runs.standalone import StandaloneRun
 
 APP = """
 def answer(prompt, system, request, style="plain"):

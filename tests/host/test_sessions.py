@@ -12,8 +12,8 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, Price
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CostLimitError
-from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.host.manager import HostManager
+from pytest_llmeval.runs.evaluator import Evaluator
 from pytest_llmeval.system.cache import Cache
 
 

@@ -14,7 +14,7 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import listed
 from pytest_llmeval.errors import CostLimitError, LLMEvalError, SettingsError, StoredFileError
-from pytest_llmeval.host.standalone import StandaloneRun
+from pytest_llmeval.runs.standalone import StandaloneRun
 from pytest_llmeval.system.processes import ending_as_interrupt
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.distill import proof, suite, wording

@@ -21,11 +21,11 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed, refuse_own_system
 from pytest_llmeval.engine.variants import VariantModel
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError, LLMEvalError, SettingsError
-from pytest_llmeval.host.evaluator import Evaluator, ModelUnderTest
-from pytest_llmeval.host.standalone import StandaloneRun
 from pytest_llmeval.models.api.model import ApiModel
 from pytest_llmeval.models.router.router import Router
 from pytest_llmeval.reports.text import excerpt
+from pytest_llmeval.runs.evaluator import Evaluator, ModelUnderTest
+from pytest_llmeval.runs.standalone import StandaloneRun
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.tools.distill.journal import Journal, JournaledModel, Lines, Role, Stage
 from pytest_llmeval.tools.distill.suite import PromptedCase

@@ -150,5 +150,5 @@ def test_max_age(api, build, backend, monkeypatch):
 
 def test_workers_import_no_sdk():
     heavy = {"anthropic", "openai", "httpx2", "genai_prices"}
-    code = f"import sys, pytest_llmeval.host.evaluator; print({heavy} & sys.modules.keys())"
+    code = f"import sys, pytest_llmeval.runs.evaluator; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,8 +10,8 @@ from pytest_llmeval.core.project import Project, new_run_id
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.host.client import HostClient
-from pytest_llmeval.host.evaluator import Evaluator
 from pytest_llmeval.loading.suite import load_file
+from pytest_llmeval.runs.evaluator import Evaluator
 from pytest_llmeval.system.cache import Cache
 
 
