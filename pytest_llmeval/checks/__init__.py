@@ -59,4 +59,3 @@ def register(registry: Registry) -> None:
     registry.add_helper("judge", lambda source: JudgePanel(source.settings, source.build))
     registry.add_helper("settings", lambda source: source.settings)
     metrics.register(registry)
-    sources.register(registry)

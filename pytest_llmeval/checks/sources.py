@@ -1,18 +1,14 @@
-"""`expect_sources`, and the suite metrics that say how well those sources were ranked."""
+"""`expect_sources`: which sources a search must have found."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, CaseMeasure, Check, OnTurn, Verdict, unwrapped
-from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CaseSource, Registry, SuiteMetricKind
+from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Passage
-from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.core.values import Count, Names
 from pytest_llmeval.system import lazy
 from pytest_llmeval.system.text import listing
@@ -60,81 +56,3 @@ def _sources(passages: Sequence[Passage]) -> str:
     if passages:
         return 'the passages have no source: give each as {"source": ..., "text": ...}'
     return 'the reply has nothing under "retrieved"'
-
-
-class Ranking(Struct, frozen=True):
-    """How the first `k` passages of one search stand to the sources that were expected."""
-
-    k: int | None
-    expected: int
-    retrieved: int
-    relevant: list[int]
-    """The rank, from 1, of each passage that is from an expected source."""
-    firsts: list[int]
-    """The rank of the first passage from each expected source that was found."""
-
-    @classmethod
-    def of(cls, passages: Sequence[Passage], sources: set[str], k: int | None) -> "Ranking":
-        top = list(enumerate(passages[:k], 1))
-        ranks = [[rank for rank, passage in top if is_from(passage, name)] for name in sources]
-        relevant = sorted({rank for own in ranks for rank in own})
-        firsts = sorted(own[0] for own in ranks if own)
-        return cls(k, len(sources), len(top), relevant, firsts)
-
-
-def _recall(ranking: Ranking) -> float:
-    return len(ranking.firsts) / ranking.expected
-
-
-def _precision(ranking: Ranking) -> float:
-    return len(ranking.relevant) / (ranking.k or ranking.retrieved or 1)
-
-
-def _reciprocal_rank(ranking: Ranking) -> float:
-    return 1 / ranking.firsts[0] if ranking.firsts else 0.0
-
-
-def _ndcg(ranking: Ranking) -> float:
-    """A further passage from a source gains nothing, or five chunks of one page would beat 1."""
-    best = range(1, min(ranking.expected, ranking.k or ranking.expected) + 1)
-    gained, ideal = (
-        math.fsum(1 / math.log2(rank + 1) for rank in ranks) for ranks in ({*ranking.firsts}, best)
-    )
-    return gained / ideal
-
-
-def _expected_sources(case: Case) -> dict[int | None, set[str]]:
-    """The sources that each turn expects. `None` stands for the conversation as a whole."""
-    expected: dict[int | None, set[str]] = {}
-    for check in case.checks:
-        if isinstance(own := unwrapped(check), ExpectSources):
-            turn = check.turn if isinstance(check, OnTurn) else None
-            expected.setdefault(turn, set()).update(own.value)
-    return expected
-
-
-def _measure(score: Callable[[Ranking], float], k: int | None, answer: Answer) -> Iterator[float]:
-    replies = {n: exchange.reply for n, exchange in enumerate(answer.exchanges, 1)}
-    for turn, sources in _expected_sources(answer.case).items():
-        reply = answer.reply if turn is None else replies.get(turn)
-        yield score(Ranking.of(reply.retrieved if reply else (), sources, k))
-
-
-def _bind(
-    score: Callable[[Ranking], float], spec: MetricSpec, cases: Sequence[Case]
-) -> CaseMeasure:
-    if not any(map(_expected_sources, cases)):
-        fix = 'Give its cases "expect_sources".'
-        raise Mistake(spec.file, spec.line, f'"{spec.name}" has nothing to measure', fix)
-    return partial(_measure, score, spec.k)
-
-
-def register(registry: Registry) -> None:
-    for name, score in (
-        ("recall_at_k", _recall),
-        ("precision_at_k", _precision),
-        ("mrr", _reciprocal_rank),
-        ("ndcg", _ndcg),
-    ):
-        kind = SuiteMetricKind("higher", at_most=1.0, options=("k",), bind=partial(_bind, score))
-        registry.add_suite_metric_kind(name, kind)

@@ -4,7 +4,7 @@ from pytest_llmeval import checks, models
 from pytest_llmeval.core.registry import Origin, Registry, registering_as
 from pytest_llmeval.engine.variants import with_variant
 from pytest_llmeval.loading.case_keys import CASE_KEYS
-from pytest_llmeval.suite_metrics import classification, replies, tool_f1
+from pytest_llmeval.suite_metrics import classification, expectations, replies
 
 
 def builtin_registry() -> Registry:
@@ -13,7 +13,7 @@ def builtin_registry() -> Registry:
     with registering_as(registry, Origin.BUILT_IN):
         checks.register(registry)
         replies.register(registry)
-        tool_f1.register(registry)
+        expectations.register(registry)
         classification.register(registry)
         models.register(registry)
     registry.model_wrappers.append(with_variant)
