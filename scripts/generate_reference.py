@@ -80,9 +80,10 @@ def _case_keys() -> Iterator[str]:
 
 def _options(check: type[Check]) -> Iterable[str]:
     """The keys of its mapping form, without a matcher's own."""
-    forms = [check.schema()]
-    while "properties" not in (form := forms.pop(0)):
-        forms += form.get("anyOf", ())
+    form, others = check.schema(), []
+    while "properties" not in form:
+        others += form.get("anyOf", ())
+        form = others.pop(0)
     matcher = matcher_schema()["anyOf"][1]["properties"]
     return [name for name in form["properties"] if name not in matcher]
 
@@ -95,9 +96,9 @@ def _settings(kind: type[Struct], table: str) -> Iterator[str]:
         if inner is not None:
             suffix = ".NAME" if get_origin(field.type) is dict else ""
             nested += _settings(inner, f"{table}.{name}{suffix}")
-        elif field.name in meanings:
+        if field.name in meanings:
             rows.append((f"`{name}`", _default(field), meanings[field.name]))
-        else:
+        elif inner is None:
             raise SystemExit(f"{kind.__name__}.{field.name} needs a docstring below it")
     yield f"### `[{table}]`\n"
     if kind.__doc__:
@@ -128,7 +129,7 @@ def _default(field: structs.FieldInfo) -> str:
 
 
 def _commands(parser: argparse.ArgumentParser, name: str = "llmeval") -> Iterator[str]:
-    yield f"### `{name}`\n\n{parser.description}\n"
+    yield f"### `{name}`\n\n{str(parser.description).strip()}\n"
     yield _arguments(parser)
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
