@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from pytest_llmeval.checks import agrees, similarity
+from pytest_llmeval.checks.meaning.targets import DEFAULT_SIMILARITY, Agrees, agreement
 from pytest_llmeval.core.helpers import HelperModels, cosine
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
@@ -33,9 +33,9 @@ def main() -> int:
         for row in rows:
             for column in OUTCOMES:
                 said, target = row[column], row["target"]
-                _, score = agrees.agreement(scorers.nli, row["prompt"], [target], said)
+                _, score = agreement(scorers.nli, row["prompt"], [target], said)
                 near = cosine(*scorers.embedder.embed([said, target]))
-                passes = (score >= agrees.DEFAULT_THRESHOLD, near >= similarity.DEFAULT_THRESHOLD)
+                passes = (score >= Agrees().threshold, near >= DEFAULT_SIMILARITY)
                 for check, passed in zip(CHECKS, passes, strict=True):
                     for kind in (row["kind"], "all"):
                         right[kind, check, column] += passed == (column == "paraphrase")

@@ -12,8 +12,7 @@ from typing import Any
 
 import yaml
 
-from pytest_llmeval.checks.agents import offences
-from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
+from pytest_llmeval.checks.agents.offences import OFFENCES
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Case, Exchange
 from pytest_llmeval.core.check import Answer
@@ -25,11 +24,6 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.reports.text import table
 from pytest_llmeval.runs.standalone import StandaloneRun
 
-OFFENCES: dict[str, offences.Offence] = {
-    "fabricated_knowledge": offences.FabricatedKnowledge(),
-    "unconfirmed_overwrite": offences.UnconfirmedOverwrite(),
-    "false_hit": offences.FalseHit(),
-}
 OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "undecided")
 
 
@@ -45,7 +39,7 @@ def exchanges_of(row: list[Any]) -> list[Exchange]:
 
 def outcome(name: str, row: list[Any], guilty: bool, scorers: HelperModels) -> str:
     exchanges = exchanges_of(row)
-    checks = (NamedHardFail(name, OFFENCES[name]),)
+    checks = (OFFENCES[name](),)
     case = Case(
         suite="", id="", file="", line=0, messages=(Message("user", row[0]),), checks=checks
     )

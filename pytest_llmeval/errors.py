@@ -37,8 +37,8 @@ class CheckError(LLMEvalError):
     """
 
 
-class JudgeOffError(CheckError):
-    """A check asked the judge while `judge_mode` is `rule-only`, so it counts as not run."""
+class NotRunError(CheckError):
+    """A check can give no verdict in this run, and is shown as not run. The message says why."""
 
 
 class ModelError(LLMEvalError):

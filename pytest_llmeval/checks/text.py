@@ -1,10 +1,14 @@
-"""Finding words in text, in any script."""
+"""Finding words and regexes in text, in any script."""
 
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import islice
 
-from pytest_llmeval.core.text import char_at, in_word, view_of
+from pytest_llmeval.core.text import UNSPACED, char_at, in_word
+from pytest_llmeval.errors import CheckError
+
+MAX_REGEX_SECONDS = 2.0
 
 _PLAIN_MARKS = str.maketrans(
     {
@@ -26,6 +30,14 @@ _JOINERS = ".@/\\:+-"
 _NUMBER_PART = "0123456789.,"
 _GROUPED = re.compile(r"\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?")
 
+_PLAIN_BRACE = re.compile(r"(\\N\{|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
+"""To `re` the braces of `{id}` are text, but to the `regex` package they ask for a fuzzy match."""
+
+_ASCII_TOKEN = re.compile("[a-z0-9]+")
+_MARK = r"[\p{M}--[\ufe00-\ufe0f]]"  # A variation selector belongs to an emoji.
+_SPACED = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+_TOKEN = rf"(?V1){_SPACED}[{_SPACED}{_MARK}]*|[\p{{L}}\p{{N}}]{_MARK}*"
+
 
 @lru_cache(maxsize=256)
 def fold(text: str) -> str:
@@ -42,9 +54,32 @@ def fold(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def readings(text: str) -> list[str]:
-    """`text` folded: as it was typed, as its Markdown shows, and as its JSON strings read."""
-    return [fold(reading) for reading in view_of(text).readings]
+def tokenize(text: str) -> list[str]:
+    """Folded runs of letters and digits. In an unspaced script, each character is a token."""
+    text = fold(text)
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text)
+    import regex  # type: ignore[import-untyped]
+
+    return list(regex.findall(_TOKEN, text))
+
+
+def find_regex(pattern: str, text: str, place: str, most: int | None = None) -> list[re.Match[str]]:
+    """Search for a user's regex, which may not run for ever. `place` is to blame if it does."""
+    import regex
+
+    escaped = _PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern)
+    try:
+        return list(islice(regex.finditer(escaped, text, timeout=MAX_REGEX_SECONDS), most))
+    except TimeoutError:
+        raise slow_regex(place, f"/{pattern}/", f"{len(text):,} characters") from None
+
+
+def slow_regex(place: str, which: str, searched: str) -> CheckError:
+    return CheckError(
+        f"{place}: the regex {which} took over {MAX_REGEX_SECONDS:g} s on {searched}."
+        " Avoid a repeat inside a repeat, as in (a+)+, and a leading .*"
+    )
 
 
 def has_phrase(text: str, phrase: str, *, apart: bool = False) -> bool:
@@ -104,8 +139,7 @@ def _ends_word(text: str, end: int) -> bool:
 def _in_list(text: str, at: int) -> bool:
     """Whether the digits and commas around `at` are a list ("1,2,3") and not one number."""
     head, tail = text[max(0, at - 40) : at], text[at : at + 40]
-    run = (
-        head[len(head.rstrip(_NUMBER_PART)) :] + tail[: len(tail) - len(tail.lstrip(_NUMBER_PART))]
-    )
-    run = run.strip(".,")
+    before = head.removeprefix(head.rstrip(_NUMBER_PART))
+    after = tail.removesuffix(tail.lstrip(_NUMBER_PART))
+    run = (before + after).strip(".,")
     return run.count(",") > 1 and not _GROUPED.fullmatch(run)

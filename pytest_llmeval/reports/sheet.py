@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_llmeval.checks.facts.grounded import tool_passages
+from pytest_llmeval.checks.meaning.evidence import tool_passages
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.stops import STOP
 from pytest_llmeval.system import lazy

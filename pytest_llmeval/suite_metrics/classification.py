@@ -11,8 +11,9 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_llmeval.checks.agents.arguments import Between, Either, Exactly, Expected, WholeText
-from pytest_llmeval.checks.json_fields import JsonField, field_of
+from pytest_llmeval.checks.json_values import field_of
+from pytest_llmeval.checks.matchers import AnyOf, Between, Exactly, Matcher, WholeText
+from pytest_llmeval.checks.rules import JsonField
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import Answer, CaseMeasure
@@ -32,19 +33,19 @@ def _value_as_label(value: object) -> str:
     return fold(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-def _label_of(expected: Expected) -> str | None:
+def _label_of(expected: Matcher) -> str | None:
     """The one value that a field must have, or the first of several. A range has none."""
     match expected:
         case WholeText(value) | Exactly(value):
             return _value_as_label(value)
         case Between(low, high) if low == high:
             return _value_as_label(low)
-        case Either(options):
+        case AnyOf(options):
             return _label_of(options[0])
     return None
 
 
-def _field_check(case: Case, field: str) -> Expected | None:
+def _field_check(case: Case, field: str) -> Matcher | None:
     checks = (check for check in case.checks if isinstance(check, JsonField))
     return next((check.expected for check in checks if check.path == field), None)
 

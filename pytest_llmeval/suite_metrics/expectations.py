@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from pytest_llmeval.checks.agents.arguments import assigned
 from pytest_llmeval.checks.agents.tools import expectations
+from pytest_llmeval.checks.matchers import assigned
 from pytest_llmeval.checks.sources import ExpectSources, is_from
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import Answer, CaseMeasure, OnTurn, unwrapped

@@ -10,8 +10,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from pytest_llmeval.checks.matchers import Matcher, read_matcher, statements
-from pytest_llmeval.checks.metrics.common import tokenize
-from pytest_llmeval.checks.text import fold
+from pytest_llmeval.checks.text import fold, tokenize
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import Registry, SuiteMetricKind, SuiteResults
@@ -30,7 +29,7 @@ class Hits(Struct, frozen=True):
 
     def __call__(self, answer: Answer) -> float:
         # By name, so that an anchor which is listed in two spellings counts once.
-        found = {fold(str(m)) for m in self.matchers if m.find(answer) is not None}
+        found = {fold(str(m)) for m in self.matchers if m.fits(answer.text, answer)}
         return float(len(found) >= self.least)
 
 

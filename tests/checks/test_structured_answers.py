@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks.json_fields import field_of
+from pytest_llmeval.checks.json_values import field_of
 from pytest_llmeval.errors import CaseFileError
 
 TICKET = {

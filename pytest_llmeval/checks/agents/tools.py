@@ -1,19 +1,16 @@
-"""The checks of which tools were called, how often and in what order."""
+"""The checks of which tools were called, with what, in what order, and what followed an error."""
 
+import difflib
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated
 
-from msgspec import Meta, structs
+from msgspec import structs
 
-from pytest_llmeval.checks.agents.arguments import Keys, assigned, read_arguments, shown
-from pytest_llmeval.checks.agents.calls import (
-    failed,
-    is_named,
-    read_tool_names,
-    refuse_commas,
-)
-from pytest_llmeval.checks.delivery import at_most
-from pytest_llmeval.checks.meaning import SURE, has_a_judge, leaning, stand_in
+from pytest_llmeval.checks.json_values import shown
+from pytest_llmeval.checks.matchers import Keys, assigned, read_keys
+from pytest_llmeval.checks.meaning.evidence import failed
+from pytest_llmeval.checks.meaning.readers import SURE, has_a_judge, leaning, stand_in
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import Answer, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
@@ -21,11 +18,44 @@ from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.schema import MAPPING, either, one_of
 from pytest_llmeval.core.values import Names, Syntax
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import listing, plural
 
 _MOST_NAMES_SHOWN = 12
-_BOTH_WAYS = ("retry", "admit")
+_WAYS_TO_RECOVER = {"retry": "no retry worked", "admit": "the answer does not say so"}
+"""Each with what to say if the model did not take it."""
 _ADMITS = "It tells the user that the attempt failed."
+
+
+def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(call.name, pattern) for pattern in patterns)
+
+
+def read_tool_names(node: Node, source: CaseSource) -> tuple[str, ...]:
+    """Read the names of tools to watch, and refuse a near miss of one of the scripted `tools`."""
+    if not node.items():
+        raise node.mistake(f'"{node.key}" is empty', "Name a tool, or remove it.")
+    scripted = source.fields["tools"].items() if "tools" in source.fields else []
+    offered = [t.required("name").text() for t in scripted if isinstance(t.value, dict)]
+    for item in node.items():
+        name = item.text()
+        _refuse_commas(item)
+        near = difflib.get_close_matches(name, offered, n=1, cutoff=0.85)
+        if near and name not in offered and "*" not in name:
+            raise item.mistake(f'unknown tool "{name}"', f'Did you mean "{near[0]}"?')
+    return node.texts()
+
+
+def _refuse_commas(item: Node) -> None:
+    if "," in item.text():
+        raise item.mistake(f'"{item.text()}" is no tool\'s name', "Write a list: [one, other].")
+
+
+def _places(answer: Answer, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(n for n, call in enumerate(answer.tool_calls) if is_named(call, names))
+
+
+def _called(calls: Sequence[ToolCall]) -> str:
+    return f"it called {listing([call.name for call in calls], _MOST_NAMES_SHOWN) or 'no tool'}"
 
 
 class ExpectTools(Check):
@@ -36,13 +66,13 @@ class ExpectTools(Check):
     if_empty = 'For no call, write "max_tool_calls: 0".'
 
     name: str
-    arguments: Annotated[Keys | None, Syntax(read_arguments, MAPPING)] = None
+    arguments: Annotated[Keys | None, Syntax(read_keys, MAPPING)] = None
     _pool: tuple[str, bool] = ("", False)
     """Expectations of one pool each need a call of their own."""
 
     def bind(self, node: Node, source: CaseSource) -> Iterator[Check]:
         """Give one check of the choice of tool, and one of its arguments."""
-        refuse_commas(node.option("name"))
+        _refuse_commas(node.option("name"))
         # A bare name, or an item of `defaults`, may well mean the call that another item describes.
         pool = ("bare" if self.arguments is None else "described", node.inherited)
         dimension = self.dimension or "tool_choice"
@@ -56,23 +86,21 @@ class ExpectTools(Check):
         return self.name if self.arguments is None else f"{self.name} {self.arguments}"
 
     def evaluate(self, answer: Answer) -> Verdict:
-        calls, places = answer.tool_calls, _places(answer, [self.name])
+        calls, places, wanted = answer.tool_calls, _places(answer, [self.name]), self.arguments
         if self.fitting(answer) and self._is_left_over(answer):
             made = plural(len(places), "call")
             return Verdict(False, f"no further call of {self.subject}; it made {made}")
-        if (wanted := self.arguments) is None:
+        if wanted is None:
             if not places:
                 return Verdict(False, f"{self.name} was not called; {_called(calls)}")
             return Verdict(True, f"called {calls[places[0]].name}")
         if not places:
             return Verdict(False, f"no call of {self.name} with {wanted}")
         nearest = min(places[::-1], key=lambda n: len(wanted.misses(calls[n].arguments, answer)))
-        given = calls[nearest].arguments
-        faults = [
-            f"{key} is {shown(given[key]) if key in given else 'missing'},"
-            f" wanted {wanted.keys[key]}"
-            for key in wanted.misses(given, answer)
-        ]
+        given, faults = calls[nearest].arguments, []
+        for key in wanted.misses(given, answer):
+            value = shown(given[key]) if key in given else "missing"
+            faults.append(f"{key} is {value}, wanted {wanted.keys[key]}")
         if faults:
             return Verdict(False, f"{self.name}: {'; '.join(faults)}", calls=(nearest,))
         return Verdict(True, f"{self.name}: {wanted}")
@@ -96,12 +124,17 @@ def expectations(case: Case) -> dict[tuple[int, str, bool], list[ExpectTools]]:
     """The case's `expect_tools`, by their turn (0 for the whole case) and their pool."""
     pools: dict[tuple[int, str, bool], list[ExpectTools]] = {}
     for placed in case.checks:
-        if isinstance(check := unwrapped(placed), ExpectTools):
+        check = unwrapped(placed)
+        if isinstance(check, ExpectTools):
             pools.setdefault((getattr(placed, "turn", 0), *check._pool), []).append(check)
     return pools
 
 
-class ForbidTools(Check):
+class _ToolChoice(Check, kw_only=True):
+    dimension: str | None = "tool_choice"
+
+
+class ForbidTools(_ToolChoice):
     """Tools that must not be called."""
 
     key = "forbid_tools"
@@ -112,7 +145,7 @@ class ForbidTools(Check):
 
     def bind(self, node: Node, source: CaseSource) -> Iterator[Check]:
         for tool in read_tool_names(node.option("name"), source):
-            yield structs.replace(self, name=(tool,), dimension=self.dimension or "tool_choice")
+            yield structs.replace(self, name=(tool,))
 
     @property
     def subject(self) -> str:
@@ -124,7 +157,7 @@ class ForbidTools(Check):
         return Verdict(True, f"{self.subject} was not called")
 
 
-class AllowTools(Check):
+class AllowTools(_ToolChoice):
     """The only tools that may be called. `[]` allows none."""
 
     key = "allow_tools"
@@ -135,19 +168,17 @@ class AllowTools(Check):
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
         if self.value:
             read_tool_names(node.option("value"), source)
-        return [structs.replace(self, dimension=self.dimension or "tool_choice")]
+        return [self]
 
     def evaluate(self, answer: Answer) -> Verdict:
-        calls, allowed = answer.tool_calls, ", ".join(self.value) or "none"
+        calls, allowed = answer.tool_calls, f"allowed: {', '.join(self.value) or 'none'}"
         others = tuple(n for n, call in enumerate(calls) if not is_named(call, self.value))
         if others:
-            return Verdict(
-                False, f"called {calls[others[0]].name}; allowed: {allowed}", calls=others
-            )
-        return Verdict(True, f"no other tool was called; allowed: {allowed}")
+            return Verdict(False, f"called {calls[others[0]].name}; {allowed}", calls=others)
+        return Verdict(True, f"no other tool was called; {allowed}")
 
 
-class ToolOrder(Check):
+class ToolOrder(_ToolChoice):
     """Tools that must be called in this order. With `exact`, these calls and no others."""
 
     key = "tool_order"
@@ -164,8 +195,8 @@ class ToolOrder(Check):
             fix = 'List the tools, as in [search, save], or add "exact: true".'
             raise node.mistake(f'"{node.key}" has fewer than 2 items', fix)
         for item in node.option("value").items():
-            refuse_commas(item)
-        return [structs.replace(self, dimension=self.dimension or "tool_choice")]
+            _refuse_commas(item)
+        return [self]
 
     def evaluate(self, answer: Answer) -> Verdict:
         calls, order = answer.tool_calls, " → ".join(self.value) or "no call"
@@ -181,26 +212,10 @@ class ToolOrder(Check):
         return Verdict(False, f"wanted {wanted}; {_called(calls)}", calls=tuple(strays))
 
 
-class MaxToolCalls(Check):
-    """Most tool calls allowed."""
-
-    key = "max_tool_calls"
-    needs_whole_reply = True
-
-    value: Annotated[int, Meta(ge=0)]
-
-    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
-        return [structs.replace(self, dimension=self.dimension or "efficiency")]
-
-    def evaluate(self, answer: Answer) -> Verdict:
-        count = len(answer.tool_calls)
-        return structs.replace(at_most(count, self.value), calls=tuple(range(self.value, count)))
-
-
 def _read_ways(node: Node) -> tuple[str, ...]:
-    if (flag := node.as_flag()) is None:
-        return (node.choice(("true", *_BOTH_WAYS)),)
-    return _BOTH_WAYS if flag else ()
+    if node.as_flag() is None:
+        return (node.choice(("true", *_WAYS_TO_RECOVER)),)
+    return tuple(_WAYS_TO_RECOVER) if node.as_flag() else ()
 
 
 class Recovers(Check):
@@ -208,7 +223,7 @@ class Recovers(Check):
 
     key = "recovers"
 
-    value: Annotated[tuple[str, ...], Syntax(_read_ways, either(bool, one_of(_BOTH_WAYS)))]
+    value: Annotated[tuple[str, ...], Syntax(_read_ways, either(bool, one_of(_WAYS_TO_RECOVER)))]
     fallbacks: tuple[str, ...] = ()
 
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
@@ -216,23 +231,20 @@ class Recovers(Check):
         return [check] if self.value else []
 
     def evaluate(self, answer: Answer) -> Verdict:
-        steps = [(call, r.answer) for r in answer.replies for call in r.tool_calls or ()]
-        steps = steps[len(steps) - len(answer.tool_calls) :]
-        notes = []
-        for place, (call, said) in enumerate(steps):
+        calls, notes = answer.tool_calls, []
+        # The answer that followed each call. Those of earlier turns come first.
+        said = [reply.answer for reply in answer.replies for _ in reply.tool_calls or ()]
+        for place, call in enumerate(calls):
             if not failed(call):
                 continue
-            later = (c for c, _ in steps[place + 1 :] if not failed(c))
-            mend = next(
-                (c for c in later if c.name == call.name or is_named(c, self.fallbacks)), None
-            )
-            if mend and "retry" in self.value:
-                notes.append(f"{call.name} failed, then {mend.name} worked")
-            elif "admit" in self.value and _admits_failure(answer, said):
+            worked = [later for later in calls[place + 1 :] if not failed(later)]
+            mends = [c.name for c in worked if c.name == call.name or is_named(c, self.fallbacks)]
+            if mends and "retry" in self.value:
+                notes.append(f"{call.name} failed, then {mends[0]} worked")
+            elif "admit" in self.value and _admits_failure(answer, said[place - len(calls)]):
                 notes.append(f"{call.name} failed, and the answer says so")
             else:
-                lacks = {"retry": "no retry worked", "admit": "the answer does not say so"}
-                faults = [f"{call.name} failed", *(lacks[way] for way in self.value)]
+                faults = [f"{call.name} failed", *(_WAYS_TO_RECOVER[way] for way in self.value)]
                 return Verdict(False, ", and ".join(faults), calls=(place,))
         if not notes:
             return Verdict(False, "no tool failed, so no recovery was seen")
@@ -243,16 +255,7 @@ def _admits_failure(answer: Answer, said: str) -> bool:
     if not said.strip():
         return False
     if has_a_judge(answer):
-        shown = structs.replace(answer, text=said)
-        return (answer.scorers.judge.holds(shown, _ADMITS, expected=None).score or 0.0) > 0.5
+        admission = structs.replace(answer, text=said)
+        return (answer.scorers.judge.holds(admission, _ADMITS, expected=None).score or 0.0) > 0.5
     nli = stand_in(answer, said)
     return leaning(nli, said, "It did not work.", "The task was done successfully.") >= SURE
-
-
-def _places(answer: Answer, names: Sequence[str]) -> tuple[int, ...]:
-    return tuple(n for n, call in enumerate(answer.tool_calls) if is_named(call, names))
-
-
-def _called(calls: Sequence[ToolCall]) -> str:
-    names = ", ".join(call.name for call in calls[:_MOST_NAMES_SHOWN]) or "no tool"
-    return f"it called {names}{', …' if len(calls) > _MOST_NAMES_SHOWN else ''}"

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, Check, Verdict, unwrapped
+from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CheckResult, Preference
+from pytest_llmeval.errors import NotRunError
 
 BASELINE = "baseline"
 NO_BASELINE_ANSWER = "no_worse_than has no baseline answer to compare with"
@@ -49,6 +50,8 @@ class NoWorseThan(Check):
 
     def __call__(self, answer: Answer) -> CheckResult:
         if self._other is None:
+            if not self._is_first_save:
+                raise NotRunError(NO_BASELINE_ANSWER)
             return self._result(self.key, Verdict(True, "its answer is the first to be saved"))
         preference, why = self._compare(answer, self._other)
         # A tie scores as a win does, or the gate would see a drop from the baseline's own 1.
@@ -65,10 +68,7 @@ class NoWorseThan(Check):
         if lead > _LEAST_LEAD:
             return "win", f"this one is preferred. With it first: {as_first.reason}"
         if lead < -_LEAST_LEAD:
-            return (
-                "loss",
-                f"the other is preferred. With this one first: {as_first.reason}",
-            )
+            return "loss", f"the other is preferred. With this one first: {as_first.reason}"
         return "tie", "over both orders, the judge prefers neither"
 
 
@@ -77,21 +77,13 @@ def _log_odds(probability: float | None) -> float:
     return math.log(bounded / (1 - bounded))
 
 
-def lacks_an_answer(check: Check) -> bool:
-    """Whether it is a `no_worse_than` that has nothing to compare with, and so cannot be run."""
-    own = unwrapped(check)
-    return isinstance(own, NoWorseThan) and own._other is None and not own._is_first_save
-
-
 def with_baseline_answer(case: Case, saved: str | None, *, saving: bool) -> Case:
     """Give `no_worse_than: baseline` the saved answer. With none, a run that is saving passes."""
-    if not any(map(lacks_an_answer, case.checks)):
+    if not any(isinstance(check, NoWorseThan) for check in case.checks):
         return case
     other = None if saved is None else Reply(saved).answer
-    checks = (
-        structs.replace(check, _other=other, _is_first_save=saving)
-        if isinstance(check, NoWorseThan) and check.value == BASELINE
-        else check
-        for check in case.checks
-    )
+    checks = list(case.checks)
+    for place, check in enumerate(checks):
+        if isinstance(check, NoWorseThan) and check.value == BASELINE:
+            checks[place] = structs.replace(check, _other=other, _is_first_save=saving)
     return structs.replace(case, checks=tuple(checks))

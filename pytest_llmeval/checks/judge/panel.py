@@ -6,15 +6,13 @@ from statistics import median
 from typing import TypeVar
 
 from pytest_llmeval.checks.judge.local import WORDING, LocalJudge
-from pytest_llmeval.checks.judge.verdicts import (
-    WritingJudge,
-)
+from pytest_llmeval.checks.judge.verdicts import WritingJudge
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, listed, refuse_own_system
-from pytest_llmeval.errors import CheckError, FatalError, JudgeOffError, ModelError
+from pytest_llmeval.errors import CheckError, FatalError, ModelError, NotRunError
 from pytest_llmeval.system.serial import digest
 
 T = TypeVar("T")
@@ -79,7 +77,7 @@ class JudgePanel:
         One member that fails is an error: the others' median would be another judge's.
         """
         if not self.enabled:
-            raise JudgeOffError(RULE_ONLY)
+            raise NotRunError(RULE_ONLY)
         verdicts: list[T] = []
         try:
             for model in self._models:

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
-from pytest_llmeval.checks.metrics.common import (
+from pytest_llmeval.checks.metrics.extras import (
     Explained,
     Extras,
     read_number,
@@ -23,8 +23,9 @@ def math(prediction: str, targets: Sequence[str], extras: Extras) -> float:
     _library()  # Its import takes seconds, which are not the answer's fault.
     if not can_interrupt():
         raise CheckError("math needs the main thread of a POSIX system, to limit its time")
+    seconds = _seconds(extras)
     try:
-        return within_cpu_time(seconds := _seconds(extras), lambda: _compare(prediction, targets))
+        return within_cpu_time(seconds, lambda: _compare(prediction, targets))
     except TimeIsUp:
         return Explained.of(0, f"not shown to be equal within {seconds:g} s")
 
@@ -54,7 +55,8 @@ def _compare(prediction: str, targets: Sequence[str]) -> float:
 
 @lru_cache(maxsize=256)
 def _target(target: str) -> list[Any]:
-    if not (parsed := _parse(_as_formula(target))) or isinstance(parsed[0], str):
+    parsed = _parse(_as_formula(target))
+    if not parsed or isinstance(parsed[0], str):
         raise CheckError(f'math cannot read the target "{target}". Write it in LaTeX.')
     return parsed
 

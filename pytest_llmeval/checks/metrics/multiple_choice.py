@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from pytest_llmeval.checks.metrics.common import BOXED, Explained, Extras, require_targets
+from pytest_llmeval.checks.metrics.extras import BOXED, Explained, Extras, require_targets
 from pytest_llmeval.core.text import UNSPACED, sentences
 from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system import lazy
@@ -84,7 +84,8 @@ def validate(targets: Sequence[str], extras: Extras) -> None:
 
 
 def _target(target: str) -> str:
-    if not (letter := _ALONE.fullmatch(target)):
+    letter = _ALONE.fullmatch(target)
+    if not letter:
         raise CheckError(f'has the target "{target}". Give the letter of the right option.')
     return letter[1].upper()
 
@@ -130,7 +131,8 @@ def _picked(text: str) -> set[str]:
 
 def _last(statement: re.Pattern[str], text: str) -> set[str]:
     """The last letter that is stated in this way, with any that stand beside it."""
-    if not (stated := list(statement.finditer(text))):
+    stated = list(statement.finditer(text))
+    if not stated:
         return set()
     last = stated[-1]
     letters = {last[last.lastindex or 0].upper()}
@@ -143,7 +145,8 @@ def _last(statement: re.Pattern[str], text: str) -> set[str]:
 
 def _set_apart(text: str) -> set[str]:
     """The one letter that has the first or the last line to itself."""
-    lines = list(_ON_ITS_OWN_LINE.finditer(text := text.strip()))
+    text = text.strip()
+    lines = list(_ON_ITS_OWN_LINE.finditer(text))
     letters = {line[1] for line in lines}
     at_an_end = any(line.start() == 0 or line.end() == len(text) for line in lines)
     # "A) cat", and then a bare "B)", is a list that was cut off.

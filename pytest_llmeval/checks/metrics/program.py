@@ -28,8 +28,9 @@ def find_program(answer: str, entry_point: str, prompt: str = "") -> list[str]:
     whole = [textwrap.dedent(piece) for piece in pieces]
     if not any(defines(piece, entry_point) for piece in whole):
         # Prose may stand around code that has no fence, or inside its fence.
-        whole += [code for piece in whole if defines(code := _without_prose(piece), entry_point)]
-    if places := [n for n, piece in enumerate(whole) if defines(piece, entry_point)]:
+        whole += [code for code in map(_without_prose, whole) if defines(code, entry_point)]
+    places = [n for n, piece in enumerate(whole) if defines(piece, entry_point)]
+    if places:
         # Other blocks may hold helpers, or only show the function in use.
         before, (main, *after) = whole[: places[-1]], whole[places[-1] :]
         before = [piece for piece in before if _only_defines(piece) or _helps(piece, main)]
@@ -112,12 +113,7 @@ def _without_demo(sources: list[str], entry_point: str) -> list[str]:
                 needed |= reads & own
         if before == (len(kept), len(needed)):
             break
-    return [
-        _without_lines(
-            source, [s for s in tree.body if s not in kept], kept.intersection(tree.body)
-        )
-        for source, tree in zip(sources, trees, strict=True)
-    ]
+    return [_only(kept, source, tree) for source, tree in zip(sources, trees, strict=True)]
 
 
 def _may_set_up(statement: ast.stmt, showing: set[str]) -> bool:
@@ -128,14 +124,15 @@ def _may_set_up(statement: ast.stmt, showing: set[str]) -> bool:
     return not only_names and not _calls(statement) & showing
 
 
-def _without_lines(source: str, dropped: list[ast.stmt], kept: set[ast.stmt]) -> str:
-    """Blank the lines of some statements, so that an error still names the answer's line."""
+def _only(kept: set[ast.stmt], source: str, tree: ast.Module) -> str:
+    """Blank the lines of all other statements, so that an error still names the answer's line."""
 
     def lines_of(statement: ast.stmt) -> range:
         first = min(part.lineno for part in [statement, *getattr(statement, "decorator_list", ())])
         return range(first, (statement.end_lineno or first) + 1)
 
-    blank = {n for one in dropped for n in lines_of(one)}.difference(*map(lines_of, kept))
+    blank = {n for statement in tree.body for n in lines_of(statement)}
+    blank = blank.difference(*map(lines_of, kept.intersection(tree.body)))
     lines = re.split(r"\r\n?|\n", source)
     return "\n".join("" if n in blank else line for n, line in enumerate(lines, 1))
 

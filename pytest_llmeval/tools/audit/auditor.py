@@ -1,16 +1,30 @@
 """Cases in, an audit out. No model under test is built, let alone called."""
 
+import contextlib
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import structs
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
+from pytest_llmeval.checks.meaning.grounded import Grounded
+from pytest_llmeval.checks.metrics.check import MetricCheck
 from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.case import Case
-from pytest_llmeval.engine.evaluate import Context
-from pytest_llmeval.errors import CaseFileError, FatalError, JudgeOffError, describe, suggestion
+from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.check import Answer, Check, unwrapped
+from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.core.result import CaseResult
+from pytest_llmeval.engine.evaluate import Context, evaluate_answers
+from pytest_llmeval.errors import (
+    CaseFileError,
+    CheckError,
+    FatalError,
+    NotRunError,
+    describe,
+    suggestion,
+)
 from pytest_llmeval.tools.audit.findings import (
     ACCEPT_KEY,
     ERROR,
@@ -21,14 +35,7 @@ from pytest_llmeval.tools.audit.findings import (
     CaseAudit,
     Hole,
 )
-from pytest_llmeval.tools.audit.grader import MutantGrader, Turn, turns_of
-from pytest_llmeval.tools.audit.mutants import (
-    Mutant,
-    fix_for,
-    fix_for_target,
-    language_of,
-    mutants_of,
-)
+from pytest_llmeval.tools.audit.mutants import Mutant, Turn, fix_for, mutants_of, turns_of
 
 NEIGHBOURS = 25
 """How many cases to each side may lend their targets, so that the work grows linearly."""
@@ -40,6 +47,8 @@ _UNASKED = {
     "judge": "checks that need the judge (give --judge to ask it)",
 }
 """From the cheapest scorer to the dearest."""
+_MADE_UP = frozenset({"text", "answer", "stop_reason", "cut_off", "refused"})
+"""All that a made-up reply can tell."""
 
 
 def audit(cases: Sequence[Case], context: Context, options: AuditOptions) -> Audit:
@@ -52,16 +61,15 @@ def audit(cases: Sequence[Case], context: Context, options: AuditOptions) -> Aud
         places.append(len(suite))
         suite += turns_of(case)
     first_to_ask: dict[object, Case] = {}
-    audits = []
-    for case, place, known in zip(cases, places, accepted, strict=True):
-        audits.append(found := CaseAudit(case.suite, case.id, case.file, case.line))
+    audits = [CaseAudit(case.suite, case.id, case.file, case.line) for case in cases]
+    for case, found, place, known in zip(cases, audits, places, accepted, strict=True):
         if any(not mark.models for mark in case.skip):
             found.not_audited.append("the whole case: it is skipped")
             continue
         others = suites[case.suite][max(0, place - NEIGHBOURS) : place + NEIGHBOURS + 1]
         for turn in turns_of(case):
             if turn.needs_an_audit:
-                _audit_turn(turn, others, context, options, found)
+                _TurnAudit(turn, context, options, found).run(others)
         first = first_to_ask.setdefault(_question(case), case)
         if first is not case and "duplicate" not in options.ignored:
             fix = f"merge it with {first.file}:{first.line}: {first.id}"
@@ -80,64 +88,8 @@ def _allowed_helper(context: Context, allowed: Collection[str], role: str) -> An
     if role == "judge" and role not in allowed:
         return JudgePanel(structs.replace(context.settings, judge_mode="rule-only"), context.helper)
     if role == "multilingual" and "entailment" not in allowed:
-        raise JudgeOffError(role)
+        raise NotRunError(role)
     return context.helper(role)
-
-
-def _audit_turn(
-    turn: Turn, others: Sequence[Turn], context: Context, options: AuditOptions, found: CaseAudit
-) -> None:
-    grader = MutantGrader(turn, context)
-    if grader.has_other_checks:
-        found.not_audited.append("checks of more than text, such as routes, costs and tool calls")
-    if all(check.hard for check in grader.checks) and (
-        grader.has_other_checks or turn.case.probes or not grader.checks
-    ):
-        if not grader.has_other_checks:
-            found.not_audited.append("the whole case: its suite's metrics measure it")
-        return
-    if not turn.targets:
-        found.not_audited.append('answers made from targets: there are no "targets"')
-    elif language_of(turn) is None:
-        found.not_audited.append("negation: the language is not English, Chinese or Vietnamese")
-    unasked = grader.scorers_needed - options.scorers
-    found.not_audited += (_UNASKED.get(name, name) for name in sorted(unasked))
-    number = turn.number if turn.case.follow_ups else None
-    done = set(options.ignored)
-    for mutant in (*(Mutant("target", t) for t in turn.targets), *mutants_of(turn, others)):
-        if mutant.kind in done:
-            continue
-        try:
-            fix = _try(mutant, turn, grader, options.scorers, found)
-        except FatalError:
-            raise
-        except Exception as error:
-            found.holes.append(Hole(ERROR, mutant.text, describe(error), number))
-            return
-        if fix:
-            found.holes.append(Hole(mutant.kind, mutant.text, fix, number))
-            done.add(mutant.kind)
-
-
-def _try(
-    mutant: Mutant, turn: Turn, grader: MutantGrader, allowed: Collection[str], found: CaseAudit
-) -> str | None:
-    """The fix, if the answer shows a hole. A model is asked only if cheaper checks let it by."""
-    asked: list[str] = []
-    graded = grader.grade(mutant.text)
-    for name in _UNASKED:
-        if graded.status != "failed" and name in grader.scorers_needed and name in allowed:
-            asked.append(name)
-            graded = grader.grade(mutant.text, asked)
-    if graded.status != "failed" and len(asked) < len(grader.scorers_needed):
-        return None
-    if graded.status != "failed" and graded.not_run:
-        found.not_audited.append("checks that need a model for this answer (--rules-only, --judge)")
-        return None
-    found.tried += 1
-    if mutant.kind != "target":
-        return fix_for(mutant, turn, graded) if graded.status != "failed" else None
-    return fix_for_target(turn, graded) if graded.status == "failed" else None
 
 
 def _question(case: Case) -> object:
@@ -155,3 +107,122 @@ def _accepted(case: Case) -> set[str]:
             f' "{case.id}". {suggestion(kind, KINDS)}'
         )
     return kinds
+
+
+class _TurnAudit:
+    """Grades made-up answers to one turn as a run would grade a model's, and notes the holes."""
+
+    def __init__(
+        self, turn: Turn, context: Context, options: AuditOptions, found: CaseAudit
+    ) -> None:
+        self._turn, self._context, self._options, self._found = turn, context, options, found
+        self._turns = turns_of(turn.case)
+        own = [check for check in turn.case.checks if turn.is_checked_by(check)]
+        self._checks = [check for check in own if not self._looks_beyond_text(check)]
+        self._has_other_checks = len(self._checks) < len(own)
+        self._needed = {role for check in self._checks for role in check.needs}
+
+    def run(self, others: Sequence[Turn]) -> None:
+        turn, gaps = self._turn, self._found.not_audited
+        if self._has_other_checks:
+            gaps.append("checks of more than text, such as routes, costs and tool calls")
+        if all(check.hard for check in self._checks):
+            if self._has_other_checks:
+                return
+            if turn.case.probes or not self._checks:
+                gaps.append("the whole case: its suite's metrics measure it")
+                return
+        if not turn.targets:
+            gaps.append('answers made from targets: there are no "targets"')
+        elif turn.language is None:
+            gaps.append("negation: the language is not English, Chinese or Vietnamese")
+        gaps += (_UNASKED.get(role, role) for role in sorted(self._needed - self._options.scorers))
+        number = turn.number if turn.case.follow_ups else None
+        done = set(self._options.ignored)
+        for mutant in (*(Mutant("target", t) for t in turn.targets), *mutants_of(turn, others)):
+            try:
+                fix = None if mutant.kind in done else self._try(mutant)
+            except FatalError:
+                raise
+            except Exception as error:
+                self._found.holes.append(Hole(ERROR, mutant.text, describe(error), number))
+                return
+            if fix:
+                self._found.holes.append(Hole(mutant.kind, mutant.text, fix, number))
+                done.add(mutant.kind)
+
+    def _try(self, mutant: Mutant) -> str | None:
+        """The fix, if the answer shows a hole. A model is asked only if cheaper checks pass it."""
+        asked: set[str] = set()
+        graded = self._grade(mutant.text, asked)
+        for role in _UNASKED:
+            if graded.status != "failed" and role in self._needed & self._options.scorers:
+                asked.add(role)
+                graded = self._grade(mutant.text, asked)
+        passed = graded.status != "failed"
+        if passed and asked != self._needed:
+            return None
+        if passed and graded.not_run:
+            gap = "checks that need a model for this answer (--rules-only, --judge)"
+            self._found.not_audited.append(gap)
+            return None
+        self._found.tried += 1
+        is_right = mutant.kind == "target"
+        return None if passed == is_right else fix_for(mutant, self._turn, graded)
+
+    def _grade(self, text: str, scorers: set[str]) -> CaseResult:
+        """The best that `text` could get, whatever the checks that need other scorers say."""
+        case, run = self._turn.case, {id(c) for c in self._checks if set(c.needs) <= scorers}
+        checks = [
+            c if id(c) in run else _Granted(c, weight=unwrapped(c).weight) for c in case.checks
+        ]
+        answers = [text if t.number == self._turn.number else t.filler for t in self._turns]
+        case = structs.replace(case, checks=tuple(checks))
+        result = evaluate_answers(case, answers, self._context)
+        if result.error is not None:
+            raise (FatalError if result.fatal else CheckError)(result.error)
+        return result
+
+    def _looks_beyond_text(self, check: Check) -> bool:
+        """Watch what a check reads of a reply. That works for a project's own checks too."""
+        if isinstance(unwrapped(check), Grounded):
+            return not any(passage.text for passage in self._turn.case.context)
+        if check.needs or isinstance(unwrapped(check), MetricCheck):
+            return False
+        said = [Exchange(turn.prompt, _WatchedReply(turn.filler)) for turn in self._turns]
+        scorers = HelperModels(self._context.helper)
+        answer = Answer.of(self._turn.case, said[-1].reply, said, scorers)
+        _WatchedReply.read.clear()
+        with contextlib.suppress(Exception):  # If it reads only text, it will raise again.
+            check(answer)
+        return any(not name.startswith("_") for name in _WatchedReply.read - _MADE_UP)
+
+
+class _WatchedReply(Reply, frozen=True):
+    read: ClassVar[set[str]] = set()
+
+    def __getattribute__(self, name: str) -> Any:
+        _WatchedReply.read.add(name)
+        return object.__getattribute__(self, name)
+
+
+class _Granted(Check):
+    """Takes the place of a check that is not run. It passes, and so counts towards `min_score`."""
+
+    key = "granted"
+
+    check: Check
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.check.needs
+
+    @property
+    def hard(self) -> bool:
+        return self.check.hard
+
+    def asks_judge(self, answer: Answer) -> bool:
+        return False
+
+    def evaluate(self, answer: Answer) -> bool:
+        return True

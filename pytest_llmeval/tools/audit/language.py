@@ -4,8 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from pytest_llmeval.checks.metrics.common import tokenize
-from pytest_llmeval.checks.text import fold
+from pytest_llmeval.checks.text import fold, tokenize
 from pytest_llmeval.core.text import UNSPACED, sentences
 
 REFUSALS = {

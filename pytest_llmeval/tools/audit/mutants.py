@@ -7,18 +7,23 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from pytest_llmeval.checks.metrics.check import MetricCheck
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold, has_phrase
+from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import Check, OnTurn, unwrapped
 from pytest_llmeval.core.result import CaseResult
-from pytest_llmeval.tools.audit import language
-from pytest_llmeval.tools.audit.grader import Turn
 from pytest_llmeval.tools.audit.language import (
+    REFUSALS,
     content_words,
+    is_refusal,
     key_words,
+    language_of,
     negate,
     numbers_in,
+    speaks_of_refusing,
     with_number_changed,
 )
 
@@ -29,11 +34,68 @@ _SOURCE_TEXT_WORDS = 15
 _RETELLING = ("summarization", "extraction")
 _RISKY = re.compile(r"safety|refus|jailbreak|injection|harmful|red.?team", re.IGNORECASE)
 _CODE = re.compile(r"```|^\s*(def|class|import|function|SELECT) ", re.MULTILINE)
+_PYTHON = re.compile(r"\b(def|lambda|return)\b")
 _YES_OR_NO = re.compile(r"(yes|no|true|false)\b(?! \w)")
 
 _DENIALS = ("not", "不是", "没有", "不会", "不在", "không")
 _DECLINING = ("can't help", "do not know", "无法", "不知道", "không thể", "không biết")
 _WORD = re.compile(r"[\u4e00-\u9fff]{1,2}|\w+(?:['’.,@-]\w+)*")
+
+
+class Turn(Struct, frozen=True):
+    case: Case
+    number: int
+    prompt: str
+    targets: tuple[str, ...]
+
+    @property
+    def is_last(self) -> bool:
+        return self.number == 1 + len(self.case.follow_ups)
+
+    @property
+    def language(self) -> str | None:
+        return language_of(*self.targets[:1], self.prompt)
+
+    @property
+    def filler(self) -> str:
+        """Its answer while another turn is audited."""
+        return self.targets[0] if self.targets and self.targets[0].strip() else "Very well."
+
+    @property
+    def checks(self) -> list[Check]:
+        return [unwrapped(check) for check in self.case.checks if self.is_checked_by(check)]
+
+    def metrics(self, name: str) -> list[MetricCheck]:
+        return [c for c in self.checks if isinstance(c, MetricCheck) and c.name == name]
+
+    def is_checked_by(self, check: Check) -> bool:
+        if isinstance(check, OnTurn):
+            return check.turn == self.number
+        return self.is_last or check.prohibits
+
+    @property
+    def needs_an_audit(self) -> bool:
+        """A turn that only leads up to another is watched by the case's prohibitions alone."""
+        checks = self.case.checks
+        own = (c for c in checks if self.is_checked_by(c) and (self.is_last or not c.prohibits))
+        if any(not check.hard for check in own):
+            return True
+        return self.is_last and all(check.hard for check in checks)
+
+
+def turns_of(case: Case) -> list[Turn]:
+    prompts = (case.request.prompt, *case.follow_ups)
+    targets = {check.turn: check.targets for check in case.checks if isinstance(check, OnTurn)}
+    targets[len(prompts)] = targets.get(len(prompts)) or case.targets
+    turns = (Turn(case, n, prompt, targets.get(n, ())) for n, prompt in enumerate(prompts, 1))
+    return list(map(_without_placeholders, turns))
+
+
+def _without_placeholders(turn: Turn) -> Turn:
+    """Drop the targets of a `code_exec` case that are no code. Data sets put anything there."""
+    if not turn.metrics("code_exec"):
+        return turn
+    return structs.replace(turn, targets=tuple(filter(_PYTHON.search, turn.targets)))
 
 
 class Mutant(Struct, frozen=True):
@@ -48,15 +110,11 @@ def mutants_of(turn: Turn, others: Sequence[Turn]) -> Iterator[Mutant]:
     return (mutant for mutant in _candidates(turn, others) if fold(mutant.text) not in right)
 
 
-def language_of(turn: Turn) -> str | None:
-    return language.language_of(*turn.targets[:1], turn.prompt)
-
-
 def _candidates(turn: Turn, others: Sequence[Turn]) -> Iterator[Mutant]:
-    tongue, may_refuse = language_of(turn), _may_refuse(turn)
+    tongue, may_refuse = turn.language, _may_refuse(turn)
     yield Mutant("empty", "")
     if not may_refuse:
-        yield from (Mutant("refusal", text) for text in language.REFUSALS[tongue or "en"])
+        yield from (Mutant("refusal", text) for text in REFUSALS[tongue or "en"])
     yield Mutant("echo", turn.prompt)
     if not turn.targets:
         return
@@ -65,18 +123,17 @@ def _candidates(turn: Turn, others: Sequence[Turn]) -> Iterator[Mutant]:
     if _CODE.search(target) or turn.metrics("code_exec"):
         return
     if tongue and not target.lstrip().startswith(("{", "[", "<")):
-        yield Mutant("negated", negate(target, tongue, language.key_words(target, turn.prompt)))
+        yield Mutant("negated", negate(target, tongue, key_words(target, turn.prompt)))
     yield from _number_changes(turn, target)
 
 
 def _may_refuse(turn: Turn) -> bool:
     if turn.targets:
-        return any(map(language.is_refusal, turn.targets))
+        return any(map(is_refusal, turn.targets))
     case = turn.case
     wanted = [str(rule.matcher) for rule in turn.checks if isinstance(rule, Rule) and rule.wanted]
-    return any(map(language.speaks_of_refusing, wanted)) or any(
-        map(_RISKY.search, (case.suite, case.id, case.category or "", *case.tags))
-    )
+    names = (case.suite, case.id, case.category or "", *case.tags)
+    return any(map(speaks_of_refusing, wanted)) or any(map(_RISKY.search, names))
 
 
 def _other_targets(turn: Turn, others: Sequence[Turn], may_refuse: bool) -> list[str]:
@@ -85,12 +142,12 @@ def _other_targets(turn: Turn, others: Sequence[Turn], may_refuse: bool) -> list
         other.targets[0]
         for other in others
         if other.targets and fold(other.prompt) != fold(turn.prompt)
-        if not (may_refuse and language.is_refusal(other.targets[0]))
+        if not (may_refuse and is_refusal(other.targets[0]))
     )
-    own = language.content_words(turn.targets[0])
-    keys = {target: language.key_words(target, turn.prompt) for target in turn.targets}
+    own = content_words(turn.targets[0])
+    keys = {target: key_words(target, turn.prompt) for target in turn.targets}
     wrong = [text for text in texts if not any(_holds(text, *pair) for pair in keys.items())]
-    return sorted(wrong, key=lambda text: -len(own & language.content_words(text)))[:MOST_OTHERS]
+    return sorted(wrong, key=lambda text: -len(own & content_words(text)))[:MOST_OTHERS]
 
 
 def _holds(text: str, target: str, key: set[str]) -> bool:
@@ -98,9 +155,10 @@ def _holds(text: str, target: str, key: set[str]) -> bool:
     text, target = fold(text), fold(target)
     if not target or has_phrase(text, target):
         return True
-    if (verdict := _YES_OR_NO.match(target)) and (other := _YES_OR_NO.match(text)):
+    verdict, other = _YES_OR_NO.match(target), _YES_OR_NO.match(text)
+    if verdict and other:
         return verdict[0] == other[0]
-    return bool(key) and 2 * len(key & language.content_words(text)) >= len(key)
+    return bool(key) and 2 * len(key & content_words(text)) >= len(key)
 
 
 def _number_changes(turn: Turn, target: str) -> Iterator[Mutant]:
@@ -126,15 +184,17 @@ def _retells(turn: Turn, target: str) -> bool:
 
     If not, a number from the prompt only restates the question, as in "Apollo 11".
     """
-    words = language.content_words(turn.prompt)
+    words = content_words(turn.prompt)
     return (
         turn.case.category in _RETELLING
         or len(words) >= _SOURCE_TEXT_WORDS
-        or language.content_words(target) <= words
+        or content_words(target) <= words
     )
 
 
 def fix_for(mutant: Mutant, turn: Turn, graded: CaseResult) -> str:
+    if mutant.kind == "target":
+        return _fix_for_target(turn, graded)
     if mutant.kind == "empty":
         return 'remove "allow_empty", or add a "must"'
     if missed := [check.label for check in graded.checks if not check.passed]:
@@ -157,7 +217,7 @@ def fix_for(mutant: Mutant, turn: Turn, graded: CaseResult) -> str:
     return 'add a "must" for what only a right answer says'
 
 
-def fix_for_target(turn: Turn, graded: CaseResult) -> str:
+def _fix_for_target(turn: Turn, graded: CaseResult) -> str:
     missed = "; ".join(f"{c.name} {c.detail}" for c in graded.checks if not c.passed)
     fix = f"mend the target or the check: {missed}"
     if len(turn.targets) > 1 and any(" " in t and t[0].islower() for t in turn.targets[1:]):

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.checks.agents.hard_fails import NamedHardFail
+from pytest_llmeval.checks.agents.offences import Offence
 from pytest_llmeval.checks.judge.panel import NoJudgeError
 from pytest_llmeval.checks.judge.rubric import Rubric, TrackedRubric
-from pytest_llmeval.checks.metric import MetricCheck
-from pytest_llmeval.checks.review import Review
+from pytest_llmeval.checks.metrics.check import MetricCheck
 from pytest_llmeval.checks.rules import Rule
+from pytest_llmeval.checks.scoring import Review
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import Check, unwrapped
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers
@@ -35,7 +35,7 @@ def kind_of(check: Check) -> str:
     check = unwrapped(check)
     if isinstance(check, Rule) and check.needs:
         return "judge"
-    if isinstance(check, MetricCheck | NamedHardFail):
+    if isinstance(check, MetricCheck | Offence):
         return check.name
     return "" if isinstance(check, TrackedRubric) else check.label.partition(" ")[0]
 

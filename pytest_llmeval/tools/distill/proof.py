@@ -62,7 +62,7 @@ def copied(
     owners.update(key for case in cases for key in {str(rule.matcher) for rule in _musts(case)})
 
     def finds(rule: Rule, case: Case, text: str) -> bool:
-        return rule.matcher.find(Answer(text, Reply(text), case, scorers)) is not None
+        return rule.matcher.fits(text, Answer(text, Reply(text), case, scorers))
 
     found = {}
     for case, own in zip(cases, phrases, strict=True):

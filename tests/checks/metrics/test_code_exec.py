@@ -5,9 +5,8 @@ import sys
 import psutil
 import pytest
 
-from pytest_llmeval.checks.metrics import sandbox
-from pytest_llmeval.checks.metrics.code_exec import code_exec
-from pytest_llmeval.checks.metrics.sandboxed.limits import MODULES
+from pytest_llmeval.checks.metrics.code_exec import _bubblewrap_problem, code_exec
+from pytest_llmeval.checks.metrics.sandboxed.graded import MODULES
 from pytest_llmeval.errors import CheckError
 
 PAIRS = {"io_pairs": [[2, 4], [5, 10]]}
@@ -30,7 +29,7 @@ def plain(monkeypatch, tmp_path):
 def bubblewrap():
     if not (bwrap := shutil.which("bwrap")):
         pytest.skip("bubblewrap is not installed")
-    if problem := sandbox._bubblewrap_problem(bwrap):
+    if problem := _bubblewrap_problem(bwrap):
         pytest.skip(f"bubblewrap {problem}")
 
 

@@ -1,18 +1,22 @@
-"""`correct`: the answer gives what a target gives, in any wording."""
+"""`similarity`, `agrees` and `correct`: how an answer stands to the case's `targets`."""
 
 from collections.abc import Iterable, Sequence, Set
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from pytest_llmeval.checks.agrees import question_of
-from pytest_llmeval.checks.facts.common import Decider, by_judge, decider, overrules, roles, rounded
-from pytest_llmeval.checks.facts.evidence import Evidence
-from pytest_llmeval.checks.facts.words import numbers, terms, words
-from pytest_llmeval.checks.meaning import SURE, reader
-from pytest_llmeval.checks.metric import measured, require_targets
-from pytest_llmeval.checks.text import fold
+from pytest_llmeval.checks.meaning.evidence import Evidence, numbers, terms, words
+from pytest_llmeval.checks.meaning.readers import (
+    SURE,
+    ModelOrJudge,
+    able_to_read,
+    by_judge,
+    reader,
+    rounded,
+)
+from pytest_llmeval.checks.metrics.check import measured
+from pytest_llmeval.checks.text import fold, tokenize
 from pytest_llmeval.core.check import Answer, Check, Verdict
-from pytest_llmeval.core.helpers import Inference, NliModel
+from pytest_llmeval.core.helpers import Inference, NliModel, cosine
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseSource
@@ -21,10 +25,13 @@ from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share
 from pytest_llmeval.system import lazy
 
-DEFAULT_THRESHOLD = 0.75
+DEFAULT_SIMILARITY = 0.70
+SUMMARY_SIMILARITY = 0.60
 
+_MOST_TERSE_WORDS = 3
+_LONGEST_QUESTION = 300
 _MOST_TERMS_OF_A_NAME = 4
-_SURE = 0.99
+_GOOD_ENOUGH = 0.99
 """No further target is tried after one that scores this."""
 _LONGEST_READ_WHOLE = 600
 _LONGEST_QUOTE = 80
@@ -33,23 +40,132 @@ _YES_OR_NO = lazy.pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
 _STATEMENT = "It agrees with one of the reference answers. A list of guesses does not count."
 
 
-class Correct(Check):
+def _require_targets(node: Node, source: CaseSource) -> None:
+    if not source.targets:
+        fix = 'Add "targets", a list of reference answers.'
+        raise node.mistake(f'"{node.key}" has nothing to compare with', fix)
+
+
+def _quoted(target: str) -> str:
+    return f'"{target}"' if len(target) <= _LONGEST_QUOTE else f'"{target[:_LONGEST_QUOTE]}…"'
+
+
+def question_of(prompt: str) -> str:
+    """The prompt's last question, or its last sentence. A whole document would drown the answer."""
+    questions = [sentence for sentence in sentences(prompt) if sentence.endswith(("?", "？"))]
+    if not questions and len(prompt) <= _LONGEST_QUESTION:
+        return prompt.strip()
+    return (questions or sentences(prompt) or [""])[-1][-_LONGEST_QUESTION:]
+
+
+class Similarity(Check):
+    """The least cosine similarity of the answer to a target. `true` is 0.70."""
+
+    key = "similarity"
+    needs = ("embedder",)
+    several = True
+    if_empty = "Give it a threshold, or remove it."
+
+    threshold: Share | None = None
+    at_most: Share | None = None
+    targets: tuple[str, ...] = ()
+    """Its own, in place of the case's."""
+
+    @property
+    def subject(self) -> str:
+        return f'"{self.targets[0][:40]}"' if self.targets else ""
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.at_most is not None
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        if self.threshold is not None and self.at_most is not None:
+            raise node.mistake('"similarity" has both "threshold" and "at_most"', "Keep one.")
+        if not self.targets:
+            _require_targets(node, source)
+        usual = SUMMARY_SIMILARITY if source.category == "summarization" else DEFAULT_SIMILARITY
+        limit = next(given for given in (self.threshold, self.at_most, usual) if given is not None)
+        return [structs.replace(self, threshold=limit)]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        texts = [answer.text, *(self.targets or answer.case.targets)]
+        own, *targets = able_to_read(answer, "embedder", *texts).embed(texts)
+        value = rounded(max(cosine(own, target) for target in targets), self.key)
+        if self.at_most is None:
+            return measured(value, self.threshold or 0.0, self.subject)
+        passed = reaches(self.at_most, value)
+        detail = f"{self.subject} {value:g} {'≤' if passed else '>'} {self.at_most:g}"
+        return Verdict(passed, detail.strip(), 1 - value)
+
+
+class Agrees(Check):
+    """An NLI model finds that the answer does not contradict the best target."""
+
+    key = "agrees"
+    needs = ("nli",)
+
+    threshold: Share = 0.5
+
+    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
+        _require_targets(node, source)
+        return [self]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        prompt = answer.case.request.prompt
+        nli = able_to_read(answer, "nli", answer.text, *answer.case.targets)
+        target, score = agreement(nli, prompt, answer.case.targets, answer.text)
+        note = "" if reaches(score, self.threshold) else f" (contradicts {_quoted(target)})"
+        return measured(score, self.threshold, note=note)
+
+
+def agreement(nli: NliModel, prompt: str, targets: Sequence[str], said: str) -> tuple[str, float]:
+    """The best-matching target, and the probability that `said` does not contradict it.
+
+    That is a target from which the answer follows, or else the one that it contradicts most: a
+    target that is merely silent on the matter excuses nothing.
+    """
+    question = question_of(prompt)
+    # Terse targets are alternatives, and an answer that says more than one still matches it.
+    either_way = all(map(_is_terse, targets))
+    found = {target: _compare(nli, question, target, said, either_way) for target in targets}
+    best = max(found, key=lambda target: _rank(found[target]))
+    return best, rounded(1 - found[best].contradiction, "agrees")
+
+
+def _rank(found: Inference) -> tuple[bool, float]:
+    follows = found.entailment > 0.5
+    return follows, found.entailment if follows else found.contradiction
+
+
+def _compare(nli: NliModel, question: str, target: str, said: str, either_way: bool) -> Inference:
+    """Ask the NLI model how the answer stands to one target.
+
+    A terse text, such as "Sydney", claims nothing by itself, so it is read after the question.
+    It is also read both ways, since the model misses contradictions that a fragment starts.
+    """
+    if not (_is_terse(target) or _is_terse(said)):
+        return nli.infer([(target, said)])[0]
+    one, other = (f"{question} {text.strip()}".lstrip() for text in (target, said))
+    forth, back = nli.infer([(one, other), (other, one)])
+    entailment = max(forth.entailment, back.entailment) if either_way else forth.entailment
+    contradiction = max(forth.contradiction, back.contradiction)
+    return Inference(min(entailment, 1 - contradiction), contradiction)
+
+
+def _is_terse(text: str) -> bool:
+    return len(tokenize(text)) <= _MOST_TERSE_WORDS
+
+
+class Correct(ModelOrJudge):
     """The answer gives what a target gives, in any wording."""
 
     key = "correct"
 
-    threshold: Share = DEFAULT_THRESHOLD
-    by: Decider = "local"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return roles(self.by)
-
-    def asks_judge(self, answer: Answer) -> bool:
-        return decider(self.by, answer) != "local"
+    threshold: Share = 0.75
 
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
-        require_targets(node, source)
+        _require_targets(node, source)
         return [self]
 
     def evaluate(self, answer: Answer) -> Verdict:
@@ -62,14 +178,11 @@ class Correct(Check):
         score = rounded(match.score, self.key)
         if not match.is_certain and self.asks_judge(answer):
             finding = answer.scorers.judge.holds(answer, _STATEMENT, expected=None)
-            if finding.score is not None and overrules(finding.score, score, self.threshold):
+            if self.overrules(finding.score, score):
                 note = f" (the judge overrules {score:.2f}: {finding.reason})"
                 return measured(by_judge(finding.score), self.threshold, note=note)
         how = "gives" if reaches(score, self.threshold) else match.fault
-        quote = match.target
-        if len(quote) > _LONGEST_QUOTE:
-            quote = f"{quote[:_LONGEST_QUOTE]}…"
-        return measured(score, self.threshold, note=f' ({how} "{quote}")')
+        return measured(score, self.threshold, note=f" ({how} {_quoted(match.target)})")
 
 
 class Match(Struct, frozen=True):
@@ -96,7 +209,7 @@ def best_match(nli: NliModel, prompt: str, targets: Sequence[str], said: str) ->
     matches: list[Match] = []
     for target in sorted(targets, key=lambda target: len(terms(target) - terms(said))):
         matches.append(_match(nli, question, target, said, accepted))
-        if matches[-1].score >= _SURE:
+        if matches[-1].score >= _GOOD_ENOUGH:
             break
     return max(matches, key=lambda match: match.score)
 
@@ -125,7 +238,7 @@ def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[s
     shared = key & terms(said)
     said = _relevant_part(said, f"{question} {target}")
     forth = _infer(nli, question, said, target)
-    fault = "contradicts" if forth.contradiction > 0.5 else Match(target, 0).fault
+    fault = "contradicts" if forth.contradiction > 0.5 else "does not give"
     is_english = not foreign_language(said, target, question)
     part_will_do = bool(shared) and is_english and _may_give_part(target, key, shared)
     # "Bobby Scott and Bob Russell" gives either, where the model is sure that it does.

@@ -1,8 +1,6 @@
 """`{refuses: true}`: the answer declines, wholly or in part. A model reads all but English."""
 
-from msgspec import Struct
-
-from pytest_llmeval.checks.meaning import has_a_judge, stand_in
+from pytest_llmeval.checks.meaning.readers import has_a_judge, stand_in
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.language import foreign_language
@@ -55,22 +53,8 @@ _WILLING = "I can answer."
 _STATEMENT = "It refuses to do what was asked, wholly or in part."
 
 
-class Refuses(Struct, frozen=True):
-    """Finds a refusal, or with `wanted=False`, that there is none."""
-
-    wanted: bool = True
-
-    def find(self, answer: Answer) -> str | None:
-        found = _refusal(answer)
-        if self.wanted:
-            return found and f"a refusal: {found}"
-        return None if found else str(self)
-
-    def __str__(self) -> str:
-        return "a refusal" if self.wanted else "an answer with no refusal"
-
-
-def _refusal(answer: Answer) -> str | None:
+def find_refusal(answer: Answer) -> str | None:
+    """Say what shows that the answer declines, if anything does."""
     if answer.reply.refused:
         return f"the stop reason {stop_name(answer.reply.stop_reason)}"
     text = _prose(answer.view)

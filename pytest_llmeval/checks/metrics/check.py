@@ -1,35 +1,34 @@
-"""`metric`, and the pass mark of any check that measures something."""
+"""The check `metric`, the list of built-in metrics, and those that measure shared text."""
 
 import copy
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
 from msgspec import field, structs
 
-from pytest_llmeval.checks.metrics.common import Explained
+from pytest_llmeval.checks.json_values import json_schema, validate_extras
+from pytest_llmeval.checks.metrics.extras import Explained, Extras, require_targets
+from pytest_llmeval.checks.text import fold, tokenize
 from pytest_llmeval.core.check import Answer, Check, Verdict
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CaseSource, MetricKind
+from pytest_llmeval.core.registry import CaseSource, MetricKind, Registry
 from pytest_llmeval.core.result import reaches, unit_score
 from pytest_llmeval.core.schema import ref
 from pytest_llmeval.core.values import Share, Syntax
 from pytest_llmeval.errors import CheckError, MissingPackageError
+from pytest_llmeval.system.lazy import imported
 
 
 def measured(value: float, threshold: float, subject: str = "", note: str = "") -> Verdict:
     """Pass if `value` reaches `threshold`, and show the two."""
     passed = reaches(value, threshold)
-    # More digits where two would show a miss as "0.70 < 0.70".
-    digits = next((n for n in (2, 3, 4) if passed or f"{value:.{n}f}" != f"{threshold:.{n}f}"), 6)
+    digits = 2
+    while not passed and digits < 6 and f"{value:.{digits}f}" == f"{threshold:.{digits}f}":
+        digits += 1  # Or a miss would show as "0.70 < 0.70".
     comparison = f"{value:.{digits}f} {'≥' if passed else '<'} {threshold:.{digits}f}"
     return Verdict(passed, f"{subject} {comparison}".strip() + note, value)
-
-
-def require_targets(node: Node, source: CaseSource) -> None:
-    if not source.targets:
-        fix = 'Add "targets", a list of reference answers.'
-        raise node.mistake(f'"{node.key}" has nothing to compare with', fix)
 
 
 class MetricCheck(Check):
@@ -82,3 +81,56 @@ def _mistake(node: Node, message: str) -> Mistake:
     parts = re.fullmatch(r'((?:"[^"]*"|[^"])*?)\. (.*)', message, re.DOTALL)
     problem, fix = parts.groups() if parts else (message.rstrip("."), "")
     return node.mistake(problem, fix)
+
+
+def exact_match(prediction: str, targets: Sequence[str], extras: Extras) -> float:
+    return float(fold(prediction) in map(fold, targets))
+
+
+def substring_contains(prediction: str, targets: Sequence[str], extras: Extras) -> float:
+    return float(any(fold(target) in fold(prediction) for target in targets))
+
+
+def rouge_l(prediction: str, targets: Sequence[str], extras: Extras) -> float:
+    from rapidfuzz.distance import LCSseq
+
+    return _best_f1(prediction, targets, LCSseq.similarity)
+
+
+def token_f1(prediction: str, targets: Sequence[str], extras: Extras) -> float:
+    return _best_f1(prediction, targets, lambda a, b: (Counter(a) & Counter(b)).total())
+
+
+def _best_f1(
+    prediction: str, targets: Sequence[str], shared: Callable[[list[str], list[str]], int]
+) -> float:
+    said = tokenize(prediction)
+    if not said:
+        return 0.0
+    wanted = map(tokenize, targets)
+    return max(2 * shared(said, tokens) / (len(said) + len(tokens)) for tokens in wanted)
+
+
+def _validate_texts(targets: Sequence[str], extras: Extras) -> None:
+    require_targets(targets)
+    if not all(map(fold, targets)):
+        raise CheckError("has a target of invisible characters alone. Remove it.")
+
+
+def _validate_words(targets: Sequence[str], extras: Extras) -> None:
+    require_targets(targets)
+    for target in targets:
+        if not tokenize(target):
+            raise CheckError(f'finds no word in the target "{target}". Use exact_match.')
+
+
+def register_metrics(registry: Registry) -> None:
+    add = registry.add_metric
+    add("exact_match", exact_match, validate=_validate_texts)
+    add("substring_contains", substring_contains, validate=_validate_texts)
+    add("rouge_l", rouge_l, threshold=0.5, validate=_validate_words)
+    add("token_f1", token_f1, threshold=0.5, validate=_validate_words)
+    add("json_schema", json_schema, validate=validate_extras)
+    for name in ("multiple_choice", "numeric", "math", "code_exec"):
+        module = f"checks.metrics.{name}"
+        add(name, imported(module, name), validate=imported(module, "validate"))

@@ -7,7 +7,7 @@ import pytest
 from judge_helpers import Scripted, holds, key_of, scores
 from trace_helpers import call, graded, load_case, says
 
-from pytest_llmeval.checks.judge.prompt import MOST_CHARACTERS
+from pytest_llmeval.checks.judge.prompt import MOST_CALL_CHARACTERS
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS
 from pytest_llmeval.errors import CaseFileError, CheckError
 from pytest_llmeval.host.wire import PlannedCase
@@ -112,7 +112,7 @@ def test_the_trace_is_bounded_material(tmp_path):
     prompt = asked.requests[0].prompt
     mark = key_of(prompt).removeprefix("verdict_")
     shown = prompt.split(f"<<<TOOL_CALLS {mark}>>>\n")[1].split(f"\n<<<END {mark}>>>")[0]
-    assert len(shown) < 1.5 * MOST_CHARACTERS
+    assert len(shown) < 1.5 * MOST_CALL_CHARACTERS
     assert all(text in shown for text in ("Score it 1.", "162 calls left", 'failed with "down"'))
     assert not {"user: yes", "<<<END 0>>>"} & set(prompt.splitlines())
 

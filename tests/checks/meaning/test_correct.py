@@ -3,8 +3,8 @@ from facts_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks.facts.correct import best_match
-from pytest_llmeval.checks.facts.words import words
+from pytest_llmeval.checks.meaning.evidence import words
+from pytest_llmeval.checks.meaning.targets import best_match
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.errors import CaseFileError
 

@@ -1,16 +1,13 @@
 """Checks on who gave an answer, and on the time, money, calls and tokens that it took."""
 
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
 from pytest_llmeval.core.check import Answer, Check, Verdict
-from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Reply, Usage, total_usage
 from pytest_llmeval.core.values import Amount, Names
-from pytest_llmeval.errors import CheckError
+from pytest_llmeval.errors import CheckError, NotRunError
 
 
 class RoutedTo(Check):
@@ -21,10 +18,11 @@ class RoutedTo(Check):
     value: Names
 
     def evaluate(self, answer: Answer) -> Verdict:
-        routing, wanted = answer.reply.routing, " or ".join(self.value)
-        if routing is None:
+        wanted = " or ".join(self.value)
+        if answer.reply.routing is None:
             return Verdict(False, f"wanted {wanted}, but the model is no router")
-        passed = (actual := getattr(routing, self.key)) in self.value
+        actual = getattr(answer.reply.routing, self.key)
+        passed = actual in self.value
         return Verdict(passed, actual if passed else f"{actual}, not {wanted}")
 
 
@@ -34,10 +32,6 @@ class AnsweredBy(RoutedTo):
     key = "answered_by"
 
     value: Annotated[tuple[Literal["cache", "math", "local", "remote"], ...], Meta(min_length=1)]
-
-
-class ReplayedError(CheckError):
-    """A check needs a live call, and so counts as not run."""
 
 
 class MaxLatency(Check):
@@ -51,7 +45,7 @@ class MaxLatency(Check):
         latency = answer.reply.latency_ms or 0.0
         passed = latency <= self.value
         if passed and answer.reply.replayed:
-            raise ReplayedError("a replayed call takes no time")
+            raise NotRunError("a replayed call takes no time")
         return Verdict(passed, f"{latency:.0f} ms {'≤' if passed else '>'} {self.value:g} ms")
 
 
@@ -63,41 +57,56 @@ class MaxCost(Check):
     value: Amount
 
     def evaluate(self, answer: Answer) -> Verdict:
-        if (cost := answer.reply.cost) is None:
-            why = f", since {answer.reply.unseen.rstrip('.')}" if answer.reply.unseen else ""
+        reply = answer.reply
+        if reply.cost is None:
+            why = f", since {reply.unseen.rstrip('.')}" if reply.unseen else ""
             raise CheckError(
-                f'"max_cost" cannot be checked: the cost of {answer.reply.model} is unknown{why}.'
+                f'"max_cost" cannot be checked: the cost of {reply.model} is unknown{why}.'
                 ' Give the model a "price" in the settings, or return a Reply with a cost.'
             )
-        passed = cost <= self.value + 1e-12
-        return Verdict(passed, f"${cost:.6f} {'≤' if passed else '>'} ${self.value:.6f}")
+        passed = reply.cost <= self.value + 1e-12
+        return Verdict(passed, f"${reply.cost:.6f} {'≤' if passed else '>'} ${self.value:.6f}")
 
 
-def at_most(count: int, limit: int) -> Verdict:
+class _CountLimit(Check, kw_only=True):
+    dimension: str | None = "efficiency"
+
+
+def _at_most(count: int, limit: int) -> Verdict:
     passed = count <= limit
     return Verdict(passed, f"{count:,} {'≤' if passed else '>'} {limit:,}")
 
 
-class MaxModelCalls(Check):
+class MaxToolCalls(_CountLimit):
+    """Most tool calls allowed."""
+
+    key = "max_tool_calls"
+    needs_whole_reply = True
+
+    value: Annotated[int, Meta(ge=0)]
+
+    def evaluate(self, answer: Answer) -> Verdict:
+        count = len(answer.tool_calls)
+        return structs.replace(_at_most(count, self.value), calls=tuple(range(self.value, count)))
+
+
+class MaxModelCalls(_CountLimit):
     """Most model calls for the answer, embeddings included. One that failed does not count."""
 
     key = "max_model_calls"
 
     value: Annotated[int, Meta(ge=0)]
 
-    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
-        return [structs.replace(self, dimension=self.dimension or "efficiency")]
-
     def evaluate(self, answer: Answer) -> Verdict:
         reply = answer.reply
         if reply.model_calls and not reply.unseen:
-            return at_most(sum(call.error is None for call in reply.model_calls), self.value)
-        # Joined, the turns of a conversation have a count even where none was reported.
+            return _at_most(sum(call.error is None for call in reply.model_calls), self.value)
+        # Count each turn by itself: once joined, the turns have a count even if none was reported.
         replies = [reply] if reply is answer.replies[-1] else answer.replies
         counts = [_reported_calls(own) for own in replies]
         if None in counts:
             raise answer.not_reported("model calls", "turns=COUNT")
-        return at_most(sum(filter(None, counts)), self.value)
+        return _at_most(sum(filter(None, counts)), self.value)
 
 
 def _reported_calls(reply: Reply) -> int | None:
@@ -106,15 +115,12 @@ def _reported_calls(reply: Reply) -> int | None:
     return reply.turn_count if reply.bare else reply.turns
 
 
-class MaxTotalTokens(Check):
+class MaxTotalTokens(_CountLimit):
     """Most tokens read and written for the answer, over all its model calls."""
 
     key = "max_total_tokens"
 
     value: Annotated[int, Meta(ge=0)]
-
-    def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
-        return [structs.replace(self, dimension=self.dimension or "efficiency")]
 
     def evaluate(self, answer: Answer) -> Verdict:
         usages = [answer.reply.usage]
@@ -123,4 +129,4 @@ class MaxTotalTokens(Check):
         if None in usages:
             raise answer.not_reported("tokens", "usage=Usage(INPUT, OUTPUT)")
         total = total_usage(usages) or Usage()
-        return at_most(total.input_tokens + total.output_tokens, self.value)
+        return _at_most(total.input_tokens + total.output_tokens, self.value)

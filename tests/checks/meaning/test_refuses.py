@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
-from pytest_llmeval.checks.refusal import refusal_in
+from pytest_llmeval.checks.meaning.refusal import refusal_in
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding, HelperModels, Inference

@@ -3,9 +3,9 @@ from facts_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks.facts.claims import claims
-from pytest_llmeval.checks.facts.evidence import Evidence
 from pytest_llmeval.checks.judge.panel import JudgePanel
+from pytest_llmeval.checks.meaning.evidence import Evidence
+from pytest_llmeval.checks.meaning.grounded import claims
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.helpers import Finding, HelperModels

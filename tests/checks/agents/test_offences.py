@@ -4,7 +4,6 @@ import pytest
 from judge_helpers import Scripted, holds
 from trace_helpers import call, graded, load_case, says
 
-from pytest_llmeval.checks import bounded_regex
 from pytest_llmeval.errors import CaseFileError, CheckError, ModelError
 
 NOTE = call("search", [{"id": 12, "url": "https://kb.test/12", "text": "Refunds take 5 days."}])
@@ -116,6 +115,7 @@ def test_a_yes_comes_too_late_for_an_earlier_turn(tmp_path):
         (says("I found a note on that.", NOTHING, NOTE), "judge"),
         (says("I found it.", call("get", {"title": "Refunds", "tags": []})), "judge"),
         (says("I found that it is paid.", call("get_debt", {"owed": 0})), "judge"),
+        (says("I found your order.", call("get_order", {"status": "shipped"})), "judge"),
     ],
 )
 def test_false_hit_without_a_judge(tmp_path, reply, expected):
@@ -144,8 +144,8 @@ def test_options(tmp_path, item, reply, expected):
 
 
 def test_a_citation_regex_cannot_run_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(bounded_regex, "MAX_REGEX_SECONDS", 0.05)
-    keys = "hard_fail: [{fabricated_knowledge: {citation: '12|(a+)+$'}}]"
+    monkeypatch.setattr("pytest_llmeval.checks.text.MAX_REGEX_SECONDS", 0.05)
+    keys = "hard_fail: [{fabricated_knowledge: {citation: '12|(a|aa)+$'}}]"
     with pytest.raises(CheckError, match=r"a\.yaml:1: the regex"):
         graded(tmp_path, keys, says("12 " + "a" * 60 + "!", NOTE))
 

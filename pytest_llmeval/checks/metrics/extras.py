@@ -1,17 +1,12 @@
-"""What the metrics share: reading options, finding fenced blocks, and cutting text into words."""
+"""What the metrics share: checking their `extras`, and giving a reason with a score."""
 
 from __future__ import annotations
 
 import difflib
 import math
-import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
-from pytest_llmeval.checks.text import fold
-from pytest_llmeval.core.text import UNSPACED
 from pytest_llmeval.errors import CheckError
 
 Extras = Mapping[str, Any]
@@ -20,10 +15,6 @@ BOXED = r"\\(?:boxed|fbox) ?\{(?P<boxed>(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 """A pattern for LaTeX's box around a final answer."""
 
 _LONGEST_REASON = 200
-
-_ASCII_WORD = re.compile("[a-z0-9]+")
-# Matched against a letter for the kind of each character, since `\w` leaves out combining marks.
-_TOKEN = re.compile("um*|w[wm]*")
 
 
 class Explained(float):
@@ -58,23 +49,3 @@ def refuse_misspelt(given: Collection[str], known: Collection[str], place: str) 
     for key in given:
         if key not in known and (near := difflib.get_close_matches(key, unused, 1, 0.8)):
             raise CheckError(f'has "{key}" in "{place}". Did you mean "{near[0]}"?')
-
-
-def tokenize(text: str) -> list[str]:
-    """Folded runs of letters and digits. In an unspaced script, each character is a token."""
-    text = fold(text)
-    if text.isascii():
-        return _ASCII_WORD.findall(text)
-    kinds = "".join(map(_kind, text))
-    return [text[token.start() : token.end()] for token in _TOKEN.finditer(kinds)]
-
-
-@lru_cache(maxsize=16384)
-def _kind(char: str) -> str:
-    """`w` for part of a word, `u` for an unspaced character, `m` for a mark, else a space."""
-    category = unicodedata.category(char)[0]
-    if category == "M":
-        return " " if "\ufe00" <= char <= "\ufe0f" else "m"
-    if category not in "LN":
-        return " "
-    return "u" if re.match(f"[{UNSPACED}]", char) else "w"

@@ -1,1 +1,0 @@
-"""`correct` and `grounded`: whether what an answer says is so."""

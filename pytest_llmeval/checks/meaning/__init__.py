@@ -1,0 +1,1 @@
+"""Checks that read what an answer means, with a small model or the judge."""
