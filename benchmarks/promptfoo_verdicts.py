@@ -28,7 +28,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
-from pytest_llmeval.promptfoo.importing.promptfoo import import_config
+from pytest_llmeval.promptfoo.importing.config import import_config
 
 SWITCHED_OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 ERROR = 2

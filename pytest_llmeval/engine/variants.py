@@ -14,16 +14,14 @@ from msgspec import structs
 
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model, ModelWrapper
-from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.node import Mistake, Node, node_of
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Params, Request
 from pytest_llmeval.core.settings.reading import VARIABLE, place_of_setting
-from pytest_llmeval.loading.budget import TemplateBudget
 from pytest_llmeval.loading.case_keys import read_params
-from pytest_llmeval.loading.prompt_files import named_file, read_prompt_file, render_prompt_file
-from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.loading.includes import named_file, read_prompt_file
 from pytest_llmeval.loading.templates import Variables, is_template
 from pytest_llmeval.system.serial import short_digest
 
@@ -128,7 +126,7 @@ class VariantModel(ModelWrapper):
             return text
         variables = _variables(values, template)
         if template.file in self._files:
-            return render_prompt_file(template, variables)
+            return variables.render_file(template)
         return variables.render(template)
 
     def _text(self, key: str, value: object) -> Node:
@@ -153,7 +151,7 @@ class VariantModel(ModelWrapper):
 def _variables(values: dict[str, Any], template: Node) -> Variables:
     # With none, braces would be text. In a model's template, a missing variable is a mistake.
     nodes = node_of(values or {"vars": {}}, template.file, template.line).mapping()
-    return Variables(nodes, TemplateBudget())
+    return Variables(nodes)
 
 
 def _templates(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Node]]:

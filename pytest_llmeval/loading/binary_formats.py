@@ -10,11 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from pytest_llmeval.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
-from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.node import Mistake, Node, node_of
 from pytest_llmeval.errors import MissingPackageError, import_optional, suggestion
-from pytest_llmeval.loading.csv_format import Row, header_of, trimmed
 from pytest_llmeval.loading.json_format import without_nulls
-from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.loading.tables import Row, header_of, trimmed
 
 _CELL = re.compile(
     rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"([^<>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL

@@ -7,14 +7,12 @@ from functools import cached_property, partial
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.core.node import Mistake, Node, node_of
 from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.values import unpacked
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.budget import TemplateBudget, require_small_enough
-from pytest_llmeval.loading.csv_format import Cell, plain_name, structured
 from pytest_llmeval.loading.logs import text_of_parts
-from pytest_llmeval.loading.python_values import node_of
 from pytest_llmeval.loading.rows import (
     aliases_of,
     follow,
@@ -22,6 +20,7 @@ from pytest_llmeval.loading.rows import (
     numbered,
     with_span_attributes,
 )
+from pytest_llmeval.loading.tables import Cell, plain_name, structured
 from pytest_llmeval.loading.templates import Variables, is_template
 
 _EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}

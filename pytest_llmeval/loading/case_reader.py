@@ -23,13 +23,9 @@ from pytest_llmeval.loading.dialogue import (
     read_dialogue,
 )
 from pytest_llmeval.loading.documents import Includes, read_documents
+from pytest_llmeval.loading.includes import named_file, read_prompt_file
 from pytest_llmeval.loading.logs import read_log
-from pytest_llmeval.loading.prompt_files import (
-    is_raw,
-    named_file,
-    read_prompt_file,
-    render_prompt_file,
-)
+from pytest_llmeval.loading.prompt_files import is_raw
 from pytest_llmeval.loading.targets import require_a_reader, targets_of
 from pytest_llmeval.loading.templates import Variables
 from pytest_llmeval.system.serial import short_digest
@@ -218,7 +214,7 @@ class CaseReader:
                 if is_raw(content):
                     return prompt.text()
                 self._note(*misread_message(prompt, variables.names, from_file=True))
-                return prompt.with_value(render_prompt_file(prompt, variables)).text()
+                return prompt.with_value(variables.render_file(prompt)).text()
             content.text()
             self._note(*misread_message(content, variables.names))
             return content.with_value(variables.render(content)).text()

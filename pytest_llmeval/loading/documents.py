@@ -9,9 +9,9 @@ from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import DATA_SUFFIXES, Project
 from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.request import GivenFile
-from pytest_llmeval.loading.csv_format import read_rows, read_table, with_keys
 from pytest_llmeval.loading.diagnostics import misread_escapes
 from pytest_llmeval.loading.json_format import read_json, read_jsonl
+from pytest_llmeval.loading.tables import read_rows, read_table, with_keys
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.system.serial import short_digest
 from pytest_llmeval.system.text import decode_text

@@ -27,7 +27,7 @@ from pytest_llmeval.formats.messages import (
     decoded,
     read_parts,
 )
-from pytest_llmeval.loading.prompt_files import named_file
+from pytest_llmeval.loading.includes import named_file
 
 _Logged = tuple[Said, Node]
 """A message, and its text with the place that it is from."""

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_llmeval.core.node import Mistake
+from pytest_llmeval.core.node import Mistake, node_of
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.errors import CaseFileError
 from pytest_llmeval.loading.budget import TemplateBudget
 from pytest_llmeval.loading.case_reader import CaseReader
 from pytest_llmeval.loading.documents import Includes
-from pytest_llmeval.loading.python_values import node_of
 from pytest_llmeval.loading.suite import LoadedFile
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import suggestion
 from pytest_llmeval.loading.budget import TemplateBudget
-from pytest_llmeval.loading.csv_format import plain_name
 from pytest_llmeval.loading.json_format import without_nulls
+from pytest_llmeval.loading.tables import plain_name
 from pytest_llmeval.loading.templates import Condition
 from pytest_llmeval.loading.typed_text import with_typed_text
 

@@ -23,9 +23,9 @@ def is_template(text: str) -> bool:
 class Variables:
     """A case's `vars`. A case with none has no templates, so braces are plain text."""
 
-    def __init__(self, nodes: Mapping[str, Node], budget: TemplateBudget) -> None:
+    def __init__(self, nodes: Mapping[str, Node], budget: TemplateBudget | None = None) -> None:
         self._values = {name: _value(node) for name, node in nodes.items()}
-        self._budget = budget
+        self._budget = budget or TemplateBudget()
         self._printed: list[tuple[Any, str]] = []
         self._nodes = nodes
 
@@ -65,6 +65,17 @@ class Variables:
         except Exception as error:  # A template can raise whatever Python can.
             raise self._mistake(node, error) from None
         return output
+
+    def render_file(self, node: Node) -> str:
+        """Fill in a template that is a whole file, so that a mistake has a line of its own."""
+        try:
+            return self.render(node)
+        except Mistake as mistake:
+            line = getattr(mistake.__context__, "lineno", 1)
+            if name := re.fullmatch(r'undefined variable "(\w+)"', mistake.problem):
+                use = re.search(rf"\{{[{{%][^}}]*?\b{name[1]}\b", node.text())
+                line = 1 + node.text().count("\n", 0, use.end() if use else 0)
+            raise Mistake(mistake.file, line, mistake.problem, mistake.fix) from None
 
     def _render(self, source: str) -> str:
         """Fill in a template. One that only names variables skips Jinja2, which is far slower."""

@@ -6,9 +6,8 @@ import subprocess
 import sys
 from typing import Any
 
-from pytest_llmeval.core.node import Node
+from pytest_llmeval.core.node import Node, node_of
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.loading.python_values import node_of
 from pytest_llmeval.promptfoo.models import as_text
 from pytest_llmeval.promptfoo.scripts import (
     SECONDS,

@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 from pytest_llmeval import Mistake, Passage
-from pytest_llmeval.loading.python_values import node_of
+from pytest_llmeval.core.node import node_of
 
 TESTS = """
 import os

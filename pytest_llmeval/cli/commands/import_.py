@@ -35,11 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.promptfoo.importing.promptfoo import (
-        conftest_text,
-        import_config,
-        was_imported,
-    )
+    from pytest_llmeval.promptfoo.importing.config import conftest_text, import_config, was_imported
     from pytest_llmeval.promptfoo.importing.providers import NO_MODEL
 
     start = (arguments.out or Path()).absolute()

@@ -15,8 +15,8 @@ from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.result import Trace
 from pytest_llmeval.core.stops import STOP
 from pytest_llmeval.errors import CaseFileError, suggestion
-from pytest_llmeval.loading.csv_format import plain_name
 from pytest_llmeval.loading.documents import read_documents, read_text
+from pytest_llmeval.loading.tables import plain_name
 from pytest_llmeval.reports.sheet import COLUMNS, DATA, EVIDENCE, from_cell, from_data
 from pytest_llmeval.system.serial import as_row, to_json
 from pytest_llmeval.system.text import json_rows, listing
