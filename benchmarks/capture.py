@@ -18,7 +18,8 @@ import httpx2
 from measure import Contender, environment, pytest_command, race
 
 from pytest_llmeval.capture import clients
-from pytest_llmeval.capture.scope import Capture, Scope, observed
+from pytest_llmeval.capture.replies import observed
+from pytest_llmeval.capture.scope import Capture, Scope
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 

@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from pytest_llmeval.capture import unread
+from pytest_llmeval.capture import guards
 from pytest_llmeval.capture.call import HttpCall, intercept, is_watched
 from pytest_llmeval.capture.scope import Answered, carried, hand_down, left_alone
 
@@ -34,7 +34,7 @@ def install() -> None:
         "aiohttp": lambda module: _wrap(module.ClientSession, "_request", _send_aiohttp),
         "urllib3": lambda module: _wrap(module.HTTPConnectionPool, "urlopen", _send_urllib3),
         "concurrent.futures.thread": lambda m: _wrap(m.ThreadPoolExecutor, "submit", _submit),
-        **{name: functools.partial(_wrap_all, names) for name, names in unread.GUARDS.items()},
+        **{name: functools.partial(_wrap_all, names) for name, names in guards.GUARDS.items()},
     }
     for name in waiting.keys() & sys.modules.keys():
         if module := sys.modules[name]:

@@ -4,10 +4,10 @@ from functools import partial
 
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
+from pytest_llmeval.models.app.code import PythonModel
 from pytest_llmeval.models.embedding import HostedEmbedder
 from pytest_llmeval.models.gguf.model import gguf_model
 from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel, multilingual_model
-from pytest_llmeval.models.python_model import PythonModel
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
@@ -22,8 +22,8 @@ def register(registry: Registry) -> None:
     for kind in PROVIDERS:
         registry.add_model_kind(kind, partial(imported("models.api.model", "ApiModel"), kind))
     registry.add_model_kind("python", PythonModel)
-    registry.add_model_kind("agent", imported("models.agent.model", "AgentModel"))
-    registry.add_model_kind("command", imported("models.command.model", "CommandModel"))
+    registry.add_model_kind("agent", imported("models.app.agent", "AgentModel"))
+    registry.add_model_kind("command", imported("models.app.command", "CommandModel"))
     registry.add_model_kind("replay", replay_model)
     registry.add_model_kind("echo", EchoModel)
     registry.add_model_kind("router", imported("models.router.router", "Router"))

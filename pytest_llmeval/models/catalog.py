@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from msgspec import structs
 
@@ -19,16 +19,16 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings, VersionFiles
 from pytest_llmeval.errors import SettingsError, suggestion
 from pytest_llmeval.models.api.endpoint import PROVIDERS
-from pytest_llmeval.models.file_hashes import WithFileHashes, version_files
+from pytest_llmeval.models.app.code import PythonModel, Sharing, as_model
+from pytest_llmeval.models.app.versions import (
+    VersionedCode,
+    VersionedModel,
+    WithFileHashes,
+    version_files,
+)
 from pytest_llmeval.models.gguf.presets import PRESETS
-from pytest_llmeval.models.own_code import Sharing, as_model
-from pytest_llmeval.models.python_model import PythonModel
 from pytest_llmeval.models.retrieval import RetrievalModel
-from pytest_llmeval.models.versioned import VersionedCode, VersionedModel
 from pytest_llmeval.system.serial import digest
-
-if TYPE_CHECKING:
-    from pytest_llmeval.models.command.model import CommandModel
 
 _FOR_KINDS = {
     "lora": ["gguf"],
@@ -144,8 +144,10 @@ class Catalog:
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
         if version and not model.runs_in_host:
-            model = self._cached(model, kind, options, version)
-            model.plain = not hashes
+            if isinstance(model, PythonModel):
+                model = VersionedCode(model, source, by_hand=not hashes)
+            else:
+                model = VersionedModel(model, source, by_hand=not hashes)
         if hashes:
             model = WithFileHashes(model, hashes)
         if options.rag:
@@ -153,17 +155,3 @@ class Catalog:
         for wrap in self._wrappers:
             model = wrap(model, name, source)
         return model
-
-    def _cached(
-        self, model: Model, kind: str, options: ModelSettings, version: str
-    ) -> VersionedModel:
-        if kind == "command":
-            program = cast("CommandModel", model)
-            identity = (digest(program.version, options.price), version)
-            return VersionedModel(model, identity, self._backend, program.turn_limit)
-        identity = (digest(options.spec, options.agent, options.price), version)
-        if isinstance(model, PythonModel):
-            if model.upstream:
-                identity = (digest(identity[0], model.upstream.name), version)
-            return VersionedCode(model, identity, self._backend, self._root, model.source_files)
-        return VersionedModel(model, identity, self._backend)

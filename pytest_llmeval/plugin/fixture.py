@@ -12,7 +12,8 @@ from typing import Any
 import pytest
 from msgspec import structs
 
-from pytest_llmeval.capture.scope import Scope, Seen, with_calls
+from pytest_llmeval.capture.replies import with_calls
+from pytest_llmeval.capture.scope import Scope, Seen
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake
@@ -21,7 +22,7 @@ from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.loading.python_case import load_keys
-from pytest_llmeval.models.own_code import as_reply
+from pytest_llmeval.models.app.returned import as_reply
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.outcomes import EvalTest, Stopped
 from pytest_llmeval.plugin.runner import Runner

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_llmeval.capture import clients
-from pytest_llmeval.capture.keys import start_without_keys
+from pytest_llmeval.capture.guards import start_without_keys
 from pytest_llmeval.capture.recordings import Used, merged
 from pytest_llmeval.capture.scope import Capture, left_alone, whole_process
 from pytest_llmeval.core.project import Project

@@ -19,8 +19,8 @@ from pytest_llmeval.engine.evaluate import Context, KeptSamples, evaluate, skip_
 from pytest_llmeval.engine.variants import VariantModel, as_planned
 from pytest_llmeval.host.client import HostClient
 from pytest_llmeval.host.wire import HostProvider, Plan, PlannedCase, RunSetup
+from pytest_llmeval.models.app.code import Sharing, as_model
 from pytest_llmeval.models.catalog import Catalog
-from pytest_llmeval.models.own_code import Sharing, as_model
 from pytest_llmeval.models.retrieval import RetrievalModel
 from pytest_llmeval.suite_metrics.measuring import logprob_probes
 from pytest_llmeval.system.cache import Cache

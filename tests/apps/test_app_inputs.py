@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from pytest_llmeval import ModelError, ToolCall
-from pytest_llmeval.models.own_code import as_reply
+from pytest_llmeval.models.app.returned import as_reply
 
 
 def test_vars_and_metadata_reach_a_function_its_cache_key_and_its_fingerprint(project):

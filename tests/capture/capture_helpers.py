@@ -6,7 +6,8 @@ import os
 import httpx2
 
 from pytest_llmeval.capture import clients
-from pytest_llmeval.capture.scope import Capture, Scope, observed
+from pytest_llmeval.capture.replies import observed
+from pytest_llmeval.capture.scope import Capture, Scope
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 

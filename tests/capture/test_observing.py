@@ -15,8 +15,9 @@ import httpx2
 import pytest
 from capture_helpers import CLIENT, Run, chat, post, stream
 
-from pytest_llmeval.capture import call, unread
-from pytest_llmeval.capture.scope import Answered, Upstream, observed
+from pytest_llmeval.capture import call, guards
+from pytest_llmeval.capture.replies import observed
+from pytest_llmeval.capture.scope import Answered, Upstream
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import ModelError
@@ -154,7 +155,7 @@ def test_a_child_process_is_stopped_under_replay(tmp_path, provider):
 
 
 def test_a_providers_host_is_stopped_before_it_is_reached(tmp_path, provider, monkeypatch):
-    for module in (call, unread):
+    for module in (call, guards):
         monkeypatch.setattr(module, "provider_of", {"127.0.0.1": "ours"}.get)
     with pytest.raises(ModelError, match=r"a connection to 127\.0\.0\.1"):
         Run(tmp_path, calls="replay").answer(

@@ -7,8 +7,8 @@ from saved import saved_cases
 from pytest_llmeval import Reply, Request
 from pytest_llmeval.core.model import sealed
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.models.file_hashes import version_files
-from pytest_llmeval.models.own_code import as_model
+from pytest_llmeval.models.app.code import as_model
+from pytest_llmeval.models.app.versions import version_files
 
 GOOD = {"id": "a", "prompt": "red", "must": "red"}
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_llmeval.models.own_code import as_model
+from pytest_llmeval.models.app.code import as_model
 from pytest_llmeval.system.alarms import TimeIsUp, time_limit
 
 

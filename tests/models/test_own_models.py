@@ -4,8 +4,8 @@ import pytest
 
 from pytest_llmeval import Model, ModelError, Reply, Request
 from pytest_llmeval.errors import FatalError, SettingsError
+from pytest_llmeval.models.app.code import as_model, import_object
 from pytest_llmeval.models.catalog import name_specs
-from pytest_llmeval.models.own_code import as_model, import_object
 
 TWO = "- {id: a, prompt: red, must: red}\n- {id: b, prompt: blue, must: blue}"
 

@@ -6,15 +6,15 @@ from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_llmeval.capture.keys import start_without_keys
+from pytest_llmeval.capture.guards import start_without_keys
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
 from pytest_llmeval.models import store as hub
+from pytest_llmeval.models.app.code import as_model, import_object
 from pytest_llmeval.models.gguf.bindings import REQUIREMENT
 from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
-from pytest_llmeval.models.own_code import as_model, import_object
 from pytest_llmeval.system.serial import to_json, to_pretty_json
 from pytest_llmeval.system.text import command_line
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import httpx2
 
 from pytest_llmeval.capture.scope import left_alone
-from pytest_llmeval.models.agent.model import Outgoing
 from pytest_llmeval.models.agent.transcript import Refused, Transcript, Unreadable
+from pytest_llmeval.models.app.agent import Outgoing
 
 _EVENT_STREAM = "text/event-stream"
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.result import CaseResult, CheckResult
 from pytest_llmeval.errors import SettingsError, StoredFileError
-from pytest_llmeval.models.command.workspace import FRONT_MATTER, SKILL_FILE
+from pytest_llmeval.models.app.workspace import FRONT_MATTER, SKILL_FILE
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import short_digest, well_formed
 from pytest_llmeval.system.text import decode

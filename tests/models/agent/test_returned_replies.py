@@ -6,7 +6,7 @@ import pytest
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.own_code import as_reply
+from pytest_llmeval.models.app.returned import as_reply
 
 
 @pytest.mark.parametrize(

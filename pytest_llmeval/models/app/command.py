@@ -14,9 +14,9 @@ from pytest_llmeval.core.settings.reading import env_problem
 from pytest_llmeval.errors import ModelError, SettingsError
 from pytest_llmeval.formats.prices import Pricing, Tokens
 from pytest_llmeval.models.api.faults import one_line
+from pytest_llmeval.models.app.workspace import SkillFolder, Workspace, fresh_workspace
 from pytest_llmeval.models.command.line import CommandLine, prompt_of, system_of, variables_of
 from pytest_llmeval.models.command.output import OutOfTurns, Output, Unusable
-from pytest_llmeval.models.command.workspace import SkillFolder, Workspace, fresh_workspace
 from pytest_llmeval.system.processes import Program
 from pytest_llmeval.system.serial import digest
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.capture.keys import start_without_keys
+from pytest_llmeval.capture.guards import start_without_keys
 from pytest_llmeval.capture.scope import Answered
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, timed_answer
 from pytest_llmeval.core.registry import ModelSource

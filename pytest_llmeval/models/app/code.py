@@ -14,16 +14,18 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from pytest_llmeval.capture.scope import Upstream, is_recorded, observed, outside_cases, priced
+from pytest_llmeval.capture.replies import observed, priced
+from pytest_llmeval.capture.scope import Upstream, is_recorded, outside_cases
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, ModelWrapper, sealed
+from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import Price
@@ -31,10 +33,13 @@ from pytest_llmeval.errors import (
     FatalError,
     LLMEvalError,
     ModelError,
+    SettingsError,
     describe,
     suggestion,
 )
-from pytest_llmeval.models.returned_data import plain_number, reply_of_data
+from pytest_llmeval.models.app.returned import as_reply
+from pytest_llmeval.models.app.upstream import UpstreamModel
+from pytest_llmeval.models.app.versions import WithFileHashes, hash_files
 from pytest_llmeval.system.background import outcome_of
 from pytest_llmeval.system.serial import digest
 
@@ -83,22 +88,6 @@ def _reply_to(request: Request, output: object, name: str) -> Reply:
     if not reply.seal:  # Only our own engines seal a reply, and only they can drift.
         return msgspec.structs.replace(reply, greedy=False)
     return sealed(reply, request)
-
-
-def as_reply(output: object, name: str) -> Reply:
-    try:
-        reply = _checked(output) if isinstance(output, Reply) else reply_of_data(output)
-    except ValueError as problem:
-        raise ModelError(f"{name} returned {problem}") from None
-    return reply if reply.model else msgspec.structs.replace(reply, model=name)
-
-
-def _checked(reply: Reply) -> Reply:
-    """Nothing checks a Struct as it is made, and a numpy number would break the report."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(reply, enc_hook=plain_number), Reply)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise ValueError(f"a malformed Reply: {error}") from None
 
 
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
@@ -294,3 +283,84 @@ def import_object(module: str, attribute: str, root: Path) -> object:
         return reduce(getattr, rest, found)
     except (Exception, SystemExit) as error:
         raise FatalError(f"cannot import {module}:{attribute}: {describe(error)}") from error
+
+
+class PythonModel(ModelWrapper):
+    """`python:MODULE:FUNCTION`. Even the import waits for the first test's fixtures."""
+
+    # These are read before then, and so must not come from the imported model.
+    runs_in_host = stands_in = False
+    can_hang = True
+
+    def __init__(self, source: ModelSource) -> None:
+        self.name = f"python:{source.argument}"
+        self._source = source
+        self._module, _, self._attribute = source.argument.rpartition(":")
+        self._expected: Sequence[Request] = ()
+        self._importing = threading.RLock()
+        if not self._module or not self._attribute:
+            raise SettingsError(f'bad model "{self.name}". Write python:MODULE:FUNCTION.')
+        spec = source.options.upstream
+        self.upstream = UpstreamModel(spec, source) if spec else None
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        self._expected = requests
+        if self.upstream:
+            self.upstream.prepare()
+        if "_model" in vars(self):  # It is imported already.
+            self._model.expect(requests)
+
+    def varied(self, request: Request) -> Request:
+        return request  # Without the import, which a cached reply does not need.
+
+    def source_files(self) -> list[str]:
+        """The file that the spec names, and the one that defines the code, if that is another."""
+        defining = source_files(self._code)
+        named = getattr(sys.modules.get(self._module), "__file__", None) or self._module
+        return [named, *defining]
+
+    @cached_property
+    def _code(self) -> object:
+        if self.upstream:  # No `expect` comes before a Python test.
+            self.upstream.prepare()
+        with outside_cases():
+            return import_object(self._module, self._attribute, self._source.root)
+
+    @property
+    def wrapped(self) -> Model:
+        with self._importing:  # Cases that are asked side by side must share one copy of it.
+            return self._model
+
+    @cached_property
+    def _model(self) -> Model:
+        source = self._source
+        upstream = Upstream(self.upstream.name, self.upstream.answer) if self.upstream else None
+        observer = Observer(source.options.price, upstream)
+        model = as_model(self._code, self.name, Sharing(source.backend, source.options), observer)
+        if args := source.options.args:
+            if not isinstance(model, FunctionModel):
+                raise FatalError(
+                    f'"args" are for a function, and {self.name} is none. Remove them.'
+                )
+            model.refuse_unknown(args)
+        model.expect(self._expected)
+        # For blame alone. What the code reads or imports is unknown, so this can be no version.
+        hashes = hash_files(source.root, self.source_files())
+        return WithFileHashes(model, tuple(h for h in hashes if h[1] and _is_own_file(h[0])))
+
+
+def _is_own_file(name: str) -> bool:
+    return not name.startswith("../") and "-packages/" not in name
+
+
+def source_files(code: object) -> list[str]:
+    """The files that define a function or an object's class, and the decorators around it."""
+    if isinstance(code, partial):
+        return source_files(code.func)
+    inner = getattr(code, "__wrapped__", None)
+    defined = code if inspect.isroutine(code) or inspect.isclass(code) else type(code)
+    try:
+        own = [inspect.getfile(defined)]
+    except (TypeError, OSError):  # It is built in, or of a script that is no module.
+        own = []
+    return own + (source_files(inner) if inspect.isroutine(inner) else [])

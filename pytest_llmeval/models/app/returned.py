@@ -4,6 +4,8 @@ Only the user's own data is written out as an answer. A library's object is full
 as the system prompt, on which a check would pass. So its answer is read, or it is refused.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import json
@@ -13,6 +15,9 @@ from typing import Any
 import msgspec
 
 from pytest_llmeval.core.reply import Reply
+from pytest_llmeval.errors import (
+    ModelError,
+)
 from pytest_llmeval.models.agent.returned import read_returned
 from pytest_llmeval.system.packages import is_library
 
@@ -116,3 +121,19 @@ def plain_number(value: Any) -> object:
     raise TypeError(
         f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
     )
+
+
+def as_reply(output: object, name: str) -> Reply:
+    try:
+        reply = _checked(output) if isinstance(output, Reply) else reply_of_data(output)
+    except ValueError as problem:
+        raise ModelError(f"{name} returned {problem}") from None
+    return reply if reply.model else msgspec.structs.replace(reply, model=name)
+
+
+def _checked(reply: Reply) -> Reply:
+    """Nothing checks a Struct as it is made, and a numpy number would break the report."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(reply, enc_hook=plain_number), Reply)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ValueError(f"a malformed Reply: {error}") from None
