@@ -19,10 +19,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_llmeval.core.helpers import Vector
-from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.local.embedding import EmbeddingService
+from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.models.router.classifier import Classifier
 from pytest_llmeval.models.router.routes import routes_with
-from pytest_llmeval.models.store import Store
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PROMPTS = Path(__file__).with_name("classifier_holdout.jsonl")

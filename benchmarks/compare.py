@@ -26,7 +26,7 @@ from overheads import (
 from random_weights import write_random_qwen
 from scoring import Batched, Scored
 
-from pytest_llmeval.models.store import Store
+from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.system.hardware import usable_cores
 
 

@@ -22,7 +22,7 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.loading.suite import load_file
-from pytest_llmeval.models.store import Store
+from pytest_llmeval.models.local.store import Store
 
 NO_THINKING = " /no_think"
 """Ends each system prompt. It is the one switch that all contenders pass to SmolLM3's template."""

@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from unittest import mock
 
+from pytest_llmeval.models.local.gguf.engine import GgufEngine
+from pytest_llmeval.models.local.gguf.native import LlamaContext
+
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.models.gguf.engine import GgufEngine
-from pytest_llmeval.models.gguf.native import LlamaContext
-from pytest_llmeval.models.store import Store
+from pytest_llmeval.models.local.store import Store
 
 TOKENS = 64
 HEROES = "baker sailor robot fox queen doctor ghost farmer pilot dragon thief painter".split()  # noqa: SIM905

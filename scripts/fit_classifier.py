@@ -15,7 +15,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.local.embedding import EmbeddingService
+from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.models.router.classifier import (
     WEIGHT_UNIT,
     FittedModel,
@@ -23,7 +24,6 @@ from pytest_llmeval.models.router.classifier import (
     features_of,
 )
 from pytest_llmeval.models.router.signals import instruction_of, signals_in
-from pytest_llmeval.models.store import Store
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ROOT = Path(__file__).parents[1]

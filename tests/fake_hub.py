@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import gguf
 import numpy as np
 
-from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
+from pytest_llmeval.models.local.store import DEFAULT_LOCAL, PRESETS
 
 QWEN_FILE = f"{PRESETS[DEFAULT_LOCAL].repository}/{PRESETS[DEFAULT_LOCAL].file}"
 

@@ -15,7 +15,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelError
 from pytest_llmeval.host.apis import ApiQueue
-from pytest_llmeval.models.local import RepeatedRequest
+from pytest_llmeval.models.local.model import RepeatedRequest
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.serial import digest
 

@@ -23,8 +23,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError
 from pytest_llmeval.host.client import ask_host
 from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup, Progress
-from pytest_llmeval.models.gguf.presets import SMALLEST
-from pytest_llmeval.models.store import Store
+from pytest_llmeval.models.local.store import SMALLEST, Store
 from pytest_llmeval.system import services
 from pytest_llmeval.system.files import CAN_SHARE_LOCKS, exclusive, lock, unlock
 from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT

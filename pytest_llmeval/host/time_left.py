@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.models.local import USUAL_REPLY_TOKENS
+from pytest_llmeval.models.local.model import USUAL_REPLY_TOKENS
 
 _CHARACTERS_PER_TOKEN = 4
 

@@ -5,9 +5,13 @@ from functools import partial
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.app.code import PythonModel
-from pytest_llmeval.models.embedding import HostedEmbedder
-from pytest_llmeval.models.gguf.model import gguf_model
-from pytest_llmeval.models.nli import HostedEntailmentModel, HostedNliModel, multilingual_model
+from pytest_llmeval.models.local.embedding import HostedEmbedder
+from pytest_llmeval.models.local.model import gguf_model
+from pytest_llmeval.models.local.nli import (
+    HostedEntailmentModel,
+    HostedNliModel,
+    multilingual_model,
+)
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
@@ -18,7 +22,7 @@ WORKER_KINDS = frozenset({"python", "agent", "command"})
 
 def register(registry: Registry) -> None:
     registry.add_model_kind("gguf", gguf_model)
-    registry.add_model_kind("transformers", imported("models.checkpoint.model", "CheckpointModel"))
+    registry.add_model_kind("transformers", imported("models.local.model", "CheckpointModel"))
     for kind in PROVIDERS:
         registry.add_model_kind(kind, partial(imported("models.api.model", "ApiModel"), kind))
     registry.add_model_kind("python", PythonModel)

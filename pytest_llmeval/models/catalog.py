@@ -26,7 +26,7 @@ from pytest_llmeval.models.app.versions import (
     WithFileHashes,
     version_files,
 )
-from pytest_llmeval.models.gguf.presets import PRESETS
+from pytest_llmeval.models.local.store import PRESETS
 from pytest_llmeval.models.retrieval import RetrievalModel
 from pytest_llmeval.system.serial import digest
 

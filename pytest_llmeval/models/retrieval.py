@@ -16,7 +16,7 @@ from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import RagSettings
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.models.embedding import HostedEmbedder
+from pytest_llmeval.models.local.embedding import HostedEmbedder
 from pytest_llmeval.system.serial import digest
 from pytest_llmeval.system.text import decode_text, json_rows
 

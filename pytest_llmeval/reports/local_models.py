@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.models.gguf.model import unused_gpu_advice
+from pytest_llmeval.models.local.gguf.bindings import unused_gpu_advice
 
 
 def device_warnings(run: Run, settings: LocalSettings) -> Iterator[str]:

@@ -10,7 +10,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from pytest_llmeval.errors import MissingPackageError
-from pytest_llmeval.models.gguf.bindings import REQUIREMENT
+from pytest_llmeval.models.local.gguf.bindings import REQUIREMENT
 from pytest_llmeval.system.hardware import CUDA_PACKAGES
 
 CPU = "cpu"
@@ -18,8 +18,8 @@ _MAKERS_WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 # The makers' CPU wheel for a Mac has Metal too. CUDA 12.5 runs on any driver for 12.0 or later.
 _WHEELS = {CPU: ("cpu",), "metal": ("metal", "cpu"), "cuda": ("cu125",)}
 _TRIAL = """
-from pytest_llmeval.models.gguf.bindings import check_bindings
-from pytest_llmeval.models.gguf.model import built_backends
+from pytest_llmeval.models.local.gguf.bindings import check_bindings
+from pytest_llmeval.models.local.model import built_backends
 
 check_bindings()
 import llama_cpp

@@ -171,7 +171,7 @@ def test_an_unused_gpu_gets_advice_unless_no_layer_was_meant_for_it(
     project.write(
         "conftest.py",
         """
-        from pytest_llmeval.models.gguf import model as build
+        from pytest_llmeval.models.local.gguf import bindings as build
 
         build.present_gpu = lambda: "cuda"
         build.built_backends = lambda: []

@@ -12,7 +12,7 @@ from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
 from pytest_llmeval.host.wire import Plan, PlannedCase
-from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.local.embedding import EmbeddingService
 from pytest_llmeval.system.cache import Cache
 
 WORDS = ["the", "shop", "opens", "at", "nine", "not", "on", "Sunday", "but", "closes"]

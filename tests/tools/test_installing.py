@@ -4,10 +4,10 @@ import sys
 import zipfile
 
 import pytest
+from pytest_llmeval.models.local.gguf import bindings
+from pytest_llmeval.models.local.gguf.bindings import FIELDS, REQUIREMENT
 
 from pytest_llmeval.cli import main
-from pytest_llmeval.models.gguf import model
-from pytest_llmeval.models.gguf.bindings import FIELDS, REQUIREMENT
 from pytest_llmeval.system import hardware
 from pytest_llmeval.tools import installing
 
@@ -46,7 +46,7 @@ def test_a_bad_wheel_gives_way_to_the_next(tmp_path, monkeypatch, capfd, fault):
     monkeypatch.setenv("PIP_UPGRADE", "1")
     monkeypatch.setenv("LLMEVAL_WHEELS", str(tmp_path))
     monkeypatch.delenv("CMAKE_ARGS", raising=False)
-    monkeypatch.setattr(model, "present_gpu", lambda: "metal")
+    monkeypatch.setattr(bindings, "present_gpu", lambda: "metal")
     monkeypatch.setattr(installing, "_complete", lambda: True)
     monkeypatch.setattr(installing, "_compile", lambda flags: pytest.fail("it compiled"))
     (tmp_path / "site/llama_cpp").mkdir(parents=True)
@@ -85,7 +85,7 @@ def test_it_compiles_only_if_no_wheel_works(monkeypatch, capsys, gpu, has, works
         return True
 
     monkeypatch.setenv("CMAKE_ARGS", "-DX=1" if has == "CMAKE_ARGS" else "")
-    monkeypatch.setattr(model, "present_gpu", lambda: gpu)
+    monkeypatch.setattr(bindings, "present_gpu", lambda: gpu)
     monkeypatch.setattr(installing.shutil, "which", lambda name: name == has)
     monkeypatch.setattr(installing, "_pip", pip)
     monkeypatch.setattr(installing, "_complete", lambda: True)

@@ -10,9 +10,8 @@ from pytest_llmeval.core.settings.models import listed
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import ModelUnavailableError, SettingsError
 from pytest_llmeval.models.catalog import name_specs
-from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS
-from pytest_llmeval.models.nli import MULTILINGUAL
-from pytest_llmeval.models.store import Store
+from pytest_llmeval.models.local.nli import MULTILINGUAL
+from pytest_llmeval.models.local.store import DEFAULT_LOCAL, PRESETS, Store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,10 +11,10 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
-from pytest_llmeval.models import store as hub
 from pytest_llmeval.models.app.code import as_model, import_object
-from pytest_llmeval.models.gguf.bindings import REQUIREMENT
-from pytest_llmeval.models.gguf.presets import DEFAULT_LOCAL, PRESETS, SMALLEST
+from pytest_llmeval.models.local import store as hub
+from pytest_llmeval.models.local.gguf.bindings import REQUIREMENT
+from pytest_llmeval.models.local.store import DEFAULT_LOCAL, PRESETS, SMALLEST
 from pytest_llmeval.system.serial import to_json, to_pretty_json
 from pytest_llmeval.system.text import command_line
 

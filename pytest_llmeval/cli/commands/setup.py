@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_llmeval.models.gguf.model import present_gpu
+    from pytest_llmeval.models.local.gguf.bindings import present_gpu
     from pytest_llmeval.tools.installing import CPU, install_llama_cpp
 
     gpu = None if arguments.cpu else present_gpu()

@@ -29,7 +29,7 @@ from pytest_llmeval.errors import (
     suggestion,
 )
 from pytest_llmeval.models.app.code import as_model, import_object
-from pytest_llmeval.models.embedding import HostedEmbedder
+from pytest_llmeval.models.local.embedding import HostedEmbedder
 from pytest_llmeval.models.router.arithmetic import solve
 from pytest_llmeval.models.router.cache import EquivalenceCache, normalised_key
 from pytest_llmeval.models.router.chain import Escalation, Tier, TierChain, count_words

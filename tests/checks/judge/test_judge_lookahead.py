@@ -12,7 +12,7 @@ from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
 from pytest_llmeval.host.wire import Plan, PlannedCase
-from pytest_llmeval.models.gguf.model import GgufService
+from pytest_llmeval.models.local.model import GgufService
 from pytest_llmeval.system.cache import Cache
 
 

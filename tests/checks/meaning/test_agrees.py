@@ -12,7 +12,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError, FatalError
 from pytest_llmeval.loading.suite import load_file
-from pytest_llmeval.models.nli import HostedNliModel, in_chunks
+from pytest_llmeval.models.local.nli import HostedNliModel, in_chunks
 
 FOLLOWS, SILENT, DENIES = Inference(0.9, 0.02), Inference(0.1, 0.05), Inference(0.01, 0.95)
 ONE, TWO, SAID = "the first long target", "the second long target", "what the model said"

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmeval.core.settings.main import RouteSettings, Settings
-from pytest_llmeval.models.embedding import EmbeddingService
+from pytest_llmeval.models.local.embedding import EmbeddingService
+from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.models.router.classifier import (
     Classifier,
     FittedModel,
@@ -20,7 +21,6 @@ from pytest_llmeval.models.router.classifier import (
 )
 from pytest_llmeval.models.router.routes import Choice, Route, routes_with
 from pytest_llmeval.models.router.signals import instruction_of
-from pytest_llmeval.models.store import Store
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -1,1 +1,0 @@
-"""`transformers:`, a Hugging Face checkpoint or a PEFT adapter on one."""

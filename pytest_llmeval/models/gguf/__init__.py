@@ -1,1 +1,0 @@
-"""GGUF models: finding the weights, and running them with llama.cpp."""

@@ -1,0 +1,29 @@
+import random
+
+import pytest
+
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.models.local.nli import InferenceService
+from pytest_llmeval.models.local.store import Store
+
+
+@pytest.mark.real_model
+def test_the_tuned_deberta_gives_the_librarys_probabilities(tmp_path):
+    import torch
+    import transformers
+
+    weights = Store(tmp_path, print).weights(f"checkpoint:{Settings().entailment_model}")
+    ours = InferenceService(weights, float32=True).load()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(weights.path)
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(weights.path).float()
+    words = ["the", "shop", "opens", "at", "nine", "not", "on", "Sunday", "but", "closes"]
+    # Distances from 128 on are put into buckets, and the table reaches to 256.
+    for length in (300, 1, 150, 20):
+        pair = (" ".join(random.Random(length).choices(words, k=length)), "The shop opens.")
+        with torch.inference_mode():
+            logits = theirs(**tokenizer(*pair, return_tensors="pt")).logits
+        follows, _, contradicts = logits[0].softmax(0).tolist()
+        [found] = ours([pair])
+        assert [found.entailment, found.contradiction] == pytest.approx(
+            [follows, contradicts], abs=1e-5
+        )
