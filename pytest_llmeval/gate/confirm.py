@@ -27,7 +27,7 @@ class _Question(NamedTuple):
 
 
 def confirmed(
-    first: CaseResult, policy: Policy, most: int, draw: Callable[[int], CaseResult | None]
+    first: CaseResult, policy: Policy, draw: Callable[[int], CaseResult | None]
 ) -> CaseResult:
     """Draw further results, numbered from 1, for as long as the gate or a save needs them.
 
@@ -38,9 +38,9 @@ def confirmed(
     is_drawn_again = policy.settings.gate != "paired" and (policy.baseline or policy.saving)
     if not is_drawn_again or not first.checked or first.hard_failed or is_fixed_text(first):
         return first
-    unsettled = list(_for_the_gate(first, policy, most))
+    unsettled = list(_for_the_gate(first, policy))
     if policy.saving:
-        unsettled += _for_a_save(first, policy, most)
+        unsettled += _for_a_save(first, policy)
     drawn: list[CaseResult] = []
     shown, flaky = first, False
     while unsettled:
@@ -57,10 +57,11 @@ def confirmed(
     return _with_samples(shown, first, drawn, flaky) if drawn else first
 
 
-def _for_the_gate(first: CaseResult, policy: Policy, most: int) -> Iterator[_Question]:
+def _for_the_gate(first: CaseResult, policy: Policy) -> Iterator[_Question]:
     before = policy.before(first)
     if before is None:
         return
+    most = policy.settings.confirm_samples
     has_failed = first.status == "failed" and not is_newly_marked(first, before)
     if has_failed and before.status == "flaky":
         yield _Question(most * _FOR_A_FLAKY_CASE, _passes)
@@ -78,7 +79,8 @@ def _for_the_gate(first: CaseResult, policy: Policy, most: int) -> Iterator[_Que
         yield _Question(most, lambda result: result.output != first.output, excuses=False)
 
 
-def _for_a_save(first: CaseResult, policy: Policy, most: int) -> Iterator[_Question]:
+def _for_a_save(first: CaseResult, policy: Policy) -> Iterator[_Question]:
+    most = policy.settings.confirm_samples
     before = policy.saved_over().get(first.key)
     if first.status == "failed":
         was_flaky = before and before.status == "flaky"

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -38,8 +38,6 @@ MOST_NAMED = 5
 _PASS_RATE_SHARE = 0.8
 _LARGE_RISE = 0.2
 
-Mean = Literal["pass rate", "score"]
-
 
 def of_model(model: str, run: Run) -> str:
     """Name a figure's model, where there are several."""
@@ -70,13 +68,13 @@ def _grouped(pairs: Sequence[Pair], name: Callable[[CaseResult], str]) -> dict[s
     return groups
 
 
-class Shift(Struct, kw_only=True):
+class Shift(Struct, frozen=True, kw_only=True):
     """How one mean has moved, on the cases that both runs have."""
 
     model: str
     suite: str | None
     """`None` is all of them."""
-    measure: Mean
+    measure: Literal["pass rate", "score"]
     cases: int
     before: float
     now: float
@@ -105,6 +103,36 @@ class BlindSpot(Struct, frozen=True):
             size = f"less than {self.breaks / self.cases * 100:.1f} points ({self.breaks} cases)"
         cases = plural(self.cases, "case")
         return f"With {cases}, a paired test is likely to miss a drop of {size}."
+
+
+class _Test(NamedTuple):
+    """A paired test of one mean."""
+
+    measure: Literal["pass rate", "score"]
+    before: float
+    moves: Sequence[float]
+    """How far each case has moved."""
+    p_value: float
+    alpha: float
+
+
+def _paired_tests(pairs: Sequence[Pair], alpha: float) -> tuple[_Test, _Test]:
+    """Test the pass rate and the score, which share `alpha`."""
+    passed = fmean(then.status == "passed" for then, _ in pairs)
+    flips = [(now.status == "passed") - (then.status == "passed") for then, now in pairs]
+    scored = fmean(then.score for then, _ in pairs)
+    moves = [gated_score(now) - then.score for then, now in pairs]
+    flips_p = moves_p = mcnemar(flips.count(-1), flips.count(1))
+    flips_alpha = moves_alpha = alpha
+    # Where scores move only with the verdicts, the two tests are one, and need not share.
+    if [(move > 0) - (move < 0) for move in moves] != flips:
+        moves_p = sign_flip(moves)
+        flips_alpha = alpha * _PASS_RATE_SHARE
+        moves_alpha = alpha - mcnemar_size(len(flips) - flips.count(0), flips_alpha)
+    return (
+        _Test("pass rate", passed, flips, flips_p, flips_alpha),
+        _Test("score", scored, moves, moves_p, moves_alpha),
+    )
 
 
 class Drops:
@@ -140,57 +168,53 @@ class Drops:
         return list(self._notes.values())
 
     def _test(self, pairs: Sequence[Pair], model: str, suite: str | None, alpha: float) -> None:
-        settings = self._settings
-        flips = [(now.status == "passed") - (then.status == "passed") for then, now in pairs]
-        moves = [gated_score(now) - then.score for then, now in pairs]
-        flips_test, moves_test = _paired_tests(flips, moves, alpha)
-        if suite is None and settings.gate == "paired":
-            self._weigh_test(pairs, model, flips, flips_test[1])
-
-        passed = fmean(then.status == "passed" for then, _ in pairs)
-        scored = fmean(then.score for then, _ in pairs)
-        means: list[tuple[Mean, float, Sequence[float], float, tuple[float, float]]] = [
-            ("pass rate", passed, flips, settings.max_pass_rate_drop, flips_test),
-            ("score", scored, moves, settings.max_score_drop, moves_test),
+        of_rate, of_score = _paired_tests(pairs, alpha)
+        if suite is None and self._settings.gate == "paired":
+            self._weigh(of_rate, pairs, model)
+        shifts = [
+            self._shift(of_rate, pairs, model, suite, self._settings.max_pass_rate_drop),
+            self._shift(of_score, pairs, model, suite, self._settings.max_score_drop),
         ]
-        has_failed = False
-        for measure, before, differences, limit, (p_value, share) in means:
-            change = difference_interval(differences)
-            assert change is not None
-            moved = [(by, pair) for by, pair in zip(differences, pairs, strict=True) if by]
-            sure_fall = -math.fsum(by for by, pair in moved if self._is_sure(*pair)) / len(pairs)
-            is_no_chance = p_value <= share or not reaches(limit, sure_fall)
-            shift = Shift(
-                model=model,
-                suite=suite,
-                measure=measure,
-                cases=len(pairs),
-                before=before,
-                now=before + change.value,
-                change=change,
-                limit=limit,
-                p_value=p_value,
-                alpha=share,
-                failed=is_no_chance and not reaches(limit, -change.value),
-            )
-            self.shifts.append(shift)
-            if shift.failed:
-                self._name_fallen_cases(shift, moved)
-            if shift.failed and not has_failed:  # One reason will do, if both have dropped.
-                self.reasons.append(self._reason(shift))
-                has_failed = True
+        self.shifts += shifts
+        failed = [shift for shift in shifts if shift.failed]
+        if failed:  # One reason will do, if both have dropped.
+            self.reasons.append(self._reason(failed[0]))
 
-    def _weigh_test(
-        self, pairs: Sequence[Pair], model: str, flips: list[int], alpha: float
-    ) -> None:
-        """Find what a model's overall test cannot see."""
+    def _shift(
+        self, test: _Test, pairs: Sequence[Pair], model: str, suite: str | None, limit: float
+    ) -> Shift:
+        change = difference_interval(test.moves)
+        assert change is not None
+        moved = [(by, pair) for by, pair in zip(test.moves, pairs, strict=True) if by]
+        sure_fall = -math.fsum(by for by, pair in moved if self._is_sure(*pair)) / len(pairs)
+        is_no_chance = test.p_value <= test.alpha or not reaches(limit, sure_fall)
+        shift = Shift(
+            model=model,
+            suite=suite,
+            measure=test.measure,
+            cases=len(pairs),
+            before=test.before,
+            now=test.before + change.value,
+            change=change,
+            limit=limit,
+            p_value=test.p_value,
+            alpha=test.alpha,
+            failed=is_no_chance and not reaches(limit, -change.value),
+        )
+        if shift.failed:
+            self._name_fallen_cases(shift, moved)
+        return shift
+
+    def _weigh(self, test: _Test, pairs: Sequence[Pair], model: str) -> None:
+        """Find what the test of a model's overall pass rate cannot see."""
         can_fall = sum(then.score > 0 for then, _ in pairs)
-        if mcnemar(can_fall, 0) > alpha:
+        if mcnemar(can_fall, 0) > test.alpha:
             self.untestable.add(model)
-        fewer, more = sorted([flips.count(-1), flips.count(1)])
+        fewer, more = sorted([test.moves.count(-1), test.moves.count(1)])
         # Chance flips go both ways. Where one way has too many, the other tells their number.
-        noise = fewer + (more if mcnemar(more, fewer) > alpha else fewer)
-        self.blind_spots.append(BlindSpot(model, fewest_visible_breaks(noise, alpha), len(pairs)))
+        noise = fewer + (more if mcnemar(more, fewer) > test.alpha else fewer)
+        breaks = fewest_visible_breaks(noise, test.alpha)
+        self.blind_spots.append(BlindSpot(model, breaks, len(pairs)))
 
     def _is_sure(self, before: BaselineEntry, result: CaseResult) -> bool:
         """Whether a case's move counts as it stands, with no test of whether it may be chance."""
@@ -236,19 +260,6 @@ def _counts_in_means(before: BaselineEntry, result: CaseResult, mode: GateMode) 
         if no_worse or blame.same_answer(result, before):
             return False
     return mode == "paired" or not blame.drifted(result, before)
-
-
-def _paired_tests(
-    flips: list[int], moves: list[float], alpha: float
-) -> tuple[tuple[float, float], tuple[float, float]]:
-    """Give the p-value and the share of `alpha`: of the pass rate's test, and of the score's."""
-    p_value = mcnemar(flips.count(-1), flips.count(1))
-    directions = [(move > 0) - (move < 0) for move in moves]
-    if directions == flips:  # The two tests are then one, and need not share.
-        return (p_value, alpha), (p_value, alpha)
-    share = alpha * _PASS_RATE_SHARE
-    used = mcnemar_size(len(flips) - flips.count(0), share)
-    return (p_value, share), (sign_flip(moves), alpha - used)
 
 
 class Spending(Struct, frozen=True, kw_only=True, gc=False):

@@ -135,7 +135,7 @@ class Runner:
             results = [self._evaluator.run(sample, tested, kept) for sample in samples]
             return combine(results, case.min_passes) if len(results) > 1 else results[0]
 
-        return confirmed(first, self.policy, self._setup.settings.confirm_samples, draw)
+        return confirmed(first, self.policy, draw)
 
     def _with_baseline(self, case: Case, tested: ModelUnderTest) -> Case:
         saved = self._baseline_answer(case, tested)

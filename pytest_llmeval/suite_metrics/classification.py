@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import fmean
-from typing import NamedTuple
 
 from pytest_llmeval.checks.json_values import field_of
 from pytest_llmeval.checks.matchers import AnyOf, Between, Exactly, Matcher, WholeText
@@ -53,12 +52,14 @@ def _field_check(case: Case, field: str) -> Matcher | None:
 def _expected_label(case: Case, field: str | None) -> str | None:
     if field is None:
         return as_label(case.targets[0]) if case.targets else None
-    return _label_of(expected) if (expected := _field_check(case, field)) else None
+    expected = _field_check(case, field)
+    return _label_of(expected) if expected else None
 
 
 def _predict(field: str | None, answer: Answer) -> Iterator[Prediction]:
     """An answer that fits another of the case's values counts as the first."""
-    if (label := _expected_label(answer.case, field)) is None:
+    label = _expected_label(answer.case, field)
+    if label is None:
         return
     if field is None:
         given = as_label(answer.text)
@@ -75,7 +76,7 @@ def _predict(field: str | None, answer: Answer) -> Iterator[Prediction]:
 
 
 def _bind(spec: MetricSpec, cases: Sequence[Case]) -> CaseMeasure:
-    labels = {label for case in cases if (label := _expected_label(case, spec.field)) is not None}
+    labels = {_expected_label(case, spec.field) for case in cases} - {None}
     if not labels:
         fields = {c.path for case in cases for c in case.checks if isinstance(c, JsonField)}
         fix = 'Give its cases "targets", or name a "field" of their "json" key.'
@@ -85,28 +86,20 @@ def _bind(spec: MetricSpec, cases: Sequence[Case]) -> CaseMeasure:
         raise Mistake(spec.file, spec.line, f'"{spec.title}" has no labels to compare with', fix)
     if spec.label is not None and fold(spec.label) not in labels:
         problem = f'no case expects the label "{spec.label}" of "{spec.name}"'
-        raise Mistake(spec.file, spec.line, problem, suggestion(spec.label, labels))
+        raise Mistake(spec.file, spec.line, problem, suggestion(spec.label, map(str, labels)))
     return partial(_predict, spec.field)
 
 
-class LabelCounts(NamedTuple):
-    """How often one label was expected, given, and both."""
-
-    expected: int
-    given: int
-    right: int
+def _precision(expected: int, given: int, right: int) -> float:
+    return right / (given or 1)
 
 
-def _precision(counts: LabelCounts) -> float:
-    return counts.right / (counts.given or 1)
+def _recall(expected: int, given: int, right: int) -> float:
+    return right / (expected or 1)
 
 
-def _recall(counts: LabelCounts) -> float:
-    return counts.right / (counts.expected or 1)
-
-
-def _f1(counts: LabelCounts) -> float:
-    return 2 * counts.right / (counts.expected + counts.given)
+def _f1(expected: int, given: int, right: int) -> float:
+    return 2 * right / (expected + given)
 
 
 def _predictions(suite: SuiteResults) -> list[Prediction]:
@@ -121,17 +114,18 @@ def _accuracy(suite: SuiteResults) -> tuple[float | None, int]:
 
 
 def _by_label(
-    score: Callable[[LabelCounts], float], suite: SuiteResults
+    score: Callable[[int, int, int], float], suite: SuiteResults
 ) -> tuple[float | None, int]:
     """Score the metric's `label`, or with none, take the mean over all labels."""
-    if not (predictions := _predictions(suite)):
+    predictions = _predictions(suite)
+    if not predictions:
         return None, 0
     expected = Counter(prediction.expected for prediction in predictions)
     given = Counter(prediction.given for prediction in predictions)
     right = Counter(p.given for p in predictions if p.given == p.expected)
     labels = expected | given if suite.spec.label is None else [fold(suite.spec.label)]
-    counts = (LabelCounts(expected[label], given[label], right[label]) for label in labels)
-    return fmean(map(score, counts)), len(predictions)
+    scores = [score(expected[label], given[label], right[label]) for label in labels]
+    return fmean(scores), len(predictions)
 
 
 def register(registry: Registry) -> None:

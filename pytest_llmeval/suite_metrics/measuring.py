@@ -30,13 +30,14 @@ def record_measures(result: CaseResult, answer: Answer, author: Model) -> None:
     """Measure each turn's reply, or the conversation, for each of the suite's metrics."""
     replies = list(_replies(answer, author))
     for name, measure in answer.case.probes.items():
-        result.measures[name] = tuple(numbers(name, [measure(reply) for reply in replies]))
+        result.measures[name] = tuple(_numbers(name, [measure(reply) for reply in replies]))
     predictions: list[Prediction] = []
     for title, measure_case in answer.case.case_probes.items():
         found = list(measure_case(answer))
         predictions += (_masked(each, answer) for each in found if isinstance(each, Prediction))
-        if values := [each for each in found if not isinstance(each, Prediction)]:
-            result.measures[title] = tuple(numbers(title, values))
+        values = [each for each in found if not isinstance(each, Prediction)]
+        if values:
+            result.measures[title] = tuple(_numbers(title, values))
     result.predictions = tuple(dict.fromkeys(predictions))  # Several metrics may read one field.
 
 
@@ -64,7 +65,8 @@ def with_metric_checks(result: CaseResult, case: Case) -> CaseResult:
 
 def _by_label(predictions: Sequence[Prediction]) -> CheckResult | None:
     """Mark the label that is the whole answer. One in a field has its `json` check already."""
-    if not (own := [each for each in predictions if each.field is None]):
+    own = [each for each in predictions if each.field is None]
+    if not own:
         return None
     wrong = [each for each in own if each.given != each.expected]
     detail = f'"{own[0].expected}", as expected'
@@ -104,39 +106,49 @@ def _replies(answer: Answer, author: Model) -> Iterator[Answer]:
         yield own
 
 
-def numbers(name: str, values: Sequence[object]) -> Iterator[float]:
+def _numbers(name: str, values: Sequence[object]) -> Iterator[float]:
     """Round a metric's values, and leave out `None`. Anything else is an error."""
     for value in values:
         if value is None:
             continue
-        if not hasattr(value, "__float__") or not math.isfinite(number := float(value)):
+        if not hasattr(value, "__float__") or not math.isfinite(float(value)):
             raise CheckError(f'the metric "{name}" gave {value!r:.80}, not a number or None')
-        yield round(number, 6)
+        yield round(float(value), 6)
 
 
 def metric_values(run: Run, registry: Registry, helper: Callable[[str], Any]) -> list[MetricValue]:
     """Give each metric's value for each model. One that raises is noted in `run.info.problems`."""
-    info = run.info
-    results: dict[tuple[str, str], list[CaseResult]] = {(g.suite, g.file): [] for g in info.goals}
-    for result in run.results if results else ():
-        results.get((result.suite, result.collected_file), []).append(result)
-    unselected = {suite for suite, _ in info.unselected}
     values = []
-    for (name, file), every in results.items():
+    for spec, results, partial in _to_measure(run):
+        suite = SuiteResults(spec, results, HelperModels(helper))
+        if not suite.answered:
+            continue
+        try:
+            value, count = _summarize(suite, registry)
+        except Exception as error:  # It may be the user's own function.
+            place = f"{spec.file}:{spec.line}"
+            run.info.problems.append(f'{place}: "{spec.name}" failed: {describe(error)}')
+        else:
+            values.append(MetricValue(spec, results[0].model, value, count, partial))
+    return values
+
+
+def _to_measure(run: Run) -> Iterator[tuple[MetricSpec, list[CaseResult], bool]]:
+    """Give each metric with each model's results, and whether those are only part of its suite."""
+    info = run.info
+    suites: dict[tuple[str, str], list[CaseResult]] = {(g.suite, g.file): [] for g in info.goals}
+    for result in run.results:
+        suites.get((result.suite, result.collected_file), []).append(result)
+    unselected = {suite for suite, _ in info.unselected}
+    for (suite, file), every in suites.items():
         cases = len({result.id for result in every})
         for model in sorted({result.model for result in every}):
             own = [result for result in every if result.model == model]
             is_whole = len(own) == cases and all(result.status != "error" for result in own)
-            partial = not info.completed or name in unselected or not is_whole
-            for spec in (spec for spec in info.goals if (spec.suite, spec.file) == (name, file)):
-                if not (suite := SuiteResults(spec, own, HelperModels(helper))).answered:
-                    continue
-                try:
-                    values.append(MetricValue(spec, model, *_summarize(suite, registry), partial))
-                except Exception as error:  # It may be the user's own function.
-                    place = f"{spec.file}:{spec.line}"
-                    info.problems.append(f'{place}: "{spec.name}" failed: {describe(error)}')
-    return values
+            partial = not info.completed or suite in unselected or not is_whole
+            for spec in info.goals:
+                if (spec.suite, spec.file) == (suite, file):
+                    yield spec, own, partial
 
 
 def _summarize(suite: SuiteResults, registry: Registry) -> tuple[float | None, int]:
@@ -145,7 +157,7 @@ def _summarize(suite: SuiteResults, registry: Registry) -> tuple[float | None, i
     if spec.summary == "own" and spec.name not in users_names(registry, "suite metric"):
         raise CheckError("no conftest.py or plugin registers it here")
     value, count = (summarize or _mean_of_measures)(suite)
-    return next(numbers(spec.name, [value]), None), count
+    return next(_numbers(spec.name, [value]), None), count
 
 
 def _mean_of_measures(suite: SuiteResults) -> tuple[float | None, int]:

@@ -34,41 +34,50 @@ def read_metrics(
     mistakes: list[Mistake],
 ) -> DeclaredMetrics:
     """Read a suite's `metrics`. A persona with none gets all that need no model."""
-    kinds, found = registry.suite_metrics, DeclaredMetrics()
-    if "metrics" in file:
-        if not (asked := list(_entries(file["metrics"]))):
-            raise file["metrics"].mistake('"metrics" is empty', "Name some, or remove it.")
-    else:
-        asked = [
-            (name, Node("", file["persona"].file, file["persona"].line, bare=True, key=name))
-            for name, kind in kinds.items()
-            if persona and kind.by_default and kind.persona_key in (None, *persona)
-        ]
-    for name, node in _with_companions(asked, kinds):
+    found = DeclaredMetrics()
+    kinds = registry.suite_metrics
+    for name, node in _with_companions(_asked(file, persona, kinds), kinds):
         try:
             if name not in kinds:
                 raise node.unknown_key(kinds).within('"metrics"')
-            part = _persona_part(name, node, kinds[name], persona)
-            spec = _spec(suite, name, node, kinds[name])
+            kind = kinds[name]
+            part = _persona_part(name, node, kind, persona)
+            spec = _spec(suite, name, node, kind)
             if name in users_names(registry, "suite metric"):
-                spec = structs.replace(spec, summary="own" if kinds[name].summarize else "mean")
+                spec = structs.replace(spec, summary="own" if kind.summarize else "mean")
             if any(other.title == spec.title for other in found.goals):
                 raise node.mistake(f'repeated metric "{spec.title}"', "Join the two.")
             found.goals.append(spec)
-            if read := kinds[name].read:
-                found.probes[name] = read(part)
+            if kind.read:
+                found.probes[name] = kind.read(part)
         except Mistake as mistake:
             mistakes.append(mistake)
     return found
+
+
+def _asked(
+    file: Mapping[str, Node], persona: Mapping[str, Node], kinds: Mapping[str, SuiteMetricKind]
+) -> list[tuple[str, Node]]:
+    if "metrics" in file:
+        asked = list(_entries(file["metrics"]))
+        if not asked:
+            raise file["metrics"].mistake('"metrics" is empty', "Name some, or remove it.")
+        return asked
+    return [
+        (name, _unlimited(name, file["persona"].file, file["persona"].line))
+        for name, kind in kinds.items()
+        if persona and kind.by_default and kind.persona_key in (None, *persona)
+    ]
 
 
 def with_case_probes(
     cases: Sequence[Case], goals: Sequence[MetricSpec], registry: Registry, mistakes: list[Mistake]
 ) -> Sequence[Case]:
     """Fit the metrics that look at a conversation as a whole to the suite's cases."""
+    if mistakes:  # A case with a mistake is missing here, and might be the one that a metric needs.
+        return cases
     probes = {}
-    # A case with a mistake is missing here, and might be the one that a metric needs.
-    for spec in goals if not mistakes else ():
+    for spec in goals:
         try:
             if bind := registry.suite_metrics[spec.name].bind:
                 probes[spec.title] = bind(spec, cases)
@@ -95,21 +104,23 @@ def _with_companions(
 ) -> Iterator[tuple[str, Node]]:
     for name, node in asked:
         yield name, node
-        if name in kinds and (companion := kinds[name].companion) and companion not in dict(asked):
-            yield companion, Node("", node.file, node.key_line, bare=True)
+        companion = kinds[name].companion if name in kinds else None
+        if companion and companion not in dict(asked):
+            yield companion, _unlimited(companion, node.file, node.key_line)
 
 
 def _entries(node: Node) -> Iterator[tuple[str, Node]]:
     """Read a mapping from names to limits, or a list of names and such mappings."""
     for item in node.items():
-        if not isinstance(item.value, dict):
-            yield item.text(), Node("", item.file, item.line, bare=True, key=item.text())
-        elif "name" in item.value:
-            limits = {key: value for key, value in item.value.items() if key != "name"}
-            name = item.value["name"].text()
-            yield name, Node(limits, item.file, item.line, key=name)
-        else:
+        if isinstance(item.value, dict):
             yield from item.value.items()
+        else:
+            yield item.text(), _unlimited(item.text(), item.file, item.line)
+
+
+def _unlimited(name: str, file: str, line: int) -> Node:
+    """Stand in for the limits of a metric that is given none."""
+    return Node("", file, line, bare=True, key=name)
 
 
 def _persona_part(
@@ -133,8 +144,9 @@ def _spec(suite: str, name: str, node: Node, kind: SuiteMetricKind) -> MetricSpe
         given = {"min" if kind.better == "higher" else "max": node}
     lowest = 0.0 if kind.at_most == 1 else -float("inf")
     values = {key: read_value(given[key], OPTIONS[key]) for key in kind.options if key in given}
-    for key in filter(given.__contains__, LIMITS):
-        values[key] = given[key].number(0 if key == "max_drop" else lowest, kind.at_most)
+    for key in LIMITS:
+        if key in given:
+            values[key] = given[key].number(0 if key == "max_drop" else lowest, kind.at_most)
     if {"min", "max"} <= values.keys() and values["min"] > values["max"]:
         raise node.mistake(f'"{name}" has a "min" above its "max"', "Swap them.")
     return MetricSpec(suite, name, kind.better, node.file, node.key_line, **values)

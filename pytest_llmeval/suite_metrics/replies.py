@@ -1,4 +1,4 @@
-"""The built-in suite metrics: what each measures in one reply, or over all of them."""
+"""The suite metrics that describe replies: their variety and fluency, and their persona."""
 
 import math
 from collections import Counter
@@ -59,9 +59,10 @@ class Burstiness(Struct, frozen=True):
     needs_logprobs: ClassVar[bool] = True
 
     def __call__(self, answer: Answer) -> float | None:
-        if not (losses := _losses(answer)):
+        losses = _losses(answer)
+        if not losses:
             return None
-        return pvariance(losses) / mean if (mean := fmean(losses)) else 0.0
+        return pvariance(losses) / fmean(losses) if fmean(losses) else 0.0
 
 
 def _losses(answer: Answer) -> Sequence[float]:
@@ -80,7 +81,10 @@ def _read_style(node: Node) -> Style:
     short: int | None = SHORT_SENTENCE_TOKENS
     if given := fields.get("short_sentences"):
         flag = given.as_flag()
-        short = given.integer(1) if flag is None else short if flag else None
+        if flag is None:
+            short = given.integer(1)
+        elif not flag:
+            short = None
     if short is None and "address" not in fields:
         raise node.mistake('"style" has no hint', 'Give "address" or "short_sentences".')
     return Style(_read_hits(fields["address"]) if "address" in fields else None, short)
@@ -88,9 +92,12 @@ def _read_style(node: Node) -> Style:
 
 def _ngrams(suite: SuiteResults, size: int) -> tuple[Counter[tuple[str, ...]], int]:
     """Count the n-grams of all replies, and the replies."""
-    replies = [tokenize(Reply(text).answer) for r in suite.answered for text in r.replies]
-    grams = (tuple(words[n : n + size]) for words in replies for n in range(len(words) - size + 1))
-    return Counter(grams), len(replies)
+    replies = [text for result in suite.answered for text in result.replies]
+    grams = Counter[tuple[str, ...]]()
+    for text in replies:
+        words = tokenize(Reply(text).answer)
+        grams.update(tuple(words[n : n + size]) for n in range(len(words) - size + 1))
+    return grams, len(replies)
 
 
 def _distinct(suite: SuiteResults, size: int) -> tuple[float | None, int]:

@@ -165,8 +165,8 @@ def test_no_greedy_recorded_or_replayed_answer_is_sampled_again():
     passed = {("s", "a", "m"): BaselineEntry.of(result("a", 1))}
     for policy in (Policy("main", passed), Policy(saving="main")):
         for fields in ({"greedy": True}, {"answered_model": "replay:log.jsonl"}):
-            assert confirmed(first := result("a", 0, **fields), policy, 9, never) is first
-        assert confirmed(first := result("a", 0), policy, 9, lambda _: None) is first
+            assert confirmed(first := result("a", 0, **fields), policy, never) is first
+        assert confirmed(first := result("a", 0), policy, lambda _: None) is first
 
 
 def test_a_replayed_flaky_case_is_excused_only_for_the_answer_that_was_saved():

@@ -1,4 +1,4 @@
-"""False alarms and catches of the gates. Run this file for the figures in docs/gate.md."""
+"""False alarms and catches of the gates. Run this file for the figures in docs/accuracy.md."""
 
 import itertools
 import json
@@ -62,8 +62,7 @@ def sampled(rng, policy, pass_rate, continuous):
         fields = {"output": str(rng.random()), "usage": Usage(9, 9)}
         return result(n, score if continuous else float(passes), f"s{n % SUITES}", **fields)
 
-    most = policy.settings.confirm_samples
-    return [confirmed(one(n), policy, most, lambda _, n=n: one(n)) for n in range(CASES)]
+    return [confirmed(one(n), policy, lambda _, n=n: one(n)) for n in range(CASES)]
 
 
 def flaky_case_at_0(before):

@@ -125,6 +125,11 @@ APP = """
         return LABELS.get(prompt) or f"{{prompt}} {{random.random()}}"
 """
 OWN_METRICS = """
+    import sys
+
+    # Python would take an edit of the same size, in the same second, for no edit.
+    sys.dont_write_bytecode = True
+
     def right(suite):
         return sum(r.output == r.targets[0] for r in suite.answered) / len(suite.answered)
 
