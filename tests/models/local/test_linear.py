@@ -2,7 +2,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from pytest_llmeval.models.local.linear import prepacked
+from pytest_llmeval.models.local.linear import prepacked  # noqa: E402
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

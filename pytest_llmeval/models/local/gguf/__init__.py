@@ -1,0 +1,1 @@
+"""GGUF models: finding the weights, and running them with llama.cpp."""
