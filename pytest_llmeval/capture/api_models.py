@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from pytest_llmeval.capture.recordings import RecordedCall, Recording
-from pytest_llmeval.capture.scope import Scope, cannot_see, owner, possible_scopes
+from pytest_llmeval.capture.recordings import RecordedCall
+from pytest_llmeval.capture.scope import Scope, cannot_see, owner
 from pytest_llmeval.core.backend import Call, RemoteService
 from pytest_llmeval.core.reply import ModelCall, Reply
 from pytest_llmeval.core.request import Request
@@ -35,7 +35,7 @@ class _HostedCall(Struct, frozen=True):
             reply.model, self.request, reply, reply.usage, reply.cost, took, reply.replayed
         )
 
-    def close(self) -> None:
+    def end(self) -> None:
         pass
 
 
@@ -45,43 +45,42 @@ def attempt(
     """Give each call's result: from its recording if there is one, and otherwise from `ask`."""
     if refresh:  # The cache must not answer in the API's place.
         calls = [structs.replace(c, max_age=0) if _is_for_an_api(c) else c for c in calls]
-    if not calls or not isinstance(calls[0].payload, Request) or not (scopes := possible_scopes()):
+    if not calls or not isinstance(calls[0].payload, Request):
         return ask(calls)
-    if (scope := owner(scopes, calls[0].payload)) is None:
-        error = cannot_see(scopes, "llmeval_model was called from a thread of no running case")
+    scope = owner(calls[0].payload)
+    if scope is None:
+        error = cannot_see("llmeval_model was called from a thread of no running case")
         return [error] * len(calls) if error else ask(calls)
-    replayed = [_recorded(scope, call) for call in calls]
-    missing = [call for call, result in zip(calls, replayed, strict=True) if result is None]
-    fresh, results = iter(ask(missing) if missing else ()), []
-    for call, found in zip(calls, replayed, strict=True):
-        results.append(result := found or next(fresh))
+    results: list[Any] = [_replayed(scope, call) for call in calls]
+    missing = [place for place, result in enumerate(results) if result is None]
+    fresh = ask([calls[place] for place in missing]) if missing else []
+    for place, result in zip(missing, fresh, strict=True):
+        results[place] = result
+        if isinstance(result, Reply) and scope.recording and _is_for_an_api(calls[place]):
+            kept = structs.replace(result, latency_ms=None, cached=False)
+            scope.recording.add(_as_recorded(scope, calls[place], kept))
+    for call, result in zip(calls, results, strict=True):
         if isinstance(result, Reply):
             scope.note(_HostedCall(call.payload, result))
-            if found is None and (recording := _recording_of(scope, call)):
-                kept = structs.replace(result, latency_ms=None, cached=False)
-                recording.add(_as_recorded(scope, call, kept))
     return results
 
 
 def _is_for_an_api(call: Call) -> bool:
+    """A local model needs no key and costs nothing, so it is never recorded."""
     return isinstance(call.service, RemoteService)
 
 
-def _recording_of(scope: Scope, call: Call) -> Recording | None:
-    """A local model needs no key and costs nothing, so it is always asked."""
-    return scope.recording if _is_for_an_api(call) else None
-
-
-def _recorded(scope: Scope, call: Call) -> Reply | LLMEvalError | None:
-    if (recording := _recording_of(scope, call)) is None:
+def _replayed(scope: Scope, call: Call) -> Reply | LLMEvalError | None:
+    if scope.recording is None or not _is_for_an_api(call):
         return None
     try:
-        if (recorded := recording.take(_as_recorded(scope, call))) is None:
+        recorded = scope.recording.take(_as_recorded(scope, call))
+        if recorded is None:
             return None
         try:
             reply = msgspec.convert(recorded.response, Reply)
         except msgspec.ValidationError as error:
-            raise recording.corrupt(str(error)) from None
+            raise scope.recording.corrupt(str(error)) from None
     except LLMEvalError as error:
         scope.fail(error)
         return error

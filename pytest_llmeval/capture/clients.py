@@ -18,51 +18,48 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from pytest_llmeval.capture import guards
-from pytest_llmeval.capture.call import HttpCall, intercept, is_watched
-from pytest_llmeval.capture.scope import Answered, carried, hand_down, left_alone
+from pytest_llmeval.capture.call import Answered, HttpCall, intercept
+from pytest_llmeval.capture.scope import carried, left_alone, possible_scopes
+from pytest_llmeval.formats.calls import may_be_api_call
+from pytest_llmeval.system.background import on_a_thread
 
 Method = Callable[..., Any]
+Decision = HttpCall | Answered | None
+"""A call to follow as it goes out, a response to give in its place, or `None` for other traffic."""
 
 
 @functools.cache
 def install() -> None:
     """Wrap the clients, for good. While no scope is open, the wrappers only pass calls on."""
-    _wrap(threading.Thread, "start", _start_thread)
-    waiting: dict[str, Callable[[ModuleType], None]] = {
-        "httpx": _wrap_httpx,
-        "httpx2": _wrap_httpx,
-        "aiohttp": lambda module: _wrap(module.ClientSession, "_request", _send_aiohttp),
-        "urllib3": lambda module: _wrap(module.HTTPConnectionPool, "urlopen", _send_urllib3),
-        "concurrent.futures.thread": lambda m: _wrap(m.ThreadPoolExecutor, "submit", _submit),
-        **{name: functools.partial(_wrap_all, names) for name, names in guards.GUARDS.items()},
-    }
-    for name in waiting.keys() & sys.modules.keys():
+    for name in _WRAPPERS.keys() & sys.modules.keys():
         if module := sys.modules[name]:
-            waiting[name](module)
-    sys.meta_path.insert(0, _AfterImport(waiting))
+            _wrap_module(module)
+    sys.meta_path.insert(0, _AfterImport())
 
 
 class _AfterImport:
-    """An import hook that finds nothing itself, and acts on some modules once they have loaded."""
-
-    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
-        self._actions = actions
+    """An import hook that finds nothing itself, and wraps some modules once they have loaded."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self._actions:
+        if name not in _WRAPPERS:
             return None
         others = (finder for finder in sys.meta_path if not isinstance(finder, _AfterImport))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and spec.loader is not None:
-            load = spec.loader.exec_module
 
-            def exec_module(module: ModuleType) -> None:
-                load(module)
-                if module.__spec__ is spec:  # One loader may serve many modules.
-                    self._actions[name](module)
+        def load(original: Method, module: ModuleType) -> None:
+            original(module)
+            if module.__spec__ is spec:  # One loader may serve many modules.
+                _wrap_module(module)
 
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        if spec and spec.loader:
+            _wrap(spec.loader, "exec_module", load)
         return spec
+
+
+def _wrap_module(module: ModuleType) -> None:
+    for path, wrapper in _WRAPPERS[module.__name__].items():
+        *owners, name = path.split(".")
+        _wrap(functools.reduce(getattr, owners, module), name, wrapper)
 
 
 def _wrap(owner: object, name: str, wrapper: Method) -> None:
@@ -76,19 +73,40 @@ def _wrap(owner: object, name: str, wrapper: Method) -> None:
     setattr(owner, name, wrapped)
 
 
-def _wrap_all(wrappers: dict[str, Method], module: ModuleType) -> None:
-    for path, wrapper in wrappers.items():
-        *owners, name = path.split(".")
-        _wrap(functools.reduce(getattr, owners, module), name, wrapper)
-
-
 def _start_thread(start: Method, thread: threading.Thread) -> None:
-    hand_down(thread)
+    if not thread.daemon:  # A daemon may go on to serve any case.
+        thread.run = carried(thread.run)  # type: ignore[method-assign]
     start(thread)
 
 
 def _submit(submit: Method, pool: object, work: Method, /, *args: Any, **kwargs: Any) -> Any:
     return submit(pool, carried(work), *args, **kwargs)
+
+
+# What all clients share
+
+
+def _is_watched(method: str, url: str) -> bool:
+    return bool(possible_scopes()) and may_be_api_call(method.upper(), url)
+
+
+def _decide(url: str, content: bytes) -> Decision:
+    call = intercept(url, content)
+    return (call.answer() or call) if isinstance(call, HttpCall) else call
+
+
+async def _decide_async(url: str, content: bytes) -> Decision:
+    """The same. A call that waits gets a thread of its own: the loop's pool has only a few."""
+    import asyncio
+
+    call = intercept(url, content)
+    if not isinstance(call, HttpCall):
+        return call
+    if not call.may_block:
+        return call.answer() or call
+    with _going_out(call):
+        answer, _ = on_a_thread(call.answer)
+        return await asyncio.wrap_future(answer) or call
 
 
 @contextlib.contextmanager
@@ -103,36 +121,55 @@ def _going_out(call: HttpCall | None) -> Iterator[None]:
         raise
 
 
-def _decide(call: HttpCall | Answered | None) -> HttpCall | Answered | None:
-    """A response to give, a call to follow as it goes out, or `None` for other traffic."""
-    return (call.answer() or call) if isinstance(call, HttpCall) else call
+def _content(body: object) -> bytes | None:
+    """A request's body, unless it is a stream or a form, which reading would use up."""
+    if isinstance(body, str):
+        return body.encode()
+    return bytes(body or b"") if isinstance(body, bytes | bytearray | None) else None
 
 
-async def _decide_async(call: HttpCall | Answered | None) -> HttpCall | Answered | None:
-    """The same. A call that waits gets a thread of its own: the loop's pool has only a few."""
-    if not isinstance(call, HttpCall) or not call.may_block:
-        return _decide(call)
-    import asyncio
-    from concurrent.futures import Future
-
-    decided: Future[HttpCall | Answered | None] = Future()
-    decided.set_running_or_notify_cancel()
-
-    def decide() -> None:
-        try:
-            decided.set_result(_decide(call))
-        except BaseException as error:
-            decided.set_exception(error)
-
-    threading.Thread(target=carried(decide), daemon=True).start()
-    try:
-        return await asyncio.wrap_future(decided)
-    except BaseException as error:
-        call.fail(error)
-        raise
+# httpx and httpx2
 
 
-def _wrap_httpx(httpx: ModuleType) -> None:
+def _send_httpx(send: Method, transport: object, request: Any) -> Any:
+    url = str(request.url)
+    call = _decide(url, request.read()) if _is_watched(request.method, url) else None
+    if isinstance(call, Answered):
+        return _httpx_response(request, call)
+    with _going_out(call):
+        return _follow_httpx(send(transport, request), call)
+
+
+async def _send_httpx_async(send: Method, transport: object, request: Any) -> Any:
+    url, call = str(request.url), None
+    if _is_watched(request.method, url):
+        call = await _decide_async(url, await request.aread())
+    if isinstance(call, Answered):
+        return _httpx_response(request, call)
+    with _going_out(call):
+        return _follow_httpx(await send(transport, request), call)
+
+
+def _httpx_of(value: object) -> ModuleType:
+    """The two packages are alike, but each takes only its own classes."""
+    return sys.modules[type(value).__module__.partition(".")[0]]
+
+
+def _httpx_response(request: Any, answered: Answered) -> Any:
+    httpx = _httpx_of(request.url)
+    stream = httpx.ByteStream(answered.content)
+    return httpx.Response(answered.status, headers=answered.headers, stream=stream)
+
+
+def _follow_httpx(response: Any, call: HttpCall | None) -> Any:
+    if call:
+        call.start(response.status_code, response.headers)
+        response.stream = _tee_class(_httpx_of(response))(response.stream, call)
+    return response
+
+
+@functools.cache
+def _tee_class(httpx: ModuleType) -> type:
     class Tee(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[name-defined,misc]
         """Hands a response's bytes on as they come, and shows them to the call."""
 
@@ -152,76 +189,47 @@ def _wrap_httpx(httpx: ModuleType) -> None:
             self._call.end(whole=True)
 
         def close(self) -> None:
-            self._call.end(whole=False)
+            self._call.end()
             self._stream.close()
 
         async def aclose(self) -> None:
-            self._call.end(whole=False)
+            self._call.end()
             await self._stream.aclose()
 
-    def given(answered: Answered) -> Any:
-        stream = httpx.ByteStream(answered.content)
-        return httpx.Response(answered.status, headers=_headers(answered), stream=stream)
-
-    def followed(response: Any, call: HttpCall | None) -> Any:
-        if call:
-            call.start(response.status_code, response.headers)
-            response.stream = Tee(response.stream, call)
-        return response
-
-    def send(original: Method, transport: object, request: Any) -> Any:
-        method, url = request.method, str(request.url)
-        call = _decide(intercept(method, url, request.read()) if is_watched(method, url) else None)
-        if isinstance(call, Answered):
-            return given(call)
-        with _going_out(call):
-            return followed(original(transport, request), call)
-
-    async def send_async(original: Method, transport: object, request: Any) -> Any:
-        method, url = request.method, str(request.url)
-        call = intercept(method, url, await request.aread()) if is_watched(method, url) else None
-        if isinstance(call := await _decide_async(call), Answered):
-            return given(call)
-        with _going_out(call):
-            return followed(await original(transport, request), call)
-
-    _wrap(httpx.HTTPTransport, "handle_request", send)
-    _wrap(httpx.AsyncHTTPTransport, "handle_async_request", send_async)
+    return Tee
 
 
-def _headers(answered: Answered) -> dict[str, str]:
-    return {"Content-Type": answered.content_type, "Content-Length": str(len(answered.content))}
-
-
-def _content(body: object) -> bytes | None:
-    """A request's body, unless it is a stream or a form, which reading would use up."""
-    if isinstance(body, str):
-        return body.encode()
-    return bytes(body or b"") if isinstance(body, bytes | bytearray | None) else None
+# urllib3, and so requests and boto3
 
 
 def _send_urllib3(
     urlopen: Method, pool: Any, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    urllib3, content = sys.modules["urllib3"], _content(body)
+    send = functools.partial(urlopen, pool, method, url, body, *args, **kwargs)
     address = f"{pool.scheme}://{pool.host}{url}" if url.startswith("/") else url
-    is_ours = is_watched(method.upper(), address)
-    if is_ours and content is None:  # The guard on its socket deals with it.
-        return urlopen(pool, method, url, body, *args, **kwargs)
-    call = _decide(intercept(method.upper(), address, content or b"") if is_ours else None)
+    call, content = None, _content(body)
+    if _is_watched(method, address):
+        if content is None:
+            return send()  # The guard on its socket deals with it.
+        call = _decide(address, content)
     reading = {name: kwargs.get(name, True) for name in ("preload_content", "decode_content")}
     if isinstance(call, Answered):
-        headers, reason = _headers(call), HTTPStatus(call.status).phrase
-        body = io.BytesIO(call.content)
-        return urllib3.HTTPResponse(body, headers, call.status, reason=reason, **reading)
+        reason = HTTPStatus(call.status).phrase
+        return sys.modules["urllib3"].HTTPResponse(
+            io.BytesIO(call.content), call.headers, call.status, reason=reason, **reading
+        )
     with _going_out(call):
-        response = urlopen(pool, method, url, body, *args, **kwargs)
+        response = send()
     if call:
-        _follow_urllib3(response, call, is_read=reading["preload_content"])
+        call.start(response.status, response.headers)
+        if reading["preload_content"]:
+            call.feed(response.data)
+            call.end(whole=True)
+        _follow_urllib3(response, call)
     return response
 
 
-def _follow_urllib3(response: Any, call: HttpCall, *, is_read: bool) -> None:
+def _follow_urllib3(response: Any, call: HttpCall) -> None:
     def read(original: Method, *args: Any, **kwargs: Any) -> Any:
         chunk = original(*args, **kwargs)
         call.feed(chunk or b"")
@@ -236,45 +244,43 @@ def _follow_urllib3(response: Any, call: HttpCall, *, is_read: bool) -> None:
                 yield chunk
             call.end(whole=True)
         finally:
-            call.end(whole=False)
+            call.end()
 
     def close(original: Method) -> None:
-        call.end(whole=False)
+        call.end()
         original()
 
-    call.start(response.status, response.headers)
-    if is_read:
-        call.feed(response.data)
-        call.end(whole=True)
-    wrappers: dict[str, Method] = {
-        "read": read,
-        "read1": read,
-        "read_chunked": read_chunked,
-        "close": close,
-    }
-    for name in filter(functools.partial(hasattr, response), wrappers):
-        _wrap(response, name, wrappers[name])
+    _wrap(response, "read", read)
+    _wrap(response, "read_chunked", read_chunked)
+    _wrap(response, "close", close)
+    if hasattr(response, "read1"):  # Since urllib3 2.2
+        _wrap(response, "read1", read)
+
+
+# aiohttp
 
 
 async def _send_aiohttp(
     request: Method, session: Any, method: str, str_or_url: Any, **kwargs: Any
 ) -> Any:
-    url = session._build_url(str_or_url)
-    url = url.update_query(kwargs["params"]) if kwargs.get("params") else url
-    is_ours, call = is_watched(method.upper(), str(url)), None
-    if is_ours:
+    send = functools.partial(request, session, method, str_or_url, **kwargs)
+    url, call = session._build_url(str_or_url), None
+    if kwargs.get("params"):
+        url = url.update_query(kwargs["params"])
+    if _is_watched(method, str(url)):
         given = kwargs.get("json")
         content = _content(kwargs.get("data") if given is None else session._json_serialize(given))
-        if content is None or "Upgrade" in (kwargs.get("headers") or ()):  # A WebSocket.
-            return await request(session, method, str_or_url, **kwargs)  # The guard sees it.
-        call = await _decide_async(intercept(method.upper(), str(url), content))
+        is_websocket = "Upgrade" in (kwargs.get("headers") or ())
+        if content is None or is_websocket:
+            return await send()  # The guard on its socket deals with it.
+        call = await _decide_async(str(url), content)
     if isinstance(call, Answered):
         response = _aiohttp_response(method, url, call)
         if kwargs.get("raise_for_status", session.raise_for_status) is True:
             response.raise_for_status()
         return response
     with _going_out(call):
-        response = await request(session, method, str_or_url, **kwargs)
+        response = await send()
     if call:
         call.start(response.status, response.headers)
         _follow_aiohttp(response, call)
@@ -297,7 +303,7 @@ def _aiohttp_reader() -> Any:
 def _aiohttp_response(method: str, url: Any, answered: Answered) -> Any:
     """Make a response. Its constructor wants a connection's parts, and others in each release."""
     aiohttp, multidict = sys.modules["aiohttp"], sys.modules["multidict"]
-    headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(_headers(answered)))
+    headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(answered.headers))
     content = _aiohttp_reader()
     content.feed_data(answered.content)
     content.feed_eof()
@@ -324,7 +330,8 @@ def _follow_aiohttp(response: Any, call: HttpCall) -> None:
     """Put a stream of ours between the connection and the application."""
     import asyncio
 
-    source, response.content = response.content, (content := _aiohttp_reader())
+    source, content = response.content, _aiohttp_reader()
+    response.content = content
 
     async def pump() -> None:
         try:
@@ -334,14 +341,30 @@ def _follow_aiohttp(response: Any, call: HttpCall) -> None:
             call.end(whole=True)
             content.feed_eof()
         except Exception as error:
-            call.end(whole=False)
+            call.end()
             content.set_exception(error)
 
     def close(original: Method) -> Any:
         task.cancel()
-        call.end(whole=False)
+        call.end()
         return original()
 
     task = asyncio.create_task(pump())
     _wrap(response, "close", close)
     _wrap(response, "release", close)
+
+
+_HTTPX: dict[str, Method] = {
+    "HTTPTransport.handle_request": _send_httpx,
+    "AsyncHTTPTransport.handle_async_request": _send_httpx_async,
+}
+_WRAPPERS: dict[str, dict[str, Method]] = {
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "urllib3": {"HTTPConnectionPool.urlopen": _send_urllib3},
+    "aiohttp": {"ClientSession._request": _send_aiohttp},
+    "threading": {"Thread.start": _start_thread},
+    "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _submit},
+    **guards.WRAPPERS,
+}
+"""For each module, the functions to wrap."""

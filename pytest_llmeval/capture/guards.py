@@ -1,7 +1,8 @@
 """Notices model calls from the clients that we do not read, and stops those that must not go out.
 
 Whatever speaks HTTP in Python writes its request line to a socket, so that is where we look.
-Another process is out of sight. Under replay, its SDKs are pointed at a server that refuses all.
+Another process is out of sight. Under replay it has no key, and its SDKs are pointed at a server
+that refuses all.
 """
 
 import os
@@ -11,8 +12,8 @@ from collections.abc import Callable, MutableMapping
 from functools import cache
 from typing import Any
 
-from pytest_llmeval.capture.call import COMMON_PATHS, is_for_models, provider_of
 from pytest_llmeval.capture.scope import cannot_see, possible_scopes
+from pytest_llmeval.formats.calls import may_be_api_call, needs_its_body, provider_of
 
 _REQUEST = re.compile(rb"(POST|GET) (\S+) HTTP/1\.[01]\r\n")
 _HOST = re.compile(rb"\r\nhost: *([\w.-]+)", re.IGNORECASE)
@@ -21,31 +22,61 @@ _ADDRESS_VARIABLES = (
     *("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"),
     "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
 )
+_KEYS = (
+    *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY GOOGLE_API_KEY"),
+    *("AZURE_OPENAI_API_KEY AZURE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENROUTER_API_KEY"),
+    *("FIREWORKS_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY", "TOGETHER_API_KEY"),
+    *("DEEPSEEK_API_KEY", "XAI_API_KEY", "CO_API_KEY COHERE_API_KEY", "CEREBRAS_API_KEY"),
+)
+"""For each provider, the variables in which an SDK looks for its key."""
+_PLACEHOLDER = "no-key"
+"""Too short to be masked as a secret."""
+
+
+def start_without_keys(environment: MutableMapping[str, str], *, replace: bool = False) -> None:
+    """Give a placeholder to each provider whose key is missing, or empty as a fork's secrets are.
+
+    With `replace`, real keys go too, so that not even a child process can pay for a call.
+    """
+    for names in map(str.split, _KEYS):
+        if replace or not any(map(environment.get, names)):
+            environment.update(dict.fromkeys(names, _PLACEHOLDER))
+    if "AZURE_OPENAI_ENDPOINT" not in environment:
+        # With both keys, the openai module would not know which of the two to call.
+        environment.setdefault("OPENAI_API_TYPE", "openai")
+    elif not environment["AZURE_OPENAI_ENDPOINT"]:  # It is often kept as a secret too.
+        environment["AZURE_OPENAI_ENDPOINT"] = "https://no-key.invalid"
 
 
 def _notice(what: str) -> None:
     why = f"{what} came through a client that cannot be read. Use httpx, aiohttp or requests"
-    if error := cannot_see(possible_scopes(), why):
+    if error := cannot_see(why):
         raise PermissionError(f"llmeval: {error}")
 
 
 def _write(original: Callable[..., Any], stream: object, data: Any, *more: Any) -> Any:
-    if isinstance(data, bytes | bytearray | memoryview) and data[:4] in (b"POST", b"GET "):
-        head = bytes(data[:_HEAD_BYTES])
-        if possible_scopes() and (line := _REQUEST.match(head)):
-            method, target, host = line[1].decode(), line[2].decode("latin-1"), _HOST.search(head)
-            url = f"//{host[1].decode()}{target}" if host and target.startswith("/") else target
-            path = target.partition("?")[0]
-            if is_for_models(method, url) and not COMMON_PATHS.search(path):
-                _notice(f"a request to {path}")
+    is_bytes = isinstance(data, bytes | bytearray | memoryview)
+    if is_bytes and data[:4] in (b"POST", b"GET ") and possible_scopes():
+        _look_at(bytes(data[:_HEAD_BYTES]))
     return original(stream, data, *more)
+
+
+def _look_at(head: bytes) -> None:
+    line, host = _REQUEST.match(head), _HOST.search(head)
+    if line is None:
+        return
+    method, target = line[1].decode(), line[2].decode("latin-1")
+    url = f"//{host[1].decode()}{target}" if host and target.startswith("/") else target
+    if may_be_api_call(method, url) and not needs_its_body(url):
+        _notice(f"a request to {target.partition('?')[0]}")
 
 
 def _connect(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Notice a provider by its name: before a packet is sent, and whatever the protocol."""
     target = args[0] if args else kwargs.get("host") or kwargs.get("target")
     name = target.decode("latin-1") if isinstance(target, bytes) else str(target)
-    if possible_scopes() and provider_of(host := name.rpartition("/")[2].partition(":")[0]):
+    host = name.rpartition("/")[2].partition(":")[0]
+    if provider_of(host):
         _notice(f"a connection to {host}")
     return original(*args, **kwargs)
 
@@ -69,7 +100,7 @@ def _refusing_server() -> str:
         timeout = 5
 
         def do_POST(self) -> None:
-            cannot_see(possible_scopes(), "it came from a child process. Run such cases live")
+            cannot_see("it came from a child process. Run such cases live")
             self.rfile.read(int(self.headers.get("content-length", 0)))
             self.send_error(400, "llmeval: no model call goes out under replay")
 
@@ -81,36 +112,10 @@ def _refusing_server() -> str:
     return f"http://127.0.0.1:{server.server_address[1]}"
 
 
-GUARDS: dict[str, dict[str, Callable[..., Any]]] = {
+WRAPPERS: dict[str, dict[str, Callable[..., Any]]] = {
     "socket": {"socket.send": _write, "socket.sendall": _write, "getaddrinfo": _connect},
     "ssl": {"SSLSocket.send": _write, "SSLObject.write": _write},
     "subprocess": {"Popen.__init__": _start_process},
     "grpc": {"secure_channel": _connect},
     "grpc.aio": {"secure_channel": _connect},
 }
-"""For each module, the functions to wrap."""
-
-
-_KEYS = (
-    *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AZURE_OPENAI_API_KEY"),
-    *("AZURE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENROUTER_API_KEY", "FIREWORKS_API_KEY"),
-    *("GROQ_API_KEY", "MISTRAL_API_KEY", "TOGETHER_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
-    *("CO_API_KEY", "COHERE_API_KEY", "CEREBRAS_API_KEY", "GOOGLE_API_KEY"),
-)
-_PLACEHOLDER = "no-key"
-"""Too short to be masked as a secret."""
-
-
-def start_without_keys(environment: MutableMapping[str, str], *, replace: bool = False) -> None:
-    """Give a placeholder to each key that is missing, or empty as a fork's secrets are.
-
-    With `replace`, real keys go too, so that not even a child process can pay for a call.
-    """
-    for name in _KEYS:
-        if replace or not environment.get(name):
-            environment[name] = _PLACEHOLDER
-    if "AZURE_OPENAI_ENDPOINT" not in environment:
-        # With both keys, the openai module would not know which of the two to call.
-        environment.setdefault("OPENAI_API_TYPE", "openai")
-    elif not environment["AZURE_OPENAI_ENDPOINT"]:  # It is often kept as a secret too.
-        environment["AZURE_OPENAI_ENDPOINT"] = "https://no-key.invalid"

@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from pytest_llmeval.capture import matching
+from pytest_llmeval.capture.matching import Placeholders
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.result import Key
 from pytest_llmeval.core.run import Run
@@ -29,11 +30,7 @@ _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9][a-z0-
 """What every file system takes, and tells from every other such name."""
 
 Used = dict[str, list[str]]
-"""For each file whose case ran to its end, the hashes of the calls that it used."""
-
-
-class MissingRecordingError(ModelError):
-    """A call was to be replayed, and none like it is recorded."""
+"""For each recording whose case ran to its end, the hashes of the calls that it used."""
 
 
 class RecordedCall(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,17 +43,14 @@ class RecordedCall(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of an upstream's answer, which the response does not tell."""
     unread: bool = False
     """Whether we could not read the response even as it came."""
-    request: Any
+    request: dict[str, Any]
     response: Any = None
 
     @property
-    def asked(self) -> dict[str, Any]:
-        """All that two calls must share, but for their sample."""
-        return {"api": self.api, "model": self.model, "upstream": self.upstream, "": self.request}
-
-    @property
     def key(self) -> str:
-        return to_json(self.asked, sort_keys=True).decode()
+        """All that two calls must share, but for their sample."""
+        asked = {"api": self.api, "model": self.model, "upstream": self.upstream, "": self.request}
+        return to_json(asked, sort_keys=True).decode()
 
 
 class _File(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -82,7 +76,7 @@ class Recordings:
         self.unfinished: set[Path] = set()
         self.changed: set[Path] = set()
         self.is_read_only = self.mode == "replay"
-        self.shared = _SharedRecording(self, self.folder / _SHARED, _File(schema=SCHEMA, calls=[]))
+        self.shared = _SharedRecording(self)
 
     def of_case(self, key: Key, file: str) -> Recording:
         suite, case_id, model = key
@@ -91,10 +85,6 @@ class Recordings:
         )
         *folders, name = map(_file_name, (header.model, *suite.split("/"), case_id))
         return Recording(self, self.folder.joinpath(*folders, f"{name}.json"), header)
-
-    def report(self) -> Used:
-        finished = self.used.keys() - self.unfinished
-        return {self.shown(path): sorted(self.used[path]) for path in finished}
 
     def shown(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
@@ -105,11 +95,15 @@ class Recordings:
         except OSError as error:
             raise StoredFileError(f"cannot read {self.shown(path)}: {error.strerror}") from None
 
-    def write(self, path: Path, file: _File) -> None:
+    def write(self, path: Path, file: _File, calls: list[RecordedCall]) -> None:
         try:
-            write_atomically(path, to_pretty_json(file))
+            write_atomically(path, to_pretty_json(structs.replace(file, calls=calls)))
         except OSError as error:
             raise StoredFileError(f"cannot write {self.shown(path)}: {error.strerror}") from None
+
+    def report(self) -> Used:
+        finished = self.used.keys() - self.unfinished
+        return {self.shown(path): sorted(self.used[path]) for path in finished}
 
     def prune(self, run: Run, used: Used) -> int:
         """Remove what a complete run did not use, and count the calls removed.
@@ -117,26 +111,22 @@ class Recordings:
         The calls of a case that did not run to its end stay, as do other models' and files that
         were not collected. While any such is left, so are the shared calls, which it may need.
         """
-        unchecked = {result.key for result in run.results if not result.checked}
-        files, shared = self._own_files(), self.folder / _SHARED
-        is_all_known, removed = not unchecked, 0
-        for path in sorted(files, key=lambda path: path.parent == shared):
-            file, name = files[path], self.shown(path)
-            is_gone = is_all_known if path.parent == shared else self._is_gone(file, run)
-            if name in used and (is_gone or path.parent != shared):
-                removed += self._keep_only(path, file, used[name])
-            elif is_gone:
-                removed += self._keep_only(path, file, [])
+        knows_all, removed, shared = all(result.checked for result in run.results), 0, []
+        for path in list(self.folder.rglob("*.json")):
+            try:
+                file = self.read(path)
+            except StoredFileError:  # It is someone else's, or needs mending.
+                continue
+            if path.parent == self.shared.path:
+                shared.append((path, file))
+            elif self.shown(path) in used or self._is_gone(file, run):
+                removed += self._keep_only(path, file, used.get(self.shown(path), ()))
             else:
-                is_all_known = False
+                knows_all = False
+        if knows_all:
+            for path, file in shared:
+                removed += self._keep_only(path, file, used[self.shown(self.shared.path)])
         return removed
-
-    def _own_files(self) -> dict[Path, _File]:
-        files = {}
-        for path in self.folder.rglob("*.json"):
-            with contextlib.suppress(StoredFileError):  # It is someone else's, or needs mending.
-                files[path] = self.read(path)
-        return files
 
     def _is_gone(self, file: _File, run: Run) -> bool:
         """Whether the run would have met this case, if it still existed."""
@@ -148,15 +138,15 @@ class Recordings:
         names = (file.id, file.id.rpartition("::")[0])
         return not any(r.suite == file.suite and r.id in names for r in run.results)
 
-    def _keep_only(self, path: Path, file: _File, used: Sequence[str]) -> int:
+    def _keep_only(self, path: Path, file: _File, used: Collection[str]) -> int:
         kept = [call for call in file.calls if digest(call) in used]
-        if not used:
+        if not kept and _SHARED not in used:
             path.unlink()
             for folder in path.relative_to(self.folder).parents[:-1]:
                 with contextlib.suppress(OSError):  # It holds more.
                     (self.folder / folder).rmdir()
         elif len(kept) < len(file.calls):
-            self.write(path, structs.replace(file, calls=kept))
+            self.write(path, file, kept)
         return len(file.calls) - len(kept)
 
 
@@ -170,7 +160,7 @@ class Recording:
         self._lock = threading.RLock()
         self._taken: set[int] = set()
         self._new: list[tuple[float, RecordedCall]] = []
-        self._renamed: matching.Placeholders = {}
+        self._renamed: Placeholders = {}
         self._used: set[str] = set()
 
     def take(self, call: RecordedCall) -> RecordedCall | None:
@@ -182,7 +172,7 @@ class Recording:
         with self._lock:
             found = self._find(asked, placeholders)
             if found is None and self._recordings.mode == "replay":
-                raise MissingRecordingError(self._why_missing(asked))
+                raise ModelError(self._why_missing(asked))
             if found is None:
                 return None
             recorded, secrets = found
@@ -194,13 +184,19 @@ class Recording:
         """Keep an answer. Equal requests are kept in the order in which they were `sent`."""
         with self._lock:
             asked, placeholders = self._steady(call)
-            key = asked.key
-            equals = sum(other.key == key for other in self._calls_made(asked.sample))
-            seed = digest(key, asked.sample, equals)
+            # Its ids must differ from those in the answers to equal requests.
+            seed = digest(asked.key, asked.sample, self._count_equal(asked))
             response = matching.replaced(call.response, self._renamed)
             response, renamed = matching.steady_response(response, placeholders, seed)
             self._renamed |= renamed
-            self._keep(structs.replace(asked, response=response), sent)
+            recorded = structs.replace(asked, response=response)
+            self._keep(recorded, sent)
+            self._note_use(recorded)
+
+    def shared(self) -> Recording:
+        """Give the calls that serve all cases. This case's file keeps them from being pruned."""
+        self._used.add(_SHARED)
+        return self._recordings.shared
 
     def has_sample(self, sample: int) -> bool:
         return any(call.sample == sample for call in self._calls)
@@ -211,39 +207,34 @@ class Recording:
             " it and record it again."
         )
 
-    def needs_shared(self) -> None:
-        """Note that the case made a shared call. Its file then keeps that from being pruned."""
-        self._used.add(_SHARED)
-
     def save(self, *, finished: bool) -> None:
         """Write the new calls. `finished` says that the case made all the calls that it has."""
         recordings = self._recordings
         if recordings.is_read_only:
             return
         with self._lock:
-            used = recordings.used.setdefault(self.path, set())
-            used |= self._used
+            recordings.used.setdefault(self.path, set()).update(self._used)
             if not finished:
                 recordings.unfinished.add(self.path)
-            if not self._new and (not self._used or self.path.exists()):
-                return
             if self._new:
                 recordings.changed.add(self.path)
+            elif not self._used or self.path.exists():
+                return
             new = [call for _, call in sorted(self._new, key=lambda pair: pair[0])]
-            calls = [*self._still_kept(new, used, finished), *new]
+            calls = [*self._not_replaced_by(new), *new]
             # An agent's requests grow, so this is the order of its steps, however they were timed.
             calls.sort(key=lambda call: (call.sample, call.api, len(call.key), call.key))
-            recordings.write(self.path, structs.replace(self._header, calls=calls))
+            recordings.write(self.path, self._header, calls)
 
-    def _still_kept(
-        self, new: Sequence[RecordedCall], used: set[str], finished: bool
-    ) -> list[RecordedCall]:
-        """The old calls that the new ones do not replace."""
+    def _not_replaced_by(self, new: Sequence[RecordedCall]) -> list[RecordedCall]:
         if self._recordings.mode != "refresh":
             return self._calls
         again = {(call.sample, call.key) for call in new}
-        others = [call for call in self._calls if (call.sample, call.key) not in again]
-        return [call for call in others if not finished or digest(call) in used]
+        return [
+            old
+            for old in self._calls
+            if again.isdisjoint((old.sample, key) for key in self._keys_of(old))
+        ]
 
     @cached_property
     def _calls(self) -> list[RecordedCall]:
@@ -251,30 +242,34 @@ class Recording:
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
-        """Where the calls with each key are. `recording_ignore` may have grown since."""
+        """Where the calls that may answer are, by their keys."""
         places: dict[str, list[int]] = {}
         for place, call in enumerate(self._calls):
-            request = matching.without_ignored(call.request, self._recordings.ignore)
-            for key in {call.key, structs.replace(call, request=request).key}:
+            for key in self._keys_of(call):
                 places.setdefault(key, []).append(place)
         return {} if self._recordings.mode == "refresh" else places
 
-    def _steady(self, call: RecordedCall) -> tuple[RecordedCall, matching.Placeholders]:
+    def _keys_of(self, call: RecordedCall) -> set[str]:
+        """`recording_ignore` may have grown since it was recorded."""
+        request = matching.without_ignored(call.request, self._recordings.ignore)
+        return {call.key, structs.replace(call, request=request).key}
+
+    def _steady(self, call: RecordedCall) -> tuple[RecordedCall, Placeholders]:
         request = matching.replaced(call.request, self._renamed)
         request, placeholders = matching.steady_request(request, self._recordings.ignore)
         return structs.replace(call, request=request, response=None), placeholders
 
     def _find(
-        self, asked: RecordedCall, placeholders: matching.Placeholders
-    ) -> tuple[RecordedCall, matching.Placeholders] | None:
+        self, asked: RecordedCall, placeholders: Placeholders
+    ) -> tuple[RecordedCall, Placeholders] | None:
+        """The recorded call, and the words that stand where it has secrets."""
         key = asked.key
-        if (recorded := self._next_of(self._places.get(key, ()), asked.sample)) is not None:
+        if recorded := self._next_of(self._places.get(key, ()), asked.sample):
             return recorded, {}
         for other, places in self._places.items():
-            if "<secret " in other or "<secret " in key:
-                secrets = matching.secrets_that_fit(other, key, placeholders)
-                if secrets is not None and (recorded := self._next_of(places, asked.sample)):
-                    return recorded, secrets
+            secrets = matching.secrets_that_fit(other, key, placeholders)
+            if secrets is not None and (recorded := self._next_of(places, asked.sample)):
+                return recorded, secrets
         return None
 
     def _next_of(self, places: Iterable[int], sample: int) -> RecordedCall | None:
@@ -284,13 +279,12 @@ class Recording:
                 return self._calls[place]
         return None
 
-    def _calls_made(self, sample: int) -> list[RecordedCall]:
+    def _count_equal(self, asked: RecordedCall) -> int:
         made = [*(self._calls[place] for place in self._taken), *(call for _, call in self._new)]
-        return [call for call in made if call.sample == sample]
+        return sum(call.sample == asked.sample and call.key == asked.key for call in made)
 
     def _keep(self, call: RecordedCall, sent: float) -> None:
         self._new.append((sent, call))
-        self._note_use(call)
 
     def _note_use(self, call: RecordedCall) -> None:
         if not self._recordings.is_read_only:
@@ -322,35 +316,34 @@ class Recording:
 
 
 class _SharedRecording(Recording):
-    """The calls that may serve any case: embeddings, and those of imports and fixtures.
+    """The calls that may serve any case, any number of times: embeddings, imports and fixtures.
 
     Each has a file of its own, so that workers and branches never write to the same one.
     """
 
+    def __init__(self, recordings: Recordings) -> None:
+        super().__init__(recordings, recordings.folder / _SHARED, _File(schema=SCHEMA, calls=[]))
+        recordings.used[self.path] = self._used
+
+    def shared(self) -> Recording:
+        return self
+
     @cached_property
     def _calls(self) -> list[RecordedCall]:
-        self._files: dict[int, Path] = {}
-        calls = []
-        for path in sorted(self.path.glob("*.json")):
-            for call in self._recordings.read(path).calls:
-                self._files[id(call)] = path
-                calls.append(call)
-        return calls
+        files = map(self._recordings.read, sorted(self.path.glob("*.json")))
+        return [call for file in files for call in file.calls]
 
     def _next_of(self, places: Iterable[int], sample: int) -> RecordedCall | None:
         return next((self._calls[place] for place in places), None)
 
+    def _steady(self, call: RecordedCall) -> tuple[RecordedCall, Placeholders]:
+        return super()._steady(structs.replace(call, sample=0))
+
     def _keep(self, call: RecordedCall, sent: float) -> None:
-        path = self.path / f"{_file_name(call.model or 'call')}-{digest(call.key)[:12]}.json"
         self._places.setdefault(call.key, []).append(len(self._calls))
         self._calls.append(call)
-        self._files[id(call)] = path
-        self._recordings.write(path, structs.replace(self._header, calls=[call]))
-        self._note_use(call)
-
-    def _note_use(self, call: RecordedCall) -> None:
-        if not self._recordings.is_read_only:
-            self._recordings.used.setdefault(self._files[id(call)], set()).add(digest(call))
+        name = f"{_file_name(call.model or 'call')}-{digest(call.key)[:12]}.json"
+        self._recordings.write(self.path / name, self._header, [call])
 
 
 def merged(reports: Iterable[Mapping[str, Sequence[str]]]) -> Used:
@@ -362,8 +355,7 @@ def merged(reports: Iterable[Mapping[str, Sequence[str]]]) -> Used:
 
 
 def _compared(call: RecordedCall) -> dict[str, Any]:
-    request = call.request if isinstance(call.request, dict) else {"body": call.request}
-    return {"api": call.api, "model": call.model, "upstream": call.upstream} | request
+    return {"api": call.api, "model": call.model, "upstream": call.upstream} | call.request
 
 
 def _file_name(name: str) -> str:

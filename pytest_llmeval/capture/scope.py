@@ -1,4 +1,4 @@
-"""Gives each model call to the case that made it, and to the reply that it led to.
+"""Gives each model call to the case that made it, and to the answer that it led to.
 
 A scope is open while a case is evaluated, and another within it while the application answers.
 A call finds its scope by a context variable, or else because only one is open.
@@ -13,14 +13,13 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from msgspec import Struct
-
 from pytest_llmeval.capture.recordings import Recording, Recordings
 from pytest_llmeval.core.reply import ModelCall, Reply
 from pytest_llmeval.core.result import Key
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import LLMEvalError, ModelError
+from pytest_llmeval.formats.dialect import Asked
 from pytest_llmeval.system.serial import to_json
 
 T = TypeVar("T")
@@ -31,23 +30,13 @@ Hold = Callable[[str, float | None], Settle]
 """Sets aside the most that a call to a model can cost, or raises if the run has not that much."""
 
 
-class Answered(Struct, frozen=True):
-    """A response that is given in place of the provider's."""
-
-    status: int
-    content_type: str
-    content: bytes
-    reply: Reply | None = None
-    """What an upstream model said, which tells its name and cost."""
-
-
-class Upstream(Struct, frozen=True):
+class Upstream(Protocol):
     """What answers an application's chat calls in place of the provider."""
 
     name: str
     """Recordings are matched by it too."""
-    answer: Callable[[str, dict[str, Any]], Answered]
-    """Takes the URL and the body of a request. It may block."""
+
+    def answer(self, asked: Asked, sample: int) -> Reply: ...
 
 
 class Seen(Protocol):
@@ -59,7 +48,7 @@ class Seen(Protocol):
 
     def model_call(self) -> ModelCall: ...
 
-    def close(self) -> None:
+    def end(self) -> None:
         """Wait for no more of it."""
 
 
@@ -80,12 +69,15 @@ class Capture:
         """The recording of a case. A Python test shares its own with the case that it runs."""
         if self.recordings is None:
             return None
-        own, origin = self.recordings.of_case(key, file), _origin()
-        outer = origin.recording if origin in _open else None
-        return outer if outer and outer.path == own.path else own
+        own, test = self.recordings.of_case(key, file), current_scope()
+        if test and test.recording and test.recording.path == own.path:
+            return test.recording
+        return own
 
 
 class Scope:
+    """The calls that are made while it is open."""
+
     def __init__(
         self, capture: Capture, recording: Recording | None, sample: int = 0, prompt: str = ""
     ) -> None:
@@ -100,12 +92,19 @@ class Scope:
         self.upstream: Upstream | None = None
         self.calls: list[Seen] = []
         self.unseen: str | None = None
+        """Why `calls` may not be all that were made."""
         self.problem: LLMEvalError | None = None
         self.replayed = 0
 
+    def inner(self, price: Price | None = None, upstream: Upstream | None = None) -> Scope:
+        """A scope for some of this one's calls."""
+        scope = Scope(self.capture, self.recording, self.sample, self.prompt)
+        scope.case, scope.price, scope.upstream = self.case, price, upstream or self.upstream
+        return scope
+
     def __enter__(self) -> Scope:
-        self.parent = _origin()
-        self._token = _SCOPE.set(self)
+        self.parent = _ORIGIN.get()
+        self._token = _ORIGIN.set(self)
         with _lock:
             _open.add(self)
         return self
@@ -113,9 +112,10 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         with _lock:
             _open.discard(self)
-        _SCOPE.reset(self._token)
-        for call in self.calls if self.case is self else ():
-            call.close()
+        _ORIGIN.reset(self._token)
+        if self.case is self:
+            for call in self.calls:
+                call.end()
 
     def note(self, call: Seen) -> None:
         for scope in self._with_parents():
@@ -146,7 +146,8 @@ class Scope:
             need = "be kept within the cost limit"
         else:
             return None
-        self.fail(error := ModelError(f"a model call cannot {need}, and was stopped: {why}"))
+        error = ModelError(f"a model call cannot {need}, and was stopped: {why}")
+        self.fail(error)
         return error
 
     def _with_parents(self) -> Iterator[Scope]:
@@ -156,7 +157,8 @@ class Scope:
             scope = scope.parent
 
 
-_SCOPE: ContextVar[Scope | None] = ContextVar("llmeval_scope")
+_ORIGIN: ContextVar[Scope | None] = ContextVar("llmeval_scope", default=None)
+"""The scope in which this task or thread was started. It may have closed since."""
 _LEFT_ALONE: ContextVar[Sequence[bool]] = ContextVar("llmeval_left_alone", default=())
 """It is emptied when its block ends, for the tasks that were started there and live on."""
 _lock = threading.Lock()
@@ -165,38 +167,41 @@ _outside: list[Scope] = []
 """Its last takes the calls that are made while no scope is open."""
 
 
-def _origin() -> Scope | None:
-    """The scope in which this task or thread was started. It may have closed since."""
-    return _SCOPE.get(getattr(threading.current_thread(), "llmeval_scope", None))
+def current_scope() -> Scope | None:
+    origin = _ORIGIN.get()
+    return origin if origin in _open else None
 
 
 def possible_scopes() -> list[Scope]:
     """The scopes to which a call from here may belong. With none, it is no concern of ours."""
     if _LEFT_ALONE.get():
         return []
-    origin = _origin()
+    origin = _ORIGIN.get()
     if origin in _open:
         scopes = [origin]
     else:
         with _lock:
-            scopes = list(_open - {scope.parent for scope in _open}) or _outside[-1:]
-        scopes = [scope for scope in scopes if origin and scope.case is origin.case] or scopes
+            innermost = list(_open - {scope.parent for scope in _open})
+        of_its_case = [scope for scope in innermost if origin and scope.case is origin.case]
+        scopes = of_its_case or innermost or _outside[-1:]
     return [s for s in scopes if s.capture.settings.capture or s.recording or s.upstream]
 
 
-def owner(scopes: Sequence[Scope], request: object) -> Scope | None:
+def owner(request: object) -> Scope | None:
     """The one scope that made a request, if that is sure."""
+    scopes, origin = possible_scopes(), _ORIGIN.get()
     if len(scopes) != 1:
         return None
-    scope, origin = scopes[0], _origin()
+    [scope] = scopes
     if origin is None or origin.case in (scope.case, scope.capture.outside):
         return scope
     # It comes from an earlier case's task, which may be that case's leftover, or serve them all.
     return scope if to_json(scope.prompt)[1:-1] in to_json(request) else None
 
 
-def cannot_see(scopes: Sequence[Scope], why: str) -> ModelError | None:
-    errors = [scope.cannot_see(why) for scope in scopes]
+def cannot_see(why: str) -> ModelError | None:
+    """Tell each scope that may have made it of a call that we cannot follow."""
+    errors = [scope.cannot_see(why) for scope in possible_scopes()]
     return next(filter(None, errors), None)
 
 
@@ -207,23 +212,17 @@ def is_recorded() -> bool:
 
 def carried(work: Callable[..., T]) -> Callable[..., T]:
     """Wrap work for another thread, so that its calls count as made here."""
-    origin, is_left_alone = _origin(), _LEFT_ALONE.get()
+    origin, is_left_alone = _ORIGIN.get(), _LEFT_ALONE.get()
 
     def run(*args: Any, **kwargs: Any) -> T:
-        scope, left_alone = _SCOPE.set(origin), _LEFT_ALONE.set(is_left_alone)
+        scope, left_alone = _ORIGIN.set(origin), _LEFT_ALONE.set(is_left_alone)
         try:
             return work(*args, **kwargs)
         finally:
-            _SCOPE.reset(scope)
+            _ORIGIN.reset(scope)
             _LEFT_ALONE.reset(left_alone)
 
     return run
-
-
-def hand_down(thread: threading.Thread) -> None:
-    """Give a new thread this scope. A daemon gets none, since it may go on to serve any case."""
-    if not thread.daemon:
-        thread.llmeval_scope = _origin()  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
@@ -248,14 +247,7 @@ def whole_process(capture: Capture) -> Iterator[None]:
         _outside.remove(capture.outside)
 
 
-@contextlib.contextmanager
-def outside_cases() -> Iterator[None]:
+def outside_cases() -> contextlib.AbstractContextManager[object]:
     """Calls in the block, such as an import's, are not those of the case that happens to be on."""
-    if (origin := _origin()) is None:
-        yield
-        return
-    outside = origin.capture.outside
-    scope = Scope(outside.capture, outside.recording)
-    scope.case = outside
-    with scope:
-        yield
+    origin = _ORIGIN.get()
+    return origin.capture.outside.inner() if origin else contextlib.nullcontext()

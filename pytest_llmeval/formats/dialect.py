@@ -92,6 +92,11 @@ def asked(
     return Asked(request, tool_choice or "auto", (*left_out, *attached))
 
 
+def named_fields(body: Json, *names: str) -> list[str]:
+    """Those of these fields that a request sets, in the words of `Asked.left_out`."""
+    return [f'"{name}"' for name in names if body.get(name) not in (None, False, [])]
+
+
 def read_tool(tool: Json) -> ToolDefinition:
     schema = first(tool, "parameters_json_schema", "parameters", "input_schema") or ANY_OBJECT
     return ToolDefinition(

@@ -56,7 +56,7 @@ def read_request(body: Json) -> Asked:
     tools = objects(body.get("tools"))
     functions = objects([tool["function"] for tool in tools if "function" in tool])
     left_out = [f'the tool "{tool.get("type")}"' for tool in tools if "function" not in tool]
-    left_out += [f'"{name}"' for name in ("functions", "web_search_options") if name in body]
+    left_out += dialect.named_fields(body, "functions", "web_search_options")
     left_out += ['"n"'] if body.get("n", 1) != 1 else []
     return dialect.asked(
         said,
@@ -128,7 +128,8 @@ def _call(use: ToolUse) -> Json:
 
 def read_response(body: object) -> Completion:
     chat = fields(body)
-    if not (choices := objects(chat.get("choices"))):
+    choices = objects(chat.get("choices"))
+    if not choices:
         raise FormatError('it has no "choices"')
     if choices[0].get("error"):
         raise BrokeOff("error")
@@ -242,6 +243,7 @@ def split_stream(body: Json) -> Iterator[Json]:
         # A chunk of its own for the usage has no choice, and breaks code that did not ask for it.
         usage = body.get("usage") if number == len(body["choices"]) - 1 else None
         yield chunk | {"choices": [ending], "usage": usage}
+    yield DONE
 
 
 def _deltas(message: Json) -> Iterator[Json]:

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from pytest_llmeval.core.reply import Usage
+from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.system.serial import to_json, well_formed
@@ -52,7 +52,8 @@ class Pricing(Struct, frozen=True):
         return _list_price(self.provider, self.model, tokens, at) if self.provider else None
 
     def most_cost(self, request: Request) -> float | None:
-        if (output := request.params.max_tokens) is None:
+        output = request.params.max_tokens
+        if output is None:
             return None
         prompt = _PREAMBLE_TOKENS + sum(
             _most_tokens(message.content + (message.native or "")) + _TOKENS_AROUND_MESSAGE
@@ -74,6 +75,15 @@ class Pricing(Struct, frozen=True):
             for at in (now, now + timedelta(hours=1))
         ]
         return max((cost for cost in costs if cost is not None), default=None)
+
+
+def priced(reply: Reply, price: Price | None) -> Reply:
+    """Give a reply the cost of its tokens, if the settings name a price."""
+    if price is None:
+        return reply
+    usage = reply.usage
+    tokens = Tokens(usage.input_tokens, usage.output_tokens) if usage else None
+    return structs.replace(reply, cost=Pricing("", price, None).cost(tokens))
 
 
 def _most_tokens(text: str) -> int:
@@ -107,7 +117,8 @@ def _list_price(provider: str, model: str, tokens: Tokens, at: datetime | None) 
             return None
         return float(found.total_price)
 
-    if (price := price_of(model)) is not None or provider != "aws":
+    price = price_of(model)
+    if price is not None or provider != "aws":
         return price
     # Bedrock also takes a name without its date and version, which the list may have only with.
     from genai_prices.data import providers

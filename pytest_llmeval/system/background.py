@@ -62,7 +62,7 @@ class Background:
             ON_MAIN_THREAD.set(self._on_main_thread)
             return work()
 
-        future, _ = _on_a_thread(in_the_background)
+        future, _ = on_a_thread(in_the_background)
         future.add_done_callback(lambda _: self._errands.put(lambda: None))  # Wakes `serve`.
         return future
 
@@ -81,7 +81,7 @@ class Background:
             raise TimeIsUp
         outer = _BACKGROUND.set(None)  # A model that the code calls is part of this one call.
         try:
-            future, thread = _on_a_thread(partial(self._loop.call, code))
+            future, thread = on_a_thread(partial(self._loop.call, code))
             try:
                 output = self._in_time(future)
             except RuntimeError as error:
@@ -115,9 +115,10 @@ class Background:
         return future.result()
 
 
-def _on_a_thread(work: Callable[[], T]) -> tuple[futures.Future[T], threading.Thread]:
+def on_a_thread(work: Callable[[], T]) -> tuple[futures.Future[T], threading.Thread]:
     """Start work on a daemon thread. One of a pool could keep the process from ending."""
     future: futures.Future[T] = futures.Future()
+    future.set_running_or_notify_cancel()
     task = partial(copy_context().run, _settle, future, work, (BaseException,))
     thread = threading.Thread(target=task, daemon=True)
     thread.start()

@@ -10,17 +10,18 @@ import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 from capture_helpers import CLIENT, Run, chat, post, stream
 
-from pytest_llmeval.capture import call, guards
+from pytest_llmeval.capture import guards
 from pytest_llmeval.capture.replies import observed
-from pytest_llmeval.capture.scope import Answered, Upstream
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import ModelError
+from pytest_llmeval.formats import calls as api_calls
 
 
 @pytest.fixture
@@ -155,7 +156,7 @@ def test_a_child_process_is_stopped_under_replay(tmp_path, provider):
 
 
 def test_a_providers_host_is_stopped_before_it_is_reached(tmp_path, provider, monkeypatch):
-    for module in (call, guards):
+    for module in (api_calls, guards):
         monkeypatch.setattr(module, "provider_of", {"127.0.0.1": "ours"}.get)
     with pytest.raises(ModelError, match=r"a connection to 127\.0\.0\.1"):
         Run(tmp_path, calls="replay").answer(
@@ -244,17 +245,33 @@ def test_capture_can_be_turned_off(tmp_path, provider):
 
 
 def test_an_upstream_answers_chat_calls_and_is_part_of_their_recording(tmp_path, provider):
-    def answer(url, body):
-        choice = {"message": {"role": "assistant", "content": "local"}, "finish_reason": "stop"}
-        content = json.dumps({"choices": [choice]}).encode()
-        return Answered(200, "application/json", content, Reply("local", cost=0.5))
+    def answer(calls, name, say=lambda asked, sample: Reply("local", cost=0.5)):
+        upstream = SimpleNamespace(name=name, answer=say)
+        return Run(tmp_path, calls=calls).answer(lambda: chat("one"), upstream=upstream)
 
-    for calls, upstream in [("record", Upstream("a", answer)), ("replay", Upstream("a", None))]:
-        reply = Run(tmp_path, calls=calls).answer(lambda: chat("one"), upstream=upstream)
+    for reply in (answer("record", "a"), answer("replay", "a", None)):
         assert (reply.text, reply.cost) == ("local", 0.5)
     with pytest.raises(ModelError, match=r"- upstream: a\n  \+ upstream: b"):
-        Run(tmp_path, calls="replay").answer(lambda: chat("one"), upstream=Upstream("b", answer))
+        answer("replay", "b")
     assert provider.requests == []
+
+
+def test_an_upstream_is_told_the_sample_of_an_async_call(run):
+    async def app():
+        url, body = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"messages": []}
+        async with httpx2.AsyncClient() as client:
+            return (await client.post(url, json=body)).json()["choices"][0]["message"]["content"]
+
+    upstream = SimpleNamespace(name="a", answer=lambda asked, sample: Reply(f"sample {sample}"))
+    assert run.answer(lambda: asyncio.run(app()), sample=2, upstream=upstream).text == "sample 2"
+
+
+def test_a_placeholder_hides_no_real_key_of_its_provider():
+    environment = {"GEMINI_API_KEY": "real", "OPENAI_API_KEY": ""}
+    guards.start_without_keys(environment)
+    assert (environment["OPENAI_API_KEY"], "GOOGLE_API_KEY" in environment) == ("no-key", False)
+    guards.start_without_keys(environment, replace=True)
+    assert "real" not in environment.values()
 
 
 def test_no_client_is_imported_and_one_imported_later_is_wrapped():

@@ -98,6 +98,16 @@ def test_pruning_spares_what_the_run_did_not_see_to_its_end(project, provider):
     assert mine.exists()
 
 
+def test_shared_calls_are_pruned_once_no_case_can_need_them(project, provider):
+    def run(greeting, function="answer"):
+        project.write("app.py", f"{CLIENT}\nchat({greeting!r})\nbroken = lambda prompt: 1 / 0")
+        project.run("--llmeval-calls=record", model=f"app=python:app:{function}")
+        return len(list(project.path.glob("recordings/_shared/*.json")))
+
+    cases(project, "a")
+    assert [run("Hi"), run("Hello", "broken"), run("Hello")] == [1, 2, 1]
+
+
 def test_api_models_the_judge_and_a_simulated_user_replay_with_no_key(project, provider, lose_keys):
     def say(text):
         if found := re.findall(r'\{"(verdict_\w+)"', text):

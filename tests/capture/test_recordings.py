@@ -42,7 +42,7 @@ def test_record_pays_for_what_changed_and_refresh_for_all(run, file, counting):
     assert run("replay", lambda: chat("b")) == "b#2"
     assert run("refresh", lambda: chat("a") + chat("c")) == "a#4c#5"
     assert run("replay", lambda: chat("c") + chat("a")) == "c#5a#4"
-    assert len(json.loads(file.read_text())["calls"]) == 2
+    assert len(json.loads(file.read_text())["calls"]) == 3  # Only a complete run removes "b".
 
 
 def test_equal_requests_and_samples_keep_their_own_answers(run, counting):
@@ -131,7 +131,8 @@ def test_ignored_text_does_not_count_even_if_it_was_recorded_before(run, file):
     run("record", lambda: chat("Today is 2026-01-05."))
     assert run("replay", lambda: chat("Today is 2027-02-06."), settings=ignoring)
     run("refresh", lambda: chat("Today is 2026-01-05."), settings=ignoring)
-    assert "Today is <ignored>." in file.read_text()
+    [kept] = json.loads(file.read_text())["calls"]
+    assert kept["request"]["messages"][0]["content"] == "Today is <ignored>."
     with pytest.raises(SettingsError, match="no regular expression"):
         run("replay", str, settings={"recording_ignore": ("(",)})
 

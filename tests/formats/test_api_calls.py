@@ -9,9 +9,10 @@ from damage import damaged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_llmeval.capture.replies import tool_calls_of
 from pytest_llmeval.core.reply import ModelCall, Reply, Usage
 from pytest_llmeval.core.request import Message, Params, Request, ToolCall, ToolUse
-from pytest_llmeval.formats.calls import api_call, tool_calls_of
+from pytest_llmeval.formats.calls import api_call
 from pytest_llmeval.formats.dialect import BrokeOff
 
 URL = "http://127.0.0.1:9"
@@ -141,13 +142,27 @@ def test_which_calls_are_to_a_model():
         ("/v1/embeddings", {"model": "e", "input": "a"}, ("embeddings", "e")),
         ("/api/chat", chat, ("unknown", "m")),
         ("/v1/messages", {"to": "4712345678", "text": "Hi"}, None),
-        ("/v1/messages/count_tokens", chat, None),
+        ("/v1/messages/count_tokens", chat, ("unknown", "m")),
         ("/forms/7/responses", {"answers": []}, None),
     ]:
         call = call_at(path, **body)
         assert (call and (call.format, call.model)) == expected, path
+    assert call_at("/v1/messages/count_tokens", **chat).is_free
     with pytest.raises(ValueError, match="/api/chat is not one that can be read"):
         call_at("/api/chat", **chat).read_request()
+
+
+def test_a_body_that_is_not_json_is_other_traffic_only_at_a_path_that_others_have_too():
+    assert api_call(f"{URL}/forms/7/responses", b"a=1") is None
+    for url in (f"{URL}/v1/responses", "https://bedrock-runtime.eu-1.amazonaws.com/model/m/invoke"):
+        with pytest.raises(ValueError, match="is not JSON"):
+            api_call(url, b"\xff")
+
+
+def test_a_response_in_an_unknown_format_comes_back_as_it_was():
+    call = call_at("/v1/audio/speech", model="m", stream=True)
+    for sent in [("audio/mpeg", b"\xff\xfb"), ("text/plain", b"a"), ("application/json", b"{}")]:
+        assert call.as_sent(call.whole_response(sent[1], sent[0])) == sent
 
 
 def test_embeddings():

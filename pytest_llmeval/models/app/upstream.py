@@ -3,12 +3,10 @@
 import json
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.capture.guards import start_without_keys
-from pytest_llmeval.capture.scope import Answered
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, timed_answer
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import TOOL_USE, Reply, total_cost, total_usage
@@ -16,11 +14,10 @@ from pytest_llmeval.core.request import Request, ToolCall, ToolDefinition
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.errors import FatalError, ModelError
-from pytest_llmeval.formats.calls import api_call
 from pytest_llmeval.formats.dialect import Asked
 from pytest_llmeval.formats.messages import decoded
 from pytest_llmeval.models.api.endpoint import PROVIDERS
-from pytest_llmeval.system.serial import short_digest, to_json
+from pytest_llmeval.system.serial import short_digest
 
 _SHAPE_NO_ANSWER = ("spec", "api_key_env", "max_concurrency", "requests_per_minute", "price")
 
@@ -44,18 +41,7 @@ class UpstreamModel:
                 " the results would not show it."
             )
 
-    def answer(self, url: str, body: dict[str, Any]) -> Answered:
-        """Answer a request in its own format, and as a stream if it asks for one."""
-        call = api_call(url, to_json(body))
-        assert call is not None
-        try:
-            asked = call.read_request()
-        except ValueError as error:
-            raise ModelError(f"the upstream {self.name} cannot read a call: {error}") from None
-        reply = self._reply_to(asked)
-        return Answered(200, *call.as_sent(call.write_response(reply)), reply)
-
-    def _reply_to(self, asked: Asked) -> Reply:
+    def answer(self, asked: Asked, sample: int) -> Reply:
         left_out = list(asked.left_out)
         if any(m.images for m in asked.request.messages) and not self._model.supports_images:
             left_out.append("an image")
@@ -64,12 +50,12 @@ class UpstreamModel:
                 f"the upstream {self.name} cannot answer a call that has {', '.join(left_out)}."
                 " Without upstream, the call goes to its provider."
             )
-        case = CONVERSATION.get() or ConversationState()
         # A greedy model would work out the same reply for each of a case's samples.
         is_greedy = self._model.greedy and not self._model.varied(asked.request).params.temperature
-        request = structs.replace(asked.request, sample=0 if is_greedy else case.sample)
+        request = structs.replace(asked.request, sample=0 if is_greedy else sample)
         # The application's call stands alone, whatever the case's user said before.
-        outer = CONVERSATION.set(ConversationState(case.timeout_ms, sample=case.sample))
+        case = CONVERSATION.get() or ConversationState()
+        outer = CONVERSATION.set(ConversationState(case.timeout_ms, sample=sample))
         try:
             replies = self._replies(request, asked.tool_choice)
         finally:
@@ -92,10 +78,8 @@ class UpstreamModel:
         if tool_choice not in ("auto", "required"):
             chosen = tuple(tool for tool in request.tools if tool.name == tool_choice)
             request = structs.replace(request, tools=chosen)
-        if not request.tools:
-            return [self._ask(request)]
         must_call = tool_choice != "auto"
-        if self._is_api and not must_call:
+        if not request.tools or (self._is_api and not must_call):
             return [self._ask(request)]
         # A schema would keep a local model from calling any tool, so it is first asked without.
         free = _held_to(request, None)
