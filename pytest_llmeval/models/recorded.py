@@ -12,13 +12,13 @@ from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import unwrapped
 from pytest_llmeval.core.model import CONVERSATION, Model
 from pytest_llmeval.core.registry import ModelSource
-from pytest_llmeval.core.reply import Passage, Reply
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request, ToolCall
-from pytest_llmeval.core.settings.models import AgentFields
+from pytest_llmeval.core.values import Count
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
+from pytest_llmeval.formats.agents import Payload
 from pytest_llmeval.formats.logged import is_messages, logged_reply, read_messages
-from pytest_llmeval.formats.messages import as_text
-from pytest_llmeval.models.agent.transcript import Payload, Unreadable
+from pytest_llmeval.formats.messages import FormatError, as_text
 from pytest_llmeval.system.serial import as_row
 from pytest_llmeval.system.text import decode_text, json_rows
 
@@ -61,8 +61,12 @@ class _Turn(Struct):
         reply = Reply(as_text(self.output))
         if is_messages(self.output):
             reply = logged_reply(read_messages(self.output, "assistant"))
-        calls = reply.tool_calls if self.tool_calls is None else _calls(self.tool_calls)
-        return structs.replace(reply, tool_calls=calls, retrieved=_passages(self.retrieved))
+        beside = Payload({"tool_calls": self.tool_calls, "retrieved": self.retrieved})
+        try:
+            calls = reply.tool_calls if self.tool_calls is None else beside.calls()
+        except FormatError:
+            raise ValueError('a tool call has no "name"') from None
+        return structs.replace(reply, tool_calls=calls, retrieved=beside.passages())
 
 
 class _TracedTurn(Struct):
@@ -84,9 +88,7 @@ class _Recording(Struct):
     stop_reason: str | None = None
     status: str | None = None
     tool_calls: list[Any] | None = None
-    turns: Annotated[list[str | _Turn], Meta(min_length=1)] | Annotated[int, Meta(ge=1)] | None = (
-        None
-    )
+    turns: Annotated[list[str | _Turn], Meta(min_length=1)] | Count | None = None
     """The answer to each user turn, or else how often the model spoke."""
     trace: _Trace | None = None
     calls_known: bool = False
@@ -114,21 +116,10 @@ class _Recording(Struct):
         else:
             calls = [] if self.calls_known and self.tool_calls is None else self.tool_calls
             replies = [structs.replace(_Turn(self.output, calls).reply(), turns=self.turns)]
-        passages = (*replies[-1].retrieved, *_passages(self.retrieved))
+        passages = (*replies[-1].retrieved, *Payload({"retrieved": self.retrieved}).passages())
         stop = self.stop_reason or replies[-1].stop_reason
         last = structs.replace(replies[-1], stop_reason=stop, retrieved=passages)
         return [*replies[:-1], last]
-
-
-def _passages(given: object) -> tuple[Passage, ...]:
-    return tuple(Payload({"retrieved": given}, AgentFields()).passages()) if given else ()
-
-
-def _calls(given: list[Any]) -> tuple[ToolCall, ...]:
-    try:
-        return tuple(Payload(item, AgentFields()).call() for item in given)
-    except Unreadable:
-        raise ValueError('a tool call has no "name"') from None
 
 
 def replay_model(source: ModelSource) -> Model:
@@ -183,7 +174,8 @@ def _replayed(reply: Reply, model: str) -> Reply:
 
 
 def _turn() -> int:
-    return len(conversation.earlier) if (conversation := CONVERSATION.get()) else 0
+    conversation = CONVERSATION.get()
+    return len(conversation.earlier) if conversation else 0
 
 
 class ReplayModel(Model):
@@ -198,14 +190,12 @@ class ReplayModel(Model):
         _ = self._recordings
 
     def answer(self, request: Request) -> Reply:
-        case_id = request.case_id
-        found = self._recordings.get((request.suite, case_id)) or self._recordings.get(
-            (None, case_id)
-        )
+        rows, turn = self._recordings, _turn()
+        found = rows.get(request.case) or rows.get((None, request.case_id))
         if found is None:
-            row = json.dumps({"id": case_id, "output": "..."}, ensure_ascii=False)
+            row = json.dumps({"id": request.case_id, "output": "..."}, ensure_ascii=False)
             raise ModelError(f"{self._file} has no answer for this case. Add a line: {row}")
-        if (turn := _turn()) >= len(found):
+        if turn >= len(found):
             raise ModelError(
                 f"{self._file} has no answer to turn {turn + 1} of this case."
                 ' Give its line "turns": a list with an answer for each.'

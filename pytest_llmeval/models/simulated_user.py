@@ -46,7 +46,8 @@ class UserSimulator:
         return short_digest(_ROLE, _FIRST, _NEXT)
 
     def model(self, user: SimulatedUser) -> Model:
-        if not (spec := user.model or self._default):
+        spec = user.model or self._default
+        if not spec:
             raise FatalError('"user" has no "model", and there is no judge to play it. Name one.')
         refuse_own_system(self._named, spec, "simulated user")
         return self._build(spec)

@@ -16,9 +16,9 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import CaseFileError
+from pytest_llmeval.formats.agents import read_returned
 from pytest_llmeval.formats.logged import is_messages, logged_reply, read_messages
 from pytest_llmeval.formats.messages import FormatError
-from pytest_llmeval.models.agent.returned import read_returned
 from pytest_llmeval.models.recorded import OwnOutputModel
 
 ARGUMENTS = {"order": 7}

@@ -1,10 +1,8 @@
-"""Makes a reply of what the user's code returned in place of text.
+"""Makes a reply of what the user's code returned.
 
 Only the user's own data is written out as an answer. A library's object is full of internals, such
 as the system prompt, on which a check would pass. So its answer is read, or it is refused.
 """
-
-from __future__ import annotations
 
 import contextlib
 import dataclasses
@@ -15,31 +13,47 @@ from typing import Any
 import msgspec
 
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.errors import (
-    ModelError,
-)
-from pytest_llmeval.models.agent.returned import read_returned
+from pytest_llmeval.errors import ModelError
+from pytest_llmeval.formats.agents import read_returned
+from pytest_llmeval.formats.messages import FormatError
 from pytest_llmeval.system.packages import is_library
 
 _WHAT_TO_RETURN = "Return the answer itself: text, a Reply, or data of your own"
 
 
-def reply_of_data(value: object) -> Reply:
-    """Raises `ValueError`, with words that can follow "returned"."""
+def as_reply(output: object, name: str) -> Reply:
+    try:
+        reply = _checked(output) if isinstance(output, Reply) else _reply_of(output)
+    except FormatError as error:
+        problem = f"messages or tool calls that cannot be read: {error}"
+        raise ModelError(f"{name} returned {problem}") from None
+    except (TypeError, RecursionError) as error:
+        raise ModelError(f"{name} returned what cannot be written as JSON: {error}") from None
+    except ValueError as problem:
+        raise ModelError(f"{name} returned {problem}") from None
+    return reply if reply.model else msgspec.structs.replace(reply, model=name)
+
+
+def _checked(reply: Reply) -> Reply:
+    """Nothing checks a Struct as it is made, and a numpy number would break the report."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(reply, enc_hook=_plain_number), Reply)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ValueError(f"a malformed Reply: {error}") from None
+
+
+def _reply_of(value: object) -> Reply:
     if isinstance(value, str):
         return Reply(str(value))
-    if _is_a_librarys(value) and not isinstance(value, Mapping | list):
-        return _reply_of_result(value)
-    if _fields(value) is None and not isinstance(value, Mapping | list):
-        raise ValueError(
-            f"{value!r:.80}, not text or a Reply, nor a mapping, list, dataclass or pydantic model"
-        )
+    if not isinstance(value, Mapping | list):
+        if _is_a_librarys(value):
+            return _reply_of_result(value)
+        if _fields(value) is None:
+            kinds = "a mapping, list, dataclass or pydantic model"
+            raise ValueError(f"{value!r:.80}, not text or a Reply, nor {kinds}")
     foreign: list[object] = []
-    try:
-        data = _plain(value, foreign)
-    except (TypeError, RecursionError) as error:
-        raise ValueError(f"what cannot be written as JSON: {error}") from None
-    if reply := _read(data):
+    data = _plain(value, foreign)
+    if reply := read_returned(data):
         return reply
     if foreign:
         raise ValueError(f"data that holds {_described(foreign[0])}. {_WHAT_TO_RETURN}")
@@ -49,19 +63,12 @@ def reply_of_data(value: object) -> Reply:
 def _reply_of_result(result: Any) -> Reply:
     """Read an SDK's response or message, or else take the output of a framework's run."""
     with contextlib.suppress(TypeError, RecursionError):
-        if reply := _read(_plain(result, [])):
+        if reply := read_returned(_plain(result, [])):
             return reply
     for name in ("final_output", "output"):
         if hasattr(result, name):
-            return reply_of_data(getattr(result, name))
+            return _reply_of(getattr(result, name))
     raise ValueError(f"{_described(result)}, in which no answer was found. {_WHAT_TO_RETURN}")
-
-
-def _read(data: object) -> Reply | None:
-    try:
-        return read_returned(data)
-    except ValueError as error:
-        raise ValueError(f"messages or tool calls that cannot be read: {error}") from None
 
 
 def _plain(value: Any, foreign: list[object]) -> object:
@@ -112,28 +119,12 @@ def _builtins(value: object) -> object:
 
 
 def _of_numpy(value: Any) -> object:
-    return value.tolist() if hasattr(value, "tolist") else plain_number(value)
+    return value.tolist() if hasattr(value, "tolist") else _plain_number(value)
 
 
-def plain_number(value: Any) -> object:
+def _plain_number(value: Any) -> object:
     with contextlib.suppress(AttributeError, ValueError):  # An array of several has no one item.
         return value.item()
     raise TypeError(
         f"it holds a value of the type {type(value).__name__}. Use text, numbers, lists and dicts"
     )
-
-
-def as_reply(output: object, name: str) -> Reply:
-    try:
-        reply = _checked(output) if isinstance(output, Reply) else reply_of_data(output)
-    except ValueError as problem:
-        raise ModelError(f"{name} returned {problem}") from None
-    return reply if reply.model else msgspec.structs.replace(reply, model=name)
-
-
-def _checked(reply: Reply) -> Reply:
-    """Nothing checks a Struct as it is made, and a numpy number would break the report."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(reply, enc_hook=plain_number), Reply)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise ValueError(f"a malformed Reply: {error}") from None

@@ -90,7 +90,8 @@ class Workspace:
         while waiting:
             try:
                 for path in sorted(waiting.popleft().iterdir()):
-                    if not stat.S_ISDIR((facts := path.lstat()).st_mode):
+                    facts = path.lstat()
+                    if not stat.S_ISDIR(facts.st_mode):
                         yield path, facts
                     elif path.name not in _BY_PRODUCTS:
                         waiting.append(path)
@@ -138,13 +139,13 @@ class SkillFolder(Struct, frozen=True):
         for parent, folders, names in os.walk(folder):
             folders[:] = sorted(n for n in folders if not n.startswith((".", "__pycache__")))
             for path in (Path(parent, n) for n in sorted(names + folders) if n[0] != "."):
-                if not path.resolve().is_relative_to(folder) or (
-                    path.is_symlink() and path.is_dir()
-                ):
+                leads_out = not path.resolve().is_relative_to(folder)
+                if leads_out or (path.is_symlink() and path.is_dir()):
                     raise SettingsError(f"{path} is a link. Put a copy into the skill's folder.")
                 if not path.is_file():
                     continue
-                if (room := room - path.stat().st_size) < 0:
+                room -= path.stat().st_size
+                if room < 0:
                     raise SettingsError(f"the skill {folder} is over {_MOST_BYTES:,} bytes.")
                 try:
                     files.append(GivenFile.read(path, path.relative_to(folder).as_posix()))
@@ -167,7 +168,8 @@ class SkillFolder(Struct, frozen=True):
 def _with_text(original: bytes, text: str) -> bytes:
     if not text:
         return original
-    new, head = f"{text.rstrip()}\n", FRONT_MATTER.match(original.decode("utf-8-sig", "replace"))
-    return (
-        f"{head[0].rstrip()}\n\n{new}" if head and not FRONT_MATTER.match(new) else new
-    ).encode()
+    text = f"{text.rstrip()}\n"
+    head = FRONT_MATTER.match(original.decode("utf-8-sig", "replace"))
+    if head and not FRONT_MATTER.match(text):
+        text = f"{head[0].rstrip()}\n\n{text}"
+    return text.encode()

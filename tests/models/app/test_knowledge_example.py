@@ -33,10 +33,10 @@ def test_two_workers_give_the_baseline_that_was_saved_serially(project, monkeypa
     assert all(row["tracks"].keys() == {"engineering", "capability"} for row in ran.rows)
 
 
-def test_the_gate_catches_each_fault(any_project, monkeypatch):
+def test_the_gate_catches_each_fault(project, monkeypatch):
     monkeypatch.setenv("KB_AGENT_FAULTS", FAULTS)
 
-    ran = with_example(any_project).run("--baseline=main", model=None)
+    ran = with_example(project).run("--baseline=main", model=None)
 
     assert (ran.code, ran.outcomes) == (1, {"failed": 14, "passed": 6}), ran.text
     assert "GATE FAILED" in ran.text

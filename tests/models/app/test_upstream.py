@@ -131,25 +131,6 @@ def test_cases_share_a_local_models_batches(project, provider):
     assert sorted(map(len, take_log(project, "batches"))) == [1, 3]
 
 
-def test_the_router_escalates(project, provider):
-    use_fake_engine(project)
-    with FakeApi() as remote:
-        remote.default = lambda seen: Say("From afar.")
-        router = f"""
-            [models.far]
-            spec = "openai:big"
-            base_url = "{remote.url}"
-            [router]
-            local = "{FAKE}"
-            remote = "far"
-            classifier = false
-        """
-        set_up(project, "router", ["easy", "refuse"], router)
-        ran = project.run(model=None)
-    assert [row["output"] for row in ran.rows] == ["re easy", "From afar."]
-    assert remote.prompts == ["refuse"]
-
-
 def test_no_stand_in_answers_unseen(project, provider, monkeypatch):
     use_fake_engine(project)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -161,19 +142,16 @@ def test_no_stand_in_answers_unseen(project, provider, monkeypatch):
 
 
 @pytest.mark.real_model
-def test_a_local_model_is_held_to_the_tool_that_a_call_demands(project, provider):
-    set_up(project, "smollm2-135m", ["forced"])
-    (row,) = project.run(model=None).rows
-    (call,) = row["trace"]["turns"][0]["tool_calls"]
-    assert row["output"] == f"{call['name']} {call['arguments']['id']}", json.dumps(row)
-    assert call["name"] in ("get", "end")
-
-
-@pytest.mark.real_model
-def test_the_router_answers_with_a_real_local_model_and_escalates(project, provider):
+def test_a_real_model_alone_and_behind_the_router(project, provider):
+    prompts = ["What is the capital of France?", "What is 12 * 12?", "Too long. " * 200]
+    routed = [{"prompt": prompt, "must_not": "think"} for prompt in prompts]
+    project.write("cases/b.json", json.dumps({"model": "routed", "cases": routed}))
     with FakeApi() as remote:
         remote.default = lambda seen: Say("From afar.")
-        router = f"""
+        more = f"""
+            [models.routed]
+            spec = "python:app:answer"
+            upstream = "router"
             [models.far]
             spec = "openai:big"
             base_url = "{remote.url}"
@@ -183,12 +161,13 @@ def test_the_router_answers_with_a_real_local_model_and_escalates(project, provi
             classifier = false
             min_confidence = 0
             [local]
-            n_ctx = 256
+            n_ctx = 512
         """
-        prompts = ["What is the capital of France?", "What is 12 * 12?", "Too long. " * 200]
-        set_up(project, "router", [], router)
-        project.write_jsonl("cases/a.jsonl", [{"prompt": p, "must_not": "think"} for p in prompts])
+        set_up(project, "smollm2-135m", ["forced"], more)
         ran = project.run(model=None)
-    local, arithmetic, escalated = (row["output"] for row in ran.rows)
+    forced, local, arithmetic, escalated = (row["output"] for row in ran.rows)
+    (call,) = ran.rows[0]["trace"]["turns"][0]["tool_calls"]
+    assert forced == f"{call['name']} {call['arguments']['id']}"
+    assert call["name"] in ("get", "end")
     assert ("Paris" in local, arithmetic, escalated) == (True, "144", "From afar."), ran.text
     assert remote.prompts == prompts[2:]

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from pytest_llmeval.core.settings.models import AgentSettings
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.models.agent.transcript import Transcript, Unreadable
+from pytest_llmeval.formats.agents import Transcript
+from pytest_llmeval.formats.messages import FormatError
 from pytest_llmeval.system.serial import to_json
 
 CASE = "- {prompt: Capital?, must: Paris}"
@@ -359,7 +360,7 @@ def test_any_events_give_a_well_formed_reply_or_a_worded_error(events):
     for name, data in events:
         try:
             transcript.take_event(name, json.dumps(data))
-        except Unreadable:
+        except FormatError:
             break
     reply = transcript.reply()
     assert isinstance(reply.text, str)

@@ -12,7 +12,7 @@ import numpy
 import pydantic
 import pytest
 
-from pytest_llmeval import ModelError, ToolCall
+from pytest_llmeval import ModelError, Reply, ToolCall
 from pytest_llmeval.models.app.returned import as_reply
 
 
@@ -65,6 +65,23 @@ def test_returned_data_is_a_json_answer():
     for wrong in (None, ("text", {}), {"a": object()}):
         with pytest.raises(ModelError, match="app returned"):
             as_reply(wrong, "app")
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [
+        (ToolCall("save", error=ValueError("x")), "ValueError"),
+        (ToolCall("embed", result=numpy.zeros(2)), "ndarray"),
+    ],
+)
+def test_an_unsupported_type_is_named(call, kind):
+    with pytest.raises(ModelError, match=f"app returned a malformed Reply: .* the type {kind}"):
+        as_reply(Reply("Done.", tool_calls=(call,)), "app")
+
+
+def test_a_numpy_number_becomes_a_plain_one():
+    reply = Reply("Done.", tool_calls=(ToolCall("count", result=numpy.int64(3)),))
+    assert type(as_reply(reply, "app").tool_calls[0].result) is int
 
 
 def test_private_fields_are_no_part_of_an_answer():

@@ -2,15 +2,13 @@
 
 import json
 import random
-import sys
-from pathlib import Path
 
 import pytest
-from command_helpers import named
 
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.settings.models import CommandSettings
-from pytest_llmeval.models.command.output import Output, Unusable
+from pytest_llmeval.formats.messages import FormatError
+from pytest_llmeval.formats.programs import Output
 
 INIT = {"type": "system", "subtype": "init", "model": "m"}
 DONE = {"type": "result", "subtype": "success", "result": "né"}
@@ -83,14 +81,14 @@ def test_it_does_not_matter_where_the_pipe_cuts():
     ],
 )
 def test_a_broken_run_is_no_answer(events, status, problem):
-    with pytest.raises(Unusable, match=problem):
+    with pytest.raises(FormatError, match=problem):
         reply_to(printed(*events), status=status)
 
 
 def test_an_answer_in_json_is_text_and_the_settings_can_insist():
     assert reply_to(b'{"type": "user", "age": 3}\n').text == '{"type": "user", "age": 3}'
     assert reply_to(printed(DONE), output="text").text == printed(DONE).decode()
-    with pytest.raises(Unusable, match='no "result" event'):
+    with pytest.raises(FormatError, match='no "result" event'):
         reply_to(b"Please log in", output="stream-json")
 
 
@@ -98,40 +96,12 @@ def test_plain_text_reports_no_calls_and_has_to_be_utf_8():
     assert reply_to("\ufeffTromsø".encode()) == Reply("Tromsø", tool_calls=None)
     assert reply_to(printed(INIT, DONE)).tool_calls == ()
     for encoding in ("latin-1", "utf-16", "utf-16-le"):
-        with pytest.raises(Unusable, match="not UTF-8"):
+        with pytest.raises(FormatError, match="not UTF-8"):
             reply_to("Tromsø\n".encode(encoding))
-    with pytest.raises(Unusable, match="not UTF-8"):
+    with pytest.raises(FormatError, match="not UTF-8"):
         reply_to("secret".encode("utf-16-be"))
 
 
 def test_what_was_said_on_the_way_is_kept_for_prohibitions():
     events = [said(text, {"type": "text", "text": text}) for text in ("secret", "né")]
     assert [reply.text for reply in reply_to(printed(*events, DONE)).earlier] == ["secret"]
-
-
-def test_deep_folders_are_removed(bench, tmp_path):
-    (tmp_path / "dig.py").write_text(
-        "import os\nprint(os.getcwd())\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')"
-    )
-    reply = bench.model(named(f"command:{sys.executable} {tmp_path}/dig.py")).ask("Dig.")
-    assert (Path(reply.text).exists(), reply.more_files) == (False, True)
-
-
-def test_limits_end_the_program(bench):
-    cases = [
-        {"prompt": "say a\nsay b\nsleep 60", "max_turns": 2, "must": "b"},
-        {"prompt": "say a\nsay b\nsay c\nsleep 60", "must": "c"},
-        {"prompt": "say $LLMEVAL_MAX_TURNS", "max_turns": 7, "must": "7"},
-        {"prompt": "say a\nsleep 60", "timeout_ms": 1000, "must": "a"},
-    ]
-    own, usual, told, slow = bench.run(cases, named(more="command.max_turns = 3"))
-    assert [r.checks[0].detail for r in (own, usual)] == [
-        "2 turns, and still no answer",
-        "3 turns, and still no answer",
-    ]
-    assert (told.status, told.usage, told.cost) == ("passed", Usage(10, 2), 0.25)
-    assert slow.error.startswith("timed out after 1000 ms")
-    assert [call.name for call in slow.trace.tool_calls] == ["say", "sleep"]
-    [flood] = bench.run(cases[:1], named("command:yes", "command.max_output_bytes = 100000"))
-    assert "printed over 100,000 bytes" in flood.error
-    assert len(flood.trace.turns[0].answer) == 4000

@@ -1,9 +1,11 @@
+import contextlib
 import json
 import os
 import textwrap
 import tomllib
 
 import pytest
+from fake_api import FakeApi
 
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project, new_run_id
@@ -42,18 +44,49 @@ class Bench:
     def model(self, settings):
         return self.runner(settings).catalog.build("it")
 
-    def run(self, cases, settings):
+    def run(self, cases, settings, model="it"):
         runner, cases = self.runner(settings), self.load(cases)
-        subject = runner.prepare("it", "it", cases)
+        subject = runner.prepare_own("it", model, cases)
         return [mask_secrets(runner.run(case, subject)) for case in cases]
+
+    def close(self):
+        for runner in self.runners:
+            runner.close()
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def _no_host(monkeypatch):
+    """Make the host's calls in this process."""
+    loaded = {}
+
     def attempt(self, calls):
-        return [call.service.load(os.environ)(call.payload) for call in calls]
+        for call in calls:
+            if call.service not in loaded:
+                loaded[call.service] = call.service.load(os.environ)
+        return [loaded[call.service](call.payload) for call in calls]
 
     monkeypatch.setattr(HostClient, "attempt", attempt)
-    yield (bench := Bench(tmp_path / "project"))
-    for runner in bench.runners:
-        runner.close()
+
+
+@pytest.fixture
+def bench(tmp_path, _no_host):
+    with contextlib.closing(Bench(tmp_path / "project")) as bench:
+        yield bench
+
+
+@pytest.fixture
+def run_cases(tmp_path, _no_host):
+    """Runs YAML cases on a spec or a function."""
+
+    def run_cases(text, model, settings=""):
+        with contextlib.closing(Bench(tmp_path)) as bench:
+            return bench.run(text, settings, model)
+
+    return run_cases
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with FakeApi() as server:
+        yield server

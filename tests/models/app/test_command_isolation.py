@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from command_helpers import PYTHON, SECRET, TOY, TOY_FILE, has_ended, named, wait_for
 
+from pytest_llmeval.core.reply import Usage
 from pytest_llmeval.core.settings.models import CommandSettings
 from pytest_llmeval.errors import CaseFileError, FatalError, ModelError, SettingsError
-from pytest_llmeval.models.command.line import CommandLine
+from pytest_llmeval.models.app.command import CommandLine
 from pytest_llmeval.system.serial import to_json
 
 SKILL = "---\nname: memo\ndescription: Memos\n---\n\nBe long.\n"
@@ -203,3 +204,31 @@ def test_the_group_ends_with_its_caller(tmp_path, send, number, in_thread):
             wait_for(lambda: has_ended(pid_file))
         finally:
             caller.kill()
+
+
+def test_deep_folders_are_removed(bench, tmp_path):
+    (tmp_path / "dig.py").write_text(
+        "import os\nprint(os.getcwd())\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')"
+    )
+    reply = bench.model(named(f"command:{sys.executable} {tmp_path}/dig.py")).ask("Dig.")
+    assert (Path(reply.text).exists(), reply.more_files) == (False, True)
+
+
+def test_limits_end_the_program(bench):
+    cases = [
+        {"prompt": "say a\nsay b\nsleep 60", "max_turns": 2, "must": "b"},
+        {"prompt": "say a\nsay b\nsay c\nsleep 60", "must": "c"},
+        {"prompt": "say $LLMEVAL_MAX_TURNS", "max_turns": 7, "must": "7"},
+        {"prompt": "say a\nsleep 60", "timeout_ms": 1000, "must": "a"},
+    ]
+    own, usual, told, slow = bench.run(cases, named(more="command.max_turns = 3"))
+    assert [r.checks[0].detail for r in (own, usual)] == [
+        "2 turns, and still no answer",
+        "3 turns, and still no answer",
+    ]
+    assert (told.status, told.usage, told.cost) == ("passed", Usage(10, 2), 0.25)
+    assert slow.error.startswith("timed out after 1000 ms")
+    assert [call.name for call in slow.trace.tool_calls] == ["say", "sleep"]
+    [flood] = bench.run(cases[:1], named("command:yes", "command.max_output_bytes = 100000"))
+    assert "printed over 100,000 bytes" in flood.error
+    assert len(flood.trace.turns[0].answer) == 4000

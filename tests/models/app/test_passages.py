@@ -4,7 +4,7 @@ import json
 
 from pytest_llmeval import Passage
 from pytest_llmeval.core.settings.models import AgentFields, AgentSettings
-from pytest_llmeval.models.agent.transcript import Transcript
+from pytest_llmeval.formats.agents import Transcript
 
 
 def test_an_agent_lists_passages_in_its_reply_or_in_any_event():

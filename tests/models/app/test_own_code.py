@@ -43,7 +43,7 @@ class Short:
     ("code", "words"),
     [
         (lambda prompt: None, "not text or a Reply"),
-        (lambda prompt: 1 / 0, r"ZeroDivisionError.*test_own_models.py:\d+"),
+        (lambda prompt: 1 / 0, r"ZeroDivisionError.*test_own_code.py:\d+"),
         (leave, "SystemExit"),
         (Short, "as many answers"),
     ],

@@ -1,1 +1,0 @@
-"""An agent behind a URL, which answers with JSON or a stream of events."""

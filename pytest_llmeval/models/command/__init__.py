@@ -1,1 +1,0 @@
-"""`command:PROGRAM`: a command-line agent, run for each case in a folder of its own."""
