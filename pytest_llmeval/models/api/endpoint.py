@@ -85,14 +85,9 @@ class Endpoint(Struct, frozen=True):
         is_default = url == provider.url or (kind == "bedrock" and not custom)
         return cls(kind, url, key_variable, custom, provider.sdk, is_default)
 
-    @property
-    def is_sdk_makers(self) -> bool:
-        """Whether the headers that the SDK finds in the environment are meant for it."""
-        return self.kind == self.sdk and not self.custom
-
-    def key(self, environment: Mapping[str, str], model: str) -> str | None:
+    def key(self, environment: Mapping[str, str], model: str) -> str:
         if self.key_variable is None:
-            return None
+            return ""
         key = environment.get(self.key_variable, "").strip()
         if not key:
             raise FatalError(f"{model} needs an API key. Set the variable {self.key_variable}.")

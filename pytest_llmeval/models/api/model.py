@@ -14,9 +14,9 @@ from pytest_llmeval.core.reply import Reply, of_bare_model, total_cost, total_us
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
-from pytest_llmeval.formats.prices import Pricing, Tokens
+from pytest_llmeval.formats.prices import Pricing, priced
+from pytest_llmeval.formats.quirks import THINKING_TOKENS
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.quirks import THINKING_TOKENS
 from pytest_llmeval.system.serial import digest, to_json
 
 _PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}
@@ -34,11 +34,7 @@ class ApiService(RemoteService, frozen=True):
     def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
         from pytest_llmeval.models.api.client import ApiClient
 
-        key = self.endpoint.key(environment, self.name)
-        extra = json.loads(self.extra_body)
-        return ApiClient(
-            self.name, self.endpoint, key, self.model, self.pricing, self.timeout, extra
-        ).ask
+        return ApiClient(self, self.endpoint.key(environment, self.name)).ask
 
     def most_cost(self, request: Request) -> float | None:
         return self.pricing.most_cost(request)
@@ -81,7 +77,7 @@ class ApiModel(Model):
         self._backend = source.backend
         self._environment = source.environment
         self._max_tokens = settings.api_max_tokens
-        extra = [options.extra_body] if options.extra_body else []
+        extra = [options.extra_body] if options.extra_body else []  # Baselines hold this hash.
         self._version = digest(endpoint.sdk, endpoint.url, source.argument, options.version, *extra)
         # What another server runs can change with no change here.
         unversioned_age = settings.cache_ttl if endpoint.is_default else 0
@@ -92,40 +88,41 @@ class ApiModel(Model):
         self._service.endpoint.key(self._environment, self.name)
 
     def canonical(self, request: Request) -> Request:
-        room = self._max_tokens + THINKING_TOKENS.get(request.params.reasoning or "", 0)
-        params = request.params.over(Params(max_tokens=room))
-        return structs.replace(request.unlabelled(), params=params)
+        return self._limited(request)
 
     def answer(self, request: Request) -> Reply:
         return self.answer_all([request])[0]
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         self.refuse_unsupported(requests)
-        replies = list(map(of_bare_model, self._ask(requests), requests))
+        replies = self._ask(requests)
         # Many models think unasked, and their thinking counts against our default limit.
         cramped = [n for n, reply in enumerate(replies) if _ran_out_thinking(reply, requests[n])]
-        roomy = Params(max_tokens=self._max_tokens + THINKING_TOKENS["high"])
-        again = [
-            structs.replace(requests[n], params=requests[n].params.over(roomy)) for n in cramped
-        ]
-        for place, reply in zip(cramped, self._ask(again) if again else (), strict=True):
-            replies[place] = of_bare_model(_after(replies[place], reply), requests[place])
-        for name in {name: None for reply in replies for name in reply.refused_params}:
+        if cramped:
+            again = self._ask([requests[n] for n in cramped], THINKING_TOKENS["high"])
+            for place, reply in zip(cramped, again, strict=True):
+                replies[place] = _after(replies[place], reply)
+        for name in dict.fromkeys(name for reply in replies for name in reply.refused_params):
             self._backend.warn(f'{self.name} refuses "params.{name}", and was asked without it.')
         return replies
 
-    def _ask(self, requests: Sequence[Request]) -> list[Reply]:
-        calls = [
-            Call(self._service, request, digest(self._version, request), self._max_age, asked.case)
-            for asked, request in zip(requests, map(self.canonical, requests), strict=True)
-        ]
-        return [self._stamped(reply) for reply in results_of(self._backend, calls)]
+    def _ask(self, requests: Sequence[Request], to_think: int = 0) -> list[Reply]:
+        calls = []
+        for request in requests:
+            sent = self._limited(request, to_think)
+            key = digest(self._version, sent)
+            calls.append(Call(self._service, sent, key, self._max_age, request.case))
+        return list(map(self._stamped, results_of(self._backend, calls), requests))
 
-    def _stamped(self, reply: Reply) -> Reply:
-        pricing, usage, cost = self._service.pricing, reply.usage, reply.cost
-        if pricing.price and usage:  # The setting may be newer than a cached reply.
-            cost = pricing.cost(Tokens(usage.input_tokens, usage.output_tokens))
-        return structs.replace(reply, version=self._version, cost=cost)
+    def _limited(self, request: Request, to_think: int = 0) -> Request:
+        to_think = to_think or THINKING_TOKENS.get(request.params.reasoning or "", 0)
+        params = request.params.over(Params(max_tokens=self._max_tokens + to_think))
+        return structs.replace(request.unlabelled(), params=params)
+
+    def _stamped(self, reply: Reply, request: Request) -> Reply:
+        if reply.usage:  # The price in the settings may be newer than a cached reply.
+            reply = priced(reply, self._service.pricing.price)
+        return of_bare_model(structs.replace(reply, version=self._version), request)
 
 
 def _ran_out_thinking(reply: Reply, request: Request) -> bool:

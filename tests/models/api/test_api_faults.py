@@ -14,7 +14,7 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
 )
-from pytest_llmeval.models.api.faults import retry_after
+from pytest_llmeval.formats.errors import retry_after
 
 GOOD = {path: Say().raw(Seen(path, {}, {"model": "m"})).body for path in ("/messages", "/chat")}
 
@@ -100,7 +100,7 @@ def test_a_delay_in_the_body(error_of):
         ("Please retry after 20 seconds.", 20),
         ("Please try again in a moment, or retry in 3 ways.", None),
     ]:
-        assert retry_after({}, words.encode()) == seconds
+        assert retry_after({}, words) == seconds
 
 
 def test_a_reply_that_broke_off_and_an_error_within_a_200_are_tried_again(error_of):
