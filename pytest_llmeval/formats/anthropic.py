@@ -18,6 +18,7 @@ from pytest_llmeval.formats.messages import (
     Said,
     decoded,
     fields,
+    first,
     given,
     items,
     objects,
@@ -60,21 +61,20 @@ def read_request(body: Json) -> Asked:
     said = [read_message(message, read_part) for message in items(body.get("messages"))]
     tools, choice = objects(body.get("tools")), fields(body.get("tool_choice"))
     left_out = [f'the tool "{tool.get("type")}"' for tool in tools if "input_schema" not in tool]
-    left_out += ['"mcp_servers"'] if body.get("mcp_servers") else []
+    left_out += dialect.named_fields(body, "mcp_servers")
     output, thinking = fields(body.get("output_config")), fields(body.get("thinking")).get("type")
-    is_off = thinking in ("disabled", "between_tools")
+    effort = output.get("effort", "high" if thinking else None)
+    chosen = "required" if choice.get("type") == "any" else first(choice, "name", "type")
     return dialect.asked(
         [*system, *said],
         (dialect.read_tool(tool) for tool in tools if "input_schema" in tool),
-        "required"
-        if choice.get("type") == "any"
-        else string(choice.get("name", choice.get("type"))),
+        string(chosen),
         left_out,
         max_tokens=body.get("max_tokens"),
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         stop=body.get("stop_sequences") or None,
-        reasoning="off" if is_off else output.get("effort", "high" if thinking else None),
+        reasoning="off" if thinking in ("disabled", "between_tools") else effort,
         json_schema=fields(output.get("format", body.get("output_format"))).get("schema"),
     )
 
@@ -134,7 +134,8 @@ def _image(image: Image) -> Json:
 
 def read_response(body: object) -> Completion:
     message = fields(body)
-    if not isinstance(blocks := message.get("content"), list):
+    blocks = message.get("content")
+    if not isinstance(blocks, list):
         raise FormatError('it has no "content"')
     said = structs.replace(read_message(message, read_part, "assistant"), role="assistant")
     thought = any(block.get("type") in _THOUGHTS for block in objects(blocks))

@@ -1,22 +1,15 @@
 """Amazon Bedrock's Converse API. Its parts have no `type`, and are told by their keys."""
 
-from msgspec import structs
-
-from pytest_llmeval.formats import dialect
-from pytest_llmeval.formats.dialect import Completion, count
 from pytest_llmeval.formats.messages import (
     Attachment,
     Json,
     Part,
     fields,
-    objects,
     read_call,
-    read_message,
     read_parts,
     read_result,
     string,
 )
-from pytest_llmeval.formats.prices import Tokens
 
 _ATTACHMENTS = ("image", "document", "video", "audio", "search_result")
 
@@ -43,15 +36,9 @@ def read_part(part: Json) -> list[Part] | None:
     return [Attachment(kind) for kind in _ATTACHMENTS if kind in part] or None
 
 
-def read_response(body: object) -> Completion:
-    response = fields(body)
-    message = fields(fields(response.get("output")).get("message"))
-    said = read_message(message, read_part)
-    usage, tokens = fields(response.get("usage")), None
-    if "input_tokens" in usage:
-        read, written = (count(usage.get(f"cache_{n}_input_tokens")) for n in ("read", "write"))
-        prompt = count(usage["input_tokens"]) + read + written
-        tokens = Tokens(prompt, count(usage.get("output_tokens")), read, written)
-    thought = any("reasoning_content" in part for part in objects(message.get("content")))
-    said = structs.replace(said, stop_reason=string(response.get("stop_reason")))
-    return dialect.completion(said, "", tokens, message, thought=thought)
+def as_message(value: Json) -> Json | None:
+    """The message of a whole response, with its stop reason. `None` if it is no response."""
+    match value:
+        case {"output": {"message": {"role": _, **rest}}}:
+            return rest | {"role": "assistant", "stop_reason": value.get("stop_reason")}
+    return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_llmeval.core.reply import Reply, Usage
-from pytest_llmeval.core.request import ToolCall
+from pytest_llmeval.core.request import ToolCall, ToolDefinition
 from pytest_llmeval.core.stops import CONTENT_FILTER, LENGTH, REFUSAL
 from pytest_llmeval.formats import dialect
 from pytest_llmeval.formats.dialect import Asked, BrokeOff, Completion, count
@@ -16,7 +16,6 @@ from pytest_llmeval.formats.messages import (
     Said,
     calls_in,
     fields,
-    first,
     items,
     objects,
     read_call,
@@ -72,20 +71,17 @@ def read_request(body: Json) -> Asked:
     tools, config = objects(body.get("tools")), fields(body.get("generation_config"))
     functions = [f for tool in tools for f in objects(tool.pop("function_declarations", None))]
     left_out = [f'the tool "{name}"' for tool in tools for name in tool]
-    left_out += ['"cachedContent"'] if "cached_content" in body else []
+    left_out += dialect.named_fields(body, "cached_content")
     left_out += ['"candidateCount"'] if config.get("candidate_count", 1) != 1 else []
     calling = fields(fields(body.get("tool_config")).get("function_calling_config"))
     choice = _CHOICES.get(string(calling.get("mode")), "auto")
-    allowed, thinking = items(calling.get("allowed_function_names")), config.get("thinking_config")
-    thinking = fields(thinking)
+    allowed = items(calling.get("allowed_function_names"))
+    thinking = fields(config.get("thinking_config"))
     schema = config.get("response_json_schema") or _json_schema(config.get("response_schema"))
     is_json = config.get("response_mime_type") == "application/json"
     return dialect.asked(
         said,
-        (
-            dialect.read_tool(f | {"parameters": _json_schema(f.get("parameters"))})
-            for f in functions
-        ),
+        map(_read_tool, functions),
         string(allowed[0]) if choice == "required" and len(allowed) == 1 else choice,
         left_out,
         max_tokens=config.get("max_output_tokens"),
@@ -96,6 +92,10 @@ def read_request(body: Json) -> Asked:
         reasoning="off" if thinking.get("thinking_budget") == 0 else thinking.get("thinking_level"),
         json_schema=schema or (dialect.ANY_OBJECT if is_json else None),
     )
+
+
+def _read_tool(function: Json) -> ToolDefinition:
+    return dialect.read_tool(function | {"parameters": _json_schema(function.get("parameters"))})
 
 
 def _json_schema(schema: Any) -> Any:
@@ -172,10 +172,8 @@ def join_stream(events: Sequence[Json]) -> Json:
             candidates[place] = candidates.get(place, {}) | (candidate or {})
             pieces = items(fields(fields(candidate).get("content")).get("parts"))
             parts[place] = _extended(parts.get(place, []), pieces)
-    has_ended = candidates and all(
-        candidate.get("finishReason") for candidate in candidates.values()
-    )
-    if not has_ended and not first(fields(body.get("promptFeedback")), "block_reason"):
+    has_ended = candidates and all(c.get("finishReason") for c in candidates.values())
+    if not has_ended and not fields(body.get("promptFeedback")).get("block_reason"):
         raise BrokeOff("the stream ended early")
     whole = [c | {"content": {"role": "model", "parts": parts[n]}} for n, c in candidates.items()]
     return body | {"candidates": whole}

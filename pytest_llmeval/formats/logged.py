@@ -36,26 +36,23 @@ from pytest_llmeval.formats.messages import (
     first,
     items,
     read_message,
-    read_parts,
 )
 
-_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
+_SAYS_SOMETHING = (*CONTENT_KEYS, "tool_calls", "function_call", "refusal", "audio")
 _LISTS_OF_CALLS = ("tool_calls", "invalid_tool_calls", "tool_call_chunks", "message.tool_calls")
 _ARGUMENTS = ("arguments", "args", "input")
-_PART_READERS = (
-    anthropic.read_part,
-    langchain.read_part,
-    telemetry.read_part,
-    openai_responses.read_part,
-    gemini.read_part,
-    bedrock.read_part,
-)
+_FORMATS = (anthropic, langchain, telemetry, openai_responses, gemini, bedrock)
+"""They are asked in this order. The parts of OpenAI's chat are among those of its Responses."""
 
 
 def read_part(part: Json) -> list[Part] | None:
     if part.get("type") == "text" and not part.keys() & {"text", "content"}:
         return []  # A log may leave out what is empty.
-    return next((parts for read in _PART_READERS if (parts := read(part)) is not None), None)
+    for module in _FORMATS:
+        parts: list[Part] | None = module.read_part(part)
+        if parts is not None:
+            return parts
+    return None
 
 
 def is_messages(value: object) -> bool:
@@ -73,7 +70,7 @@ def _is_message(value: Json) -> bool:
         return is_messages(_listed(value))
     message = _unwrapped(value)
     if role := ROLES.get(str(first(message, "role", "from")).lower()):
-        return role == "assistant" and bool(message.keys() & {*CONTENT_KEYS, *_IN_PLACE_OF_CONTENT})
+        return role == "assistant" and bool(message.keys() & _SAYS_SOMETHING)
     # A call without its message. An answer such as {"type": "phone_call"} is not one.
     if "type" in value:
         is_whole = "call_id" in value or ("name" in value and bool(value.keys() & _ARGUMENTS))
@@ -97,29 +94,26 @@ def _read(written: Any, usual_role: str) -> list[Said]:
         except BrokeOff as error:
             return [Said("assistant", [], f"error: {error}")]
         return [Said("assistant", [*(reply.tool_calls or ()), reply.text], reply.stop_reason)]
-    if (listed := _listed(value)) is not None:
-        return read_messages(listed, usual_role)
+    if _listed(value) is not None:
+        return read_messages(_listed(value), usual_role)
     message = _unwrapped(value)
-    is_blank = not message.keys() & {*CONTENT_KEYS, *_IN_PLACE_OF_CONTENT}
-    if is_blank and "role" in message and not written.keys() & {*CONTENT_KEYS}:
+    is_blank = "role" in message and not message.keys() & _SAYS_SOMETHING
+    if is_blank and not written.keys() & CONTENT_KEYS:  # It may be there, and null.
         raise FormatError('a message has no "content"')
     has_role = message.keys() & {"role", "from", "tool_calls"}
-    if not has_role and message.get("type") != "message" and read_part(message) is not None:
-        parts = read_parts(message, read_part)
-        is_result = bool(parts) and all(isinstance(part, Result) for part in parts)
-        return [Said("tool" if is_result else "assistant", parts)] if parts else []
-    if not has_role and message.get("type", "message") != "message":
-        raise FormatError(f'a message is of the unknown kind "{message["type"]}"')
+    if not has_role and message.get("type") != "message":  # It may be a part on its own.
+        parts = read_part(message)
+        if parts is not None:
+            is_result = all(isinstance(part, Result) for part in parts)
+            return [Said("tool" if is_result else "assistant", parts)] if parts else []
+        if "type" in message:
+            raise FormatError(f'a message is of the unknown kind "{message["type"]}"')
     if isinstance(message.get("parts"), list) and message["parts"]:
         message = message | {"content": message["parts"]}  # Some logs have the text in both.
     said = read_message(message, read_part, usual_role)
-    for name, item in message.items() if said.role == "assistant" else ():
-        if (
-            "tool" in name
-            and name not in _LISTS_OF_CALLS
-            and item
-            and isinstance(item, list | dict)
-        ):
+    unknown = [name for name in message if "tool" in name and name not in _LISTS_OF_CALLS]
+    for name in unknown:
+        if said.role == "assistant" and message[name] and isinstance(message[name], list | dict):
             raise FormatError(
                 f'a message has the unknown field "{name}", which may hold tool calls'
             )
@@ -136,8 +130,6 @@ def _response_reader(value: Json) -> Callable[[object], Completion] | None:
             return gemini.read_response
         case {"candidates": list(), "usage_metadata": dict()}:
             return gemini.read_response
-        case {"output": {"message": {"role": _}}}:
-            return bedrock.read_response
     return None
 
 
@@ -155,7 +147,8 @@ def _listed(value: Json) -> object:
 def _unwrapped(value: Json) -> Json:
     if "role" in value and value.get("type") != "chat":
         return value
-    return langchain.as_message(value) or telemetry.as_message(value) or value
+    found = (each.as_message(value) for each in (bedrock, langchain, telemetry))
+    return next(filter(None, found), value)
 
 
 def read_answer(value: object) -> Reply:
@@ -176,8 +169,8 @@ def turns_of(messages: Sequence[Said]) -> list[list[Said]]:
     turns: list[list[Said]] = [[]]
     for said in messages:
         if said.is_from_the_user:
-            results: list[Part] = [part for part in said.parts if isinstance(part, Result)]
-            turns[-1] += [Said("tool", results)] if results else []
+            if said.results:
+                turns[-1].append(Said("tool", said.results))
             turns.append([])
         elif said.role != "system":
             turns[-1].append(said)

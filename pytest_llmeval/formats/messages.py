@@ -82,10 +82,13 @@ class Said(Struct, frozen=True):
         return text
 
     @property
+    def results(self) -> list[Part]:
+        return [part for part in self.parts if isinstance(part, Result)]
+
+    @property
     def is_from_the_user(self) -> bool:
         """Anthropic, Gemini and Bedrock also give the results of tools the user's role."""
-        has_results = any(isinstance(part, Result) for part in self.parts)
-        return self.role == "user" and (bool(self.text.strip()) or not has_results)
+        return self.role == "user" and (bool(self.text.strip()) or not self.results)
 
 
 def fields(value: object) -> Json:
@@ -120,10 +123,7 @@ def string(value: object) -> str:
 
 
 def first(found: Json, *names: str) -> Any:
-    for name in names:
-        if name in found:
-            return found[name]
-    return None
+    return next((found[name] for name in names if name in found), None)
 
 
 def given(**values: Any) -> Json:
@@ -182,7 +182,8 @@ def read_call(value: object) -> ToolCall:
     """Read a tool call, however it is spelt. Arguments that are no object make it a failed one."""
     call = {"name": value} if isinstance(value, str) else fields(value)
     call |= fields(first(call, "function", "custom"))
-    if not (name := string(call.get("name"))):
+    name = string(call.get("name"))
+    if not name:
         raise FormatError('a tool call has no "name"')
     written = first(call, "arguments", "args", "input", "parameters")
     arguments = {} if written in (None, "") else decoded(written)
@@ -228,20 +229,20 @@ def calls_in(messages: Iterable[Said]) -> list[ToolCall]:
 def _paired(messages: Iterable[Said]) -> list[tuple[int, ToolCall]]:
     """Each call with its message's place. A result that answers none makes a call of its own."""
     calls: list[tuple[int, ToolCall]] = []
-    waiting: dict[int, ToolCall] = {}
+    waiting: list[int] = []
     for place, message in enumerate(messages):
         for part in message.parts:
             if isinstance(part, ToolCall):
-                waiting[len(calls)] = part
+                waiting.append(len(calls))
                 calls.append((place, part))
             elif isinstance(part, Result):
-                own = [n for n, call in waiting.items() if _answers(part, call)]
-                if own:
-                    where, call = calls[own[0]][0], waiting.pop(own[0])
-                    calls[own[0]] = (where, answered(call, part.value, failed=part.failed))
+                own = next((n for n in waiting if _answers(part, calls[n][1])), len(calls))
+                if own == len(calls):
+                    calls.append((place, ToolCall(part.name, id=part.id)))
                 else:
-                    call = ToolCall(part.name, id=part.id)
-                    calls.append((place, answered(call, part.value, failed=part.failed)))
+                    waiting.remove(own)
+                where, call = calls[own]
+                calls[own] = (where, answered(call, part.value, failed=part.failed))
     return calls
 
 

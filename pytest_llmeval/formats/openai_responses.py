@@ -81,16 +81,15 @@ def _read_items(listed: object) -> list[Said]:
             message = read_message(item, read_part, "assistant")
         else:
             message = Said("assistant", read_parts(item or {}, read_part))
-        if said and said[-1].role == message.role == "assistant" and not _has_result(said[-1]):
-            has_text = said[-1].parts and isinstance(said[-1].parts[-1], str) and message.text
-            gap: list[Part] = ["\n\n"] if has_text else []
-            message = Said("assistant", [*said.pop().parts, *gap, *message.parts])
-        said.append(message)
+        is_next = said and said[-1].role == message.role == "assistant"
+        if is_next and not said[-1].results:
+            parts = said[-1].parts
+            if parts and isinstance(parts[-1], str) and message.text:
+                parts.append("\n\n")
+            parts += message.parts
+        else:
+            said.append(message)
     return said
-
-
-def _has_result(said: Said) -> bool:
-    return any(not isinstance(part, str | Attachment | ToolCall) for part in said.parts)
 
 
 def read_request(body: Json) -> Asked:
@@ -99,7 +98,7 @@ def read_request(body: Json) -> Asked:
     functions = [tool for tool in tools if tool.get("type") == "function"]
     left_out = [f'the tool "{tool.get("type")}"' for tool in tools if tool not in functions]
     kept_there = ("previous_response_id", "conversation", "prompt", "background")
-    left_out += [f'"{name}"' for name in kept_there if body.get(name)]
+    left_out += dialect.named_fields(body, *kept_there)
     return dialect.asked(
         [*system, *_read_items(body.get("input"))],
         map(dialect.read_tool, functions),
