@@ -1,4 +1,4 @@
-"""One try at a call, through the provider's SDK. Only the host imports this.
+"""One try at a call, through the provider's SDK. Only the host imports the SDK.
 
 The SDKs' own retries are off, since each try must first fit the run's budget and its pace.
 """
@@ -9,12 +9,14 @@ import json
 import os
 import threading
 import time
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 from msgspec import structs
 
+from pytest_llmeval.core.backend import RemoteService
 from pytest_llmeval.core.masking import SHORTEST_SECRET
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Request
@@ -32,14 +34,34 @@ from pytest_llmeval.formats import anthropic, errors, openai_chat, openai_respon
 from pytest_llmeval.formats.dialect import BrokeOff
 from pytest_llmeval.formats.errors import one_line
 from pytest_llmeval.formats.messages import Json
+from pytest_llmeval.formats.prices import Pricing
 from pytest_llmeval.formats.quirks import Quirk, Quirks
 from pytest_llmeval.models.api.endpoint import Endpoint
-from pytest_llmeval.models.api.model import ApiService
 from pytest_llmeval.system.serial import to_json
 
 PLACEHOLDER_KEY = "no-key"
 """Given no key at all, an SDK would take the provider's from the environment."""
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError")
+
+
+class ApiService(RemoteService, frozen=True):
+    """What the host is sent, to make a client of."""
+
+    endpoint: Endpoint
+    model: str
+    pricing: Pricing
+    timeout: float
+    extra_body: str = "{}"
+    """As JSON, so that the service can be hashed."""
+
+    def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
+        return ApiClient(self, self.endpoint.key(environment, self.name)).ask
+
+    def most_cost(self, request: Request) -> float | None:
+        return self.pricing.most_cost(request)
+
+    def options(self) -> dict[str, Any]:
+        return dict(json.loads(self.extra_body))
 
 
 class ApiClient:

@@ -1,13 +1,11 @@
 """An API model as tests see it: a thin client of the host, which alone imports the SDK."""
 
-import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from msgspec import structs
 
-from pytest_llmeval.core.backend import ApiLimits, Call, RemoteService, results_of
+from pytest_llmeval.core.backend import ApiLimits, Call, results_of
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply, of_bare_model, total_cost, total_usage
@@ -16,31 +14,12 @@ from pytest_llmeval.core.settings.models import Price
 from pytest_llmeval.errors import SettingsError, installed_version
 from pytest_llmeval.formats.prices import Pricing, priced
 from pytest_llmeval.formats.quirks import THINKING_TOKENS
+from pytest_llmeval.models.api.client import ApiService
 from pytest_llmeval.models.api.endpoint import Endpoint
 from pytest_llmeval.system.serial import digest, to_json
 
 _PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}
 """What genai-prices calls a provider."""
-
-
-class ApiService(RemoteService, frozen=True):
-    endpoint: Endpoint
-    model: str
-    pricing: Pricing
-    timeout: float
-    extra_body: str = "{}"
-    """As JSON, so that the service can be hashed."""
-
-    def load(self, environment: Mapping[str, str]) -> Callable[[Request], Reply]:
-        from pytest_llmeval.models.api.client import ApiClient
-
-        return ApiClient(self, self.endpoint.key(environment, self.name)).ask
-
-    def most_cost(self, request: Request) -> float | None:
-        return self.pricing.most_cost(request)
-
-    def options(self) -> dict[str, Any]:
-        return dict(json.loads(self.extra_body))
 
 
 class ApiModel(Model):
