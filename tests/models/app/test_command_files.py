@@ -90,7 +90,7 @@ def test_checks_see_all_of_a_file_and_the_result_keeps_a_little(bench):
         ("../a", "outside the working folder"),
         ("{must: a}", 'has no "path"'),
         ("{path: a, mustnot: b}", 'Did you mean "must_not"'),
-        ("{path: a, must: {judge: It rhymes}}", "the judge is shown the files"),
+        ("{path: a, must: {judge: It rhymes}}", "the judge sees tool calls and files"),
     ],
 )
 def test_a_bad_files_check_is_a_mistake(bench, given, problem):
