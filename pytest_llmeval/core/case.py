@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.reply import FileHashes, Passage, Reply
-from pytest_llmeval.core.request import (
-    GivenFile,
-    Message,
-    Params,
-    Request,
-    ToolDefinition,
-)
+from pytest_llmeval.core.request import GivenFile, Message, Params, Request, ToolDefinition
 from pytest_llmeval.core.run import MetricSpec
-
-if TYPE_CHECKING:
-    from pytest_llmeval.core.check import CaseMeasure, Check, ReplyMeasure
 
 BUILT_IN_RUBRICS = {"two-track": Path(__file__).parent / "rubrics" / "two-track.yaml"}
 
@@ -46,7 +37,10 @@ class Mark(Struct, frozen=True):
 
 def find_mark(marks: Sequence[Mark], *names: str | None) -> Mark | None:
     """The first mark that applies to a model with any of these names."""
-    return next((mark for mark in marks if mark.covers(*names)), None) if marks else None
+    for mark in marks:
+        if mark.covers(*names):
+            return mark
+    return None
 
 
 class ToolOutcome(Struct, frozen=True):
@@ -113,10 +107,11 @@ class Case(Struct, frozen=True, kw_only=True):
     max_turns: int | None = None
     timeout_ms: float | None = None
     params: Params = Params()
-    checks: tuple[Check, ...] = ()
+    checks: tuple[Any, ...] = ()
+    """Each is a `Check`. That is given its case, so this module cannot name it."""
     checks_digest: str = ""
     """A hash of everything in the file that decides how an answer is scored."""
-    probes: dict[str, ReplyMeasure] = {}
+    probes: dict[str, Callable[..., Any]] = {}
     """What the suite's `metrics` measure in each reply, by their names."""
     targets: tuple[str, ...] = ()
     min_score: float | None = None
@@ -133,7 +128,7 @@ class Case(Struct, frozen=True, kw_only=True):
     skip: tuple[Mark, ...] = ()
     context: tuple[Passage, ...] = ()
     """What the answer may rest on. The model is not sent it."""
-    case_probes: dict[str, CaseMeasure] = {}
+    case_probes: dict[str, Callable[..., Any]] = {}
     """What the suite's `metrics` measure in the conversation as a whole, by their titles."""
     judged_by: tuple[MetricSpec, ...] = ()
     """Those of the suite's `metrics` that give each case a score of its own."""
@@ -168,9 +163,9 @@ class Case(Struct, frozen=True, kw_only=True):
         tools = tuple(tool.offer for tool in self.tools)
         labels = (self.sample, self.suite, self.id)
         asked = Request(self.messages, self.params, *labels, tools=tools, files=self.fixture_files)
-        return (
-            asked.with_inputs({n: getattr(self, n) for n in self.inputs}) if self.inputs else asked
-        )
+        if not self.inputs:
+            return asked
+        return asked.with_inputs({name: getattr(self, name) for name in self.inputs})
 
     @property
     def requests(self) -> list[Request]:

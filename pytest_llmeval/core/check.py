@@ -8,17 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.case import (
-    Case,
-    Exchange,
-)
+from pytest_llmeval.core.case import Case, Exchange
 from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import Passage, Reply, Step
-from pytest_llmeval.core.request import (
-    Message,
-    ToolCall,
-)
+from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.result import CheckResult, Prediction, unit_score
 from pytest_llmeval.core.schema import either, schema_of
 from pytest_llmeval.core.text import View, view_of
@@ -229,7 +223,8 @@ class Check(Struct, kw_only=True):
     def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
         """Read one item. Override this and `schema` only for a syntax that fields cannot give."""
         options = options_of(cls)
-        if not any(o.required for o in options.values()) and (flag := node.as_flag()) is not None:
+        flag = node.as_flag() if cls._is_switch() else None
+        if flag is not None:
             return cls().bind(node, source) if flag else []
         given = read_options(node, cls)
         for name in cls.companions:
@@ -240,16 +235,20 @@ class Check(Struct, kw_only=True):
     @classmethod
     def schema(cls) -> dict[str, Any]:
         """The JSON Schema of one item."""
-        is_switch = not any(option.required for option in options_of(cls).values())
-        return either(bool, cls) if is_switch else schema_of(cls)
+        return either(bool, cls) if cls._is_switch() else schema_of(cls)
+
+    @classmethod
+    def _is_switch(cls) -> bool:
+        return not any(option.required for option in options_of(cls).values())
 
     def __call__(self, answer: Answer) -> CheckResult:
         return self._result(self.key, self.evaluate(answer))
 
     def _result(self, name: str, given: Any, detail: str = "") -> CheckResult:
         verdict = given if isinstance(given, Verdict) else Verdict(given, detail)
+        passed = verdict.passed
         # By name, since numpy's booleans are no subclass of bool.
-        if type(passed := verdict.passed).__name__ not in ("bool", "bool_"):
+        if type(passed).__name__ not in ("bool", "bool_"):
             raise CheckError(f'the check "{name}" gave {passed!r}, not a bool or a Verdict')
         score = float(passed) if verdict.score is None else unit_score(verdict.score, name)
         return CheckResult(

@@ -169,7 +169,7 @@ def timed_answer(model: Model, request: Request) -> Reply:
     if not isinstance(reply, Reply):
         raise ModelError(f"{type(model).__name__}.answer returned {reply!r:.80}, not a Reply")
     if broke_off(reply.stop_reason):
-        fix = " It is from the cache: ask again with --llmeval-no-cache." * reply.cached
+        fix = " It is from the cache: ask again with --llmeval-no-cache." if reply.cached else ""
         raise ModelError(f'the reply broke off, with the stop reason "{reply.stop_reason}".{fix}')
     if reply.latency_ms is not None:
         return reply
@@ -190,18 +190,14 @@ def sealed(reply: Reply, request: Request) -> Reply:
 
 def _request(prompt: str, system: str | None, params: dict[str, Any]) -> Request:
     """Make a request. From within a case's sample it is that sample, and so is drawn anew."""
-    request = Request.of(prompt, system, _params(params))
-    conversation = CONVERSATION.get()
-    return msgspec.structs.replace(request, sample=conversation.sample) if conversation else request
-
-
-def _params(given: dict[str, Any]) -> Params:
-    if isinstance(given.get("stop"), str):
-        given = {**given, "stop": [given["stop"]]}
+    if isinstance(params.get("stop"), str):
+        params = {**params, "stop": [params["stop"]]}
     try:
-        return msgspec.convert(given, Params)
+        request = Request.of(prompt, system, msgspec.convert(params, Params))
     except msgspec.ValidationError as error:
         raise ModelError(f"wrong params: {error}") from None
+    conversation = CONVERSATION.get()
+    return msgspec.structs.replace(request, sample=conversation.sample) if conversation else request
 
 
 class ConversationState(Struct, dict=True):

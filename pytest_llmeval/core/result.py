@@ -67,7 +67,8 @@ class CheckResult(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def label(self) -> str:
-        return f"{f'turn {self.turn} ' if self.turn else ''}{self.name} {self.subject}".rstrip()
+        label = f"{self.name} {self.subject}".rstrip()
+        return f"turn {self.turn} {label}" if self.turn else label
 
 
 class NotRun(Struct, frozen=True):
@@ -78,45 +79,6 @@ class NotRun(Struct, frozen=True):
 
     check: str
     why: str
-
-
-def _with_leaves(checks: Sequence[CheckResult]) -> Iterator[CheckResult]:
-    for check in checks:
-        yield from (check, *check.leaves) if check.parts else (check,)
-
-
-def tracks_of(checks: Sequence[CheckResult]) -> list[CheckResult]:
-    return [part for check in checks for part in check.parts if part.parts]
-
-
-def dimensions_of(checks: Sequence[CheckResult]) -> dict[str, float]:
-    kinds: dict[str, list[CheckResult]] = {}
-    for part in _with_leaves(checks):
-        if part.weight:
-            kinds.setdefault(part.kind, []).append(part)
-    # A track's dimension has its checks in it already.
-    for track in tracks_of(checks):
-        kinds |= {part.name: [part] for part in track.parts if part.weight}
-    return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
-
-
-def evidence_of(checks: Sequence[CheckResult]) -> dict[str, list[str]]:
-    seen: dict[str, list[str]] = {}
-    for part in _with_leaves(checks):
-        if part.detail and (part.weight or not part.passed):
-            turn = f"turn {part.turn}: " if part.turn else ""
-            seen.setdefault(part.kind, []).append(turn + part.detail)
-    return seen
-
-
-def failure_tags_of(checks: Sequence[CheckResult]) -> list[str]:
-    failed = [
-        part
-        for check in checks
-        if not check.passed
-        for part in [leaf for leaf in check.leaves if not leaf.passed] or [check]
-    ]
-    return list(dict.fromkeys(part.tag or part.kind for part in failed))
 
 
 def reaches(score: float, threshold: float) -> bool:
@@ -391,23 +353,48 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     @property
     def dimensions(self) -> dict[str, float]:
         """The weighted mean score of each dimension, other kind of check, and criterion."""
-        return dimensions_of(self.checks)
+        kinds: dict[str, list[CheckResult]] = {}
+        for part in self._checks_and_leaves():
+            if part.weight:
+                kinds.setdefault(part.kind, []).append(part)
+        # A track's dimension has its checks in it already.
+        for track in self._tracks():
+            kinds |= {part.name: [part] for part in track.parts if part.weight}
+        return {kind: weighted_mean(own) or 0.0 for kind, own in kinds.items()}
 
     @property
     def tracks(self) -> dict[str, float]:
-        return {track.name: track.score for track in tracks_of(self.checks)}
+        return {track.name: track.score for track in self._tracks()}
 
     @property
     def evidence(self) -> dict[str, list[str]]:
         """What was seen for each of `dimensions`, and for a hard fail that hit."""
-        return evidence_of(self.checks)
+        seen: dict[str, list[str]] = {}
+        for part in self._checks_and_leaves():
+            if part.detail and (part.weight or not part.passed):
+                turn = f"turn {part.turn}: " if part.turn else ""
+                seen.setdefault(part.kind, []).append(turn + part.detail)
+        return seen
 
     @property
     def failure_tags(self) -> list[str]:
         """Why it failed: the `tag`, or else the dimension or name, of each check that did."""
-        if self.status == "failed":
-            return failure_tags_of(self.checks)
-        return ["error"] if self.status == "error" else []
+        if self.status != "failed":
+            return ["error"] if self.status == "error" else []
+        failed = []
+        for check in self.checks:
+            if not check.passed:
+                failed += [leaf for leaf in check.leaves if not leaf.passed] or [check]
+        return list(dict.fromkeys(part.tag or part.kind for part in failed))
+
+    def _checks_and_leaves(self) -> Iterator[CheckResult]:
+        for check in self.checks:
+            yield check
+            if check.parts:
+                yield from check.leaves
+
+    def _tracks(self) -> list[CheckResult]:
+        return [part for check in self.checks for part in check.parts if part.parts]
 
     @property
     def collected_file(self) -> str:

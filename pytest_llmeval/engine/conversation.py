@@ -10,6 +10,8 @@ from pytest_llmeval.core.case import Case, Exchange, ScriptedTool, ToolOutcome
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model, timed_answer
 from pytest_llmeval.core.reply import OUT_OF_TURNS, TOOL_USE, Reply, joined
 from pytest_llmeval.core.request import GivenFile, Message, Request, ToolCall, ToolUse
+from pytest_llmeval.core.result import CaseResult, Trace, TracedTurn
+from pytest_llmeval.engine.results import spent_on
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.system.serial import to_json
 
@@ -29,6 +31,14 @@ class Conversation:
         self._used: Counter[tuple[str, int]] = Counter()
         self._calls_made = 0
 
+    def opened(self) -> Case:
+        """The case as it is first put to the model."""
+        return self._case
+
+    def follow_ups(self) -> Iterable[str]:
+        """What the user says after each answer."""
+        return self._case.follow_ups
+
     def run(self, request: Request, follow_ups: Iterable[str]) -> Reply:
         """The last answer, with the tool calls, tokens and time of the whole conversation."""
         state = ConversationState(timeout_ms=self._case.timeout_ms, sample=request.sample)
@@ -44,14 +54,34 @@ class Conversation:
                 said = self._take_turn(request, state)
         finally:
             CONVERSATION.reset(outer)
-        return joined([exchange.reply for exchange in self.exchanges])
+        replies = [exchange.reply for exchange in self.exchanges]
+        size = max(map(_size, replies))
+        if size > MAX_REPLY_CHARACTERS:
+            raise ModelError(
+                f"the reply has {size:,} characters, over the limit of {MAX_REPLY_CHARACTERS:,}."
+                " Set max_tokens, or look for a loop in what produces it."
+            )
+        return joined(replies)
+
+    def record(self, result: CaseResult) -> None:
+        """Give a result its trace. A lone prompt and answer need none, unless an error ended it."""
+        case, replies = self._case, [exchange.reply for exchange in self.exchanges]
+        broke_off = result.answered_model is None
+        calls = tuple(call for reply in replies for call in reply.model_calls)
+        if broke_off and calls:
+            result.model_calls, result.spent = calls, spent_on(calls)
+        is_scripted = case.follow_ups or case.tools or case.user
+        if replies and (broke_off or is_scripted or any(r.tool_calls or r.turns for r in replies)):
+            turns = list(map(_traced, self.exchanges))
+            result.trace = Trace(turns, sum(reply.turn_count for reply in replies))
 
     def _take_turn(self, request: Request, state: ConversationState) -> Request:
         prompt, allowed, replies = request.prompt, self._turns_allowed(), []
         state.turns_left = None if self._case.max_turns is None else allowed
         try:
             while True:
-                replies.append(reply := timed_answer(self._model, request))
+                reply = timed_answer(self._model, request)
+                replies.append(reply)
                 state.partial_reply = None
                 if reply.tool_calls is None and self._calls_made:  # It leaves its calls to us.
                     replies[-1] = structs.replace(reply, tool_calls=())
@@ -89,10 +119,7 @@ class Conversation:
         return structs.replace(call, result=outcome.result, error=outcome.error)
 
     def _outcome(self, tool: ScriptedTool, call: ToolCall) -> ToolOutcome:
-        """Choose a call's result.
-
-        Each outcome that fits is used once, and the last from then on.
-        """
+        """Choose a call's result. Each outcome that fits is used once, and then the last again."""
         fitting = [place for place, outcome in enumerate(tool.outcomes) if _fits(outcome, call)]
         if not fitting:
             return ToolOutcome(error="no result for these arguments")
@@ -109,9 +136,8 @@ def _fits(outcome: ToolOutcome, call: ToolCall) -> bool:
 
 
 def _folded(value: object) -> str:
-    return (
-        (value if isinstance(value, str) else json.dumps(value, sort_keys=True)).strip().casefold()
-    )
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return text.strip().casefold()
 
 
 def _repeated(reply: Reply, used: tuple[ToolUse, ...] = ()) -> Message:
@@ -130,25 +156,15 @@ def _with_files_of(request: Request, reply: Reply) -> Request:
     return structs.replace(request, files=tuple(files.values()))
 
 
-def refuse_oversized(exchanges: list[Exchange]) -> None:
-    for exchange in exchanges:
-        if (size := _size(exchange.reply)) > MAX_REPLY_CHARACTERS:
-            raise ModelError(
-                f"the reply has {size:,} characters, over the limit of {MAX_REPLY_CHARACTERS:,}."
-                " Set max_tokens, or look for a loop in what produces it."
-            )
-
-
-def shortened(exchanges: list[Exchange]) -> list[Exchange]:
-    """Cut each reply that is past the limit down to its start, which is enough as evidence."""
-    return [
-        Exchange(e.prompt, Reply(f"{e.reply.text[:_KEPT_CHARACTERS]}…"))
-        if _size(e.reply) > MAX_REPLY_CHARACTERS
-        else e
-        for e in exchanges
-    ]
-
-
 def _size(reply: Reply) -> int:
     parts = filter(None, (reply.tool_calls, reply.retrieved))
     return len(reply.text) + sum(len(to_json(part)) for part in parts)
+
+
+def _traced(exchange: Exchange) -> TracedTurn:
+    reply = exchange.reply
+    if _size(reply) > MAX_REPLY_CHARACTERS:  # Its start is enough as evidence.
+        reply = Reply(f"{reply.text[:_KEPT_CHARACTERS]}…")
+    latency_ms = round(reply.latency_ms or 0.0, 3)
+    calls = reply.tool_calls or ()
+    return TracedTurn(exchange.prompt, calls, reply.text, latency_ms, reply.stop_reason)

@@ -5,9 +5,8 @@ differ on what a case asks or on what passes.
 """
 
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -23,22 +22,18 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.model import Model, timed_out
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
-from pytest_llmeval.core.result import FOR_REVIEW, CaseResult, reaches
+from pytest_llmeval.core.result import FOR_REVIEW, CaseResult, Fingerprint, reaches
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.engine.call_hashes import call_hashes
-from pytest_llmeval.engine.conversation import Conversation, refuse_oversized, shortened
+from pytest_llmeval.engine.conversation import Conversation
+from pytest_llmeval.engine.fingerprints import fingerprint, with_written
 from pytest_llmeval.engine.results import (
     combine,
     facts,
-    fingerprint,
-    record_calls_before_error,
     record_error,
     record_reply,
     spent_on,
-    trace_of,
-    with_written,
 )
-from pytest_llmeval.engine.simulation import Simulation
+from pytest_llmeval.engine.simulation import SimulatedConversation
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.models.recorded import GivenAnswers, as_put_to
 from pytest_llmeval.suite_metrics.measuring import record_measures, with_metric_checks
@@ -77,7 +72,9 @@ def evaluate(
     capture = context.capture
     recording = capture.recording(key, case.listed_in or case.file) if capture else None
     for sample in case.samples:
-        result = kept.get(sample.sample) or _captured(sample, model, context, name, recording)
+        result = kept.get(sample.sample)
+        if result is None:
+            result = _Sample(sample, model, context, name).evaluate(recording)
         results.append(result)
         if result.checked:
             kept[sample.sample] = result
@@ -110,71 +107,116 @@ def _save(recording: Recording, result: CaseResult) -> None:
         record_error(result, error)
 
 
-def _captured(
-    case: Case, model: Model, context: Context, name: str, recording: Recording | None
-) -> CaseResult:
-    """Evaluate a sample, with the model calls that are made meanwhile as its own."""
-    if context.capture is None:
-        return _evaluate_sample(case, model, context, name)
-    with Scope(context.capture, recording, case.sample, case.request.prompt) as scope:
-        result = _evaluate_sample(case, model, context, name)
-    result.replayed_calls = scope.replayed
-    if problem := scope.first_problem():  # Even if the application or a check has caught it.
-        record_error(result, problem)
-    return result
+class _Sample:
+    """The steps of one sample of a case. Each fills in its part of the result."""
 
+    def __init__(self, case: Case, model: Model, context: Context, name: str) -> None:
+        self._written = case
+        self._model = model
+        self._context = context
+        self._result = CaseResult.unanswered((case.suite, case.id, name), "error", **facts(case))
+        self._is_varied = False
+        max_turns = context.settings.max_turns
+        self._talk = Conversation(case, model, max_turns)
+        if case.user:
+            self._talk = SimulatedConversation(case, model, max_turns, context.helper("user"))
 
-def _evaluate_sample(case: Case, model: Model, context: Context, name: str) -> CaseResult:
-    result = CaseResult.unanswered((case.suite, case.id, name), "error", **facts(case))
-    written, max_turns = case, context.settings.max_turns
-    simulation = Simulation(case, context.helper("user"), max_turns) if case.user else None
-    conversation = Conversation(simulation.case if simulation else case, model, max_turns)
-    try:
-        follow_ups: Iterable[str] = case.follow_ups
-        if simulation:
-            case, follow_ups = simulation.opened(), simulation.follow_ups(conversation.exchanges)
+    def evaluate(self, recording: Recording | None) -> CaseResult:
+        """The model calls that are made meanwhile count as this sample's."""
+        result, case, capture = self._result, self._written, self._context.capture
+        scope = Scope(capture, recording, case.sample, case.request.prompt) if capture else None
+        with scope or nullcontext():
+            try:
+                self._score(*self._ask())
+            except Exception as error:
+                record_error(result, error)
+        self._talk.record(result)
+        if scope:
+            result.replayed_calls = scope.replayed
+            if problem := scope.first_problem():  # Even if the application or a check caught it.
+                record_error(result, problem)
+        return result
+
+    def _ask(self) -> tuple[Answer, Request]:
+        """Get the answer, and the first request as the model was given it."""
+        result, model, case = self._result, self._model, self._talk.opened()
         if inputs := model.case_inputs:
             case = structs.replace(case, inputs=inputs)
         case = as_put_to(model, case)
-        if case.unanswered:
-            result.messages = case.messages
-        started, request = time.perf_counter(), case.request
-        if (asked := model.varied(request)) is not request:
+        request = case.request
+        asked = model.varied(request)
+        if asked is not request:
+            self._is_varied = True
             case = _with_system_of(asked, case)
-            result.messages = case.messages
             result.varied_prompt = asked.prompt if asked.prompt != request.prompt else None
-        reply = _ask(partial(conversation.run, request, follow_ups), case, model, context.settings)
-        refuse_oversized(conversation.exchanges)
-        reply = simulation.shaped(reply) if simulation else reply
-        record_reply(result, reply, model.name or name)
-        is_duplicate = bool(context.duplicates) and (name, request) in context.duplicates
-        if result.lookup_ms is None and (reply.cached or (is_duplicate and not reply.routing)):
-            result.lookup_ms = round((time.perf_counter() - started) * 1000 * reply.cached, 3)
-            result.spent = 0.0
-        _charge(result, model, context)
-        answer = Answer.of(case, reply, conversation.exchanges, HelperModels(context.helper))
+        result.messages = case.messages
+        started = time.perf_counter()
+        reply = self._converse(request)
+        record_reply(result, reply, model.name or result.model)
+        self._account(request, reply, (time.perf_counter() - started) * 1000)
+        helpers = HelperModels(self._context.helper)
+        return Answer.of(case, reply, self._talk.exchanges, helpers), asked
+
+    def _converse(self, request: Request) -> Reply:
+        """Run the conversation under the time limit. In the host, time spent queueing is free."""
+        own_limit = self._written.timeout_ms
+        limit = own_limit or self._context.settings.timeout_ms
+        may_hang = self._model.can_hang and not self._model.runs_in_host
+        try:
+            with time_limit(limit / 1000) if may_hang else nullcontext():
+                reply = self._talk.run(request, self._talk.follow_ups())
+        except TimeIsUp:
+            raise timed_out(limit) from None
+        # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
+        if own_limit is not None and (reply.latency_ms or 0.0) > limit:
+            raise timed_out(limit)
+        return reply
+
+    def _account(self, request: Request, reply: Reply, took_ms: float) -> None:
+        """Note that a reply was free, or take what an application reports from the budget."""
+        result, duplicates, capture = self._result, self._context.duplicates, self._context.capture
+        if result.lookup_ms is None and reply.cached:
+            result.lookup_ms, result.spent = round(took_ms, 3), 0.0
+        elif duplicates and not reply.routing and (result.model, request) in duplicates:
+            result.lookup_ms, result.spent = 0.0, 0.0
+        if capture and capture.hold and not self._model.runs_in_host:
+            unseen = (result.spent or 0.0) - spent_on(result.model_calls)  # Those seen are paid.
+            if not reaches(0.0, unseen):
+                pay = capture.hold(result.model, 0.0)
+                pay(unseen)
+
+    def _score(self, answer: Answer, asked: Request) -> None:
+        result, case = self._result, answer.case
         if case.probes or case.case_probes:
-            record_measures(result, answer, model)
-        _score(result, case, asked, answer, context)
-        if result.fingerprint.prompt and (simulation or asked is not request):
-            result.fingerprint = with_written(result.fingerprint, written)
-    except Exception as error:
-        record_error(result, error)
-        if result.answered_model is None:
-            record_calls_before_error(result, conversation.exchanges)
-        conversation.exchanges = shortened(conversation.exchanges)
-    if simulation:
-        simulation.record(result)
-    result.trace = trace_of(case, conversation.exchanges, always=result.answered_model is None)
-    return result
+            record_measures(result, answer, self._model)
+            answer.scorers.used.clear()  # What a suite metric used does not shape the score.
+        result.messages = case.messages
+        if mark := find_mark(case.skip, result.answered_model):
+            result.status, result.skip = "skipped", mark.reason
+            return
+        try:
+            graded = grade(answer)
+        finally:
+            result.judging = tuple(answer.judging)
+        result.not_run = graded.not_run
+        if graded.score is None:
+            why = graded.not_run[0].why if graded.not_run else FOR_REVIEW
+            result.status = "skipped"
+            result.skip = f"it needs the judge, and {why}" if why == RULE_ONLY else why
+            return
+        if self._context.fingerprints:
+            result.fingerprint = self._fingerprint(answer, asked)
+        result.status = "passed" if graded.passed else "failed"
+        result.score, result.checks = graded.score, graded.checks
+        if mark := find_mark(case.xfail, result.model, result.answered_model):
+            result.xfail, result.xfail_strict = mark.reason, mark.strict
 
-
-def _charge(result: CaseResult, model: Model, context: Context) -> None:
-    """Take what an application reports from the run's budget, beyond the calls that we saw."""
-    if context.capture and context.capture.hold and not model.runs_in_host:
-        unseen = (result.spent or 0.0) - spent_on(result.model_calls)
-        if not reaches(0.0, unseen):
-            context.capture.hold(result.model, 0.0)(unseen)
+    def _fingerprint(self, answer: Answer, asked: Request) -> Fingerprint:
+        case, author = answer.case, self._result.answered_model
+        helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)
+        ignore = self._context.settings.recording_ignore
+        found = fingerprint(case, asked, answer.reply, author, helpers, ignore)
+        return with_written(found, self._written) if case.user or self._is_varied else found
 
 
 def _with_system_of(asked: Request, case: Case) -> Case:
@@ -182,48 +224,3 @@ def _with_system_of(asked: Request, case: Case) -> Case:
     system = (message for message in asked.messages if message.role == "system")
     said = (message for message in case.messages if message.role != "system")
     return structs.replace(case, messages=(*system, *said))
-
-
-def _ask(converse: Callable[[], Reply], case: Case, model: Model, settings: Settings) -> Reply:
-    """Run the conversation under the time limit. In the host, time spent queueing is free."""
-    limit = case.timeout_ms or settings.timeout_ms
-    try:
-        with (
-            time_limit(limit / 1000) if model.can_hang and not model.runs_in_host else nullcontext()
-        ):
-            reply = converse()
-    except TimeIsUp:
-        raise timed_out(limit) from None
-    # A cached reply keeps the time that it took, so a warm rerun passes nothing by accident.
-    if case.timeout_ms is not None and (reply.latency_ms or 0.0) > limit:
-        raise timed_out(limit)
-    return reply
-
-
-def _score(
-    result: CaseResult, case: Case, asked: Request, answer: Answer, context: Context
-) -> None:
-    result.messages = answer.case.messages
-    if mark := find_mark(case.skip, result.answered_model):
-        result.status, result.skip = "skipped", mark.reason
-        return
-    answer.scorers.used.clear()  # What a suite metric used does not shape the case's score.
-    try:
-        graded = grade(answer)
-    finally:
-        result.judging = tuple(answer.judging)
-    result.not_run = graded.not_run
-    if graded.score is None:
-        why = graded.not_run[0].why if graded.not_run else FOR_REVIEW
-        why = f"it needs the judge, and {why}" if why == RULE_ONLY else why
-        result.status, result.skip = "skipped", why
-        return
-    if context.fingerprints:
-        helpers = answer.scorers.prepare(case.helper_roles | answer.scorers.used)
-        result.fingerprint = fingerprint(case, asked, answer.reply, result.answered_model, helpers)
-        if calls := call_hashes(answer.reply.model_calls, context.settings.recording_ignore):
-            result.fingerprint = structs.replace(result.fingerprint, calls=calls)
-    result.status = "passed" if graded.passed else "failed"
-    result.score, result.checks = graded.score, graded.checks
-    if mark := find_mark(case.xfail, result.model, result.answered_model):
-        result.xfail, result.xfail_strict = mark.reason, mark.strict

@@ -1,56 +1,59 @@
 """A conversation with a simulated user: its turns, and the checks that watch all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
 from pytest_llmeval.checks.rules import Must
-from pytest_llmeval.core.case import Case, Exchange
+from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.check import Answer, Check, OnTurn
-from pytest_llmeval.core.model import ConversationState
+from pytest_llmeval.core.model import ConversationState, Model
 from pytest_llmeval.core.reply import OUT_OF_TURNS, Reply, Step
-from pytest_llmeval.core.request import Message
+from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.result import CaseResult, CheckResult
+from pytest_llmeval.engine.conversation import Conversation
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.simulated_user import UserSimulator, turn_of
 from pytest_llmeval.system.serial import digest
 
 
-class Simulation:
-    """The user's side of one conversation."""
-
-    def __init__(self, case: Case, simulator: UserSimulator, default_max_turns: int) -> None:
+class SimulatedConversation(Conversation):
+    def __init__(
+        self, case: Case, model: Model, default_max_turns: int, simulator: UserSimulator
+    ) -> None:
         # Here `max_turns` counts what the user says, and reaching it is no failure.
-        self.case = structs.replace(case, max_turns=None, checks=tuple(map(_watch, case.checks)))
+        self._most_messages = case.max_turns or default_max_turns
+        case = structs.replace(case, max_turns=None, checks=tuple(map(_watch, case.checks)))
+        super().__init__(case, model, default_max_turns)
         self._simulator = simulator
-        self._max_turns = case.max_turns or default_max_turns
         self._state = ConversationState(timeout_ms=case.timeout_ms)
         self._replies: list[Reply] = []
+        """The simulator's own."""
         self._goal_met = False
 
     def opened(self) -> Case:
         """The case with the user's first message, if it gives none itself."""
-        if not self.case.request.prompt:
+        if not self._case.request.prompt:
             first = self._next(())
             if not first:
                 raise ModelError("the simulated user failed: it was done before it had spoken")
-            messages = (*self.case.messages, Message("user", first))
-            self.case = structs.replace(self.case, messages=messages)
-        return self.case
+            messages = (*self._case.messages, Message("user", first))
+            self._case = structs.replace(self._case, messages=messages)
+        return self._case
 
-    def follow_ups(self, exchanges: Sequence[Exchange]) -> Iterator[str]:
-        """What the user says after each answer. `exchanges` grows as the conversation goes on."""
-        said = list(self.case.messages)
-        while not self._goal_met and exchanges[-1].reply.stop_reason != OUT_OF_TURNS:
-            said.append(Message("assistant", exchanges[-1].reply.answer))
+    def follow_ups(self) -> Iterator[str]:
+        said = list(self._case.messages)
+        while not self._goal_met and self.exchanges[-1].reply.stop_reason != OUT_OF_TURNS:
+            said.append(Message("assistant", self.exchanges[-1].reply.answer))
             prompt = self._next(said)
-            if not prompt or len(exchanges) >= self._max_turns:
+            if not prompt or len(self.exchanges) >= self._most_messages:
                 return
             said.append(Message("user", prompt))
             yield prompt
 
-    def shaped(self, reply: Reply) -> Reply:
-        """Add the simulator to a reply's version, so that a change in it is no drift."""
+    def run(self, request: Request, follow_ups: Iterable[str]) -> Reply:
+        """Add the simulator to the reply's version, so that a change in it is no drift."""
+        reply = super().run(request, follow_ups)
         return structs.replace(
             reply,
             greedy=reply.greedy and all(own.greedy for own in self._replies),
@@ -58,9 +61,10 @@ class Simulation:
         )
 
     def record(self, result: CaseResult) -> None:
-        """Note the goal, and what the simulator's calls cost."""
-        assert self.case.user is not None
-        result.goal = self.case.user.goal
+        """Also note the goal, and what the simulator's calls cost."""
+        super().record(result)
+        assert self._case.user is not None
+        result.goal = self._case.user.goal
         result.goal_met = None if result.answered_model is None else self._goal_met
         steps = (
             Step("user", r.model, r.usage, r.cost, r.latency_ms or 0.0, r.cached)
@@ -70,7 +74,7 @@ class Simulation:
 
     def _next(self, said: Sequence[Message]) -> str | None:
         """Get the user's next message. One that comes with a met goal is its last."""
-        reply = self._simulator.ask(self.case, said, self._state)
+        reply = self._simulator.ask(self._case, said, self._state)
         self._replies.append(reply)
         turn = turn_of(reply)
         self._goal_met = turn.goal_met
@@ -95,7 +99,8 @@ class _OnAnyTurn(OnTurn):
     def __call__(self, answer: Answer) -> CheckResult:
         results = []
         for check in self._on_each(answer):
-            results.append(result := check(answer))
+            result = check(answer)
+            results.append(result)
             if result.passed:
                 # Its label leaves out the turn, which may be another in the baseline.
                 detail = f"turn {check.turn}: {result.detail}"

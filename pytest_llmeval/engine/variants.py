@@ -13,13 +13,14 @@ import msgspec
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.masking import VARIABLE
 from pytest_llmeval.core.model import Model, ModelWrapper
 from pytest_llmeval.core.node import Mistake, Node, node_of
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Params, Request
-from pytest_llmeval.core.settings.reading import VARIABLE, place_of_setting
+from pytest_llmeval.core.settings.reading import place_of_setting
 from pytest_llmeval.loading.case_keys import read_params
 from pytest_llmeval.loading.includes import named_file, read_prompt_file
 from pytest_llmeval.loading.templates import Variables, is_template
@@ -58,10 +59,11 @@ class VariantModel(ModelWrapper):
             fix = "Put {{ prompt }} where the case's prompt goes."
             raise self._prompt.mistake(f'the "prompt" of the model "{name}" is no template', fix)
         self._body = dict(_templates(self._setting(options.agent.body, "agent", "body")))
-        self.template_inputs: tuple[str, ...] = ("vars", "metadata")
-        if not self._body:
-            system = self._system and is_template(str(self._system.value))
-            self.template_inputs = ("vars",) if self._prompt or system else ()
+        self.template_inputs: tuple[str, ...] = ()
+        if self._body:
+            self.template_inputs = ("vars", "metadata")
+        elif self._prompt or (self._system and is_template(str(self._system.value))):
+            self.template_inputs = ("vars",)
         self._params = Params()
         if options.params:
             self._params = read_params(self._setting(options.params, "params"))
@@ -104,8 +106,10 @@ class VariantModel(ModelWrapper):
                 (path, _filled(node, given["vars"] | given)) for path, node in self._body.items()
             ]
         except Mistake as mistake:
-            case = f' for case "{request.case_id}" of suite "{request.suite}"' * bool(request.suite)
-            raise mistake.within(f'the model "{self._name}"{case}') from None
+            place = f'the model "{self._name}"'
+            if request.suite:
+                place += f' for case "{request.case_id}" of suite "{request.suite}"'
+            raise mistake.within(place) from None
         inputs: dict[str, Any] = {name: given[name] for name in passed_on}
         inputs |= {"args": msgspec.to_builtins(self._options.args), "body": body}
         params = self._params.over(request.params)
@@ -122,8 +126,8 @@ class VariantModel(ModelWrapper):
                 yield message
 
     def _render(self, template: Node, values: dict[str, Any]) -> str:
-        if not is_template(text := template.text()):
-            return text
+        if not is_template(template.text()):
+            return template.text()
         variables = _variables(values, template)
         if template.file in self._files:
             return variables.render_file(template)
@@ -132,12 +136,15 @@ class VariantModel(ModelWrapper):
     def _text(self, key: str, value: object) -> Node:
         """Read `system` or `prompt`, from the settings or from the file that they name."""
         node, root = self._setting(value, key), self._project.root
-        if not (name := named_file(node)):
-            if (meant := _FILE_NAME.fullmatch(str(value))) and (root / meant[1]).is_file():
+        name = named_file(node)
+        if not name:
+            meant = _FILE_NAME.fullmatch(str(value))
+            if meant and (root / meant[1]).is_file():
                 fix = f'Write {key} = {{file = "{meant[1]}"}}.'
                 raise node.mistake(f'"{key}" is the name of a file, and would be sent as text', fix)
             return node
-        if not (path := root / name.text().replace("\\", "/")).is_file():
+        path = root / name.text().replace("\\", "/")
+        if not path.is_file():
             raise name.mistake(f'no file "{name.value}"', "Give its path from this file's folder.")
         prompt = read_prompt_file(path, self._project.display(path), key)
         self._files[prompt.file] = short_digest(prompt.value)

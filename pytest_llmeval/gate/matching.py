@@ -17,7 +17,7 @@ from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.result import Fingerprint, Key
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.engine.results import fingerprint_as_written
+from pytest_llmeval.engine.fingerprints import fingerprint_as_written
 from pytest_llmeval.gate.baseline import PROMPT_EXCERPT, BaselineEntry
 
 _HASHED_ID = re.compile(r"[0-9a-f]{12}")

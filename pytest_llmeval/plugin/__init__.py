@@ -44,10 +44,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _begin_recording(config: pytest.Config, project: Project, option: Namespace) -> None:
-    if (option.llmeval_calls or project.table.get("calls", "live")) != "live":
+    calls = option.llmeval_calls or project.table.get("calls", "live")
+    early = config.pluginmanager.get_plugin("llmeval-recorded-run")
+    if early and (early.root, early.capture.settings.calls) == (project.root, calls):
+        return
+    if early:  # It began before pytest had read all its options, and so with other settings.
+        early.end()
+    if calls != "live":
         from pytest_llmeval.plugin.recorded_run import RecordedRun
 
-        RecordedRun.begin(config, project, option)
+        config.pluginmanager.register(RecordedRun(config, project, option), "llmeval-recorded-run")
 
 
 @pytest.fixture(scope="session")

@@ -16,38 +16,17 @@ from pytest_llmeval.capture.recordings import Used, merged
 from pytest_llmeval.capture.scope import Capture, left_alone, whole_process
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.run import Run
-from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.errors import SettingsError
+from pytest_llmeval.plugin.config import settings_with
+from pytest_llmeval.system.text import plural
 
-_NAME = "llmeval-recorded-run"
 _USED = "llmeval_recordings"
 """The key under which an xdist worker tells what it used."""
 
 
-def capture_of(config: pytest.Config, project: Project, settings: Settings) -> Capture:
-    run: RecordedRun | None = config.pluginmanager.get_plugin(_NAME)
-    if run is not None and settings.calls != "live":
-        return run.capture
-    if run is not None:  # The conftest.py files were loaded under another project's settings.
-        run.end()
-    return Capture(project.root, settings)
-
-
 class RecordedRun:
-    @classmethod
-    def begin(cls, config: pytest.Config, project: Project, option: Namespace) -> None:
-        """Begin, unless that was done for this project before pytest had read all its options."""
-        run: RecordedRun | None = config.pluginmanager.get_plugin(_NAME)
-        if run is None or run._project.root != project.root:
-            if run is not None:
-                run.end()
-            cls(config, project, option)
-
     def __init__(self, config: pytest.Config, project: Project, option: Namespace) -> None:
-        settings = load_settings(project)
-        if option.llmeval_calls:
-            settings = overridden(settings, {"calls": option.llmeval_calls}, "--llmeval-calls")
+        settings = settings_with(project, option)
         if project.holds_cases(project.root / settings.recordings_dir / "case.json"):
             raise SettingsError(
                 f"the recordings in {settings.recordings_dir} would be read as cases. Set"
@@ -56,8 +35,8 @@ class RecordedRun:
         chosen = [f"--llmeval-model={spec}" for spec in option.llmeval_model or ()]
         chosen += (f"--llmeval-judge={spec}" for spec in option.llmeval_judge or ())
         self.capture = Capture(project.root, settings, chosen)
+        self.root = project.root
         self._config = config
-        self._project = project
         self._reports: list[Used | None] = []
         self._removed = 0
         self._undo = contextlib.ExitStack()
@@ -65,7 +44,6 @@ class RecordedRun:
             self._take_keys_away()
         clients.install()
         self._undo.enter_context(whole_process(self.capture))
-        config.pluginmanager.register(self, _NAME)
         config.add_cleanup(self._undo.close)
 
     def end(self) -> None:
@@ -112,5 +90,5 @@ class RecordedRun:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._removed:
-            calls = "call" if self._removed == 1 else "calls"
-            terminalreporter.write_line(f"llmeval: removed {self._removed} unused recorded {calls}")
+            removed = plural(self._removed, "unused recorded call")
+            terminalreporter.write_line(f"llmeval: removed {removed}")

@@ -20,7 +20,7 @@ from pytest_llmeval.plugin.pytest_api import fail_run
 from pytest_llmeval.plugin.recorder import Recorder
 from pytest_llmeval.plugin.runner import evaluator_of
 from pytest_llmeval.plugin.selection import is_left_out
-from pytest_llmeval.plugin.terminal import FewerCards
+from pytest_llmeval.plugin.terminal import MOST_CARDS, FewerCards
 from pytest_llmeval.reports.github import publish
 from pytest_llmeval.reports.local_models import device_warnings
 from pytest_llmeval.reports.overview import Overview
@@ -212,6 +212,7 @@ class Reporter:
         terminal.conclusion = list(finished.conclusion(cards_shown=True))
         plugins = self._config.pluginmanager
         pytests_own = plugins.getplugin("terminalreporter")
-        if pytests_own and self._config.get_verbosity() <= 0:
+        has_many = len(self._recorder.failed_tests) > MOST_CARDS
+        if pytests_own and has_many and self._config.get_verbosity() <= 0:
             report = setup.project.display(Path(overview.run.folder, "report.html"))
             plugins.register(FewerCards(pytests_own, self._manifest.selected, report))

@@ -18,7 +18,6 @@ from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.link import CANNOT_GO_ON, Link
 from pytest_llmeval.plugin.outcomes import FIXTURE, EvalTest
 from pytest_llmeval.plugin.pytest_api import fixture_definitions
-from pytest_llmeval.plugin.recorded_run import capture_of
 from pytest_llmeval.plugin.side_by_side import SideBySide
 from pytest_llmeval.runs.evaluator import Evaluator, ModelUnderTest
 from pytest_llmeval.system.cache import Cache
@@ -32,7 +31,8 @@ def evaluator_of(setup: RunConfig, link: Link, capture: Capture | None = None) -
 
 class Runner:
     def __init__(self, session: pytest.Session, setup: RunConfig, link: Link) -> None:
-        self.capture = capture_of(session.config, setup.project, setup.settings)
+        recorded = session.config.pluginmanager.get_plugin("llmeval-recorded-run")
+        self.capture = recorded.capture if recorded else Capture(setup.project.root, setup.settings)
         self.policy = Policy()
         self._session = session
         self._setup = setup

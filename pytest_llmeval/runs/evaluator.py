@@ -71,8 +71,10 @@ class Evaluator:
         if requests := _requests(cases, model, name):
             model.expect(requests)
         if model.stands_in and (stand_in := self._settings.if_unavailable):
-            suffix = {RetrievalModel: "+rag", VariantModel: f"+{name}"}
-            name = stand_in + next((s for kind, s in suffix.items() if isinstance(model, kind)), "")
+            if isinstance(model, VariantModel):
+                name = f"{stand_in}+{name}"
+            else:
+                name = f"{stand_in}+rag" if isinstance(model, RetrievalModel) else stand_in
         return ModelUnderTest(name, model, spec)
 
     def prepare_own(self, name: str, code: object, cases: Sequence[Case]) -> ModelUnderTest:
@@ -155,5 +157,11 @@ def _requests(cases: Sequence[Case], model: Model, name: str) -> list[Request]:
 def _duplicates(planned: Sequence[PlannedCase]) -> set[tuple[str, Request]]:
     """Find the requests that repeat an earlier one, which the host answers only once."""
     first: dict[tuple[str, Request], Request] = {}
-    asked = ((each.name, each.case.request) for each in planned if not each.case.user)
-    return {(n, r) for n, r in asked if first.setdefault((n, r.unlabelled()), r) != r}
+    found = set()
+    for each in planned:
+        request = each.case.request
+        if each.case.user:
+            continue
+        if first.setdefault((each.name, request.unlabelled()), request) != request:
+            found.add((each.name, request))
+    return found

@@ -45,7 +45,8 @@ def time_limit(seconds: float) -> Iterator[None]:
     """
     started = time.monotonic()
     # pytest-timeout uses the same alarm. If that is due first, it is left alone.
-    if not _has_alarms() or 0 < (other := signal.getitimer(signal.ITIMER_REAL)[0]) <= seconds:
+    other = signal.getitimer(signal.ITIMER_REAL)[0] if _has_alarms() else 0.0
+    if not _has_alarms() or 0 < other <= seconds:
         outer = DEADLINE.set(started + seconds)
         try:
             yield

@@ -63,7 +63,8 @@ class Cache:
         """Get what another run stored, with its `cached` flag set if it has one."""
         if self._path is None or (self._connection is None and not os.access(self._path, os.F_OK)):
             return None
-        if (row := self._execute(_GET, (key, self.run_id, time.time() - max_age))) is None:
+        row = self._execute(_GET, (key, self.run_id, time.time() - max_age))
+        if row is None:
             return None
         data, checksum = row
         with contextlib.suppress(msgspec.DecodeError):
@@ -91,10 +92,7 @@ class Cache:
             self._disconnect()
 
     def _execute(self, statement: str, values: tuple[object, ...]) -> Any:
-        """Run a statement.
-
-        Each fault costs one step: a new file, then no writing, then no cache.
-        """
+        """Run a statement. Each fault costs one step: a new file, no writing, then no cache."""
         with self._lock:
             rebuilt = False
             while (path := self._path) and (self._writable or statement is _GET):
@@ -130,7 +128,8 @@ class Cache:
                 is_first = self._is_current(path)
                 self._disconnect()
                 if is_first:
-                    remove_cache(path)
+                    for file in cache_files(path):
+                        file.unlink(missing_ok=True)
         except OSError:
             return False
         self.warn(f"the cache {path} was corrupt, and was rebuilt.")
@@ -177,11 +176,6 @@ def is_damage(error: BaseException) -> bool:
 
 def cache_files(path: Path) -> list[Path]:
     return [path.with_name(path.name + ending) for ending in ("-wal", "-shm", "")]
-
-
-def remove_cache(path: Path) -> None:
-    for file in cache_files(path):
-        file.unlink(missing_ok=True)
 
 
 def _checksum(key: str, data: bytes) -> int:

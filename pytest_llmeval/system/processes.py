@@ -51,18 +51,10 @@ def start_group(command: Sequence[str], **options: Any) -> subprocess.Popen[byte
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
-def terminate_group(leader: subprocess.Popen[bytes]) -> None:
-    _signal_group(leader, signal.SIGTERM)
-
-
-def kill_group(leader: subprocess.Popen[bytes]) -> None:
-    _signal_group(leader, signal.SIGKILL)
-
-
-def _signal_group(leader: subprocess.Popen[bytes], number: int) -> None:
+def kill_group(leader: subprocess.Popen[bytes], *, gently: bool = False) -> None:
     # macOS refuses to signal a group that holds only zombies.
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader.pid, number)
+        os.killpg(leader.pid, signal.SIGTERM if gently else signal.SIGKILL)
 
 
 @contextlib.contextmanager
@@ -181,7 +173,7 @@ class Program:
             ending.enter_context(watched(process))
             # Asked first, an agent can end the tools that it runs in other groups.
             ending.callback(_wait, process, _GRACE_SECONDS)
-            ending.callback(terminate_group, process)
+            ending.callback(kill_group, process, gently=True)
             yield process
 
 

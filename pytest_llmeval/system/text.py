@@ -36,10 +36,9 @@ def json_rows(text: str) -> Iterator[tuple[int, object]]:
         try:
             row, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            row, end = (
-                ValueError(getattr(error, "msg", error)),
-                text.find("\n", start) % (len(text) + 1),
-            )
+            row = ValueError(getattr(error, "msg", error))
+            line_end = text.find("\n", start)
+            end = len(text) if line_end < 0 else line_end
         yield line, row
 
 

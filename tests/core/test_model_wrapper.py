@@ -6,7 +6,7 @@ from pytest_llmeval import Model, ModelWrapper, Reply, Request
 class Able(Model):
     name = "able"
     supports_tools = supports_files = supports_logprobs = can_hang = False
-    supports_images = greedy = runs_in_host = stands_in = True
+    supports_images = greedy = runs_in_host = stands_in = supports_first_words = True
     supports_json_schema, thinking_is_optional = False, True
     case_inputs = ("vars",)
 

@@ -10,7 +10,7 @@ from pytest_llmeval import Reply, Request, ToolCall
 from pytest_llmeval.core.reply import ModelCall
 from pytest_llmeval.core.request import Message, Params, ToolDefinition, ToolUse
 from pytest_llmeval.core.result import Fingerprint
-from pytest_llmeval.engine.call_hashes import call_hashes
+from pytest_llmeval.engine.fingerprints import call_hashes
 
 ORDER = ToolDefinition("get_order", "Find an order.", "{}")
 BUSY = ModelCall("mini", Request.of("Hi"), error="HTTP 429")

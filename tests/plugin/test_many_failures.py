@@ -3,6 +3,11 @@
 import shlex
 from xml.etree import ElementTree
 
+COUNTS_FAILURES = """
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.line(f"another plugin sees {len(terminalreporter.stats.get('failed', []))}")
+"""
+
 
 def write_cases(project, broken):
     rows = [
@@ -17,11 +22,13 @@ def test_the_first_cards_are_shown_and_the_rerun_selects_all_that_regressed(any_
     assert project.run("cases", "--llmeval-regressed=latest").code == 4
     assert project.run("cases", "--save-baseline=main").code == 0
     write_cases(project, broken=60)
+    project.write("conftest.py", COUNTS_FAILURES)
     project.write("test_z.py", "def test_plain(): assert 'its own card' == 0")
     ran = project.run("--baseline=main", "--junitxml=junit.xml")
     assert (ran.outcomes["failed"], ran.text.count("  prompt   no")) == (61, 50)
     assert "... and 10 more: see .llmeval/runs/" in ran.text
     assert "its own card" in ran.text
+    assert "another plugin sees 61" in ran.text
     assert len(ElementTree.parse(project.path / "junit.xml").findall(".//failure")) >= 61
 
     rerun = shlex.split(ran.json("regression.json")["rerun"])[1:]

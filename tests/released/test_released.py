@@ -1,7 +1,7 @@
 """What a release wrote still opens.
 
-`b21427d/` is a project, with the files that commit b21427d wrote for it. Never write them again
-with newer code. `dot-llmeval` is its `.llmeval` folder, which git would ignore.
+Each folder here is a project, with the files that the commit of its name wrote for it. Never write
+them again with newer code. `dot-llmeval` is its `.llmeval` folder, which git would ignore.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import msgspec
+import pytest
 from saved import saved_cases
 
 from pytest_llmeval.core.project import Project
@@ -17,11 +18,9 @@ from pytest_llmeval.runs.folder import read_run
 from pytest_llmeval.tools.server.history import History
 from pytest_llmeval.tools.server.jobs import Jobs
 
-RELEASE = Path(__file__).with_name("b21427d")
 
-
-def restore(project):
-    shutil.copytree(RELEASE, project.path, dirs_exist_ok=True)
+def restore(project, release="b21427d"):
+    shutil.copytree(Path(__file__).with_name(release), project.path, dirs_exist_ok=True)
     (project.path / "dot-llmeval").rename(project.path / ".llmeval")
     return project
 
@@ -41,6 +40,15 @@ def holds_all_of(now, then):
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds_all_of, now, then))
     return now == then
+
+
+def fields(value, above=""):
+    """The path to each field of some JSON, whichever item of a list has it."""
+    if isinstance(value, list):
+        return {path for item in value for path in fields(item, above)}
+    if isinstance(value, dict):
+        return {above, *(path for key in value for path in fields(value[key], f"{above}/{key}"))}
+    return {above}
 
 
 def test_the_gate_is_green_on_the_baseline_and_no_reply_from_before_file_hashes_is_used(
@@ -82,21 +90,56 @@ def test_shards_merge_and_pass_the_gate(project):
     assert whole.info.metrics == gated.info.metrics != []
 
 
-def test_the_server_lists_its_job(project):
-    root = restore(project).path
+def test_the_shards_of_202d689_merge_too(project):
+    merge = ("merge", "stored/shards", "--out=whole")
+    assert llmeval(restore(project, "202d689"), *merge).ret == 0
+    whole = read_run(project.path / "whole")
+    assert (whole.info.verdict, len(whole.results)) == ("Gate passed", 17)
+
+
+def test_the_cache_of_202d689_answers_for_an_unchanged_application(project):
+    ran = restore(project, "202d689").run("cases/triage.yaml", model="app")
+    assert [(row["output"], row["cached"]) for row in ran.rows] == [
+        (word, True) for word in ("billing", "shipping", "account")
+    ]
+
+
+def test_reports_keep_every_field_that_202d689_wrote(project, monkeypatch):
+    def read(*paths):
+        return [json.loads(path.read_bytes()) for path in paths]
+
+    stored = restore(project, "202d689").path / "stored"
+    names = ("ranking.json", "leaderboard-app.json", "leaderboard-short.json")
+    files = [stored / "audit.json", *(stored / "broken" / name for name in names)]
+    before = read(*files, stored / "frontier.json")
+    assert llmeval(project, "report", stored / "broken").ret == 0
+    assert llmeval(project, "audit", "--rules-only", "--json", files[0]).ret == 1
+    monkeypatch.chdir("router")
+    assert llmeval(project, "frontier", "--thresholds=0.5", "--pass-rate=1").ret == 0
+    after = read(*files, *Path().glob(".llmeval/runs/*/frontier.json"))
+    for now, then in zip(after, before, strict=True):
+        assert (now["schema"], fields(then) - fields(now)) == (then["schema"], set())
+
+
+@pytest.mark.parametrize(
+    ("release", "suite", "count"), [("b21427d", "table", 1), ("202d689", "triage", 3)]
+)
+def test_the_server_lists_its_job(project, release, suite, count):
+    root = restore(project, release).path
     results = root / ".llmeval" / "runs"
     jobs = Jobs(root, results, list, most_waiting=1, seconds=1)
     with jobs.working():
         history = History(Project(root), results, jobs, None)
         [listed] = history.runs(0, 10).runs
-        assert (listed.status, listed.passed, listed.suite) == ("finished", True, "table")
-        assert len(history.detail(listed.run_id).results) == 1
+        assert (listed.status, listed.passed, listed.suite) == ("finished", True, suite)
+        assert len(history.detail(listed.run_id).results) == count
 
 
-def test_a_half_finished_distill_run_goes_on_and_repeats_no_call(project):
-    roles = ("--student=python:app:student", "--teacher=python:app:teacher")
+@pytest.mark.parametrize(("release", "module"), [("b21427d", "app"), ("202d689", "roles")])
+def test_a_half_finished_distill_run_goes_on_and_repeats_no_call(project, release, module):
+    roles = (f"--student=python:{module}:student", f"--teacher=python:{module}:teacher")
     command = ("distill", "distill/prompt.md", "--cases=distill/words.jsonl", *roles)
-    assert llmeval(restore(project), *command).ret == 0
+    assert llmeval(restore(project, release), *command).ret == 0
     folder = project.path / ".llmeval" / "distill"
     summary = json.loads((folder / "prompt" / "summary.json").read_bytes())
     assert (summary["state"], summary["best_round"]) == ("finished", 2)

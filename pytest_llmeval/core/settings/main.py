@@ -193,11 +193,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def judge_share(self) -> float | None:
         weights = JudgeWeights(0.8, 0.2) if self.judge_weights == "hybrid" else self.judge_weights
-        return (
-            weights.judge / (weights.rules + weights.judge)
-            if isinstance(weights, JudgeWeights)
-            else None
-        )
+        if not isinstance(weights, JudgeWeights):
+            return None
+        return weights.judge / (weights.rules + weights.judge)
 
     def spec_of(self, name: str) -> str:
         return self.models[name].spec if name in self.models else name

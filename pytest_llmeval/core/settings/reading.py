@@ -13,8 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.masking import SECRET_NAME, add_secrets_in
-from pytest_llmeval.core.masking import VARIABLE as VARIABLE
+from pytest_llmeval.core.masking import SECRET_NAME, VARIABLE, add_secrets_in
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import AgentSettings, CommandSettings, ModelSettings
@@ -68,6 +67,12 @@ def variable_problem(name: object) -> str | None:
     return "must be the name of a variable, such as MY_API_KEY, and not the key itself."
 
 
+def _literal_secret(name: str, value: object) -> str | None:
+    if isinstance(value, str) and value and SECRET_NAME.search(name) and not VARIABLE.search(value):
+        return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
+    return None
+
+
 def headers_problem(headers: object) -> str | None:
     if not isinstance(headers, dict):
         return 'must be a table, such as {X-Api-Key = "${MY_KEY}"}.'
@@ -76,19 +81,16 @@ def headers_problem(headers: object) -> str | None:
             return "has a name that no header can have. Use letters, digits and -."
         if not isinstance(value, str) or not re.fullmatch(r"[!-~]([ -~]*[!-~])?", value):
             return f"must give {name} one line of ASCII text, with no space at either end."
-        if SECRET_NAME.search(name) and not VARIABLE.search(value):
-            return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
-    return None
+    return body_problem(headers)
 
 
 def body_problem(body: object) -> str | None:
     if not isinstance(body, dict):
         return "must be a table, such as {stream = true}."
     for name, value in body.items():
-        if isinstance(value, dict) and (problem := body_problem(value)):
+        problem = body_problem(value) if isinstance(value, dict) else _literal_secret(name, value)
+        if problem:
             return problem
-        if isinstance(value, str) and SECRET_NAME.search(name) and not VARIABLE.search(value):
-            return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
     return None
 
 
@@ -121,9 +123,7 @@ def env_problem(variables: object) -> str | None:
             return "has a name that no variable can have. Use letters, digits and _."
         if not isinstance(value, str) or "\0" in value:
             return f"must give {name} text, in quotes."
-        if value and SECRET_NAME.search(name) and not VARIABLE.search(value):
-            return f"holds a secret in {name}. Put it in a variable, and write ${{MY_KEY}} there."
-    return None
+    return body_problem(variables)
 
 
 def overridden(table: S, changes: dict[str, Any], source: str) -> S:
@@ -136,22 +136,25 @@ def overridden(table: S, changes: dict[str, Any], source: str) -> S:
 def load_settings(project: Project) -> Settings:
     """Validate a project's settings, and report every mistake with its line."""
     add_secrets_in(project.table)
-    if mistakes := list(_mistakes(Settings, project.table, ())):
-        assert project.file is not None
-        lines = decode_text(project.file.read_bytes()).split("\n")
-        name = project.display(project.file)
-        raise SettingsError(
-            "\n".join(f"{name}:{_line_of(keys, lines)}: {problem}" for keys, problem in mistakes)
-        )
+    mistakes = []
+    for keys, problem in _mistakes(Settings, project.table, ()):
+        file, line = place_of_setting(project, keys)
+        mistakes.append(f"{file}:{line}: {problem}")
+    if mistakes:
+        raise SettingsError("\n".join(mistakes))
     return _with_environment(msgspec.convert(project.table, Settings))
 
 
 def place_of_setting(project: Project, keys: Sequence[str]) -> tuple[str, int]:
-    """Find the file and line of a setting, for a mistake that shows only when it is used."""
+    """Find the file and line of a setting, by looking for each key below the one before it."""
     if project.file is None:
         return "settings", 1
     lines = decode_text(project.file.read_bytes()).split("\n")
-    return project.display(project.file), _line_of(keys, lines)
+    at = next((n for n, line in enumerate(lines) if re.match(r"\s*\[+tool\.llmeval", line)), 0)
+    for key in keys:
+        pattern = re.compile(rf"""^[^#]*?(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")
+        at = next((n for n in range(at, len(lines)) if pattern.match(lines[n])), at)
+    return project.display(project.file), at + 1
 
 
 def _with_environment(settings: Settings) -> Settings:
@@ -211,12 +214,3 @@ def _mistakes(
         except msgspec.ValidationError as error:
             problem = str(error).replace(" | null", "").replace("`object`", "a table")
             yield keys, f'setting "{dotted}" is {value!r}. {problem}.'
-
-
-def _line_of(keys: Sequence[str], lines: Sequence[str]) -> int:
-    """Find a setting's line, by looking for each key below the one before it."""
-    at = next((n for n, line in enumerate(lines) if re.match(r"\s*\[+tool\.llmeval", line)), 0)
-    for key in keys:
-        pattern = re.compile(rf"""^[^#]*?(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""")
-        at = next((n for n in range(at, len(lines)) if pattern.match(lines[n])), at)
-    return at + 1

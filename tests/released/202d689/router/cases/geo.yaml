@@ -1,0 +1,2 @@
+- {id: easy, prompt: Name the capital of France., must: Paris}
+- {id: hard, prompt: Name the capital of Peru., must: Lima}
