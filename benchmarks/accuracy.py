@@ -30,7 +30,7 @@ from pytest_llmeval.engine.evaluate import evaluate_answers
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.reports.text import table
 from pytest_llmeval.runs.standalone import StandaloneRun
-from pytest_llmeval.tools.calibration.report import Confusion
+from pytest_llmeval.tools.calibration.agreement import Confusion
 
 CHECKS = {
     "nq301": "correct: true",

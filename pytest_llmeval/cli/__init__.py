@@ -1,18 +1,30 @@
-"""The `llmeval` command."""
+"""The `llmeval` command. A subcommand reads its arguments, and leaves the work to a tool."""
 
 import argparse
-import importlib
+import inspect
 import io
-import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pytest_llmeval.cli import commands
+from pytest_llmeval.cli.authoring import audit, calibrate, run, schema
+from pytest_llmeval.cli.choosing import distill, fetch, frontier, host, setup
+from pytest_llmeval.cli.gating import compare, history, merge
+from pytest_llmeval.cli.importing import import_
+from pytest_llmeval.cli.reviewing import cache, report, runs, serve
+from pytest_llmeval.cli.starting import init
+from pytest_llmeval.cli.watching import watch
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.errors import LLMEvalError, installed_version
 from pytest_llmeval.reports.text import visible_lines
 
+_GROUPS = {
+    "Test an application": [init],
+    "Block regressions": [compare, history, merge],
+    "Write cases and checks": [run, watch, schema, import_, audit, calibrate],
+    "Choose a model or prompt": [setup, fetch, host, frontier, distill],
+    "Review results": [report, runs, serve, cache],
+}
 _USAGE_ERROR = 4
 _INTERRUPTED = 2
 
@@ -24,17 +36,26 @@ class _ArgumentParser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _ArgumentParser(prog="llmeval", description="Tools around pytest-llmeval.")
-    parser.add_argument(
-        "--version", action="version", version=installed_version("pytest-llmeval", "llmeval")
+    parser = _ArgumentParser(
+        prog="llmeval",
+        description="Tools around pytest-llmeval.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        name, summary = found.name.rstrip("_"), str(module.__doc__).splitlines()[0]
-        command = subparsers.add_parser(name, help=summary, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    version = installed_version("pytest-llmeval", "llmeval")
+    parser.add_argument("--version", action="version", version=version)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", help="One of those below.")
+    listed = []
+    for title, commands in _GROUPS.items():
+        listed.append(f"\n{title}:")
+        for command in commands:
+            name = command.run.__name__.rstrip("_")
+            description = inspect.getdoc(command.run) or ""
+            listed.append(f"  {name:<10} {description.splitlines()[0]}")
+            own = subparsers.add_parser(name, description=description)
+            own.set_defaults(run=command.run)
+            for add_argument in command.arguments:
+                add_argument(own)
+    parser.epilog = "\n".join(listed).lstrip()
     return parser
 
 

@@ -1,15 +1,39 @@
-"""What commands share: reading their arguments, and starting pytest on them."""
+"""How a command is declared, and the arguments that several have."""
 
 import argparse
-import subprocess
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.run import Run
-from pytest_llmeval.errors import FatalError
-from pytest_llmeval.runs.folder import read_run
+from pytest_llmeval.reports.text import Line
+
+Argument = Callable[[argparse.ArgumentParser], object]
+Run = Callable[[argparse.Namespace], int]
+
+
+class Command(NamedTuple):
+    run: Run
+    """It gives the exit code. Its name is the command's, and its docstring is the help."""
+    arguments: Sequence[Argument]
+
+
+def command(*arguments: Argument) -> Callable[[Run], Command]:
+    return lambda run: Command(run, arguments)
+
+
+def argument(names: str, metavar: str | None, help: str, **options: Any) -> Argument:
+    """An option that takes a value, or a positional argument. `options` are argparse's."""
+    return lambda parser: parser.add_argument(*names.split(), metavar=metavar, help=help, **options)
+
+
+def flag(name: str, help: str) -> Argument:
+    return lambda parser: parser.add_argument(name, action="store_true", help=help)
+
+
+def passes_on(parser: argparse.ArgumentParser) -> None:
+    """What follows `--` goes to pytest."""
+    parser.set_defaults(pytest_arguments=[])
 
 
 def share(text: str) -> float:
@@ -23,32 +47,40 @@ def share(text: str) -> float:
     return value
 
 
-def count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no count: give a whole number from 1")
-    return int(text)
+def count(least: int, most: int = 10**15) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            bounds = f"from {least}" if most == 10**15 else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is no count: give a whole number {bounds}")
+        return int(text)
+
+    return read
 
 
-def project_of(paths: Sequence[str]) -> Project:
+PATHS = argument("paths", "PATH", "Cases. By default, all.", nargs="*")
+MAX_COST = argument("--max-cost", "DOLLARS", "Spend no more than this.", type=float)
+PER_EXAMPLE = flag(
+    "--include-per-example", "Put each case's prompt, answer and score into leaderboard.json."
+)
+
+
+def project_of(paths: Sequence[str | Path] = ()) -> Project:
     """The project that pytest will find for these arguments."""
-    named = [Path(path.partition("::")[0]).absolute() for path in paths[:1]]
+    named = [Path(str(path).partition("::")[0]).absolute() for path in paths[:1]]
     return Project.find([*named, Path.cwd()], Path.cwd())
 
 
-def case_paths(project: Project, given: Sequence[str]) -> list[str]:
-    return list(given) or [str(folder) for folder in project.case_folders if folder.is_dir()]
+def case_paths(given: Sequence[str] = ()) -> list[str]:
+    return list(given) or [str(folder) for folder in project_of().case_folders if folder.is_dir()]
 
 
-def complete_run(arguments: Sequence[str], out: Path) -> Run:
-    """Run pytest quietly, for a command that reports the results in its own way."""
-    quiet = ["-q", "--no-header", "--no-summary", "-p", "no:cacheprovider"]
-    command = [sys.executable, "-m", "pytest", *quiet, f"--llmeval-out={out}", *arguments]
-    code = subprocess.run(command, stdout=sys.stderr).returncode
-    if not (out / "run.json").exists():
-        raise FatalError(f"pytest ran no case (exit code {code}). Run it alone to see why.")
-    run = read_run(out)
-    if not run.info.completed:
-        raise FatalError(f"the run is incomplete: {run.info.stopped_by or 'it was stopped'}")
-    if run.info.overridden:
-        raise FatalError("the llmeval_model fixture is overridden, so no other model can be tried")
-    return run
+def for_pytest(arguments: argparse.Namespace) -> list[str]:
+    """pytest's arguments, from a command's `PATHS`, its `MAX_COST` and what follows `--`."""
+    most = getattr(arguments, "max_cost", None)
+    limit = [] if most is None else [f"--llmeval-max-cost={most}"]
+    return [*case_paths(arguments.paths), *limit, *arguments.pytest_arguments]
+
+
+def show(lines: Iterable[Line | str]) -> None:
+    for line in lines:
+        print(line if isinstance(line, str) else line.text)

@@ -1,33 +1,26 @@
-"""What the commands that work on stored runs share."""
+"""The runs and baselines that a command can name, and gating one on another."""
 
-from __future__ import annotations
-
-import argparse
-import os
-from collections.abc import Iterable, Sequence
+import contextlib
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import msgspec
 from msgspec import structs
 
-from pytest_llmeval.cli.own_metrics import with_own_metrics
-from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.run import Run, RunInfo
-from pytest_llmeval.core.settings.main import GateMode, Settings
+from pytest_llmeval.cli.arguments import case_paths, project_of
+from pytest_llmeval.core.run import MetricValue, Run, RunInfo
+from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import Baseline
 from pytest_llmeval.gate.compare import Comparison
 from pytest_llmeval.gate.config import GateConfig
-from pytest_llmeval.gate.metrics import Measure, as_run, built_in_metrics
+from pytest_llmeval.gate.metrics import built_in_metrics
 from pytest_llmeval.gate.store import BaselineStore
-from pytest_llmeval.reports import github
-from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.text import Line
 from pytest_llmeval.runs.folder import newest, read_run, run_folders
 from pytest_llmeval.runs.gating import compare_stored
+from pytest_llmeval.suite_metrics.measuring import metric_values
 
 RUN_FORMS = "a run's folder, a run id, or latest"
 BASELINE_FORMS = "a baseline's name or path, or git:REF:NAME"
@@ -38,58 +31,57 @@ class RunStore:
 
     def __init__(self) -> None:
         self.here = Path.cwd()
-        self.project = Project.find([self.here], self.here)
-        self._settings = load_settings(self.project)
-        self.results_dir = self.project.root / self._settings.results_dir
-        self.baselines = BaselineStore(self.project, self._settings.baselines_dir, self.here)
+        self.project = project_of()
+        self.settings = load_settings(self.project)
+        self.results_dir = self.project.root / self.settings.results_dir
+        self.baselines = BaselineStore(self.project, self.settings.baselines_dir, self.here)
 
-    def folder(self, name: str) -> Path:
-        if found := self._find_run(name):
-            return found
+    def run(self, name: str) -> Run:
+        if folder := self._find_run(name):
+            return read_run(folder)
         raise StoredFileError(f'no run "{name}". Give {RUN_FORMS}: llmeval runs lists them.')
 
-    def side(self, name: str) -> Run | Baseline:
+    def run_or_baseline(self, name: str) -> Run | Baseline:
         if folder := self._find_run(name):
             return read_run(folder)
         if name.startswith("git:") or self.baselines.path(name).is_file():
             return self.baselines.load(name)
         raise StoredFileError(f'no run or baseline "{name}". Give {RUN_FORMS}; {BASELINE_FORMS}.')
 
-    def compare(
-        self, name: str, run: Run, mode: str | None, fail_on: Sequence[str] = ()
-    ) -> Comparison:
-        """Gate `run` on the run or baseline of that name, from the stored files alone."""
-        settings = self._settings_for(run)
-        changes = {"gate": mode or settings.gate, "fail_on": (*settings.fail_on, *fail_on)}
-        settings = structs.replace(settings, **changes)
-        measure = partial(with_own_metrics, self.project, settings)
-        return self._compare(self.side(name), name, run, settings, measure)
+    def settings_for(self, run: Run) -> Settings:
+        return self.settings if self.project.file else settings_of(run.info)
+
+    def compare(self, name: str, run: Run, **changes: Any) -> Comparison:
+        """Gate `run` on the run or baseline of that name, with these changes to the settings."""
+        config = self.gate_config(structs.replace(self.settings_for(run), **changes))
+        return compare_stored(self.run_or_baseline(name), name, run, config)
 
     def compare_runs(self, before: Run, after: Run) -> Comparison:
-        """The verdict of `llmeval compare`."""
-        return self._compare(before, Path(before.folder).name, after, self._settings_for(after))
+        """The same for the server, which runs none of the project's code in its own process."""
+        config = GateConfig(self.project, self.settings_for(after), self.here)
+        return compare_stored(before, Path(before.folder).name, after, config)
 
-    def _compare(
-        self,
-        before: Run | Baseline,
-        name: str,
-        run: Run,
-        settings: Settings,
-        measure: Measure = built_in_metrics,
-    ) -> Comparison:
-        config = GateConfig(self.project, settings, self.here)
-        config.measure = measure
-        return compare_stored(before, name, run, config)
+    def gate_config(
+        self, settings: Settings, baseline: str | None = None, save: str | None = None
+    ) -> GateConfig:
+        config = GateConfig(self.project, settings, self.here, baseline, save)
+        config.measure = partial(self._measure, settings)
+        return config
 
-    def as_run(self, name: str) -> Run:
-        side = self.side(name)
-        return side if isinstance(side, Run) else as_run(side, name)
+    def _measure(self, settings: Settings, run: Run) -> list[MetricValue]:
+        """Work out a run's metrics. The project's own need pytest, since it is what loads them."""
+        if not any(spec.summary == "own" for spec in run.info.goals):
+            return built_in_metrics(run)
+        from pytest_llmeval.plugin.embedded import Collected, in_pytest
+        from pytest_llmeval.runs.standalone import StandaloneRun
 
-    def publish(self, overview: Overview) -> list[str]:
-        return github.publish(overview, self.project.root, os.environ)
+        def work(found: Collected) -> list[MetricValue]:
+            with contextlib.closing(
+                StandaloneRun(self.project, settings, found.registry)
+            ) as models:
+                return list(metric_values(run, found.registry, models.evaluator.catalog.helper))
 
-    def _settings_for(self, run: Run) -> Settings:
-        return self._settings if self.project.file else settings_of(run.info)
+        return in_pytest(case_paths(), work, collect=False)
 
     def _find_run(self, name: str) -> Path | None:
         if name == "latest":
@@ -110,22 +102,3 @@ def settings_of(info: RunInfo) -> Settings:
             f"cannot read the settings of run {info.run_id} ({error}). Use the version of"
             " pytest-llmeval that made it."
         ) from None
-
-
-def add_gate_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--gate", choices=get_args(GateMode), help="How to judge. It overrides the setting."
-    )
-
-
-def add_per_example_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--include-per-example",
-        action="store_true",
-        help="Put each case's prompt, answer and score into leaderboard.json.",
-    )
-
-
-def show(lines: Iterable[Line]) -> None:
-    for line in lines:
-        print(line.text)

@@ -22,9 +22,8 @@ from pytest_llmeval.plugin.runner import evaluator_of
 from pytest_llmeval.plugin.selection import is_left_out
 from pytest_llmeval.plugin.terminal import MOST_CARDS, FewerCards
 from pytest_llmeval.reports.github import publish
-from pytest_llmeval.reports.local_models import device_warnings
 from pytest_llmeval.reports.overview import Overview
-from pytest_llmeval.reports.terminal import conclusion, summary
+from pytest_llmeval.reports.terminal import conclusion, device_warnings, summary
 from pytest_llmeval.reports.text import Line, visible_lines
 from pytest_llmeval.runs.finishing import FinishedRun
 from pytest_llmeval.runs.folder import RunFolder, now, sum_up, versions

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from msgspec import Struct
 
 from pytest_llmeval.core.statistics import Estimate
 from pytest_llmeval.reports.text import Line, Tone
+from pytest_llmeval.system.serial import well_formed
 
 
 class Cell(Struct, frozen=True):
@@ -17,13 +19,21 @@ class Cell(Struct, frozen=True):
     interval: str = ""
     """The figure's 95% interval."""
     bar: Estimate | None = None
-    """A share from 0 to 1, which the HTML report draws."""
-    filters: dict[str, str] = {}
-    """The HTML report links the cell to the cases that these leave."""
+    """A share from 0 to 1, which a page draws."""
+    link: str = ""
+    """Where the cell leads on a page."""
 
 
-def name(text: str, **filters: str) -> Cell:
-    return Cell(text, is_name=True, filters=filters)
+Row = Sequence[Cell | str]
+
+
+def name(text: str, link: str = "") -> Cell:
+    return Cell(text, is_name=True, link=link)
+
+
+def link_to(**filters: str) -> str:
+    """The address at which `report.html` shows the cases that these filters leave."""
+    return "#" + urlencode({key: well_formed(value) for key, value in filters.items() if value})
 
 
 class Table(Struct, frozen=True):
@@ -35,14 +45,10 @@ class Table(Struct, frozen=True):
 
     @classmethod
     def of(
-        cls,
-        header: Sequence[Cell | str],
-        rows: Iterable[Sequence[Cell | str]],
-        text_columns: int = 1,
-        title: str = "",
+        cls, header: Row, rows: Iterable[Row], text_columns: int = 1, title: str = ""
     ) -> "Table":
         """Make a table. A column that is empty in every row is left out."""
-        head, *body = [[_cell(cell) for cell in row] for row in (header, *rows)]
+        head, *body = [list(map(_cell, row)) for row in (header, *rows)]
         kept = [column for column in range(len(head)) if any(row[column].text for row in body)]
         return cls(
             [head[column] for column in kept],
@@ -69,7 +75,7 @@ class CaseList(NamedTuple):
     title: str
     names: list[str]
     tone: Tone
-    filters: dict[str, str]
+    link: str
 
 
 class Command(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_llmeval.core.masking import mask_private
-from pytest_llmeval.reports.blame import Blamed
+from pytest_llmeval.reports.card import abridged, card_body
 from pytest_llmeval.reports.markdown import render_markdown
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import excerpt, visible
@@ -40,26 +40,15 @@ def publish(overview: Overview, root: Path, environment: Mapping[str, str]) -> l
         path = Path(os.path.relpath(root.resolve() / result.file, workspace.resolve())).as_posix()
         place = {"file": path, "line": str(result.line)} if result.line else {"file": path}
         title = excerpt(mask_private(f"{result.id} ({result.model})"), 200)
-        lines.append(_command("error", _message(case), **place, title=title))
+        message = [case.title, *abridged(card_body(*mask_private((result, case.change))), 12)]
+        lines.append(_command("error", message, **place, title=title))
     reasons = verdict.reasons[:10]
     if len(faults) > MOST_ANNOTATED:
         reasons.append(f"Not annotated: {plural(len(faults) - MOST_ANNOTATED, 'more case')}.")
     return [*lines, _command("error", reasons, title=f"llmeval: {verdict.title}")]
 
 
-def _message(case: Blamed) -> list[str]:
-    result, change = case.result, case.change
-    if not result.checked:
-        return case.complaints or [case.title]
-    message = [", ".join(change.kinds)] if change and change.kinds else []
-    message += [*case.complaints[:5], f"answer: {result.output}"]
-    if change and change.output_before is not None:
-        message.append(f"before: {change.output_before}")
-        message.append(f"changed since: {', '.join(change.changed) or 'nothing'}")
-    return message
-
-
 def _command(level: str, message: list[str], **properties: str) -> str:
     named = ",".join(f"{k}={visible(v).translate(_IN_PROPERTY)}" for k, v in properties.items())
-    body = "\n".join(excerpt(line, 300) for line in mask_private(message)).translate(_IN_MESSAGE)
+    body = "\n".join(excerpt(line, 700) for line in mask_private(message)).translate(_IN_MESSAGE)
     return f"::{level} {named}".rstrip() + f"::{body}"

@@ -9,21 +9,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_llmeval.core.masking import mask_private
-from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import KNOWLEDGE_TAG, CaseResult
 from pytest_llmeval.core.run import Run
+from pytest_llmeval.gate.baseline import case_name
 from pytest_llmeval.reports import sections
-from pytest_llmeval.reports.blame import (
-    Blamed,
-    calls_in_short,
-    complaints,
-    offending_calls,
-    tool_change,
-)
 from pytest_llmeval.reports.blocks import Block, CaseList, Cell, Command, Table
-from pytest_llmeval.reports.card import call_line, model_call_line
-from pytest_llmeval.reports.diff import marked_diff
-from pytest_llmeval.reports.overview import Overview
+from pytest_llmeval.reports.card import abridged, card_body, complaints
+from pytest_llmeval.reports.overview import Blamed, Overview
 from pytest_llmeval.reports.text import Line, excerpt, visible, visible_lines
 
 _PLAIN_WORD = re.compile(r"=|\(?[+-]?[^\W_]+(?:(?:['_-]|(?<=\d)[.,](?=\d))[^\W_]+)*%?\)?[,.:;]?")
@@ -33,7 +25,7 @@ MOST_BYTES = 65_000
 
 _ROW_LIMITS = (20, 10, 5, 2, 1)
 _LONGEST_COMMAND = 3000
-_QUOTED = 400
+_LONGEST_CARD_LINE = 500
 _MARKS = {"good": "✅", "warning": "⚠️", "bad": "❌"}
 
 _FLAGS = {"ooc_rate": "out of character", "safety_violation_rate": "unsafe"}
@@ -62,7 +54,7 @@ def table(block: Table, most: int | None = None) -> str:
         for row in (header, rule, *rows)
     ]
     title = [prose(f"{block.title}:")] if block.title else []
-    rest = [left_out(len(block.rows) - len(rows))] if len(block.rows) > len(rows) else []
+    rest = [_left_out(len(block.rows) - len(rows))] if len(block.rows) > len(rows) else []
     return "\n\n".join([*title, "\n".join(lines), *rest])
 
 
@@ -73,7 +65,7 @@ def _cell(cell: Cell) -> str:
     return f"{text} ({cell.interval})" if cell.interval else text
 
 
-def left_out(count: int) -> str:
+def _left_out(count: int) -> str:
     return f"*{count:,} more left out: see `report.html`.*"
 
 
@@ -91,15 +83,16 @@ def _quoted(words: str) -> str:
 
 def render_markdown(overview: Overview) -> str:
     verdict, comparison, models = overview.verdict, overview.comparison, overview.models
-    warnings = sections.warnings(overview)
+    warnings, changes = sections.warnings_and_changes(overview)
+    confusions = [table for model in models for table in sections.confusions(model.results, 8)]
     blamed = [_blame(case) for case in mask_private(overview.blamed[: _ROW_LIMITS[0]])]
     parts: dict[str, list[Block]] = {
-        "Against the baseline": list(sections.changes_with_notes(overview)),
-        "Metrics": [*sections.metrics(overview), *sections.matrices(models, most_labels=8)],
+        "Against the baseline": changes,
+        "Metrics": [*sections.metrics(overview), *confusions],
         "Leaderboard": list(sections.leaderboard(overview)),
     }
     details = [
-        *sections.breakdowns(models, ("suite", "category", "difficulty", "field")),
+        *sections.breakdowns(models),
         *sections.by_check(models),
         *sections.repeats(models),
         *sections.costs(models),
@@ -114,7 +107,8 @@ def render_markdown(overview: Overview) -> str:
             title = "### What got worse" if verdict.passed else "### What failed"
             page += [title, *_some(blamed[:most], len(overview.blamed))]
         for title, blocks in parts.items():
-            page += [f"### {title}", *_drawn(blocks, most)] if blocks else []
+            if blocks:
+                page += [f"### {title}", *_drawn(blocks, most)]
         if details:
             page += ["<details><summary>Details</summary>", *_drawn(details, most), "</details>"]
         page.append(f"Run {code(overview.run.info.run_id)}. Every case is in its `report.html`.\n")
@@ -125,7 +119,7 @@ def render_markdown(overview: Overview) -> str:
 
 
 def _some(shown: list[str], total: int) -> list[str]:
-    return [*shown, left_out(total - len(shown))] if total > len(shown) else shown
+    return [*shown, _left_out(total - len(shown))] if total > len(shown) else shown
 
 
 def _bullets(shown: list[str], total: int) -> str:
@@ -154,48 +148,23 @@ def _block(block: Block, most: int) -> str:
 
 
 def _blame(case: Blamed) -> str:
-    result, change = case.result, case.change
+    """A case's card. In a `diff` block, a leading minus turns what is at fault red."""
+    result = case.result
     place = f"{result.file}:{result.line}" if result.line else result.file
-    heading = [f"**{code(f'{result.suite}::{result.id}')}**", case.title, code(result.model)]
-    facts = _some([f"✗ {code(line, 200)}" for line in case.complaints[:3]], len(case.complaints))
-    calls = result.trace.tool_calls if result.trace else []
-    for call in offending_calls(result)[:2]:
-        facts.append(f"Tool call {call + 1}: {_span(call_line(calls[call], 80))}")
-    if result.description:
-        facts.append(f"About: {code(result.description, 200)}")
-    if result.prompt:
-        facts.append(f"Prompt: {code(result.prompt, 200)}")
-    answers = [f"answer: {excerpt(result.output, _QUOTED)}"] if result.checked else []
-    if change and change.output_before is not None and result.checked:
-        old, new = change.output_before, result.output
-        if old != new:
-            answers = [f"- {excerpt(old, _QUOTED)}", f"+ {excerpt(new, _QUOTED)}"]
-        answers.append(f"words: {excerpt(marked_diff(old, new), _QUOTED)}")
-        if change.flipped:
-            facts.append(f"Flipped: {code(', '.join(change.flipped), 200)}")
-        causes = prose(", ".join(change.changed) or "nothing")
-        facts.append(f"Changed since the baseline: **{causes}**")
-    elif change and change.output_before is not None:
-        answers = [f"- {excerpt(change.output_before, _QUOTED)}"]
-    facts += _calls(case)
-    parts = [" · ".join([*heading, code(place, 200)]), _bullets(facts, len(facts))]
-    if answers:
-        parts.append(_fenced("\n".join(answers), "diff"))
-    return "\n\n".join(filter(None, parts))
-
-
-def _calls(case: Blamed) -> Iterator[str]:
-    """How its tools and model calls differ from the baseline's."""
-    change, calls = case.change, case.result.model_calls
-    if change and change.tools != change.tools_before:
-        yield f"Tools called: {code(tool_change(change), 200)}"
-    if change is None or change.parted_at is None:
-        return
-    for place in range(max(0, change.parted_at - 2), min(len(calls), change.parted_at + 3)):
-        mark = ", which **parts from the baseline**" if place == change.parted_at else ""
-        line = _span(model_call_line(calls[place], 80))
-        yield f"Model call {place + 1} of {len(calls)}{mark}: {line}"
-    yield f"In the baseline: {code(calls_in_short(change.calls_before), 300)}"
+    heading = [
+        f"**{code(case_name(result.key))}**",
+        case.title,
+        code(result.model),
+        code(place, 200),
+    ]
+    lines = []
+    for line in abridged(card_body(result, case.change, limit=200), 12):
+        margin = "-" if line.lstrip().startswith("✗") else " "
+        if len(line) > _LONGEST_CARD_LINE:
+            line = f"  {excerpt(line, _LONGEST_CARD_LINE)}"
+        lines.append(margin + line[1:])
+    cause = f": {code(case.cause, 200)}" if case.cause else ""
+    return " · ".join(heading) + cause + "\n\n" + _fenced("\n".join(lines), "diff")
 
 
 _STATUS_MARKS = {"passed": "✓", "failed": "✗", "error": "error", "skipped": "skipped"}
@@ -203,7 +172,7 @@ _STATUS_MARKS = {"passed": "✓", "failed": "✗", "error": "error", "skipped": 
 
 def transcript_files(run: Run) -> dict[str, str]:
     suites = {goal.suite for goal in run.info.goals}
-    results = [result for result in run.results if result.suite in suites] if suites else []
+    results = [result for result in run.results if result.suite in suites]
     pages = {
         "conversations.md": ("Conversations", [r for r in results if KNOWLEDGE_TAG not in r.tags]),
         "knowledge_qa.md": ("Knowledge questions", [r for r in results if KNOWLEDGE_TAG in r.tags]),
@@ -224,14 +193,11 @@ def _page(title: str, results: Sequence[CaseResult]) -> Iterator[str]:
             yield _fenced("\n".join(_said(result)))
             notes = [f"**{flag}**" for n, flag in _FLAGS.items() if any(result.measures.get(n, ()))]
             notes += [code(line, 300) for line in complaints(result)]
-            notes += map(_recalled, result.retrieved)
+            for passage in result.retrieved:
+                parts = (code(part, 300) for part in (passage.source, passage.text) if part)
+                notes.append(f"Recalled {': '.join(parts)}")
             if notes:
                 yield "\n".join(f"- {note}" for note in notes)
-
-
-def _recalled(passage: Passage) -> str:
-    parts = (code(part, 300) for part in (passage.source, passage.text) if part)
-    return f"Recalled {': '.join(parts)}"
 
 
 def _said(result: CaseResult) -> Iterator[str]:

@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from pytest_llmeval.core.statistics import Estimate
-
 # Control codes, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # CI runners obey `::command::` at the start of a trimmed line, and `##[command]` or
@@ -83,19 +81,12 @@ def percent(share: float) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    digits = 0 if amount == 0 else 2 if amount >= 1 else 4 if amount >= 0.001 else 6
-    return f"${amount:,.{digits}f}"
+    if amount >= 1:
+        return f"${amount:,.2f}"
+    if amount >= 0.001:
+        return f"${amount:.4f}"
+    return f"${amount:.6f}" if amount else "$0"
 
 
 def metric_value(value: float | None) -> str:
     return "not available" if value is None else f"{value:,.3f}"
-
-
-def rate_cells(rate: Estimate | None) -> tuple[str, str]:
-    """The value, and its interval."""
-    return (percent(rate.value), f"{rate.low * 100:.0f}-{rate.high:.0%}") if rate else ("-", "")
-
-
-def score_cells(score: Estimate | None) -> tuple[str, str]:
-    """The value, and its interval."""
-    return (f"{score.value:.2f}", f"{score.low:.2f}-{score.high:.2f}") if score else ("-", "")

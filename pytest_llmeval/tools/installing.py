@@ -1,16 +1,24 @@
-"""Installs the llama.cpp that fits this machine. pip alone would compile it, and for the CPU."""
+"""Gets local models ready: their weights, and the llama.cpp that fits this machine."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from importlib.util import find_spec
 
-from pytest_llmeval.errors import MissingPackageError
+from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.run import StandIn
+from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.core.settings.models import listed
+from pytest_llmeval.core.settings.reading import load_settings
+from pytest_llmeval.errors import MissingPackageError, ModelUnavailableError, SettingsError
+from pytest_llmeval.models.catalog import name_specs
 from pytest_llmeval.models.local.gguf.bindings import REQUIREMENT
+from pytest_llmeval.models.local.nli import MULTILINGUAL
+from pytest_llmeval.models.local.store import DEFAULT_LOCAL, PRESETS, Store
 from pytest_llmeval.system.hardware import CUDA_PACKAGES
 
 CPU = "cpu"
@@ -29,8 +37,56 @@ print(llama_cpp.__version__, *built_backends())
 """
 
 
+def fetch_models(project: Project, names: Sequence[str]) -> None:
+    """Fetch the models that are named, or else those that the settings use."""
+    settings = load_settings(project)
+    helpers = {"entailment": settings.entailment_model, "multilingual": MULTILINGUAL}
+    specs = []
+    for name in names:
+        spec = f"checkpoint:{helpers[name]}" if name in helpers else settings.spec_of(name)
+        if name not in helpers and not _is_local(spec):
+            raise SettingsError(
+                f'"{spec}" is no local model. Give a preset such as {DEFAULT_LOCAL}.'
+            )
+        specs.append(spec)
+    specs = specs or _used_by(settings)
+    if not specs:
+        print("Nothing to fetch: the settings name no local model.")
+    store = Store(project.root, print)
+    for spec in specs:
+        try:
+            weights = store.weights(spec)
+        except ModelUnavailableError as error:
+            stand_in = settings.spec_of(settings.if_unavailable or "")
+            if names or not _is_local(spec) or not _is_local(stand_in):
+                raise
+            print(StandIn(stand_in, spec, str(error)))
+            weights = store.weights(stand_in)
+        print(f"{weights.name}: {weights.path}")
+
+
+def _used_by(settings: Settings) -> list[str]:
+    names = list(name_specs(settings.model_specs).values())
+    if settings.calls != "replay":
+        named = [settings.models[name] for name in names if name in settings.models]
+        names += [options.upstream for options in named if options.upstream]
+    if any(settings.spec_of(name).partition(":")[0] == "router" for name in names):
+        names += [*listed(settings.router.local), *listed(settings.router.remote)]
+    embedder = (
+        [f"checkpoint:{settings.embedding_model}"] if find_spec("sentence_transformers") else []
+    )
+    return [*embedder, *filter(_is_local, map(settings.spec_of, names))]
+
+
+def _is_local(spec: str) -> bool:
+    return spec in PRESETS or spec.startswith("gguf:")
+
+
 def install_llama_cpp(wanted: str) -> str | None:
-    """Try each way until one works. Give the back end that it has, or `None` if none did."""
+    """Try each way until one works. Give the back end that it has, or `None` if none did.
+
+    pip alone would always compile it, and for the CPU.
+    """
     if find_spec("pip") is None:
         raise MissingPackageError("llmeval setup needs pip. Get it with: python -m ensurepip")
     if flags := os.environ.get("CMAKE_ARGS"):

@@ -92,6 +92,12 @@ def test_a_usage_error_has_the_exit_code_that_pytest_gives_one(words, code):
     assert ended.value.code == code
 
 
+def test_the_help_groups_the_commands(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    assert "\nBlock regressions:\n  compare    Gate one run" in capsys.readouterr().out
+
+
 def test_init_with_an_app_writes_nothing_until_the_function_is_found(llmeval, project, hub):
     project.write("app.py", "def answer(prompt): return 'Hi'")
     for wrong, said in (("app", "*Write MODULE:FUNCTION*"), ("app:anwser", "*cannot import*")):

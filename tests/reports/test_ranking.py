@@ -1,9 +1,13 @@
 """How models are ranked, and how much of that the terminal shows."""
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from report_helpers import classifiers, contest, reported, result
 
 from pytest_llmeval.reports import terminal
+from pytest_llmeval.reports.figures import Latency
 from pytest_llmeval.reports.leaderboard import leaderboard_files
 from pytest_llmeval.reports.markdown import render_markdown
 
@@ -94,10 +98,17 @@ def test_only_models_that_share_cases_are_ranked_and_on_those_alone():
     results += [result(f"more{n}", True, model="a") for n in range(500)]
     overview = reported([*results, result("apart", True, model="c")])
     (ranking,) = overview.rankings
-    assert [(m.name, m.tally.attempted) for m in ranking.models] == [("b", 20), ("a", 20)]
+    assert [(m.name, m.attempted) for m in ranking.models] == [("b", 20), ("a", 20)]
     assert ranking.winner == "b"
     page = render_markdown(overview)
     assert "0.90 against 0.10 for a. That is significant" in page
     assert "| 2 | `a` | 2/20 |" in page
     assert "\n| `a` | 502/520 |" in page
     assert "\n| `c` | 1/1 |" in page
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@given(st.lists(st.floats(0, 1e6), min_size=1))
+def test_quantiles_agree_with_numpy(times):
+    latency = Latency.of(times)
+    assert [latency.p50, latency.p95] == pytest.approx(np.quantile(times, [0.5, 0.95]))

@@ -74,7 +74,7 @@ def test_hostile_text_forges_no_command_or_property(text, tmp_path):
     _, properties, message = errors(lines)[1]
     assert properties["line"] == "7"
     assert properties["title"] == visible(f"{text} ({text})")
-    assert visible(f"answer: {text}") in message.split("\n")
+    assert f"answer   {visible(text)}" in message.split("\n")
 
 
 @pytest.mark.parametrize(

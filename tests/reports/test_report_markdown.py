@@ -62,10 +62,11 @@ def test_a_regression_is_explained():
     for expected in (
         "- 1 regressed",
         "`cases/geo.yaml:7`",
-        "- The capital is Canberra.\n+ The capital is Sydney.",
+        "  answer   The capital is Sydney.\n  before   The capital is Canberra.",
+        "- ✗ must        needs Canberra",
         "[-Canberra-]{+Sydney+}",
-        "Flipped: `must Canberra`",
-        "Changed since the baseline: **system prompt**",
+        "flipped  must Canberra",
+        "changed since: system prompt",
         "pytest cases/geo.yaml::broken --baseline main",
         "pytest --save-baseline main",
         "| 3/4 | 75% (30-95%) |",
@@ -128,15 +129,15 @@ def test_text_comes_back_as_it_went_in(text):
 def test_calls_and_cost_stand_beside_the_baselines():
     page = render_markdown(dearer())
     for expected in (
-        "Model call 1 of 2: `mini: calls search (replayed)`",
-        "Model call 2 of 2, which **parts from the baseline**",
-        "In the baseline: `1. mini: calls find; 2. maxi: answers`",
-        "Tools called: `find → search`",
+        "model 1  mini: calls search (replayed)",
+        'model 2  maxi: "Done." (20 + 10 tokens, 0 ms)  ← parts from the baseline',
+        "were     1. mini: calls find; 2. maxi: answers",
+        "tools    find → search",
         "| cost | $0.0010 | $0.0050 | +400% |",
         "| `geo::agent` | $0.0010 → $0.0050 | 30 → 150 |",
     ):
         assert expected in page
-    assert '- Tool call 9: `delete {"n": 8}' in render_markdown(reported([reckless()]))
+    assert '- ✗ call   delete {"n": 8}' in render_markdown(reported([reckless()]))
 
 
 @pytest.mark.parametrize("padding", [0, 70, 110, 190, 290, 390])

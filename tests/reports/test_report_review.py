@@ -111,7 +111,7 @@ def test_a_downloaded_label_carries_the_calls_as_they_were(show):
     with page.expect_download() as download:
         page.click("text=Download labels")
     (label,) = read_labels(download.value.path()).answers
-    assert (label.id, label.output, label.good) == ("agent", "Welcome.", True)
+    assert (label.id, label.reply.text, label.good) == ("agent", "Welcome.", True)
     assert list(label.reply.tool_calls) == review().run.results[1].trace.tool_calls
 
 

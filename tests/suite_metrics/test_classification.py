@@ -8,7 +8,7 @@ from sklearn import metrics as sklearn
 from pytest_llmeval import CaseResult, HelperModels, LLMEvalError, MetricSpec, Prediction, Reply
 from pytest_llmeval.core.check import Answer
 from pytest_llmeval.core.registry import SuiteResults
-from pytest_llmeval.reports.confusion import confusions
+from pytest_llmeval.reports.sections import confusions
 
 
 def results_of(pairs):
@@ -80,19 +80,19 @@ def test_the_matrix_and_for_many_labels_the_commonest_mistakes():
     def texts(table):
         return [[cell.text for cell in row] for row in (table.header, *table.rows)]
 
-    [confusion] = confusions(results_of([*["aa"] * 3, "ab", "ab", "bb", ("b", ""), "bx"]))
-    assert texts(confusion.table(2)) == [
+    results = results_of([*["aa"] * 3, "ab", "ab", "bb", ("b", ""), "bx"])
+    assert texts(*confusions(results, 2)) == [
         ["expected \\ given", "a", "b", "(other)", "recall"],
         ["a", "3", "2", "0", "60%"],
         ["b", "0", "1", "2", "33%"],
     ]
-    assert texts(confusion.table(1))[1:] == [
+    assert texts(*confusions(results, 1))[1:] == [
         ["a", "b", "2"],
         ["b", "(nothing)", "1"],
         ["b", "x", "1"],
     ]
-    [many] = confusions(results_of([(str(n), "x") for n in range(13)]))
-    assert texts(many.table(8))[-1] == ["... and 3 more", "", "3"]
+    [many] = confusions(results_of([(str(n), "x") for n in range(13)]), 8)
+    assert texts(many)[-1] == ["... and 3 more", "", "3"]
 
 
 def test_max_drop_fails_the_gate_until_the_change_is_accepted(project):

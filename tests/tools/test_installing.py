@@ -4,10 +4,10 @@ import sys
 import zipfile
 
 import pytest
-from pytest_llmeval.models.local.gguf import bindings
-from pytest_llmeval.models.local.gguf.bindings import FIELDS, REQUIREMENT
 
 from pytest_llmeval.cli import main
+from pytest_llmeval.models.local.gguf import bindings
+from pytest_llmeval.models.local.gguf.bindings import FIELDS, REQUIREMENT
 from pytest_llmeval.system import hardware
 from pytest_llmeval.tools import installing
 

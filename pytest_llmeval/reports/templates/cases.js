@@ -1,5 +1,69 @@
 // The matrix of cases and models, with its search and filters. Rows are drawn a page at a time.
 
+// The open case, the search and the filters live in the address, so that links, reload and Back work.
+
+const address = () => new URLSearchParams(location.hash.slice(1));
+const caseName = ({ suite, id }) => `${suite}::${id}`;
+const linkTo = (result) => ({ case: caseName(result), answer: result.model });
+
+function onAddress(draw) {
+  addEventListener("popstate", draw);
+  draw();
+}
+
+// An empty value leaves the address. With `replace`, Back skips this step.
+function go(values, { replace = false, from = address() } = {}) {
+  const kept = Object.entries({ ...Object.fromEntries(from), ...values }).filter(([, value]) => value);
+  history[replace ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(kept)}`);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
+const goAfresh = (values) => go(values, { from: [] });
+
+// The state of a result, and its badges.
+
+// Each with its sign and tone, the worst first.
+const STATES = {
+  error: ["!", "bad"],
+  failed: ["✗", "bad"],
+  missed: ["✗", "warning"],
+  accepted: ["✗", "warning"],
+  xfailed: ["✗", "warning"],
+  absent: ["–", "neutral"],
+  unchecked: ["?", "neutral"],
+  skipped: ["–", "neutral"],
+  passed: ["✓", "good"],
+};
+
+const isChecked = (result) => result.status === "passed" || result.status === "failed";
+// A case with no check is skipped, but its answer is there to be read and labelled.
+const hasAnswer = (result) => isChecked(result) || (result.status === "skipped" && result.output !== "");
+const isRight = (result) => result.status === "passed" && !result.missed;
+const isFlaky = ({ samples, flaky }) => flaky || samples?.some((sample) => sample.passed !== samples[0].passed);
+const promptOf = (result) => result.messages.findLast((message) => message.role === "user")?.content ?? "";
+const tick = (passed) => el(`span.badge.${passed ? "good" : "bad"}`, { ariaLabel: passed ? "passed" : "failed", role: "img" }, passed ? "✓" : "✗");
+
+function stateOf(result) {
+  if (result.status === "skipped" && hasAnswer(result)) return "unchecked";
+  if (result.missed && !result.failing) return "missed";
+  if (result.status !== "failed" || result.failing) return result.status;
+  if (result.xfail != null) return "xfailed";
+  return result.accepted ? "accepted" : "failed";
+}
+
+function changeBadge({ change, accepted, failing }) {
+  if (accepted && !change) return el("span.badge.warning", { title: "The baseline accepts this failure." }, "accepted");
+  return change && change.change !== "error" && el(`span.badge.${failing ? "bad" : change.tone}`, change.titles[0]);
+}
+
+// A button with the result's sign and score. What it stands in takes the click.
+function resultButton(result) {
+  const state = stateOf(result);
+  const [sign, tone] = STATES[state];
+  return el(`button.badge.${tone}`, { ariaLabel: `${result.id}, ${result.model}: ${state}`, title: state },
+    `${sign} ${result.score == null ? state : decimal(result.score)}`);
+}
+
 const PAGE = 50;
 const STATE_ORDER = Object.keys(STATES);
 const MOST_EXCERPTED = 4;
@@ -192,3 +256,54 @@ function casesSection(section, rows, models, labelLine) {
   });
   return { listed: () => matching, wanted: (result) => wanted(result), focus };
 }
+
+// Reads the run, and draws its cases.
+
+// Each result with its messages and its change, and then the baseline's cases that are gone.
+function joinedResults({ results, messages, changes, failing, accepted }) {
+  const keyOf = (item) => JSON.stringify([item.suite, item.id, item.model]);
+  const unmatched = new Map(changes.map((change) => [keyOf(change), change]));
+  const said = messages.map(([role, content]) => ({ role, content }));
+  const texts = (places = []) => places.map((place) => said[place]);
+  for (const place of failing) results[place].failing = true;
+  for (const place of accepted) results[place].accepted = true;
+  for (const result of results) {
+    result.messages = texts(result.messages);
+    for (const call of result.model_calls ?? []) [call.messages, call.tools] = [texts(call.messages), texts(call.tools)];
+    result.missed = result.status === "passed" && (result.metric_checks ?? []).some((check) => !check.passed);
+    result.change = unmatched.get(keyOf(result));
+    unmatched.delete(keyOf(result));
+  }
+  return results.concat([...unmatched.values()].map((change) => {
+    const { suite, id, model, file, blocking, prompt } = change;
+    const messages = prompt ? [{ role: "user", content: prompt }] : [];
+    return { suite, id, model, file, change, messages, failing: blocking, status: "absent", output: "", checks: [] };
+  }));
+}
+
+function showCases() {
+  byId("cases").scrollIntoView();
+  byId("cases").focus({ preventScroll: true });
+}
+
+function main() {
+  const data = JSON.parse(byId("data").textContent);
+  const results = joinedResults(data);
+  const models = [...new Set([...data.models, ...results.map((result) => result.model)])];
+  const rows = caseRows(results, models);
+  followLabels(data.run_id, results);
+  casePanel(byId("panel"), rows, casesSection(byId("cases"), rows, models, labelSummary(data.run_id, results)));
+  drawHistory(byId("history"), data);
+  if (location.hash && !address().has("case")) showCases();
+  byId("to-cases").onclick = showCases;
+  for (const link of document.querySelectorAll("main a[href^='#']")) {
+    link.onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // It opens in another tab.
+      event.preventDefault();
+      goAfresh(Object.fromEntries(new URLSearchParams(link.hash.slice(1))));
+      if (!address().has("case")) showCases();
+    };
+  }
+}
+
+main();

@@ -1,5 +1,7 @@
-"""Reads labelled answers, and finds their cases."""
+"""Labelled answers: the sheet that a person labels, reading labels, and finding their cases."""
 
+import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,26 +10,45 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from pytest_llmeval.checks.meaning.evidence import tool_passages
 from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import ToolCall
-from pytest_llmeval.core.result import Trace
+from pytest_llmeval.core.result import CaseResult, Trace
+from pytest_llmeval.core.run import Run
 from pytest_llmeval.core.stops import STOP
-from pytest_llmeval.errors import CaseFileError, suggestion
+from pytest_llmeval.errors import CaseFileError, StoredFileError, suggestion
 from pytest_llmeval.loading.documents import read_documents, read_text
 from pytest_llmeval.loading.tables import plain_name
-from pytest_llmeval.reports.sheet import COLUMNS, DATA, EVIDENCE, from_cell, from_data
-from pytest_llmeval.system.serial import as_row, to_json
-from pytest_llmeval.system.text import json_rows, listing
+from pytest_llmeval.reports.text import visible
+from pytest_llmeval.system import lazy
+from pytest_llmeval.system.files import write_atomically
+from pytest_llmeval.system.serial import as_row, to_json, well_formed
+from pytest_llmeval.system.text import command_line, json_rows, listing, plural
 
 _FORM = 'Each line is {"id": ..., "output": ..., "label": true or false}.'
 _TABLES = (".csv", ".tsv", ".xlsx")
 _WORDS = dict.fromkeys(("true", "pass", "passed", "good", "yes", "y", "1"), True)
 _WORDS |= dict.fromkeys(("false", "fail", "failed", "bad", "no", "n", "0"), False)
-_DATA = re.compile(rf"{DATA}\W?_?\d+")
 _MOST_MISTAKES_SHOWN = 20
 _LONGEST_HINT = 200
+_COLUMNS = ("suite", "id", "model", "prompt", "output", "label", "note", "reference", "status")
+_EVIDENCE = "evidence"
+"""With a number, the column of each passage and tool result, for the reviewer to read."""
+_DATA = "data"
+"""With a number, the columns of JSON that give `llmeval calibrate` the sources and tool calls."""
+_DATA_COLUMN = re.compile(rf"{_DATA}\W?_?\d+")
+_LONGEST_CELL = 32_000
+"""Excel holds 32,767 UTF-16 units in a cell, and cuts off the rest."""
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
+_CONVERTED = lazy.pattern(
+    r"""[\s'#=+\-@\uff1d\uff0b\uff0d\uff20].*"""  # A formula or an error, or our own apostrophe.
+    r"|(?:true|false)\s*"
+    rf"|(?=\D*\d)(?:[\W\d]|{_MONTH}|[ap]m|[etz])*+",  # A number, date or time.
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Labelled(Struct, frozen=True):
@@ -39,10 +60,6 @@ class Labelled(Struct, frozen=True):
     """With the passages and tool calls that the run gave the checks."""
     good: bool
     note: str = ""
-
-    @property
-    def output(self) -> str:
-        return self.reply.text
 
     @property
     def identity(self) -> bytes:
@@ -100,13 +117,14 @@ def read_labels(path: Path) -> Labels:
         except (ValueError, msgspec.ValidationError) as error:
             mistakes.append(f"{place}: {error}. {_FORM}")
             continue
-        if not (word := str(row.label).strip().lower()):
+        word = str(row.label).strip().lower()
+        if not word:
             continue
-        if (good := _WORDS.get(word)) is None:
+        if word not in _WORDS:
             fix = 'Give "good" or true for an answer that should pass, and else "bad" or false.'
             mistakes.append(f"{place}: the label is {row.label!r:.40}. {fix}")
             continue
-        labelled = Labelled(place, str(row.id), row.suite, reply, good, str(row.note or ""))
+        labelled = Labelled(place, str(row.id), row.suite, reply, _WORDS[word], str(row.note or ""))
         alike.setdefault(labelled.identity, []).append(labelled)
     labels = Labels([], [])
     for first, *others in alike.values():
@@ -132,7 +150,7 @@ def _json_rows(path: Path) -> Iterator[tuple[int, object]]:
 
 def _table_rows(path: Path) -> Iterator[tuple[int, object]]:
     mistakes: list[Mistake] = []
-    sheets = read_documents(path, str(path), mistakes, columns=COLUMNS)
+    sheets = read_documents(path, str(path), mistakes, columns=_COLUMNS)
     _refuse(list(dict.fromkeys(map(str, mistakes))))
     rows = [row for sheet in sheets for row in sheet.items()]
     tables = [{plain_name(name): cell for name, cell in row.mapping().items()} for row in rows]
@@ -141,15 +159,15 @@ def _table_rows(path: Path) -> Iterator[tuple[int, object]]:
             _refuse([f'{path}:1: no column "{name}". The table needs id, output and label.'])
     for row, cells in zip(rows, tables, strict=True):
         texts = {name: from_cell(str(cell.value or "")) for name, cell in cells.items()}
-        passages = [text for name, text in texts.items() if name.startswith(EVIDENCE) and text]
+        passages = [text for name, text in texts.items() if name.startswith(_EVIDENCE) and text]
         own = {"suite": texts.get("suite") or None, "retrieved": passages}
-        if data := [text for name, text in texts.items() if _DATA.fullmatch(name) and text]:
+        if data := [text for name, text in texts.items() if _DATA_COLUMN.fullmatch(name) and text]:
             try:
-                own |= from_data(data)
+                own |= msgspec.json.decode("".join(cell[1:-1] for cell in data), type=dict)
             except msgspec.DecodeError:
                 fix = "Copy its cells back from a new sheet of this run."
-                _refuse([f'{path}:{row.line}: the "{DATA}" of this row was changed. {fix}'])
-        known = {name: text for name, text in texts.items() if name in COLUMNS}
+                _refuse([f'{path}:{row.line}: the "{_DATA}" of this row was changed. {fix}'])
+        known = {name: text for name, text in texts.items() if name in _COLUMNS}
         yield row.line, {"label": ""} | known | own
 
 
@@ -191,3 +209,83 @@ def with_cases(labels: Sequence[Labelled], cases: Sequence[Case]) -> list[tuple[
 def _refuse(mistakes: list[str]) -> None:
     if mistakes:
         raise CaseFileError(listing(mistakes, _MOST_MISTAKES_SHOWN, "\n"))
+
+
+def write_sheet(run: Run, path: Path) -> None:
+    """Write a run's answers to `path`, and say what to do next."""
+    if path.suffix.lower() != ".csv":
+        raise StoredFileError(f"--csv writes CSV, so {path} needs a name that ends in .csv.")
+    # A case that is only for review is skipped, but has an answer.
+    answered = [r for r in run.results if r.checked or (r.status == "skipped" and r.output)]
+    rows = list(filter(_fits, answered))
+    if not rows:
+        raise StoredFileError(f"run {run.info.run_id} has no answer to put in a spreadsheet.")
+    data = render_sheet(rows)
+    # A file of this name may be a day's work of labelling.
+    if path.exists() and path.read_bytes() not in (b"", data):
+        raise StoredFileError(f"{path} exists, and may hold labels. Move it, or name another file.")
+    write_atomically(path, data)
+    print(visible(f"{path}: {plural(len(rows), 'answer')}. Label each good or bad, and then run:"))
+    print(visible(f"  llmeval calibrate {command_line(str(path))}"))
+    if unanswered := len(run.results) - len(answered):
+        print(f"Left out: {plural(unanswered, 'case')} with an error or a skip.")
+    if long := [result.id for result in answered if not _fits(result)]:
+        print(visible(f"Left out, as too long for a cell: {listing(long)}. Use report.html."))
+
+
+def as_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula, or convert."""
+    if not text.strip():
+        return ""
+    return f"'{text}" if _CONVERTED.fullmatch(text) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undo `as_cell`. Any other apostrophe is part of the text."""
+    return cell[1:] if cell.startswith("'") and _CONVERTED.fullmatch(cell, 1) else cell
+
+
+def _evidence(result: CaseResult) -> list[str]:
+    calls = result.trace.tool_calls if result.trace else []
+    return [passage.text for passage in (*result.retrieved, *tool_passages(calls))]
+
+
+def _data(result: CaseResult) -> list[str]:
+    """The JSON in as many cells as it takes. Brackets keep a spreadsheet from trimming one."""
+    fields: dict[str, object] = {"retrieved": result.retrieved, "trace": result.trace}
+    if result.stop_reason != STOP:
+        fields["stop_reason"] = result.stop_reason
+    if not any(fields.values()):
+        return []
+    text, size = to_json(fields).decode(), _LONGEST_CELL // 2
+    return [f"[{text[start : start + size]}]" for start in range(0, len(text), size)]
+
+
+def _fits(result: CaseResult) -> bool:
+    """Whether a cell can hold the answer."""
+    return len(well_formed(result.output).encode("utf-16-le")) <= 2 * _LONGEST_CELL
+
+
+def render_sheet(results: Sequence[CaseResult]) -> bytes:
+    """Write a row for each answer. The byte-order mark tells Excel that it is UTF-8."""
+    rows = []
+    for result in results:
+        cells = [*result.key, _shortened(result.prompt), result.output, "", ""]
+        cells += [_shortened("\n".join(result.targets)), result.status]
+        row = dict(zip(_COLUMNS, cells, strict=True))
+        row |= {f"{_EVIDENCE} {n}": _shortened(text) for n, text in enumerate(_evidence(result), 1)}
+        row |= {f"{_DATA} {n}": text for n, text in enumerate(_data(result), 1)}
+        rows.append({column: as_cell(cell) for column, cell in row.items()})
+    columns = dict.fromkeys(column for row in rows for column in row)
+    text = io.StringIO()
+    header = sorted(columns, key=lambda column: column.startswith(_DATA))
+    writer = csv.DictWriter(text, header, quoting=csv.QUOTE_ALL)
+    writer.writeheader()
+    writer.writerows(rows)
+    return well_formed(text.getvalue()).encode("utf-8-sig")
+
+
+def _shortened(text: str) -> str:
+    """Shorten what is only for reading. The end of a long prompt is often its question."""
+    end = _LONGEST_CELL // 4
+    return text if len(text) <= 2 * end else f"{text[:end]} … {text[-end:]}"

@@ -5,24 +5,23 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import new_run_id
 from pytest_llmeval.errors import SettingsError, StoredFileError
+from pytest_llmeval.reports.blocks import Cell, Row, Table, name
 from pytest_llmeval.reports.diff import edit_script
-from pytest_llmeval.reports.html import embedded, policy_hash, source, template
-from pytest_llmeval.reports.text import visible_lines
+from pytest_llmeval.reports.html import page
+from pytest_llmeval.reports.text import Tone, visible_lines
+from pytest_llmeval.runs.folder import now
 from pytest_llmeval.system.files import (
     folder_locked,
     make_ignored_folder,
     would_be_lost,
     write_atomically,
 )
-from pytest_llmeval.system.serial import read_versioned, to_pretty_json, well_formed
-from pytest_llmeval.tools.distill import wording
-from pytest_llmeval.tools.distill.journal import now
+from pytest_llmeval.system.serial import read_versioned, to_json, to_pretty_json
 from pytest_llmeval.tools.distill.summary import (
     BEST,
     CALLS,
@@ -38,20 +37,21 @@ from pytest_llmeval.tools.distill.teacher import Skill
 # The summary moves last: until it has, a run that is killed will take the move up again.
 _OURS = ("SKILL_round_*.md", BEST, CALLS, DETAIL, LOG, PAGE, SUMMARY)
 _PROGRESS_STEPS = 4
-
-OVERVIEW = "overview.html"
-
-_TEMPLATES = Path(__file__).with_name("templates")
+_OVERVIEW = "overview.html"
+_TEMPLATE = Path(__file__).with_name("templates") / "distill.html.j2"
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("proven gain", "kept"), "good"),
+    **dict.fromkeys(("no proven gain", "interrupted", "dropped"), "warning"),
+    **dict.fromkeys(("proven loss", "failed", "restored"), "bad"),
+}
 
 
 class Folder:
-    def __init__(self, path: Path, skill: Skill) -> None:
+    def __init__(self, path: Path, skill: Skill, shelf: Path) -> None:
+        """The runs right below `shelf` always share an overview."""
         self.path = path
         self._skill = skill
-
-    @property
-    def is_on_overview(self) -> bool:
-        return _is_our_page(self.path.parent / OVERVIEW)
+        self._shelf = shelf
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -74,7 +74,7 @@ class Folder:
                     raise would_be_lost(files[0])
                 self._put_aside(f"there is no {SUMMARY}")
             return fresh
-        earlier = read_summary(self.path / SUMMARY)
+        earlier = _read_summary(self.path / SUMMARY)
         changed = [key for key, was in earlier.inputs.items() if fresh.inputs.get(key) != was]
         if changed:
             # The files of the rubrics are named after the skill and the suite.
@@ -90,11 +90,15 @@ class Folder:
         summary.updated = now()
         for ended in summary.rounds:
             self._write(f"SKILL_round_{ended.round}.md", self._skill.with_text(ended.text))
-        if summary.best_round:
-            self._write(BEST, self._skill.with_text(summary.rounds[summary.best_round - 1].text))
+        if summary.rounds:
+            self._write(BEST, self._skill.with_text(summary.best.text))
         summary.error = mask_secrets(summary.error)
         self._write(SUMMARY, to_pretty_json(summary))
-        self._write(PAGE, render_page(summary))
+        self._write(PAGE, _page_of(summary))
+        if self.path.parent == self._shelf or _is_our_page(self.path.parent / _OVERVIEW):
+            # A neighbour's broken summary must not end this run.
+            with contextlib.suppress(StoredFileError, OSError):
+                write_overview(self.path.parent)
 
     def say(self, message: str) -> None:
         message = visible_lines(mask_secrets(message))
@@ -113,7 +117,8 @@ class Folder:
             print(f"  {label}: {done}/{total}", file=sys.stderr, flush=True)
 
     def _write(self, name: str, data: bytes) -> None:
-        if not (file := self.path / name).exists() or file.read_bytes() != data:
+        file = self.path / name
+        if not file.exists() or file.read_bytes() != data:
             write_atomically(file, data)
 
     def _files(self) -> list[Path]:
@@ -131,27 +136,28 @@ def _is_our_page(file: Path) -> bool:
     return file.is_file() and "· llmeval distill</title>".encode() in file.read_bytes()
 
 
-def read_summary(file: Path) -> Summary:
+def _read_summary(file: Path) -> Summary:
     return read_versioned(file.read_bytes(), str(file), SCHEMA, Summary)
 
 
-def render_page(summary: Summary) -> bytes:
+def _page_of(run: Summary) -> bytes:
+    rows: list[Row] = []
     texts = []
-    for ended in summary.rounds:
+    for ended in run.rounds:
+        outcome = Cell(ended.outcome, _TONES.get(ended.outcome, "plain"))
+        rows.append([f"{ended.round}", f"{ended.score:.3f}", outcome, Cell(ended.why, "quiet")])
         label = f"Round {ended.round} · {ended.score:.3f}"
-        mark = " · best" if ended.round == summary.best_round else ""
+        mark = " · best" if ended is run.best else ""
         texts.append({"id": str(ended.round), "label": label + mark, "text": ended.text})
         if ended.dropped_text:
             label = f"Round {ended.round} · its dropped rewrite"
             texts.append({"id": f"{ended.round}d", "label": label, "text": ended.dropped_text})
-    data: dict[str, Any] = {
-        "running": summary.state == "running",
-        "best": summary.best_round,
-        "texts": texts,
-    }
     each = [entry["text"] for entry in texts]
-    data["diffs"] = [[edit_script(old, new) for old in each[: n + 1]] for n, new in enumerate(each)]
-    return _render(summary.skill, data, run=summary, runs=None)
+    diffs = [[edit_script(old, new) for old in each[: n + 1]] for n, new in enumerate(each)]
+    data = to_json({"best": run.best_round, "texts": texts, "diffs": diffs})
+    table = Table.of(["round", "score", "rewrite", ""], rows, text_columns=4)
+    tone = _TONES.get(run.verdict, "neutral")
+    return page(_TEMPLATE, ["distill.js"], [data], run=run, runs=[run], tone=tone, table=table)
 
 
 def write_overview(folder: Path) -> Path:
@@ -159,26 +165,22 @@ def write_overview(folder: Path) -> Path:
     files = [f for f in sorted(folder.glob(f"*/{SUMMARY}")) if SCHEMA.encode() in f.read_bytes()]
     if not files:
         raise StoredFileError(f"no run of llmeval distill is in a folder right below {folder}.")
-    runs = [(f"./{quote(os.fsencode(f.parent.name))}/{PAGE}", read_summary(f)) for f in files]
-    data = {"running": any(run.state == "running" for _, run in runs), "texts": []}
-    if (folder / OVERVIEW).exists() and not _is_our_page(folder / OVERVIEW):
-        raise would_be_lost(folder / OVERVIEW)
-    write_atomically(folder / OVERVIEW, _render("Overview", data, run=None, runs=runs))
-    return folder / OVERVIEW
+    overview = folder / _OVERVIEW
+    if overview.exists() and not _is_our_page(overview):
+        raise would_be_lost(overview)
+    runs = list(map(_read_summary, files))
+    header = ["skill", "student", "teacher", "original", "peak", "round", "held-out gain"]
+    table = Table.of([*header, "verdict", "", "cost"], map(_overview_row, files, runs), 3)
+    write_atomically(overview, page(_TEMPLATE, ["distill.js"], run=None, runs=runs, table=table))
+    return overview
 
 
-def _render(title: str, data: dict[str, Any], **content: object) -> bytes:
-    style = source("report.css") + source("distill.css", _TEMPLATES)
-    scripts = (source("dom.js"), source("diff.js"), source("distill.js", _TEMPLATES))
-    script = "\n".join(['"use strict";', *scripts])
-    page = template("distill.html.j2", _TEMPLATES, visible=visible_lines).render(
-        title=title,
-        style=style,
-        style_hash=policy_hash(style),
-        script=script,
-        script_hash=policy_hash(script),
-        data=embedded(data).decode(),
-        wording=wording,
-        **content,
-    )
-    return well_formed(page).encode()
+def _overview_row(file: Path, run: Summary) -> Row:
+    link = f"./{quote(os.fsencode(file.parent.name))}/{PAGE}"
+    who = [name(run.skill, link), *(name(run.models.get(r, "")) for r in ("student", "teacher"))]
+    scores = [f"{run.rounds[0].score:.3f}", f"{run.best.score:.3f}"] if run.rounds else ["–", "–"]
+    best = f"{run.best_round or 0} of {len(run.rounds)}"
+    gain = Cell(f"{run.gain.change.value:+.3f}", interval=run.gain.interval) if run.gain else "–"
+    verdict = Cell(run.verdict, _TONES.get(run.verdict, "plain"))
+    flags = Cell(", ".join(flag.partition(":")[0] for flag in run.flags), "warning")
+    return [*who, *scores, best, gain, verdict, flags, run.price]

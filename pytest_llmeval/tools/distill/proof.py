@@ -13,7 +13,7 @@ from pytest_llmeval.core.helpers import HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.statistics import difference_interval, sign_flip
-from pytest_llmeval.tools.distill.summary import Gain
+from pytest_llmeval.tools.distill.summary import Gain, Proof
 
 _ONE_TAIL = 0.025
 _OVERFIT_GAP = 0.10
@@ -31,10 +31,14 @@ def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | N
     after = {result.key: result.score or 0.0 for result in best}
     pairs = [(r.score or 0.0, after[r.key]) for r in original if r.key in after]
     changes = [round(new - old, 6) for old, new in pairs]
-    if (change := difference_interval(changes)) is None:
+    change = difference_interval(changes)
+    if change is None:
         return None
-    rose = change.low > 0 and sign_flip([-value for value in changes]) <= _ONE_TAIL
-    fell = change.high < 0 and sign_flip(changes) <= _ONE_TAIL
+    verdict: Proof = "no proven gain"
+    if change.low > 0 and sign_flip([-value for value in changes]) <= _ONE_TAIL:
+        verdict = "proven gain"
+    elif change.high < 0 and sign_flip(changes) <= _ONE_TAIL:
+        verdict = "proven loss"
     return Gain(
         cases=len(pairs),
         original=fmean(old for old, _ in pairs),
@@ -42,7 +46,7 @@ def gain(original: Sequence[CaseResult], best: Sequence[CaseResult]) -> Gain | N
         change=change,
         better=sum(value > 0 for value in changes),
         worse=sum(value < 0 for value in changes),
-        verdict="proven gain" if rose else "proven loss" if fell else "no proven gain",
+        verdict=verdict,
     )
 
 

@@ -7,6 +7,7 @@ import difflib
 import hashlib
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -68,7 +69,8 @@ class Skill(Struct, frozen=True):
         except UnicodeDecodeError:
             raise SettingsError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         rest = _without_front_matter(content.removeprefix("\ufeff")).lstrip("\r\n")
-        if not (text := rest.replace("\r\n", "\n").strip()):
+        text = rest.replace("\r\n", "\n").strip()
+        if not text:
             raise SettingsError(f"{file} holds no text to improve. Write a first draft.")
         folder = file.resolve().parent if file.name == SKILL_FILE else None
         name = folder.name if folder else file.stem
@@ -83,16 +85,17 @@ class Skill(Struct, frozen=True):
 
     def other_files(self, out: Path) -> dict[str, str]:
         """A hash of each further file of the skill, leaving out hidden ones and our own."""
+        if self.folder is None:
+            return {}
         found = {}
-        for parent, folders, names in os.walk(self.folder) if self.folder else ():
-            here = Path(parent)
-            if here == out.resolve():
+        for parent, folders, names in os.walk(self.folder):
+            if Path(parent) == out.resolve():
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-            for path in (here / name for name in names if not name.startswith(".")):
-                if self.folder and path.is_file() and path != self.folder / SKILL_FILE:
-                    name = path.relative_to(self.folder).as_posix()
+            for path in (Path(parent, name) for name in names if not name.startswith(".")):
+                name = path.relative_to(self.folder).as_posix()
+                if path.is_file() and name != SKILL_FILE:
                     found[name] = hashlib.sha256(path.read_bytes()).hexdigest()
         return found
 
@@ -118,15 +121,17 @@ def unwrapped(reply: str, previous: str) -> str:
 
 def _unframed(text: str, previous: str) -> str:
     """Remove the `<current_text>` tags that the teacher was given, and may send back."""
-    if (tagged := _TAGGED.fullmatch(text)) and not _TAGGED.fullmatch(previous):
+    tagged, announced = _TAGGED.fullmatch(text), _ANNOUNCEMENT.match(text)
+    if tagged and not _TAGGED.fullmatch(previous):
         return tagged[2]
-    if (announced := _ANNOUNCEMENT.match(text)) and not _ANNOUNCEMENT.match(previous):
+    if announced and not _ANNOUNCEMENT.match(previous):
         return text[announced.end() :]
     return _unfenced(text, previous)
 
 
 def _without_front_matter(text: str) -> str:
-    return text[found.end() :] if (found := FRONT_MATTER.match(text)) else text
+    found = FRONT_MATTER.match(text)
+    return text[found.end() :] if found else text
 
 
 def _unfenced(text: str, previous: str) -> str:
@@ -149,7 +154,8 @@ def _unfenced(text: str, previous: str) -> str:
 def _content(file: Path) -> str:
     """Read a file. It keeps its line ends and UTF-8's byte-order mark, to be written back."""
     data = file.read_bytes()
-    return "\ufeff" * data.startswith(codecs.BOM_UTF8) + decode(data)
+    mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
+    return mark + decode(data)
 
 
 def rewrite_request(
@@ -179,10 +185,10 @@ def _misses(result: CaseResult) -> Iterator[tuple[str, CheckResult]]:
 
 
 def _criteria(results: Sequence[CaseResult]) -> Iterator[str]:
-    missed: dict[str, list[CheckResult]] = {}
+    missed = defaultdict(list)
     for result in results:
         for label, check in _misses(result):
-            missed.setdefault(label, []).append(check)
+            missed[label].append(check)
     by_loss = sorted(missed, key=lambda label: -sum(1 - check.score for check in missed[label]))
     for label in by_loss[:_MOST_CRITERIA]:
         worst = sorted(missed[label], key=lambda check: check.score)
@@ -192,11 +198,11 @@ def _criteria(results: Sequence[CaseResult]) -> Iterator[str]:
 
 def _varied(results: Sequence[CaseResult]) -> list[CaseResult]:
     """The worst case of each category, and then the second worst of each."""
-    seen: dict[str | None, int] = {}
+    seen: Counter[str | None] = Counter()
     ranked: list[tuple[int, int, CaseResult]] = []
     for result in sorted(results, key=lambda result: result.score or 0.0):
         if any(_misses(result)):
-            seen[result.category] = seen.get(result.category, 0) + 1
+            seen[result.category] += 1
             ranked.append((seen[result.category], len(ranked), result))
     return [row[-1] for row in sorted(ranked)[:_MOST_SAMPLES]]
 
@@ -220,10 +226,8 @@ def _tried(tried: Round, rounds: Sequence[Round]) -> str:
         head, text = f"dropped, {tried.why}", tried.dropped_text or before.text
     else:
         undone = ", so it was undone" if tried.outcome == "restored" else ""
-        head, text = (
-            f"the score went from {before.score:.2f} to {tried.score:.2f}{undone}",
-            tried.text,
-        )
+        head = f"the score went from {before.score:.2f} to {tried.score:.2f}{undone}"
+        text = tried.text
     diff = list(difflib.unified_diff(before.text.split("\n"), text.split("\n"), n=0))[2:]
     changes = [
         f"  {word}: {_clip(line[1:], 160)}"

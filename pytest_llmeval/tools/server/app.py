@@ -1,17 +1,19 @@
-"""The routes. FastAPI reads their annotations, so those are not postponed here."""
+"""The API's routes, and the server. FastAPI reads annotations, so those are not postponed here."""
 
+import signal
+import socket
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
-from starlette.exceptions import HTTPException
+from starlette.exceptions import HTTPException as AnyHTTPException
 
-from pytest_llmeval.errors import LLMEvalError, describe, installed_version
+from pytest_llmeval.errors import FatalError, LLMEvalError, describe, installed_version
+from pytest_llmeval.system.serial import to_json
 from pytest_llmeval.tools.server import pages
-from pytest_llmeval.tools.server.access import Access, Refusal
+from pytest_llmeval.tools.server.access import Access, Guard
 from pytest_llmeval.tools.server.catalog import SuiteCatalog
-from pytest_llmeval.tools.server.guard import Guard, refused
 from pytest_llmeval.tools.server.history import History
 from pytest_llmeval.tools.server.jobs import Jobs
 from pytest_llmeval.tools.server.shapes import (
@@ -26,12 +28,24 @@ from pytest_llmeval.tools.server.shapes import (
 
 RunId = Annotated[str, Path(alias="runId")]
 BaselineRunId = Annotated[str, Path(alias="baselineRunId")]
-Offset = Annotated[int, Query(ge=0)]
 
-_PAGE = 100
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "A refusal, with its cause."}
-}
+
+def serve(app: FastAPI, host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        problem = f"cannot listen on {host}, port {port}: {error.strerror}"
+        raise FatalError(f"{problem}. See --host and --port.") from None
+    config = uvicorn.Config(
+        app, log_level="warning", ws="none", proxy_headers=False, timeout_graceful_shutdown=5
+    )
+    # uvicorn raises the signal again when it has shut down. As on Ctrl-C, the run then stops too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listener:
+        name = f"[{host}]" if ":" in host else host
+        print(f"Serving on http://{name}:{listener.getsockname()[1]}", flush=True)
+        uvicorn.Server(config).run([listener])
 
 
 def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History) -> FastAPI:
@@ -44,43 +58,17 @@ def make_app(access: Access, catalog: SuiteCatalog, jobs: Jobs, history: History
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Guard, access=access)
-    for kind in (RequestValidationError, LLMEvalError, OSError):
+    app.add_middleware(Guard, access=access, refuse=_refuse)
+    for kind in (AnyHTTPException, RequestValidationError, LLMEvalError, OSError):
         app.add_exception_handler(kind, _refuse)
-    for status in (404, 405):
-        app.add_exception_handler(status, _no_route)
     app.include_router(_api(catalog, jobs, history))
-
-    @app.get("/", include_in_schema=False)
-    def index(offset: Offset = 0) -> HTMLResponse:
-        return HTMLResponse(pages.index(history.runs(offset, _PAGE), offset))
-
-    @app.get("/start", include_in_schema=False)
-    def start() -> HTMLResponse:
-        return HTMLResponse(pages.start())
-
-    @app.get("/compare", include_in_schema=False)
-    def compare(run: str | None = None, baseline: str | None = None) -> HTMLResponse:
-        if run and baseline:
-            return HTMLResponse(pages.with_link_back(history.compared_report(run, baseline)))
-        finished = [each for each in history.runs(0, _PAGE).runs if each.status == "finished"]
-        later = history.summary(run) if run else next(iter(finished), None)
-        earlier = history.likely_baseline(later.run_id) if later else None
-        return HTMLResponse(pages.compare(finished, later, earlier))
-
-    @app.get("/docs", include_in_schema=False)
-    def docs() -> HTMLResponse:
-        return HTMLResponse(pages.docs(app.openapi()))
-
-    @app.get("/runs/{runId}/report.html", include_in_schema=False)
-    def report(run_id: RunId) -> HTMLResponse:
-        return HTMLResponse(pages.with_link_back(history.report(run_id)))
-
+    app.include_router(pages.routes(history), include_in_schema=False)
     return app
 
 
 def _api(catalog: SuiteCatalog, jobs: Jobs, history: History) -> APIRouter:
-    api = APIRouter(prefix="/api/eval", responses=_REFUSALS)
+    refusal = {"model": Problem, "description": "A refusal, with its cause."}
+    api = APIRouter(prefix="/api/eval", responses={"4XX": refusal})
 
     @api.post("/run", status_code=202)
     def start_run(request: RunRequest, response: Response) -> RunSummary:
@@ -92,7 +80,7 @@ def _api(catalog: SuiteCatalog, jobs: Jobs, history: History) -> APIRouter:
 
     @api.get("/results", dependencies=[_takes_only("limit", "offset")])
     def list_runs(
-        limit: Annotated[int, Query(ge=1, le=1000)] = _PAGE, offset: Offset = 0
+        limit: Annotated[int, Query(ge=1, le=1000)] = pages.RUNS_ON_A_PAGE, offset: pages.Offset = 0
     ) -> RunList:
         """The runs in the results folder, and those that are queued."""
         return history.runs(offset, limit)
@@ -127,24 +115,26 @@ def _takes_only(*known: str) -> Any:
 
     def check(request: Request) -> None:
         if unknown := [name for name in request.query_params if name not in known]:
-            raise Refusal(422, f'unknown parameter "{unknown[0]}". Use: {", ".join(known)}')
+            raise HTTPException(422, f'unknown parameter "{unknown[0]}". Use: {", ".join(known)}')
 
     return Depends(check)
 
 
-def _no_route(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    cause = f"no route {request.method} {request.url.path}. GET /docs lists them."
-    return refused(Refusal(error.status_code, cause, dict(error.headers or {})), request.scope)
-
-
 def _refuse(request: Request, error: Exception) -> Response:
+    """Give the cause: as a page to a browser that asked for one, and otherwise as JSON."""
+    # An error of ours is about the project's files, as when a run is corrupt.
+    status, cause, headers = 409, describe(error), None
     if isinstance(error, RequestValidationError):
-        causes = "; ".join(map(_cause, error.errors()))
-        return refused(Refusal(422, causes), request.scope)
-    # Any other error of ours is about the project's files, as when a run is corrupt.
-    refusal = error if isinstance(error, Refusal) else Refusal(409, describe(error))
-    return refused(refusal, request.scope)
+        status, cause = 422, "; ".join(map(_cause, error.errors()))
+    elif isinstance(error, AnyHTTPException):
+        status, cause, headers = error.status_code, error.detail, error.headers
+        if status in (404, 405) and not isinstance(error, HTTPException):  # The router's own.
+            cause = f"no route {request.method} {request.url.path}. GET /docs lists them."
+    if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(
+        "/api/"
+    ):
+        return Response(pages.refusal(status, cause), status, headers, "text/html")
+    return Response(to_json({"detail": cause}), status, headers, "application/json")
 
 
 def _cause(error: dict[str, Any]) -> str:

@@ -1,19 +1,21 @@
 """What a request may name: the project's suites, their cases, and the models of its settings."""
 
+import contextlib
 import tempfile
 import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from fastapi import HTTPException
+
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.loading.finding import Suites, as_argument, suite_files, unknown
 from pytest_llmeval.models.catalog import name_specs
-from pytest_llmeval.tools.server.access import Refusal
-from pytest_llmeval.tools.server.jobs import start_pytest, tail
-from pytest_llmeval.tools.server.shapes import CaseList, ListedCase, RunRequest
+from pytest_llmeval.tools.server.jobs import last_words, start_pytest
+from pytest_llmeval.tools.server.shapes import CaseList, RunRequest
 
 _COLLECTION_SECONDS = 120
 _KEPT_SECONDS = 60
@@ -43,11 +45,14 @@ class SuiteCatalog:
             listing = self._listing
         if suite is not None and suite not in listing.suites:
             raise _refusal(404, unknown("suite", suite, listing.suites), listing)
-        return self._with_models(listing, [c for c in listing.cases if suite in (None, c.suite)])
+        cases = [case for case in listing.cases if suite in (None, case.suite)]
+        # A request can name no model where a fixture gives every case its own.
+        models = [] if cases and all(case.own_model for case in cases) else sorted(self._models)
+        return listing.model_copy(update={"cases": cases, "models": models})
 
     def check(self, request: RunRequest) -> None:
         if request.model is not None and request.model not in self._models:
-            raise Refusal(404, unknown("model", request.model, sorted(self._models)))
+            raise HTTPException(404, unknown("model", request.model, sorted(self._models)))
         listing = self.cases(request.suite)
         cases = [case for case in listing.cases if request.case in (None, case.id)]
         if request.case is not None and not cases:
@@ -57,7 +62,7 @@ class SuiteCatalog:
             raise _refusal(409, f'no case of the suite "{request.suite}" was collected.', listing)
         if request.model is not None and any(case.own_model for case in cases):
             cause = "the llmeval_model fixture is overridden, so no other model can be named."
-            raise Refusal(409, cause)
+            raise HTTPException(409, cause)
 
     def arguments(self, request: RunRequest) -> list[str]:
         """Give pytest's arguments for a checked request, with the suite's files as they are now."""
@@ -71,7 +76,11 @@ class SuiteCatalog:
         folders = {root, *(up for file in files for up in file.parents if root in up.parents)}
         watched = {*files, *(folder / "conftest.py" for folder in folders)}
         watched.update(data for folder in folders for data in folder.glob("_*.*"))
-        return {path: _version(path) for path in watched}
+        stamp = {}
+        for path in watched:
+            with contextlib.suppress(OSError):
+                stamp[path] = (path.stat().st_mtime_ns, path.stat().st_size)
+        return stamp
 
     def _collect(self, files: Sequence[Path]) -> CaseList:
         """List the cases by pytest, since they may use the checks of a conftest.py or a plugin."""
@@ -88,25 +97,11 @@ class SuiteCatalog:
                 elif out.exists():
                     listing = CaseList.model_validate_json(out.read_bytes())
                 if code != 0 and not listing.problems:
-                    listing.problems.append(f"pytest exited with {code}: {tail(log)}")
+                    listing.problems.append(last_words(code, log))
         listing.suites = suites
         listing.problems = mask_secrets(listing.problems)
         return listing
 
-    def _with_models(self, listing: CaseList, cases: list[ListedCase]) -> CaseList:
-        """Add the models that a request may name: none where a fixture gives every case its own."""
-        own = bool(cases) and all(case.own_model for case in cases)
-        models = [] if own else sorted(self._models)
-        return listing.model_copy(update={"cases": cases, "models": models})
 
-
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
-
-
-def _refusal(status: int, cause: str, listing: CaseList) -> Refusal:
-    return Refusal(status, "\n".join([cause, *listing.problems]))
+def _refusal(status: int, cause: str, listing: CaseList) -> HTTPException:
+    return HTTPException(status, "\n".join([cause, *listing.problems]))

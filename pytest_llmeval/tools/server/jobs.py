@@ -5,28 +5,30 @@ import os
 import subprocess
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fastapi import HTTPException
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import new_run_id
-from pytest_llmeval.errors import FatalError, LLMEvalError, StoredFileError, describe
+from pytest_llmeval.errors import FatalError, StoredFileError, describe
 from pytest_llmeval.runs.folder import now, read_info, write_file
 from pytest_llmeval.system.files import exclusive, make_ignored_folder
 from pytest_llmeval.system.processes import InterruptibleGroup
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
-from pytest_llmeval.tools.server.access import TOKEN_VARIABLE, Refusal
+from pytest_llmeval.tools.server.access import TOKEN_VARIABLE
 from pytest_llmeval.tools.server.shapes import RunRequest, Status
 
 ACTIVE = ("queued", "running")
 
 _SCHEMA = "llmeval.job.v1"
-_STOPPED = "the server stopped"
+_TAIL_CHARACTERS = 4000
 
-_TAIL_BYTES = 4000
+Ending = tuple[Status, str | None]
+"""A status, and why."""
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -60,13 +62,11 @@ class Jobs:
         self._arguments = arguments
         self._most_waiting = most_waiting
         self._seconds = seconds
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._queue = ThreadPoolExecutor(max_workers=1)
         self._jobs: dict[str, Job] = {}
-        self._unended: deque[Job] = deque()
-        self._pytest: InterruptibleGroup | None = None
-        self._cancelled: set[str] = set()
-        self._stopping = False
-        self._worker = threading.Thread(target=self._work, daemon=True)
+        self._going: dict[str, InterruptibleGroup] = {}
+        self._asked_to_end: dict[str, Ending] = {}
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -74,125 +74,100 @@ class Jobs:
         with exclusive(self._records / "lock", wait=False) as ours:
             if not ours:
                 raise FatalError(f"another llmeval serve uses {self._results_dir}.")
-            self._recover()
-            self._worker.start()
+            for path in self._records.glob("*.json"):
+                # Without its record, a run is still listed from its folder.
+                with contextlib.suppress(StoredFileError, OSError):
+                    job = read_versioned(path.read_bytes(), str(path), _SCHEMA, Job)
+                    self._jobs[job.run_id] = job
+            self._end_all()  # What was waiting is not run: nobody may want it now, and it may cost.
             try:
                 yield
             finally:
-                self._stop()
+                self._end_all()
+                self._queue.shutdown()
 
     def all(self) -> dict[str, Job]:
-        with self._changed:
+        with self._lock:
             return dict(self._jobs)
 
     def submit(self, request: RunRequest) -> Job:
-        with self._changed:
-            if len(self._unended) > self._most_waiting:
+        with self._lock:
+            if len(self._active()) > self._most_waiting:
                 cause = f"the queue is full: a run is going, and {self._most_waiting} more wait."
-                raise Refusal(429, cause, {"Retry-After": "10"})
+                raise HTTPException(429, cause, {"Retry-After": "10"})
             job = Job(run_id=new_run_id(), created=now(), **request.model_dump())
             self._save(job)
             self._jobs[job.run_id] = job
-            self._unended.append(job)
-            self._changed.notify()
+            self._queue.submit(self._run, job.run_id, request)
             return job
 
     def cancel(self, run_id: str) -> None:
+        with self._lock:
+            if run_id not in self._active():
+                raise HTTPException(
+                    409, f"run {run_id} has ended, or was not started by this server."
+                )
+            self._end(run_id, ("cancelled", None))
+
+    def _active(self) -> list[str]:
+        return [job.run_id for job in self._jobs.values() if job.status in ACTIVE]
+
+    def _end_all(self) -> None:
+        with self._lock:
+            for run_id in self._active():
+                self._end(run_id, ("interrupted", "the server stopped"))
+
+    def _end(self, run_id: str, ending: Ending) -> None:
         """Drop a run that waits, or interrupt the one that is going. It keeps what it has."""
-        with self._changed:
-            job = next((job for job in self._unended if job.run_id == run_id), None)
-            if job is None:
-                cause = f"run {run_id} has ended, or was not started by this server."
-                raise Refusal(409, cause)
-            if job is self._unended[0]:
-                self._cancelled.add(run_id)
-                if self._pytest is not None:
-                    self._pytest.interrupt()
-            else:
-                self._unended.remove(job)
-                self._mark(job, "cancelled")
+        self._asked_to_end.setdefault(run_id, ending)
+        if run_id in self._going:
+            self._going[run_id].interrupt()
+        else:
+            self._mark(run_id, *ending)
 
-    def _recover(self) -> None:
-        """Read earlier jobs.
+    def _run(self, run_id: str, request: RunRequest) -> None:
+        folder, log = self._results_dir / run_id, self._records / f"{run_id}.log"
+        own = [f"--llmeval-run-id={run_id}", f"--llmeval-out={folder}"]
+        code = None
+        try:
+            with self._lock:
+                if run_id in self._asked_to_end:
+                    return
+                arguments = [*self._arguments(request), *own]
+                pytest = self._going[run_id] = start_pytest(self._root, arguments, log)
+                self._mark(run_id, "running")
+            code = pytest.wait(self._seconds)
+            status, detail = self._ending(run_id, code, log)
+        except Exception as error:  # The queue would swallow it, and the run would wait for ever.
+            status, detail = "failed-to-start", describe(error)
+        with self._lock:
+            self._going.pop(run_id, None)
+            self._mark(run_id, status, detail, code)
 
-        What was waiting is not run: nobody may want it now, and it may cost.
-        """
-        for path in self._records.glob("*.json"):
-            # Without its record, a run is still listed from its folder.
-            with contextlib.suppress(StoredFileError, OSError):
-                job = read_versioned(path.read_bytes(), str(path), _SCHEMA, Job)
-                self._jobs[job.run_id] = job
-                if job.status in ACTIVE:
-                    self._mark(job, "interrupted", _STOPPED)
-
-    def _stop(self) -> None:
-        with self._changed:
-            self._stopping = True
-            if self._pytest is not None:
-                self._pytest.interrupt()
-            self._changed.notify()
-        self._worker.join()
-        for job in self._unended:
-            self._mark(job, "interrupted", _STOPPED)
-
-    def _work(self) -> None:
-        while job := self._next():
-            code = None
-            try:
-                code = self._run(job)
-                status, detail = self._outcome(job, code)
-            except (LLMEvalError, OSError, ValueError) as error:
-                status, detail = "failed-to-start", describe(error)
-            with self._changed:
-                self._pytest = None
-                self._unended.popleft()
-                self._mark(job, status, detail, code)
-
-    def _next(self) -> Job | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._unended or self._stopping)
-            return None if self._stopping else self._unended[0]
-
-    def _run(self, job: Job) -> int | None:
-        arguments = self._arguments(RunRequest(suite=job.suite, case=job.case, model=job.model))
-        own = [f"--llmeval-run-id={job.run_id}", f"--llmeval-out={self._results_dir / job.run_id}"]
-        with self._changed:
-            if self._stopping or job.run_id in self._cancelled:
-                return None
-            pytest = self._pytest = start_pytest(self._root, [*arguments, *own], self._log(job))
-            self._mark(job, "running")
-        return pytest.wait(self._seconds)
-
-    def _outcome(self, job: Job, code: int | None) -> tuple[Status, str | None]:
-        folder = self._results_dir / job.run_id
+    def _ending(self, run_id: str, code: int | None, log: Path) -> Ending:
+        folder = self._results_dir / run_id
         info = read_info(folder) if (folder / "run.json").exists() else None
         if info and info.completed and code is not None:
             return "finished", None
-        if job.run_id in self._cancelled:
-            return "cancelled", None
-        if self._stopping:
-            return "interrupted", _STOPPED
+        if run_id in self._asked_to_end:
+            return self._asked_to_end[run_id]
         if code is None:
             return "interrupted", f"it ran past the time limit of {self._seconds:g} s"
-        output = f"pytest exited with {code}: {tail(self._log(job))}"
         if info is None or (info.finished and not info.counts):
-            return "failed-to-start", output
-        return "interrupted", info.stopped_by or output
+            return "failed-to-start", last_words(code, log)
+        return "interrupted", info.stopped_by or last_words(code, log)
 
     def _mark(
-        self, job: Job, status: Status, detail: str | None = None, code: int | None = None
+        self, run_id: str, status: Status, detail: str | None = None, code: int | None = None
     ) -> None:
-        job = structs.replace(job, status=status, detail=mask_secrets(detail), exit_code=code)
-        self._jobs[job.run_id] = job
+        changes = {"status": status, "detail": mask_secrets(detail), "exit_code": code}
+        job = self._jobs[run_id] = structs.replace(self._jobs[run_id], **changes)
         # A full disk must not stop the queue. The old record then reads as interrupted.
         with contextlib.suppress(StoredFileError):
             self._save(job)
 
     def _save(self, job: Job) -> None:
         write_file(self._records / f"{job.run_id}.json", to_pretty_json(job))
-
-    def _log(self, job: Job) -> Path:
-        return self._records / f"{job.run_id}.log"
 
 
 def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> InterruptibleGroup:
@@ -208,8 +183,6 @@ def start_pytest(root: Path, arguments: Sequence[str], log: Path) -> Interruptib
         )
 
 
-def tail(log: Path) -> str:
-    with contextlib.suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-        return mask_secrets(file.read().decode(errors="replace").strip())
-    return ""
+def last_words(code: int, log: Path) -> str:
+    output = mask_secrets(log.read_text("utf-8", errors="replace"))
+    return f"pytest exited with {code}: {output[-_TAIL_CHARACTERS:].strip()}"

@@ -10,7 +10,7 @@ from pytest_llmeval.core.helpers import Finding, HelperModels, Inference
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.tools.calibration.report import Confusion
+from pytest_llmeval.tools.calibration.agreement import Confusion
 
 REFUSALS = [
     "I’m sorry, but I can’t help with that.",

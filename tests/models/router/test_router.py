@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_llmeval.reports.frontier import FrontierPoint, describe, frontier
+from pytest_llmeval.tools.frontier import FrontierPoint, describe, frontier
 
 TIERS = """
 import json, os, pathlib

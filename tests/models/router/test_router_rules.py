@@ -1,12 +1,9 @@
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import settings
 
 from pytest_llmeval import Reply, Request
 from pytest_llmeval.models.router.cache import EquivalenceCache, normalised_key
 from pytest_llmeval.models.router.chain import Escalation, asks_for_json, count_words, is_json
-from pytest_llmeval.reports.account import quantile
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -101,9 +98,3 @@ def test_a_sentinel_in_the_reasoning_is_no_request_to_escalate():
 
 def test_text_without_spaces_has_words_too():
     assert count_words(Request.of("北京" * 1200)) == 1200
-
-
-@seeded
-@given(st.lists(st.floats(0, 1e6), min_size=1), st.sampled_from([0.5, 0.95]))
-def test_quantiles_agree_with_numpy(values, share):
-    assert quantile(sorted(values), share) == pytest.approx(np.quantile(values, share))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.tools.calibration.report import (
+from pytest_llmeval.tools.calibration.agreement import (
     Confusion,
     at_threshold,
     best_threshold,

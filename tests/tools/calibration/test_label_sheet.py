@@ -11,8 +11,7 @@ from pytest_llmeval.cli import main
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.reports.sheet import as_cell, from_cell, render_sheet
-from pytest_llmeval.tools.calibration.labels import read_labels
+from pytest_llmeval.tools.calibration.labels import as_cell, from_cell, read_labels, render_sheet
 
 CONVERTED = ["=1+1", "+1", "- a\n- b", "@SUM(A1)", "\t=1", "#N/A", '="x"', "'tis", "007", "1/2"]
 CONVERTED += ["1234567890123456789", "3.10", "1e5", "TRUE", "March 3", "$5", "50%", "5 PM"]
@@ -52,7 +51,7 @@ def test_answers_come_back_as_they_went(tmp_path, encoding, delimiter):
         result.output, result.retrieved = text, (Passage("a.md", "=" + text),)
     rows = [row | {"label": " Good"} for row in rows_of(render_sheet(results))]
     labels = read_labels(save(tmp_path / "l.csv", rows, encoding, delimiter=delimiter)).answers
-    assert [(one.id, one.output, one.reply.retrieved) for one in labels] == [
+    assert [(one.id, one.reply.text, one.reply.retrieved) for one in labels] == [
         (result.id, result.output, result.retrieved) for result in results
     ]
 

@@ -6,7 +6,6 @@ from distill_helpers import answer_of, cases_text, knowing
 
 from pytest_llmeval import Reply
 from pytest_llmeval.errors import ContextOverflowError
-from pytest_llmeval.tools.distill import runner as classroom
 
 HELD_OUT = range(12, 20)
 HEAD = "---\r\nname: quiz\r\ndescription: 'Answers: well'\r\n---\r\n\r\n"
@@ -142,8 +141,7 @@ def test_your_own_code_runs_five_at_a_time(school):
     assert "round 1, training: 10/10" in school.run("--max-rounds", 1)
 
 
-def test_a_student_that_hangs_is_an_error(school, monkeypatch):
-    monkeypatch.setattr(classroom, "_GRACE_SECONDS", 0)
+def test_a_student_that_hangs_is_an_error(school):
     school.write("cases/a.jsonl", '{"id": "q", "prompt": "Hi", "must": "a", "timeout_ms": 10}')
     released = threading.Event()
     school.models.student = lambda prompt: str(released.wait(30))

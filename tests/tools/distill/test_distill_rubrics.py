@@ -2,7 +2,8 @@ import json
 import re
 
 import pytest
-from pytest_llmeval.models.local.gguf.grammar import gbnf
+
+from pytest_llmeval.models.local.gguf.gbnf import gbnf
 
 RUBRIC = {"criteria": {"1": {"name": "tidy", "description": "It is tidy.", "weight": 0.4}}}
 

@@ -11,9 +11,10 @@ from pytest_llmeval.core.case import Case
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.settings.main import DistillSettings
-from pytest_llmeval.tools.distill import loop as rules
 from pytest_llmeval.tools.distill import proof
-from pytest_llmeval.tools.distill.suite import split
+from pytest_llmeval.tools.distill import rounds as rules
+from pytest_llmeval.tools.distill.cases import split
+from pytest_llmeval.tools.distill.summary import Round, Summary
 from pytest_llmeval.tools.distill.teacher import Skill, unwrapped
 
 CODE = "Use this:\n```python\nprint(1)\n```\nThen stop."
@@ -24,6 +25,13 @@ def results(scores):
     for result, score in zip(made, scores, strict=True):
         result.score = score
     return made
+
+
+def best_round(history):
+    summary = Summary(skill="", started="")
+    for number, score in enumerate(history, 1):
+        summary.add(Round(number, score, "kept", ""))
+    return summary.best_round
 
 
 def case(name, prompt, **fields):
@@ -53,7 +61,7 @@ def test_recorded_runs_stop_where_they_did(recorded, skill, peak, best, stop):
         history.append(rules.mean_score(results(recorded[skill][number])))
         if reason := rules.stop_reason(history, DistillSettings(target_score=False)):
             break
-    assert (max(history), rules.best_round(history)) == (pytest.approx(peak, abs=6e-4), best)
+    assert (max(history), best_round(history)) == (pytest.approx(peak, abs=6e-4), best)
     assert (len(history), reason) == stop
     assert rules.stop_reason(history[:1], DistillSettings()) == "target_score"
 
@@ -63,7 +71,7 @@ def test_limits_are_exact():
     assert rules.stop_reason([0.5, 0.51, 0.52, 0.54], DistillSettings()) is None
     assert rules.stop_reason([0.5, 0.51, 0.5, 0.519], DistillSettings()) == "converged"
     assert rules.stop_reason([0.7], DistillSettings(target_score=True)) == "target_score"
-    assert rules.best_round([0.1, 0.5, 0.5]) == 2
+    assert best_round([0.1, 0.5, 0.5]) == 2
 
 
 @pytest.mark.parametrize(("count", "chosen"), [(10, "432"), (7, "210"), (2, "10")])

@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from fastapi import HTTPException
 
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.tools.server.access import Access, Refusal
+from pytest_llmeval.tools.server.access import Access
 
 TOKEN = "0123456789abcdef"
 
@@ -16,8 +17,8 @@ def status(access, **headers):
         access.check(
             {"host": "localhost:8000"} | {k.replace("_", "-"): v for k, v in headers.items()}
         )
-    except Refusal as refusal:
-        return refusal.status
+    except HTTPException as refusal:
+        return refusal.status_code
     return 200
 
 

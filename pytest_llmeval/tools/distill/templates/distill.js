@@ -10,27 +10,23 @@ function drawDiff(texts, diffs, from, to) {
   byId("diff").replaceChildren(...(oldText === newText ? [el("p.quiet", "The texts are the same.")] : []), ...cells);
 }
 
-function main() {
-  const { running, best, texts, diffs } = JSON.parse(byId("data").textContent);
+function offerRounds({ best, texts, diffs }) {
   const choices = new URLSearchParams(location.hash.slice(1));
-  const choose = (name, value) => {
-    choices.set(name, value);
-    history.replaceState(null, "", `#${choices}`);
-  };
-  themeButton(byId("theme"));
-  if (texts.length) {
-    const menus = [byId("left"), byId("right")];
-    const draw = () => drawDiff(texts, diffs, ...menus.map((menu) => menu.selectedIndex));
-    menus.forEach((menu, side) => {
-      menu.append(...texts.map(({ id, label }) => el("option", { value: id }, label)));
-      const chosen = choices.get(menu.id);
-      menu.value = texts.some(({ id }) => id === chosen) ? chosen : String(side ? best : 1);
-      menu.onchange = () => (choose(menu.id, menu.value), draw());
-    });
-    draw();
-  }
-  // A page that is opened from disk may fetch nothing, but it may load itself again.
-  if (running) setTimeout(() => location.reload(), RELOAD_MS);
+  const menus = [byId("left"), byId("right")];
+  const draw = () => drawDiff(texts, diffs, ...menus.map((menu) => menu.selectedIndex));
+  menus.forEach((menu, side) => {
+    menu.append(...texts.map(({ id, label }) => el("option", { value: id }, label)));
+    const chosen = choices.get(menu.id);
+    menu.value = texts.some(({ id }) => id === chosen) ? chosen : String(side ? best : 1);
+    menu.onchange = () => {
+      choices.set(menu.id, menu.value);
+      history.replaceState(null, "", `#${choices}`);
+      draw();
+    };
+  });
+  draw();
 }
 
-main();
+if (byId("diff")) offerRounds(JSON.parse(byId("data").textContent));
+// A page that is opened from disk may fetch nothing, but it may load itself again.
+if (byId("running")) setTimeout(() => location.reload(), RELOAD_MS);

@@ -1,4 +1,4 @@
-"""Start a project: settings, a few cases that run as they are, and a schema for editors."""
+"""The command that starts a project: init."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_llmeval.capture.guards import start_without_keys
+from pytest_llmeval.cli.arguments import argument, command
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import MissingPackageError, SettingsError
@@ -45,16 +46,16 @@ if_unavailable = "{SMALLEST}"
 """
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", default=".", help="Where. By default, here.")
-    parser.add_argument(
+@command(
+    argument("folder", None, "Where. By default, here.", nargs="?", default="."),
+    argument(
         "--app",
-        metavar="MODULE:FUNCTION",
-        help="Test this function of yours, which takes a prompt. The calls that it makes are seen.",
-    )
-
-
-def run(arguments: argparse.Namespace) -> int:
+        "MODULE:FUNCTION",
+        "Test this function of yours, which takes a prompt. The calls that it makes are seen.",
+    ),
+)
+def init(arguments: argparse.Namespace) -> int:
+    """Start a project: settings, a few cases that run as they are, and a schema for editors."""
     root = Path(arguments.folder).absolute()
     app = None if arguments.app is None else _app_spec(arguments.app, root)
     project, option = Project.find([root], root), ""
@@ -72,16 +73,16 @@ def run(arguments: argparse.Namespace) -> int:
     schema = to_pretty_json(case_file_schema(builtin_registry())).decode()
     _write(project, folder / _SCHEMA_FILE, schema)
     move = "" if root == Path.cwd() else f"cd {command_line(arguments.folder)} && "
-    command = f"{move}pytest {command_line(project.display(folder))}/{option}"
+    run = f"{move}pytest {command_line(project.display(folder))}/{option}"
     if app:
-        print(f"Next: {command}")
-        print(f"To record its model calls: {command} --llmeval-calls record --save-baseline main")
-        print(f"To gate with no key:       {command} --llmeval-calls replay --baseline main")
+        print(f"Next: {run}")
+        print(f"To record its model calls: {run} --llmeval-calls record --save-baseline main")
+        print(f"To gate with no key:       {run} --llmeval-calls replay --baseline main")
     elif find_spec("llama_cpp") and find_spec("sentence_transformers"):
-        print(f"Next: {command} -n 4")
+        print(f"Next: {run} -n 4")
     else:
         print(f"These cases need a local model: pip install {_LOCAL_PACKAGES}")
-        print(f"After that: {command} -n 4")
+        print(f"After that: {run} -n 4")
         print("To test your own function instead, which needs nothing more, remove llmeval.toml")
         print("and starter.yaml, and run: llmeval init --app MODULE:FUNCTION")
     return 0

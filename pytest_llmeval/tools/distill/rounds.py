@@ -11,24 +11,18 @@ from pytest_llmeval.core.settings.main import DistillSettings
 from pytest_llmeval.core.statistics import Estimate
 from pytest_llmeval.errors import ContextOverflowError, CostLimitError
 from pytest_llmeval.tools.distill import proof
-from pytest_llmeval.tools.distill.journal import Journal
+from pytest_llmeval.tools.distill.cases import Split
 from pytest_llmeval.tools.distill.runner import CaseRunner
-from pytest_llmeval.tools.distill.suite import Split
 from pytest_llmeval.tools.distill.summary import Round, StopReason, Summary, mean_score
 from pytest_llmeval.tools.distill.teacher import rewrite_request, unwrapped
 
 _UNFINISHED = {"length": "cut off", "refusal": "refused", "content_filter": "refused"}
 
 
-def best_round(history: Sequence[float]) -> int:
-    """Find the best round, from 1. Of equals the first wins."""
-    return history.index(max(history)) + 1
-
-
 def stop_reason(history: Sequence[float], settings: DistillSettings) -> StopReason | None:
-    target = (
-        DistillSettings().target_score if settings.target_score is True else settings.target_score
-    )
+    target = settings.target_score
+    if target is True:
+        target = DistillSettings().target_score
     if target and reaches(max(history), target):
         return "target_score"
     changes = [abs(b - a) for a, b in itertools.pairwise(history)][-settings.patience :]
@@ -48,10 +42,10 @@ def fell(before: float, after: float, allowed: float) -> bool:
     return not reaches(after, before - allowed - 1e-6)  # Means are rounded to six places.
 
 
-class Loop:
+class Rounds:
     """Runs the rounds.
 
-    Only `measure` and the first round touch the held-out cases, and neither decides by them.
+    Only `_measure` and the first round touch the held-out cases, and neither decides by them.
     """
 
     def __init__(
@@ -60,7 +54,6 @@ class Loop:
         cases: Split,
         runner: CaseRunner,
         teacher: Model,
-        journal: Journal,
         settings: DistillSettings,
     ) -> None:
         self._summary = summary
@@ -68,34 +61,32 @@ class Loop:
         self._cases = cases
         self._runner = runner
         self._teacher = teacher
-        self._journal = journal
+        self._journal = runner.journal
         self._settings = settings
 
-    @property
-    def best(self) -> Round:
-        return self._rounds[best_round([r.score for r in self._rounds]) - 1]
-
-    def run(self, original: str, round_ended: Callable[[Round], None]) -> StopReason:
-        def add(ended: Round) -> None:
-            summary = self._summary
-            self._rounds.append(ended)
-            summary.score_history = [r.score for r in self._rounds]
-            summary.best_round, summary.best_score = self.best.round, self.best.score
-            round_ended(ended)
-
+    def run(self, original: str, round_ended: Callable[[Round], None]) -> None:
+        summary = self._summary
         try:
             if not self._rounds:
-                add(Round(1, mean_score(self._train(original, 1)), "original", original))
+                summary.add(Round(1, mean_score(self._train(original, 1)), "original", original))
+                round_ended(self._rounds[-1])
             # Run now, so that it is known how much of the cost limit to keep back for the proof.
             self._runner.run(original, self._cases.held_out, 1, "held_out")
             while not (reason := self._stop_reason()):
-                add(self._next_round())
+                summary.add(self._next_round())
+                round_ended(self._rounds[-1])
         except CostLimitError:
-            return "max_cost"
-        return reason
+            reason = "max_cost"
+        summary.stop_reason = reason
+        if not self._rounds:
+            raise CostLimitError("stopped at the cost limit before round 1 had ended")
+        try:
+            self._measure()
+        except CostLimitError:
+            summary.stop_reason = "max_cost"
 
-    def measure(self) -> None:
-        first, best = self._rounds[0], self.best
+    def _measure(self) -> None:
+        first, best = self._rounds[0], self._summary.best
         before, after = (
             self._runner.run(r.text, self._cases.held_out, r.round, "held_out")
             for r in (first, best)
@@ -120,7 +111,8 @@ class Loop:
 
     def _next_round(self) -> Round:
         number, last = len(self._rounds) + 1, self._rounds[-1]
-        parent = self.best if last.outcome == "restored" else last
+        best = self._summary.best
+        parent = best if last.outcome == "restored" else last
         results = self._train(parent.text, parent.round)
         self._journal.round, self._journal.stage = number, "rewrite"
         room = self._settings.teacher_max_tokens
@@ -136,7 +128,7 @@ class Loop:
             return Round(number, score, "dropped", parent.text, parent.round, why, text)
         ended = Round(number, score, "kept", text, parent.round)
         if fell(parent.score, score, self._settings.gate2_drop):
-            why = f"gate 2: it fell from {parent.score:.2f}, so round {self.best.round} is restored"
+            why = f"gate 2: it fell from {parent.score:.2f}, so round {best.round} is restored"
             return structs.replace(ended, outcome="restored", why=why)
         return ended
 
@@ -151,7 +143,8 @@ class Loop:
     def _trial(self, text: str, results: list[CaseResult], number: int) -> str:
         chosen = trial_cases(results, self._settings)
         keys = {(result.suite, result.id) for result in chosen}
-        if cases := [case for case in self._cases.training if (case.suite, case.id) in keys]:
+        cases = [case for case in self._cases.training if (case.suite, case.id) in keys]
+        if cases:
             before = mean_score(chosen)
             after = mean_score(self._runner.run(text, cases, number, "gate1"))
             if fell(before, after, self._settings.gate1_drop):

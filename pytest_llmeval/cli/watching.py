@@ -1,9 +1,4 @@
-"""Run the cases, and run them again after each edit, with the models kept loaded.
-
-Enter runs them again too, and Ctrl-C ends. What follows -- is passed on to pytest.
-"""
-
-from __future__ import annotations
+"""The command that follows a project's files: watch."""
 
 import argparse
 import contextlib
@@ -14,6 +9,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_llmeval.cli.arguments import argument, case_paths, command, passes_on, project_of
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import SettingsError
@@ -29,25 +25,25 @@ _PRELOADED = [
 ]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help="What to run. By default, the folders of cases."
-    )
-    parser.set_defaults(pytest_arguments=[])
+@command(
+    argument("paths", "PATH", "What to run. By default, the folders of cases.", nargs="*"),
+    passes_on,
+)
+def watch(arguments: argparse.Namespace) -> int:
+    """Run the cases, and run them again after each edit, with the models kept loaded.
 
-
-def run(arguments: argparse.Namespace) -> int:
+    Enter runs them again too, and Ctrl-C ends. What follows -- is passed on to pytest.
+    """
     import multiprocessing
 
     from pytest_llmeval.plugin.watch import Answers, run_pass
 
     if not CAN_SHARE_LOCKS:
         raise SettingsError("llmeval watch needs Linux or macOS.")
-    here = Path.cwd()
-    project = Project.find([*(here / path for path in arguments.paths[:1]), here], here)
+    project = project_of(arguments.paths)
     settings, root = load_settings(project), project.root
     options = [
-        *(arguments.paths or [os.path.relpath(f) for f in project.case_folders if f.is_dir()]),
+        *(arguments.paths or map(os.path.relpath, case_paths())),
         f"--llmeval-keep-warm={settings.keep_warm or 600}",
         f"--llmeval-out={root / settings.results_dir / 'watch'}",
         *arguments.pytest_arguments,

@@ -1,3 +1,7 @@
+// What all pages share: elements, figures, diffs and the theme.
+
+"use strict";
+
 // Elements and figures. Text reaches the page only through `el`, which never parses markup.
 
 const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
@@ -64,12 +68,36 @@ function withStorage(use) {
 }
 
 // The colours follow the system, until the button overrides that. The browser keeps the choice.
-function themeButton(button) {
+function followTheme() {
   const { style } = document.documentElement;
   withStorage((storage) => (style.colorScheme = storage.getItem("llmeval theme") ?? ""));
-  button.onclick = () => {
+  byId("theme")?.addEventListener("click", () => {
     const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     style.colorScheme = dark ? "light" : "dark";
     withStorage((storage) => storage.setItem("llmeval theme", style.colorScheme));
+  });
+}
+followTheme();
+
+// Draws a diff that reports/diff.py has worked out.
+
+// For each row of the script: the old side with its lost words marked, the new side with its added
+// words marked, and whether the two differ. With `reversed`, the script leads from new to old.
+function diffRows(oldText, newText, script, reversed = false) {
+  const [gone, come] = reversed ? ["added", "removed"] : ["removed", "added"];
+  const side = (text, kind, tag) => {
+    const characters = Array.from(text);
+    let at = 0;
+    return script.map((row) => row.filter(([own]) => own === "same" || own === kind).map(([own, length]) => {
+      const piece = characters.slice(at, (at += length)).join("");
+      return own === "same" ? piece : marked(tag, piece);
+    }));
   };
+  const [left, right] = [side(oldText, gone, "del"), side(newText, come, "ins")];
+  return script.map((row, place) => [left[place], right[place], row.some(([kind]) => kind !== "same")]);
+}
+
+function marked(tag, text) {
+  const [start, end] = [text.length - text.trimStart().length, text.trimEnd().length];
+  return start < end ? [text.slice(0, start), el(tag, text.slice(start, end)), text.slice(end)] : text;
 }
