@@ -1,16 +1,13 @@
 """No secret is written or shown, no personal data is shared, and no file of the user's is lost."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
+from pytest_llmeval.cli import main
+
 KEY = "q7Zp4mW9xKd2LbVt6Hn0"
 CARD, ADDRESS = "4111 1111 1111 1111", "ana@example.org"
-
-
-def llmeval(project, *arguments):
-    return project.pytester.run(Path(sys.executable).with_name("llmeval"), *arguments)
 
 
 def written(project):
@@ -120,7 +117,12 @@ def test_a_run_refuses_a_folder_where_it_would_replace_a_file(project, name):
     assert mine.read_text() == "# Conversations\n\n## Mine\n"
 
 
-def test_commands_replace_and_delete_only_their_own_files(project):
+def test_commands_replace_and_delete_only_their_own_files(project, capsys):
+    def is_refused(*arguments):
+        capsys.readouterr()
+        main(list(map(str, arguments)))
+        return "would be lost" in capsys.readouterr().err
+
     project.write("cases/a.yaml", "metrics: [distinct_1]\ncases: [{prompt: p, must: [p]}]")
     folder = project.run().folder
     mine = [project.write("report.md", "Mine"), project.write("notes.json", "{}")]
@@ -135,11 +137,11 @@ def test_commands_replace_and_delete_only_their_own_files(project):
         ("audit", "--rules-only", "--json"),
     ):
         taken = "." if command[0] == "compare" else "notes.json"
-        assert "would be lost" in str(llmeval(project, *command, taken).stderr)
+        assert is_refused(*command, taken)
         for _ in range(2):
-            assert "would be lost" not in str(llmeval(project, *command, command[0]).stderr)
+            assert not is_refused(*command, command[0])
         assert (project.path / command[0]).exists()
     assert not (project.path / "leaderboard.json").exists()
-    assert llmeval(project, "cache", "--keep-runs", "0").ret == 0
+    assert main(["cache", "--keep-runs", "0"]) == 0
     assert list(folder.iterdir()) == [mine[-1]]
     assert [file.read_text() for file in mine] == before

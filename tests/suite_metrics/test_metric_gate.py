@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pytest_llmeval.cli import main
+
 OWN = """
 def right(suite):
     return sum(r.output == r.targets[0] for r in suite.answered) / len(suite.answered)
@@ -20,7 +22,7 @@ def write(project, answers, metrics="{accuracy: {max_drop: 0.05}}"):
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "right"])
-def test_new_cases_neither_hide_a_drop_nor_make_one(any_project, llmeval, metric):
+def test_new_cases_neither_hide_a_drop_nor_make_one(any_project, capsys, metric):
     project, metrics = any_project, f"{{{metric}: {{max_drop: 0.05}}}}"
     project.write("conftest.py", OWN)
     write(project, {"a": "y", "b": "y", "c": "n"}, metrics)
@@ -35,12 +37,13 @@ def test_new_cases_neither_hide_a_drop_nor_make_one(any_project, llmeval, metric
     hidden = project.run("--baseline=main")
     assert hidden.code == 1
     assert "fell from 0.6667 to 0.3333 (max_drop is 0.05), with another answer to b" in hidden.text
-    compared = llmeval("compare", "main", "latest")
-    assert (compared.code, "fell from 0.6667 to 0.3333" in compared.out) == (1, True)
+    capsys.readouterr()
+    assert main(["compare", "main", "latest"]) == 1
+    assert "fell from 0.6667 to 0.3333" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "right"])
-def test_a_merge_takes_the_baseline_of_its_shards(project, llmeval, metric):
+def test_a_merge_takes_the_baseline_of_its_shards(project, capsys, metric):
     metrics = f"{{{metric}: {{max_drop: 0.05}}}}"
     project.write("conftest.py", OWN)
     write(project, {"a": "y", "b": "y"}, metrics)
@@ -49,22 +52,23 @@ def test_a_merge_takes_the_baseline_of_its_shards(project, llmeval, metric):
     for n in "12":
         options = (f"--llmeval-shard={n}/2", f"--llmeval-out=shards/{n}", "--baseline=main")
         assert project.run(*options).code == 0
-    merged = llmeval("merge", "shards", "--out", "whole")
-    assert (merged.code, "fell from 1 to 0.5" in merged.out) == (1, True)
+    capsys.readouterr()
+    assert main(["merge", "shards", "--out", "whole"]) == 1
+    assert "fell from 1 to 0.5" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("metrics", "now"), [("{accuracy: {max_drop: 1}}", "1"), ("[macro_f1]", "gone")]
 )
-def test_a_loosened_or_removed_limit_is_a_change_of_checks(project, llmeval, metrics, now):
+def test_a_loosened_or_removed_limit_is_a_change_of_checks(project, metrics, now):
     write(project, {"a": "y"})
     assert project.run("--save-baseline=main").code == 0
-    assert llmeval("compare", "main", "main", "--fail-on=checks_changed").code == 0
+    assert main(["compare", "main", "main", "--fail-on=checks_changed"]) == 0
     write(project, {"a": "y"}, metrics)
     ran = project.run("--baseline=main")
     assert (ran.code, "with 1 checks_changed" in ran.text) == (0, True)
     assert f"max_drop of accuracy in s was 0.05, and is {now}" in ran.text
-    assert llmeval("compare", "main", "latest", "--fail-on=checks_changed").code == 1
+    assert main(["compare", "main", "latest", "--fail-on=checks_changed"]) == 1
 
 
 def test_a_share_with_no_max_drop_is_held_to_max_score_drop(project):

@@ -23,8 +23,7 @@ def measured(case, *turns):
 
 
 def case_with(load, keys, k=None):
-    options = f", k: {k}" if k else ""
-    metrics = [f"{{name: {name}{options}}}" for name in METRICS.strip("[]").split(", ")]
+    metrics = [f"{{{name}: {{k: {k}}}}}" if k else name for name in METRICS.strip("[]").split(", ")]
     return load(f"metrics: [{', '.join(metrics)}]\ncases: [{{{keys}}}]").cases[0]
 
 
