@@ -7,7 +7,9 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -16,8 +18,9 @@ from pytest_llmeval.errors import LLMEvalError, suggestion
 
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,4000})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_CONSTANTS = {"true": True, "True": True, "false": False, "False": False}
 _DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[0-9]+,[0-9]{1,2})")
+_VALUE = attrgetter("value")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 # One misspelt column is an unknown key in every row.
@@ -37,15 +40,25 @@ class Mistake(LLMEvalError):
     Example: `raise node.mistake("the limit is odd", "Give an even number.")`
     """
 
-    def __init__(self, file: str, line: int, problem: str, fix: str = "") -> None:
-        super().__init__(file, line, problem, fix)
+    def __init__(self, file: str, line: int, problem: str, fix: str = "", place: str = "") -> None:
+        super().__init__(file, line, problem, fix, place)
         self.file, self.line, self.problem, self.fix = file, line, problem, fix
+        self.place = place
 
     def within(self, place: str) -> Mistake:
-        return Mistake(self.file, self.line, f"{self.problem} in {place}", self.fix)
+        return Mistake(self.file, self.line, self.problem, self.fix, f"{self.place} in {place}")
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.problem}. {self.fix}".rstrip()
+        return f"{self.file}:{self.line}: {self.problem}{self.place}. {self.fix}".rstrip()
+
+
+@contextmanager
+def noting(mistakes: list[Mistake]) -> Iterator[None]:
+    """Note a mistake in the block and go on, so that one does not hide the next."""
+    try:
+        yield
+    except Mistake as mistake:
+        mistakes.append(mistake)
 
 
 class Node:
@@ -86,13 +99,28 @@ class Node:
         node.verbatim, node.inherited = self.verbatim, self.inherited
         return node
 
+    def under(self, key: str) -> Node:
+        """The same value, as if it stood under another key."""
+        node = self.with_value(self.value)
+        node.key = key
+        return node
+
+    @property
+    def fields(self) -> dict[str, Node]:
+        """Its keys and their values, or none if it is no mapping."""
+        return self.value if isinstance(self.value, dict) else {}
+
     def walk(self) -> Iterator[Node]:
         """This node and all below it."""
         waiting = [self]
         while waiting:
-            yield (node := waiting.pop())
-            if not isinstance(node.value, str):
-                waiting += node.value.values() if isinstance(node.value, dict) else node.value
+            node = waiting.pop()
+            yield node
+            waiting += node.value if isinstance(node.value, list) else node.fields.values()
+
+    def mark_verbatim(self) -> None:
+        for node in self.walk():
+            node.verbatim = True
 
     def mistake(self, problem: str, fix: str = "") -> Mistake:
         return Mistake(self.file, self.line, problem, fix)
@@ -103,6 +131,9 @@ class Node:
         if self.key != self.key.strip() or not self.key.isprintable():
             fix = f"It holds a character that does not show: {self.key!a}. Retype it."
         return Mistake(self.file, self.key_line, problem, fix)
+
+    def unknown_keys(self, known: Collection[str]) -> list[Mistake]:
+        return [node.unknown_key(known) for key, node in self.mapping().items() if key not in known]
 
     @property
     def is_null(self) -> bool:
@@ -124,7 +155,8 @@ class Node:
         return tuple(item.text() for item in self.items())
 
     def choice(self, known: Collection[str]) -> str:
-        if (name := self.text()) not in known:
+        name = self.text()
+        if name not in known:
             raise self.mistake(f'unknown {self.key} "{name}"', suggestion(name, known))
         return name
 
@@ -146,16 +178,17 @@ class Node:
         return int(text)
 
     def _not_a(self, kind: str, low: float, high: float) -> Mistake:
-        limits = f" from {low:g} to {high:g}" if high < math.inf else f" of {low:g} or more"
-        fix = f"Give {kind}{limits if low > -math.inf else ''}."
-        return self.mistake(f'"{self.key}" is "{self.value}"', fix)
+        if low > -math.inf:
+            kind += f" from {low:g} to {high:g}" if high < math.inf else f" of {low:g} or more"
+        return self.mistake(f'"{self.key}" is "{self.value}"', f"Give {kind}.")
 
     def as_flag(self) -> bool | None:
         """True or false where it is written as one, for keys that take other values too."""
         return _FLAGS.get(self.value.strip().lower()) if isinstance(self.value, str) else None
 
     def flag(self) -> bool:
-        if (flag := self.as_flag()) is None:
+        flag = self.as_flag()
+        if flag is None:
             raise self.mistake(f'"{self.key}" is "{self.text()}"', "Give true or false.")
         return flag
 
@@ -174,7 +207,8 @@ class Node:
         return self.value
 
     def required(self, key: str) -> Node:
-        if key not in (fields := self.mapping()):
+        fields = self.mapping()
+        if key not in fields:
             raise self.mistake(f'"{self.key}" has no "{key}"', "Add it.")
         return fields[key]
 
@@ -182,29 +216,29 @@ class Node:
         """The value under `key` of a mapping, or a lone value itself."""
         return self.required(key) if isinstance(self.value, dict) else self
 
+    def plain(self, read: Callable[[Node], Any]) -> Any:
+        """Plain Python values, with each scalar as `read` gives it."""
+        if isinstance(self.value, dict):
+            return {key: node.plain(read) for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain(read) for node in self.value]
+        return read(self)
+
+    def as_typed(self) -> Any:
+        """Plain Python values, with every scalar as text."""
+        return self.plain(_VALUE)
+
     def data(self) -> Any:
         """Plain Python values, by JSON's rules: `no` and `012` stay text."""
-        if isinstance(self.value, dict):
-            return {key: node.data() for key, node in self.value.items()}
-        if isinstance(self.value, list):
-            return [node.data() for node in self.value]
+        if not isinstance(self.value, str):
+            return self.plain(Node.data)
         if not self.bare:
             return self.value
         if _INTEGER.fullmatch(self.value):
             return int(self.value)
-        if _DECIMAL.fullmatch(self.value) and math.isfinite(number := float(self.value)):
-            return number
-        if self.value in ("True", "False"):
-            return self.value == "True"
-        return _CONSTANTS.get(self.value, self.value)
-
-    def as_typed(self) -> Any:
-        """Plain Python values, with every scalar as text."""
-        if isinstance(self.value, dict):
-            return {key: node.as_typed() for key, node in self.value.items()}
-        if isinstance(self.value, list):
-            return [node.as_typed() for node in self.value]
-        return self.value
+        if _DECIMAL.fullmatch(self.value) and math.isfinite(float(self.value)):
+            return float(self.value)
+        return None if self.is_null else _CONSTANTS.get(self.value, self.value)
 
     def map_text(self, change: Callable[[Node], str]) -> Node:
         """A copy in which `change` has rewritten each scalar."""
@@ -215,31 +249,23 @@ class Node:
         return self.with_value(change(self))
 
 
-def node_of(value: object, file: str, line: int, key: str = "", *, verbatim: bool = False) -> Node:
-    """Make the node of a value that stands at `line`. With `verbatim`, no text is a template."""
-
-    def convert(part: object, key: str) -> Node:
-        if isinstance(part, str):
-            node = Node(str.__str__(part), file, line, key=key)
-        elif part is None or type(part) in (bool, int, float):
-            node = Node(json.dumps(part), file, line, bare=True, key=key)
-        elif isinstance(part, Mapping):
-            fields = {str(name): convert(item, str(name)) for name, item in part.items()}
-            node = Node(fields, file, line, key=key)
-        elif isinstance(part, list | tuple):
-            node = Node([convert(item, key) for item in part], file, line, key=key)
-        else:
-            try:
-                return convert(
-                    msgspec.to_builtins(part, enc_hook=_plain, order="deterministic"), key
-                )
-            except TypeError:
-                problem = f'"{key}" holds a value of the type {type(part).__name__}'
-                raise Mistake(file, line, problem, "Use text, numbers, lists and dicts.") from None
-        node.verbatim = verbatim
-        return node
-
-    return convert(value, key)
+def node_of(value: object, file: str, line: int, key: str = "") -> Node:
+    """Make the node of a Python value, so that a test's arguments are read as a file is."""
+    if isinstance(value, str):
+        return Node(str.__str__(value), file, line, key=key)
+    if value is None or type(value) in (bool, int, float):
+        return Node(json.dumps(value), file, line, bare=True, key=key)
+    if isinstance(value, Mapping):
+        fields = {str(name): node_of(item, file, line, str(name)) for name, item in value.items()}
+        return Node(fields, file, line, key=key)
+    if isinstance(value, list | tuple):
+        return Node([node_of(item, file, line, key) for item in value], file, line, key=key)
+    try:
+        plain = msgspec.to_builtins(value, enc_hook=_plain, order="deterministic")
+    except TypeError:
+        problem = f'"{key}" holds a value of the type {type(value).__name__}'
+        raise Mistake(file, line, problem, "Use text, numbers, lists and dicts.") from None
+    return node_of(plain, file, line, key)
 
 
 def _plain(value: object) -> object:

@@ -144,7 +144,8 @@ def _read_items(node: Node, kind: Any, limits: Meta) -> list[Any]:
 def _read_number(read: Callable[[Node, float, float], float], limits: Meta, node: Node) -> float:
     low = next(limit for limit in (limits.ge, limits.gt, -math.inf) if limit is not None)
     high = next(limit for limit in (limits.le, limits.lt, math.inf) if limit is not None)
-    if (number := read(node, low, high)) in (limits.gt, limits.lt):
+    number = read(node, low, high)
+    if number in (limits.gt, limits.lt):
         fix = f"Give {'more' if number == low else 'less'} than that, or remove it."
         raise node.mistake(f'"{node.key}" is {number:g}', fix)
     return number

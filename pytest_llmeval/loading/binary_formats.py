@@ -9,10 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_llmeval.core.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.core.node import Mistake, Node, node_of
 from pytest_llmeval.errors import MissingPackageError, import_optional, suggestion
-from pytest_llmeval.loading.json_format import without_nulls
+from pytest_llmeval.loading.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.loading.tables import Row, header_of, trimmed
 
 _CELL = re.compile(
@@ -40,7 +39,7 @@ def read_sheet(path: Path, file: str, sheet: Node | None, columns: Collection[st
         raise Mistake(file, 1, f"not a workbook that can be read ({error})", fix) from None
     rows = _only_table(sheets, file, columns)
     for row, column, mistake in faults:
-        if row <= len(rows) and not any(rows[row - 1][1][column - 1 : column]):
+        if row <= len(rows) and not any(rows[row - 1].cells[column - 1 : column]):
             raise mistake
     return rows
 
@@ -65,7 +64,7 @@ def _rows(sheet: Any) -> list[Row]:
         for below in range(top + 1, min(bottom + 1, len(rows))):
             if filled[below] and column < len(rows[top]):
                 rows[below][column] = rows[top][column]
-    return list(enumerate(rows, 1))
+    return [Row(number, cells) for number, cells in enumerate(rows, 1)]
 
 
 def _text(value: object) -> str:
@@ -74,9 +73,9 @@ def _text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.15G}"
-    return (
-        value.isoformat() if isinstance(value, datetime.date) else str(value).replace("\r\n", "\n")
-    )
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return str(value).replace("\r\n", "\n")
 
 
 def _cells_without_value(path: Path, file: str) -> Iterator[tuple[int, int, Mistake]]:
@@ -94,19 +93,20 @@ def _cells_without_value(path: Path, file: str) -> Iterator[tuple[int, int, Mist
                 row = int(digits)
                 column = sum((c - ord("A") + 1) * 26**n for n, c in enumerate(reversed(letters)))
                 height, width = max(height, row), max(width, column)
-                value, place = _VALUE.search(content), f"{letters.decode()}{row}"
-                if b't="e"' in kind and value:
-                    problem = f"{place} is {value[1].decode(errors='replace')}"
-                    yield row, column, Mistake(file, row, problem, "Mend the formula.")
-                elif _FORMULA.search(content) and not value and b't="str"' not in kind:
-                    fix = "Open the workbook in a spreadsheet program, and save it."
-                    yield (
-                        row,
-                        column,
-                        Mistake(file, row, f"the formula in {place} has no value", fix),
-                    )
+                if fault := _fault(f"{letters.decode()}{row}", kind, content):
+                    yield row, column, Mistake(file, row, *fault)
             if height * width > MAX_FILE_VALUES:
                 raise _too_large(file)
+
+
+def _fault(place: str, kind: bytes, content: bytes) -> tuple[str, str] | None:
+    value = _VALUE.search(content)
+    if value and b't="e"' in kind:
+        return f"{place} is {value[1].decode(errors='replace')}", "Mend the formula."
+    if not value and _FORMULA.search(content) and b't="str"' not in kind:
+        fix = "Open the workbook in a spreadsheet program, and save it."
+        return f"the formula in {place} has no value", fix
+    return None
 
 
 def read_parquet(path: Path, file: str) -> Node:
@@ -122,8 +122,7 @@ def read_parquet(path: Path, file: str) -> Node:
     except (OSError, ValueError, arrow.ArrowException) as error:
         fix = "If it is in Git LFS, run: git lfs pull"
         raise Mistake(file, 1, f"not Parquet that can be read ({error})", fix) from None
-    nodes = (node_of(_plain(row), file, number) for number, row in enumerate(rows, 1))
-    return Node(list(map(without_nulls, nodes)), file, 1)
+    return Node([node_of(_plain(row), file, number) for number, row in enumerate(rows, 1)], file, 1)
 
 
 def _plain(value: Any) -> object:

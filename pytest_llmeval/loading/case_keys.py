@@ -8,32 +8,33 @@ import json
 import re
 import sys
 import unicodedata
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
-import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from pytest_llmeval.core.case import Mark, ScriptedTool, SimulatedUser, ToolOutcome
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.registry import CaseKey, CaseSource
 from pytest_llmeval.core.reply import Passage
-from pytest_llmeval.core.request import Params, Reasoning, Role, ToolDefinition
+from pytest_llmeval.core.request import Params, Role, ToolDefinition
 from pytest_llmeval.core.schema import (
     ANYTHING,
-    MAPPING,
     NULL,
     Schema,
     array,
     either,
     mapping,
+    options_schema,
     ref,
     some,
 )
-from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value, unpacked
+from pytest_llmeval.core.values import Count, Names, Share, Syntax, options_of, read_value
 from pytest_llmeval.errors import CheckError, MissingPackageError
-from pytest_llmeval.loading.documents import read_fixture_files
-from pytest_llmeval.loading.prompt_files import prompt_schema
+from pytest_llmeval.loading.includes import FixtureFile, read_fixture_files
 from pytest_llmeval.loading.typed_text import MAY_MEAN_NO
+
+INPUT_KEYS = ("prompt", "messages", "turns")
+"""A case has one of these."""
 
 # As marks, these would make pytest or a common plugin act on the case.
 _RESERVED_TAGS = frozenset(
@@ -47,12 +48,10 @@ _JOINERS = str.maketrans("", "", "\u200c\u200d")
 _TAG = re.compile(r"[^\W_][\w.+/-]*")
 # A router's settings may hold other specs, also behind TOML's escapes.
 _COMMAND_OR_URL = re.compile(r"(^|=)\s*(command|agent|promptfoo):|(^|=)\s*router:[^:\\]*[:\\]|://")
-
-_OUTCOME_KEYS = ("result", "error")
-_NO_PARAMETERS = {"type": "object", "properties": {}}
+_GIVE_A_SCHEMA = "Give a JSON Schema: {type: object, properties: {...}}."
 
 
-def read_id(node: Node) -> str:
+def _read_id(node: Node) -> str:
     text = node.text()
     if "::" in text or not text.translate(_JOINERS).isprintable() or text != text.strip():
         fix = 'pytest cannot select an id with "::", a line break, or a space at either end.'
@@ -62,7 +61,7 @@ def read_id(node: Node) -> str:
     return text
 
 
-def read_tags(node: Node) -> tuple[str, ...]:
+def _read_tags(node: Node) -> tuple[str, ...]:
     for item in node.items():
         tag = item.text()
         if tag in _RESERVED_TAGS:
@@ -77,30 +76,22 @@ def read_tags(node: Node) -> tuple[str, ...]:
 
 
 def read_params(node: Node) -> Params:
-    values: dict[str, object] = {}
-    for name, field in node.mapping(Params.__struct_fields__).items():
+    options, values = options_of(Params), dict[str, Any]()
+    for name, field in node.mapping(options).items():
         if field.is_null:
             continue
-        given = [item.as_typed() for item in field.items()] if name == "stop" else field.as_typed()
-        if unpacked(options_of(Params)[name].type)[0] is float:  # It may have a decimal comma.
-            given = field.number(0)
-        if name == "reasoning":  # A program that writes YAML spells `off` as `false`.
-            given = "off" if field.as_flag() is False else field.choice(get_args(Reasoning))
         if name == "json_schema":
-            given = _read_json_schema(field)
-        try:
-            values[name] = getattr(msgspec.convert({name: given}, Params, strict=False), name)
-        except msgspec.ValidationError as error:
-            expected = str(error).partition(" - at ")[0].partition(", got")[0]
-            fix = f"{expected.replace(' | null', '')}."
-            raise field.mistake(f'"{name}" is {field.as_typed()!r}', fix) from None
-    return msgspec.convert(values, Params)
+            values[name] = _read_json_schema(field)
+        elif name == "reasoning" and field.as_flag() is False:
+            values[name] = "off"  # A program that writes YAML spells `off` as `false`.
+        else:
+            values[name] = read_value(field, options[name].type)
+    return Params(**values)
 
 
 def _read_json_schema(node: Node) -> Any:
-    if not isinstance(node.value, dict) or not node.value:
-        fix = "Give a JSON Schema: {type: object, properties: {...}}."
-        raise node.mistake(f'"json_schema" is {node.as_typed()!r}', fix)
+    if not node.fields:
+        raise node.mistake(f'"json_schema" is {node.as_typed()!r}', _GIVE_A_SCHEMA)
     return node.data()
 
 
@@ -118,38 +109,57 @@ def _read_case_params(node: Node, source: CaseSource) -> Params:
     return params
 
 
-def read_marks(node: Node) -> tuple[Mark, ...]:
-    """Read `xfail` or `skip`: a reason, a flag, a mapping, or a list of mappings."""
-    if node.as_flag() is False:
-        return ()
-    return tuple(_read_mark(item, node.key) for item in node.items())
+class _Skip(Struct):
+    reason: str = ""
+    models: Names = ()
 
 
-def _read_mark(node: Node, key: str) -> Mark:
-    unexplained = f"marked {key}"
-    if not isinstance(node.value, dict):
-        if MAY_MEAN_NO.fullmatch(node.text().strip()):  # As a reason, it would excuse the case.
-            fix = "Write false for no, and true or a reason for yes."
-            raise node.mistake(f'"{key}" is "{node.value}"', fix)
-        return Mark(unexplained if node.as_flag() else node.text())
-    fields = node.mapping(
-        ("reason", "models", "strict") if key == "xfail" else ("reason", "models")
-    )
-    if "models" in fields and not fields["models"].items():
-        raise fields["models"].mistake('"models" is empty', "Name some, or remove it to mean all.")
-    return Mark(
-        fields["reason"].text() if "reason" in fields else unexplained,
-        fields["models"].texts() if "models" in fields else (),
-        fields["strict"].flag() if "strict" in fields else False,
-    )
+class _Xfail(_Skip):
+    strict: bool = False
 
 
-def read_tools(node: Node) -> tuple[ScriptedTool, ...]:
+def _marks(kind: type[_Skip]) -> Syntax:
+    """`xfail` or `skip`: a reason, a flag, a mapping, or a list of mappings."""
+
+    def read(node: Node) -> tuple[Mark, ...]:
+        if node.as_flag() is False:
+            return ()
+        return tuple(_read_mark(item, kind) for item in node.items())
+
+    return Syntax(read, tuple[kind, ...])  # type: ignore[valid-type]
+
+
+def _read_mark(node: Node, kind: type[_Skip]) -> Mark:
+    given = kind() if node.as_flag() else read_value(node, kind)
+    if isinstance(node.value, str) and MAY_MEAN_NO.fullmatch(node.value.strip()):
+        fix = "Write false for no, and true or a reason for yes."  # A reason would excuse the case.
+        raise node.mistake(f'"{node.key}" is "{node.value}"', fix)
+    return Mark(given.reason or f"marked {node.key}", given.models, getattr(given, "strict", False))
+
+
+def _read_outcome(node: Node) -> ToolOutcome:
+    fields = node.mapping(options_of(ToolOutcome))
+    if ("result" in fields) == ("error" in fields):
+        raise node.mistake('an item of "results" is unclear', 'Give it "result" or "error".')
+    given = {key: read_value(n, options_of(ToolOutcome)[key].type) for key, n in fields.items()}
+    return ToolOutcome(**given)
+
+
+_Outcome = Annotated[ToolOutcome, Syntax(_read_outcome, options_schema(ToolOutcome))]
+
+
+class _Tool(Struct):
+    name: str
+    description: str = ""
+    parameters: Any = None
+    result: Any = None
+    error: str | None = None
+    results: Annotated[tuple[_Outcome, ...], Meta(min_length=1)] = ()
+
+
+def _read_tools(node: Node) -> tuple[ScriptedTool, ...]:
     tools: dict[str, ScriptedTool] = {}
     for item in node.items():
-        if not isinstance(item.value, dict):
-            fix = 'It defines tools for the model. To check for a call, use "expect_tools".'
-            raise item.mistake('an item of "tools" is not a mapping', fix)
         tool = _read_tool(item)
         if tools.setdefault(tool.offer.name, tool) is not tool:
             raise item.mistake(f'repeated tool "{tool.offer.name}"', "Rename one.")
@@ -157,64 +167,31 @@ def read_tools(node: Node) -> tuple[ScriptedTool, ...]:
 
 
 def _read_tool(node: Node) -> ScriptedTool:
-    fields = node.mapping(("name", "description", "parameters", "results", *_OUTCOME_KEYS))
-    name = node.required("name").text()
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise fields["name"].mistake(f'bad tool name "{name}"', "Use letters, digits, _ and -.")
-    schema = fields["parameters"].data() if "parameters" in fields else _NO_PARAMETERS
-    if not isinstance(schema, dict) or schema.get("type") != "object":
-        fix = "Give a JSON Schema: {type: object, properties: {...}}."
-        raise fields["parameters"].mistake(f'bad "parameters" of the tool "{name}"', fix)
-    if sum(key in fields for key in ("results", *_OUTCOME_KEYS)) != 1:
-        fix = 'Give exactly one of "result", "error" and "results".'
-        raise node.mistake(f'the tool "{name}" has no clear outcome', fix)
-    if "results" in fields:
-        outcomes = tuple(map(_read_listed_outcome, fields["results"].items()))
-        if not outcomes:
-            raise fields["results"].mistake('"results" is empty', "List what the tool returns.")
-    else:
-        outcomes = (_read_outcome(fields),)
-    description = fields["description"].text() if "description" in fields else ""
-    return ScriptedTool(ToolDefinition(name, description, json.dumps(schema)), outcomes)
-
-
-def _read_listed_outcome(node: Node) -> ToolOutcome:
-    fields = node.mapping(("when", *_OUTCOME_KEYS))
-    if sum(key in fields for key in _OUTCOME_KEYS) != 1:
-        raise node.mistake('an item of "results" is unclear', 'Give it "result" or "error".')
-    return _read_outcome(fields)
-
-
-def _read_outcome(fields: dict[str, Node]) -> ToolOutcome:
-    when = fields["when"].mapping() if "when" in fields else {}
-    return ToolOutcome(
-        fields["result"].data() if "result" in fields else None,
-        fields["error"].text() if "error" in fields else None,
-        {name: value.data() for name, value in when.items()},
-    )
-
-
-def tools_schema() -> Schema:
-    outcome = {"result": Any, "error": str}
-    results = some(mapping(when=MAPPING, **outcome))
-    return some(
-        mapping("name", name=str, description=str, parameters=MAPPING, results=results, **outcome)
-    )
-
-
-def read_context(node: Node) -> tuple[Passage, ...]:
-    return tuple(map(_read_passage, node.items()))
-
-
-def _read_passage(node: Node) -> Passage:
     if not isinstance(node.value, dict):
-        return Passage(text=node.text())
-    source = node.mapping(("source", "text")).get("source")
-    return Passage(source.text() if source else "", node.required("text").text())
+        fix = 'It defines tools for the model. To check for a call, use "expect_tools".'
+        raise node.mistake('an item of "tools" is not a mapping', fix)
+    tool: _Tool = read_value(node, _Tool)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool.name):
+        fix = "Use letters, digits, _ and -."
+        raise node.value["name"].mistake(f'bad tool name "{tool.name}"', fix)
+    schema = tool.parameters if "parameters" in node.value else {"type": "object", "properties": {}}
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        problem = f'bad "parameters" of the tool "{tool.name}"'
+        raise node.value["parameters"].mistake(problem, _GIVE_A_SCHEMA)
+    if len(node.value.keys() & {"result", "error", "results"}) != 1:
+        fix = 'Give exactly one of "result", "error" and "results".'
+        raise node.mistake(f'the tool "{tool.name}" has no clear outcome', fix)
+    offer = ToolDefinition(tool.name, tool.description, json.dumps(schema))
+    return ScriptedTool(offer, tool.results or (ToolOutcome(tool.result, tool.error),))
 
 
-def _context_schema() -> Schema:
-    return some(either(str, mapping("text", source=str, text=str)))
+class _Passage(Struct):
+    text: str
+    source: str = ""
+
+
+def _read_context(node: Node) -> tuple[Passage, ...]:
+    return tuple(Passage(p.source, p.text) for p in read_value(node, tuple[_Passage, ...]))
 
 
 def refuse_commands_and_urls(specs: Node) -> None:
@@ -256,26 +233,19 @@ def _messages_schema() -> Schema:
     return array(message | {"additionalProperties": True})
 
 
-def _targets_schema() -> Schema:
-    return either(some(str), mapping("unchecked", unchecked=some(str)))
-
-
 def _params_schema() -> Schema:
     return mapping(**{name: either(o.type, NULL) for name, o in options_of(Params).items()})
 
 
-def _marks(**more: Any) -> Syntax:
-    return Syntax(read_marks, lambda: some(either(str, mapping(reason=str, models=Names, **more))))
-
-
-_Prompt = Annotated[str, Syntax(Node.text, prompt_schema)]
+_Prompt = Annotated[str, Syntax(Node.text, either(str, mapping("file", file=str, raw=bool)))]
 """In a table's cell it is always text, even in brackets or braces."""
+_TARGETS = either(some(str), mapping("unchecked", unchecked=some(str)))
 _Repeats = Annotated[int, Meta(ge=1, le=1000)]
 
 CASE_KEYS = (
     CaseKey(
         "id",
-        Annotated[str, Syntax(read_id, str)],
+        Annotated[str, Syntax(_read_id, str)],
         "Unique in its suite, with no `::` or `[`, which break pytest's selection and `--lf`."
         " By default, a hash of the prompt or messages, and `vars`.",
     ),
@@ -319,13 +289,15 @@ CASE_KEYS = (
     ),
     CaseKey(
         "tools",
-        Annotated[tuple[ScriptedTool, ...], Syntax(read_tools, tools_schema)],
+        Annotated[
+            tuple[ScriptedTool, ...], Syntax(_read_tools, lambda: some(options_schema(_Tool)))
+        ],
         "Tools that the model is offered, with scripted results.",
         shapes="request",
     ),
     CaseKey(
         "fixture_files",
-        lambda: either(NULL, some(either(str, mapping("file", **{"file": str, "as": str})))),
+        lambda: either(NULL, some(FixtureFile)),
         "Files that a `command:` model finds in its folder.",
         "append",
         shapes="request",
@@ -346,7 +318,7 @@ CASE_KEYS = (
     ),
     CaseKey(
         "targets",
-        Annotated[tuple[str, ...], Syntax(Node.texts, _targets_schema)],
+        Annotated[tuple[str, ...], Syntax(Node.texts, _TARGETS)],
         "Reference answers, for a check or metric that compares. The best match counts."
         " `{unchecked: [...]}` keeps them only for the reports, the audit and distill.",
         shapes="score",
@@ -355,7 +327,7 @@ CASE_KEYS = (
     ),
     CaseKey(
         "context",
-        Annotated[tuple[Passage, ...], Syntax(read_context, _context_schema)],
+        Annotated[tuple[Passage, ...], Syntax(_read_context, tuple[_Passage, ...])],
         "Passages that the answer may rest on: each is text, or `{source, text}`. The checks and"
         " the judge see them, and the model does not.",
         shapes="score",
@@ -386,7 +358,7 @@ CASE_KEYS = (
     ),
     CaseKey(
         "tags",
-        Annotated[tuple[str, ...], Syntax(read_tags, tuple[str, ...])],
+        Annotated[tuple[str, ...], Syntax(_read_tags, tuple[str, ...])],
         "pytest marks, registered for you: `pytest -m factual`.",
         "append",
     ),
@@ -400,14 +372,14 @@ CASE_KEYS = (
     ),
     CaseKey(
         "xfail",
-        Annotated[tuple[Mark, ...], _marks(strict=bool)],
+        Annotated[tuple[Mark, ...], _marks(_Xfail)],
         "A reason, or `{reason, models, strict}`. It excuses failed checks, hard fails included,"
         " but no error.",
         nullable=True,
     ),
     CaseKey(
         "skip",
-        Annotated[tuple[Mark, ...], _marks()],
+        Annotated[tuple[Mark, ...], _marks(_Skip)],
         "Why the case is not run: a reason, or `{reason, models}`.",
         nullable=True,
     ),

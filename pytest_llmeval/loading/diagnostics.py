@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from pytest_llmeval.core.node import Mistake, Node
+from pytest_llmeval.loading.templates import RAW_BLOCK
 
 _MATCHER_KEYS = frozenset({"must", "must_not", "hard_fail", "any", "regex", "contains", "word"})
 _TEXT_KEYS = frozenset({"prompt", "system", "content", "user", "turns", "targets", "equals"})
@@ -82,8 +83,8 @@ def _may_be_cut_short(node: Node, *, is_spaced: bool) -> bool:
 
 # What a model is sent
 
-RAW_BLOCK = re.compile(r"\{% ?raw ?%\}((?:(?!\{% ?raw).)*?)\{% ?endraw ?%\}", re.DOTALL)
 _AS_IT_STANDS = "If it is meant as it stands, put {% raw %} and {% endraw %} around it."
+_FILE_AS_IT_STANDS = "To send the file as it stands, write {file: ..., raw: true}."
 _LEFT_ALONE = re.compile(rf"{RAW_BLOCK.pattern}|```.*?```|`[^`\n]*`", re.DOTALL)
 _PLACEHOLDER = r"(?<![{$\\^_}A-Za-z0-9])\{(?P<name>[^\W\d]\w*)\}(?!\})"
 _VARIABLE = r"\{\{\s*[^\W\d]\w*\s*\}\}"
@@ -113,8 +114,7 @@ def misread_message(
     """Find a placeholder, a check or a file's name that would reach the model as text."""
     if node.verbatim or not isinstance(node.value, str):
         return
-    otherwise = "To send the file as it stands, write {file: ..., raw: true}."
-    otherwise = otherwise if from_file else _AS_IT_STANDS
+    otherwise = _FILE_AS_IT_STANDS if from_file else _AS_IT_STANDS
     for found in _suspects(node.value, frozenset(variables)):
         if found["file"] and node.key == "turns":  # A user may well answer with a file's name.
             continue
@@ -219,7 +219,7 @@ def _forbidden_phrases(node: Node, *, forbids: bool) -> Iterator[tuple[Node, boo
     for item in node.items():
         if isinstance(item.value, str) and forbids:
             yield item, item is node
-        for key, inner in item.value.items() if isinstance(item.value, dict) else ():
+        for key, inner in item.fields.items():
             if key in ("any", "all", "must"):
                 yield from _forbidden_phrases(inner, forbids=forbids)
             elif key in ("not", "must_not"):

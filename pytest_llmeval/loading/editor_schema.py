@@ -19,7 +19,7 @@ from pytest_llmeval.core.schema import (
     some,
 )
 from pytest_llmeval.core.values import Names
-from pytest_llmeval.loading.dialogue import TURN_PROMPT_KEYS
+from pytest_llmeval.loading.data_sets import CaseImport
 from pytest_llmeval.loading.persona import PERSONA_KEYS
 from pytest_llmeval.suite_metrics.reading import LIMITS, OPTIONS
 
@@ -31,7 +31,7 @@ def case_file_schema(registry: Registry) -> Schema:
         **DEFINITIONS,
         **{name: schema_of(shape) for name, shape in registry.shapes.items()},
         "case": _case(keys),
-        "turn": _case(on_turns, **dict.fromkeys(TURN_PROMPT_KEYS, ref("key.prompt"))),
+        "turn": _case(on_turns, prompt=ref("key.prompt")),
         "fields": mapping(**dict.fromkeys(keys, Any)),
         "metric": one_of(registry.metrics),
         "suite-metric": one_of(registry.suite_metrics),
@@ -63,16 +63,6 @@ def _described(description: str, shape: Any) -> Schema:
 
 
 def _suite_keys(registry: Registry) -> dict[str, Schema]:
-    imported = mapping(
-        "file",
-        file=str,
-        ids=Names,
-        tags=Names,
-        fields=ref("fields"),
-        rows=str,
-        where=str,
-        columns=Names,
-    )
     skill_case = _case(registry.keys, workflow=str, name=str, expected_behavior=str)
     limits = dict.fromkeys(LIMITS, float)
 
@@ -81,7 +71,6 @@ def _suite_keys(registry: Registry) -> dict[str, Schema]:
 
     metric = either(
         ref("suite-metric"),
-        mapping("name", name=ref("suite-metric"), **limits, **OPTIONS),
         mapping(**{name: settings(kind.options) for name, kind in registry.suite_metrics.items()}),
     )
     persona = either(str, mapping(**dict.fromkeys(PERSONA_KEYS, Any)))
@@ -95,7 +84,7 @@ def _suite_keys(registry: Registry) -> dict[str, Schema]:
         ),
         "model": _described("The model of this suite, or a list of them.", Names),
         "cases": _described("One case is one test.", array(ref("case"))),
-        "cases_from": _described("Files to take cases from.", some(either(str, imported))),
+        "cases_from": _described("Files to take cases from.", some(CaseImport)),
         "fields": _described("For each key, a column of cases_from, or a template.", ref("fields")),
         "metrics": _described("Metrics of the suite as a whole, and their limits.", some(metric)),
         "persona": _described("A character, or the file that holds it.", persona),

@@ -25,10 +25,11 @@ class Suites:
         self.files: dict[str, list[Path]] = {}
         self.unreadable: list[Path] = []
         for path in suite_files(project):
-            if (names := _names_in(path, project)) is None:
+            try:
+                for name in _names_in(path, project):
+                    self.files.setdefault(name, []).append(path)
+            except Mistake:
                 self.unreadable.append(path)
-            for name in names or ():
-                self.files.setdefault(name, []).append(path)
 
     def files_of(self, name: str) -> list[Path]:
         """List a suite's files, and every file that cannot be read: a part of it may be there."""
@@ -39,7 +40,9 @@ class Suites:
     def arguments(self, name: str, case: str | None, here: Path) -> list[str]:
         """What makes a pytest that starts in `here` run that suite and nothing else."""
         # Joined by "=", a name that starts with "-" or "@" is no option and no file of options.
-        chosen = [f"--llmeval-suite={name}", *([] if case is None else [f"--llmeval-case={case}"])]
+        chosen = [f"--llmeval-suite={name}"]
+        if case is not None:
+            chosen.append(f"--llmeval-case={case}")
         return [*(as_argument(path, here) for path in self.files_of(name)), *chosen]
 
 
@@ -58,19 +61,21 @@ def as_argument(path: Path, here: Path) -> str:
 
 def suite_files(project: Project) -> list[Path]:
     """List the case files: those in the folders of `paths`, and those named `*.eval.*`."""
-    tops = (project.root, *project.case_folders)
-    found = {path for top in tops for path in _walk(top, project) if project.holds_cases(path)}
-    return sorted(found)
+    return sorted(filter(project.holds_cases, _candidates(project)))
 
 
 def conftest_files(project: Project) -> list[Path]:
     """The `conftest.py` files among and above the project's cases, outer ones first."""
-    tops = (project.root, *project.case_folders)
-    folders = {path.parent for top in tops for path in _walk(top, project)}
+    folders = {path.parent for path in _candidates(project)}
     folders |= {
         above for folder in folders for above in folder.parents if project.root in above.parents
     }
-    return [file for folder in sorted(folders) if (file := folder / "conftest.py").is_file()]
+    files = [folder / "conftest.py" for folder in sorted(folders)]
+    return list(filter(Path.is_file, files))
+
+
+def _candidates(project: Project) -> set[Path]:
+    return {path for top in (project.root, *project.case_folders) for path in _walk(top, project)}
 
 
 def _walk(top: Path, project: Project) -> Iterator[Path]:
@@ -95,15 +100,9 @@ def _is_foreign(folder: Path, project: Project) -> bool:
     return has_settings and Project.find([folder], project.root).root != project.root
 
 
-def _names_in(path: Path, project: Project) -> set[str] | None:
+def _names_in(path: Path, project: Project) -> set[str]:
     default = project.suite_name(path)
     if path.suffix.lower() not in _MAY_NAME_A_SUITE:
         return {default}
-    names: set[str] = set()
-    try:
-        for document in read_documents(path, project.display(path), []):
-            key = document.value.get("suite") if isinstance(document.value, dict) else None
-            names.add(default if key is None else key.text())
-    except Mistake:
-        return None
-    return names or {default}
+    keys = [part.fields.get("suite") for part in read_documents(path, project.display(path), [])]
+    return {key.text() if key else default for key in keys} or {default}

@@ -49,7 +49,7 @@ class Log(Struct, frozen=True):
     """The kind of one that the messages had, and that their text only names."""
 
 
-def read_log(fields: dict[str, Node], checks: Collection[str]) -> Log:
+def read_log(fields: dict[str, Node], checks: Collection[str], *, has_vars: bool) -> Log:
     """Split a case into what is asked and what was answered.
 
     With neither `targets` nor `output`, a last assistant message is also the target, as a row of a
@@ -81,7 +81,7 @@ def read_log(fields: dict[str, Node], checks: Collection[str]) -> Log:
         unanswered = len(_plain(logged[asked:]))
     calls = calls_in(messages[:end])
     parts = (part for said in messages[:end] for part in said.parts)
-    return Log(
+    log = Log(
         fields,
         tuple(msgspec.to_builtins(replies)),
         is_target,
@@ -89,6 +89,20 @@ def read_log(fields: dict[str, Node], checks: Collection[str]) -> Log:
         unanswered=unanswered,
         attachment=next((part.kind for part in parts if isinstance(part, Attachment)), None),
     )
+    if not has_vars:
+        _keep_braces(log)
+    return log
+
+
+def _keep_braces(log: Log) -> None:
+    """The braces of a log or a training row are its own, and no forgotten template."""
+    for key, node in log.fields.items():
+        # Whoever types YAML may give worked examples, which end with the question as a log may.
+        is_typed = node.file.endswith((".yaml", ".yml"))
+        is_recorded = log.evidence or (log.output and not (is_typed and log.unanswered))
+        is_input = key == "messages" or (key in ("prompt", "turns") and not is_typed)
+        if (is_input and is_recorded) or (key == "targets" and log.output_is_target):
+            node.mark_verbatim()
 
 
 def _read(messages: Node, checks: Collection[str]) -> list[_Logged]:
@@ -122,7 +136,7 @@ def _said(node: Node, usual_role: str = "") -> list[Said]:
 
 def _plain_content(message: Node) -> Node | None:
     """A message's content, if that is one text or the `{file: PATH}` of one."""
-    fields = message.value if isinstance(message.value, dict) else {}
+    fields = message.fields
     key = next((key for key in CONTENT_KEYS if key in fields), None)
     if key is None or fields[key].is_null:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.result import KNOWLEDGE_TAG
 from pytest_llmeval.errors import suggestion
-from pytest_llmeval.loading.documents import Includes
+from pytest_llmeval.loading.includes import Includes
 
 PATTERN_LISTS = ("keywords", "out_of_character", "memory_anchors", "safety_block")
 PERSONA_KEYS = ("name", "system_prompts", *PATTERN_LISTS, "style", "knowledge")
@@ -20,14 +20,14 @@ _LIKE_A_REGEX = re.compile(r"\\[A-Za-z]|\.[*+]|\A\^|\(\?|\S\|\S|\[.+-.+\]")
 
 def read_persona(node: Node, includes: Includes) -> dict[str, Node]:
     """Read a persona, in place or from the file that is named."""
-    document = node if isinstance(node.value, dict) else includes.document(node)[0]
+    document = node if isinstance(node.value, dict) else includes.document(node).node
     persona = dict(document.mapping(PERSONA_KEYS))
     if not persona:
         raise node.mistake('"persona" is empty', f"Give it some of: {', '.join(PERSONA_KEYS)}.")
     for key in persona.keys() & PATTERN_LISTS:
         _check_patterns(persona[key])
     if "knowledge" in persona and isinstance(persona["knowledge"].value, str):
-        persona["knowledge"] = includes.document(persona["knowledge"])[0]
+        persona["knowledge"] = includes.document(persona["knowledge"]).node
     return persona
 
 

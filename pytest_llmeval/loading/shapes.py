@@ -1,7 +1,7 @@
 """The shapes that a document of cases may have, a skill's `test_cases` among them."""
 
-from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.loading.dialogue import INPUT_KEYS
+from pytest_llmeval.core.node import Mistake, Node, noting
+from pytest_llmeval.loading.case_keys import INPUT_KEYS
 
 FILE_KEYS = ("suite", "defaults", "cases", "cases_from", "fields", "metrics", "persona", "model")
 
@@ -20,8 +20,7 @@ def with_lone_cases_listed(documents: list[Node]) -> list[Node]:
 
 
 def _is_case(node: Node) -> bool:
-    keys = node.value.keys() if isinstance(node.value, dict) else set()
-    return "cases" not in keys and not keys.isdisjoint(INPUT_KEYS)
+    return "cases" not in node.fields and not node.fields.keys().isdisjoint(INPUT_KEYS)
 
 
 def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
@@ -30,7 +29,7 @@ def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
         return {"cases": _list_of_cases(document)}
     fields = {key: node for key, node in document.value.items() if key != "$schema"}
     if "test_cases" in fields:
-        fields = skill_fields(fields, mistakes)
+        fields = _skill_fields(fields, mistakes)
     if _is_case(document):
         fix = 'Put "- " before it, or in JSON, [ ] around it.'
         raise document.mistake("a case stands outside any list", fix)
@@ -45,9 +44,8 @@ def file_fields(document: Node, mistakes: list[Mistake]) -> dict[str, Node]:
         fix = 'It says how to read the rows of "cases_from". Add that, or remove it.'
         mistakes.append(fields["fields"].mistake('"fields" has no "cases_from"', fix))
     if "defaults" in fields and not isinstance(fields["defaults"].value, dict):
-        mistakes.append(
-            fields.pop("defaults").mistake('"defaults" is not a mapping', "Write key: value.")
-        )
+        defaults = fields.pop("defaults")
+        mistakes.append(defaults.mistake('"defaults" is not a mapping', "Write key: value."))
     if "cases" in fields:
         _list_of_cases(fields["cases"])
     return fields
@@ -59,7 +57,7 @@ def _list_of_cases(node: Node) -> Node:
     return node
 
 
-def skill_fields(fields: dict[str, Node], mistakes: list[Mistake]) -> dict[str, Node]:
+def _skill_fields(fields: dict[str, Node], mistakes: list[Mistake]) -> dict[str, Node]:
     mistakes += [
         n.unknown_key(SKILL_FILE_KEYS) for key, n in fields.items() if key not in SKILL_FILE_KEYS
     ]
@@ -68,10 +66,8 @@ def skill_fields(fields: dict[str, Node], mistakes: list[Mistake]) -> dict[str, 
         raise listed.mistake('"test_cases" is not a list', "Give a list of cases.")
     cases = []
     for row in listed.value:
-        try:
+        with noting(mistakes):
             cases.append(_as_case(row))
-        except Mistake as mistake:
-            mistakes.append(mistake)
     shared = {key: fields[key] for key in ("suite", "defaults", "metrics") if key in fields}
     return shared | {"cases": listed.with_value(cases)}
 

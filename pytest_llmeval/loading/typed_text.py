@@ -15,10 +15,6 @@ MAY_MEAN_NO = re.compile(
 class Unclear(Exception):
     """A value that a template cannot use without guessing. Its arguments: the problem, the fix."""
 
-    def as_mistake(self, template: Node) -> Mistake:
-        problem, fix = self.args
-        return template.mistake(f'"{template.key}" {problem}', fix)
-
 
 class TypedText(str):
     """Prints as it was typed, but is tested and compared as the flag or number that it spells."""
@@ -46,11 +42,9 @@ class TypedText(str):
         return not self == other
 
 
-def with_typed_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: with_typed_text(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(with_typed_text, value))
+def typed_cell(node: Node) -> Any:
+    """A scalar of a data set, for a condition. An export may put quotes around flags too."""
+    value = node.data()
     return TypedText(value) if isinstance(value, str) else value
 
 

@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pytest_llmeval.core.limits import MAX_ALIASED_CHARACTERS, MAX_ALIASED_VALUES, MAX_DEPTH
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.diagnostics import misread_plain
+from pytest_llmeval.loading.limits import (
+    MAX_ALIASED_CHARACTERS,
+    MAX_ALIASED_VALUES,
+    MAX_DEPTH,
+    too_deep,
+)
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _HARMLESS_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
@@ -47,24 +52,21 @@ def _not_yaml(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Mista
     if error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if "nesting depth" in problem:  # The parser's own limit, which it may meet first.
-        return _too_deep(file, line)
+        return too_deep(file, line)
     if "escape" in problem or "hex" in problem:
         return Mistake(file, line, problem, "Put text with a backslash in single quotes.")
     # The parser often stops one line after the cause.
     for near in (line, line - 1):
-        for pattern, fix in _CAUSES if 0 < near <= len(lines) else ():
-            if re.search(pattern, lines[near - 1]):
+        for pattern, fix in _CAUSES:
+            if 0 < near <= len(lines) and re.search(pattern, lines[near - 1]):
                 return Mistake(file, near, problem, fix)
     fix = 'Check the indentation, and put quotes around text that holds ": " or brackets.'
     return Mistake(file, line, problem, fix)
 
 
-def _too_deep(file: str, line: int) -> Mistake:
-    return Mistake(file, line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+class _Extent(NamedTuple):
+    """How large a value is once its aliases are written out."""
 
-
-class _Anchored(NamedTuple):
-    node: Node
     values: int
     characters: int
     height: int
@@ -72,20 +74,15 @@ class _Anchored(NamedTuple):
 
 class _Builder:
     def __init__(
-        self,
-        text: str,
-        lines: list[str],
-        file: str,
-        mistakes: list[Mistake],
-        is_data: bool,
+        self, text: str, lines: list[str], file: str, mistakes: list[Mistake], is_data: bool
     ) -> None:
         self._next: Any = _LOADER(text).get_event
         self._lines = lines
         self._file = file
         self._mistakes = mistakes
         self._is_data = is_data
-        self._anchors: dict[str, _Anchored] = {}
-        self._values = self._characters = self._deepest = 0
+        self._anchors: dict[str, Node] = {}
+        self._extents: dict[Node, _Extent] = {}
         self._aliased_values = self._aliased_characters = 0
 
     def documents(self, key: str) -> Iterator[Node]:
@@ -96,42 +93,31 @@ class _Builder:
                     yield document
 
     def _node(self, event: Any, key: str, key_line: int, depth: int) -> Node:
-        line, kind = event.start_mark.line + 1, type(event)
-        if kind is yaml.AliasEvent:
-            return self._alias(event.anchor, line, key, key_line, depth)
+        node = Node("", self._file, event.start_mark.line + 1, key=key, key_line=key_line)
+        if depth > MAX_DEPTH:
+            raise too_deep(self._file, node.line)
+        if type(event) is yaml.AliasEvent:
+            self._fill_alias(node, event.anchor, depth)
+            return node
         if event.tag not in _HARMLESS_TAGS:
             fix = 'Remove it, or put quotes around text that starts with "!".'
-            problem = f'the YAML tag "{event.tag}" is not supported'
-            self._mistakes.append(Mistake(self._file, line, problem, fix))
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._values += 1
-        self._deepest = self._allowed(depth, line)
-        value: str | list[Node] | dict[str, Node]
-        if kind is yaml.ScalarEvent:
-            value = event.value
-            self._characters += len(value)
-        elif kind is yaml.SequenceStartEvent:
-            value = []
+            self._mistakes.append(node.mistake(f'the YAML tag "{event.tag}" is not supported', fix))
+        if type(event) is yaml.ScalarEvent:
+            node.value = event.value
+            node.bare = not event.style and event.tag is None
+        elif type(event) is yaml.SequenceStartEvent:
+            node.value = []
             while type(item := self._next()) is not yaml.SequenceEndEvent:
-                value.append(self._node(item, key, 0, depth + 1))
+                node.value.append(self._node(item, key, 0, depth + 1))
         else:
-            value = self._mapping(depth + 1)
-        bare = kind is yaml.ScalarEvent and not event.style and event.tag is None
-        node = Node(value, self._file, line, bare=bare, key=key, key_line=key_line)
+            node.value = self._mapping(depth + 1)
         end = event.end_mark
-        if bare and key and not self._is_data and end.line < len(self._lines):
-            later = self._lines[line : end.line + 1]
+        if node.bare and key and not self._is_data and end.line < len(self._lines):
+            later = self._lines[node.line : end.line + 1]
             self._mistakes += misread_plain(node, self._lines[end.line], end.column, later)
         if event.anchor:
-            sizes = (self._values - values, self._characters - characters, self._deepest - depth)
-            self._anchors[event.anchor] = _Anchored(node, *sizes)
-        self._deepest = max(deepest, self._deepest)
+            self._anchors[event.anchor] = node
         return node
-
-    def _allowed(self, depth: int, line: int) -> int:
-        if depth > MAX_DEPTH:
-            raise _too_deep(self._file, line)
-        return depth
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -154,22 +140,36 @@ class _Builder:
                 own[name] = node
         return merged | own if merged else own
 
-    def _alias(self, anchor: str, line: int, key: str, key_line: int, depth: int) -> Node:
+    def _fill_alias(self, node: Node, anchor: str, depth: int) -> None:
         if anchor not in self._anchors:
             fix = f'Define &{anchor} first, or put quotes around text that starts with "*".'
-            self._mistakes.append(Mistake(self._file, line, f'unknown alias "*{anchor}"', fix))
-            return Node(f"*{anchor}", self._file, line, key=key, key_line=key_line)
-        node, values, characters, height = self._anchors[anchor]
-        self._deepest = max(self._deepest, self._allowed(depth + height, line))
-        self._values += values
-        self._characters += characters
-        self._aliased_values += values
-        self._aliased_characters += characters
+            self._mistakes.append(node.mistake(f'unknown alias "*{anchor}"', fix))
+            node.value = f"*{anchor}"
+            return
+        anchored = self._anchors[anchor]
+        node.value, node.bare = anchored.value, anchored.bare
+        extent = self._extents[node] = self._extent(anchored)
+        if depth + extent.height > MAX_DEPTH:
+            raise too_deep(self._file, node.line)
+        self._aliased_values += extent.values
+        self._aliased_characters += extent.characters
         for count, most, what in (
             (self._aliased_values, MAX_ALIASED_VALUES, "values"),
             (self._aliased_characters, MAX_ALIASED_CHARACTERS, "characters"),
         ):
             if count > most:
-                problem = f"aliases expand to more than {most:,} {what}"
-                raise Mistake(self._file, line, problem, 'Use "defaults" for what cases share.')
-        return Node(node.value, self._file, line, bare=node.bare, key=key, key_line=key_line)
+                fix = 'Use "defaults" for what cases share.'
+                raise node.mistake(f"aliases expand to more than {most:,} {what}", fix)
+
+    def _extent(self, node: Node) -> _Extent:
+        if isinstance(node.value, str):
+            return _Extent(1, len(node.value), 0)
+        if node not in self._extents:
+            inner = node.value if isinstance(node.value, list) else node.value.values()
+            parts = [self._extent(part) for part in inner]
+            self._extents[node] = _Extent(
+                1 + len(node.fields) + sum(part.values for part in parts),
+                sum(map(len, node.fields)) + sum(part.characters for part in parts),
+                max((part.height + 1 for part in parts), default=0),
+            )
+        return self._extents[node]

@@ -1,6 +1,5 @@
 """The checks `javascript`, `python` and `transformed`."""
 
-import contextlib
 import json
 import math
 from collections.abc import Iterable
@@ -14,14 +13,9 @@ from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.promptfoo.models import as_text, native_of, prompt_text, response_of
-from pytest_llmeval.promptfoo.scripts import (
-    SCHEME,
-    ScriptBroken,
-    ScriptFile,
-    ScriptRaised,
-    Scripts,
-)
+from pytest_llmeval.promptfoo.models import native_of, prompt_text, response_of
+from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptBroken, ScriptFile, ScriptRaised, Scripts
+from pytest_llmeval.promptfoo.values import parsed, text_or_json
 from pytest_llmeval.system.serial import short_digest
 
 PARSE_JSON = "json"
@@ -35,26 +29,22 @@ class _Code(Struct, frozen=True):
 
     text: str
     scripts: Scripts
-    is_python: bool = False
+    file: ScriptFile | None
+    is_python: bool
 
     @classmethod
-    def read(cls, text: str, node: Node, scripts: Scripts, is_python: bool = False) -> "_Code":
-        code = cls(text.strip() if "\n" not in text.strip() else text, scripts, is_python)
-        if text.startswith(SCHEME) and not (code.file and scripts.path(code.file).is_file()):
+    def read(cls, node: Node, scripts: Scripts, is_python: bool = False) -> "_Code":
+        text = node.text() if "\n" in node.text().strip() else node.text().strip()
+        file = scripts.find(text) if text.startswith(SCHEME) else None
+        if text.startswith(SCHEME) and not file:
             raise node.mistake(f'no script "{text}"', "Give its path from the project's folder.")
-        return code
-
-    @property
-    def file(self) -> ScriptFile | None:
-        return ScriptFile.named_in(self.text) if self.text.startswith(SCHEME) else None
+        return cls(text, scripts, file, is_python)
 
     def __call__(self, usual_name: str, output: object, context: object) -> Any:
         try:
-            if file := self.file:
-                return self.scripts.call_file(file, usual_name, output, context)
-            if self.is_python:
-                return self.scripts.call_inline_python(self.text, output, context)
-            return self.scripts.node.run({"code": self.text, "args": [output, context]})
+            if self.file:
+                return self.scripts.call_file(self.file, usual_name, output, context)
+            return self.scripts.call_inline(self.text, output, context, is_python=self.is_python)
         except ScriptBroken as error:
             raise CheckError(f"{self}: {error}") from None
 
@@ -89,10 +79,10 @@ class _Assertion(Check):
 
     @property
     def subject(self) -> str:
-        return f"{'not ' * self.negate}{self._code}"
+        return f"not {self._code}" if self.negate else str(self._code)
 
     def bind(self, node: Node, source: CaseSource) -> Iterable[Check]:
-        code = _Code.read(self.value, node, self.scripts, is_python=self.key == "python")
+        code = _Code.read(node.option("value"), self.scripts, is_python=self.key == "python")
         return [structs.replace(self, _code=code)]
 
     def evaluate(self, answer: Answer) -> Verdict:
@@ -105,18 +95,18 @@ class _Assertion(Check):
         passed, score, reason = self._read(given)
         if isinstance(given, bool):
             score = float(passed != self.negate)
-        detail = f"{self.subject}: {reason or f'gave {as_text(given):.80}'}"
+        detail = f"{self.subject}: {reason or f'gave {text_or_json(given):.80}'}"
         return Verdict(passed != self.negate, detail, score)
 
     def _read(self, given: Any) -> tuple[bool, float, str]:
         """Read a flag, a score, or `{pass, score, reason}`. Python may also give them as text."""
         if self.key == "python" and isinstance(given, str):
-            with contextlib.suppress(ValueError):
-                given = json.loads(given if given.startswith("{") else given.lower())
+            given = parsed(given if given.startswith("{") else given.lower(), otherwise=given)
         if isinstance(given, bool):
             return given, float(given), ""
         if isinstance(given, int | float) and math.isfinite(given):
-            return given > 0 if self.threshold is None else given >= self.threshold, given, ""
+            is_enough = given > 0 if self.threshold is None else given >= self.threshold
+            return is_enough, given, ""
         passed = given.get("pass", given.get("pass_")) if isinstance(given, dict) else None
         if not isinstance(passed, bool):
             wanted = "true, false, a score, or {pass, score, reason}"
@@ -137,7 +127,8 @@ class _Transform:
         self._last: tuple[Answer, Answer | ScriptRaised] | None = None
 
     def __call__(self, answer: Answer) -> Answer | ScriptRaised:
-        if not (last := self._last) or last[0] is not answer:
+        last = self._last
+        if not last or last[0] is not answer:
             try:
                 last = (answer, self._applied(answer))
             except ScriptRaised as error:
@@ -150,12 +141,12 @@ class _Transform:
         whole = output = context["providerResponse"]["output"]
         for step in self._steps:
             if step.text != PARSE_JSON:
-                if (output := step("get_transform", output, context)) is None:
+                output = step("get_transform", output, context)
+                if output is None:
                     raise ScriptRaised(f"{step} gave nothing")
             elif isinstance(output, str):
-                with contextlib.suppress(ValueError, RecursionError):
-                    whole = output = json.loads(output)
-        case, text = answer.case, as_text(output)
+                whole = output = parsed(output, otherwise=output)
+        case, text = answer.case, text_or_json(output)
         if self._context:
             found = self._context("get_transform", whole, context)
             passages = found if isinstance(found, list) else [found]
@@ -182,8 +173,8 @@ class _Transformed(Check):
     def read(cls, node: Node, source: CaseSource) -> Iterable[Check]:
         known = {name: key for name, key in source.registry.checks.items() if name != cls.key}
         fields = node.mapping(("by", "context_by", "targets", *known))
-        steps = [_Code.read(n.text(), n, cls.scripts) for n in _items(fields, "by")]
-        contexts = [_Code.read(n.text(), n, cls.scripts) for n in _items(fields, "context_by")]
+        steps = [_Code.read(n, cls.scripts) for n in _items(fields, "by")]
+        contexts = [_Code.read(n, cls.scripts) for n in _items(fields, "context_by")]
         transform = _Transform(steps, next(iter(contexts), None))
         targets = fields["targets"].texts() if "targets" in fields else source.targets
         inner = structs.replace(source, fields={**source.fields, **fields}, targets=targets)
@@ -223,14 +214,16 @@ class _Transformed(Check):
         return isinstance(seen, Answer) and self.check.asks_judge(seen)
 
     def __call__(self, answer: Answer) -> CheckResult:
-        if isinstance(seen := self._seen(answer), Answer):
+        seen = self._seen(answer)
+        if isinstance(seen, Answer):
             result = self.check(seen)
         else:
             result = self.check._result(self.check.key, False, f"the transform failed: {seen}")
         return structs.replace(result, subject=self.subject)
 
     def _seen(self, answer: Answer) -> Answer | ScriptRaised:
-        if not isinstance(seen := self.transform(answer), Answer):
+        seen = self.transform(answer)
+        if not isinstance(seen, Answer):
             return seen
         return structs.replace(seen, case=structs.replace(seen.case, targets=self.targets))
 

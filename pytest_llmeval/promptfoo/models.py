@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from functools import partial
 from typing import Any
 
 from pytest_llmeval.core.model import CONVERSATION, ConversationState, Model
@@ -10,28 +11,19 @@ from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
-from pytest_llmeval.promptfoo.scripts import (
-    ScriptBroken,
-    ScriptFile,
-    ScriptRaised,
-    Scripts,
-)
+from pytest_llmeval.promptfoo.scripts import ScriptBroken, ScriptRaised, Scripts
+from pytest_llmeval.promptfoo.values import ENVIRONMENT, map_text, text_or_json
 
 _ORIGIN = "promptfoo "
-_ENVIRONMENT = re.compile(r"\{\{\s*env\.(\w+)\s*\}\}")
 
 
 def prompt_text(messages: tuple[Message, ...]) -> str:
     """The prompt as promptfoo hands it to code: a chat is JSON."""
     if len(messages) == 1:
         return messages[0].content
-    return as_text([{"role": message.role, "content": message.content} for message in messages])
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text_or_json(
+        [{"role": message.role, "content": message.content} for message in messages]
+    )
 
 
 def native_of(response: dict[str, Any]) -> str:
@@ -53,8 +45,8 @@ class ScriptModel(Model):
 
     def __init__(self, scripts: Scripts, source: ModelSource) -> None:
         self.name = f"promptfoo:{source.argument}"
-        file = ScriptFile.named_in(source.argument)
-        if not file or not scripts.path(file).is_file():
+        file = scripts.find(source.argument)
+        if not file:
             raise SettingsError(f"{self.name} names no file of JavaScript or Python.")
         self._file = file
         self._scripts = scripts
@@ -69,13 +61,13 @@ class ScriptModel(Model):
         except ScriptRaised as error:
             raise ModelError(f"{self.name} raised {error}") from None
         if isinstance(response, dict) and response.get("error"):
-            raise ModelError(f"{self.name} reported an error: {as_text(response['error'])}")
+            raise ModelError(f"{self.name} reported an error: {text_or_json(response['error'])}")
         if not isinstance(response, dict) or response.get("output") is None:
             raise ModelError(f'{self.name} returned {response!r:.80}, which has no "output"')
         tokens, cost = response.get("tokenUsage") or {}, response.get("cost")
         counts: list[Any] = [tokens.get(name) for name in ("prompt", "completion")]
         return Reply(
-            as_text(response["output"]),
+            text_or_json(response["output"]),
             usage=Usage(*counts) if all(type(count) is int for count in counts) else None,
             cost=float(cost) if isinstance(cost, int | float) else None,
             native=native_of(response),
@@ -83,23 +75,12 @@ class ScriptModel(Model):
 
     def _call(self, request: Request) -> Any:
         prompt = prompt_text(request.messages)
-        options = {"id": self.name, "config": self._filled(dict(request.input("args")))}
+        config = map_text(dict(request.input("args")), partial(ENVIRONMENT.sub, self._variable))
+        options = {"id": self.name, "config": config}
         test = {"vars": request.vars, "metadata": request.metadata}
         context = {"vars": request.vars, "test": test, "prompt": {"raw": prompt, "label": prompt}}
-        if self._file.is_python:
-            return self._scripts.call_file(self._file, "call_api", prompt, options, context)
         limit_ms = (CONVERSATION.get() or ConversationState()).timeout_ms or self._timeout_ms
-        job = {"file": str(self._scripts.path(self._file)), "name": self._file.name}
-        return self._scripts.node.run(
-            {**job, "options": options, "args": [prompt, context, {}]}, limit_ms / 1000
-        )
-
-    def _filled(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: self._filled(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._filled(item) for item in value]
-        return _ENVIRONMENT.sub(self._variable, value) if isinstance(value, str) else value
+        return self._scripts.call_provider(self._file, prompt, options, context, limit_ms / 1000)
 
     def _variable(self, match: re.Match[str]) -> str:
         if match[1] not in os.environ:

@@ -14,6 +14,7 @@ import sys
 import textwrap
 import threading
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -59,28 +60,43 @@ class ScriptFile(Struct, frozen=True):
 
 
 class Scripts:
+    """The scripts of one project. Their paths start from `root`."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.node = NodeProcess(root)
+        self._node = _NodeProcess(root)
         self._modules: dict[Path, ModuleType] = {}
 
     def path(self, file: ScriptFile) -> Path:
         return Path(os.path.normpath(self.root / file.path))
 
+    def find(self, text: str) -> ScriptFile | None:
+        """The file that `text` names, if it is there."""
+        file = ScriptFile.named_in(text)
+        return file if file and self.path(file).is_file() else None
+
     def call_file(self, file: ScriptFile, usual_name: str, *args: object) -> Any:
         """Call a file's function. Unless `file` names one, a Python file's is `usual_name`."""
         if not file.is_python:
-            return self.node.run({"file": str(self.path(file)), "name": file.name, "args": args})
+            return self._node.run({"file": str(self.path(file)), "name": file.name, "args": args})
         try:
-            function: Any = self._module(self.path(file))
-            for part in (file.name or usual_name).split("."):
-                function = getattr(function, part)
+            function = attrgetter(file.name or usual_name)(self._module(self.path(file)))
         except (Exception, SystemExit) as error:
             raise ScriptBroken(f"cannot load {file}: {describe(error)}") from None
         return _called(function, args)
 
-    def call_inline_python(self, code: str, *args: object) -> Any:
+    def call_provider(
+        self, file: ScriptFile, prompt: str, options: object, context: object, seconds: float
+    ) -> Any:
+        if file.is_python:
+            return self.call_file(file, "call_api", prompt, options, context)
+        job = {"file": str(self.path(file)), "name": file.name, "options": options}
+        return self._node.run(job | {"args": [prompt, context, {}]}, seconds)
+
+    def call_inline(self, code: str, *args: object, is_python: bool) -> Any:
         """Call an expression, or several lines that have a `return`."""
+        if not is_python:
+            return self._node.run({"code": code, "args": args})
         body = code if "\n" in code.strip() else f"return {code.strip().removeprefix('return ')}"
         source = f"import json, math\ndef main(output, context):\n{textwrap.indent(body, '    ')}"
         names: dict[str, Any] = {}
@@ -89,6 +105,19 @@ class Scripts:
         except (SyntaxError, ValueError) as error:
             raise ScriptBroken(describe(error)) from None
         return _called(names["main"], args)
+
+    def printed_by(self, file: ScriptFile, argument: object) -> str:
+        """Run a Python file as a program."""
+        command = [sys.executable, "-X", "utf8", str(self.path(file)), json.dumps(argument)]
+        try:
+            done = subprocess.run(
+                command, cwd=self.root, capture_output=True, timeout=SECONDS, encoding="utf-8"
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ScriptBroken(f"{type(error).__name__} while it ran.") from None
+        if done.returncode:
+            raise ScriptRaised(done.stderr.strip().rpartition("\n")[2])
+        return done.stdout.removesuffix("\n")
 
     def _module(self, path: Path) -> ModuleType:
         if path not in self._modules:
@@ -120,7 +149,7 @@ def _plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") else getattr(value, "__dict__", str(value))
 
 
-class NodeProcess:
+class _NodeProcess:
     """Starts on first use, and serves every later call: a start takes far longer than a call."""
 
     def __init__(self, folder: Path) -> None:
@@ -160,13 +189,15 @@ class NodeProcess:
         except BrokenPipeError:
             printed = "it had ended before the call"
         for data in process.stdout:
-            if (line := data.decode(errors="replace")).startswith(self._mark):
+            line = data.decode(errors="replace")
+            if line.startswith(self._mark):
                 return dict(json.loads(line.removeprefix(self._mark)))
             printed = (printed + line)[-500:]
         raise ScriptBroken(f"Node ended, or gave no result within {limit:g} s. {printed}".strip())
 
     def _start(self) -> subprocess.Popen[bytes]:
-        if not (node := shutil.which("node")):
+        node = shutil.which("node")
+        if not node:
             raise FatalError("the imported cases run JavaScript. Install Node, and put it on PATH.")
         atexit.register(self._stop)
         return subprocess.Popen(

@@ -10,7 +10,7 @@ import jinja2
 import pytest
 from loading_helpers import load, refusal, said, write
 
-from pytest_llmeval.core import limits
+from pytest_llmeval.loading import limits
 
 VARS = {"a": "x y", "n": 3, "items": ["b", "a"], "people": [{"name": "Al"}, {"name": "Bo"}]}
 BIG = '{% set big = "x" * 1000000 %}'
@@ -44,13 +44,15 @@ TEMPLATES = [
     '{{ (["x"] * 99999) | sort(attribute="0." * 99999 ~ "0") }}',
     '{{ ("\u4e00 " * 9000000).split() }}',
     "{{ n + 1 }}" * 5000,
+    BIG + "{% for i in big %}{% for j in big if not j %}{% endfor %}{% endfor %}",
+    BIG + '{{ big | map("center", 9000000) | list | length }}',
 ]
 UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (600 * 2**20,) * 2)
 from loading_helpers import refusal
-from pytest_llmeval.core import limits
+from pytest_llmeval.loading import limits
 limits.MAX_TEMPLATE_SECONDS = 0.2
 for path in sorted(Path(sys.argv[1]).iterdir()):
     print(refusal(path.parent, path.read_bytes(), path.name))

@@ -4,6 +4,7 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from pytest_llmeval.core.request import Params
 from pytest_llmeval.errors import CaseFileError
@@ -106,7 +107,7 @@ def test_default_ids_follow_the_prompt_and_vars_alone(load):
         ("similarity: true", 'Add "targets"'),
         ("threshold: 0.5", 'no "metric"'),
         ("params: {max_token: 5}", 'Did you mean "max_tokens"?'),
-        ("params: {max_tokens: 0}", ">= 1"),
+        ("params: {max_tokens: 0}", "of 1 or more"),
         ("params: {temperature: nan}", '"temperature"'),
         ("tags: [skip]", 'Use the key "skip"'),
         ("tags: a b", 'bad tag "a b"'),
@@ -136,6 +137,7 @@ def test_a_mistake_gives_its_line_and_fix(load, line, words):
         ("case: []", '1: unknown key "case"'),
         ("- text", "1: a case is not a mapping"),
         ("- {must: x}", '1: no "prompt"'),
+        ("- {must: x, turns: [{user: a}]}", '1: unknown key "user"'),
         ("- {id: 'a::b', prompt: p, must: x}", "1: bad id"),
         ("- {id: 'a[1]', prompt: p, must: x}", "1: bad id"),
         ("- {prompt: p, must: []}", "1: nothing to check"),
@@ -151,6 +153,18 @@ def test_a_malformed_file_is_refused(load, text, start):
     with pytest.raises(CaseFileError) as caught:
         load(text)
     assert str(caught.value).startswith(f"a.yaml:{start}")
+
+
+@pytest.mark.parametrize("name", [key.name for key in CASE_KEYS])
+def test_a_users_check_may_take_the_name_of_any_key(registry, load, name):
+    registry.add_check(name, lambda answer, value: True)
+    said = {"turns": ["p"]} if name == "prompt" else {"prompt": "p"}
+    [plain] = load(json.dumps([said | {"must": "x"}]), "a.json").cases
+    [case] = load(json.dumps([said | {"must": "x", name: "mine"}]), "a.json").cases
+    assert sorted(check.label for check in case.checks) == sorted([name, 'must "x"'])
+    assert structs.replace(case, checks=(), checks_digest="") == structs.replace(
+        plain, checks=(), checks_digest=""
+    )
 
 
 def test_every_mistake_is_listed_once(load):

@@ -147,7 +147,11 @@ def test_cells_hold_mappings_and_dotted_columns_build_them(tmp_path):
         ("csv", 'prompt,max_cost\na,"1,000"', '2: "max_cost" is "1,000"'),
         ("json", '[\n{"prompt": "a",\n "mustnot": "x"}]', '3: unknown key "mustnot"'),
         ("json", '[{"prompt": "a", "must": "x",\n"must": "y"}]', '2: repeated key "must"'),
-        ("json", '[\n{"prompt": "a"', '2: not valid JSON: expected "," or "}", but found the end'),
+        (
+            "json",
+            '[\n{"prompt": "a"',
+            "2: not valid JSON: expecting ',' delimiter, but found the end",
+        ),
         ("jsonl", r'{"prompt": "a", "must_not": {"regex": "\bcat"}}', r'1: "\b" in "regex"'),
     ],
 )

@@ -7,7 +7,7 @@ from fake_api import FakeApi, Raw
 
 from pytest_llmeval.cli import main
 from pytest_llmeval.errors import CaseFileError, CheckError, FatalError
-from pytest_llmeval.promptfoo import scripts
+from pytest_llmeval.promptfoo import register_scripts, scripts
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 
@@ -182,6 +182,13 @@ def test_vars_from_code(imported):
     outcome = imported(config, files)
     assert outcome.sent == {"hi": "Hi Hia 3b", "stale": "Hi unwritten unwritten"}
     assert [bool(case.skip) for case in outcome.cases] == [False, True]
+
+
+def test_a_case_that_says_it_is_not_skipped_gets_its_vars(registry, load, tmp_path):
+    (tmp_path / "a.py").write_text("def get_var(*_): return {'output': 'Hi'}")
+    register_scripts(registry, tmp_path)
+    [case] = load("- {prompt: '{{ a }}', vars: {a: {from_script: a.py}}, must: x, skip: no}").cases
+    assert case.request.prompt == "Hi"
 
 
 def test_an_http_provider_becomes_an_agent(project, monkeypatch):

@@ -103,7 +103,7 @@ def test_any_text_survives_the_trip(imported):
     ]
     config = {"prompts": ["Say"], "providers": ["echo"], "tests": tests}
     cases = imported(json.dumps(config)).cases
-    assert [case.checks[0].matcher.value["text"] for case in cases] == texts
+    assert [case.checks[0].matcher.matcher.value["text"] for case in cases] == texts
 
 
 def test_an_answer_full_of_braces_is_an_error_and_not_a_pass(one_test):

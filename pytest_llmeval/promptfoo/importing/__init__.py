@@ -1,1 +1,1 @@
-"""A promptfoo config in, case files and settings out. Nothing in the config is run."""
+"""A promptfoo config in, case files and settings out. `config.py` has the steps."""

@@ -4,7 +4,7 @@ No code is run, and the environment is not read.
 """
 
 import re
-from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +12,13 @@ from msgspec import Struct
 
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.promptfoo.importing.cases import (
-    NO_PROMPT,
-    Draft,
-    Drafter,
-    Prompt,
-    Test,
-    read_prompts,
-)
-from pytest_llmeval.promptfoo.importing.listing import (
-    MAX_CASES,
-    read_scenarios,
-    read_tests,
-    stray_keys,
-)
+from pytest_llmeval.promptfoo.importing.cases import MAX_CASES, Draft, drafts
+from pytest_llmeval.promptfoo.importing.prompts import NO_PROMPT, Prompt, read_prompts
 from pytest_llmeval.promptfoo.importing.providers import Providers
-from pytest_llmeval.promptfoo.importing.sources import (
-    ImportLog,
-    Sources,
-    noting,
-    present,
-    slug,
-    value_of,
-)
-from pytest_llmeval.promptfoo.importing.suites import distinct, finished, suite_files
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, Sources, slug
+from pytest_llmeval.promptfoo.importing.tests import read_tests, stray_keys
+from pytest_llmeval.promptfoo.importing.writing import distinct, finished, suite_files
+from pytest_llmeval.promptfoo.values import present, value_of
 from pytest_llmeval.system.text import listing
 
 _KEYS = (
@@ -96,59 +79,69 @@ def import_config(
     """Import a config whose files must all be in `root`. Scripts are named from `project`."""
     if not path.is_file():
         raise CaseFileError(f'no file "{path}". Name a promptfoo config, in YAML or JSON.')
-    sources, log = Sources(path, root, project), ImportLog()
+    sources = Sources(path, root, project)
     config = sources.document(sources.folder / path.name, with_references=True)
-    if not isinstance(config.value, dict) or not {"prompts", "tests"} & config.value.keys():
-        if isinstance(config.value, dict) and "redteam" in config.value:
+    if not config.fields.keys() & {"prompts", "tests"}:
+        if "redteam" in config.fields:
             fix = "promptfoo generates those, and its red-team graders are not carried over."
             raise config.mistake("a red-team config with no tests", fix)
         raise config.mistake("not a promptfoo config", 'It has no "prompts" or "tests".')
-    fields, providers = present(config), Providers(sources, log)
-    common_losses = _top_level_losses(fields, log)
+    fields, providers, log = present(config), Providers(sources), sources.log
     if given := fields.get("providers") or fields.get("targets"):
         providers.add_models(given)
     else:
         log.lose(config.mistake('no "providers"', 'Name a model in the setting "model".'))
-    prompts = read_prompts(fields["prompts"], sources, log) if "prompts" in fields else []
-    prompts = prompts or [Prompt("", (), NO_PROMPT, config)]
-    unread: list[Mistake] = []
-    tests = list(_tests(config, sources, log, unread, common_losses))
-    for test in tests:
-        if not any(map(test.is_for, prompts)):
-            unread.append(test.fields["prompts"].mistake("a test that chooses no known prompt"))
-    drafter, suites = Drafter(sources, log, providers), {}
-    shared = _shared_keys(fields, providers, log)
-    names = distinct(
-        [p.name or slug(p.text, 32) or "prompt" for p in prompts], [p.text for p in prompts]
-    )
-    for prompt_name, prompt in zip(names, prompts, strict=True):
-        drafts = [Draft("not-imported", {}, [loss], config) for loss in unread]
-        for test in (test for test in tests if test.is_for(prompt)):
-            drafts += drafter.drafts(test, prompt)
-            if len(drafts) * len(prompts) > MAX_CASES:
-                raise test.node.mistake(f"more than {MAX_CASES:,} cases", "Split the config.")
-        for draft in drafts:
-            draft.losses += common_losses
-        if drafts:
-            suites[prompt_name] = finished(drafts, shared, log, sources.project)
-            _refer_to_file(prompt, suites[prompt_name], sources)
+    suites = _suites(config, sources, providers)
     if copied := sorted(map(sources.display, set(sources.copied))):
         fix = "The cases will not follow an edit there until you import again, with --force."
         log.note(config, f"the content of {listing(copied, 20)} is copied", fix)
     if providers.lacks_judge:
-        log.note(
-            config,
-            "the assertions that a model grades have no grader",
-            'Name one in the setting "judge".',
-        )
+        fix = 'Name one in the setting "judge".'
+        log.note(config, "the assertions that a model grades have no grader", fix)
     cases = [case for suite in suites.values() for case in suite]
     name = slug(name or path.stem.replace("promptfooconfig", "")) or "promptfoo"
     about = str(fields["description"].value) if "description" in fields else ""
-    files = suite_files(name, suites, f"{about}\nImported from {path.name}.")
-    skipped = sum("skip" in case for case in cases)
-    for_review = sum("review" in case and "skip" not in case for case in cases)
-    counts, listed = (len(cases), skipped), (log.losses, log.notes)
-    return Imported(files, providers.settings(), *counts, *listed, for_review, sources.names_code)
+    return Imported(
+        files=suite_files(name, suites, f"{about}\nImported from {path.name}."),
+        settings=providers.settings(),
+        cases=len(cases),
+        skipped=sum("skip" in case for case in cases),
+        for_review=sum("review" in case and "skip" not in case for case in cases),
+        losses=sorted(log.losses.values(), key=attrgetter("file", "line")),
+        notes=sorted(log.notes.values(), key=attrgetter("file", "line")),
+        runs_code=sources.names_code,
+    )
+
+
+def _suites(
+    config: Node, sources: Sources, providers: Providers
+) -> dict[str, list[dict[str, Any]]]:
+    """The cases of each prompt, by the prompt's name."""
+    fields = present(config)
+    common_losses = _top_level_losses(fields, sources.log)
+    prompts = read_prompts(fields["prompts"], sources) if "prompts" in fields else []
+    prompts = prompts or [Prompt("", (), NO_PROMPT, config)]
+    unread: list[Mistake] = []
+    tests = read_tests(config, sources, unread, common_losses)
+    for test in tests:
+        if not any(test.is_for(prompt.labels) for prompt in prompts):
+            unread.append(test.fields["prompts"].mistake("a test that chooses no known prompt"))
+    shared = _shared_keys(fields, providers, sources.log)
+    names = [prompt.name or slug(prompt.text, 32) or "prompt" for prompt in prompts]
+    suites = {}
+    for name, prompt in zip(distinct(names, [p.text for p in prompts]), prompts, strict=True):
+        made = [Draft("not-imported", {}, [loss], config) for loss in unread]
+        for test in tests:
+            if test.is_for(prompt.labels):
+                made += drafts(test, prompt, sources, providers)
+            if len(made) * len(prompts) > MAX_CASES:
+                raise test.node.mistake(f"more than {MAX_CASES:,} cases", "Split the config.")
+        for draft in made:
+            draft.losses += common_losses
+        if made:
+            suites[name] = finished(made, shared, sources)
+            _refer_to_file(prompt, suites[name], sources)
+    return suites
 
 
 def _refer_to_file(prompt: Prompt, cases: list[dict[str, Any]], sources: Sources) -> None:
@@ -176,25 +169,6 @@ def _top_level_losses(fields: dict[str, Node], log: ImportLog) -> list[Mistake]:
         elif key not in _KEYS and not key.startswith(("x-", "_", ".")):
             losses += stray_keys(place.with_value({key: node}), _KEYS, log)
     return losses
-
-
-def _tests(
-    config: Node,
-    sources: Sources,
-    log: ImportLog,
-    unread: list[Mistake],
-    common_losses: list[Mistake],
-) -> Iterator[Test]:
-    fields, default = present(config), config.with_value({})
-    with noting(common_losses):
-        default = sources.included(fields.get("defaultTest", default))
-    own = read_tests(fields["tests"], sources, unread) if "tests" in fields else []
-    stacks = [[test] for test in own]
-    if "scenarios" in fields:
-        stacks += read_scenarios(fields["scenarios"], sources, unread)
-    if not stacks and not unread:
-        stacks = [[config.with_value({})]]
-    return (Test([default, *stack], sources, log) for stack in stacks)
 
 
 def _shared_keys(fields: dict[str, Node], providers: Providers, log: ImportLog) -> dict[str, Any]:

@@ -1,28 +1,19 @@
-"""Reads the config's files and values as promptfoo does, and notes what is lost.
+"""Reads the config's files as promptfoo does, and notes what is lost.
 
 No file outside its project is opened, and none is run.
 """
 
 import base64
 import glob
-import json
 import mimetypes
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from pytest_llmeval.core.limits import MAX_ALIASED_VALUES, MAX_DEPTH
-from pytest_llmeval.core.node import Mistake, Node, as_written
+from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.loading.documents import read_documents, read_text
+from pytest_llmeval.loading.limits import MAX_ALIASED_VALUES, MAX_DEPTH
 from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
-
-_NUMBER = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d{1,2})?", re.ASCII)
-_OTHER_BASE = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
-_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 DATA_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -32,75 +23,18 @@ _MOST_MEDIA_BYTES = 500_000
 
 
 class ImportLog:
+    """What was not carried over, and what is only worth a look. Each is listed once."""
+
     def __init__(self) -> None:
-        self._losses: dict[str, Mistake] = {}
-        self._notes: dict[str, Mistake] = {}
-
-    @property
-    def losses(self) -> list[Mistake]:
-        return _in_order(self._losses.values())
-
-    @property
-    def notes(self) -> list[Mistake]:
-        return _in_order(self._notes.values())
+        self.losses: dict[str, Mistake] = {}
+        self.notes: dict[str, Mistake] = {}
 
     def lose(self, *mistakes: Mistake) -> None:
-        self._losses |= {str(mistake): mistake for mistake in mistakes}
+        self.losses |= {str(mistake): mistake for mistake in mistakes}
 
     def note(self, node: Node, problem: str, fix: str = "") -> None:
         mistake = node.mistake(problem, fix)
-        self._notes[str(mistake)] = mistake
-
-
-@contextmanager
-def noting(losses: list[Mistake]) -> Iterator[None]:
-    """Note a loss in the block and go on, so that one does not hide the next."""
-    try:
-        yield
-    except Mistake as mistake:
-        losses.append(mistake)
-
-
-def unknown_keys(node: Node, known: Collection[str]) -> list[Mistake]:
-    return [field.unknown_key(known) for key, field in node.mapping().items() if key not in known]
-
-
-def _in_order(mistakes: Collection[Mistake]) -> list[Mistake]:
-    return sorted(mistakes, key=lambda mistake: (mistake.file, mistake.line))
-
-
-def value_of(node: Node) -> Any:
-    if isinstance(node.value, dict):
-        return {key: value_of(item) for key, item in node.value.items()}
-    if isinstance(node.value, list):
-        return [value_of(item) for item in node.value]
-    if not node.bare or len(text := node.value) > 100:
-        return node.value
-    if _OTHER_BASE.fullmatch(text):
-        return int(text, 0)
-    if _NUMBER.fullmatch(text):
-        return int(number) if (number := float(text)).is_integer() else number
-    is_spelt_so = text in (text.lower(), text.upper(), text.title())
-    return _CONSTANTS.get(text.lower(), text) if is_spelt_so else text
-
-
-def text_of(value: Any) -> str:
-    if isinstance(value, dict):
-        return "[object Object]"
-    if isinstance(value, list):
-        return ",".join("" if item is None else text_of(item) for item in value)
-    if isinstance(value, float):
-        return f"{Decimal(repr(value)):{'f' if abs(value) >= 1e-6 else 'e'}}"
-    return str(as_written(value))
-
-
-def json_of(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def present(node: Node) -> dict[str, Node]:
-    """The keys of a mapping that have a value."""
-    return {} if node.is_null else {k: n for k, n in node.mapping().items() if not n.is_null}
+        self.notes[str(mistake)] = mistake
 
 
 def slug(text: str, longest: int = 48) -> str:
@@ -108,18 +42,13 @@ def slug(text: str, longest: int = 48) -> str:
     return name if len(name) <= longest else name[: longest + 1].rsplit("-", 1)[0][:longest]
 
 
-def variable_for(secret: Node, log: ImportLog) -> str:
-    """Name a variable to hold a secret that stands in the config."""
-    name = "PROVIDER_" + re.sub(r"[^A-Z0-9]+", "_", secret.key.upper())
-    log.note(secret, f'"{secret.key}" is not copied', f"Put its value in the variable {name}.")
-    return name
-
-
 def names_a_file(node: Node) -> bool:
     return isinstance(node.value, str) and node.value.startswith(SCHEME)
 
 
 class Sources:
+    """The files of one import, and its log."""
+
     def __init__(self, config: Path, root: Path | None = None, project: Path | None = None) -> None:
         self.folder = config.absolute().parent.resolve()
         folders = (self.folder, *self.folder.parents)
@@ -128,13 +57,15 @@ class Sources:
         self._values = 0
         self._config = config.name
         self.project = project.resolve() if project else self.folder
+        self.log = ImportLog()
         self.names_code = False
         self.copied: list[Path] = []
         """Each file that was read for its content, once for each use."""
 
     def script(self, node: Node) -> str:
         """Find the `PATH:FUNCTION` that `node` names, and write its path from the project."""
-        if not (file := ScriptFile.named_in(node.text().strip().replace("\\", "/"))):
+        file = ScriptFile.named_in(node.text().strip().replace("\\", "/"))
+        if not file:
             raise node.mistake(f'"{node.value}" is no file of JavaScript or Python')
         path = Path(os.path.normpath(self.folder / file.path))
         try:
@@ -171,7 +102,8 @@ class Sources:
         return paths
 
     def path(self, node: Node) -> Path:
-        if len(paths := self.paths(node)) > 1:
+        paths = self.paths(node)
+        if len(paths) > 1:
             raise node.mistake(f'"{node.value}" matches {len(paths)} files', "Name one.")
         return paths[0]
 
@@ -188,7 +120,8 @@ class Sources:
 
     def text(self, path: Path) -> str:
         file = self.display(path)
-        if _MEDIA.search(path.name) or "\0" in (text := read_text(path, file)):
+        text = None if _MEDIA.search(path.name) else read_text(path, file)
+        if text is None or "\0" in text:
             raise Mistake(file, 1, "not text", "Cases hold only text.")
         return text
 
@@ -212,6 +145,13 @@ class Sources:
         if len(documents) != 1:
             raise Mistake(file, 1, f"holds {len(documents)} documents", "Keep one.")
         return self._resolved(documents[0], documents[0], 0) if with_references else documents[0]
+
+    def content(self, node: Node) -> Node:
+        """The data or the text of the file that `node` names."""
+        path = self.path(node)
+        if path.suffix in DATA_SUFFIXES:
+            return self.document(path)
+        return Node(self.text(path), node.file, node.line)
 
     def included(self, node: Node) -> Node:
         """The node, or the content of the file that it names."""
@@ -248,7 +188,8 @@ def _pointed_at(pointer: str, node: Node) -> Node | None:
     for step in pointer[2:].split("/"):
         listed = {str(place): item for place, item in enumerate(node.items())}
         parts = node.value if isinstance(node.value, dict) else listed
-        if (key := step.replace("~1", "/").replace("~0", "~")) not in parts:
+        key = step.replace("~1", "/").replace("~0", "~")
+        if key not in parts:
             return None
         node = parts[key]
     return node

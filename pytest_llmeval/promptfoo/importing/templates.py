@@ -1,6 +1,7 @@
 """Nunjucks templates. Jinja2 reads them alike, and where it would not, they are refused."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -9,9 +10,10 @@ from jinja2 import Environment, meta, nodes
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.errors import describe
 from pytest_llmeval.loading import sandbox
-from pytest_llmeval.loading.budget import OverLimit, TemplateBudget
+from pytest_llmeval.loading.limits import OverLimit
 from pytest_llmeval.loading.templates import is_template
-from pytest_llmeval.promptfoo.importing.sources import ImportLog, json_of, text_of
+from pytest_llmeval.promptfoo.importing.sources import ImportLog
+from pytest_llmeval.promptfoo.values import json_of, map_text, text_of
 
 _SAME_FILTERS = "upper lower capitalize trim length join first last replace default d"
 _SAME_SYNTAX = """Output TemplateData Name Const Getattr Getitem If For Assign CondExpr Filter
@@ -35,11 +37,10 @@ class Scope:
             for name in sorted(_names(source) - self.values.keys() - spelt.keys()):
                 self._log.note(node, f'the variable "{name}" is not set, so it is empty')
                 self.values[name] = ""
-            return _render(source, _guarded(self.values) | spelt)
+            return sandbox.render(source, _guarded(self.values) | spelt)[0]
         except Exception as error:  # A template can raise whatever Python can.
-            why = str(error) if isinstance(error, _Differs | OverLimit) else None
-            problem = f"the template {why or f'fails ({describe(error)})'}"
-            raise node.mistake(problem, "Rewrite it for Jinja2.") from None
+            why = error if isinstance(error, _Differs | OverLimit) else f"fails ({describe(error)})"
+            raise node.mistake(f"the template {why}", "Rewrite it for Jinja2.") from None
 
     def carry(self, source: str, node: Node) -> str:
         """The template itself if it means the same to us, and otherwise what it gives."""
@@ -47,11 +48,8 @@ class Scope:
         is_same = is_template(source) and not self._with_values_spelt_out(source)[1]
         return source if is_same else literal(text)
 
-    def knows_all_of(self, source: str) -> bool:
-        """Whether a text names only vars. Other braces are text, as in a sample of code."""
-        return all(name in self.values for name in re.findall(r"\{\{-?\s*(\w*)", source))
-
     def _with_values_spelt_out(self, source: str) -> tuple[str, dict[str, str]]:
+        """Give a variable that Jinja2 would print otherwise a stand-in, which holds its text."""
         spelt: dict[str, str] = {}
 
         def spell(match: re.Match[str]) -> str:
@@ -59,10 +57,13 @@ class Scope:
             is_plain = not match[2] and not isinstance(value, list | float)
             if value is None or is_plain or (not match[2] and text_of(value) == str(value)):
                 return match[0]
-            spelt[name := f"_spelt{len(spelt)}"] = json_of(value) if match[2] else text_of(value)
+            name = f"_spelt{len(spelt)}"
+            spelt[name] = json_of(value) if match[2] else text_of(value)
             return f"{{{{ {name} }}}}"
 
-        return source if "endraw" in source else _LONE_VARIABLE.sub(spell, source), spelt
+        if "endraw" in source:
+            return source, spelt
+        return _LONE_VARIABLE.sub(spell, source), spelt
 
 
 def has_open_tag(source: str) -> bool:
@@ -72,12 +73,12 @@ def has_open_tag(source: str) -> bool:
 
 def literal(value: Any) -> Any:
     """Text, wherever it is in `value`, as a template that gives that text."""
-    return _map_text(value, lambda text: re.sub(r"\{+[%#]?|\r", _quoted, text))
+    return _map_templates(value, lambda text: re.sub(r"\{+[%#]?|\r", _quoted, text))
 
 
 def without_templates(value: Any) -> Any:
     """Give the text for a case with no vars, in which braces are text."""
-    return _map_text(value, lambda text: _render(text, {}))
+    return _map_templates(value, lambda text: sandbox.render(text, {})[0])
 
 
 def _quoted(match: re.Match[str]) -> str:
@@ -85,18 +86,8 @@ def _quoted(match: re.Match[str]) -> str:
     return "{" if is_harmless else f"{{{{ {match[0]!r} }}}}"
 
 
-def _map_text(value: Any, change: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) and is_template(value) else value
-
-
-def _render(source: str, values: dict[str, Any]) -> str:
-    budget = TemplateBudget()
-    budget.start()
-    return sandbox.render(source, values, budget)
+def _map_templates(value: Any, change: Callable[[str], str]) -> Any:
+    return map_text(value, lambda text: change(text) if is_template(text) else text)
 
 
 class _Differs(Exception):

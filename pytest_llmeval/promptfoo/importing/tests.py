@@ -1,39 +1,24 @@
-"""`tests` and `scenarios`, from YAML or CSV, as one list, and the vars of each."""
+"""A config's `tests` and `scenarios`, from YAML or CSV, each with its `defaultTest`."""
 
 import csv
 import difflib
 import io
-import itertools
-import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.promptfoo.importing.sources import (
-    DATA_SUFFIXES,
-    ImportLog,
-    Sources,
-    json_of,
-    names_a_file,
-    noting,
-    present,
-    unknown_keys,
-    value_of,
-)
-from pytest_llmeval.promptfoo.importing.templates import Scope, has_open_tag
+from pytest_llmeval.core.node import Mistake, Node, noting
+from pytest_llmeval.promptfoo.importing.sources import ImportLog, Sources, names_a_file
 from pytest_llmeval.promptfoo.scripts import SCHEME, ScriptFile
-
-MAX_CASES = 100_000
-UNKNOWN = "7040704070407040"
-"""Stands for a var that code will give. No filter of text changes digits."""
+from pytest_llmeval.promptfoo.values import json_of, present, value_of
 
 _TYPED = re.compile(r"((?:not-)?([a-z][\w-]*))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?", re.DOTALL)
 _ALIASES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
 _DEFAULT_THRESHOLDS = {"similar": "0.8", "levenshtein": "0.75", "latency": "0.75", "cost": "0.75"}
 _OWN_THRESHOLD = re.compile(r"__config:__expected(\d*):threshold")
-_KEYS = ("__description", "__threshold", "__providerOutput")
+_KEY_COLUMNS = ("__description", "__threshold", "__providerOutput")
 
 # A cell that starts with none of promptfoo's types is text for the answer to equal.
 TYPES = """agent-rubric answer-relevance bleu classifier contains contains-all contains-any
@@ -49,6 +34,14 @@ _DECISIVE = (
     *("assert", "assertions", "defaultTest", "tests", "scenarios", "vars"),
     *("threshold", "options", "transform", "weight", "value"),
 )
+_KEYS = ("description", "vars", "assert", "threshold", "options", "metadata", "prompts")
+_KEYS_LOST = ("provider", "providers", "providerOutput", "assertScoringFunction")
+_OPTIONS = (
+    *("prefix", "suffix", "provider", "transform", "postprocess"),
+    *("disableVarExpansion", "disableDefaultAsserts"),
+)
+_OPTIONS_LOST = ("transformVars", "storeOutputAs", "threshold", "factuality")
+_IDLE_OPTIONS = ("runSerially", "disableConversationVar", "rubricPrompt")
 
 
 def stray_keys(node: Node, known: Collection[str], log: ImportLog) -> list[Mistake]:
@@ -70,16 +63,92 @@ def stray_keys(node: Node, known: Collection[str], log: ImportLog) -> list[Mista
     return losses
 
 
-def read_tests(node: Node, sources: Sources, losses: list[Mistake]) -> list[Node]:
+class Test:
+    """One test. Its `layers` are `defaultTest`, a scenario's config if any, and the test itself."""
+
+    def __init__(self, layers: Sequence[Node], sources: Sources) -> None:
+        self.node = layers[-1]
+        self.losses: list[Mistake] = []
+        self.fields: dict[str, Node] = {}
+        self.options: dict[str, Node] = {}
+        self.metadata: dict[str, Any] = {}
+        self.vars: dict[str, Node] = {}
+        self.assertions: list[Node] = []
+        self.names: list[str] = []
+        for place, layer in enumerate(layers):
+            with noting(self.losses):
+                self._add(layer, sources, is_default=not place)
+
+    def _add(self, layer: Node, sources: Sources, *, is_default: bool) -> None:
+        self.losses += stray_keys(layer, (*_KEYS, *_KEYS_LOST), sources.log)
+        fields = present(layer)
+        options = present(fields["options"]) if "options" in fields else {}
+        for key in filter(_KEYS_LOST.__contains__, fields):
+            self.losses.append(fields[key].mistake(f'a test\'s "{key}"'))
+        for key in sorted(options.keys() - {*_OPTIONS, *_IDLE_OPTIONS}):
+            loss = options[key].mistake(f'the option "{key}"')
+            holds_checks = any(part.key == "assert" for part in options[key].walk())
+            if holds_checks or difflib.get_close_matches(key, (*_OPTIONS, *_OPTIONS_LOST), 1, 0.7):
+                self.losses.append(loss)
+            else:  # promptfoo hands it to the provider, so it costs what a provider's option does.
+                sources.log.lose(loss)
+        self.fields |= fields
+        self.options |= options
+        if "disableDefaultAsserts" in options and options["disableDefaultAsserts"].flag():
+            self.assertions = []
+        for item in fields["assert"].items() if "assert" in fields else ():
+            with noting(self.losses):
+                self.assertions += sources.included(item).items() if names_a_file(item) else [item]
+        if "metadata" in fields:
+            self.metadata |= {key: value_of(n) for key, n in fields["metadata"].mapping().items()}
+        own = _variables(fields["vars"], sources) if "vars" in fields else {}
+        self.vars |= own
+        if "assert" in own:
+            self.losses.append(own["assert"].mistake('"assert" is under "vars"', "Indent it less."))
+        first = next(iter(own.values()), None)
+        if not is_default and "description" in fields:
+            self.names.append(label(fields["description"]))
+        elif not is_default and first and isinstance(first.value, str):
+            self.names.append(label(first))  # A list gives each of its cases a name later.
+
+    def is_for(self, prompt_labels: Sequence[str]) -> bool:
+        if "prompts" not in self.fields:
+            return True
+        return any(
+            fnmatchcase(name, str(wanted.value)) or name.startswith(f"{wanted.value}:")
+            for wanted in self.fields["prompts"].items()
+            for name in prompt_labels
+        )
+
+    def option(self, key: str) -> str:
+        return label(self.options[key]) if key in self.options else ""
+
+
+def read_tests(
+    config: Node, sources: Sources, unread: list[Mistake], common: list[Mistake]
+) -> list[Test]:
+    """Read all the tests. `unread` gains what hides some, and `common` what may change any."""
+    fields, empty = present(config), config.with_value({})
+    default = empty
+    with noting(common):
+        default = sources.included(fields.get("defaultTest", empty))
+    stacks = [[test] for test in _listed(fields.get("tests"), sources, unread)]
+    if "scenarios" in fields:
+        stacks += _scenarios(fields["scenarios"], sources, unread)
+    if not stacks and not unread:
+        stacks = [[empty]]
+    return [Test([default, *stack], sources) for stack in stacks]
+
+
+def _listed(node: Node | None, sources: Sources, losses: list[Mistake]) -> list[Node]:
     """Read the tests that are in place, and those in the files that it names."""
     tests = []
-    for entry in node.items():
+    for entry in node.items() if node else []:
         if isinstance(entry.value, dict) and "path" not in entry.value:
             tests.append(entry)
             continue
         with noting(losses):
-            name = entry.required("path") if isinstance(entry.value, dict) else entry
-            for path in sources.paths(name):
+            for path in sources.paths(entry.option("path")):
                 with noting(losses):
                     tests += _tests_in(path, sources)
     return tests
@@ -87,41 +156,28 @@ def read_tests(node: Node, sources: Sources, losses: list[Mistake]) -> list[Node
 
 def _tests_in(path: Path, sources: Sources) -> list[Node]:
     if path.suffix.lower() == ".csv":
-        return read_rows(sources.text(path), sources.display(path))
+        return _read_csv(sources.text(path), sources.display(path))
     return sources.document(path, with_references=True).items()
 
 
-def read_scenarios(node: Node, sources: Sources, losses: list[Mistake]) -> Iterator[list[Node]]:
+def _scenarios(node: Node, sources: Sources, losses: list[Mistake]) -> Iterator[list[Node]]:
     """Each test, under the entry of `config` that it is run with."""
     for entry in node.items():
         with noting(losses):
             for scenario in sources.included(entry).items():
-                losses += unknown_keys(scenario, ("description", "config", "tests"))
-                given = present(scenario).get("tests", scenario.with_value([]))
-                tests = read_tests(given, sources, losses) or [scenario.with_value({})]
+                losses += scenario.unknown_keys(("description", "config", "tests"))
+                tests = _listed(present(scenario).get("tests"), sources, losses)
+                tests = tests or [scenario.with_value({})]
                 for config in scenario.required("config").items():
                     yield from ([config, test] for test in tests)
 
 
-def variables(node: Node, sources: Sources) -> dict[str, Node]:
+def _variables(node: Node, sources: Sources) -> dict[str, Node]:
     if isinstance(node.value, dict):
         return node.value
     folder = (sources.folder / node.file).parent
     paths = [path for item in node.items() for path in sources.paths(item, folder)]
     return {name: n for path in paths for name, n in sources.document(path).mapping().items()}
-
-
-def combinations(
-    given: dict[str, Node], sources: Sources, *, expand: bool
-) -> list[tuple[dict[str, Node], list[str]]]:
-    """The vars of each case, and the values that tell it from the others."""
-    options = {name: _options(n, sources) if expand else [n] for name, n in given.items()}
-    if math.prod(map(len, options.values())) > MAX_CASES:
-        longest = given[max(options, key=lambda name: len(options[name]))]
-        raise longest.mistake(f"the lists in vars make more than {MAX_CASES:,} cases")
-    varying = [name for name, values in options.items() if len(values) > 1]
-    chosen = (dict(zip(options, row, strict=True)) for row in itertools.product(*options.values()))
-    return [(row, [label(row[name]) for name in varying]) for row in chosen]
 
 
 def label(node: Node) -> str:
@@ -130,64 +186,7 @@ def label(node: Node) -> str:
     return Path(node.value).stem if names_a_file(node) else node.value
 
 
-def _options(node: Node, sources: Sources) -> list[Node]:
-    """List a var's alternatives. Only a list that starts with text is such a list."""
-    if names_a_file(node) and re.search(r"[*?]", node.text()):
-        return [node.with_value(SCHEME + sources.display(path)) for path in sources.paths(node)]
-    is_list = isinstance(node.value, list) and node.value
-    return node.items() if is_list and isinstance(value_of(node.items()[0]), str) else [node]
-
-
-def scope_of(
-    given: dict[str, Node], sources: Sources, log: ImportLog, losses: list[Mistake]
-) -> Scope:
-    """Make a case's vars, with files read, and with those filled in that name other vars."""
-    scope = Scope(dict.fromkeys(given, ""), log)
-    for name, node in given.items():
-        with noting(losses):
-            if names_a_script(node):
-                sources.script(node)
-                scope.values[name] = UNKNOWN
-            else:
-                scope.values[name] = _value(node, sources)
-    for _ in range(3):
-        for name, node in given.items():
-            text = scope.values[name]
-            if not isinstance(text, str) or text is UNKNOWN or has_open_tag(text):
-                continue
-            if scope.knows_all_of(text) or re.search(r"\{\{\s*env[.\[]", text):
-                with noting(losses):
-                    scope.values[name] = scope.render(text, node)
-            else:
-                scope.values[name] = _with_first_filled(text, node, scope)
-    return scope
-
-
-def names_a_script(var: Node) -> bool:
-    """Whether code gives a var's value. TypeScript there is more often a sample to be read."""
-    file = ScriptFile.named_in(var.text()) if names_a_file(var) else None
-    return file is not None and not file.path.endswith("ts")
-
-
-def _with_first_filled(text: str, node: Node, scope: Scope) -> str:
-    """Fill in names up to the first that is no var, where promptfoo stops."""
-    first = re.search(r"\{\{\s*(\w+)\s*\}\}", text)
-    if not first or first[1] not in scope.values:
-        return text
-    return text[: first.start()] + scope.render(first[0], node) + text[first.end() :]
-
-
-def _value(node: Node, sources: Sources) -> Any:
-    if names_a_file(node) or str(node.value).startswith("package:"):
-        path = sources.path(node)
-        if path.suffix in DATA_SUFFIXES and path.suffix != ".json":
-            return json_of(value_of(sources.document(path)))
-        return sources.media(path) or sources.text(path).strip()
-    value = value_of(node)
-    return value.removesuffix("\n") if isinstance(value, str) else "" if value is None else value
-
-
-def read_rows(text: str, file: str) -> list[Node]:
+def _read_csv(text: str, file: str) -> list[Node]:
     # Read by commas, a spreadsheet's semicolons would make one var of a row and its checks.
     delimiter = next((mark for mark in ",;\t" if mark in text.partition("\n")[0]), ",")
     reader, tests = csv.reader(io.StringIO(text), delimiter=delimiter), []
@@ -225,12 +224,15 @@ def _test(row: list[Node]) -> Node:
             is_list = key.endswith("[]")
             name = key.partition(":")[2].removesuffix("[]")
             parts["metadata"][name] = cell.with_value(items) if is_list else cell
-        elif key == "__metric" or own:
-            place = int(own[1] or 1) if own else 0
-            for assertion in assertions[place - 1 : place] if own else assertions:
-                assertion.mapping()["threshold" if own else "metric"] = cell
+        elif key == "__metric":
+            for assertion in assertions:
+                assertion.fields["metric"] = cell
+        elif own:
+            place = int(own[1] or 1)
+            for assertion in assertions[place - 1 : place]:
+                assertion.fields["threshold"] = cell
         else:
-            test[key[2:] if key in _KEYS else key] = cell
+            test[key[2:] if key in _KEY_COLUMNS else key] = cell
     test |= {key: row[0].with_value(part) for key, part in parts.items()}
     return row[0].with_value(test | {"assert": row[0].with_value(assertions)})
 

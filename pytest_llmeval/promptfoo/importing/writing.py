@@ -2,7 +2,6 @@
 
 import math
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -11,19 +10,20 @@ from typing import Any
 
 import yaml
 
-from pytest_llmeval.core.node import Mistake, Node, as_written
+from pytest_llmeval.core.node import Mistake, Node, node_of, noting
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.loading.budget import FileRefused, TemplateBudget
-from pytest_llmeval.loading.case_reader import CaseReader
-from pytest_llmeval.loading.documents import Includes
+from pytest_llmeval.loading.case_reader import CaseReader, Suite
+from pytest_llmeval.loading.limits import FileRefused
 from pytest_llmeval.loading.yaml_format import read_yaml
 from pytest_llmeval.promptfoo import register_scripts
 from pytest_llmeval.promptfoo.importing.cases import Draft
-from pytest_llmeval.promptfoo.importing.sources import ImportLog, json_of
+from pytest_llmeval.promptfoo.importing.prompts import UNWRITTEN
+from pytest_llmeval.promptfoo.importing.sources import Sources
 from pytest_llmeval.promptfoo.inputs import with_written_inputs
+from pytest_llmeval.promptfoo.values import json_of
 from pytest_llmeval.system.serial import short_digest
 
 Case = dict[str, Any]
@@ -34,7 +34,7 @@ _SHARED = (
     *("system", "prompt", "messages", "params", "repeat"),
     *("max_latency_ms", "max_cost", "min_score", "allow_empty", "review", "context"),
 )
-_UNWRITTEN = {"must": [{"equals": "TODO: write the checks"}]}
+_NO_CHECKS = {"must": [{"equals": "TODO: write the checks"}]}
 _WIDTH = 88
 
 
@@ -49,54 +49,38 @@ def distinct(names: Sequence[str], contents: Sequence[object]) -> list[str]:
     return unique
 
 
-def finished(drafts: Sequence[Draft], shared: Case, log: ImportLog, project: Path) -> list[Case]:
+def finished(drafts: Sequence[Draft], shared: Case, sources: Sources) -> list[Case]:
     registry, cases = builtin_registry(), []
-    register_scripts(registry, project)
+    register_scripts(registry, sources.project)
     registry.case_rewriters = [partial(with_written_inputs, None)]  # Importing runs no code.
     contents = [[d.keys.get(key) for key in ("vars", "must", "must_not")] for d in drafts]
     ids = distinct([draft.name or "test" for draft in drafts], contents)
     for name, draft in zip(ids, drafts, strict=True):
         case = {"id": name} | draft.keys | shared
         if "messages" not in case:
-            case.setdefault("prompt", "TODO: write the prompt")
+            case.setdefault("prompt", UNWRITTEN)
         if case.keys().isdisjoint(registry.checks):
-            case |= _UNWRITTEN
-        if refusals := _refusals(case, draft.node, registry):
+            case |= _NO_CHECKS
+        if refusals := _refusals(case, draft.node, sources.project, registry):
             draft.losses += refusals
-            kept = {"id": name, "prompt": "TODO: write the prompt", "metadata": {"draft": case}}
-            case = kept | _UNWRITTEN
+            kept = {"id": name, "prompt": UNWRITTEN, "metadata": {"draft": case}}
+            case = kept | _NO_CHECKS
         if draft.losses:
-            log.lose(*draft.losses)
+            sources.log.lose(*draft.losses)
             reasons = dict.fromkeys(f"{m.problem} ({m.file}:{m.line})" for m in draft.losses)
             case["skip"] = f"Not imported: {'; '.join(reasons)}"
         cases.append(case)
     return cases
 
 
-def _refusals(case: Case, place: Node, registry: Registry) -> list[Mistake]:
+def _refusals(case: Case, place: Node, folder: Path, registry: Registry) -> list[Mistake]:
     """What our own loader says. One case that it refused would stop the whole file."""
-    mistakes: list[Mistake] = []
-    nowhere = Project(Path(tempfile.gettempdir()))
-    # No imported check names a file.
-    includes = Includes(nowhere.root, nowhere, registry.keys, mistakes)
+    reader = CaseReader(folder, Project(folder), registry, need_checks=False)
     try:
-        CaseReader("", {}, False, registry, includes, TemplateBudget(), mistakes).read(
-            _node(case, place)
-        )
+        reader.read([node_of(case, place.file, place.line)], Suite())
     except FileRefused as refusal:
-        mistakes.append(refusal.mistake)
-    return mistakes
-
-
-def _node(value: Any, place: Node, key: str = "") -> Node:
-    content: str | list[Node] | dict[str, Node] = ""
-    if isinstance(value, dict):
-        content = {name: _node(item, place, name) for name, item in value.items()}
-    elif isinstance(value, list):
-        content = [_node(item, place, key) for item in value]
-    else:
-        content = str(as_written(value))
-    return Node(content, place.file, place.line, bare=not isinstance(value, str), key=key)
+        return [refusal.mistake]
+    return reader.mistakes
 
 
 def suite_files(name: str, suites: dict[str, list[Case]], heading: str) -> dict[str, str]:
@@ -115,23 +99,22 @@ def suite_files(name: str, suites: dict[str, list[Case]], heading: str) -> dict[
 
 
 def _with_defaults(cases: list[Case]) -> dict[str, Any]:
+    """Move what the cases share into `defaults`. It compares JSON, where true is not 1."""
     cases, defaults = [dict(case) for case in cases], {}
-    # JSON tells true from 1, which Python's == does not.
     for key in _SHARED:
         usual, count = Counter(json_of(case.get(key)) for case in cases).most_common(1)[0]
-        is_enough = count == len(cases) or (key == "prompt" and count > 1)
-        for case in cases if usual != "null" and is_enough else ():
-            if json_of(case.get(key)) == usual:
-                defaults[key] = case.pop(key)
-    for key in ("vars", *_LISTS) if cases[1:] else ():
+        if usual != "null" and (count == len(cases) or (key == "prompt" and count > 1)):
+            for case in cases:
+                if json_of(case.get(key)) == usual:
+                    defaults[key] = case.pop(key)
+    for key in ("vars", *_LISTS):
         owned = [_items(case.get(key, [])) for case in cases]
         common = [item for item in owned[0] if all(item in own for own in owned)]
-        if common:
-            defaults[key] = _joined(key, [owned[0][item] for item in common])
+        joined = dict if key == "vars" else list
+        if common and len(cases) > 1:
+            defaults[key] = joined(owned[0][item] for item in common)
             for case, own in zip(cases, owned, strict=True):
-                case[key] = _joined(
-                    key, [value for item, value in own.items() if item not in common]
-                )
+                case[key] = joined(value for item, value in own.items() if item not in common)
     cases = [_in_order({k: v for k, v in case.items() if v not in ([], {})}) for case in cases]
     return {"defaults": _in_order(defaults), "cases": cases}
 
@@ -140,13 +123,10 @@ def _items(value: Any) -> dict[tuple[str, int], Any]:
     """Each by its text and how often it came before, since a check given twice counts twice."""
     seen, items = Counter[str](), {}
     for item in value.items() if isinstance(value, dict) else value:
-        seen[text := json_of(item)] += 1
+        text = json_of(item)
+        seen[text] += 1
         items[text, seen[text]] = item
     return items
-
-
-def _joined(key: str, items: list[Any]) -> Any:
-    return dict(items) if key == "vars" else items
 
 
 def _in_order(case: Case) -> Case:
@@ -157,10 +137,8 @@ def _text(document: object, heading: str) -> str:
     lines = ("".join(filter(str.isprintable, line)) for line in heading.strip().splitlines())
     body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     mistakes: list[Mistake] = []
-    try:
+    with noting(mistakes):
         read_yaml(body, "", mistakes)
-    except Mistake as mistake:
-        mistakes.append(mistake)
     for found in mistakes:
         near = body.split("\n")[found.line - 1].strip()
         raise CaseFileError(f"cannot write {near!a:.80} as a case: {found.problem}. Change it.")
