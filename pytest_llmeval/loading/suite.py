@@ -1,13 +1,13 @@
 """A case file to its cases, or to the list of everything that is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.node import Mistake, Node, noting
+from pytest_llmeval.core.node import Mistake, Node, node_of, noting
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.run import MetricSpec
@@ -223,3 +223,20 @@ def _listing(mistakes: Iterable[Mistake]) -> str:
     if len(lines) > _MOST_MISTAKES_SHOWN:
         lines[_MOST_MISTAKES_SHOWN:] = [f"... and {len(lines) - _MOST_MISTAKES_SHOWN} more"]
     return "\n".join(lines)
+
+
+def load_keys(
+    keys: Mapping[str, object], path: Path, line: int, project: Project, registry: Registry
+) -> LoadedFile:
+    """Read the keyword arguments of `llmeval.check` or `llmeval.run` as one case."""
+    node = node_of(keys, project.display(path), line)
+    # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
+    # A check is the author's own, though, and may be misread as it is in a file.
+    for name, value in node.fields.items():
+        if "vars" not in keys and name not in registry.checks:
+            value.mark_verbatim()
+    reader = CaseReader(path, project, registry)
+    cases = reader.read([node], Suite())
+    if reader.mistakes:
+        raise CaseFileError(_listing(reader.mistakes))
+    return LoadedFile(cases)

@@ -21,7 +21,7 @@ from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.loading.python_case import load_keys
+from pytest_llmeval.loading.suite import load_keys
 from pytest_llmeval.models.app.returned import as_reply
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.outcomes import EvalTest, Stopped

@@ -8,7 +8,7 @@ from loading_helpers import REGISTRY
 
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.errors import CaseFileError
-from pytest_llmeval.loading.python_case import load_keys
+from pytest_llmeval.loading.suite import load_keys
 
 CASE = "- {prompt: a, must: a}\n"
 
