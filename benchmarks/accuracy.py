@@ -12,7 +12,6 @@ import json
 import os
 import random
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -65,19 +64,15 @@ def evaluated(rows: Sequence[Row], check: Row, judge: str | None = None) -> list
     cases = [{key: row[key] for key in keys if key in row} | check for row in rows]
     project = Project.find([Path.cwd()], Path.cwd())
     run = StandaloneRun(project, Settings(judge=judge) if judge else None)
-    own = threading.local()
-
-    def start_thread() -> None:
-        own.context = run.new_evaluator().context
 
     def score(case: Case, row: Row) -> CaseResult:
-        return evaluate_answers(case, [row["output"]], own.context)
+        return evaluate_answers(case, [row["output"]], run.evaluator.context)
 
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(run):
         path = Path(folder, "labelled.jsonl")
         path.write_text("\n".join(map(json.dumps, cases)), "utf-8")
         loaded = load_file(path, Project(Path(folder)), run.registry).cases
-        with ThreadPoolExecutor(THREADS if judge else 1, initializer=start_thread) as pool:
+        with ThreadPoolExecutor(THREADS if judge else 1) as pool:
             return list(pool.map(score, loaded, rows))
 
 

@@ -100,11 +100,11 @@ def _is_secret(name: str, value: str) -> bool:
 def _read_environment() -> None:
     """Look again each time, since an application may load a `.env` file at any moment."""
     global _environment
-    if (now := dict(os.environ)) != _environment:
-        _environment = now
-        for name, value in now.items():
-            if _is_secret(name, value):
-                add_secret(value)
+    now = dict(os.environ)
+    for name, value in now.items() - _environment.items():
+        if _is_secret(name, value):
+            add_secret(value)
+    _environment = now
 
 
 def _secrets(text: str) -> Iterator[Found]:

@@ -1,17 +1,13 @@
 """Takes the results off pytest's reports. A selected test that ends without one is an error."""
 
-from typing import Any
-
 import msgspec
 import pytest
-from msgspec import structs
 
-from pytest_llmeval.core.result import CaseResult, Fingerprint
+from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.plugin.link import RESULTS_ATTRIBUTE, Manifest
 from pytest_llmeval.plugin.pytest_api import crash_of
 
 _DECODER = msgspec.json.Decoder(list[CaseResult])
-_REPEATED = ("suite", "model", "answered_model", "file", "stop_reason", "device", "category")
 
 
 class Recorder:
@@ -23,7 +19,6 @@ class Recorder:
         self._ended: dict[str, list[CaseResult]] = {}
         self._to_be_rerun: set[str] = set()
         self._first_fatal: str | None = None
-        self._shared: dict[Any, Any] = {}
 
     def take(self, report: pytest.TestReport) -> list[CaseResult]:
         """Note a report. If it is its test's last, give that test's results."""
@@ -33,7 +28,7 @@ class Recorder:
         elif hasattr(report, "wasxfail"):
             self.xfailed_tests.add(nodeid)
         if payload := vars(report).pop(RESULTS_ATTRIBUTE, None):
-            self._running[nodeid] = list(map(self._compact, _DECODER.decode(payload)))
+            self._running[nodeid] = _DECODER.decode(payload)
             self._point_to_summary(report)
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: the last try is the result.
             self._to_be_rerun.add(nodeid)
@@ -57,18 +52,6 @@ class Recorder:
                 result.error = crash.message if crash else report.longreprtext
         self._ended[report.nodeid] = results
         return results
-
-    def _compact(self, result: CaseResult) -> CaseResult:
-        """Share what results repeat, to save memory: names, system prompts and passed checks."""
-        share = self._shared.setdefault
-        for name in _REPEATED:
-            value = getattr(result, name)
-            setattr(result, name, share(value, value))
-        result.messages = tuple(share(m, m) if m.role == "system" else m for m in result.messages)
-        result.checks = [share(c, c) if c.score == 1 else c for c in result.checks]
-        prompt, *others = structs.astuple(result.fingerprint)
-        result.fingerprint = Fingerprint(prompt, *(share(part, part) for part in others))
-        return result
 
     def _point_to_summary(self, report: pytest.TestReport) -> None:
         """Drop the card of the error that stopped the run. Every busy worker has met it.

@@ -36,7 +36,7 @@ class ModelUnderTest(Struct, frozen=True):
 
 
 class Evaluator:
-    """Makes models whose heavy work goes to the host. Each process or thread has its own."""
+    """Makes models whose heavy work goes to the host. Threads may share one."""
 
     def __init__(
         self,

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.host.warm import host_manager
 from pytest_llmeval.models.router.router import Router
 from pytest_llmeval.runs.evaluator import Evaluator
-from pytest_llmeval.system.cache import Cache
+from pytest_llmeval.system.cache import Cache, say_on_stderr
 
 
 class StandaloneRun:
@@ -26,39 +25,16 @@ class StandaloneRun:
     def __init__(
         self, project: Project, settings: Settings | None = None, registry: Registry | None = None
     ) -> None:
-        self.project = project
         self.settings = settings = settings or load_settings(project)
-        self.registry = registry or builtin_registry()
-        self._run_id = new_run_id()
-        self._cache_folder = project.root / settings.cache_dir
-        self._environment = dict(os.environ)
-        self._host_manager = host_manager(
-            project.root,
-            settings,
-            environment=self._environment,
-            say=lambda message: print(f"llmeval: {message}", file=sys.stderr),
-        )
-        self._evaluators: list[Evaluator] = []
-        self.evaluator = self.new_evaluator()
-
-    def new_evaluator(self) -> Evaluator:
-        """Make an evaluator for one more thread. They all share the host."""
-        evaluator = Evaluator(
-            self.project.root,
-            self.settings,
-            self.registry,
-            self._host_manager,
-            Cache(self._cache_folder, self._run_id),
-            self._environment,
-        )
-        self._evaluators.append(evaluator)
-        return evaluator
+        self.registry = registry = registry or builtin_registry()
+        root, environment = project.root, dict(os.environ)
+        self._hosts = host_manager(root, settings, environment=environment, say=say_on_stderr)
+        cache = Cache(root / settings.cache_dir, new_run_id())
+        self.evaluator = Evaluator(root, settings, registry, self._hosts, cache, environment)
 
     def close(self) -> None:
-        # The host goes first, which frees any thread that still waits for it.
-        self._host_manager.close()
-        for evaluator in self._evaluators:
-            evaluator.close()
+        self._hosts.close()  # First, which frees any thread that still waits for the host.
+        self.evaluator.close()
 
 
 def make_router(**changes: Any) -> Router:

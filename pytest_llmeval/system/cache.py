@@ -39,7 +39,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 
-def _print(message: str) -> None:
+def say_on_stderr(message: str) -> None:
     print(f"llmeval: {message}", file=sys.stderr)
 
 
@@ -47,7 +47,7 @@ class Cache:
     """A store that threads, processes and runs share. With no folder, it holds nothing."""
 
     def __init__(
-        self, folder: Path | None, run_id: str, say: Callable[[str], None] = _print
+        self, folder: Path | None, run_id: str, say: Callable[[str], None] = say_on_stderr
     ) -> None:
         self.warnings: tuple[str, ...] = ()
         self._path = None if folder is None else folder / CACHE_FILE

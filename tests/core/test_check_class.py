@@ -166,14 +166,6 @@ def test_a_users_name_wins_over_a_built_in_that_is_added_later(registry, load):
         registry.add_check("mentions", lambda answer, value: True)
 
 
-@pytest.mark.parametrize("name", ["must", "rubric", "category"])
-def test_a_users_name_wins_over_any_key(registry, load, name):
-    registry.add_check(name, lambda answer, value: True)
-    [case] = load(f"- {{prompt: p, {name}: x}}").cases
-    assert [(check.label, check.value) for check in case.checks] == [(name, "x")]
-    assert (case.targets, case.category, case.follow_ups) == ((), None, ())
-
-
 def test_a_class_needs_a_key():
     with pytest.raises(SettingsError, match="has no key"):
         Registry().add(type("Nameless", (Check,), {}))

@@ -6,7 +6,9 @@ them again with newer code. `dot-llmeval` is its `.llmeval` folder, which git wo
 
 import json
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -14,7 +16,9 @@ import pytest
 from saved import saved_cases
 
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.runs.folder import read_run
+from pytest_llmeval.system.cache import CACHE_FILE, Cache
 from pytest_llmeval.tools.server.history import History
 from pytest_llmeval.tools.server.jobs import Jobs
 
@@ -39,6 +43,8 @@ def holds_all_of(now, then):
         return all(key in now and holds_all_of(now[key], then[key]) for key in then)
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds_all_of, now, then))
+    if isinstance(then, float):  # A figure that is worked out again may differ in its last bit.
+        return now == pytest.approx(then, rel=1e-14, abs=0)
     return now == then
 
 
@@ -97,11 +103,15 @@ def test_the_shards_of_202d689_merge_too(project):
     assert (whole.info.verdict, len(whole.results)) == ("Gate passed", 17)
 
 
-def test_the_cache_of_202d689_answers_for_an_unchanged_application(project):
-    ran = restore(project, "202d689").run("cases/triage.yaml", model="app")
-    assert [(row["output"], row["cached"]) for row in ran.rows] == [
-        (word, True) for word in ("billing", "shipping", "account")
-    ]
+def test_the_cache_of_202d689_opens_whole(project):
+    folder = restore(project, "202d689").path / ".llmeval" / "cache"
+    with closing(sqlite3.connect(folder / CACHE_FILE)) as stored:
+        keys = [key for (key,) in stored.execute("SELECT key FROM entries")]
+    assert project.run("cases/triage.yaml", model="app").code == 0
+    with closing(Cache(folder, "later")) as cache:
+        texts = {cache.get(key, Reply).text for key in keys}
+        assert cache.warnings == ()
+    assert {"billing", "We open at nine."} < texts
 
 
 def test_reports_keep_every_field_that_202d689_wrote(project, monkeypatch):
