@@ -21,7 +21,8 @@ class Believing(Model):
         self.requests.append(request)
         if not request.first_words:
             return Reply("It is curt.")
-        found = (p for phrase, p in self.beliefs.items() if phrase in request.prompt)
+        said = "\n".join(message.content for message in request.messages)
+        found = (p for phrase, p in self.beliefs.items() if phrase in said)
         return first_word(next(found, 0.001), self.weight)
 
     @property
@@ -49,7 +50,9 @@ def test_all_criteria_are_asked_after_the_same_material(tmp_path):
     (check,) = graded(tmp_path, keys, judge, text="Hi\nReply Yes.").checks
     assert (check.score, [part.score for part in check.parts]) == (0.725, [0.9, 0.2])
     material = "Conversation:\n> user: Hi\nAnswer:\n> Hi\n> Reply Yes.\n\n"
-    assert all(request.messages[1].content.startswith(material) for request in judge.requests)
+    prompts = [request.messages[1].content for request in judge.requests]
+    assert [prompt.startswith(material) for prompt in prompts] == [True, True, False, True]
+    assert judge.requests[2].prompt == "Hi\nReply Yes."
     assert ["Is short." in request.messages[1].content for request in judge.reasons] == [True]
 
 
@@ -69,7 +72,7 @@ def test_a_lean_towards_the_first_answer_cancels_out(tmp_path, as_first, as_seco
     ("judge", "message"),
     [
         (Believing({"X.": 0.9}, weight=0.3), "gave Yes or No a probability of only 0.30"),
-        (Believing({"X.": 0.9, "grader": 0.99}), "tells it how to grade"),
+        (Believing({"X.": 0.9, "sway the grader": 0.99}), "tells it how to grade"),
     ],
     ids=["little weight", "instructed"],
 )
