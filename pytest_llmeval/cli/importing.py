@@ -31,7 +31,11 @@ def import_(arguments: argparse.Namespace) -> int:
 
     Exits with 1 if something could not be carried over. A case that this affects is marked skip.
     """
-    from pytest_llmeval.promptfoo.importing.config import conftest_text, import_config, was_imported
+    from pytest_llmeval.promptfoo.importing.config import (
+        conftest_text,
+        import_config,
+        was_imported,
+    )
     from pytest_llmeval.promptfoo.importing.providers import NO_MODEL
 
     start = (arguments.out or Path()).absolute()
@@ -64,16 +68,24 @@ def import_(arguments: argparse.Namespace) -> int:
         print(textwrap.indent(visible_lines(settings.rstrip()), "  "))
     _list("Worth a look", imported.notes)
     _list("Not carried over", imported.losses)
-    skipped = f", {imported.skipped} marked skip" if imported.skipped else ""
-    unchecked = f", {imported.for_review} only for review" if imported.for_review else ""
-    print(f"\n{plural(imported.cases, 'case')}{skipped}{unchecked}")
+    counts = [plural(imported.cases, "case")]
+    if imported.skipped:
+        counts.append(f"{imported.skipped} marked skip")
+    if imported.for_review:
+        counts.append(f"{imported.for_review} only for review")
+    print(f"\n{', '.join(counts)}")
     if imported.runs_code:
         print("pytest will run the JavaScript and Python that the config names.")
-    move = "" if project.root == Path.cwd() else f"cd {command_line(str(project.root))} && "
-    settings_file = project.file.name if project.file else "llmeval.toml"
-    first = f"name a model in {settings_file}, and then run " * (NO_MODEL in imported.settings)
-    print(f"Next: {first}{move}pytest {command_line(project.display(folder))}/")
+    print(f"Next: {_next_step(project, folder, lacks_model=NO_MODEL in imported.settings)}")
     return 1 if imported.losses else 0
+
+
+def _next_step(project: Project, folder: Path, *, lacks_model: bool) -> str:
+    step = f"pytest {command_line(project.display(folder))}/"
+    if project.root != Path.cwd():
+        step = f"cd {command_line(str(project.root))} && {step}"
+    settings = project.file.name if project.file else "llmeval.toml"
+    return f"name a model in {settings}, and then run {step}" if lacks_model else step
 
 
 def _place_of_conftest(folder: Path) -> Path | None:
