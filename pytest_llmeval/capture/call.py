@@ -285,12 +285,16 @@ class HttpCall:
 
 
 def _unpacked(content: bytes, encoding: str) -> bytes:
-    """Undo a response's compression, unless that is done, by the library that asked for it."""
+    """Undo a response's compression, unless that is done, by the library that asked for it.
+
+    Each is tried, since another thread may be halfway through importing one.
+    """
+    if not encoding:
+        return content
     headers = {"content-encoding": encoding}
-    httpx = sys.modules.get("httpx2") or sys.modules.get("httpx")
+    for name in ("httpx2", "httpx"):
+        with contextlib.suppress(Exception):
+            return bytes(sys.modules[name].Response(200, headers=headers, content=content).content)
     with contextlib.suppress(Exception):
-        if encoding and httpx:
-            return bytes(httpx.Response(200, headers=headers, content=content).content)
-        if encoding:
-            return bytes(sys.modules["urllib3"].HTTPResponse(io.BytesIO(content), headers).data)
+        return bytes(sys.modules["urllib3"].HTTPResponse(io.BytesIO(content), headers).data)
     return content
