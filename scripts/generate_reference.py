@@ -133,7 +133,7 @@ def _commands(parser: argparse.ArgumentParser, name: str = "llmeval") -> Iterato
     yield _arguments(parser)
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
-            for word, command in action.choices.items():
+            for word, command in sorted(action.choices.items()):
                 yield from _commands(command, f"{name} {word}")
 
 

@@ -188,6 +188,13 @@ def test_the_readme_lists_every_page():
     assert [p.name for p in PAGES[1:] if f"(docs/{p.name})" not in read("README.md")] == []
 
 
+def test_help_groups_the_commands_as_the_readme_groups_the_pages():
+    groups = re.findall(r"^([A-Z].*):$", build_parser().format_help(), re.MULTILINE)
+    rows = re.findall(r"^\| ([^|]+) \| \[.*\(docs/", read("README.md"), re.MULTILINE)
+    assert groups
+    assert rows[: len(groups)] == groups
+
+
 def test_the_files_that_pages_name_exist():
     manual = "".join(map(prose, PAGES))
     tools = re.findall(r"[` ]((?:benchmarks|scripts|tests)/[\w/.]*)", manual)
