@@ -199,9 +199,15 @@ def test_the_files_that_pages_name_exist():
     manual = "".join(map(prose, PAGES))
     tools = re.findall(r"[` ]((?:benchmarks|scripts|tests)/[\w/.]*)", manual)
     assert [path for path in tools if not (ROOT / path).exists()] == []
-    modules = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", prose("docs/architecture.md"))
+
+
+def test_the_architecture_names_every_layer_and_only_modules_that_exist():
     package = ROOT / "pytest_llmeval"
-    assert [path for path in modules if path not in tools and not (package / path).exists()] == []
+    paths = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", prose("docs/architecture.md")))
+    named = {path for path in paths if not path.startswith(("tests/", "scripts/"))}
+    assert [path for path in named if not (package / path).exists()] == []
+    layers = {f"{file.parent.name}/" for file in package.glob("*/__init__.py")}
+    assert layers - named == set()
 
 
 def test_every_case_key_and_public_name_is_documented():
