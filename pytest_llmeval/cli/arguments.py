@@ -24,7 +24,13 @@ def command(*arguments: Argument) -> Callable[[Run], Command]:
 
 def argument(names: str, metavar: str | None, help: str, **options: Any) -> Argument:
     """An option that takes a value, or a positional argument. `options` are argparse's."""
+    if options.get("default"):
+        help += f" By default, {options['default']}."
     return lambda parser: parser.add_argument(*names.split(), metavar=metavar, help=help, **options)
+
+
+def repeatable(name: str, metavar: str, help: str, **options: Any) -> Argument:
+    return argument(name, metavar, f"{help} Repeatable.", action="append", default=[], **options)
 
 
 def flag(name: str, help: str) -> Argument:

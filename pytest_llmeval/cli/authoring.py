@@ -18,6 +18,7 @@ from pytest_llmeval.cli.arguments import (
     for_pytest,
     passes_on,
     project_of,
+    repeatable,
     share,
     show,
 )
@@ -72,12 +73,10 @@ def schema(arguments: Namespace) -> int:
     PATHS,
     flag("--judge", "Ask the judge too, which may cost money."),
     flag("--rules-only", "Load no model: leave out the checks that need one."),
-    argument(
+    repeatable(
         "--ignore",
         "KIND",
-        f"Do not look for this kind of hole: {', '.join(KINDS)}. Repeatable.",
-        action="append",
-        default=[],
+        f"Do not look for this kind of hole: {', '.join(KINDS)}.",
         choices=list(KINDS),
     ),
     argument("--json", "FILE", "Also write the audit here.", type=Path),
@@ -117,18 +116,16 @@ def audit(arguments: Namespace) -> int:
 @command(
     argument("labels", "LABELS", "A JSONL or CSV file.", type=Path),
     PATHS,
-    argument(
+    repeatable(
         "--check",
         "NAME",
         "correct, grounded, rubric, judge (for statements), a metric, or another check's key."
         " By default, each that has a threshold or calls the judge.",
-        action="append",
-        default=[],
     ),
-    argument("--judge", "SPEC", "In place of the judge setting.", action="append", default=[]),
+    repeatable("--judge", "SPEC", "In place of the judge setting."),
     MAX_COST,
     argument("--min-kappa", "KAPPA", "Fail if a check, as set, is below this.", type=share),
-    argument("--show", "N", "List N disagreements. By default, 10.", type=count(0), default=10),
+    argument("--show", "N", "List N disagreements.", type=count(0), default=10),
     passes_on,
 )
 def calibrate(arguments: Namespace) -> int:

@@ -16,6 +16,7 @@ from pytest_llmeval.cli.arguments import (
     for_pytest,
     passes_on,
     project_of,
+    repeatable,
     share,
 )
 from pytest_llmeval.core.settings.reading import load_settings, overridden
@@ -25,8 +26,6 @@ from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.text import plural
 from pytest_llmeval.tools import installing
 from pytest_llmeval.tools.frontier import measure_frontier
-
-_THRESHOLDS = "0.5,0.6,0.7,0.8,0.9,0.95"
 
 
 @command(flag("--cpu", "Leave the GPU unused."))
@@ -95,9 +94,9 @@ def host(arguments: Namespace) -> int:
     argument(
         "--thresholds",
         "A,B",
-        f"Values of min_confidence to try. By default, {_THRESHOLDS}.",
+        "Values of min_confidence to try.",
         type=lambda text: [share(part) for part in text.split(",")],
-        default=_THRESHOLDS,
+        default="0.5,0.6,0.7,0.8,0.9,0.95",
     ),
     MAX_COST,
     passes_on,
@@ -140,13 +139,8 @@ _OF_DISTILL: dict[str, tuple[str, str, Callable[[str], object]]] = {
 
 @command(
     argument("path", "PATH", "A skill folder or a prompt file.", type=_path),
-    argument(
-        "--cases",
-        "FILE",
-        "A case file or a folder of them. Repeatable. By default, all cases.",
-        type=_path,
-        action="append",
-        default=[],
+    repeatable(
+        "--cases", "FILE", "A case file or a folder of them. By default, all cases.", type=_path
     ),
     argument("--out", "DIR", "Write the results here.", type=_path),
     *(argument(name, value, text, type=kind) for name, (value, text, kind) in _OF_DISTILL.items()),

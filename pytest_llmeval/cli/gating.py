@@ -8,7 +8,15 @@ from typing import get_args
 
 from msgspec import structs
 
-from pytest_llmeval.cli.arguments import PER_EXAMPLE, argument, command, count, flag, show
+from pytest_llmeval.cli.arguments import (
+    PER_EXAMPLE,
+    argument,
+    command,
+    count,
+    flag,
+    repeatable,
+    show,
+)
 from pytest_llmeval.cli.stored import BASELINE_FORMS, RUN_FORMS, RunStore, settings_of
 from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.run import Run
@@ -36,12 +44,10 @@ _NO_TESTS = 5
     argument("before", "A", f"Before: {RUN_FORMS}; {BASELINE_FORMS}."),
     argument("after", "B", "After, in any of the same forms."),
     argument("--gate", None, "How to judge. It overrides the setting.", choices=get_args(GateMode)),
-    argument(
+    repeatable(
         "--fail-on",
         "KIND",
-        "Also fail on checks_changed or newly_xfailed. It adds to fail_on. Repeat it.",
-        action="append",
-        default=[],
+        "Also fail on checks_changed or newly_xfailed. It adds to fail_on.",
         choices=get_args(FailOn),
     ),
     flag("--markdown", "Print the Markdown report."),

@@ -15,6 +15,7 @@ from pytest_llmeval.cli.arguments import (
     flag,
     passes_on,
     project_of,
+    repeatable,
     show,
 )
 from pytest_llmeval.cli.stored import RUN_FORMS, RunStore
@@ -82,39 +83,25 @@ def runs(arguments: Namespace) -> int:
 
 
 @command(
-    argument(
-        "--port",
-        "N",
-        "By default, 8000. With 0, any that is free.",
-        type=count(0, 65535),
-        default=8000,
-    ),
+    argument("--port", "N", "With 0, any that is free.", type=count(0, 65535), default=8000),
     argument(
         "--host",
         "ADDRESS",
-        "By default, 127.0.0.1. Any but loopback needs a token in LLMEVAL_SERVER_TOKEN.",
+        "Where to listen. Any but loopback needs a token in LLMEVAL_SERVER_TOKEN.",
         default="127.0.0.1",
     ),
-    argument(
-        "--allow-host",
-        "NAME",
-        "A further host name that requests may use. It needs a token too. Repeatable.",
-        action="append",
-        default=[],
+    repeatable(
+        "--allow-host", "NAME", "A further host name that requests may use. It needs a token too."
     ),
     argument(
         "--max-queue",
         "N",
-        "How many runs may wait while one is going. By default, 8.",
+        "How many runs may wait while one is going.",
         type=count(0, 1000),
         default=8,
     ),
     argument(
-        "--run-timeout",
-        "SECONDS",
-        "When a run is interrupted. By default, 3600.",
-        type=count(1, 10**6),
-        default=3600,
+        "--run-timeout", "SECONDS", "When a run is interrupted.", type=count(1, 10**6), default=3600
     ),
     passes_on,
 )

@@ -47,7 +47,7 @@ if_unavailable = "{SMALLEST}"
 
 
 @command(
-    argument("folder", None, "Where. By default, here.", nargs="?", default="."),
+    argument("folder", None, "Where. By default, here.", nargs="?", default=""),
     argument(
         "--app",
         "MODULE:FUNCTION",

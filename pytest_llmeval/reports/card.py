@@ -34,8 +34,9 @@ def card(result: CaseResult, change: CaseChange | None = None, *, verbose: bool 
 
 def card_body(result: CaseResult, change: CaseChange | None, limit: int = _SHORT) -> list[str]:
     """The lines below a card's title. A text is cut at about `limit` characters."""
-    is_worse = change and (change.got_worse or change.change in (*GOT_WORSE, Change.LOST))
-    worse = change if is_worse and change and change.output_before is not None else None
+    worse = None
+    if change and change.output_before is not None:
+        worse = change if change.got_worse or change.change in (*GOT_WORSE, Change.LOST) else None
     lines = [
         *_conversation(result, limit),
         *(_old_answer(result, worse, limit) if worse else ()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,6 +80,12 @@ def _environment(folder: Path) -> jinja2.Environment:
     environment.filters.update(
         visible=visible, visible_lines=visible_lines, excerpt=excerpt, policy_hash=_policy_hash
     )
+    # Compiling these takes 30 ms of every run. Jinja keeps its cache in a private temporary folder.
+    with contextlib.suppress(OSError, RuntimeError, EOFError):
+        environment.bytecode_cache = jinja2.FileSystemBytecodeCache(pattern="llmeval-%s.cache")
+        for file in _FOLDER.glob("*.j2"):
+            environment.get_template(file.name)
+    environment.bytecode_cache = None
     return environment
 
 

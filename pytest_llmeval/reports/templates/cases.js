@@ -102,7 +102,8 @@ function searchTexts(result, withoutRole) {
 function urgency(result) {
   const gotWorse = ["regressed", "newly_missed"].includes(result.change?.change);
   if (result.status === "error") return -5;
-  if (result.failing) return result.checks.some((check) => check.hard && !check.passed) ? -4 : gotWorse ? -3 : -2;
+  if (result.failing && result.checks.some((check) => check.hard && !check.passed)) return -4;
+  if (result.failing) return gotWorse ? -3 : -2;
   return gotWorse ? -1 : STATE_ORDER.indexOf(stateOf(result));
 }
 

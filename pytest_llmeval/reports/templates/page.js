@@ -54,7 +54,8 @@ function duration(ms) {
 
 function dollars(amount) {
   if (amount == null) return "unknown";
-  return `$${amount.toFixed(amount === 0 ? 0 : amount >= 1 ? 2 : amount >= 0.001 ? 4 : 6)}`;
+  if (amount >= 1) return `$${amount.toFixed(2)}`;
+  return amount ? `$${amount.toFixed(amount >= 0.001 ? 4 : 6)}` : "$0";
 }
 
 // A browser may refuse storage, or have no room. Gives whether `use` worked.

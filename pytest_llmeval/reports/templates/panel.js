@@ -159,8 +159,13 @@ function checkRows(check, depth) {
     applies ? tick(check.passed) : el("span.badge.neutral", "–"),
     [el(`code.depth-${depth}`, check.name === "metric" ? check.subject : check.name), check.turn && el("div.quiet", `turn ${check.turn}`)],
     el("div.evidence", evidence(check), badge(check.dimension), badge(check.tag)),
-    !applies ? "does not apply" : check.hard ? "–" : decimal(check.score) + ((check.weight ?? 1) === 1 ? "" : ` × ${check.weight}`),
+    applies ? weightedScore(check) : "does not apply",
   ], ...(check.parts ?? []).flatMap((part) => checkRows(part, depth + 1))];
+}
+
+function weightedScore({ hard, score, weight = 1 }) {
+  if (hard) return "–";
+  return weight === 1 ? decimal(score) : `${decimal(score)} × ${weight}`;
 }
 
 // A check that quotes the answer is shown in full, line by line.
@@ -219,7 +224,8 @@ function tracedTurns(result, choose, varied) {
 function toolCall(call, fails, note) {
   const failed = call.error != null;
   const outcome = call.error ?? (call.result.startsWith('"') ? JSON.parse(call.result) : call.result);
-  return el(`div.call.${fails.length ? "bad.offending" : failed ? "warning" : "neutral"}`,
+  const tone = failed ? "warning" : "neutral";
+  return el(`div.call.${fails.length ? "bad.offending" : tone}`,
     el("p.chips", el("code", call.name), [...new Set(fails)].map((name) => el("span.badge.bad", `✗ ${name}`)), note && el("span.quiet", note)),
     facts([["arguments", el("pre", call.arguments)], [failed ? "error" : "result", el("pre", outcome)]]));
 }
