@@ -106,10 +106,11 @@ def test_the_shards_of_202d689_merge_too(project):
 def test_the_cache_of_202d689_opens_whole(project):
     folder = restore(project, "202d689").path / ".llmeval" / "cache"
     with closing(sqlite3.connect(folder / CACHE_FILE)) as stored:
-        keys = [key for (key,) in stored.execute("SELECT key FROM entries")]
+        entries = dict(stored.execute("SELECT key, value FROM entries"))
     assert project.run("cases/triage.yaml", model="app").code == 0
     with closing(Cache(folder, "later")) as cache:
-        texts = {cache.get(key, Reply).text for key in keys}
+        assert {key: cache.get(key, bytes) for key in entries} == entries
+        texts = {cache.get(key, Reply).text for key in entries if b'"text"' in entries[key]}
         assert cache.warnings == ()
     assert {"billing", "We open at nine."} < texts
 
