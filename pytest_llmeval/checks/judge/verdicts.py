@@ -133,12 +133,12 @@ class WritingJudge:
         mark = digest(masked, task, *files.images)[:12]
         key = f"{_KEY_PREFIX}{mark}"
         parts = [f"<<<{name} {mark}>>>\n{text}\n<<<END {mark}>>>" for name, text in masked.items()]
-        form = f'Reply in this form: {{"{key}": {question.shape}}}'
-        if self._model.greedy:  # A local model's grammar costs nothing, and writes the key for it.
-            schema = _object(**{key: question.schema})
-        else:  # A provider compiles each schema that it has not met, so there the key is a value.
-            schema = _object(mark={"type": "string"}, verdict=question.schema)
-            form += f'\nIf held to a schema, write it as: {{"mark": "{key}", "verdict": {{...}}}}'
+        # A provider compiles each schema that it has not met, so there the key is a value.
+        schema = _object(mark={"type": "string"}, verdict=question.schema)
+        form = (
+            f'Reply in this form: {{"{key}": {question.shape}}}\n'
+            f'If held to a schema, write it as: {{"mark": "{key}", "verdict": {{...}}}}'
+        )
         prompt = Message("user", "\n\n".join([task, *parts, form]), images=files.images)
         request = Request(
             (Message("system", _SYSTEM), prompt),
