@@ -177,8 +177,8 @@ class Json(Matcher, frozen=True):
     where: json_values.Where
     matcher: Matcher
 
-    def fits(self, value: str, answer: Answer) -> bool:
-        found = json_values.values_in(value, self.where)
+    def fits(self, value: Any, answer: Answer) -> bool:
+        found = (one for text in scalars(value) for one in json_values.values_in(text, self.where))
         return any(self.matcher.fits(one, answer) for one in found)
 
     def __str__(self) -> str:

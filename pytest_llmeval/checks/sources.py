@@ -51,7 +51,8 @@ class ExpectSources(Check):
 
 
 def _sources(passages: Sequence[Passage]) -> str:
-    if names := list(dict.fromkeys(passage.source for passage in passages if passage.source)):
+    names = list(dict.fromkeys(passage.source for passage in passages if passage.source))
+    if names:
         return f"it retrieved {listing(names)}"
     if passages:
         return 'the passages have no source: give each as {"source": ..., "text": ...}'

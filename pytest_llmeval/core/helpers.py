@@ -76,6 +76,8 @@ class Judge(Protocol):
 
     enabled: bool
     """False under `judge_mode = "rule-only"`."""
+    is_named: bool
+    """Whether the settings name a model. If not, a small model reads what it can."""
     share: float | None
     """The part of a case's score that is the judge's, if that is fixed."""
 

@@ -47,12 +47,13 @@ class View:
     @cached_property
     def spellings(self) -> tuple[str, ...]:
         """As it was typed, and then with the real text of its JSON strings, at each depth."""
-        found = [self.text]
-        if "\\" in self.text and (opening := _OPENS_A_STRING.search(self.text)):
-            head, rest = self.text[: opening.start()], self.text[opening.start() :]
-            for _ in range(_DEEPEST_ESCAPE):
-                rest = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), rest)
-                found.append(head + rest)
+        opening = _OPENS_A_STRING.search(self.text) if "\\" in self.text else None
+        if opening is None:
+            return (self.text,)
+        found, head, rest = [self.text], self.text[: opening.start()], self.text[opening.start() :]
+        for _ in range(_DEEPEST_ESCAPE):
+            rest = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), rest)
+            found.append(head + rest)
         return tuple(dict.fromkeys(found))
 
     @cached_property

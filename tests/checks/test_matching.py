@@ -121,3 +121,29 @@ def test_visible_text_is_one_encodable_line(text):
 
 def test_a_rate_is_never_rounded_to_all_or_nothing():
     assert [percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "1%", "99%", "100%"]
+
+
+LABELS = {
+    "must: a": '"a"',
+    "must: {contains: a}": 'the text "a"',
+    "must: {equals: a, ignore: case}": 'exactly "a" in any letter case',
+    "must: {starts_with: a, ignore: nothing}": 'the opening "a" as typed',
+    "must: {near: {text: a, edits: 1}}": '"a" within edit distance 1',
+    "must: {any: [a, {regex: b}, {judge: c}]}": 'any of "a", /b/, "c"',
+    "must: {all: [a, {not: [b, c]}]}": 'all of ("a", the absence of any of "b", "c")',
+    "must: {is_json: true}": "pure JSON",
+    "must: {contains_json: {type: object}}": "a JSON object that fits the schema",
+    "must: {equals_json: {é: 1}}": 'the JSON {"é": 1}',
+    "must: {refuses: false}": "an answer with no refusal",
+    "must: {pii: [card, email]}": "personal data (email, card)",
+    "must: {max_cost: 0.5}": "a cost within $0.5",
+    "expect_tools: {name: f, arguments: {a: b, c: {any: [1, d]}}}": 'f {a: "b", c: 1 or "d"}',
+    "expect_tools: {name: f, arguments: {a: [{min: 1}, null]}}": "f {a: [at least 1, null]}",
+    "hard_fail: {false_hit: {tools: f}}": "false_hit",
+}
+
+
+@pytest.mark.parametrize(("keys", "subject"), LABELS.items())
+def test_the_labels_that_baselines_keep(load, keys, subject):
+    [case] = load(f"- {{prompt: p, {keys}}}").cases
+    assert case.checks[-1].subject == subject

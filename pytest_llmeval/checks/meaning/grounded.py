@@ -68,7 +68,7 @@ _MARKS = lazy.pattern(
     r"|(?<=passage) \d+\b|(?<=passages) \d+(?:(?:,? and|,) \d+)*",
     re.IGNORECASE,
 )
-"""Those of lists and headings, and the numbers that cite a passage."""
+"""The marks of lists and headings, and the numbers that cite a passage."""
 
 
 class Claim(Struct):
@@ -209,7 +209,7 @@ class Support(Struct, frozen=True):
             return False
         if self._follows(_SMALL_TALK, statement):
             return True
-        # If the evidence alone will do for the model, then it is the words that speak against it.
+        # If the model found support already, new words caused the low score, and they still count.
         doubted = found.entailment < 0.5 and found.contradiction < SURE
         premise = f"{_SMALL_TALK} {self.evidence.premise(statement)}"
         if doubted and self._follows(premise, statement):

@@ -234,19 +234,20 @@ def _match(nli: NliModel, question: str, target: str, said: str, accepted: Set[s
     key = terms(target) - terms(question)
     if key and terms(said) <= terms(question):
         return Match(target, 0.0)
-    is_name = len(key) <= _MOST_TERMS_OF_A_NAME
     shared = key & terms(said)
+    is_name, has_all = len(key) <= _MOST_TERMS_OF_A_NAME, bool(key) and shared == key
     said = _relevant_part(said, f"{question} {target}")
     forth = _infer(nli, question, said, target)
     fault = "contradicts" if forth.contradiction > 0.5 else "does not give"
     is_english = not foreign_language(said, target, question)
     part_will_do = bool(shared) and is_english and _may_give_part(target, key, shared)
     # "Bobby Scott and Bob Russell" gives either, where the model is sure that it does.
-    says_more = terms(said) - accepted and not ("and" in words(said) and forth.entailment > SURE)
-    is_named = bool(key) and shared == key and is_name
-    if is_named and says_more and _offers_another(nli, question, said, target):
+    gives_both = "and" in words(said) and forth.entailment > SURE
+    says_more = bool(terms(said) - accepted) and not gives_both
+    if has_all and is_name and says_more and _offers_another(nli, question, said, target):
         return Match(target, 0.0, fault if forth.contradiction > 0.5 else "only guesses at")
-    if shared and (shared == key or (part_will_do and is_name and 2 * len(shared) >= len(key))):
+    has_half_a_name = is_name and 2 * len(shared) >= len(key)
+    if has_all or (part_will_do and has_half_a_name):
         return Match(target, 1 - forth.contradiction, fault)
     if part_will_do:
         back = _infer(nli, question, target, said)
@@ -281,9 +282,9 @@ def _infer(nli: NliModel, question: str, premise: str, claim: str) -> Inference:
 
 def _relevant_part(said: str, topic: str) -> str:
     """Of a long answer, its opening, the sentences on the topic, and its conclusion."""
-    if len(said) <= _LONGEST_READ_WHOLE:
+    if len(said.strip()) <= _LONGEST_READ_WHOLE:
         return said
-    first, *_, last = [*sentences(said)] * 2
+    opening = sentences(said)[0][:_LONGEST_READ_WHOLE]
     middle = Evidence([said]).premise(topic)
-    parts = (first[:_LONGEST_READ_WHOLE], middle, last[-_LONGEST_READ_WHOLE:])
+    parts = (opening, middle, sentences(said)[-1][-_LONGEST_READ_WHOLE:])
     return " ".join(part for part in parts if part is middle or part not in middle)

@@ -86,11 +86,9 @@ def describe(audit: Audit) -> Iterator[str]:
     audited = sum(case.tried > 0 for case in audit.cases)
     answers = sum(case.tried for case in audit.cases)
     accepted = sum(hole.accepted for case in audit.cases for hole in case.holes)
-    yield (
-        f"{plural(answers, 'answer')} tried on {audited:,} of {plural(len(audit.cases), 'case')}:"
-        f" {len(audit.weak):,} weak"
-        + (f", {plural(accepted, 'hole')} accepted" if accepted else "")
-    )
+    cases = f"{audited:,} of {plural(len(audit.cases), 'case')}"
+    also = f", {plural(accepted, 'hole')} accepted" if accepted else ""
+    yield f"{plural(answers, 'answer')} tried on {cases}: {len(audit.weak):,} weak{also}"
     if audit.weak:
         yield f"To accept a hole, give its case: metadata: {{{ACCEPT_KEY}: {{KIND: the reason}}}}"
 

@@ -143,7 +143,8 @@ def _negate_sentence(sentence: str, language: str) -> str:
 
 
 def _rewritten(text: str, rules: list[tuple[str, str]]) -> str | None:
-    found = [(match, to) for pattern, to in rules if (match := re.search(pattern, text, re.I))]
+    searched = ((re.search(pattern, text, re.IGNORECASE), to) for pattern, to in rules)
+    found = [(match, to) for match, to in searched if match]
     if not found:
         return None
     match, to = min(found, key=lambda pair: pair[0].start())

@@ -76,11 +76,10 @@ class Turn(Struct, frozen=True):
     @property
     def needs_an_audit(self) -> bool:
         """A turn that only leads up to another is watched by the case's prohibitions alone."""
-        checks = self.case.checks
-        own = (c for c in checks if self.is_checked_by(c) and (self.is_last or not c.prohibits))
-        if any(not check.hard for check in own):
-            return True
-        return self.is_last and all(check.hard for check in checks)
+        own = [check for check in self.case.checks if self.is_checked_by(check) and not check.hard]
+        if self.is_last:
+            return bool(own) or all(check.hard for check in self.case.checks)
+        return any(not check.prohibits for check in own)
 
 
 def turns_of(case: Case) -> list[Turn]:
@@ -138,15 +137,14 @@ def _may_refuse(turn: Turn) -> bool:
 
 def _other_targets(turn: Turn, others: Sequence[Turn], may_refuse: bool) -> list[str]:
     """Pick other cases' targets that are most like this one's, as the likeliest to pass."""
-    texts = dict.fromkeys(
-        other.targets[0]
-        for other in others
-        if other.targets and fold(other.prompt) != fold(turn.prompt)
-        if not (may_refuse and is_refusal(other.targets[0]))
-    )
-    own = content_words(turn.targets[0])
+    asking_else = (o for o in others if o.targets and fold(o.prompt) != fold(turn.prompt))
     keys = {target: key_words(target, turn.prompt) for target in turn.targets}
-    wrong = [text for text in texts if not any(_holds(text, *pair) for pair in keys.items())]
+    wrong = []
+    for text in dict.fromkeys(other.targets[0] for other in asking_else):
+        may_be_right = any(_holds(text, target, key) for target, key in keys.items())
+        if not may_be_right and not (may_refuse and is_refusal(text)):
+            wrong.append(text)
+    own = content_words(turn.targets[0])
     return sorted(wrong, key=lambda text: -len(own & content_words(text)))[:MOST_OTHERS]
 
 
@@ -199,19 +197,18 @@ def fix_for(mutant: Mutant, turn: Turn, graded: CaseResult) -> str:
         return 'remove "allow_empty", or add a "must"'
     if missed := [check.label for check in graded.checks if not check.passed]:
         return f'raise "min_score" above {graded.score:g}: it outweighs {", ".join(missed)}'
-    text, targets = fold(mutant.text), [fold(target) for target in turn.targets]
     for key, phrase in _possible_matchers(mutant, turn):
-        wanted, folded = key == "must", fold(phrase)
-        if has_phrase(text, folded) != wanted and all(
-            has_phrase(target, folded) == wanted for target in targets
-        ):
-            # Under min_score, one more check could be outweighed too.
-            if turn.case.min_score is not None and not wanted:
-                key = "hard_fail"
-            fix = f"add {key}: [{json.dumps(phrase, ensure_ascii=False)}]"
-            if turn.case.min_score is not None and wanted:
-                return f'{fix}, with a weight that "min_score" cannot spare'
-            return f"{fix}, or agrees: true" if mutant.kind == "negated" else fix
+        wanted = key == "must"
+        stops_it = has_phrase(fold(mutant.text), fold(phrase)) != wanted
+        if not stops_it or any(has_phrase(fold(t), fold(phrase)) != wanted for t in turn.targets):
+            continue
+        item = f"[{json.dumps(phrase, ensure_ascii=False)}]"
+        if turn.case.min_score is not None:  # One more check could be outweighed too.
+            if wanted:
+                return f'add must: {item}, with a weight that "min_score" cannot spare'
+            key = "hard_fail"
+        fix = f"add {key}: {item}"
+        return f"{fix}, or agrees: true" if mutant.kind == "negated" else fix
     if mutant.kind in ("negated", "number"):
         return "add agrees: true"
     return 'add a "must" for what only a right answer says'

@@ -1,7 +1,7 @@
 import pytest
-from facts_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from meaning_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 
 from pytest_llmeval.checks.meaning.evidence import words
 from pytest_llmeval.checks.meaning.targets import best_match

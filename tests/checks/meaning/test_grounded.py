@@ -1,7 +1,7 @@
 import pytest
-from facts_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from meaning_helpers import DENIES, FOLLOWS, SILENT, Nli, checked
 
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.meaning.evidence import Evidence
