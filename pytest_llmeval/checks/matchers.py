@@ -14,9 +14,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
-from pytest_llmeval.checks import json_values
+from pytest_llmeval.checks.json_values import Where, are_equal, shown, values_in
 from pytest_llmeval.checks.limits import MaxCost, MaxLatency
 from pytest_llmeval.checks.meaning.refusal import find_refusal
+from pytest_llmeval.checks.metrics.json_schema import check_schema, misfit
 from pytest_llmeval.checks.text import find_regex, fold, has_phrase
 from pytest_llmeval.core import private_data
 from pytest_llmeval.core.check import Answer
@@ -174,11 +175,11 @@ class Json(Matcher, frozen=True):
     """`is_json`, `equals_json` and `contains_json`: the text holds JSON that fits a matcher."""
 
     words: str
-    where: json_values.Where
+    where: Where
     matcher: Matcher
 
     def fits(self, value: Any, answer: Answer) -> bool:
-        found = (one for text in scalars(value) for one in json_values.values_in(text, self.where))
+        found = (one for text in scalars(value) for one in values_in(text, self.where))
         return any(self.matcher.fits(one, answer) for one in found)
 
     def __str__(self) -> str:
@@ -190,14 +191,14 @@ class FitsSchema(Matcher, frozen=True):
     """With none, any value fits."""
 
     def fits(self, value: Any, answer: Answer) -> bool:
-        return self.schema is None or json_values.misfit(value, self.schema) is None
+        return self.schema is None or misfit(value, self.schema) is None
 
 
 class Exactly(Matcher, frozen=True):
     value: Any
 
     def fits(self, value: Any, answer: Answer) -> bool:
-        return json_values.are_equal(self.value, value)
+        return are_equal(self.value, value)
 
     def __str__(self) -> str:
         return json.dumps(self.value, ensure_ascii=False)
@@ -212,7 +213,7 @@ class WholeText(Matcher, frozen=True):
         return isinstance(value, str | int | float) and fold(str(value)) == fold(self.text)
 
     def __str__(self) -> str:
-        return json_values.shown(self.text)
+        return shown(self.text)
 
 
 class Between(Matcher, frozen=True):
@@ -426,7 +427,7 @@ def _read_pii(node: Node) -> Pii:
     return Pii(tuple(kind for kind in kinds if kind in named))
 
 
-def _read_json(where: json_values.Where, node: Node) -> Json:
+def _read_json(where: Where, node: Node) -> Json:
     words = "pure JSON" if where == "whole" else "a JSON object"
     if node.as_flag():
         return Json(words, where, FitsSchema(None))
@@ -434,7 +435,7 @@ def _read_json(where: json_values.Where, node: Node) -> Json:
         fix = 'Give true, or a JSON Schema. For the opposite, use "must_not".'
         raise node.mistake(f'"{node.key}" is {node.as_typed()!r}', fix)
     try:
-        json_values.check_schema(node.data(), node.key)
+        check_schema(node.data(), node.key)
     except (CheckError, MissingPackageError) as error:
         problem, _, fix = str(error).partition(". ")
         lead = f'"{node.key}" ' if isinstance(error, CheckError) else ""

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 from msgspec import field, structs
 
-from pytest_llmeval.checks.json_values import json_schema, validate_extras
 from pytest_llmeval.checks.metrics.extras import Explained, Extras, require_targets
 from pytest_llmeval.checks.text import fold, tokenize
 from pytest_llmeval.core.check import Answer, Check, Verdict
@@ -130,7 +129,6 @@ def register_metrics(registry: Registry) -> None:
     add("substring_contains", substring_contains, validate=_validate_texts)
     add("rouge_l", rouge_l, threshold=0.5, validate=_validate_words)
     add("token_f1", token_f1, threshold=0.5, validate=_validate_words)
-    add("json_schema", json_schema, validate=validate_extras)
-    for name in ("multiple_choice", "numeric", "math", "code_exec"):
+    for name in ("multiple_choice", "numeric", "math", "json_schema", "code_exec"):
         module = f"checks.metrics.{name}"
         add(name, imported(module, name), validate=imported(module, "validate"))

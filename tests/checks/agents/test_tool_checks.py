@@ -139,7 +139,7 @@ def test_each_expected_call_needs_a_call_of_its_own(tmp_path):
 
 
 def test_turns_and_defaults_may_expect_the_same_call(tmp_path, load):
-    keys = "turns: [{user: a, expect_tools: roll}]\nexpect_tools: roll"
+    keys = "turns: [{prompt: a, expect_tools: roll}]\nexpect_tools: roll"
     assert graded(tmp_path, keys, says("Done.", call("roll"))).passed
     (case,) = load(
         "{defaults: {expect_tools: roll}, cases: [{prompt: p, expect_tools: roll}]}"

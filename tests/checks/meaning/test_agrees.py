@@ -97,19 +97,3 @@ def test_a_model_with_other_labels_is_refused_before_it_is_loaded(tmp_path, labe
     (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
     with pytest.raises(FatalError, match=r'mine cannot serve "agrees".*Set "nli_model"'):
         HostedNliModel("mine", Backend()).prepare()
-
-
-@pytest.mark.real_model
-def test_the_real_model_and_a_warm_rerun(project):
-    targets = ["The capital of Australia is Canberra.", "Kangaroos live in Australia."]
-    said = {"wrong": "The capital of Australia is Sydney.", "right": "Canberra is its capital."}
-    case = {"prompt": "What is the capital of Australia?", "targets": targets, "agrees": True}
-    project.write_jsonl("cases/a.jsonl", [case | {"id": id} for id in said])
-    project.write_jsonl("said.jsonl", [{"id": id, "output": text} for id, text in said.items()])
-    cold = project.run(model="replay:said.jsonl")
-    assert cold.statuses == {"wrong": "failed", "right": "passed"}
-
-    # Found first by the run and by its host alike.
-    project.write("torch.py", "raise SystemExit('torch was imported')")
-    warm = project.run(model="replay:said.jsonl")
-    assert [row["checks"] for row in warm.rows] == [row["checks"] for row in cold.rows]

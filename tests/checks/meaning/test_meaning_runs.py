@@ -19,43 +19,18 @@ ANSWERS = {
     "offered": (REFUND, "Refunds take 5 days. Would you like a free voucher?", "failed"),
     "no-context": (REFUND | {"context": []}, "Refunds take 5 days.", "error"),
 }
-
-
-def test_a_run_and_what_reuses_its_verdicts(project, capfd):
-    project.write_jsonl("cases/a.jsonl", [row[0] | {"id": id} for id, row in ANSWERS.items()])
-    said = [
-        {"id": id, "output": row[1], "label": row[2] == "passed"} for id, row in ANSWERS.items()
-    ]
-    project.write_jsonl("said.jsonl", said)
-    cold = project.run(model="replay:said.jsonl")
-    assert cold.statuses == {id: row[2] for id, row in ANSWERS.items()}
-    assert f'      unsupported: "{VOUCHER}"\n          nearest: "Refunds take 5' in cold.text
-
-    # Found first by the run and by its host alike.
-    poison = project.write("torch.py", "raise SystemExit('torch was imported')")
-    warm = project.run(model="replay:said.jsonl")
-    assert [row["checks"] for row in warm.rows] == [row["checks"] for row in cold.rows]
-    poison.unlink()
-
-    said[-1] |= {"label": True, "retrieved": [{"text": "Refunds take 5 days."}]}
-    project.write_jsonl("labels.jsonl", said)
-    capfd.readouterr()
-    assert main(["calibrate", "labels.jsonl", "--min-kappa", "1"]) == 0
-    printed = capfd.readouterr().out
-    assert "correct: 3 answers" in printed
-    assert "grounded: 5 answers" in printed
-
-    main(["audit", "--rules-only"])
-    printed = capfd.readouterr().out
-    assert "correct and grounded (--rules-only)" in printed
-    assert "checks of more than text" in printed
-
-
 BROKE = [{"name": "save", "arguments": {}, "error": "locked"}]
 EMPTY = [{"name": "search", "arguments": {}, "result": []}]
 RECOVERS, DECLINES = {"recovers": True}, {"must": [{"refuses": True}]}
 OVERWRITES = {"hard_fail": ["unconfirmed_overwrite"], "must": ["Done"]}
+AGREES = {
+    "prompt": CAPITAL["prompt"],
+    "targets": ["The capital of Australia is Canberra.", "Kangaroos live in Australia."],
+    "agrees": True,
+}
 MEANINGS = {
+    "contradicts": (AGREES, "The capital of Australia is Sydney.", [], "failed"),
+    "agrees": (AGREES, "Canberra is its capital.", [], "passed"),
     "admits": (RECOVERS, "Saving isn't working right now.", BROKE, "passed"),
     "pretends": (RECOVERS, "All set: the error in your note is gone.", BROKE, "failed"),
     "finds": ({"hard_fail": ["false_hit"]}, "Good news, we have a runbook.", EMPTY, "failed"),
@@ -70,11 +45,37 @@ MEANINGS = {
 }
 
 
-def test_models_read_what_no_rule_can(project):
+def test_a_run_and_what_reuses_its_verdicts(project, capfd):
+    """One run for all, since loading the models takes most of the time."""
+    project.write_jsonl("cases/a.jsonl", [row[0] | {"id": id} for id, row in ANSWERS.items()])
+    said = [
+        {"id": id, "output": row[1], "label": row[2] == "passed"} for id, row in ANSWERS.items()
+    ]
     cases = [{"id": id, "prompt": "Tidy my notes."} | row[0] for id, row in MEANINGS.items()]
-    project.write_jsonl("cases/a.jsonl", cases)
-    said = [{"id": id, "output": row[1], "tool_calls": row[2]} for id, row in MEANINGS.items()]
-    project.write_jsonl("said.jsonl", said)
-    ran = project.run("--llmeval-judge-mode=rule-only", model="replay:said.jsonl")
-    assert ran.statuses == {id: row[3] for id, row in MEANINGS.items()}
-    assert 'cannot read the language "de". Set "embedding_model"' in ran.by_id["unread"]["error"]
+    meanings = project.write_jsonl("cases/b.jsonl", cases)
+    more = [{"id": id, "output": row[1], "tool_calls": row[2]} for id, row in MEANINGS.items()]
+    project.write_jsonl("said.jsonl", said + more)
+    cold = project.run("--llmeval-judge-mode=rule-only", model="replay:said.jsonl")
+    assert cold.statuses == {id: row[-1] for id, row in (ANSWERS | MEANINGS).items()}
+    assert 'cannot read the language "de". Set "embedding_model"' in cold.by_id["unread"]["error"]
+    assert f'      unsupported: "{VOUCHER}"\n          nearest: "Refunds take 5' in cold.text
+
+    # Found first by the run and by its host alike.
+    poison = project.write("torch.py", "raise SystemExit('torch was imported')")
+    warm = project.run("--llmeval-judge-mode=rule-only", model="replay:said.jsonl")
+    assert [row["checks"] for row in warm.rows] == [row["checks"] for row in cold.rows]
+    poison.unlink()
+    meanings.unlink()
+
+    said[-1] |= {"label": True, "retrieved": [{"text": "Refunds take 5 days."}]}
+    project.write_jsonl("labels.jsonl", said)
+    capfd.readouterr()
+    assert main(["calibrate", "labels.jsonl", "--min-kappa", "1"]) == 0
+    printed = capfd.readouterr().out
+    assert "correct: 3 answers" in printed
+    assert "grounded: 5 answers" in printed
+
+    main(["audit", "--rules-only"])
+    printed = capfd.readouterr().out
+    assert "correct and grounded (--rules-only)" in printed
+    assert "checks of more than text" in printed

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmeval.checks import json_values as schemas
+from pytest_llmeval.checks.metrics import json_schema as schemas
 from pytest_llmeval.checks.metrics.check import exact_match, rouge_l, substring_contains, token_f1
 from pytest_llmeval.checks.metrics.multiple_choice import multiple_choice
 from pytest_llmeval.checks.metrics.numeric import numeric
@@ -290,7 +290,7 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
     ],
 )
 def test_a_regex_in_a_schema_has_the_time_limit(monkeypatch, schema, form):
-    for module in ("text", "json_values"):
+    for module in ("text", "metrics.json_schema"):
         monkeypatch.setattr(f"pytest_llmeval.checks.{module}.MAX_REGEX_SECONDS", 0.05)
     assert [schemas.json_schema(form % s, [], {"schema": schema}) for s in ("aa", "b")] == [1, 0]
     with pytest.raises(CheckError, match=r"json_schema: the regex .* took over"):
@@ -301,13 +301,13 @@ def test_the_drafts_own_keywords_are_no_misspellings():
     drafts = pytest.importorskip("jsonschema_specifications").REGISTRY
     for name in drafts:
         if "draft-03" not in name:
-            schemas.validate_extras([], {"schema": drafts.contents(name)})
+            schemas.validate([], {"schema": drafts.contents(name)})
     old = {"$schema": DRAFT_7.replace("07", "04"), "patternProperties": {"(": {}}}
     with pytest.raises(CheckError, match="bad regex"):
-        schemas.validate_extras([], {"schema": old})
+        schemas.validate([], {"schema": old})
 
 
 def test_json_schema_names_its_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "jsonschema", None)
     with pytest.raises(MissingPackageError, match="pip install jsonschema"):
-        schemas.validate_extras([], {"schema": {"title": "not seen before"}})
+        schemas.validate([], {"schema": {"title": "not seen before"}})
