@@ -99,9 +99,10 @@ def test_a_checks_annotation_validates_its_value(graded, registry):
     assert graded("must: x, longest: {value: 2, weight: 3}", "ab").score == 0.75
     with pytest.raises(CaseFileError, match=r'a\.yaml:1: "longest"'):
         graded("longest: many", "ab")
-    for taken in ("longest", "must", "prompt", "threshold"):
-        with pytest.raises(SettingsError, match=taken):
-            registry.add_check(taken, longest)
+    with pytest.raises(SettingsError, match='"longest" is registered twice'):
+        registry.add_check("longest", longest)
+    registry.add_check("must", longest)  # A user's name wins over a built-in one.
+    assert not graded("must: 1", "1 2").passed
 
 
 def test_a_metric_gets_targets_and_extras(graded, registry):
