@@ -64,6 +64,23 @@ def load_file(
     return loaded
 
 
+def load_keys(
+    keys: Mapping[str, object], path: Path, line: int, project: Project, registry: Registry
+) -> LoadedFile:
+    """Read the keyword arguments of `llmeval.check` or `llmeval.run` as one case."""
+    node = node_of(keys, project.display(path), line)
+    # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
+    # A check is the author's own, though, and may be misread as it is in a file.
+    for name, value in node.fields.items():
+        if "vars" not in keys and name not in registry.checks:
+            value.mark_verbatim()
+    reader = CaseReader(path, project, registry)
+    cases = reader.read([node], Suite())
+    if reader.mistakes:
+        raise CaseFileError(_listing(reader.mistakes))
+    return LoadedFile(cases)
+
+
 class _FileReader:
     def __init__(
         self,
@@ -223,20 +240,3 @@ def _listing(mistakes: Iterable[Mistake]) -> str:
     if len(lines) > _MOST_MISTAKES_SHOWN:
         lines[_MOST_MISTAKES_SHOWN:] = [f"... and {len(lines) - _MOST_MISTAKES_SHOWN} more"]
     return "\n".join(lines)
-
-
-def load_keys(
-    keys: Mapping[str, object], path: Path, line: int, project: Project, registry: Registry
-) -> LoadedFile:
-    """Read the keyword arguments of `llmeval.check` or `llmeval.run` as one case."""
-    node = node_of(keys, project.display(path), line)
-    # Python has f-strings. Without `vars`, braces are the data's own and no forgotten template.
-    # A check is the author's own, though, and may be misread as it is in a file.
-    for name, value in node.fields.items():
-        if "vars" not in keys and name not in registry.checks:
-            value.mark_verbatim()
-    reader = CaseReader(path, project, registry)
-    cases = reader.read([node], Suite())
-    if reader.mistakes:
-        raise CaseFileError(_listing(reader.mistakes))
-    return LoadedFile(cases)
