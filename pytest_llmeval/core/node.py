@@ -7,7 +7,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -52,13 +51,19 @@ class Mistake(LLMEvalError):
         return f"{self.file}:{self.line}: {self.problem}{self.place}. {self.fix}".rstrip()
 
 
-@contextmanager
-def noting(mistakes: list[Mistake]) -> Iterator[None]:
-    """Note a mistake in the block and go on, so that one does not hide the next."""
-    try:
-        yield
-    except Mistake as mistake:
-        mistakes.append(mistake)
+class noting:
+    """In `with noting(mistakes)`, a mistake is noted and reading goes on, to find the next."""
+
+    def __init__(self, mistakes: list[Mistake]) -> None:
+        self._mistakes = mistakes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, Mistake):
+            self._mistakes.append(error)
+        return isinstance(error, Mistake)
 
 
 class Node:
