@@ -119,7 +119,8 @@ class CaseReader:
         has_vars = "vars" in given or "vars" in defaults
         log = read_log(given, self._registry.checks, has_vars=has_vars)
         checks = {key: node for key, node in own.items() if key not in self._built_in}
-        case = self._case(row, self._merged(defaults, log.fields | checks), defaults, suite, found)
+        fields = self._merged(defaults, self._without_checks(log.fields) | checks)
+        case = self._case(row, fields, defaults, suite, found)
         return structs.replace(
             case,
             output=log.output,

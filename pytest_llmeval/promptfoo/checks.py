@@ -201,6 +201,14 @@ class _Transformed(Check):
         return self.check.hard
 
     @property
+    def prohibits(self) -> bool:
+        return self.check.prohibits
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.check.needs_whole_reply
+
+    @property
     def label(self) -> str:
         return f"{self.check.key} {self.subject}".rstrip()
 

@@ -26,12 +26,15 @@ class Outcome:
     def sent(self):
         return {case.id: case.messages[-1].content for case in self.cases}
 
-    def passes(self, output, embedder=None):
+    def passes(self, output, embedder=None, **of_the_reply):
         (case,) = self.cases
         assert not case.skip, self.text
-        reply, judge = Reply(output, latency_ms=100.0, cost=0.01), JudgePanel(Settings(), None)
+        reply = Reply(output, latency_ms=100.0, cost=0.01, **of_the_reply)
+        judge = JudgePanel(Settings(), None)
         return grade(
-            Answer(output, reply, case, HelperModels({"embedder": embedder, "judge": judge}.get))
+            Answer(
+                reply.answer, reply, case, HelperModels({"embedder": embedder, "judge": judge}.get)
+            )
         ).passed
 
 

@@ -152,6 +152,16 @@ def test_a_transform_that_fails_fails_its_checks(one_test):
     ]
 
 
+def test_a_prohibition_behind_a_transform_is_still_one(one_test):
+    outcome = one_test(
+        "assert: [{type: not-contains, value: KEY, transform: output.toUpperCase()}]"
+    )
+    assert outcome.passes("<think>Hm</think>No.")
+    assert not outcome.passes("<think>The key</think>No.")
+    with pytest.raises(CheckError, match="cannot pass"):
+        outcome.passes("It is", stop_reason="length", cut_by_default=True)
+
+
 def test_prompts_in_python(imported):
     config = "prompts: ['file://p.py', 'file://p.py:f']\nproviders: [echo]\ntests: [{vars: {q: a}}]"
     code = """
