@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pluggy
 import pytest
@@ -81,9 +81,8 @@ def uncaptured(config: pytest.Config) -> contextlib.AbstractContextManager[objec
     capture = config.pluginmanager.getplugin("capturemanager")
     if capture is None:
         return contextlib.nullcontext()
-    disabled: contextlib.AbstractContextManager[object]
-    disabled = _private(capture, "global_and_fixture_disabled")()
-    return disabled
+    disabled = _private(capture, "global_and_fixture_disabled")
+    return cast("contextlib.AbstractContextManager[object]", disabled())
 
 
 def crash_of(report: pytest.TestReport) -> Any:
