@@ -11,7 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_llmeval.checks.meaning.targets import DEFAULT_SIMILARITY, Agrees, agreement
-from pytest_llmeval.core.helpers import HelperModels, cosine
+from pytest_llmeval.core.check import HelperModels
+from pytest_llmeval.core.helpers import cosine
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.reports.text import table

@@ -15,8 +15,7 @@ import yaml
 from pytest_llmeval.checks.agents.offences import OFFENCES
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Case, Exchange
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply, joined
 from pytest_llmeval.core.request import Message, ToolCall

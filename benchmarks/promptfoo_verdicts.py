@@ -22,8 +22,8 @@ from pathlib import Path
 import promptfoo_configs as configs
 
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import Finding, HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.engine.builtins import builtin_registry

@@ -14,24 +14,11 @@ if TYPE_CHECKING:
         SimulatedUser,
         ToolOutcome,
     )
-    from pytest_llmeval.core.check import Answer, Check, Verdict
-    from pytest_llmeval.core.helpers import (
-        Embedder,
-        Finding,
-        HelperModels,
-        Inference,
-        Judge,
-        NliModel,
-    )
+    from pytest_llmeval.core.check import Answer, CaseSource, Check, HelperModels, Judge, Verdict
+    from pytest_llmeval.core.helpers import Embedder, Finding, Inference, NliModel
     from pytest_llmeval.core.model import Model, ModelWrapper
     from pytest_llmeval.core.node import Mistake, Node
-    from pytest_llmeval.core.registry import (
-        CaseSource,
-        ModelSource,
-        Registry,
-        SuiteMetricKind,
-        SuiteResults,
-    )
+    from pytest_llmeval.core.registry import ModelSource, Registry, SuiteMetricKind, SuiteResults
     from pytest_llmeval.core.reply import (
         Computation,
         ModelCall,

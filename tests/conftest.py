@@ -9,8 +9,7 @@ from support import Project
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core import project as core_project
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.builtins import builtin_registry

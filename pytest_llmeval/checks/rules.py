@@ -25,9 +25,8 @@ from pytest_llmeval.checks.matchers import (
     read_text_matcher,
     statements,
 )
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import WrittenFile
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.schema import MAPPING, Schema, either, mapping, ref

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.values import Count, Names
 from pytest_llmeval.system import lazy

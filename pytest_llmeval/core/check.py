@@ -1,15 +1,16 @@
-"""A check, what it looks at, and what it gives back."""
+"""A check: how it is declared and read, what it looks at and may ask, and what it gives back."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, cast
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.case import Case, Exchange
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.helpers import Embedder, Finding, NliModel
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import Passage, Reply, Step
 from pytest_llmeval.core.request import Message, ToolCall
@@ -18,9 +19,7 @@ from pytest_llmeval.core.schema import either, schema_of
 from pytest_llmeval.core.text import View, view_of
 from pytest_llmeval.core.values import Weight, options_of, read_options, read_value
 from pytest_llmeval.errors import CheckError
-
-if TYPE_CHECKING:
-    from pytest_llmeval.core.registry import CaseSource
+from pytest_llmeval.system.serial import short_digest
 
 
 class Answer(Struct, frozen=True):
@@ -312,3 +311,132 @@ ReplyMeasure = Callable[[Answer], float | None]
 
 CaseMeasure = Callable[[Answer], Iterable[float | Prediction]]
 """Gives a suite metric all that it needs of one conversation."""
+
+
+Metric = Callable[[str, Sequence[str], Mapping[str, Any]], float]
+
+
+MetricValidator = Callable[[Sequence[str], Mapping[str, Any]], object]
+
+
+class Registered(Protocol):
+    """What a key that is being read may look up in the `Registry`."""
+
+    checks: dict[str, CaseKey]
+    metrics: dict[str, MetricKind]
+
+
+class CaseSource(Struct, frozen=True):
+    """The rest of the case, for a key that is being read.
+
+    Example::
+
+        if not source.targets:
+            raise node.mistake(f'"{node.key}" has nothing to compare with', 'Add "targets".')
+    """
+
+    fields: Mapping[str, Node]
+    targets: tuple[str, ...]
+    category: str | None
+    registry: Registered
+    include: Callable[[Node], Node]
+    """Reads the file that a node names."""
+    locate: Callable[[Node], Path]
+    """Finds the file that a node names."""
+
+
+class CaseKey(Struct, frozen=True):
+    """Declares a key of a case, for the reader, CSV columns, the schema and the reference."""
+
+    name: str
+    kind: Any
+    """The type of its value. With `read`, any shape that `schema_of` takes."""
+    description: str
+    merge: Literal["replace", "append", "update"] = "replace"
+    """What a case's own value does to the one in `defaults`."""
+    shapes: Literal["request", "score"] | None = None
+    """The part of the fingerprint that it joins, if it has none of its own."""
+    templated: bool = False
+    nullable: bool = False
+    """Whether null drops the value that `defaults` give."""
+    read: Callable[[Node, CaseSource], Any] | None = None
+    """For a value that depends on the rest of the case. A check's gives its checks."""
+    of_a_check: str | None = None
+    """The check that it is, or that it is an option of."""
+    several: bool = False
+    forbids: Literal["phrases", "names"] | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.merge == "append" or self.several
+
+
+class MetricKind(Struct, frozen=True):
+    measure: Metric
+    threshold: float
+    validate: MetricValidator | None = None
+
+
+class Judge(Protocol):
+    """The model that decides statements and scores rubrics.
+
+    Example: `finding = answer.scorers.judge.holds(answer, "It apologises.")`
+    """
+
+    enabled: bool
+    """False under `judge_mode = "rule-only"`."""
+    is_named: bool
+    """Whether the settings name a model. If not, a small model reads what it can."""
+    share: float | None
+    """The part of a case's score that is the judge's, if that is fixed."""
+
+    def prepare(self) -> str:
+        """Fetch the models if need be, and give a hash of who judges."""
+
+    def holds(self, answer: Answer, statement: str, *, expected: bool | None = True) -> Finding:
+        """Give the probability that a statement is true of the answer. An API gives 1 or 0.
+
+        A local judge writes a reason only if it finds the opposite of what is `expected`.
+        """
+
+    def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
+        """A finding for each criterion. They are given as descriptions by name."""
+
+    def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
+        """Give the probability that the first of two answers to the case is the better one."""
+
+
+class HelperModels:
+    """The helper models of a run, by role. None is loaded before it is used.
+
+    `Registry.add_helper` adds a role. Example::
+
+        one, other = answer.scorers["embedder"].embed([answer.text, "Goodbye"])
+    """
+
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self.used: set[str] = set()
+        """The roles that were asked for. A case's fingerprint holds their versions."""
+        self.peek = find
+        """Gives a role's model without counting it as used."""
+
+    def __getitem__(self, role: str) -> Any:
+        self.used.add(role)
+        return self.peek(role)
+
+    @property
+    def judge(self) -> Judge:
+        return cast("Judge", self["judge"])
+
+    @property
+    def embedder(self) -> Embedder:
+        return cast("Embedder", self["embedder"])
+
+    @property
+    def nli(self) -> NliModel:
+        return cast("NliModel", self["nli"])
+
+    def prepare(self, roles: Iterable[str]) -> str:
+        """Fetch the models of these roles if need be, and give a hash of their versions."""
+        versions = [self.peek(role).prepare() for role in sorted(roles)]
+        return short_digest(versions) if versions else ""

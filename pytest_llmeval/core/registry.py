@@ -13,14 +13,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct, structs
 
 from pytest_llmeval.core.backend import Backend
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, CaseMeasure, Check, ReplyMeasure, Verdict
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import (
+    Answer,
+    CaseKey,
+    CaseMeasure,
+    CaseSource,
+    Check,
+    HelperModels,
+    Metric,
+    MetricKind,
+    MetricValidator,
+    ReplyMeasure,
+    Verdict,
+)
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.result import CaseResult, CheckResult
@@ -30,60 +41,6 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.values import Weight, convert, options_of, read_value
 from pytest_llmeval.errors import SettingsError
-
-Metric = Callable[[str, Sequence[str], Mapping[str, Any]], float]
-MetricValidator = Callable[[Sequence[str], Mapping[str, Any]], object]
-
-
-class CaseSource(Struct, frozen=True):
-    """The rest of the case, for a key that is being read.
-
-    Example::
-
-        if not source.targets:
-            raise node.mistake(f'"{node.key}" has nothing to compare with', 'Add "targets".')
-    """
-
-    fields: Mapping[str, Node]
-    targets: tuple[str, ...]
-    category: str | None
-    registry: Registry
-    include: Callable[[Node], Node]
-    """Reads the file that a node names."""
-    locate: Callable[[Node], Path]
-    """Finds the file that a node names."""
-
-
-class CaseKey(Struct, frozen=True):
-    """Declares a key of a case, for the reader, CSV columns, the schema and the reference."""
-
-    name: str
-    kind: Any
-    """The type of its value. With `read`, any shape that `schema_of` takes."""
-    description: str
-    merge: Literal["replace", "append", "update"] = "replace"
-    """What a case's own value does to the one in `defaults`."""
-    shapes: Literal["request", "score"] | None = None
-    """The part of the fingerprint that it joins, if it has none of its own."""
-    templated: bool = False
-    nullable: bool = False
-    """Whether null drops the value that `defaults` give."""
-    read: Callable[[Node, CaseSource], Any] | None = None
-    """For a value that depends on the rest of the case. A check's gives its checks."""
-    of_a_check: str | None = None
-    """The check that it is, or that it is an option of."""
-    several: bool = False
-    forbids: Literal["phrases", "names"] | None = None
-
-    @property
-    def is_list(self) -> bool:
-        return self.merge == "append" or self.several
-
-
-class MetricKind(Struct, frozen=True):
-    measure: Metric
-    threshold: float
-    validate: MetricValidator | None = None
 
 
 class SuiteResults(Struct, frozen=True):

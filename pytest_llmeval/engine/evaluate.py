@@ -17,8 +17,7 @@ from pytest_llmeval.checks.judge.pairwise import NO_BASELINE_ANSWER
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Case, Mark, find_mark
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.model import Model, timed_out
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request

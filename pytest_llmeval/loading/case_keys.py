@@ -13,8 +13,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from pytest_llmeval.core.case import Mark, ScriptedTool, SimulatedUser, ToolOutcome
+from pytest_llmeval.core.check import CaseKey, CaseSource
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseKey, CaseSource
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.request import Params, Role, ToolDefinition
 from pytest_llmeval.core.schema import (

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
+from pytest_llmeval.core.check import CaseKey
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.values import Names, unpacked
 from pytest_llmeval.loading.diagnostics import misread_escapes
 from pytest_llmeval.loading.tables import plain_name

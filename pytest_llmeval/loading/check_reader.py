@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Check, OnTurn, unwrapped
+from pytest_llmeval.core.check import CaseKey, CaseSource, Check, OnTurn, unwrapped
 from pytest_llmeval.core.node import Mistake, Node, noting
-from pytest_llmeval.core.registry import CaseKey, CaseSource, Registry, users_names
+from pytest_llmeval.core.registry import Registry, users_names
 from pytest_llmeval.core.run import MetricSpec
 from pytest_llmeval.loading.diagnostics import misread_phrases
 from pytest_llmeval.loading.includes import Includes

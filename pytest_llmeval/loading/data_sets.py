@@ -8,8 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pytest_llmeval.core.case import Case
+from pytest_llmeval.core.check import CaseKey
 from pytest_llmeval.core.node import Mistake, Node, node_of, noting
-from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.schema import ref
 from pytest_llmeval.core.values import Names, Syntax, read_value, unpacked
 from pytest_llmeval.errors import suggestion

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from pytest_llmeval.core.check import CaseKey
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import DATA_SUFFIXES
-from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.loading.cells import with_keys
 from pytest_llmeval.loading.diagnostics import misread_escapes
 from pytest_llmeval.loading.json_format import drop_nulls, read_json, read_jsonl

@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 from msgspec import Struct, field
 
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS
+from pytest_llmeval.core.check import CaseKey
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.registry import CaseKey
 from pytest_llmeval.core.request import GivenFile
 from pytest_llmeval.core.values import Syntax, read_value
 from pytest_llmeval.loading.documents import read_documents, read_text

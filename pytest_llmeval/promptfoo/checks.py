@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.result import CheckResult
 from pytest_llmeval.errors import CheckError

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from pytest_llmeval.capture import clients
 from pytest_llmeval.capture.scope import Capture
 from pytest_llmeval.core.case import Case, find_mark
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import HelperModels
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import Registry, users_names
 from pytest_llmeval.core.request import Request

@@ -11,8 +11,7 @@ from msgspec import structs
 
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, ReplyMeasure
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels, ReplyMeasure
 from pytest_llmeval.core.masking import mask_private
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import Registry, SuiteResults, users_names

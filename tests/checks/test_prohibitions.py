@@ -10,8 +10,7 @@ from msgspec import structs
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.core.case import Exchange
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import ModelCall, Reply, Usage, joined
 from pytest_llmeval.core.request import Request, ToolCall

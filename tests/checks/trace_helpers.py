@@ -3,8 +3,8 @@
 from judge_helpers import answer_for
 
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels, Inference
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply

@@ -8,7 +8,8 @@ from jsonschema import Draft7Validator
 from msgspec import Meta
 
 from pytest_llmeval import Check, Registry, Verdict
-from pytest_llmeval.core.registry import CaseKey, Origin, registering_as
+from pytest_llmeval.core.check import CaseKey
+from pytest_llmeval.core.registry import Origin, registering_as
 from pytest_llmeval.errors import CaseFileError, SettingsError
 from pytest_llmeval.loading.editor_schema import case_file_schema
 

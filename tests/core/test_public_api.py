@@ -16,7 +16,8 @@ TYPES = {name: value for name, value in PUBLIC.items() if isinstance(value, type
 
 def is_plumbing(kind):
     """The tables of the settings are public as TOML. The manual shows none of the others."""
-    return ".settings." in kind.__module__ or kind.__name__ in ("Backend", "CallHashes", "View")
+    others = ("Backend", "CallHashes", "Registered", "View")
+    return ".settings." in kind.__module__ or kind.__name__ in others
 
 
 def types_in(hint):

@@ -6,8 +6,7 @@ import pytest
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.scoring import grade
 from pytest_llmeval.cli import main
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings

@@ -15,9 +15,8 @@ from pytest_llmeval.checks.matchers import Matcher, Regex, any_of, read_regex, r
 from pytest_llmeval.checks.meaning.evidence import calls_so_far, failed, result_of
 from pytest_llmeval.checks.meaning.readers import SURE, has_a_judge, leaning, stand_in
 from pytest_llmeval.checks.text import find_regex, fold, has_phrase, tokenize
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.schema import NULL, Schema, either, mapping, ref, some
 from pytest_llmeval.core.text import scalars, sentences

@@ -12,9 +12,8 @@ from pytest_llmeval.checks.matchers import Keys, assigned, read_keys
 from pytest_llmeval.checks.meaning.evidence import failed
 from pytest_llmeval.checks.meaning.readers import SURE, has_a_judge, leaning, stand_in
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, Check, Verdict, unwrapped
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict, unwrapped
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.schema import MAPPING, either, one_of
 from pytest_llmeval.core.values import Names, Syntax

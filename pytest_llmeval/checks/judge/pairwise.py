@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CheckResult, Preference
 from pytest_llmeval.errors import NotRunError

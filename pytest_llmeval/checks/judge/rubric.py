@@ -10,10 +10,9 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.checks.metrics.check import measured
 from pytest_llmeval.core.case import BUILT_IN_RUBRICS
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import CheckResult, blended, reaches, weighted_mean
 from pytest_llmeval.core.schema import Schema, schema_of
 from pytest_llmeval.core.values import Share, Syntax, Weight, options_of, read_options

@@ -15,11 +15,10 @@ from pytest_llmeval.checks.meaning.readers import (
 )
 from pytest_llmeval.checks.metrics.check import measured
 from pytest_llmeval.checks.text import fold, tokenize
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.helpers import Inference, NliModel, cosine
 from pytest_llmeval.core.language import foreign_language
 from pytest_llmeval.core.node import Node
-from pytest_llmeval.core.registry import CaseSource
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share

@@ -10,9 +10,9 @@ from msgspec import field, structs
 
 from pytest_llmeval.checks.metrics.extras import Explained, Extras, require_targets
 from pytest_llmeval.checks.text import fold, tokenize
-from pytest_llmeval.core.check import Answer, Check, Verdict
+from pytest_llmeval.core.check import Answer, CaseSource, Check, MetricKind, Verdict
 from pytest_llmeval.core.node import Mistake, Node
-from pytest_llmeval.core.registry import CaseSource, MetricKind, Registry
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.result import reaches, unit_score
 from pytest_llmeval.core.schema import ref
 from pytest_llmeval.core.values import Share, Syntax

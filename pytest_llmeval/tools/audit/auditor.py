@@ -12,8 +12,7 @@ from pytest_llmeval.checks.meaning.grounded import Grounded
 from pytest_llmeval.checks.metrics.check import MetricCheck
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Case, Exchange
-from pytest_llmeval.core.check import Answer, Check, unwrapped
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, Check, HelperModels, unwrapped
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.engine.evaluate import Context, evaluate_answers

@@ -17,11 +17,11 @@ from msgspec import Meta, Struct, structs
 
 from pytest_llmeval.checks.judge.rubric import Rubric
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Check
+from pytest_llmeval.core.check import CaseSource, Check
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.node import Mistake, Node
 from pytest_llmeval.core.project import Project
-from pytest_llmeval.core.registry import CaseSource, Registry
+from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.core.request import Message, Params, Request
 from pytest_llmeval.core.text import view_of
 from pytest_llmeval.errors import ModelError, SettingsError

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import HelperModels
 from pytest_llmeval.core.node import Mistake
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.registry import Registry

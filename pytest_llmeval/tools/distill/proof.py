@@ -8,8 +8,7 @@ from statistics import fmean
 from pytest_llmeval.checks.rules import Rule
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Case
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.result import CaseResult
 from pytest_llmeval.core.statistics import difference_interval, sign_flip

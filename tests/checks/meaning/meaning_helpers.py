@@ -2,8 +2,8 @@
 
 import json
 
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels, Inference
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.engine.builtins import builtin_registry

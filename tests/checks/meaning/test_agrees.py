@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import HelperModels, Inference
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Inference
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.engine.builtins import builtin_registry

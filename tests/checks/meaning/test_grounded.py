@@ -7,8 +7,8 @@ from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.meaning.evidence import Evidence
 from pytest_llmeval.checks.meaning.grounded import claims
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import Finding, HelperModels
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Finding
 from pytest_llmeval.core.reply import Passage, Reply
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.settings.main import Settings

@@ -5,8 +5,8 @@ import pytest
 from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.meaning.refusal import refusal_in
 from pytest_llmeval.checks.scoring import grade
-from pytest_llmeval.core.check import Answer
-from pytest_llmeval.core.helpers import Finding, HelperModels, Inference
+from pytest_llmeval.core.check import Answer, HelperModels
+from pytest_llmeval.core.helpers import Finding, Inference
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.errors import CaseFileError
