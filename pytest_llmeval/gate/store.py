@@ -22,6 +22,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.project import Project
+from pytest_llmeval.core.result import Key
 from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.baseline import (
     BASELINE_SCHEMA,
@@ -337,7 +338,7 @@ def _metrics(facts: Sequence[_Fact], cases: Sequence[BaselineEntry]) -> list[Sav
     """Give each metric its value, if that was measured on the very entries that are here."""
     declared = [fact.metric for fact in facts if isinstance(fact, _Metric)]
     states = _states(declared, cases)
-    values = {}
+    values: dict[Key, float | None] = {}
     for fact in sorted(facts, key=to_json):
         if isinstance(fact, _Values) and fact.of == states.get((fact.suite, fact.model)):
             values |= {(fact.suite, name, fact.model): fact.values[name] for name in fact.values}
