@@ -13,7 +13,8 @@ from pytest_llmeval.core.check import unwrapped
 from pytest_llmeval.core.model import CONVERSATION, Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Request, ToolCall
+from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.result import Trace
 from pytest_llmeval.core.values import Count
 from pytest_llmeval.errors import FatalError, ModelError, SettingsError
 from pytest_llmeval.formats.agents import Payload
@@ -69,16 +70,6 @@ class _Turn(Struct):
         return structs.replace(reply, tool_calls=calls, retrieved=beside.passages())
 
 
-class _TracedTurn(Struct):
-    answer: str
-    tool_calls: tuple[ToolCall, ...] = ()
-
-
-class _Trace(Struct):
-    turns: Annotated[list[_TracedTurn], Meta(min_length=1)]
-    turn_count: int
-
-
 class _Recording(Struct):
     """One row of a replay file. Other keys pass, so that a `results.jsonl` can be replayed."""
 
@@ -90,22 +81,14 @@ class _Recording(Struct):
     tool_calls: list[Any] | None = None
     turns: Annotated[list[str | _Turn], Meta(min_length=1)] | Count | None = None
     """The answer to each user turn, or else how often the model spoke."""
-    trace: _Trace | None = None
+    trace: Trace | None = None
     calls_known: bool = False
     retrieved: Any = None
 
     def replies(self) -> list[Reply]:
         """One for each user turn."""
-        if self.trace:
-            is_known = self.calls_known or any(turn.tool_calls for turn in self.trace.turns)
-            replies = [
-                Reply(turn.answer, tool_calls=turn.tool_calls if is_known else None, turns=1)
-                for turn in self.trace.turns
-            ]
-            # A trace has only the total, which is also all that `max_turns` looks at.
-            rest = max(1, self.trace.turn_count - len(replies) + 1)
-            text = replies[-1].text if self.output is None else as_text(self.output)
-            replies[-1] = structs.replace(replies[-1], text=text, turns=rest)
+        if self.trace and self.trace.turns:
+            replies = self._traced(self.trace)
         elif isinstance(self.turns, list):
             if self.tool_calls or self.output is not None:
                 raise ValueError('with a list of "turns", "output" and "tool_calls" go inside it')
@@ -120,6 +103,17 @@ class _Recording(Struct):
         stop = self.stop_reason or replies[-1].stop_reason
         last = structs.replace(replies[-1], stop_reason=stop, retrieved=passages)
         return [*replies[:-1], last]
+
+    def _traced(self, trace: Trace) -> list[Reply]:
+        is_known = self.calls_known or bool(trace.tool_calls)
+        *earlier, last = (
+            Reply(turn.answer, tool_calls=turn.tool_calls if is_known else None, turns=1)
+            for turn in trace.turns
+        )
+        # A trace has only the total, which is also all that `max_turns` looks at.
+        rest = max(1, trace.turn_count - len(earlier))
+        text = last.text if self.output is None else as_text(self.output)
+        return [*earlier, structs.replace(last, text=text, turns=rest)]
 
 
 def replay_model(source: ModelSource) -> Model:
