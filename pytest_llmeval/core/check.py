@@ -22,6 +22,71 @@ from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.serial import short_digest
 
 
+class Judge(Protocol):
+    """The model that decides statements and scores rubrics.
+
+    Example: `finding = answer.scorers.judge.holds(answer, "It apologises.")`
+    """
+
+    enabled: bool
+    """False under `judge_mode = "rule-only"`."""
+    is_named: bool
+    """Whether the settings name a model. If not, a small model reads what it can."""
+    share: float | None
+    """The part of a case's score that is the judge's, if that is fixed."""
+
+    def prepare(self) -> str:
+        """Fetch the models if need be, and give a hash of who judges."""
+
+    def holds(self, answer: Answer, statement: str, *, expected: bool | None = True) -> Finding:
+        """Give the probability that a statement is true of the answer. An API gives 1 or 0.
+
+        A local judge writes a reason only if it finds the opposite of what is `expected`.
+        """
+
+    def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
+        """A finding for each criterion. They are given as descriptions by name."""
+
+    def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
+        """Give the probability that the first of two answers to the case is the better one."""
+
+
+class HelperModels:
+    """The helper models of a run, by role. None is loaded before it is used.
+
+    `Registry.add_helper` adds a role. Example::
+
+        one, other = answer.scorers["embedder"].embed([answer.text, "Goodbye"])
+    """
+
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self.used: set[str] = set()
+        """The roles that were asked for. A case's fingerprint holds their versions."""
+        self.peek = find
+        """Gives a role's model without counting it as used."""
+
+    def __getitem__(self, role: str) -> Any:
+        self.used.add(role)
+        return self.peek(role)
+
+    @property
+    def judge(self) -> Judge:
+        return cast("Judge", self["judge"])
+
+    @property
+    def embedder(self) -> Embedder:
+        return cast("Embedder", self["embedder"])
+
+    @property
+    def nli(self) -> NliModel:
+        return cast("NliModel", self["nli"])
+
+    def prepare(self, roles: Iterable[str]) -> str:
+        """Fetch the models of these roles if need be, and give a hash of their versions."""
+        versions = [self.peek(role).prepare() for role in sorted(roles)]
+        return short_digest(versions) if versions else ""
+
+
 class Answer(Struct, frozen=True):
     """What a check looks at.
 
@@ -375,68 +440,3 @@ class MetricKind(Struct, frozen=True):
     measure: Metric
     threshold: float
     validate: MetricValidator | None = None
-
-
-class Judge(Protocol):
-    """The model that decides statements and scores rubrics.
-
-    Example: `finding = answer.scorers.judge.holds(answer, "It apologises.")`
-    """
-
-    enabled: bool
-    """False under `judge_mode = "rule-only"`."""
-    is_named: bool
-    """Whether the settings name a model. If not, a small model reads what it can."""
-    share: float | None
-    """The part of a case's score that is the judge's, if that is fixed."""
-
-    def prepare(self) -> str:
-        """Fetch the models if need be, and give a hash of who judges."""
-
-    def holds(self, answer: Answer, statement: str, *, expected: bool | None = True) -> Finding:
-        """Give the probability that a statement is true of the answer. An API gives 1 or 0.
-
-        A local judge writes a reason only if it finds the opposite of what is `expected`.
-        """
-
-    def score(self, answer: Answer, criteria: Mapping[str, str]) -> dict[str, Finding]:
-        """A finding for each criterion. They are given as descriptions by name."""
-
-    def prefers_first(self, answer: Answer, first: str, second: str) -> Finding:
-        """Give the probability that the first of two answers to the case is the better one."""
-
-
-class HelperModels:
-    """The helper models of a run, by role. None is loaded before it is used.
-
-    `Registry.add_helper` adds a role. Example::
-
-        one, other = answer.scorers["embedder"].embed([answer.text, "Goodbye"])
-    """
-
-    def __init__(self, find: Callable[[str], Any]) -> None:
-        self.used: set[str] = set()
-        """The roles that were asked for. A case's fingerprint holds their versions."""
-        self.peek = find
-        """Gives a role's model without counting it as used."""
-
-    def __getitem__(self, role: str) -> Any:
-        self.used.add(role)
-        return self.peek(role)
-
-    @property
-    def judge(self) -> Judge:
-        return cast("Judge", self["judge"])
-
-    @property
-    def embedder(self) -> Embedder:
-        return cast("Embedder", self["embedder"])
-
-    @property
-    def nli(self) -> NliModel:
-        return cast("NliModel", self["nli"])
-
-    def prepare(self, roles: Iterable[str]) -> str:
-        """Fetch the models of these roles if need be, and give a hash of their versions."""
-        versions = [self.peek(role).prepare() for role in sorted(roles)]
-        return short_digest(versions) if versions else ""
