@@ -97,7 +97,7 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise too_deep(self._file, node.line)
         if type(event) is yaml.AliasEvent:
-            self._fill_alias(node, event.anchor, depth)
+            self._fill_alias(node, str(event.anchor), depth)
             return node
         if event.tag not in _HARMLESS_TAGS:
             fix = 'Remove it, or put quotes around text that starts with "!".'
