@@ -40,7 +40,7 @@ class DirectEmbedder:
 
     def __init__(self) -> None:
         self._weights = Store(Path.cwd(), print).weights(f"checkpoint:{MODEL}")
-        self._embed = EmbeddingService(self._weights).load()
+        self._embed = EmbeddingService(self._weights).load().encode
 
     def prepare(self) -> str:
         return self._weights.sha256

@@ -13,15 +13,14 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from pytest_llmeval.models.local.gguf.convert import CHECKPOINT_FILES
+
 from pytest_llmeval.models.local.gguf.native import (
     MAX_DRAFT_ROWS,
     BatchToken,
     LlamaContext,
     LoadedModel,
 )
-
-from pytest_llmeval.models.local.store import PRESETS, Store, download_folder
+from pytest_llmeval.models.local.store import CHECKPOINT_FILES, PRESETS, Store, download_folder
 from pytest_llmeval.system.hardware import usable_cores
 
 CHATS = {

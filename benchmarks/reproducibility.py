@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from unittest import mock
 
-from pytest_llmeval.models.local.gguf.engine import GgufEngine
-from pytest_llmeval.models.local.gguf.native import LlamaContext
-
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
+from pytest_llmeval.models.local.gguf.engine import GgufEngine
+from pytest_llmeval.models.local.gguf.native import LlamaContext
 from pytest_llmeval.models.local.store import Store
 
 TOKENS = 64
@@ -60,9 +59,7 @@ def main() -> None:
         with contextlib.closing(
             GgufEngine(path, LocalSettings(reproducible=reproducible))
         ) as engine:
-            print(
-                f"reproducible = {reproducible}, on {engine.device}: {engine.finding}", flush=True
-            )
+            print(f"reproducible = {reproducible}, on {engine.device}: {engine.traits}", flush=True)
             together = generate(engine, [requests])
             apart = generate(engine, selections if reproducible else selections[:3])
         same = sum(reply.text == together[request].text for request, reply in apart.items())

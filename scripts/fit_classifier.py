@@ -41,7 +41,7 @@ def labelled_prompts() -> list[tuple[str, str]]:
 
 def inputs_of(prompts: list[str]) -> tuple[list[str], np.ndarray]:
     """The features' names, and for each prompt a row of those features and then its embedding."""
-    embed = EmbeddingService(Store(ROOT, print).weights(f"checkpoint:{MODEL}")).load()
+    embed = EmbeddingService(Store(ROOT, print).weights(f"checkpoint:{MODEL}")).load().encode
     features, vectors = [], []
     for prompt in prompts:
         instruction = instruction_of(prompt)

@@ -122,7 +122,6 @@ import sys, tempfile
 tempfile.tempdir = r"$temp"
 if "pytest_llmeval.host" in sys.orig_argv:
     import fake_engine
-    sys.modules["pytest_llmeval.models.local.gguf.engine"] = fake_engine
 PYTHON
 mkdir llama_cpp_python-0.dist-info
 printf 'Name: llama-cpp-python\nVersion: 0\n' >llama_cpp_python-0.dist-info/METADATA

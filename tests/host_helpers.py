@@ -19,8 +19,6 @@ import sys
 
 if "pytest_llmeval.host" in sys.orig_argv:
     import fake_engine
-
-    sys.modules["pytest_llmeval.models.local.gguf.engine"] = fake_engine
 """
 
 

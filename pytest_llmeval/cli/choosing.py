@@ -21,7 +21,7 @@ from pytest_llmeval.cli.arguments import (
 )
 from pytest_llmeval.core.settings.reading import load_settings, overridden
 from pytest_llmeval.host.client import ask_host
-from pytest_llmeval.host.warm import warm_hosts
+from pytest_llmeval.host.manager import warm_hosts
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.text import plural
 from pytest_llmeval.tools import installing

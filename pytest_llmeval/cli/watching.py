@@ -13,7 +13,7 @@ from pytest_llmeval.cli.arguments import argument, case_paths, command, passes_o
 from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.errors import SettingsError
-from pytest_llmeval.host.warm import WarmHostManager
+from pytest_llmeval.host.manager import WarmHostManager
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.system.files import CAN_SHARE_LOCKS
 from pytest_llmeval.system.text import listing

@@ -14,28 +14,43 @@ Steps = Generator[list[tuple[int, Any]], None, None]
 """Work on a list of payloads. Each step gives the positions that it finished, each with its
 result or `ModelError`, and lets the host do something else before the next."""
 
+USUAL_REPLY_TOKENS = 48
+"""What a reply is taken to need, when the time that is left is estimated."""
 
-class BatchService(Struct, frozen=True):
-    """Describes a model whose results depend, however slightly, on what shares their batch."""
+
+class Engine:
+    """A model that is loaded in the host. Only one thread uses it."""
+
+    is_reproducible = False
+    """Whether it is known to give the same result whatever shares a batch."""
+    share_done = 0.0
+    """How far it has got with its batch, by tokens."""
+
+    def generate(self, payloads: Sequence[Any]) -> Steps:
+        """Closing the generator gives up the rest of the work, and frees its memory."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Free the memory that Python would not."""
+
+
+class LocalService(Struct, frozen=True):
+    """Describes a model that runs on this machine."""
 
     result_type: ClassVar[type] = Reply
+    is_encoder: ClassVar[bool] = False
+    """An encoder is quick, and no batch changes its results. So a call need not wait for others."""
 
-    def load(self) -> Callable[[Sequence[Any]], Steps]:
+    def load(self) -> Engine:
         """Called once, in the host."""
         raise NotImplementedError
 
 
-class EncoderService(Struct, frozen=True):
-    """Describes a model that reads each payload once, and gives it the same result in any batch.
+class RepeatedRequest(Request, frozen=True):
+    """A request as the host hands it to an engine, if its case has been answered before."""
 
-    So the host may answer a call as it arrives, or gather it with others for speed.
-    """
-
-    result_type: ClassVar[type]
-
-    def load(self) -> Callable[[Sequence[Any]], list[Any]]:
-        """Called once, in the host."""
-        raise NotImplementedError
+    earlier: tuple[str, ...] = ()
+    """Those answers. They can make the reply come sooner, and never change it."""
 
 
 class ApiLimits(Struct, frozen=True):
@@ -72,13 +87,10 @@ class RemoteService(Struct, frozen=True):
         return {}
 
 
-Service = BatchService | EncoderService | RemoteService
-
-
 class Call(Struct, frozen=True):
     """A piece of work for the host."""
 
-    service: Service
+    service: LocalService | RemoteService
     payload: Any
     key: str
     """A hash of everything that shapes the result."""
@@ -112,11 +124,8 @@ class Backend(Protocol):
     def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
         """What `work` gave in an earlier run, or else what it gives now, in this process."""
 
-    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
-        """The reply of `ask`, which runs in only the first of this run's processes to get here."""
-
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
-        """Do what `once` does, for a batch."""
+        """The replies of `ask`, which runs in only the first of this run's processes to ask."""
 
     def warn(self, message: str) -> None:
         """Put a line in the summary, once however often it is given."""

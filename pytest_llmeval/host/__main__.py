@@ -1,7 +1,5 @@
 """The host process: threads talk to the workers, and the main thread runs the models."""
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import os
@@ -10,23 +8,20 @@ import threading
 import traceback
 from concurrent import futures
 from multiprocessing import AuthenticationError, connection
-from pathlib import Path
 from typing import NoReturn
 
 from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.host.apis import Budget
-from pytest_llmeval.host.manager import outlast_members
 from pytest_llmeval.host.scheduler import HostSession, Scheduler
-from pytest_llmeval.host.warm import Leases
 from pytest_llmeval.host.wire import (
     HEARTBEAT_SECONDS,
     SETUP_VARIABLE,
     HoldRequest,
     HostResponse,
     HostSetup,
-    HostStatus,
     Lease,
     Plan,
+    RunSetup,
 )
 from pytest_llmeval.system import services
 from pytest_llmeval.system.processes import remove_when_gone
@@ -34,15 +29,15 @@ from pytest_llmeval.system.processes import remove_when_gone
 
 class Host:
     def __init__(self, setup: HostSetup) -> None:
-        self._setup = setup
+        self._address = setup.address
+        self._parent_pid = setup.parent_pid
         self._scheduler = Scheduler()
-        self._leases = Leases()
 
     def run(self) -> None:
         threading.excepthook = lambda crash: _die(crash.exc_value)
-        if self._setup.warm:
+        if self._parent_pid is None:
             # Before any thread: an import that sets a variable meanwhile would break the exec.
-            remove_when_gone(self._setup.address.folder)
+            remove_when_gone(self._address.folder)
         threading.Thread(target=self._end_in_time, daemon=True).start()
         threading.Thread(target=self._accept, daemon=True).start()
         try:
@@ -51,61 +46,40 @@ class Host:
             _die(error)
 
     def _end_in_time(self) -> None:
-        setup = self._setup
-        if setup.warm:
-            self._leases.wait_until_idle()
-        elif setup.parent_pid is None:
-            outlast_members(Path(setup.address.folder))
-            os._exit(0)
+        if self._parent_pid is None:
+            self._scheduler.wait_until_idle()
         else:
-            services.outlast_starter(setup.address.socket, setup.parent_pid)
+            services.outlast_starter(self._address.socket, self._parent_pid)
         self._end()
 
     def _end(self) -> NoReturn:
-        shutil.rmtree(self._setup.address.folder, ignore_errors=True)
+        shutil.rmtree(self._address.folder, ignore_errors=True)
         os._exit(0)
 
     def _accept(self) -> None:
-        listener = services.listen(self._setup.address.socket)
+        listener = services.listen(self._address.socket)
         while True:
             client = connection.Connection(listener.accept()[0].detach())
             threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
     def _serve(self, client: connection.Connection) -> None:
         with client, contextlib.suppress(OSError, EOFError, AuthenticationError):
-            connection.deliver_challenge(client, self._setup.address.key)
-            connection.answer_challenge(client, self._setup.address.key)
-            first = client.recv()
-            if isinstance(first, Lease):
-                self._serve_lease(client, first)
-            elif isinstance(first, str):
-                self._obey(client, first)
-            elif session := self._scheduler.session(first):
-                _serve_worker(client, session)
-
-    def _serve_lease(self, client: connection.Connection, lease: Lease) -> None:
-        with self._leases.held(lease) as granted:
-            try:
-                client.send(granted)
-                client.recv()  # It fails when the run ends, however that comes about.
-            finally:
-                self._scheduler.end_sessions(lease.id)
-
-    def _obey(self, client: connection.Connection, command: str) -> None:
-        pool, leases = self._scheduler.pool, self._leases
-        if command == "retire":
-            leases.retire()
-        client.send(
-            HostStatus(
-                os.getpid(),
-                len(pool.loaded),
-                pool.loading_seconds,
-                leases.count,
-                leases.seconds_left,
-            )
-        )
-        if command == "stop":
-            self._end()
+            connection.deliver_challenge(client, self._address.key)
+            connection.answer_challenge(client, self._address.key)
+            match client.recv():
+                case RunSetup() as run:
+                    if session := self._scheduler.session(run):
+                        _serve_worker(client, session)
+                case Lease() as lease:
+                    with self._scheduler.leased(lease) as granted:
+                        client.send(granted)
+                        client.recv()  # It fails when the run ends, however that comes about.
+                case command:
+                    if command == "retire":
+                        self._scheduler.retire()
+                    client.send(self._scheduler.status())
+                    if command == "stop":
+                        self._end()
 
 
 def _serve_worker(client: connection.Connection, session: HostSession) -> None:

@@ -1,7 +1,5 @@
 """Calls to APIs: so many at a time, so many tries, and so many dollars."""
 
-from __future__ import annotations
-
 import math
 import queue
 import random
@@ -21,12 +19,16 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
 )
-from pytest_llmeval.host.pacing import Pacer
 
 _FIRST_BACKOFF_SECONDS = 0.5
 _SHORT_WAIT_SECONDS = 60
 """A provider that asks for no more than this never stops the run."""
 _MOST_SLOWDOWNS = 10
+_FIRST_GAP_SECONDS = 0.25
+_RECOVERY = 0.9
+"""What is left of the gap after each success."""
+
+_Tasks = queue.SimpleQueue[Callable[[], None] | None]
 
 
 class Budget:
@@ -72,6 +74,47 @@ class Budget:
             )
 
 
+class Pacer:
+    """Spaces one model's tries. All of the host's threads share it, and so all workers do."""
+
+    def __init__(self, limits: ApiLimits) -> None:
+        self.slowdowns = 0
+        """How often it has slowed down since the last success."""
+        self._least_gap = 60 / (limits.requests_per_minute or math.inf)
+        self._most_gap = limits.max_retry_after
+        self._gap = 0.0
+        self._next_start = self._slowed_at = -math.inf
+        self._turn = threading.Lock()
+        self._state = threading.Lock()
+
+    def wait(self) -> float:
+        """Return when a try may start, with the time."""
+        with self._turn:
+            while True:
+                with self._state:
+                    now = time.monotonic()
+                    left = self._next_start - now
+                    if left <= 0:
+                        self._next_start = now + max(self._least_gap, self._gap)
+                        return now
+                time.sleep(left)
+
+    def slow_down(self, started: float, pause: float) -> None:
+        """Hold every try back for `pause` seconds, and widen the gap between the later ones."""
+        with self._state:
+            now = time.monotonic()
+            self._next_start = max(self._next_start, now + pause)
+            if started >= self._slowed_at:  # The tries that were under way together count once.
+                self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), self._most_gap)
+                self._slowed_at = now
+                self.slowdowns += 1
+
+    def speed_up(self) -> None:
+        with self._state:
+            self._gap *= _RECOVERY
+            self.slowdowns = 0
+
+
 class ApiQueue:
     """Makes one run's API calls, with that run's keys and within its budget."""
 
@@ -79,12 +122,10 @@ class ApiQueue:
         self.budget = Budget(max_cost)
         self._environment = environment
         self._closed = False
-        self._threads: list[queue.SimpleQueue[Callable[[], None] | None]] = []
-        """For each thread, the queue that it serves."""
         self._lock = threading.Lock()
         self._loading = threading.Lock()
         self._pacers: dict[RemoteService, Pacer] = {}
-        self._queues: dict[RemoteService | None, queue.SimpleQueue[Callable[[], None] | None]] = {}
+        self._queues: dict[RemoteService | None, _Tasks] = {}
         self._clients: dict[RemoteService, Callable[[Request], Reply] | FatalError] = {}
 
     def start(
@@ -97,14 +138,13 @@ class ApiQueue:
                 # Plain threads, since a pool would swallow a crash and leave a test waiting.
                 for _ in range(service.limits.max_concurrency):
                     threading.Thread(target=_work, args=[self._queues[owner]], daemon=True).start()
-                    self._threads.append(self._queues[owner])
             self._queues[owner].put(lambda: finish(self._outcome(service, request)))
 
     def close(self) -> None:
         """Make no more calls, and let the threads end."""
         with self._lock:
             self._closed = True
-            for tasks in self._threads:
+            for tasks in self._queues.values():
                 tasks.put(None)
 
     def _outcome(self, service: RemoteService, request: Request) -> Reply | LLMEvalError:
@@ -164,14 +204,16 @@ class ApiQueue:
         with self._loading:
             if service not in self._clients:
                 self._clients[service] = service.load(self._environment)
-        if isinstance(client := self._clients[service], FatalError):
+        client = self._clients[service]
+        if isinstance(client, FatalError):
             raise client
         return client
 
 
 def _seconds_to_wait(error: TransientError, tries: int, limits: ApiLimits) -> float:
     """Give the wait before the next try, or stop the run if all the tries cannot last it out."""
-    if (asked := error.retry_after) is None:
+    asked = error.retry_after
+    if asked is None:
         backoff = _FIRST_BACKOFF_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
         return min(backoff, limits.max_retry_after)
     if asked > max(_SHORT_WAIT_SECONDS, limits.max_retry_after * limits.max_retries):
@@ -182,6 +224,7 @@ def _seconds_to_wait(error: TransientError, tries: int, limits: ApiLimits) -> fl
     return min(max(0.0, asked), limits.max_retry_after)
 
 
-def _work(tasks: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+def _work(tasks: _Tasks) -> None:
     while task := tasks.get():
         task()
+    tasks.put(None)  # For the next thread.

@@ -27,6 +27,7 @@ from pytest_llmeval.host.wire import (
     Plan,
     RunSetup,
 )
+from pytest_llmeval.system import services
 from pytest_llmeval.system.cache import Cache
 from pytest_llmeval.system.files import exclusive, write_atomically
 from pytest_llmeval.system.serial import to_json
@@ -62,7 +63,8 @@ class HostClient:
                 self.known_weights[spec] = self._provider.weights(spec)
             except LLMEvalError as error:
                 self.known_weights[spec] = error
-        if isinstance(known := self.known_weights[spec], LLMEvalError):
+        known = self.known_weights[spec]
+        if isinstance(known, LLMEvalError):
             raise known
         return known
 
@@ -85,15 +87,14 @@ class HostClient:
     def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
         found: bytes | None = self._cache.get(key, bytes)
         if found is None:
-            self._cache.put(key, found := work())
+            found = work()
+            self._cache.put(key, found)
         return found
 
-    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
-        return self.once_all(key, lambda: [ask()])[0] if self._calls == "live" else ask()
-
     def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
+        with left_alone():  # On a remote worker, that starts the host.
+            file = Path(self._provider.private_folder(), key)
         # The system releases the lock of a worker that crashes, so nobody waits for ever.
-        file = Path(self._provider.private_folder(), key)
         with exclusive(file.with_suffix(".lock")):
             if not file.exists():
                 try:
@@ -101,9 +102,7 @@ class HostClient:
                 except ModelError as error:
                     write_atomically(file, to_json(str(error)))
                     raise
-            outcome: list[Reply] | str = msgspec.json.decode(
-                file.read_bytes(), type=list[Reply] | str
-            )
+        outcome: list[Reply] | str = msgspec.json.decode(file.read_bytes(), type=list[Reply] | str)
         if isinstance(outcome, str):
             raise ModelError(outcome)
         return outcome
@@ -163,22 +162,19 @@ class HostClient:
             with self._noting_loss():
                 for message in messages:
                     connection.send(message)
-                return self._results(connection, number)
+                while True:
+                    response = connection.recv()
+                    if response.number != number:
+                        raise ConnectionError("it answered another question")
+                    for warning in response.warnings:
+                        self._cache.warn(warning)
+                    if response.results is not None:
+                        return list(response.results)
+                    self._provider.still_waiting(response.progress)
         except BaseException:
             # After a timeout or Ctrl-C, the answer to this question could reach the next.
             connection.close()
             raise
-
-    def _results(self, connection: Connection, number: int) -> list[Any]:
-        while True:
-            response = connection.recv()
-            if response.number != number:
-                raise ConnectionError("it answered another question")
-            for warning in response.warnings:
-                self._cache.warn(warning)
-            if response.results is not None:
-                return list(response.results)
-            self._provider.still_waiting(response.progress)
 
     @contextlib.contextmanager
     def _noting_loss(self) -> Iterator[None]:
@@ -194,8 +190,6 @@ class HostClient:
 
 def connect(address: Address, first_message: object) -> Connection:
     from multiprocessing import connection
-
-    from pytest_llmeval.system import services
 
     connected = connection.Connection(services.connect(address.socket, SILENCE_SECONDS))
     connection.answer_challenge(connected, address.key)

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 from pytest_llmeval.capture import api_models
 from pytest_llmeval.capture.scope import Capture
-from pytest_llmeval.core.backend import Call, EncoderService, RemoteService, Weights
+from pytest_llmeval.core.backend import USUAL_REPLY_TOKENS, Call, RemoteService, Weights
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource, Registry
 from pytest_llmeval.core.reply import Reply
@@ -29,13 +29,15 @@ from pytest_llmeval.core.request import Request
 from pytest_llmeval.engine.builtins import builtin_registry
 from pytest_llmeval.engine.evaluate import Context, evaluate
 from pytest_llmeval.errors import LLMEvalError
-from pytest_llmeval.host.calls import ENCODER_STEP, CallStore
-from pytest_llmeval.host.time_left import TimeLeft
+from pytest_llmeval.host.calls import CallStore, is_for_encoder
 from pytest_llmeval.host.wire import Plan, PlannedCase, Progress
 from pytest_llmeval.models import WORKER_KINDS
 from pytest_llmeval.models.catalog import Catalog
 
 BLOCK_SIZE = 64
+_MOST_GATHERED = 32
+"""A case with so many calls to an encoder, as for an index, has a batch of its own."""
+_CHARACTERS_PER_TOKEN = 4
 
 Awaited = dict[int, Sequence[Call]]
 """For each job, the calls that it needs next."""
@@ -60,8 +62,11 @@ class LookAhead:
         self._block_of: dict[int, int] = {}
         self._unworked: dict[int, list[int]] = {}
         self._at_apis: list[int] = []
+        """The jobs that have left their blocks, in order."""
         self._reach = 0
+        """How many of those may be called ahead, over all workers."""
         self._positions: dict[int, int] = {}
+        """The job that each worker has got to."""
         self._reached: set[int] = set()
         self._called_ahead: set[int] = set()
         self._jobs_of_case: dict[tuple[str, str], list[int]] = {}
@@ -81,7 +86,7 @@ class LookAhead:
                 self._awaited(job, stop_at_apis=True)
         return self._job_of_call.get((call.case, call.key))
 
-    def work_for(self, job: int | None) -> Iterator[None] | None:
+    def work_for(self, job: int | None) -> Iterator[object] | None:
         """The work on the block of `job`, unless that has been started before."""
         block = None if job is None else self._block_of.get(job)
         if block not in self._unworked:
@@ -90,7 +95,7 @@ class LookAhead:
             block = min(earlier)
         return self._work(self._unworked.pop(block))
 
-    def next_work(self) -> Iterator[None] | None:
+    def next_work(self) -> Iterator[object] | None:
         return self.work_for(min(self._unworked, default=None))
 
     def follow(self, worker: int, job: int) -> None:
@@ -129,16 +134,14 @@ class LookAhead:
                 earlier.setdefault(block, set()).update(other for other in own if other < block)
         return earlier
 
-    def _awaited(self, job: int, *, stop_at_apis: bool) -> Sequence[Call]:
-        calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=stop_at_apis)
-        self._foresee(job, calls)
-        return calls
-
-    def _foresee(self, job: int, calls: Sequence[Call]) -> None:
+    def _awaited(self, job: int, *, stop_at_apis: bool, gather: bool = False) -> Sequence[Call]:
+        """Give a job a dry run, and note whose calls those are."""
+        calls = self._dry_run.awaited(self._jobs[job], stop_at_apis=stop_at_apis, gather=gather)
         for call in calls:
             self._job_of_call.setdefault((call.case, call.key), job)
+        return calls
 
-    def _past_encoders(self, jobs: Sequence[int]) -> Generator[None, None, Awaited]:
+    def _past_encoders(self, jobs: Sequence[int]) -> Generator[object, None, Awaited]:
         """Run the encoders for all jobs together, until each job ends or awaits another model.
 
         Those models' batches are thus the same whether or not the encoders' results were cached.
@@ -146,26 +149,21 @@ class LookAhead:
         awaited: Awaited = {}
         while jobs:
             for job in jobs:
-                awaited[job] = self._dry_run.awaited(
-                    self._jobs[job], stop_at_apis=True, gather=True
-                )
-            jobs = [
-                job
-                for job in jobs
-                if any(isinstance(call.service, EncoderService) for call in awaited[job])
-            ]
-            yield from self._store.encode_in_steps([c for job in jobs for c in awaited[job]])
+                awaited[job] = self._awaited(job, stop_at_apis=True, gather=True)
+            jobs = [job for job in jobs if any(map(is_for_encoder, awaited[job]))]
+            calls = [call for job in jobs for call in awaited[job] if is_for_encoder(call)]
+            yield from self._store.run_batches(calls)
         return awaited
 
-    def _work(self, jobs: Sequence[int]) -> Iterator[None]:
+    def _work(self, jobs: Sequence[int]) -> Iterator[object]:
         while jobs:
             started = self._clock()
             waiting: Awaited = {}
-            for job, calls in (yield from self._past_encoders(jobs)).items():
-                self._foresee(job, calls)
-                if calls and isinstance(service := calls[0].service, RemoteService):
+            awaited = yield from self._past_encoders(jobs)
+            for job, calls in awaited.items():
+                if calls and isinstance(calls[0].service, RemoteService):
                     bisect.insort(self._at_apis, job)
-                    self._reach = max(self._reach, service.limits.max_concurrency)
+                    self._reach = max(self._reach, calls[0].service.limits.max_concurrency)
                 elif calls:
                     waiting[job] = calls
             self._call_apis_ahead()
@@ -180,7 +178,7 @@ class LookAhead:
                 yield
 
     def _clock(self) -> float:
-        return time.monotonic() - self._store.loading_seconds
+        return time.monotonic() - self._store.pool.loading_seconds
 
     def _note_progress(self, done: int, seconds_left: float | None) -> None:
         """Note the cases of the batch under way. A later stage takes no case back."""
@@ -204,6 +202,41 @@ class LookAhead:
         started = [self._store.start(c) for c in calls if isinstance(c.service, RemoteService)]
         if started:
             started[-1].add_done_callback(lambda _: self._later(lambda: self._advance(job)))
+
+
+class TimeLeft:
+    """Estimates how long the rest of a plan will take, from the tokens that it holds."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self._tokens = []
+        read: set[str] = set()  # A system prompt that many share is read once.
+        for request in requests:
+            texts = {message.content for message in request.messages} - read
+            read |= texts
+            reply = min(request.params.max_tokens or USUAL_REPLY_TOKENS, USUAL_REPLY_TOKENS)
+            self._tokens.append(sum(map(len, texts)) / _CHARACTERS_PER_TOKEN + reply)
+        self._unseen = set(range(len(requests)))
+        self._total = sum(self._tokens)
+        self._seen = self._worked = self._batch = 0.0
+        self._seconds = self._batch_seconds = 0.0
+
+    def begin(self, jobs: Sequence[int], waiting: Sequence[int]) -> None:
+        """Note the next batch: those of `jobs` that are `waiting` for a model."""
+        self._worked += self._batch
+        self._seconds += self._batch_seconds
+        self._batch = sum(self._tokens[job] for job in waiting)
+        self._seen += sum(self._tokens[job] for job in self._unseen.intersection(jobs))
+        self._unseen.difference_update(jobs)
+
+    def after(self, share: float, seconds: float) -> float | None:
+        """The seconds that are left, if that `share` of the batch took so many."""
+        self._batch_seconds = seconds
+        worked = self._worked + share * self._batch
+        if not worked:
+            return None
+        # Cached cases need no batch, and judged ones need several. The rest will be as these.
+        unseen = (self._total - self._seen) * (self._worked + self._batch) / self._seen
+        return (self._seconds + seconds) * ((1 - share) * self._batch + unseen) / worked
 
 
 class _Waiting(BaseException):
@@ -261,52 +294,49 @@ class DryRun:
         self._stop_at_apis, self._gather = stop_at_apis, gather
         try:
             with contextlib.suppress(Exception):
-                evaluate(
-                    planned.case, self._catalog.build(planned.spec), self._context, planned.name
-                )
+                model = self._catalog.build(planned.spec)
+                evaluate(planned.case, model, self._context, planned.name)
         except _Waiting as waiting:
             return waiting.calls
         return ()
 
     def weights(self, spec: str) -> Weights:
-        if spec not in self._weights:
-            raise _Waiting
-        if isinstance(known := self._weights[spec], LLMEvalError):
+        known = self._weights.get(spec, _Waiting())
+        if isinstance(known, BaseException):
             raise known
         return known
 
     def remember(self, key: str, ask: Callable[[], Reply]) -> Reply:
         raise _Waiting
 
-    def warn(self, message: str) -> None:
-        """The case's own test will say it."""
-
     def remembers(self, key: str) -> bool:
         return False
-
-    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
-        raise _Waiting
 
     def memo(self, key: str, work: Callable[[], bytes]) -> bytes:
         return work()
 
-    def once(self, key: str, ask: Callable[[], Reply]) -> Reply:
+    def once_all(self, key: str, ask: Callable[[], list[Reply]]) -> list[Reply]:
         return ask()
+
+    def warn(self, message: str) -> None:
+        """The case's own test will say it."""
 
     def attempt(self, calls: Sequence[Call]) -> list[Any]:
         return api_models.attempt(calls, self._attempt, refresh=self._refresh)
 
     def _attempt(self, calls: Sequence[Call]) -> list[Any]:
-        if not self._gather or len(calls) >= ENCODER_STEP:
+        if not self._gather or len(calls) >= _MOST_GATHERED:
             self._store.encode(calls)
         results = [self._store.result(call) for call in calls]
-        if waiting := [c for c, r in zip(calls, results, strict=True) if not self._usable(c, r)]:
+        waiting = [c for c, r in zip(calls, results, strict=True) if not self._usable(c, r)]
+        if waiting:
             raise _Waiting(waiting)
         return [result.result() for result in results]
 
     def _usable(self, call: Call, result: Future[Any]) -> bool:
         if result.done() and self._stop_at_apis and isinstance(call.service, RemoteService):
-            return isinstance(reply := result.result(), Reply) and reply.cached
+            reply = result.result()
+            return isinstance(reply, Reply) and reply.cached
         return result.done()
 
 

@@ -1,36 +1,42 @@
-"""Fetches each model once, and starts and ends the host.
+"""Fetches each model once, and gets a run its host.
 
-The controller does this. Workers on a machine without one meet in a private folder, and each holds
-a shared lock on a file in it. Their host ends when the last lock is released.
+A host is the run's own, and ends with the controller. Or it is leased, and ends a while after the
+last run that uses it: with `keep_warm`, and for remote workers, which have no controller nearby.
+A leased host keeps weights only. Each run brings its own plan, budget, keys and settings.
 """
-
-from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+
+from msgspec import structs
 
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError
-from pytest_llmeval.host.client import ask_host
-from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup, Progress
+from pytest_llmeval.errors import FatalError, LLMEvalError, ModelUnavailableError, SettingsError
+from pytest_llmeval.host.client import ask_host, connect
+from pytest_llmeval.host.wire import SETUP_VARIABLE, Address, HostSetup, Lease, Progress
 from pytest_llmeval.models.local.store import SMALLEST, Store
 from pytest_llmeval.system import services
-from pytest_llmeval.system.files import CAN_SHARE_LOCKS, exclusive, lock, unlock
+from pytest_llmeval.system.files import CAN_SHARE_LOCKS, folder_locked
 from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
-from pytest_llmeval.system.serial import digest
-from pytest_llmeval.system.services import is_private, temp_folder, user_id
+from pytest_llmeval.system.serial import short_digest
 
-_MEMBERS = "members"
+# What shapes how models load and APIs are reached. No key is among them.
+_HOST_VARIABLES = re.compile(
+    r"(PATH|HOME|LANG|TMPDIR|TEMP|SYSTEMROOT|PYTHON(PATH|HOME|UTF8)|XDG_CACHE_HOME|LLMEVAL_HOME)"
+    r"|(LC|LD|DYLD|CUDA|HIP|ROCR|GGML|OMP|GOMP|MKL|OPENBLAS|SSL_CERT)_.*|(?i:.*_proxy)"
+)
+_LATECOMER_SECONDS = 1.0
+"""How long a host waits for another of its machine's remote workers."""
 
 
 class HostManager:
@@ -44,53 +50,52 @@ class HostManager:
         environment: Mapping[str, str],
         say: Callable[[str], None],
     ) -> None:
-        self.found: dict[str, Weights] = {}
-        self.stand_ins: list[StandIn] = []
         self._root = root
         self._settings = settings
         self._environment = environment
         self._say = say
         self._store = Store(root, say)
-        self._refused: dict[str, LLMEvalError] = {}
+        self._fetched: dict[str, Weights | LLMEvalError] = {}
+        self._stand_ins: dict[str, StandIn] = {}
         self._fetching = threading.Lock()
         self._starting = threading.RLock()
         self._folder: str | None = None
-        self._process: subprocess.Popen[bytes] | None = None
         self._address: Address | None = None
         self._closed = False
+        self._ending = contextlib.ExitStack()
 
     def weights(self, spec: str) -> Weights:
         with self._fetching:
-            if spec not in self.found and spec not in self._refused:
-                self._fetch(spec)
-        if spec in self._refused:
-            raise self._refused[spec]
-        return self.found[spec]
+            if spec not in self._fetched:
+                self._fetched[spec] = self._fetch(spec)
+        fetched = self._fetched[spec]
+        if isinstance(fetched, LLMEvalError):
+            raise fetched
+        return fetched
 
     def outcome(self, spec: str) -> str | StandIn | None:
         """The hash of what `weights` found, or the stand-in that it chose."""
-        if spec in self.found:
-            return self.found[spec].sha256
-        return next((stand_in for stand_in in self.stand_ins if stand_in.wanted == spec), None)
+        fetched = self._fetched.get(spec)
+        return fetched.sha256 if isinstance(fetched, Weights) else self._stand_ins.get(spec)
 
-    def _fetch(self, spec: str) -> None:
+    def _fetch(self, spec: str) -> Weights | LLMEvalError:
         stand_in = self._settings.if_unavailable
         is_gguf = not spec.startswith("checkpoint:")
         replaceable = is_gguf and stand_in is not None and spec != self._settings.spec_of(stand_in)
         try:
-            self.found[spec] = self._store.weights(spec, trust_refusal=replaceable)
+            return self._store.weights(spec, trust_refusal=replaceable)
         except ModelUnavailableError as error:
-            if replaceable and stand_in:
-                self.stand_ins.append(StandIn(stand_in, spec, str(error)))
-                self._say(str(self.stand_ins[-1]))
-            elif is_gguf and not stand_in:
-                error = ModelUnavailableError(
+            if is_gguf and not stand_in:
+                return ModelUnavailableError(
                     f"{spec} is unavailable: {error}. Check the network, choose another model,"
                     f' or name a stand-in in the settings: if_unavailable = "{SMALLEST}"'
                 )
-            self._refused[spec] = error
+            if replaceable and stand_in:
+                self._stand_ins[spec] = StandIn(stand_in, spec, str(error))
+                self._say(str(self._stand_ins[spec]))
+            return error
         except LLMEvalError as error:
-            self._refused[spec] = error
+            return error
 
     def private_folder(self) -> str:
         with self._starting:
@@ -100,6 +105,7 @@ class HostManager:
                 except OSError as error:
                     fix = "Set TMPDIR to a folder with room."
                     raise FatalError(f"cannot make a temporary folder: {error}. {fix}") from None
+                self._ending.callback(shutil.rmtree, self._folder, ignore_errors=True)
             return self._folder
 
     def host(self) -> Address:
@@ -119,13 +125,16 @@ class HostManager:
 
     def loading_seconds(self) -> float:
         """How long this run's own host has spent loading models."""
-        is_own = self._process is not None and self._process.poll() is None
-        status = ask_host(self._address, "status") if self._address and is_own else None
+        address = self._address
+        status = ask_host(address, "status") if address and not address.lease else None
         return status.loading_seconds if status else 0.0
 
     def _start(self) -> Address:
         address = Address(self.private_folder(), os.urandom(32))
-        self._process = self._spawn(HostSetup(address, os.getpid()), self._environment)
+        process = self._spawn(HostSetup(address, os.getpid()), self._environment)
+        self._ending.callback(process.wait)
+        # Each result is in the cache before anyone sees it, so there is nothing to save.
+        self._ending.callback(process.kill)
         return address
 
     def _spawn(self, setup: HostSetup, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
@@ -144,80 +153,87 @@ class HostManager:
     def close(self) -> None:
         with self._starting:
             self._closed = True
-            if self._process:
-                # Each result is in the cache before anyone sees it, so there is nothing to save.
-                self._process.kill()
-                self._process.wait()
-            if self._folder:
-                shutil.rmtree(self._folder, ignore_errors=True)
+            self._ending.close()
 
 
-class SharedHostManager(HostManager):
-    def join(self, meeting: str) -> None:
-        """Join this machine's workers. `meeting` is a random word that only they know."""
-        if not CAN_SHARE_LOCKS:
-            raise FatalError("remote workers need Linux or macOS. Use -n, or --llmeval-shard.")
-        folder = Path(temp_folder(), f"llmeval-{digest(meeting, user_id())[:16]}")
-        try:
-            while (membership := _enter(folder)) is None:
-                pass
-        except OSError as error:
-            raise FatalError(f"cannot make a folder for the model host: {error}") from None
-        self._membership = membership
-        self._folder = str(folder)
+class WarmHostManager(HostManager):
+    """Takes a lease on the project's warm host, and starts one if none fits."""
 
     def _start(self) -> Address:
-        folder = Path(self.private_folder())
-        with exclusive(folder / "start.lock"):
-            if not (folder / "key").exists():
-                address = Address(str(folder), os.urandom(32))
-                process = self._spawn(HostSetup(address, None), self._environment)
-                # A socket server outlives the run, and would keep the host as a zombie.
-                threading.Thread(target=process.wait, daemon=True).start()
-                (folder / "key").write_bytes(address.key)
-            return Address(str(folder), (folder / "key").read_bytes())
+        lease = Lease(os.urandom(8).hex(), self._settings.keep_warm)
+        return self._leased(_prefix(self._root.resolve()), lease)
 
-    def close(self) -> None:
-        with self._starting, self._membership as membership:
-            self._closed = True
-            unlock(membership)
-            if lock(membership, wait=False):  # Or else others are still at work.
-                _clear(Path(self.private_folder()), membership)
+    def _leased(self, prefix: str, lease: Lease) -> Address:
+        """Find the host by the `prefix` of its folder. One that was started otherwise retires."""
+        variables = {n: v for n, v in self._environment.items() if _HOST_VARIABLES.fullmatch(n)}
+        fitting = prefix + short_digest(sys.executable, _installed_code(), variables)[:6]
+        with folder_locked(self._root):
+            for address in _hosts(prefix):
+                if not Path(address.folder).name.startswith(fitting):
+                    ask_host(address, "retire")
+                elif self._take(lease, address):
+                    return structs.replace(address, lease=lease.id)
+            folder = tempfile.mkdtemp(prefix=fitting, dir=services.temp_folder())
+            address = Address(folder, os.urandom(32), lease.id)
+            process = self._spawn(HostSetup(address, None), variables)
+            threading.Thread(target=process.wait, daemon=True).start()  # Or it would be a zombie.
+            Path(folder, "key").write_bytes(address.key)
+            self._take(lease, address)  # If it has died, the first call shows its log.
+            return address
 
-
-def outlast_members(folder: Path) -> None:
-    """Return when the last worker has left, with the folder removed."""
-    with contextlib.suppress(FileNotFoundError), (folder / _MEMBERS).open("rb") as file:
-        lock(file)
-        _clear(folder, file)
-
-
-def _enter(folder: Path) -> BinaryIO | None:
-    """Take a shared lock in the folder, or give `None` if the last member just removed it."""
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(mode=0o700)
-    try:
-        if not is_private(folder):
-            raise PermissionError(f"{folder} is not private")
-        file = (folder / _MEMBERS).open("a+b")
-    except FileNotFoundError:
-        return None
-    lock(file, shared=True)
-    if _is_current(folder, file):
-        return file
-    file.close()
-    return None
-
-
-def _clear(folder: Path, members: BinaryIO) -> None:
-    if _is_current(folder, members):
-        # Moved first, so that a latecomer finds all of it or nothing.
-        leftovers = folder.rename(folder.with_name(f"{folder.name}-{os.urandom(4).hex()}"))
-        shutil.rmtree(leftovers, ignore_errors=True)
-
-
-def _is_current(folder: Path, members: BinaryIO) -> bool:
-    try:
-        return os.path.samestat(os.fstat(members.fileno()), (folder / _MEMBERS).stat())
-    except FileNotFoundError:
+    def _take(self, lease: Lease, address: Address) -> bool:
+        with contextlib.suppress(OSError, EOFError):
+            connection = self._ending.enter_context(connect(address, lease))
+            if connection.recv():
+                return True
+            connection.close()
         return False
+
+
+class SharedHostManager(WarmHostManager):
+    """For a remote worker. Those of one run on one machine share a host, and its folder."""
+
+    def join(self, meeting: str) -> None:
+        """`meeting` is a random word that only the run's workers know."""
+        if not CAN_SHARE_LOCKS:
+            raise FatalError("remote workers need Linux or macOS. Use -n, or --llmeval-shard.")
+        self._meeting = meeting
+
+    def private_folder(self) -> str:
+        return self.host().folder
+
+    def _start(self) -> Address:
+        return self._leased(_prefix(self._meeting), Lease(self._meeting, _LATECOMER_SECONDS))
+
+
+def host_manager(
+    root: Path, settings: Settings, environment: Mapping[str, str], say: Callable[[str], None]
+) -> HostManager:
+    """Make the manager that the settings ask for."""
+    if settings.keep_warm and not CAN_SHARE_LOCKS:
+        raise SettingsError("keep_warm needs Linux or macOS.")
+    kind = WarmHostManager if settings.keep_warm else HostManager
+    return kind(root, settings, environment=environment, say=say)
+
+
+def warm_hosts(root: Path) -> Iterator[Address]:
+    """Find this user's warm hosts for a project."""
+    return _hosts(_prefix(root.resolve()))
+
+
+def _hosts(prefix: str) -> Iterator[Address]:
+    for folder in sorted(Path(services.temp_folder()).glob(f"{prefix}*")):
+        with contextlib.suppress(OSError):  # It may be ending.
+            if services.is_private(folder):
+                yield Address(str(folder), (folder / "key").read_bytes())
+
+
+def _prefix(owner: Path | str) -> str:
+    return f"llmeval-{short_digest(os.fsencode(owner), services.user_id())[:8]}"
+
+
+def _installed_code() -> list[int]:
+    """When our files, and the folders that packages are installed to, were last changed."""
+    ours = sorted(Path(__file__).parents[1].rglob("*.py"))
+    packages = [Path(folder) for folder in sys.path if folder.endswith("-packages")]
+    return [path.stat().st_mtime_ns for path in (*ours, *packages) if path.exists()]

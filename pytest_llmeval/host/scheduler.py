@@ -1,18 +1,23 @@
 """The host's state: a pool of models, a session for each run, and the one thread that computes."""
 
+import contextlib
+import os
 import queue
 import threading
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from pytest_llmeval.core.backend import BatchService, Call
+from pytest_llmeval.core.backend import Call, LocalService
 from pytest_llmeval.host.apis import ApiQueue
 from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
-from pytest_llmeval.host.wire import Plan, Progress, RunSetup
+from pytest_llmeval.host.wire import HostStatus, Lease, Plan, Progress, RunSetup
 from pytest_llmeval.system.cache import Cache
+
+_FIRST_LEASE_SECONDS = 60.0
 
 Task = Callable[[], None]
 
@@ -24,7 +29,6 @@ class HostSession:
         self.cache = Cache(run.cache_folder, run.run_id)
         self.ended = False
         self._environment = run.environment
-        self._pool = pool
         self.apis = ApiQueue(run.max_cost, run.environment)
         self._store = CallStore(pool, self.cache, self.apis)
         self._later = later
@@ -54,7 +58,9 @@ class HostSession:
 
     def _companions(self, calls: Sequence[Call]) -> Iterator[Call]:
         """Other tests' unplanned calls to these models, where timing cannot change an answer."""
-        services = set(filter(self._pool.is_reproducible, (call.service for call in calls)))
+        engines = self._store.pool.engines.items()
+        services = {call.service for call in calls}
+        services &= {service for service, engine in engines if engine.is_reproducible}
         others = (call for job, own in self._waiting if job is None for call in own)
         return (call for call in others if call.service in services)
 
@@ -69,7 +75,6 @@ class HostSession:
         """Stop working for this run. Its workers' connections close at their next heartbeat."""
         self.ended = True
         self._later(self._store.close)
-        self._later(self.cache.close)
 
     def _adopt(self, plan: Plan) -> None:
         if plan.number > self._plan_number:
@@ -82,8 +87,7 @@ class HostSession:
         if self._lookahead and job is not None:
             self._lookahead.follow(worker, job)
         self._store.encode(calls)
-        if batched := [call for call in calls if isinstance(call.service, BatchService)]:
-            self._waiting.append((job, batched))
+        self._waiting.append((job, [c for c in calls if isinstance(c.service, LocalService)]))
 
 
 class Scheduler:
@@ -93,30 +97,69 @@ class Scheduler:
     """
 
     def __init__(self) -> None:
-        self.pool = ModelPool()
-        self._sessions: dict[tuple[str, str], HostSession] = {}
-        self._ended_leases: set[str] = set()
-        self._opening = threading.Lock()
+        self._pool = ModelPool()
         self._inbox: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._sessions: dict[tuple[str, str], HostSession] = {}
+        self._leases: Counter[str] = Counter()
+        self._deadline = time.monotonic() + _FIRST_LEASE_SECONDS
+        self._retired = False
+        self._changed = threading.Condition()
 
     def session(self, run: RunSetup) -> HostSession | None:
         """Give the session of a run, which its first worker opens, or `None` if it has ended."""
-        with self._opening:
+        with self._changed:
+            if run.lease and not self._leases[run.lease]:
+                return None
             key = (run.lease, run.run_id)
-            if key not in self._sessions and run.lease not in self._ended_leases:
-                self._sessions[key] = HostSession(run, self.pool, self._inbox.put)
-            return self._sessions.get(key)
+            if key not in self._sessions:
+                self._sessions[key] = HostSession(run, self._pool, self._inbox.put)
+            return self._sessions[key]
 
-    def end_sessions(self, lease: str) -> None:
-        with self._opening:
-            self._ended_leases.add(lease)
-            for key in [key for key in self._sessions if key[0] == lease]:
-                self._sessions.pop(key).end()
+    @contextlib.contextmanager
+    def leased(self, lease: Lease) -> Iterator[bool]:
+        """Count a run in for the block, and give whether the host will stay for it."""
+        with self._changed:
+            self._leases[lease.id] += 1
+            granted = not self._retired
+        try:
+            yield granted
+        finally:
+            with self._changed:
+                self._leases[lease.id] -= 1
+                for key in list(self._sessions):
+                    if not self._leases[key[0]]:
+                        self._sessions.pop(key).end()
+                self._deadline = time.monotonic() + lease.keep_warm
+                self._changed.notify()
+
+    def retire(self) -> None:
+        """Grant no more leases, and wait for none."""
+        with self._changed:
+            self._retired = True
+            self._changed.notify()
+
+    def wait_until_idle(self) -> None:
+        """Return when no run holds a lease, and none has come in time."""
+        with self._changed:
+            while self._leases.total() or self._seconds_left():
+                self._changed.wait(None if self._leases.total() else self._seconds_left())
+            self._retired = True
+
+    def status(self) -> HostStatus:
+        with self._changed:
+            models, loading = len(self._pool.engines), self._pool.loading_seconds
+            return HostStatus(
+                os.getpid(), models, loading, self._leases.total(), self._seconds_left()
+            )
+
+    def _seconds_left(self) -> float:
+        return 0.0 if self._retired else max(0.0, self._deadline - time.monotonic())
 
     def work_forever(self) -> NoReturn:
         while True:
             self._read_inbox()
-            if (found := self._next_work()) is None:
+            found = self._next_work()
+            if found is None:
                 self._inbox.get()()
                 continue
             # Work is never broken off for other work: that would change its batches.
@@ -134,7 +177,8 @@ class Scheduler:
     def _next_work(self) -> tuple[HostSession, Iterator[object]] | None:
         """What a test of any run waits for goes before work ahead."""
         sessions = list(self._sessions.values())
-        sources = (HostSession.awaited_work, HostSession.work_ahead)
-        return next(
-            ((s, work) for source in sources for s in sessions if (work := source(s))), None
-        )
+        for source in (HostSession.awaited_work, HostSession.work_ahead):
+            for session in sessions:
+                if work := source(session):
+                    return session, work
+        return None

@@ -28,7 +28,7 @@ class Address(Struct, frozen=True):
     folder: str
     key: bytes
     lease: str = ""
-    """On a warm host: the lease that this run's sessions end with."""
+    """The id of the `Lease` that this run's sessions end with, if it has one."""
 
     @property
     def socket(self) -> str:
@@ -44,9 +44,7 @@ class HostSetup(Struct, frozen=True):
 
     address: Address
     parent_pid: int | None
-    """`None` for a host that the workers of a machine share, and that ends with the last."""
-    warm: bool = False
-    """Whether it outlives its starter, and ends when no run has held a lease for a while."""
+    """The host ends with this process. With `None`, it ends when no run holds a `Lease` on it."""
 
     def as_text(self) -> str:
         """Write it as ASCII, which is true even to a path that the locale cannot decode."""
@@ -68,9 +66,10 @@ class RunSetup(Struct, frozen=True):
 
 
 class Lease(Struct, frozen=True):
-    """A first message that keeps a warm host alive for as long as its connection is open."""
+    """A first message that keeps a host alive for as long as its connection is open."""
 
     id: str
+    """The remote workers of one run each hold a lease, with the same id."""
     keep_warm: float
     """Seconds for which the host then waits for another run."""
 
@@ -106,9 +105,9 @@ class PlannedCase(Struct, frozen=True):
 
         Those of plugins are left out, since the host could not import them.
         """
-        kept = [c for c in case.checks if (c.needs or c.hard) and _is_built_in(c)]
-        is_judged = any("judge" in check.needs for check in kept)
-        checks = tuple(check for check in kept if check.needs or is_judged)
+        ours = list(filter(_is_built_in, case.checks))
+        is_judged = any("judge" in check.needs for check in ours)
+        checks = tuple(check for check in ours if check.needs or (check.hard and is_judged))
         plain = structs.replace(case, checks=checks, probes=logprob_probes(case), metadata={})
         return cls(name, spec, plain)
 

@@ -6,12 +6,8 @@ from pytest_llmeval.core.registry import Registry
 from pytest_llmeval.models.api.endpoint import PROVIDERS
 from pytest_llmeval.models.app.code import PythonModel
 from pytest_llmeval.models.local.embedding import HostedEmbedder
-from pytest_llmeval.models.local.model import gguf_model
-from pytest_llmeval.models.local.nli import (
-    HostedEntailmentModel,
-    HostedNliModel,
-    multilingual_model,
-)
+from pytest_llmeval.models.local.model import CheckpointModel, gguf_model
+from pytest_llmeval.models.local.nli import agreement_model, entailment_model, multilingual_model
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
 from pytest_llmeval.system.lazy import imported
@@ -22,7 +18,7 @@ WORKER_KINDS = frozenset({"python", "agent", "command"})
 
 def register(registry: Registry) -> None:
     registry.add_model_kind("gguf", gguf_model)
-    registry.add_model_kind("transformers", imported("models.local.model", "CheckpointModel"))
+    registry.add_model_kind("transformers", CheckpointModel)
     for kind in PROVIDERS:
         registry.add_model_kind(kind, partial(imported("models.api.model", "ApiModel"), kind))
     registry.add_model_kind("python", PythonModel)
@@ -32,10 +28,8 @@ def register(registry: Registry) -> None:
     registry.add_model_kind("echo", EchoModel)
     registry.add_model_kind("router", imported("models.router.router", "Router"))
     registry.add_helper("embedder", lambda s: HostedEmbedder(s.settings.embedding_model, s.backend))
-    registry.add_helper("nli", lambda s: HostedNliModel(s.settings.nli_model, s.backend))
-    registry.add_helper(
-        "entailment", lambda s: HostedEntailmentModel(s.settings.entailment_model, s.backend)
-    )
+    registry.add_helper("nli", agreement_model)
+    registry.add_helper("entailment", entailment_model)
     registry.add_helper("multilingual", multilingual_model)
     registry.add_helper("perplexity", lambda s: (m := s.settings.perplexity_model) and s.build(m))
     registry.add_helper("user", UserSimulator)

@@ -138,12 +138,12 @@ class Catalog:
                     f'the model "{name}" sets "{key}", which is only for {" and ".join(kinds)}.'
                 )
         hashes: FileHashes = ()
-        if isinstance(version := options.version, VersionFiles):
-            hashes = version_files(self._root, version.files, name)
-            options = structs.replace(options, version=(version := digest(hashes)))
+        if isinstance(options.version, VersionFiles):
+            hashes = version_files(self._root, options.version.files, name)
+            options = structs.replace(options, version=digest(hashes))
         source = self.source(argument, options)
         model = as_model(self._kinds[kind](source), name, Sharing(self._backend, name))
-        if version and not model.runs_in_host:
+        if options.version and not model.runs_in_host:
             if isinstance(model, PythonModel):
                 model = VersionedCode(model, source, by_hand=not hashes)
             else:

@@ -9,7 +9,7 @@ import pytest
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.run import StandIn
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.host.warm import host_manager
+from pytest_llmeval.host.manager import host_manager
 from pytest_llmeval.host.wire import Address, Progress
 from pytest_llmeval.plugin.channel import ChannelToWorker
 from pytest_llmeval.plugin.config import RunConfig

@@ -13,7 +13,7 @@ from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.core.settings.models import ModelSettings
 from pytest_llmeval.core.settings.reading import load_settings
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.host.warm import host_manager
+from pytest_llmeval.host.manager import host_manager
 from pytest_llmeval.models.router.router import Router
 from pytest_llmeval.runs.evaluator import Evaluator
 from pytest_llmeval.system.cache import Cache, say_on_stderr

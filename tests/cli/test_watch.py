@@ -13,7 +13,7 @@ import pytest
 from host_helpers import FAKE, is_alive, take_log, use_fake_engine, wait_until
 from support import PLUGINS
 
-from pytest_llmeval.host.warm import warm_hosts
+from pytest_llmeval.host.manager import warm_hosts
 
 APP = """
 import contextlib, glob, pathlib, sqlite3

@@ -104,9 +104,13 @@ def test_a_mistyped_path_gets_no_stand_in(project, hub):
 
 
 @pytest.mark.parametrize(
-    ("package", "model"), [("llama-cpp-python", None), ("sentence-transformers", "echo")]
+    ("package", "model", "fix"),
+    [
+        ("llama-cpp-python", None, "llmeval setup"),
+        ("sentence-transformers", "echo", "pip install sentence-transformers"),
+    ],
 )
-def test_a_missing_extra_is_named_before_any_download(project, hub, package, model):
+def test_a_missing_extra_is_named_before_any_download(project, hub, package, model, fix):
     project.write("cases/b.yaml", "- {prompt: one, targets: [one], similarity: true}")
     project.write(
         "conftest.py",
@@ -119,7 +123,7 @@ def test_a_missing_extra_is_named_before_any_download(project, hub, package, mod
     )
     ran = project.run("cases", model=model)
     assert ran.code == pytest.ExitCode.USAGE_ERROR
-    assert f"pip install {package}" in ran.text
+    assert fix in ran.text
     assert hub.requests == []
 
 

@@ -8,15 +8,14 @@ from pytest_llmeval.core.backend import ApiLimits, RemoteService
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import FatalError, ModelError, TransientError
-from pytest_llmeval.host import apis, pacing
+from pytest_llmeval.host import apis
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds + 1e-9)
-    for module in (apis, pacing):
-        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(apis, "time", clock)
     return clock
 
 
@@ -54,7 +53,7 @@ def test_it_settles_near_a_limit_that_it_was_not_told(clock):
 
 
 def test_one_429_holds_back_every_thread_and_those_under_way_count_once(clock):
-    pacer = pacing.Pacer(ApiLimits(8, True, 3, 30))
+    pacer = apis.Pacer(ApiLimits(8, True, 3, 30))
     together = [pacer.wait() for _ in range(8)]
     clock.sleep(1)
     for started in together:

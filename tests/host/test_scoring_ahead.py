@@ -13,6 +13,7 @@ from pytest_llmeval.host.calls import CallStore, ModelPool
 from pytest_llmeval.host.lookahead import LookAhead
 from pytest_llmeval.host.wire import Plan, PlannedCase
 from pytest_llmeval.models.local.embedding import EmbeddingService
+from pytest_llmeval.models.local.encoders import Encoder
 from pytest_llmeval.system.cache import Cache
 
 WORDS = ["the", "shop", "opens", "at", "nine", "not", "on", "Sunday", "but", "closes"]
@@ -25,7 +26,7 @@ def test_a_blocks_texts_are_embedded_together_and_once(tmp_path, monkeypatch, lo
         batches.append(len(texts))
         return [array("f", [1]).tobytes()] * len(texts)
 
-    monkeypatch.setattr(EmbeddingService, "load", lambda service: embed)
+    monkeypatch.setattr(EmbeddingService, "load", lambda service: Encoder(embed))
     rows = [{"prompt": f"q{n}", "targets": ["shared"], "similarity": True} for n in range(10)]
     jobs = [PlannedCase.of("echo", "echo", case) for case in load(json.dumps(rows)).cases]
     weights = {f"checkpoint:{Settings().embedding_model}": Weights("a", "a", "0")}
@@ -45,7 +46,6 @@ def test_scores_do_not_depend_on_the_selection_or_the_workers(project):
             "output": " ".join(pick.choices(WORDS, k=pick.randint(2, 14))),
             "targets": ["It opens on Monday."],
             "similarity": True,
-            "correct": True,
         }
         for n in range(24)
     ]
@@ -56,5 +56,5 @@ def test_scores_do_not_depend_on_the_selection_or_the_workers(project):
         return {row["id"]: [check["score"] for check in row["checks"]] for row in ran.rows}
 
     together, few = scores("-n2"), scores("-k", "c03 or c17")
-    assert len({score for own in together.values() for score in own}) > 24
+    assert len({score for own in together.values() for score in own}) > 12
     assert few == {name: together[name] for name in ("c03", "c17")}

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_llmeval.core.request import Params, Request
-from pytest_llmeval.host.time_left import TimeLeft
+from pytest_llmeval.host.lookahead import TimeLeft
 
 
 def asking(*tokens):

@@ -4,13 +4,13 @@ from typing import ClassVar
 
 import pytest
 
-from pytest_llmeval.core.backend import BatchService, Call
+from pytest_llmeval.core.backend import Call, Engine, LocalService
 from pytest_llmeval.host.calls import ModelPool
 from pytest_llmeval.host.scheduler import HostSession
 from pytest_llmeval.host.wire import RunSetup
 
 
-class Engine:
+class Joining(Engine):
     def __init__(self, is_reproducible):
         self.is_reproducible = is_reproducible
 
@@ -18,14 +18,14 @@ class Engine:
         yield [(place, "".join(payloads)) for place in range(len(payloads))]
 
 
-class Service(BatchService, frozen=True):
+class Service(LocalService, frozen=True):
     """Its answer is the whole batch."""
 
     result_type: ClassVar[type] = str
     is_reproducible: bool
 
     def load(self):
-        return Engine(self.is_reproducible).generate
+        return Joining(self.is_reproducible)
 
 
 @pytest.mark.parametrize(

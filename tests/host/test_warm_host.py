@@ -21,7 +21,7 @@ from host_helpers import (
 )
 
 from pytest_llmeval.host.client import ask_host
-from pytest_llmeval.host.warm import warm_hosts
+from pytest_llmeval.host.manager import warm_hosts
 
 
 @pytest.fixture(autouse=True)

@@ -111,8 +111,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Folders that hold case files."""
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     """The sentence-transformers model behind `similarity`: a hub name or a folder."""
-    nli_model: Name = "facebook/bart-large-mnli"
-    """The model behind `agrees`: a hub name or a folder."""
+    nli_model: Name | None = None
+    """Another model than `entailment_model` for `agrees`: a hub name or a folder."""
     judge: Name | tuple[Name, ...] = ()
     """The model that scores rubrics, or several. `--llmeval-judge` overrides it."""
     judge_samples: Annotated[int, Meta(ge=1, le=25)] = 1

@@ -105,25 +105,39 @@ class ChatTemplate:
         self._special = re.compile(f"({'|'.join(map(re.escape, specials)) or '(?!)'})")
 
     def prompt(self, request: Request) -> Prompt:
-        turns, shown = self._turns(request.messages, request.tools)
-        folds = any(turn["role"] == "system" for turn in turns) and not self._takes_system
-        turns = _folded(turns) if folds else turns
-        reasoning = self._reasoning(request)
-        text = self._render(turns, shown, reasoning)
-        thinks = reasoning != "off" or self._thinks_anyway(text, turns, shown)
-        if reasoning == "off" and opened_block(text) == "<think>":  # It has no switch.
-            text, thinks = f"{text}\n</think>\n\n", False
-        elif reasoning != "off" and request.json_schema and self._has_think_tag:
-            text += "" if opened_block(text) else "<think>\n"  # The schema would forbid it.
+        changed_in = 1
+        turns, tools = self._turns(request.messages, request.tools)
+        if any(turn["role"] == "system" for turn in turns) and not self._takes_system:
+            turns = _with_system_in_user_turn(turns)
+            changed_in = 2
+        text, thinks = self._text(request, turns, tools)
         tokens = self._tokens(text)
-        missing = [] if self._bos is None or self._bos == tokens[0] else [self._bos]
-        changed_in = 2 if folds or missing else 1
-        if thinks or text != self._render(turns, shown):
+        if self._bos is not None and tokens[0] != self._bos:
+            tokens.insert(0, self._bos)
+            changed_in = 2
+        if thinks or text != self._render(turns, tools):
             was_off = request.params.reasoning == "off" or request.json_schema
             changed_in = 2 if was_off and not thinks else 3
-        if shown and self._shows == "tools":
+        if tools and self._shows == "tools":
             changed_in = 3
-        return Prompt(missing + tokens, opened_block(text), thinks, changed_in)
+        return Prompt(tokens, opened_block(text), thinks, changed_in)
+
+    def _text(
+        self, request: Request, turns: list[Turn], tools: Sequence[ToolDefinition]
+    ) -> tuple[str, bool]:
+        """Render the prompt, and tell whether the model will think after it."""
+        reasoning = self._reasoning(request)
+        text = self._render(turns, tools, reasoning)
+        if reasoning != "off":
+            if request.json_schema and self._has_think_tag and not opened_block(text):
+                text += "<think>\n"  # The schema would not let the model write this.
+            return text, True
+        if opened_block(text) == "<think>":  # The template has no switch.
+            return f"{text}\n</think>\n\n", False
+        if not self._can_think or text.rstrip().endswith("</think>"):
+            return text, False
+        # Turning it off does nothing on gpt-oss, or after SmolLM3's `/think`.
+        return text, text == self._render(turns, tools, "medium")
 
     def _turns(
         self, messages: Sequence[Message], tools: Sequence[ToolDefinition]
@@ -139,19 +153,31 @@ class ChatTemplate:
         """A model thinks only if it is asked to. With `None`, its `template_args` ask."""
         if request.first_words:
             return "off"
-        if switches := [self._arguments[name] for name in _SWITCHES if name in self._arguments]:
+        switches = [self._arguments[name] for name in _SWITCHES if name in self._arguments]
+        if switches:
             return None if any(switches) else "off"
-        unset: Reasoning | None = None if "reasoning_effort" in self._arguments else "off"
-        return request.params.reasoning or unset
-
-    def _thinks_anyway(self, text: str, turns: list[Turn], tools: Sequence[ToolDefinition]) -> bool:
-        """Whether turning it off did nothing, as on gpt-oss, or after SmolLM3's `/think`."""
-        is_closed = text.rstrip().endswith("</think>")
-        return self._can_think and not is_closed and text == self._render(turns, tools, "medium")
+        if request.params.reasoning:
+            return request.params.reasoning
+        return None if "reasoning_effort" in self._arguments else "off"
 
     def reply_tokens(self, text: str) -> list[int]:
         encoded = self._as_text(text).encode(errors="ignore")
         return self.vocabulary.tokenize(encoded, parse_special=False) if encoded else []
+
+    def first_tokens(self, words: Sequence[str]) -> list[list[int]]:
+        """For each word, the tokens that spell it in any letter case, or else its first token."""
+        # Some tokenizers put a space before a text's first word, but not before a line's.
+        skipped = len(self.reply_tokens("\n"))
+        found = []
+        for word in words:
+            forms = (word, word.lower(), word.upper(), word.capitalize())
+            lines = (f"\n{space}{form}" for space in ("", " ") for form in forms)
+            spellings = [self.reply_tokens(line)[skipped:] for line in lines]
+            whole = {tokens[0] for tokens in spellings if len(tokens) == 1}
+            found.append(sorted(whole) or spellings[0][:1])
+        if not all(found) or len(set().union(*found)) < sum(map(len, found)):
+            raise ModelError(f"This model's first token does not tell {', '.join(words)} apart.")
+        return found
 
     def _tokens(self, text: str) -> list[int]:
         parts = self._special.split(text) if _MARK in text else [text]
@@ -204,11 +230,15 @@ class ChatTemplate:
             "bos_token": self.vocabulary.bos_text,
             "eos_token": self.vocabulary.eos_text,
         }
-        switches = {} if reasoning is None else dict.fromkeys(_SWITCHES, reasoning != "off")
+        variables: dict[str, Any] = {"documents": None, **self._arguments, **ours}
+        if reasoning is not None:
+            variables |= dict.fromkeys(_SWITCHES, reasoning != "off")
+        if reasoning == "off":
+            variables.setdefault("thinking_budget", 0)
+        elif reasoning is not None:
+            variables.setdefault("reasoning_effort", reasoning)
         try:
-            return self._template.render(
-                {"documents": None, **_effort(reasoning), **self._arguments, **switches, **ours}
-            )
+            return self._template.render(variables)
         except Exception as error:  # A template is a program, and may raise anything.
             reason = error.message if isinstance(error, TemplateError) else describe(error)
             raise ModelError(f"The model's chat template failed: {reason}") from None
@@ -227,19 +257,13 @@ class ChatTemplate:
         return self._special.sub(lambda match: _MARK.join(match[0]) + _MARK, content)
 
 
-def _folded(turns: list[Turn]) -> list[Turn]:
+def _with_system_in_user_turn(turns: list[Turn]) -> list[Turn]:
     """Put the system text at the start of the first user turn."""
     texts = [turn["content"] for turn in turns if turn["role"] == "system"]
     rest = [turn for turn in turns if turn["role"] != "system"]
     if rest and rest[0]["role"] == "user":
         texts.append(rest.pop(0)["content"])
     return [{"role": "user", "content": "\n\n".join(filter(None, texts))}, *rest]
-
-
-def _effort(reasoning: Reasoning | None) -> dict[str, object]:
-    if reasoning is None:
-        return {}
-    return {"thinking_budget": 0} if reasoning == "off" else {"reasoning_effort": reasoning}
 
 
 def _refuse_misspelt(arguments: Mapping[str, Any], known: set[str]) -> None:

@@ -1,32 +1,19 @@
-"""Generates with transformers, in left-padded batches."""
+"""Runs a Hugging Face checkpoint, or a PEFT adapter on one, with transformers."""
 
-from __future__ import annotations
-
-import contextlib
 import inspect
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from msgspec import structs
-from numpy.typing import NDArray
 
-from pytest_llmeval.core.backend import Steps, Weights
-from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.core.request import Request
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import FatalError, ModelError, describe
 from pytest_llmeval.models.local.chat_template import ChatTemplate
-from pytest_llmeval.models.local.completion import (
-    Completion,
-    FirstWords,
-    completion_of,
-    shared_length,
-)
+from pytest_llmeval.models.local.completion import Completion, FirstWords, shared_length
+from pytest_llmeval.models.local.engine import ChatEngine
 from pytest_llmeval.system.hardware import usable_cores
 
 _PLAIN_TEXT = "{{ bos_token }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
@@ -55,7 +42,7 @@ class _Vocabulary:
         return token in self.endings
 
 
-class TransformersEngine:
+class TransformersEngine(ChatEngine):
     def __init__(
         self,
         base: Weights,
@@ -64,102 +51,90 @@ class TransformersEngine:
         template_args: Mapping[str, Any] | None = None,
     ) -> None:
         torch.set_num_threads(settings.n_threads or usable_cores())
-        self._settings = settings
-        self._device = _best_device() if settings.n_gpu_layers else "cpu"
+        device = _best_device() if settings.n_gpu_layers else "cpu"
+        self.device = f"torch {device}"
         try:
-            tokenizer, self._model = _load(base, adapter, self._device)
+            tokenizer, self._model = _load(base, adapter, device)
             vocabulary = _Vocabulary(tokenizer, self._model.generation_config.eos_token_id)
-            source = tokenizer.chat_template and tokenizer.get_chat_template()
-            self._template = ChatTemplate(
-                source or _PLAIN_TEXT, vocabulary, arguments=template_args
-            )
+            source = tokenizer.get_chat_template() if tokenizer.chat_template else _PLAIN_TEXT
+            template = ChatTemplate(source, vocabulary, arguments=template_args)
         except Exception as error:
             raise FatalError(f"cannot load {(adapter or base).name}: {describe(error)}") from None
         self._padding = min(vocabulary.endings, default=0)
         # The checkpoint's own penalties and sampling would make it differ from its GGUF.
         self._model.generation_config = transformers.GenerationConfig(pad_token_id=self._padding)
-        config = self._model.config.get_text_config()
-        self._trained = getattr(config, "max_position_embeddings", None) or settings.n_ctx
+        trained = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+        super().__init__(template, settings, trained or settings.n_ctx)
 
-    def generate(self, requests: Sequence[Request]) -> Steps:
-        rows: dict[int, Completion] = {}
-        for index, request in enumerate(requests):
-            try:
-                rows[index] = completion_of(request, self._template, self._settings, self._trained)
-            except ModelError as error:
-                yield [(index, error)]
-        readings = {n: rows.pop(n) for n in list(rows) if isinstance(rows[n], FirstWords)}
-        yield from self._read_in_turn(readings)
-        # Like lengths together, so that little is padding.
-        order = sorted(rows, key=lambda index: len(rows[index].prompt))
-        for start in range(0, len(order), size := self._settings.batch_size):
-            batch, started = order[start : start + size], time.perf_counter()
-            outcomes = self._run([rows[index] for index in batch])
-            yield [(index, self._stamped(outcomes.get(rows[index]), started)) for index in batch]
+    def _run(self, completions: Sequence[Completion]) -> Generator[None, None, None]:
+        readings = [each for each in completions if isinstance(each, FirstWords)]
+        writings = [each for each in completions if not isinstance(each, FirstWords)]
+        writings.sort(key=lambda each: len(each.prompt))  # So that little is padding.
+        size = self._settings.batch_size
+        try:
+            yield from self._read_in_turn(readings)
+            for start in range(0, len(writings), size):
+                self._write(writings[start : start + size])
+                yield
+        except (RuntimeError, ValueError, IndexError) as error:
+            fix = "If memory ran out, lower batch_size."
+            raise FatalError(f"transformers failed: {describe(error)}. {fix}") from None
 
-    def _read_in_turn(self, rows: Mapping[int, Completion]) -> Steps:
+    def _read_in_turn(self, rows: Sequence[Completion]) -> Iterator[None]:
         """Read one prompt after another, keeping what each shares with the one before."""
         renamed = "cache" in inspect.signature(self._model.forward).parameters
         name = "cache" if renamed else "past_key_values"
         cache: Any = None
         held: list[int] = []
-        for index, row in sorted(rows.items(), key=lambda item: item[1].prompt):
-            started, shared = time.perf_counter(), shared_length(held, row.prompt[:-1])
-            if cache is not None and shared:
+        for row in sorted(rows, key=lambda row: row.prompt):
+            row.is_started = True
+            shared = shared_length(held, row.prompt[:-1])
+            if shared:
                 cache.crop(shared - len(held))
-            tokens = torch.tensor([row.prompt[shared:]], device=self._device)
-            with _guarded(), torch.inference_mode():
-                kept = {name: cache if shared else None}
-                output = self._model(tokens, use_cache=True, logits_to_keep=1, **kept)
+            else:
+                cache = None
+            tokens = torch.tensor([row.prompt[shared:]], device=self._model.device)
+            with torch.inference_mode():
+                output = self._model(tokens, use_cache=True, logits_to_keep=1, **{name: cache})
             cache = output.get(name)
             held = row.prompt if _steps_back(cache) else []
-            outcome = _advance(row, output.logits[0, -1].float().cpu().numpy())
-            yield [(index, self._stamped(outcome, started))]
+            row.feed(output.logits[0, -1].float().cpu().numpy())
+            yield
 
-    def _run(self, rows: Sequence[Completion]) -> dict[Completion, Reply | ModelError]:
-        """Each row keeps its own tokens, so neither padding nor a neighbour reaches its reply."""
-        width, steps = max(len(r.prompt) for r in rows), max(r.most_tokens for r in rows)
+    def _write(self, rows: Sequence[Completion]) -> None:
+        """Generate a left-padded batch. Each row keeps its own tokens, so no padding is in them."""
+        width = max(len(row.prompt) for row in rows)
+        steps = max(row.most_tokens for row in rows)
         if len(rows) > 1 and width + steps > self._trained:
             # A finished row is carried along, and would run past the model's last position.
-            return {row: outcome for alone in rows for row, outcome in self._run([alone]).items()}
+            for row in rows:
+                self._write([row])
+            return
         padded = [[self._padding] * (width - len(row.prompt)) + row.prompt for row in rows]
         mask = [[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in rows]
-        outcomes: dict[Completion, Reply | ModelError] = {}
 
         def choose(_: Any, scores: Any) -> Any:
             only = torch.full_like(scores, -torch.inf)
             for place, (row, logits) in enumerate(zip(rows, scores.float().cpu(), strict=True)):
-                if row not in outcomes and (outcome := _advance(row, logits.numpy())):
-                    outcomes[row] = outcome
-                only[place, self._padding if row in outcomes else row.last_token] = 0
+                row.is_started = True
+                if not row.outcome:
+                    row.feed(logits.numpy())
+                only[place, self._padding if row.outcome else row.last_token] = 0
             return only
 
         def finished(tokens: Any, _: Any, **__: Any) -> Any:
-            return torch.tensor([row in outcomes for row in rows], device=tokens.device)
+            return torch.tensor([bool(row.outcome) for row in rows], device=tokens.device)
 
-        with _guarded():
-            self._model.generate(
-                input_ids=torch.tensor(padded, device=self._device),
-                attention_mask=torch.tensor(mask, device=self._device),
-                max_new_tokens=steps,
-                do_sample=False,
-                logits_processor=transformers.LogitsProcessorList([choose]),
-                stopping_criteria=transformers.StoppingCriteriaList([finished]),
-            )
-        return outcomes
-
-    def _stamped(self, outcome: Reply | ModelError | None, started: float) -> Reply | ModelError:
-        if not isinstance(outcome, Reply):
-            return outcome or ModelError("transformers stopped before the reply had ended")
-        latency_ms = round((time.perf_counter() - started) * 1000, 1)
-        return structs.replace(outcome, latency_ms=latency_ms, device=f"torch {self._device}")
-
-
-def _advance(row: Completion, logits: NDArray[np.float32]) -> Reply | ModelError | None:
-    try:
-        return row.advance(logits)
-    except ModelError as error:
-        return error
+        self._model.generate(
+            input_ids=torch.tensor(padded, device=self._model.device),
+            attention_mask=torch.tensor(mask, device=self._model.device),
+            max_new_tokens=steps,
+            do_sample=False,
+            logits_processor=transformers.LogitsProcessorList([choose]),
+            stopping_criteria=transformers.StoppingCriteriaList([finished]),
+        )
+        for row in rows:
+            row.outcome = row.outcome or ModelError("transformers stopped before the reply's end")
 
 
 def _steps_back(cache: object) -> bool:
@@ -167,15 +142,6 @@ def _steps_back(cache: object) -> bool:
     return isinstance(cache, transformers.DynamicCache) and all(
         type(layer) is transformers.DynamicLayer for layer in cache.layers
     )
-
-
-@contextlib.contextmanager
-def _guarded() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError, IndexError) as error:
-        fix = "If memory ran out, lower batch_size."
-        raise FatalError(f"transformers failed: {describe(error)}. {fix}") from None
 
 
 def _best_device() -> str:

@@ -4,8 +4,6 @@ Importing sentence-transformers takes most of a short run. These are the operati
 do, so the vectors are the same to six decimal places. Any other model is left to it.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +14,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch.nn import functional
 
-from pytest_llmeval.models.local.linear import prepacked
+from pytest_llmeval.models.local.encoders import prepacked
 
 _BATCH_SIZE = 32
 _LINEAR_LAYERS = {

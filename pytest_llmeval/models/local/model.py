@@ -1,4 +1,4 @@
-"""What the models that generate in the host have in common."""
+"""`gguf:` and `transformers:` models as tests see them: thin clients of the host's one copy."""
 
 import json
 from abc import abstractmethod
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from pytest_llmeval.core.backend import BatchService, Call, Steps, Weights, results_of
+from pytest_llmeval.core.backend import Call, Engine, LocalService, Weights, results_of
 from pytest_llmeval.core.model import Model, ModelWrapper, sealed
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
@@ -20,27 +20,21 @@ from pytest_llmeval.errors import (
     SettingsError,
     installed_version,
 )
-from pytest_llmeval.models.local.gguf.bindings import bindings_version, built_backends
-from pytest_llmeval.models.local.revision import ENGINE_REVISION, FIRST_REVISION
+from pytest_llmeval.models.local import ENGINE_REVISION, FIRST_REVISION
+from pytest_llmeval.models.local.gguf.bindings import (
+    bindings_version,
+    built_backends,
+    check_bindings,
+)
 from pytest_llmeval.models.local.store import PRESETS
 from pytest_llmeval.system.serial import digest, to_json
 
-USUAL_REPLY_TOKENS = 48
-"""What a reply is taken to need, when the time that is left is estimated."""
-
-_DEFAULTS = LocalSettings()
-
-
-class RepeatedRequest(Request, frozen=True):
-    """A request as the host hands it to an engine, if its case has been answered before."""
-
-    earlier: tuple[str, ...] = ()
-    """Those answers. They can make the reply come sooner, and never change it."""
-
 
 class Prepared(Struct, frozen=True):
+    """A model whose files have been found."""
+
     name: str
-    service: BatchService
+    service: LocalService
     version: str
     device: object
     """What else decides the rounding. A change of it is no cache hit, and no other model."""
@@ -72,45 +66,43 @@ class LocalModel(Model):
 
     def answer_all(self, requests: Sequence[Request]) -> list[Reply]:
         self.refuse_unsupported(requests)
-        prepared, plain = self._prepared, [request.unlabelled() for request in requests]
-        scope = (prepared.version, prepared.device)
-        calls = [
-            Call(prepared.service, request, digest(scope, request), case=asked.case)
-            for request, asked in zip(plain, requests, strict=True)
-        ]
-        replies = [
-            structs.replace(
-                reply,
-                model=prepared.name,
-                version=prepared.version,
-                cost=0.0,
-                tool_calls=reply.tool_calls or (),
-                cut_by_default=self._cut_by_default(reply, request),
-                greedy=not request.params.temperature,
-            )
-            for request, reply in zip(plain, results_of(self._backend, calls), strict=True)
-        ]
-        return list(map(sealed, replies, requests))
+        prepared = self._prepared
+        calls = []
+        for request in requests:
+            plain = request.unlabelled()
+            key = digest((prepared.version, prepared.device), plain)
+            calls.append(Call(prepared.service, plain, key, case=request.case))
+        return list(map(self._finished, results_of(self._backend, calls), requests))
 
-    def _cut_by_default(self, reply: Reply, request: Request) -> bool:
-        """Whether our default limit ended the reply, or the context did before the user's limit."""
-        limit_is_ours = self._settings.max_tokens == _DEFAULTS.max_tokens
-        by_our_limit = reply.cut_off and limit_is_ours and request.params.max_tokens is None
-        return reply.cut_by_default or by_our_limit
+    def _finished(self, reply: Reply, request: Request) -> Reply:
+        """Add what the engine does not know."""
+        limit_is_ours = (
+            request.params.max_tokens is None
+            and self._settings.max_tokens == LocalSettings().max_tokens
+        )
+        reply = structs.replace(
+            reply,
+            model=self._prepared.name,
+            version=self._prepared.version,
+            cost=0.0,
+            tool_calls=reply.tool_calls or (),
+            cut_by_default=reply.cut_by_default or (reply.cut_off and limit_is_ours),
+            greedy=not request.params.temperature,
+        )
+        return sealed(reply, request)
 
     def logprobs(self, request: Request, reply: Reply) -> Sequence[float] | None:
         if not reply.text:
             return ()
-        return self.answer(
-            Request(
-                request.messages,
-                Params(reasoning=request.params.reasoning),
-                tools=request.tools,
-                suite=request.suite,
-                case_id=request.case_id,
-                given_reply=reply.text,
-            )
-        ).logprobs
+        reading = Request(
+            request.messages,
+            Params(reasoning=request.params.reasoning),
+            tools=request.tools,
+            suite=request.suite,
+            case_id=request.case_id,
+            given_reply=reply.text,
+        )
+        return self.answer(reading).logprobs
 
     @cached_property
     def _prepared(self) -> Prepared:
@@ -120,7 +112,7 @@ class LocalModel(Model):
         return structs.replace(prepared, version=digest(prepared.version, self._template_args))
 
 
-class GgufService(BatchService, frozen=True):
+class GgufService(LocalService, frozen=True):
     path: str
     lora: str | None
     settings: LocalSettings
@@ -128,12 +120,13 @@ class GgufService(BatchService, frozen=True):
     """Of the files, so that a warm host never answers from weights that have been replaced."""
     template_args: str | None = None
 
-    def load(self) -> Callable[[Sequence[Request]], Steps]:
+    def load(self) -> Engine:
+        check_bindings()
         from pytest_llmeval.models.local.gguf.engine import GgufEngine
 
         lora = Path(self.lora) if self.lora else None
         arguments = json.loads(self.template_args or "{}")
-        return GgufEngine(Path(self.path), self.settings, lora, arguments).generate
+        return GgufEngine(Path(self.path), self.settings, lora, arguments)
 
 
 class GgufModel(LocalModel):
@@ -146,28 +139,19 @@ class GgufModel(LocalModel):
 
     def _prepare(self) -> Prepared:
         engine = bindings_version()  # Nobody should wait for a download that nothing can run.
-        settings, lora, backends = self._settings, self._options.lora, built_backends()
-        files = [self._backend.weights(self.spec)]
-        files += [self._backend.weights(f"gguf:{lora}")] if lora else []
-        # The chat template is part of the file, and so of its hash.
-        hashes, limits = [file.sha256 for file in files], (settings.n_ctx, settings.max_tokens)
+        settings, lora = self._settings, self._options.lora
+        specs = [self.spec, f"gguf:{lora}"] if lora else [self.spec]
+        files = [self._backend.weights(spec) for spec in specs]
+        hashes = tuple(file.sha256 for file in files)  # The chat template is part of the file.
+        lora_path = files[1].path if lora else None
+        backends = built_backends()
+        gpu_layers = settings.n_gpu_layers if backends else 0
+        kernels = (settings.reproducible, settings.flash_attention)
         return Prepared(
             "+".join(file.name for file in files),
-            GgufService(
-                files[0].path,
-                files[1].path if lora else None,
-                settings,
-                (*hashes,),
-                self._template_args,
-            ),
-            digest(*hashes, engine, FIRST_REVISION, limits),
-            (
-                backends,
-                settings.n_gpu_layers if backends else 0,
-                settings.reproducible,
-                settings.flash_attention,
-                ENGINE_REVISION,
-            ),
+            GgufService(files[0].path, lora_path, settings, hashes, self._template_args),
+            digest(*hashes, engine, FIRST_REVISION, (settings.n_ctx, settings.max_tokens)),
+            (backends, gpu_layers, *kernels, ENGINE_REVISION),
         )
 
 
@@ -201,17 +185,17 @@ def gguf_model(source: ModelSource) -> Model:
     return _WithStandIn(model, lambda: source.build(stand_in))
 
 
-class CheckpointService(BatchService, frozen=True):
+class CheckpointService(LocalService, frozen=True):
     base: Weights
     adapter: Weights | None
     settings: LocalSettings
     template_args: str | None = None
 
-    def load(self) -> Callable[[Sequence[Request]], Steps]:
+    def load(self) -> Engine:
         from pytest_llmeval.models.local.checkpoint import TransformersEngine
 
         arguments = json.loads(self.template_args or "{}")
-        return TransformersEngine(self.base, self.adapter, self.settings, arguments).generate
+        return TransformersEngine(self.base, self.adapter, self.settings, arguments)
 
 
 class CheckpointModel(LocalModel):
@@ -226,11 +210,12 @@ class CheckpointModel(LocalModel):
 
     def _prepare(self) -> Prepared:
         packages = [installed_version(name, self.name) for name in ("transformers", "torch")]
-        settings, own = self._settings, self._backend.weights(f"checkpoint:{self._place}")
-        base, adapter = own, None
-        if (named := self._base_of(own)) is not None:
+        settings = self._settings
+        own = self._backend.weights(f"checkpoint:{self._place}")
+        base = self._base_of(own)
+        if base:
             packages.append(installed_version("peft", "A LoRA adapter"))
-            base, adapter = self._base_weights(named), own
+        base, adapter = (base, own) if base else (own, None)
         limits = (settings.n_ctx, settings.max_tokens)
         return Prepared(
             own.name,
@@ -239,7 +224,8 @@ class CheckpointModel(LocalModel):
             (bool(settings.n_gpu_layers), ENGINE_REVISION),
         )
 
-    def _base_of(self, weights: Weights) -> str | None:
+    def _base_of(self, weights: Weights) -> Weights | None:
+        """Find the base model, if these are the weights of an adapter."""
         config = Path(weights.path, "adapter_config.json")
         if not config.exists():
             if self._options.base:
@@ -251,9 +237,6 @@ class CheckpointModel(LocalModel):
             named = None
         if not named or not isinstance(named, str):
             raise FatalError(f'{config} names no base model. Set "base" in the model\'s table.')
-        return named
-
-    def _base_weights(self, named: str) -> Weights:
         try:
             return self._backend.weights(f"checkpoint:{named}")
         except FatalError as error:

@@ -2,26 +2,21 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_llmeval.core.backend import Backend, Call, EncoderService, Weights, results_of
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.helpers import Inference
-from pytest_llmeval.core.language import Language
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.errors import FatalError, describe, import_optional, installed_version
-from pytest_llmeval.models.local.embedding import chunks
-from pytest_llmeval.models.local.vocabulary import require_language
-from pytest_llmeval.system.hardware import usable_cores
-from pytest_llmeval.system.serial import digest, well_formed
+from pytest_llmeval.errors import FatalError, describe
+from pytest_llmeval.models.local.encoders import EncoderService, HostedEncoder, chunks, prepacked
+from pytest_llmeval.system.serial import well_formed
 
 MULTILINGUAL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 """What reads other languages than English, unless the settings name an `entailment_model`."""
 
-_PACKAGE = ("transformers", "transformers", "Reading what an answer means")
-_CHUNKING_VERSION = 2
 _LONGEST_CLAIM = 128
 """In tokens. In a part that fills the model's context, one wrong sentence goes unnoticed."""
 _USUAL_LIMIT = 512
@@ -33,74 +28,56 @@ _SPARE_POSITIONS = 2
 Pair = tuple[str, str]
 
 
-class HostedNliModel:
-    """The model behind `agrees`."""
-
-    setting = "nli_model"
-    float32 = False
-
-    def __init__(self, name: str, backend: Backend) -> None:
-        self._name = name
-        self._backend = backend
-
-    def prepare(self) -> str:
-        return self._identity[1]
-
-    def require_language(self, language: Language) -> None:
-        require_language(self._identity[0], language, self.setting, MULTILINGUAL)
-
-    def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
-        weights, version = self._identity
-        service = InferenceService(weights, self.float32)
-        return results_of(self._backend, [Call(service, p, digest(version, p)) for p in pairs])
-
-    @cached_property
-    def _identity(self) -> tuple[Weights, str]:
-        engine = installed_version(*_PACKAGE[1:])
-        weights = self._backend.weights(f"checkpoint:{self._name}")
-        _label_places(weights, self.setting)  # Refused now, before any answer is paid for.
-        kind = "nli in float32" if self.float32 else "nli"
-        return weights, digest(kind, weights.sha256, engine, _CHUNKING_VERSION)
-
-
-class HostedEntailmentModel(HostedNliModel):
-    """The model behind `correct` and `grounded`."""
-
-    setting = "entailment_model"
-    float32 = True  # Some weights are stored as float16, which is slow on a CPU.
-
-
-def multilingual_model(source: ModelSource) -> HostedEntailmentModel:
-    named = source.settings.entailment_model
-    is_default = named == Settings().entailment_model
-    return HostedEntailmentModel(MULTILINGUAL if is_default else named, source.backend)
-
-
 class InferenceService(EncoderService, frozen=True):
     result_type: ClassVar[type] = Inference
+    package: ClassVar[str] = "transformers"
+    purpose: ClassVar[str] = "Reading what an answer means"
 
-    weights: Weights
-    float32: bool = False
-
-    def load(self) -> Callable[[Sequence[Pair]], list[Inference]]:
-        classifier = _Classifier(self.weights, self.float32)
+    def _encoding(self) -> Callable[[Sequence[Pair]], list[Inference]]:
+        classifier = _Classifier(self.weights)
         return partial(in_chunks, classifier.classify, classifier.count, classifier.room)
 
 
+class HostedNliModel(HostedEncoder):
+    service = InferenceService
+    kind = "nli in float32"
+    setting = "entailment_model"
+    multilingual = MULTILINGUAL
+
+    def infer(self, pairs: Sequence[Pair]) -> list[Inference]:
+        return self._results(pairs)
+
+    def _refuse_unfit(self) -> None:
+        _label_places(self._weights, self.setting)
+
+
+def entailment_model(source: ModelSource) -> HostedNliModel:
+    return HostedNliModel(source.settings.entailment_model, source.backend)
+
+
+def multilingual_model(source: ModelSource) -> HostedNliModel:
+    if source.settings.entailment_model == Settings().entailment_model:
+        return HostedNliModel(MULTILINGUAL, source.backend)
+    return entailment_model(source)
+
+
+def agreement_model(source: ModelSource) -> HostedNliModel:
+    """The model behind `agrees`."""
+    if source.settings.nli_model is None:
+        return entailment_model(source)
+    model = HostedNliModel(source.settings.nli_model, source.backend)
+    model.kind, model.setting = "nli", "nli_model"
+    return model
+
+
 class _Classifier:
-    def __init__(self, weights: Weights, float32: bool) -> None:
-        library = import_optional(*_PACKAGE)
+    def __init__(self, weights: Weights) -> None:
         import torch
+        import transformers
 
-        from pytest_llmeval.models.local.linear import prepacked
-
-        torch.set_num_threads(usable_cores())
-        try:
-            tokenizer = library.AutoTokenizer.from_pretrained(weights.path)
-            model = library.AutoModelForSequenceClassification.from_pretrained(weights.path)
-        except Exception as error:
-            raise FatalError(f"cannot load {weights.name}: {describe(error)}") from None
-        self._model = model.float() if float32 else model
+        tokenizer = transformers.AutoTokenizer.from_pretrained(weights.path)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(weights.path)
+        self._model = model.float()  # Some are stored as float16, which is slow on a CPU.
         for layer in model.modules():
             if type(layer) is torch.nn.Linear:
                 layer.forward = prepacked(layer.weight, layer.bias)
@@ -113,11 +90,7 @@ class _Classifier:
         self.room: int = self._limit - tokenizer.num_special_tokens_to_add(pair=True)
         # A "</s>" in an answer must stay text: the verdict is read at that token.
         self._encode = partial(tokenizer, split_special_tokens=True, verbose=False)
-        # Half precision rounds too coarsely for a batch, and some models have no padding token.
-        self._can_batch = model.dtype == torch.float32 and None not in (
-            tokenizer.pad_token_id,
-            model.config.pad_token_id,
-        )
+        self._can_batch = None not in (tokenizer.pad_token_id, model.config.pad_token_id)
 
     def count(self, text: str) -> int:
         return len(self._encode(text, add_special_tokens=False)["input_ids"])

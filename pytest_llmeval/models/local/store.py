@@ -21,9 +21,22 @@ from msgspec import Struct
 
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.errors import FatalError, ModelUnavailableError, import_optional
-from pytest_llmeval.models.local.gguf.convert import CHECKPOINT_FILES, CONVERTER_VERSION, convert
+from pytest_llmeval.models.local.gguf.bindings import check_bindings
 from pytest_llmeval.system.files import exclusive, models_folder, write_atomically
 from pytest_llmeval.system.serial import digest, to_json
+
+CONVERTER_VERSION = 1
+"""Raise it whenever `gguf/convert.py` would give other bytes for the same checkpoint."""
+
+CHECKPOINT_FILES = [
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
+"""All that the converter reads."""
 
 
 class Preset(Struct, frozen=True):
@@ -125,7 +138,8 @@ class Store:
 
     def _on_disk(self, kind: str, place: str) -> Path | None:
         path = self._root / Path(place).expanduser()
-        if path.is_file() if kind == "gguf" else path.is_dir():
+        exists = path.is_file() if kind == "gguf" else path.is_dir()
+        if exists:
             return path.with_name(_parts(path.name)[0]).absolute()
         first, *rest = place.split("/")
         hub_shaped = len(rest) >= 2 if kind == "gguf" else len(rest) <= 1
@@ -150,14 +164,24 @@ class Store:
         preset = PRESETS[spec]
         if preset.file:
             return download_file(preset.repository, preset.file, announce)
+        return self._converted(spec, announce)
+
+    def _converted(self, name: str, announce: Callable[[], None]) -> Path:
+        preset = PRESETS[name]
         form = "Q4_K_M" if preset.k_quant else "Q8_0"
-        target = models_folder() / f"{spec}-{form.lower()}-v{CONVERTER_VERSION}.gguf"
+        target = models_folder() / f"{name}-{form.lower()}-v{CONVERTER_VERSION}.gguf"
         try:
             with exclusive(target.with_suffix(".lock")):
-                if not target.exists():
-                    folder = download_folder(preset.repository, CHECKPOINT_FILES, announce)
-                    self._say(f"converting {spec} to a {form} GGUF, once")
-                    convert(folder, target, k_quant=preset.k_quant, progress=_show_progress)
+                if target.exists():
+                    return target
+                import_optional("gguf", "gguf", "Converting a checkpoint to GGUF")
+                if preset.k_quant:
+                    check_bindings()
+                from pytest_llmeval.models.local.gguf.convert import convert
+
+                folder = download_folder(preset.repository, CHECKPOINT_FILES, announce)
+                self._say(f"converting {name} to a {form} GGUF, once")
+                convert(folder, target, k_quant=preset.k_quant, progress=_show_progress)
         except OSError as error:
             fix = "Set LLMEVAL_HOME to a folder with room."
             raise FatalError(f"cannot store {target}: {error}. {fix}") from None
@@ -175,7 +199,7 @@ def _fetch_checkpoint(repository: str, announce: Callable[[], None]) -> Path:
 
 def _show_progress(done: int, total: int) -> None:
     if sys.stderr.isatty():
-        sys.stderr.write(f"\r  {done}/{total} tensors" + "\n" * (done == total))
+        print(f"\r  {done}/{total} tensors", end="\n" if done == total else "", file=sys.stderr)
 
 
 def _name(spec: str, kind: str, place: str) -> str:
@@ -187,7 +211,8 @@ def _name(spec: str, kind: str, place: str) -> str:
 
 def _parts(file: str) -> list[str]:
     """The names of all the files of a split GGUF, given any one."""
-    if not (split := _SPLIT.fullmatch(file)) or not int(split[2]):
+    split = _SPLIT.fullmatch(file)
+    if not split or not int(split[2]):
         return [file]
     return [f"{split[1]}-{n:05}-of-{split[2]}.gguf" for n in range(1, int(split[2]) + 1)]
 
@@ -233,7 +258,8 @@ def _write_note(file: Path, note: _Note) -> None:
 def download_file(repository: str, file: str, announce: Callable[[], None]) -> Path:
     """Download a file, unless it is cached. `announce` is called before a real download."""
     hub = _library()
-    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+    cached = hub.try_to_load_from_cache(repository, file)
+    if isinstance(cached, str):
         return Path(cached)
     check_reachable(repository, file)
     announce()

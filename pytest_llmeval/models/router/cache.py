@@ -32,7 +32,8 @@ def _fold(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     bare = text.rstrip(_CLOSING)
     if _FACTORIAL.search(bare[-2:]):
-        bare += "!" * (len(text) - len(bare) - len(text[len(bare) :].lstrip("!")))
+        closing = text[len(bare) :]
+        bare += closing.removesuffix(closing.lstrip("!"))
     return bare or text
 
 
@@ -58,7 +59,8 @@ class EquivalenceCache:
     def expect(self, requests: Sequence[Request]) -> None:
         by_key: dict[str, list[Request]] = {}
         for request in requests:
-            if (key := self._key_of(request)) is not None:
+            key = self._key_of(request)
+            if key is not None:
                 group = self._groups[request] = by_key.setdefault(key, [])
                 group.append(request)
 
@@ -68,11 +70,13 @@ class EquivalenceCache:
     def answer(self, request: Request) -> Reply:
         if request in self._groups:
             return self._planned(request, self._groups[request])
-        if is_recorded() or ((conversation := CONVERSATION.get()) and conversation.earlier):
+        conversation = CONVERSATION.get()
+        if is_recorded() or (conversation and conversation.earlier):
             # Which case met such a request first would depend on the order of the workers.
             return self._answer(request)
         started = time.perf_counter()
-        if (key := self._key_of(request)) in self._unplanned:
+        key = self._key_of(request)
+        if key in self._unplanned:
             return _hit(*self._unplanned[key], started)
         reply = self._answer(request)
         if key is not None:

@@ -155,11 +155,12 @@ class TierChain:
             self._steps.append(Step(tier.place, tier.model.name, cost=0.0, rejected=why))
             raise RoutedError(str(error), self._routing(tier, None)) from error
         rejected = self._rejection(request, reply)
+        is_free = reply.cost is None and tier.place == "local"
         step = Step(
             tier.place,
             reply.model or tier.model.name,
             reply.usage,
-            reply.cost or 0.0 if tier.place == "local" else reply.cost,
+            0.0 if is_free else reply.cost,
             reply.latency_ms or 0.0,
             reply.cached,
             reply.confidence,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import msgspec
 from msgspec import structs
 
+from pytest_llmeval.capture.scope import is_recorded
 from pytest_llmeval.core.model import Model
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply, Routing
@@ -109,17 +110,18 @@ class Router(Model):
         return None if tier is None else self._tiers[tier].model.logprobs(request, reply)
 
     def _answer_once(self, request: Request) -> Reply:
-        if all(tier.model.runs_in_host for tier in self._tiers):
+        # A recording must hold all the calls of its case, whichever worker asked first.
+        if is_recorded() or all(tier.model.runs_in_host for tier in self._tiers):
             return self._answer(request)
-        return self._source.backend.once(
-            digest(self._scope, request), lambda: self._answer(request)
-        )
+        key = digest(self._scope, request)
+        return self._source.backend.once_all(key, lambda: [self._answer(request)])[0]
 
     def _answer(self, request: Request) -> Reply:
         if reply := self._sum(request):
             return reply
         choice = self._choose(request)
-        if (route := self._routes.get(choice.route)) is None:
+        route = self._routes.get(choice.route)
+        if route is None:
             advice = suggestion(choice.route, self._routes)
             raise ModelError(f'the classifier chose the unknown route "{choice.route}". {advice}')
         # A handler asks for a direct answer, which would talk the model out of its tools,
@@ -133,7 +135,8 @@ class Router(Model):
         lone_question = sum(message.role != "system" for message in request.messages) == 1
         if not self._solve or not lone_question or request.tools or request.params.json_schema:
             return None
-        if (result := self._solve(request.prompt)) is None:
+        result = self._solve(request.prompt)
+        if result is None:
             return None
         return Reply(
             str(result),
@@ -145,7 +148,8 @@ class Router(Model):
         )
 
     def _choose(self, request: Request) -> Choice:
-        if (words := count_words(request)) >= self._settings.long_input_words:
+        words = count_words(request)
+        if words >= self._settings.long_input_words:
             return Choice(LONG_CONTEXT, f"{words:,} words")
         choice = self._classify(request.prompt) if self._classify else GENERAL
         return choice if isinstance(choice, Choice) else Choice(str(choice))

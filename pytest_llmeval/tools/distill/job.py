@@ -109,7 +109,7 @@ class DistillJob:
         with contextlib.closing(StandaloneRun(self._project, settings, self._registry)) as models:
             names = {role: _who_answers(models, specs) for role, specs in roles.items() if specs}
         judging = (settings.judge_samples, settings.judge_mode, settings.judge_weights)
-        scorers = [settings.embedding_model, settings.nli_model]
+        scorers = [settings.embedding_model, settings.nli_model or settings.entailment_model]
         if any("entailment" in case.helper_roles for case in self._all):
             scorers.append(settings.entailment_model)
         inputs = {

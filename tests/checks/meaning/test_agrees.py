@@ -95,5 +95,5 @@ def test_a_model_with_other_labels_is_refused_before_it_is_loaded(tmp_path, labe
 
     pytest.importorskip("transformers")
     (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
-    with pytest.raises(FatalError, match=r'mine cannot serve "agrees".*Set "nli_model"'):
+    with pytest.raises(FatalError, match=r'mine cannot serve "correct".*Set "entailment_model"'):
         HostedNliModel("mine", Backend()).prepare()

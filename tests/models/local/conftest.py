@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from families import llama_cpp_models, write_family
 from gguf_helpers import CHATML, answers, open_engine, save_tiny_checkpoint
-from pytest_llmeval.models.local.gguf.convert import CHECKPOINT_FILES, convert
-from pytest_llmeval.models.local.gguf.native import LlamaContext, LoadedModel, requantize
 
 from pytest_llmeval.models.local.completion import Generation
+from pytest_llmeval.models.local.gguf.convert import convert
+from pytest_llmeval.models.local.gguf.native import LlamaContext, LoadedModel, requantize
+from pytest_llmeval.models.local.store import CHECKPOINT_FILES
 
 
 @pytest.fixture(scope="session")

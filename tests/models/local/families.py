@@ -10,8 +10,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from pytest_llmeval.models.local.gguf.bindings import REQUIREMENT
 
+from pytest_llmeval.models.local.gguf.bindings import REQUIREMENT
 from pytest_llmeval.system.files import exclusive, models_folder
 
 _INSIDE = "/vendor/llama.cpp/models/"

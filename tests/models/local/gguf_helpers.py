@@ -5,12 +5,12 @@ import json
 
 import gguf
 import numpy as np
-from pytest_llmeval.models.local.gguf.engine import GgufEngine
-from pytest_llmeval.models.local.gguf.native import BatchToken, LlamaContext, LoadedModel
 
 from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
+from pytest_llmeval.models.local.gguf.native import BatchToken, LlamaContext, LoadedModel
+from pytest_llmeval.models.local.model import GgufService
 
 TRAINED_CONTEXT = 2048
 CHATML = (
@@ -98,7 +98,8 @@ def gguf_logits(path, tokens):
 
 
 def open_engine(path, **settings):
-    return contextlib.closing(GgufEngine(path, LocalSettings(**{"n_gpu_layers": 0, **settings})))
+    service = GgufService(str(path), None, LocalSettings(**{"n_gpu_layers": 0, **settings}))
+    return contextlib.closing(service.load())
 
 
 def torch_engine(folder, adapter=None, **settings):

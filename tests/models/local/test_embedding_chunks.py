@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.models.local.embedding import SentenceTransformer, chunks
+from pytest_llmeval.models.local.embedding import SentenceTransformer
+from pytest_llmeval.models.local.encoders import chunks
 from pytest_llmeval.models.local.store import Store
 
 

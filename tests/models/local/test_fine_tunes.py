@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from gguf_helpers import TEXTS, answers, ask, content, edit_json, open_engine, torch_engine
 from msgspec import structs
-from pytest_llmeval.models.local.gguf.convert import convert
-from pytest_llmeval.models.local.gguf.engine import GgufEngine
 
 from pytest_llmeval.core.settings.models import LocalSettings
 from pytest_llmeval.errors import ContextOverflowError, FatalError
+from pytest_llmeval.models.local.gguf.convert import convert
+from pytest_llmeval.models.local.gguf.engine import GgufEngine
 
 REQUESTS = [ask(text, max_tokens=4 + n) for n, text in enumerate(TEXTS)]
 

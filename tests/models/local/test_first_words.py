@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from gguf_helpers import answers, ask, open_engine, torch_engine
 from msgspec import structs
-from pytest_llmeval.models.local.gguf.convert import convert
 
 from pytest_llmeval.errors import ModelError
+from pytest_llmeval.models.local.gguf.convert import convert
 
 
 def weigh(prompt, words=("Yes", "No")):

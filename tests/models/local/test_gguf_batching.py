@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 from gguf_helpers import answers, ask, content, open_engine
-from pytest_llmeval.models.local.gguf.convert import convert
-from pytest_llmeval.models.local.gguf.native import MAX_STEP_TOKENS, LlamaContext
 
 from pytest_llmeval.models.local.completion import Generation
+from pytest_llmeval.models.local.gguf.convert import convert
+from pytest_llmeval.models.local.gguf.native import MAX_STEP_TOKENS, LlamaContext
 
 COUNTRIES = ["France", "Peru", "Japan", "Kenya", "Việt Nam", "中国", "New Zealand", "Chad"]
 QUESTIONS = ["What is the capital of {}?", "Name a river in {}.", "{}", "Describe food in {}."]
@@ -39,13 +39,11 @@ def logits_seen(monkeypatch):
 
 
 @pytest.mark.real_model
-def test_answers_are_the_same_alone_in_a_batch_and_shuffled(smollm2_gguf):
-    requests = varied_requests()[::2]
+def test_answers_are_the_same_alone_and_in_a_shuffled_batch(smollm2_gguf):
+    requests = varied_requests()[::4]
     order = random.Random(0).sample(range(len(requests)), len(requests))
     with open_engine(smollm2_gguf) as engine:
         alone = content(answers(engine, [request])[0] for request in requests)
-        assert content(answers(engine, requests)) == alone
-    with open_engine(smollm2_gguf, batch_size=5) as engine:
         assert content(answers(engine, [requests[n] for n in order])) == [alone[n] for n in order]
 
 

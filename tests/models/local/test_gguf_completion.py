@@ -7,8 +7,7 @@ from gguf_helpers import ask
 from pytest_llmeval.core.reasoning import opened_block
 from pytest_llmeval.errors import ModelError
 from pytest_llmeval.models.local.chat_template import Prompt
-from pytest_llmeval.models.local.completion import Generation
-from pytest_llmeval.models.local.sampler import Sampler
+from pytest_llmeval.models.local.completion import Generation, Sampler
 
 
 @pytest.fixture
@@ -109,7 +108,7 @@ def test_tokens_are_drawn_in_the_right_shares(params, expected):
     logits = np.log(model_probabilities, dtype=np.float32)
     counts = Counter(sampler.choose(logits) for _ in range(2000))
 
-    shares = {choice.token: count / 2000 for choice, count in counts.items()}
+    shares = {token: count / 2000 for (token, _), count in counts.items()}
     assert shares == pytest.approx({t: s for t, s in enumerate(expected) if s}, abs=0.03)
     for token, probability in counts:
         assert probability == pytest.approx(model_probabilities[token])

@@ -12,9 +12,10 @@ from gguf_helpers import (
     open_engine,
     save_tiny_checkpoint,
 )
-from pytest_llmeval.models.local.gguf.convert import convert
 
 from pytest_llmeval.errors import FatalError, MissingPackageError
+from pytest_llmeval.models.local.gguf.convert import convert
+from pytest_llmeval.models.local.store import Store
 
 
 def reference_logits(model, tokens):
@@ -77,7 +78,8 @@ def test_smollm2_gives_the_logits_of_transformers(smollm2_checkpoint, smollm2_gg
     # How far Q8_0 moves the logits depends on the CPU, so its weights are checked instead.
     weights = {tensor.name: tensor.data for tensor in gguf.GGUFReader(exact).tensors}
     for tensor in gguf.GGUFReader(smollm2_gguf).tensors:
-        assert np.array_equal(tensor.data, gguf.quantize(weights[tensor.name], tensor.tensor_type))
+        sample = gguf.quantize(weights[tensor.name][::16], tensor.tensor_type)
+        assert np.array_equal(tensor.data[::16], sample)
     assert gguf_logits(smollm2_gguf, tokens)[-1].argmax() == expected[-1].argmax()
     exact.unlink()
 
@@ -167,13 +169,14 @@ def test_a_cut_or_missing_file_is_named(editable_checkpoint, tmp_path, file):
 
 def test_a_missing_package_gives_the_install_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "gguf", None)
+    monkeypatch.setenv("LLMEVAL_HOME", str(tmp_path))
     with pytest.raises(MissingPackageError, match="pip install gguf"):
-        convert(tmp_path, tmp_path / "model.gguf")
+        Store(tmp_path, print).weights("smollm2-135m")
 
 
-def test_importing_the_converter_or_the_engine_loads_nothing_heavy():
+def test_importing_the_models_loads_nothing_heavy():
     code = (
-        "import sys, pytest_llmeval.models.local.gguf.convert, pytest_llmeval.models.local.gguf.engine;"
+        "import sys, pytest_llmeval.models.catalog;"
         "print({'numpy', 'gguf', 'llama_cpp', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

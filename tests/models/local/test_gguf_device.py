@@ -1,8 +1,9 @@
 import contextlib
 
 import pytest
+
 from pytest_llmeval.models.local.gguf import native
-from pytest_llmeval.models.local.gguf.device import Gpu, describe_device, registered_gpus
+from pytest_llmeval.models.local.gguf.native import Gpu, describe_device, registered_gpus
 
 H100 = Gpu("cuda", "NVIDIA H100")
 

@@ -5,12 +5,12 @@ import random
 import pytest
 from gguf_helpers import answers, ask, content, open_engine
 from msgspec import structs
-from pytest_llmeval.models.local.gguf import device
-from pytest_llmeval.models.local.gguf.drafts import Drafter
-from pytest_llmeval.models.local.gguf.native import requantize
 
+from pytest_llmeval.core.backend import RepeatedRequest
 from pytest_llmeval.models.local.completion import Generation
-from pytest_llmeval.models.local.model import RepeatedRequest
+from pytest_llmeval.models.local.gguf import native
+from pytest_llmeval.models.local.gguf.batching import Drafter
+from pytest_llmeval.models.local.gguf.native import requantize
 
 
 def after(request, *earlier):
@@ -56,11 +56,11 @@ def test_logits_are_equal_to_the_bit_with_any_drafts(request, model, monkeypatch
         ask("Hi", max_tokens=2048, stop=("a", "e", "7", "?")),
     ]
     with open_engine(request.getfixturevalue(model), n_threads=1) as engine:
-        if not (finding := engine.finding).drafts:
+        if not (traits := engine.traits).drafts:
             pytest.skip("this build of llama.cpp takes no drafts")
-        engine.finding = structs.replace(finding, drafts=False)
+        engine.traits = structs.replace(traits, drafts=False)
         answers(engine, requests)
-        engine.finding, expected, said = finding, dict(seen), dict(earlier)
+        engine.traits, expected, said = traits, dict(seen), dict(earlier)
         for wrong in (0, 0.3, 1):
             pick = random.Random(0)
 
@@ -84,11 +84,11 @@ def test_real_k_quant_weights_answer_as_without_drafts(smollm2_gguf, tmp_path, d
     requantize(smollm2_gguf, path := tmp_path / "q4_k_m.gguf", threads=1)
     asked = ask("Write a story about a fox.", max_tokens=40)
     with open_engine(path, batch_size=4) as engine:
-        if not (finding := engine.finding).drafts:
+        if not (traits := engine.traits).drafts:
             pytest.skip("this build of llama.cpp takes no drafts")
-        engine.finding = structs.replace(finding, drafts=False)
+        engine.traits = structs.replace(traits, drafts=False)
         [plain] = answers(engine, [asked])
-        engine.finding, words = finding, plain.text.split(" ")
+        engine.traits, words = traits, plain.text.split(" ")
         half = " ".join(word if n % 6 else "purple" for n, word in enumerate(words))
         counts = []
         for draft in (plain.text, half, "Seven green bottles hang on the wall. " * 5):
@@ -100,10 +100,10 @@ def test_real_k_quant_weights_answer_as_without_drafts(smollm2_gguf, tmp_path, d
 
 def test_a_build_that_hides_its_kernels_is_still_reproducible(k_quant, monkeypatch, tmp_path):
     monkeypatch.setenv("LLMEVAL_HOME", str(tmp_path))
-    monkeypatch.setattr(device, "_SCHEDULER", "missing")
+    monkeypatch.setattr(native, "_SCHEDULER", "missing")
     with open_engine(k_quant, n_threads=1) as engine:
-        assert engine.finding.rounding
-        assert not engine.finding.drafts
+        assert engine.traits.rounding
+        assert not engine.traits.drafts
 
 
 def test_the_share_that_is_done_follows_the_tokens(tiny_engine):

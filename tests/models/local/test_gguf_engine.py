@@ -6,10 +6,10 @@ import psutil
 import pytest
 from gguf_helpers import CHATML, TRAINED_CONTEXT, answers, ask, content, open_engine, split_gguf
 from msgspec import structs
-from pytest_llmeval.models.local.gguf.convert import convert
 
 from pytest_llmeval.core.reply import Reply, Usage
 from pytest_llmeval.errors import ContextOverflowError, FatalError, MissingPackageError, ModelError
+from pytest_llmeval.models.local.gguf.convert import convert
 
 
 @pytest.mark.real_model

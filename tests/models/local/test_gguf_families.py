@@ -10,11 +10,11 @@ import llama_cpp
 import pytest
 from gguf_helpers import ask, open_engine
 from msgspec import structs
-from pytest_llmeval.models.local.gguf import bindings, native
 
 from pytest_llmeval.core.request import Message, Request
 from pytest_llmeval.errors import FatalError
 from pytest_llmeval.models.local.chat_template import ChatTemplate
+from pytest_llmeval.models.local.gguf import bindings, native
 
 QWEN3, QWEN35 = "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
 SMOLLM3 = "HuggingFaceTB-SmolLM3-3B"
@@ -169,7 +169,7 @@ def test_only_a_damaged_file_is_to_be_deleted(tiny_gguf, tmp_path, monkeypatch):
         return str(caught.value)
 
     def out_of_memory(*_):
-        native._log.write(4, b"cudaMalloc failed: out of memory", None)
+        native.log.write(4, b"cudaMalloc failed: out of memory", None)
 
     whole = tiny_gguf.read_bytes()
     assert all("Delete it" in failure(whole[:end]) for end in (1000, -1000))

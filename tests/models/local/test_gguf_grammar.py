@@ -4,13 +4,13 @@ import json
 import re
 
 import jsonschema
+import llama_cpp
 import pytest
 from gguf_helpers import answers, ask, content
 from msgspec import structs
-from pytest_llmeval.models.local.gguf.gbnf import _bounded
-from pytest_llmeval.models.local.gguf.grammar import Grammar, unfinished_character
 
 from pytest_llmeval.errors import ModelError
+from pytest_llmeval.models.local.gguf.grammar import _bounded, unfinished_character
 
 PROPERTIES = {
     'a "b" \\ 名\n': {"type": "string", "minLength": 2, "maxLength": 12},
@@ -91,8 +91,8 @@ def test_a_schema_that_cannot_be_followed_fails_alone(tiny_engine, schema):
 
 
 def test_samplers_are_freed_when_a_call_is_given_up(tiny_engine, monkeypatch):
-    closed, close = [], Grammar.close
-    monkeypatch.setattr(Grammar, "close", lambda grammar: closed.append(close(grammar)))
+    closed, free = [], llama_cpp.llama_sampler_free
+    monkeypatch.setattr(llama_cpp, "llama_sampler_free", lambda s: closed.append(free(s)))
     call = tiny_engine.generate([held(str(n)) for n in range(6)])
     next(call)
     call.close()

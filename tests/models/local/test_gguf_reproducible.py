@@ -7,13 +7,13 @@ import string
 import llama_cpp
 import pytest
 from gguf_helpers import answers, ask, open_engine
-from pytest_llmeval.models.local.gguf import prefixes, reproducibility
-from pytest_llmeval.models.local.gguf.convert import convert
-from pytest_llmeval.models.local.gguf.decoding import NO_PADDING
-from pytest_llmeval.models.local.gguf.native import LlamaContext, LoadedModel, Vocabulary
 from saved import edit_saved
 
 from pytest_llmeval.models.local.completion import Generation
+from pytest_llmeval.models.local.gguf import batching
+from pytest_llmeval.models.local.gguf.convert import convert
+from pytest_llmeval.models.local.gguf.decoding import NO_PADDING, BatchTraits
+from pytest_llmeval.models.local.gguf.native import LlamaContext, LoadedModel, Vocabulary
 from pytest_llmeval.system.files import models_folder
 
 STOPS = (*string.printable, "\ufffd")
@@ -26,7 +26,7 @@ REQUESTS = [
 
 
 @pytest.fixture(autouse=True)
-def _no_earlier_findings(monkeypatch, tmp_path):
+def _no_earlier_notes(monkeypatch, tmp_path):
     monkeypatch.setenv("LLMEVAL_HOME", str(tmp_path / "home"))
 
 
@@ -41,21 +41,21 @@ def logits_of(path, selections, monkeypatch, **settings):
         patch.setattr(Generation, "advance", record)
         for requests in selections:
             answers(engine, requests)
-        return seen, engine.finding
+        return seen, engine.traits
 
 
 def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
     each = [[request] for request in REQUESTS]
     with monkeypatch.context() as patch:
-        patch.setattr(prefixes, "_MOST_BYTES", 0)
-        alone, finding = logits_of(k_quant, each, monkeypatch)
-    assert finding.rounding
+        patch.setattr(batching, "_MOST_BYTES_KEPT", 0)
+        alone, traits = logits_of(k_quant, each, monkeypatch)
+    assert traits.rounding
     for batch_size, threads in [(3, 2), (21, 1)]:
         shuffled = random.Random(batch_size).sample(REQUESTS, len(REQUESTS))
         halves = [shuffled[:14], shuffled[14:]]
         options = {"batch_size": batch_size, "n_threads": threads, "n_ctx": 20_000}
-        assert logits_of(k_quant, halves, monkeypatch, **options) == (alone, finding)
-    if finding.padding != NO_PADDING:
+        assert logits_of(k_quant, halves, monkeypatch, **options) == (alone, traits)
+    if traits.padding != NO_PADDING:
         plain = [
             logits_of(k_quant, selections, monkeypatch, reproducible=False)[0]
             for selections in (each[:19], [REQUESTS[:19]])
@@ -66,12 +66,12 @@ def test_logits_are_equal_to_the_bit_in_any_selection(k_quant, monkeypatch):
 def test_flash_attention_rounds_otherwise_and_promises_nothing(k_quant, monkeypatch):
     requests = [ask("7" * 240, max_tokens=1)]
     plain, _ = logits_of(k_quant, [requests], monkeypatch, reproducible=False)
-    flash, finding = logits_of(k_quant, [requests], monkeypatch, flash_attention=True)
-    assert (flash.keys(), finding.rounding) == (plain.keys(), "")
+    flash, traits = logits_of(k_quant, [requests], monkeypatch, flash_attention=True)
+    assert (flash.keys(), traits.rounding) == (plain.keys(), "")
     assert flash != plain
 
 
-def test_full_batches_cost_little_and_the_finding_is_remembered(k_quant, decodes, monkeypatch):
+def test_full_batches_cost_little_and_the_padding_is_remembered(k_quant, decodes, monkeypatch):
     monkeypatch.setattr(Vocabulary, "ends_reply", lambda *_: False)
     requests = [ask(f"Tell story {n * 37}", max_tokens=40) for n in range(32)]
     open_engine(k_quant).thing.close()
@@ -91,7 +91,7 @@ def test_a_shared_document_is_read_once_over_all_calls(k_quant, monkeypatch, dec
     open_engine(k_quant).thing.close()
 
     def run(most_bytes):
-        monkeypatch.setattr(prefixes, "_MOST_BYTES", most_bytes)
+        monkeypatch.setattr(batching, "_MOST_BYTES_KEPT", most_bytes)
         decodes.clear()
         logits = logits_of(k_quant, calls, monkeypatch, batch_size=2)
         return logits, sum(len(batch) > 200 for batch in decodes)
@@ -106,7 +106,7 @@ def test_a_machine_on_which_nothing_helps_is_not_padded(k_quant, monkeypatch):
     logits = LlamaContext.logits
     monkeypatch.setattr(LlamaContext, "logits", lambda context, row: logits(context, row) + row)
     with open_engine(k_quant, max_tokens=1) as engine:
-        assert engine.finding == reproducibility.Finding(NO_PADDING, "")
+        assert engine.traits == BatchTraits(NO_PADDING, "")
         assert answers(engine, [ask("Hi")])[0].computation.rounding == ""
 
 

@@ -1,9 +1,12 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.models.local.nli import InferenceService
+from pytest_llmeval.errors import FatalError
+from pytest_llmeval.models.local.nli import InferenceService, agreement_model
 from pytest_llmeval.models.local.store import Store
 
 
@@ -13,7 +16,7 @@ def test_the_tuned_deberta_gives_the_librarys_probabilities(tmp_path):
     import transformers
 
     weights = Store(tmp_path, print).weights(f"checkpoint:{Settings().entailment_model}")
-    ours = InferenceService(weights, float32=True).load()
+    ours = InferenceService(weights).load().encode
     tokenizer = transformers.AutoTokenizer.from_pretrained(weights.path)
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(weights.path).float()
     words = ["the", "shop", "opens", "at", "nine", "not", "on", "Sunday", "but", "closes"]
@@ -27,3 +30,15 @@ def test_the_tuned_deberta_gives_the_librarys_probabilities(tmp_path):
         assert [found.entailment, found.contradiction] == pytest.approx(
             [follows, contradicts], abs=1e-5
         )
+
+
+def test_agrees_has_the_entailment_model_unless_the_settings_name_another(tmp_path):
+    def model(**settings):
+        backend = SimpleNamespace(weights=lambda spec: Weights(spec, str(tmp_path), "0"))
+        return agreement_model(SimpleNamespace(settings=Settings(**settings), backend=backend))
+
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(FatalError, match=r'shared cannot serve .*Set "entailment_model"'):
+        model(entailment_model="shared").prepare()
+    with pytest.raises(FatalError, match=r'own cannot serve "agrees".*Set "nli_model"'):
+        model(entailment_model="shared", nli_model="own").prepare()

@@ -213,7 +213,7 @@ def test_any_text_gets_a_known_route_and_a_reason(prompt):
 @pytest.mark.real_model
 def test_minilm_routes_by_meaning():
     weights = Store(Path.cwd(), print).weights(f"checkpoint:{MINILM}")
-    embed = EmbeddingService(weights).load()
+    embed = EmbeddingService(weights).load().encode
 
     class MiniLM:
         def embed(self, texts):

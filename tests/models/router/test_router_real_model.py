@@ -23,13 +23,13 @@ examples = ["Can I get a refund for my order?", "I want my money back for this f
 SPY = """
 import os, pathlib, sys
 if os.environ.get("LLMEVAL_HOST_SETUP"):
-    from pytest_llmeval.host.calls import CallStore
-    run_batches = CallStore.run_batches
-    def logged(self, calls):
+    from pytest_llmeval.models.local.engine import ChatEngine
+    generate = ChatEngine.generate
+    def logged(self, requests):
         with open("batches.log", "a") as log:
-            print(len({call.key for call in calls}), file=log)
-        return run_batches(self, calls)
-    CallStore.run_batches = logged
+            print(len(requests), file=log)
+        return generate(self, requests)
+    ChatEngine.generate = logged
 """
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pytest_llmeval.models.local.gguf.gbnf import gbnf
+from pytest_llmeval.models.local.gguf.grammar import gbnf
 
 RUBRIC = {"criteria": {"1": {"name": "tidy", "description": "It is tidy.", "weight": 0.4}}}
 

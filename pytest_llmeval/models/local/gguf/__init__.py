@@ -1,1 +1,1 @@
-"""GGUF models: finding the weights, and running them with llama.cpp."""
+"""Runs a GGUF file on llama.cpp, in batches that change no answer."""

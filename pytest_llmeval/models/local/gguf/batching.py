@@ -4,31 +4,27 @@ llama.cpp makes a pass over the weights for each run of consecutive slots, so no
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-from msgspec import structs
-from numpy.typing import NDArray
-
-from pytest_llmeval.core.reply import Reply
-from pytest_llmeval.errors import ModelError
-from pytest_llmeval.models.local.completion import Completion, FirstWords, shared_length
+from pytest_llmeval.models.local.completion import Completion, FirstWords, Logits, shared_length
 from pytest_llmeval.models.local.gguf.decoding import Decoder, Padding
-from pytest_llmeval.models.local.gguf.drafts import Drafter
-from pytest_llmeval.models.local.gguf.native import BatchToken
-from pytest_llmeval.models.local.gguf.prefixes import LEAST_TOKENS, PrefixCache
-
-Finished = list[tuple[Completion, Reply | ModelError]]
+from pytest_llmeval.models.local.gguf.native import BatchToken, LlamaContext
 
 _SLOT_GRAIN = 256  # llama.cpp rounds a slot up to a multiple of this.
 _SHORT_SLOT = 512  # A short question with a reply of the default length.
 _LONGEST_PADDED = 2048  # Spare slots for a longer request would take too much memory.
 _COPIES_PER_DECODE = 256  # Roughly how many cached tokens are copied in the time to decode one.
 
+_SHORTEST_KEPT = 64  # Fewer tokens are read again in about the time that restoring them takes.
+_MOST_BYTES_KEPT = 512 * 2**20
+_PROMPTS_RECALLED = 64
 
-@dataclass(frozen=True)
-class Group:
+_MATCH_LENGTHS = (16, 8, 4, 2, 1)
+
+
+class Group(NamedTuple):
     """Requests that share a KV cache, in the order of their admission."""
 
     completions: list[Completion]
@@ -68,55 +64,161 @@ def plan(
     return groups
 
 
+class _Kept(NamedTuple):
+    tokens: list[int]
+    slots: int
+    """llama.cpp restores a state only into a context with as many."""
+    state: bytes
+
+
+class PrefixCache:
+    """Keeps the KV cache of a prompt's beginning, such as a shared document, for later calls."""
+
+    def __init__(self) -> None:
+        self._kept: list[_Kept] = []
+        """The least recently used comes first."""
+        self._recent: deque[list[int]] = deque(maxlen=_PROMPTS_RECALLED)
+
+    def restore(self, context: LlamaContext, slot: int, tokens: list[int], at_hand: int) -> int:
+        """Fill a slot, if far more of `tokens` is kept than is `at_hand`. Returns how many."""
+        shared, best = self._best(context, tokens)
+        if best is None or shared - at_hand < _SHORTEST_KEPT:
+            return 0
+        context.restore(slot, best.state)
+        self._kept.sort(key=lambda kept: kept is best)
+        return _reusable_length(best.tokens, tokens)
+
+    def offer(self, context: LlamaContext, slot: int, tokens: list[int]) -> None:
+        """Keep a slot that has just read `tokens`, if they begin as an earlier prompt did."""
+        if len(tokens) < _SHORTEST_KEPT:
+            return
+        repeated = max((shared_length(earlier, tokens) for earlier in self._recent), default=0)
+        self._recent.append(tokens)
+        already_kept, _ = self._best(context, tokens)
+        if repeated - already_kept < _SHORTEST_KEPT:
+            return
+        room = _MOST_BYTES_KEPT - context.state_size(slot)
+        if room >= 0:
+            while sum(len(kept.state) for kept in self._kept) > room:
+                del self._kept[0]
+            self._kept.append(_Kept(tokens, context.slots, context.state(slot)))
+
+    def _best(self, context: LlamaContext, tokens: list[int]) -> tuple[int, _Kept | None]:
+        """What shares most with `tokens`, and how many tokens that is."""
+        found = [
+            (shared_length(kept.tokens, tokens), kept)
+            for kept in self._kept
+            if kept.slots == context.slots and len(kept.tokens) <= context.slot_size
+        ]
+        return max(found, key=lambda pair: pair[0], default=(0, None))
+
+
+class Draft(NamedTuple):
+    tokens: list[int]
+    matched: int = 0
+    """How many of the latest tokens came before it where it was found. With more, it is surer."""
+
+
+class Drafter:
+    """Guesses how a reply goes on, so that one step can confirm several tokens.
+
+    It looks up the latest tokens in earlier answers, or else in the prompt and the reply. The model
+    still chooses each token, so a wrong guess changes nothing.
+    """
+
+    def __init__(self, prompt: Sequence[int], earlier: Iterable[Sequence[int]] = ()) -> None:
+        self._prompt = _searchable(prompt)
+        # After the prompt's last token, so that the start of a reply finds that of an answer.
+        self._earlier = "".join(self._prompt[-1] + _searchable(answer) for answer in earlier)
+        self._offset = 1
+        """From a place in the reply to the same place in `_earlier`, when last found."""
+
+    def guess(self, reply: Sequence[int], count: int) -> Draft:
+        """Up to `count` tokens that may follow `reply`."""
+        text = self._prompt + _searchable(reply)
+        expected = len(reply) + self._offset
+        for length in _MATCH_LENGTHS:
+            latest = text[-length:]
+            place = _nearest_end(self._earlier, latest, expected)
+            if place:
+                self._offset = place - len(reply)
+                return Draft(_tokens(self._earlier[place : place + count]), len(latest))
+            start = text.rfind(latest, 0, -1)
+            if start >= 0:
+                return Draft(_tokens(text[start + length :][:count]), length)
+        # A token that is new has most likely taken the place of another.
+        return Draft(_tokens(self._earlier[expected : expected + count]))
+
+
+def _nearest_end(text: str, part: str, place: int) -> int | None:
+    """Where `part` ends in `text`, as near to `place` as it does."""
+    starts = (text.rfind(part, 0, place), text.find(part, max(0, place - len(part))))
+    ends = [start + len(part) for start in starts if start >= 0]
+    return min(ends, key=lambda end: abs(end - place), default=None)
+
+
+def _searchable(tokens: Sequence[int]) -> str:
+    """One character for each token, so that `str` does the searching."""
+    return "".join(map(chr, tokens))
+
+
+def _tokens(text: str) -> list[int]:
+    return list(map(ord, text))
+
+
 @dataclass
 class _Slot:
     prefix: list[int] = field(default_factory=list)
     """Prompt tokens in the cache that a later request may reuse."""
     completion: Completion | None = None
-    admitted_at: float = 0.0
     drafter: Drafter | None = None
+
+    def feed(self, logits: Logits) -> None:
+        assert self.completion is not None
+        self.completion.feed(logits)
+        if self.completion.outcome:
+            self.completion = None
 
 
 class Batcher:
     """Keeps a context's slots busy until every request is answered."""
 
     def __init__(
-        self,
-        decoder: Decoder,
-        width: int,
-        clock: Callable[[], float],
-        prefixes: PrefixCache | None,
-        *,
-        drafts: bool,
+        self, decoder: Decoder, width: int, prefixes: PrefixCache | None, *, drafts: bool
     ) -> None:
         self._prefixes = prefixes if decoder.context.steps_back else None
         self._drafts = drafts
         self._decoder = decoder
         self._context = decoder.context
         self._width = width
-        self._clock = clock
         self._slots = [_Slot() for _ in range(decoder.context.slots)]
 
-    def run(self, completions: Sequence[Completion]) -> Iterator[Finished]:
+    def run(self, completions: Sequence[Completion]) -> Iterator[None]:
         """Yields after each decode."""
         waiting = deque(completions)
         while True:
             for number in range(self._width):
                 while waiting and self._slots[number].completion is None:
                     yield from self._admit(number, waiting.popleft())
-            if not (busy := self._close_gaps()):
+            busy = self._close_gaps()
+            if not busy:
                 return
-            yield self._step(busy)
+            self._step(busy)
+            yield
 
-    def _admit(self, number: int, completion: Completion) -> Iterator[Finished]:
-        admitted_at = self._clock()
+    def _admit(self, number: int, completion: Completion) -> Iterator[None]:
+        """Read a prompt. Its last token is left for the first step, if there will be any."""
+        completion.is_started = True
         only_reads = isinstance(completion, FirstWords)
         prefix = completion.prompt if only_reads else completion.prompt[:-1]
         start = self._reuse(number, prefix[:-2] if only_reads else prefix)
-        slot = self._slots[number] = _Slot(prefix, completion, admitted_at)
-        slot.drafter = Drafter(completion.prompt, completion.earlier) if self._drafts else None
+        slot = self._slots[number] = _Slot(prefix, completion)
+        if self._drafts:
+            slot.drafter = Drafter(completion.prompt, completion.earlier)
         for logits in self._decoder.read(number, prefix, start, logits=only_reads):
-            yield [] if logits is None else self._advance(slot, logits)
+            if logits is not None:
+                slot.feed(logits)
+            yield
         completion.is_read = True
         if self._prefixes:
             self._prefixes.offer(self._context, number, prefix)
@@ -127,10 +229,9 @@ class Batcher:
             return self._context.truncate(number, 0)
         lengths = [_reusable_length(slot.prefix, prefix) for slot in self._slots]
         if self._prefixes:
-            shared, kept = self._prefixes.best(self._context, prefix)
-            if kept and shared - max(lengths) >= LEAST_TOKENS:
-                self._prefixes.restore(self._context, number, kept)
-                return self._context.truncate(number, _reusable_length(kept.tokens, prefix))
+            restored = self._prefixes.restore(self._context, number, prefix, max(lengths))
+            if restored:
+                return self._context.truncate(number, restored)
         source = lengths.index(max(lengths))
         if lengths[source] - lengths[number] > self._context.slot_size // _COPIES_PER_DECODE:
             self._context.copy(source, number)
@@ -149,7 +250,7 @@ class Batcher:
             self._slots[gap], self._slots[last] = self._slots[last], _Slot()
         return busy
 
-    def _step(self, busy: list[tuple[int, Completion]]) -> Finished:
+    def _step(self, busy: list[tuple[int, Completion]]) -> None:
         entries = [
             BatchToken(number, completion.last_position + ahead, token)
             for (number, completion), draft in zip(busy, self._drafted(busy), strict=True)
@@ -157,19 +258,17 @@ class Batcher:
         ]
         for number in self._decoder.spare_slots(entries):
             self._slots[number] = _Slot()
-        finished: Finished = []
         refuted: dict[int, int] = {}
         for entry, logits in zip(entries, self._decoder.step(entries), strict=True):
             slot = self._slots[entry.slot]
             if slot.completion is None or entry.slot in refuted:
                 continue
             if entry.token == slot.completion.last_token:
-                finished += self._advance(slot, logits)
+                slot.feed(logits)
             else:
                 refuted[entry.slot] = entry.position
         for number, position in refuted.items():
             self._context.truncate(number, position)
-        return finished
 
     def _drafted(self, busy: list[tuple[int, Completion]]) -> list[list[int]]:
         """A draft for each slot, all of one length. Idle rows take any, and more rows sure ones."""
@@ -187,22 +286,9 @@ class Batcher:
         length = max((n for n in lengths if n <= max(free, sure)), default=1)
         return [[*draft.tokens, *[0] * length][: length - 1] for draft in drafts]
 
-    def _advance(self, slot: _Slot, logits: NDArray[np.float32]) -> Finished:
-        """Give a slot's request its next logits, and free the slot if that ends it."""
-        completion = slot.completion
-        assert completion is not None
-        try:
-            if not (reply := completion.advance(logits)):
-                return []
-        except ModelError as error:
-            slot.completion = None
-            return [(completion, error)]
-        slot.completion = None
-        latency_ms = round((self._clock() - slot.admitted_at) * 1000, 1)
-        return [(completion, structs.replace(reply, latency_ms=latency_ms))]
-
 
 def _reusable_length(cached: list[int], wanted: list[int]) -> int:
+    """Never leave one token to be read alone, since that would get another kernel."""
     length = shared_length(cached, wanted)
     if length == len(wanted) - 1:
         length -= 1

@@ -1,6 +1,6 @@
-"""Which llama-cpp-python the engine is written for, and a check that the installed one fits.
+"""Which llama-cpp-python the engine is written for, and whether the installed one fits.
 
-Its structs change between patch releases, and ctypes lets us set a field that no longer exists.
+Only `check_bindings` imports it, so that a run from the cache need not.
 """
 
 import importlib.util
@@ -9,11 +9,12 @@ import platform
 import sys
 from pathlib import Path
 
-from pytest_llmeval.errors import FatalError, MissingPackageError, import_optional, version_of
+from pytest_llmeval.errors import FatalError, MissingPackageError, version_of
 from pytest_llmeval.system.hardware import load_cuda_libraries
 
 REQUIREMENT = "llama-cpp-python==0.3.38"
-_PURPOSE = "Running a GGUF model"
+_MISSING = "Running a GGUF model needs llama.cpp. Install it with: llmeval setup"
+_GPU_BACKENDS = ("cuda", "metal", "hip", "vulkan", "sycl")
 
 FIELDS = {
     "llama_model_params": "n_gpu_layers load_mode",
@@ -27,15 +28,19 @@ FIELDS = {
 
 
 def bindings_version() -> str:
-    """The installed version, without importing it."""
-    if (version := version_of("llama-cpp-python")) is None:
-        raise MissingPackageError(f"{_PURPOSE} needs llama.cpp. Install it with: llmeval setup")
+    version = version_of("llama-cpp-python")
+    if version is None:
+        raise MissingPackageError(_MISSING)
     return version
 
 
 def check_bindings() -> None:
+    """Its structs change between patch releases, and ctypes lets us set a field that is gone."""
     load_cuda_libraries()
-    llama_cpp = import_optional("llama_cpp", REQUIREMENT, _PURPOSE)
+    if importlib.util.find_spec("llama_cpp") is None:
+        raise MissingPackageError(_MISSING)
+    import llama_cpp
+
     for struct, needed in FIELDS.items():
         present = {name for name, *_ in getattr(getattr(llama_cpp, struct, None), "_fields_", ())}
         if missing := [name for name in needed.split() if name not in present]:
@@ -45,11 +50,8 @@ def check_bindings() -> None:
             )
 
 
-_GPU_BACKENDS = ("cuda", "metal", "hip", "vulkan", "sycl")
-
-
 def built_backends() -> list[str]:
-    """Read from the names of its libraries, so that a warm run need not import it."""
+    """The kinds of GPU that llama.cpp was built for, by the names of its libraries."""
     spec = importlib.util.find_spec("llama_cpp")
     libraries = Path(spec.origin).parent.glob("lib/*ggml-*") if spec and spec.origin else ()
     names = " ".join(library.name for library in libraries)

@@ -1,28 +1,23 @@
 """llama.cpp's model, vocabulary and context as Python objects."""
 
 import codecs
-import contextlib
 import ctypes
 import functools
 import re
 import sys
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
+from llama_cpp._ctypes_extensions import load_shared_library
+from llama_cpp._ggml import libggml, libggml_base_path
 from numpy.typing import NDArray
 
 from pytest_llmeval.errors import FatalError
-from pytest_llmeval.models.local.gguf.device import (
-    CPU,
-    describe_device,
-    kernel_switch,
-    layer_placement,
-    registered_gpus,
-)
+
+CPU = "cpu"
 
 MAX_STEP_TOKENS = 256
 """Most tokens of one `decode`. Attention's scratch memory grows with it."""
@@ -45,6 +40,38 @@ _LOAD_FIXES = {
     " fetch it again.",
 }
 """What llama.cpp says, and what to do about it."""
+
+
+class _Log:
+    """What llama.cpp has said since `clear`. It tells why a call failed in no other way."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.errors: list[str] = []
+        self._level = 0
+
+    def clear(self) -> None:
+        self.lines, self.errors = [], []
+
+    @property
+    def cause(self) -> str:
+        # Later errors only repeat that the first one happened.
+        return self.errors[0].strip() if self.errors else "llama.cpp gave no reason"
+
+    def write(self, level: int, message: bytes, _user_data: object) -> None:
+        if level != _CONTINUED:
+            self._level = level
+        text = message.decode(errors="replace")
+        self.lines.append(text)
+        if self._level == _ERROR:
+            self.errors.append(text)
+        if self._level in (_WARNING, _ERROR):
+            print(text, end="", file=sys.stderr, flush=True)
+
+
+log = _Log()
+_callback = llama_cpp.llama_log_callback(log.write)
+llama_cpp.llama_log_set(_callback, None)
 
 
 class Vocabulary:
@@ -111,27 +138,27 @@ class LoadedModel:
             # For the CPU, Q4 tensors are copied into a faster layout. Mapped, they would be
             # resident twice: 1.3 GB more on a 3B model.
             params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
-        with transcribed() as transcript:
-            pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
+        log.clear()
+        pointer = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not pointer:
-            said = " ".join(transcript.errors)
+            said = " ".join(log.errors)
             fix = next((fix for sign, fix in _LOAD_FIXES.items() if re.search(sign, said)), "")
-            raise FatalError(f"Cannot load {path} ({transcript.cause}). {fix}".strip())
+            raise FatalError(f"Cannot load {path} ({log.cause}). {fix}".strip())
         self.pointer = pointer
         self.files = [path, lora] if lora else [path]
-        self.device = describe_device(layer_placement(transcript.lines), registered_gpus())
+        self.device = describe_device(_layer_placement(), registered_gpus())
         self.trained_context: int = llama_cpp.llama_model_n_ctx_train(pointer)
         self.vocabulary = Vocabulary(llama_cpp.llama_model_get_vocab(pointer))
         self.adapter = self._load_adapter(lora, path) if lora else None
 
     def _load_adapter(self, lora: Path, path: Path) -> Any:
         """Load a LoRA adapter, which is freed with the model."""
-        with transcribed() as transcript:
-            adapter = llama_cpp.llama_adapter_lora_init(self.pointer, bytes(lora))
+        log.clear()
+        adapter = llama_cpp.llama_adapter_lora_init(self.pointer, bytes(lora))
         if not adapter:
             self.close()
             raise FatalError(
-                f"Cannot apply {lora} to {path} ({transcript.cause}). Give an adapter of that"
+                f"Cannot apply {lora} to {path} ({log.cause}). Give an adapter of that"
                 " model, made with llama.cpp's convert_lora_to_gguf.py."
             )
         return adapter
@@ -152,12 +179,10 @@ def requantize(source: Path, target: Path, threads: int) -> None:
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype, params.nthread = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M, threads
     params.allow_requantize = True
-    with transcribed() as transcript:
-        status = llama_cpp.llama_model_quantize(
-            bytes(source), bytes(target), ctypes.pointer(params)
-        )
+    log.clear()
+    status = llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.pointer(params))
     if status != 0:
-        raise ValueError(transcript.cause)
+        raise ValueError(log.cause)
 
 
 def _check_is_gguf(path: Path) -> None:
@@ -182,14 +207,9 @@ class LlamaContext:
     """A KV cache with `slots` sequences of up to `slot_size` tokens each."""
 
     def __init__(
-        self,
-        model: LoadedModel,
-        slots: int,
-        slot_size: int,
-        threads: int,
-        *,
-        flash_attention: bool = False,
+        self, model: LoadedModel, slots: int, slot_size: int, threads: int, flash: bool = False
     ) -> None:
+        """`flash` turns flash attention on."""
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = slots * slot_size
         params.n_seq_max, params.n_outputs_max = slots, max(slots, MAX_DRAFT_ROWS)
@@ -197,24 +217,21 @@ class LlamaContext:
         params.n_threads = params.n_threads_batch = threads
         # With either of these on, a sequence's logits depend on its neighbours in the batch.
         params.kv_unified = False
-        params.flash_attn_type = (
-            llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
-            if flash_attention
-            else llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        )
+        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        if flash:
+            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
         # Or else a GPU build would send large batches to the GPU even with no layer there.
         params.op_offload = model.device != CPU
-        with transcribed() as transcript:
-            pointer = llama_cpp.llama_init_from_model(model.pointer, params)
+        log.clear()
+        pointer = llama_cpp.llama_init_from_model(model.pointer, params)
         if not pointer:
             raise FatalError(
-                f"llama.cpp cannot make room for {slots} x {slot_size} tokens ({transcript.cause})."
+                f"llama.cpp cannot make room for {slots} x {slot_size} tokens ({log.cause})."
                 " Lower batch_size or n_ctx under [tool.llmeval.local]."
             )
         if model.adapter:
             adapters = (llama_cpp.llama_adapter_lora_p_ctypes * 1)(model.adapter)
-            with transcribed():
-                llama_cpp.llama_set_adapters_lora(pointer, adapters, 1, (ctypes.c_float * 1)(1.0))
+            llama_cpp.llama_set_adapters_lora(pointer, adapters, 1, (ctypes.c_float * 1)(1.0))
         self.slots = slots
         self.slot_size = slot_size
         self.steps_back = not (
@@ -223,7 +240,7 @@ class LlamaContext:
         )
         """Whether a slot's last tokens can be taken back. A recurrent layer has one state only."""
         self._pointer = pointer
-        self._use_plain_kernels = kernel_switch(pointer)
+        self._use_plain_kernels = _kernel_switch(pointer)
         self.has_plain_kernels = bool(self._use_plain_kernels) and model.device == CPU
         self._memory = llama_cpp.llama_get_memory(pointer)
         self._batch = llama_cpp.llama_batch_init(MAX_STEP_TOKENS, 0, 1)
@@ -247,10 +264,10 @@ class LlamaContext:
             batch.n_seq_id[row] = 1
             batch.seq_id[row][0] = entry.slot
             batch.logits[row] = row in logits
-        with transcribed() as transcript:
-            status = llama_cpp.llama_decode(self._pointer, batch)
+        log.clear()
+        status = llama_cpp.llama_decode(self._pointer, batch)
         if status != 0:
-            raise FatalError(f"llama_decode failed with status {status} ({transcript.cause}).")
+            raise FatalError(f"llama_decode failed with status {status} ({log.cause}).")
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A view of llama.cpp's own buffer, good until the next `decode`."""
@@ -275,10 +292,10 @@ class LlamaContext:
     def restore(self, slot: int, state: bytes) -> None:
         self.truncate(slot, 0)
         buffer = (ctypes.c_uint8 * len(state)).from_buffer_copy(state)
-        with transcribed() as transcript:
-            read = llama_cpp.llama_state_seq_set_data(self._pointer, buffer, len(state), slot)
+        log.clear()
+        read = llama_cpp.llama_state_seq_set_data(self._pointer, buffer, len(state), slot)
         if not read:
-            raise FatalError(f"llama.cpp cannot restore a prompt's cache ({transcript.cause}).")
+            raise FatalError(f"llama.cpp cannot restore a prompt's cache ({log.cause}).")
 
     def truncate(self, slot: int, length: int) -> int:
         """Keep a slot's first tokens. Returns how many: a recurrent model cannot step back."""
@@ -292,45 +309,83 @@ class LlamaContext:
         llama_cpp.llama_free(self._pointer)
 
 
-@dataclass
-class LoadLog:
-    """What llama.cpp said during a call. It tells why a call failed in no other way."""
+# What follows reaches past the bindings, to ggml itself.
 
-    lines: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-    @property
-    def cause(self) -> str:
-        # Later errors only repeat that the first one happened.
-        return self.errors[0].strip() if self.errors else "llama.cpp gave no reason"
+_GPU_TYPES = (1, 2)  # ggml_backend_dev_type: with its own memory, and integrated
+_PLACEMENT = re.compile(r"layer +(\d+) assigned to device ([^,\s]+)")
+# Windows finds a symbol only in the library that defines it. These two are ggml's own.
+_REGISTRY_FUNCTIONS = ("dev_count", "dev_get")
+_SCHEDULER = "_ZNK13llama_context9get_schedEv"
+"""llama_context::get_sched(), as GCC and Clang name it. The C API has no way to a back end."""
+_libggml_base = load_shared_library("ggml-base", libggml_base_path)
 
 
-class _Log:
-    def __init__(self) -> None:
-        self.transcript: LoadLog | None = None
-        self._level = 0
-
-    def write(self, level: int, message: bytes, _user_data: object) -> None:
-        if level != _CONTINUED:
-            self._level = level
-        text = message.decode(errors="replace")
-        if self.transcript is not None:
-            self.transcript.lines.append(text)
-            if self._level == _ERROR:
-                self.transcript.errors.append(text)
-        if self._level in (_WARNING, _ERROR):
-            print(text, end="", file=sys.stderr, flush=True)
+class Gpu(NamedTuple):
+    backend: str
+    description: str
 
 
-_log = _Log()
-_callback = llama_cpp.llama_log_callback(_log.write)
-llama_cpp.llama_log_set(_callback, None)
+def registered_gpus() -> dict[str, Gpu]:
+    """The GPUs that this build of llama.cpp can use, by ggml's name for each."""
+    gpus = {}
+    for index in range(_ggml("dev_count", ctypes.c_size_t)):
+        device = _pointer("dev_get", ctypes.c_size_t(index))
+        if _ggml("dev_type", ctypes.c_int, device) in _GPU_TYPES:
+            backend = _text("reg_name", _pointer("dev_backend_reg", device)).lower()
+            gpus[_text("dev_name", device)] = Gpu(
+                "metal" if backend == "mtl" else backend, _text("dev_description", device)
+            )
+    return gpus
 
 
-@contextlib.contextmanager
-def transcribed() -> Iterator[LoadLog]:
-    _log.transcript = LoadLog()
+def _layer_placement() -> list[str]:
+    """The device of each layer. llama.cpp has no call for this, but logs it while loading."""
+    matches = filter(None, map(_PLACEMENT.search, log.lines))
+    return list({match[1]: match[2] for match in matches}.values())
+
+
+def describe_device(placement: Sequence[str], gpus: Mapping[str, Gpu]) -> str:
+    """Say where a model's layers really went. A CPU build ignores `n_gpu_layers` in silence."""
+    if gpus and not placement:
+        return "unknown"
+    offloaded = [name for name in placement if name in gpus]
+    if not offloaded:
+        return CPU
+    used = [gpus[name] for name in dict.fromkeys(offloaded)]
+    names = ", ".join(gpu.description for gpu in used)
+    return f"{used[0].backend} ({names}), {len(offloaded)}/{len(placement)} layers"
+
+
+def _kernel_switch(context: int) -> Callable[[bool], None] | None:
+    """What makes a context use only the CPU's plain kernels, or not. `None` if there is no way."""
     try:
-        yield _log.transcript
-    finally:
-        _log.transcript = None
+        get_scheduler = llama_cpp.llama_cpp._lib[_SCHEDULER]
+    except AttributeError:
+        return None
+    get_scheduler.restype = ctypes.c_void_p
+    scheduler = ctypes.c_void_p(get_scheduler(ctypes.c_void_p(context)))
+    last = _ggml("sched_get_n_backends", ctypes.c_int, scheduler) - 1  # The CPU comes last.
+    backend = _pointer("sched_get_backend", scheduler, last)
+    registry = _pointer("dev_backend_reg", _pointer("get_device", backend))
+    address = _pointer("reg_get_proc_address", registry, b"ggml_backend_cpu_set_use_ref").value
+    if not address:
+        return None
+    return functools.partial(
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_bool)(address), backend
+    )
+
+
+def _pointer(name: str, *arguments: object) -> ctypes.c_void_p:
+    return ctypes.c_void_p(_ggml(name, ctypes.c_void_p, *arguments))
+
+
+def _ggml(name: str, result: type, *arguments: object) -> Any:
+    library = libggml if name in _REGISTRY_FUNCTIONS else _libggml_base
+    # Indexing gives a fresh function object, so that setting its type affects no one else.
+    function = library[f"ggml_backend_{name}"]
+    function.restype = result
+    return function(*arguments)
+
+
+def _text(name: str, handle: ctypes.c_void_p) -> str:
+    return str(_ggml(name, ctypes.c_char_p, handle).decode(errors="replace"))
