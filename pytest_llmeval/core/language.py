@@ -1,11 +1,12 @@
 """Telling English from other languages, so that no check judges a text that it cannot read."""
 
 import importlib
+import unicodedata
+from collections import Counter
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pytest_llmeval.system import lazy
-from pytest_llmeval.system.scripts import LATIN, main_scripts
 from pytest_llmeval.system.serial import well_formed
 
 _FUNCTION_WORDS = """
@@ -20,6 +21,8 @@ _FUNCTION_WORDS = """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 """The English words that carry no meaning of their own."""
 
+LATIN = "Latin"
+_SCRIPT_NAMES = {"CJK": "Han", "HIRAGANA": "Kana", "KATAKANA": "Kana"}
 _MOST_CHARACTERS = 2000
 _PLAINLY_ENGLISH = 0.15
 """The share of function words from which the library need not be loaded."""
@@ -43,7 +46,7 @@ def foreign_language(*texts: str) -> Language | None:
 @lru_cache(maxsize=256)
 def _language(text: str) -> Language | None:
     prose = well_formed(_CODE.sub(" ", text[:_MOST_CHARACTERS])).strip()
-    script = next((name for name in main_scripts(prose) if name != LATIN), LATIN)
+    script = next((name for name in _main_scripts(prose) if name != LATIN), LATIN)
     if script == LATIN and (_is_a_name(prose) or _is_plainly_english(prose)):
         return None
     chances = dict(_identifier().rank(prose))
@@ -72,3 +75,22 @@ def _is_plainly_english(text: str) -> bool:
 def _identifier() -> Any:
     langid = importlib.import_module("py3langid.langid")
     return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True)
+
+
+def letters_by_script(text: str) -> Counter[str]:
+    """Count the letters of each script, such as `Latin`, `Cyrillic` or `Han`."""
+    counts = Counter[str]()
+    for char, count in Counter(unicodedata.normalize("NFKC", text)).items():
+        if char.isalpha():
+            script = unicodedata.name(char, "CJK").partition(" ")[0].partition("-")[0]
+            counts[_SCRIPT_NAMES.get(script, script.title())] += count
+    return counts
+
+
+def _main_scripts(text: str) -> list[str]:
+    """The scripts that have a fifth of the letters or more. A quoted name or a π has less."""
+    if text.isascii():
+        return [LATIN]
+    counts = letters_by_script(text)
+    least = max(2, counts.total() / 5)
+    return [script for script, count in counts.most_common() if count >= least]

@@ -16,7 +16,7 @@ from pytest_llmeval.core.backend import (
     Weights,
     results_of,
 )
-from pytest_llmeval.core.language import Language
+from pytest_llmeval.core.language import LATIN, Language, letters_by_script
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.errors import (
     CheckError,
@@ -26,7 +26,6 @@ from pytest_llmeval.errors import (
     installed_version,
 )
 from pytest_llmeval.system.hardware import usable_cores
-from pytest_llmeval.system.scripts import LATIN, letters_by_script
 from pytest_llmeval.system.serial import digest
 
 _CHUNKING_VERSION = 2
