@@ -44,14 +44,14 @@ class Conversation:
         state = ConversationState(timeout_ms=self._case.timeout_ms, sample=request.sample)
         outer = CONVERSATION.set(state)
         try:
-            said = self._take_turn(request, state)
+            last_request, last_reply = self._take_turn(request, state)
             for prompt in follow_ups:
                 if self.exchanges[-1].reply.stop_reason == OUT_OF_TURNS:
                     break
                 state.earlier.append(self._model.varied(request))
-                said = _with_files_of(said, self.exchanges[-1].reply)
-                request = _continued(said, Message("user", prompt))
-                said = self._take_turn(request, state)
+                request = _continued(last_request, _repeated(last_reply), Message("user", prompt))
+                request = _with_files_of(request, self.exchanges[-1].reply)
+                last_request, last_reply = self._take_turn(request, state)
         finally:
             CONVERSATION.reset(outer)
         replies = [exchange.reply for exchange in self.exchanges]
@@ -75,7 +75,8 @@ class Conversation:
             turns = list(map(_traced, self.exchanges))
             result.trace = Trace(turns, sum(reply.turn_count for reply in replies))
 
-    def _take_turn(self, request: Request, state: ConversationState) -> Request:
+    def _take_turn(self, request: Request, state: ConversationState) -> tuple[Request, Reply]:
+        """Ask until the model calls no more scripted tools. Gives the last request and reply."""
         prompt, allowed, replies = request.prompt, self._turns_allowed(), []
         state.turns_left = None if self._case.max_turns is None else allowed
         try:
@@ -101,7 +102,7 @@ class Conversation:
                 replies.append(state.partial_reply())
             if replies:
                 self.exchanges.append(Exchange(prompt, joined(replies)))
-        return _continued(request, _repeated(replies[-1]))
+        return request, replies[-1]
 
     def _turns_allowed(self) -> int:
         if self._case.max_turns is None:
@@ -145,8 +146,8 @@ def _repeated(reply: Reply, used: tuple[ToolUse, ...] = ()) -> Message:
     return Message("assistant", reply.answer, used, native=reply.native)
 
 
-def _continued(request: Request, message: Message) -> Request:
-    return structs.replace(request, messages=(*request.messages, message))
+def _continued(request: Request, *messages: Message) -> Request:
+    return structs.replace(request, messages=(*request.messages, *messages))
 
 
 def _with_files_of(request: Request, reply: Reply) -> Request:

@@ -173,6 +173,7 @@ class CaseItem(pytest.Function):
         self.case = case
         self.test = EvalTest(self, case.suite, case.id, case.file, case.line, [model], case)
         self._runner = collection.runner
+        self._is_overridden = _overrides_model(self)
         collection.tests[self] = self.test
         for tag in case.tags:
             self.add_marker(collection.mark(tag))
@@ -181,12 +182,15 @@ class CaseItem(pytest.Function):
                 self.add_marker(pytest.mark.skip(reason=visible(skip.reason)))
 
     def setup(self) -> None:
-        if not _overrides_model(self):  # Looking our own fixture up takes a twentieth of a run.
-            self.funcargs[FIXTURE] = self._runner.first_model()
+        if not self._is_overridden:
+            # It is not used then, and setting it up would take a twentieth of a run.
+            self.funcargs[FIXTURE] = None
         super().setup()
 
     def runtest(self) -> None:
-        self._runner.run_case(self.test, self.case, self.funcargs[FIXTURE])
+        test = self.test
+        test.add(test.failures.get(test.key) or self._runner.run_case(test, self.funcargs[FIXTURE]))
+        test.end(self._runner.policy)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
         if isinstance(excinfo.value, Excused):

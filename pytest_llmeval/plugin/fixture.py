@@ -101,7 +101,7 @@ class LLMEval:
     def _record(self, results: list[CaseResult]) -> CaseResult:
         self.results += results
         for result in results:
-            self._runner.add(self._test, result)
+            self._test.add(result)
         return results[0]
 
     def _with_calls(self, reply: Reply) -> tuple[Reply, bool]:

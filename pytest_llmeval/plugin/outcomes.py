@@ -18,7 +18,7 @@ from pytest_llmeval.engine.evaluate import KeptSamples
 from pytest_llmeval.engine.results import facts
 from pytest_llmeval.errors import FatalError, LLMEvalError, describe
 from pytest_llmeval.gate.decision import Policy
-from pytest_llmeval.plugin.link import RESULTS_ATTRIBUTE
+from pytest_llmeval.plugin.link import CANNOT_GO_ON, RESULTS_ATTRIBUTE
 from pytest_llmeval.plugin.pytest_api import crash_of
 from pytest_llmeval.reports.card import card, headline
 from pytest_llmeval.reports.text import visible, visible_lines
@@ -92,6 +92,8 @@ class EvalTest(Struct, eq=False):
             self.failures[result.key] = result
         if result.status != "error":
             self.samples.clear()
+        if result.fatal and not self.item.session.shouldfail:
+            self.item.session.shouldfail = CANNOT_GO_ON
         self.results.append(result)
 
     def unanswered(self, status: Status, **why: Any) -> CaseResult:

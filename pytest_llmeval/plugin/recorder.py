@@ -29,7 +29,8 @@ class Recorder:
             self.xfailed_tests.add(nodeid)
         if payload := vars(report).pop(RESULTS_ATTRIBUTE, None):
             self._running[nodeid] = _DECODER.decode(payload)
-            self._point_to_summary(report)
+            if report.failed:
+                self._point_to_summary(report)
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: the last try is the result.
             self._to_be_rerun.add(nodeid)
             self._running.pop(nodeid, None)
@@ -59,7 +60,7 @@ class Recorder:
         The summary gives it once. JUnit has copied the card by now, so it keeps the whole message.
         """
         for result in self._running[report.nodeid]:
-            if result.fatal and report.failed:
+            if result.fatal:
                 self._first_fatal = self._first_fatal or result.error
                 if result.error == self._first_fatal:
                     report.longrepr = "stopped the run: see INCOMPLETE below"

@@ -15,7 +15,7 @@ from pytest_llmeval.errors import LLMEvalError, SettingsError, describe
 from pytest_llmeval.gate.confirm import confirmed, further_samples
 from pytest_llmeval.gate.decision import Policy
 from pytest_llmeval.plugin.config import RunConfig
-from pytest_llmeval.plugin.link import CANNOT_GO_ON, Link
+from pytest_llmeval.plugin.link import Link
 from pytest_llmeval.plugin.outcomes import FIXTURE, EvalTest
 from pytest_llmeval.plugin.pytest_api import fixture_definitions
 from pytest_llmeval.plugin.side_by_side import SideBySide
@@ -83,25 +83,22 @@ class Runner:
         self.policy = policy
         work = []
         for test, case in self._cases:
+            test.case = self._with_baseline(case, test.filed_under)
             if name := test.models[0]:
-                work.append((self._with_baseline(case, self._tested[name]), self._tested[name]))
+                work.append((test.case, self._tested[name]))
         workers = getattr(self._session.config, "workerinput", {}).get("workercount", 1)
         self._evaluator.plan(work, workers, self._baseline_answer)
 
-    def run_case(self, test: EvalTest, case: Case, fixture_value: object) -> None:
-        """Be the test of a case. `fixture_value` is what its `llmeval_model` fixture gave."""
-        __tracebackhide__ = True
-        self.add(test, test.failures.get(test.key) or self._result_of(test, case, fixture_value))
-        test.end(self.policy)
-
-    def _result_of(self, test: EvalTest, case: Case, fixture_value: object) -> CaseResult:
+    def run_case(self, test: EvalTest, fixture_value: object) -> CaseResult:
+        """Evaluate a test's case. `fixture_value` is what the project's `llmeval_model` gave."""
+        assert test.case is not None
         try:
             tested = self._model(test, test.models[0], fixture_value)
         except LLMEvalError as error:
             return test.unanswered("error", error=describe(error), fatal=True)
-        if self._side_by_side.limit(tested):
+        if tested.spec in self._side_by_side.limits:
             return self._side_by_side.result(test, tested)
-        return self._evaluate(case, tested, test.samples)
+        return self._evaluate(test.case, tested, test.samples)
 
     def ask(self, test: EvalTest, case: Case, fixture_value: object) -> list[CaseResult]:
         """Evaluate a case that a Python test has made, on each of its models."""
@@ -109,23 +106,17 @@ class Runner:
         for name in test.models:
             tested = self._model(test, name, fixture_value)
             with self._side_by_side.slot(tested):
-                results.append(self._evaluate(case, tested, {}))
+                results.append(self._evaluate(self._with_baseline(case, tested.name), tested, {}))
         return results
 
     def score(self, test: EvalTest, case: Case, answered: Model) -> CaseResult:
         """Evaluate an answer that a test gave. It is not confirmed, since none can be drawn."""
         tested = ModelUnderTest(test.filed_under, answered)
-        result = self._evaluator.run(self._with_baseline(case, tested), tested)
+        result = self._evaluator.run(self._with_baseline(case, tested.name), tested)
         result.given = True
         return result
 
-    def add(self, test: EvalTest, result: CaseResult) -> None:
-        test.add(result)
-        if result.fatal and not self._session.shouldfail:
-            self._session.shouldfail = CANNOT_GO_ON
-
     def _evaluate(self, case: Case, tested: ModelUnderTest, kept: KeptSamples) -> CaseResult:
-        case = self._with_baseline(case, tested)
         first = self._evaluator.run(case, tested, kept)
 
         def draw(number: int) -> CaseResult | None:
@@ -137,12 +128,12 @@ class Runner:
 
         return confirmed(first, self.policy, draw)
 
-    def _with_baseline(self, case: Case, tested: ModelUnderTest) -> Case:
-        saved = self._baseline_answer(case, tested)
+    def _with_baseline(self, case: Case, model: str) -> Case:
+        saved = self._baseline_answer(case, model)
         return with_baseline_answer(case, saved, saving=self.policy.saving is not None)
 
-    def _baseline_answer(self, case: Case, tested: ModelUnderTest) -> str | None:
-        before = self.policy.entry((case.suite, case.id, tested.name))
+    def _baseline_answer(self, case: Case, model: str) -> str | None:
+        before = self.policy.entry((case.suite, case.id, model))
         return before.output if before else None
 
     def _model(self, test: EvalTest, name: str | None, fixture_value: object) -> ModelUnderTest:

@@ -66,11 +66,12 @@ class SideBySide:
         self._places: dict[pytest.Item, int] = {}
         self._link = link
         self._evaluate = evaluate
-        self._limits: dict[str | None, int] = {
+        self.limits: dict[str | None, int] = {
             name: options.max_concurrency
             for name, options in settings.models.items()
             if options.max_concurrency and options.spec.startswith(("python:", "agent:"))
         }
+        """How many cases each of these models is asked at once. Others are asked in their tests."""
         self._stretch: _Stretch | None = None
         self._tries: Counter[EvalTest] = Counter()
         """How many results each test has had. If a plugin runs it again, it must ask again."""
@@ -79,14 +80,10 @@ class SideBySide:
         self._is_fatal = False
 
     def prepare(self, selected: Iterable[EvalTest]) -> None:
-        if self._limits:
+        if self.limits:
             self._cases = {test.item: test for test in selected if test.case}
             self._places = {item: place for place, item in enumerate(self._session.items)}
             self._session.config.pluginmanager.register(self, "llmeval-side-by-side")
-
-    def limit(self, tested: ModelUnderTest) -> int:
-        """How many of its cases are asked at once, or 0 if each is asked within its test."""
-        return self._limits.get(tested.spec, 0)
 
     def slot(self, tested: ModelUnderTest) -> contextlib.AbstractContextManager[object]:
         """Hold one of the model's slots, to ask it from within a test."""
@@ -98,8 +95,8 @@ class SideBySide:
         return exclusive(slots[number % len(slots)])
 
     def _slots(self, tested: ModelUnderTest) -> list[Path]:
-        name = digest(tested.spec)
-        return [self._folder() / f"{name}.{number}.lock" for number in range(self.limit(tested))]
+        name, limit = digest(tested.spec), self.limits.get(tested.spec, 0)
+        return [self._folder() / f"{name}.{number}.lock" for number in range(limit)]
 
     def result(self, test: EvalTest, tested: ModelUnderTest) -> CaseResult:
         """Evaluate a test's case, or wait for it if that is under way."""
@@ -132,7 +129,7 @@ class SideBySide:
     def _stretch_from(self, first: EvalTest, tested: ModelUnderTest) -> _Stretch:
         start, fixtures = self._places[first.item], self._fixtures_of(first.item)
         of_each_test = _fixtures_of_each_test(first.item)
-        end = start + self.limit(tested) if of_each_test else None
+        end = start + self.limits[tested.spec] if of_each_test else None
         later = self._session.items[start:end]
         items = list(itertools.takewhile(lambda item: self._fixtures_of(item) == fixtures, later))
         tests = [self._cases[item] for item in items if not _may_be_skipped(item)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -40,8 +41,8 @@ class Worker:
         self._elsewhere = elsewhere
         self._fixtures: dict[pytest.Item, LLMEval] = {}
         """That of each Python test, from its setup until its call has ended."""
+        self._loops: dict[str, AbstractEventLoop] = {}
         self._config.pluginmanager.register(self, "llmeval-worker")
-        self._config.pluginmanager.register(FixtureLoops(), "llmeval-loops")
 
     def prepare(self) -> None:
         """Once pytest has collected: select, fetch the models, and tell the controller."""
@@ -96,15 +97,37 @@ class Worker:
         return self._fixtures[item]
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        """Note the event loops of pytest-asyncio. A client made on one works on no other."""
+        value = yield
+        if asyncio := sys.modules.get("asyncio"):
+            # pytest-asyncio gives each scope a fixture with a runner. Before 1.1, it was a loop.
+            loop = value.get_loop() if isinstance(value, asyncio.Runner) else value
+            if isinstance(loop, asyncio.AbstractEventLoop):
+                self._loops[fixturedef.scope] = loop
+        return value
+
+    def _loop_for(self, item: pytest.Item) -> AbstractEventLoop | None:
+        """The narrowest open loop that lasts as long as the test's model does."""
+        definitions = fixture_definitions(item).get(FIXTURE)
+        if not definitions:
+            return None
+        for scope in _SCOPES[_SCOPES.index(definitions[-1].scope) :]:
+            if scope in self._loops and not self._loops[scope].is_closed():
+                return self._loops[scope]
+        return None
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        if item not in self._fixtures:
-            return (yield)
+        outer_loop = FIXTURE_LOOP.set(self._loop_for(item) if self._loops else None)
+        fixture = self._fixtures.get(item)
         try:
-            with self._fixtures[item]._as_test():
+            with fixture._as_test() if fixture else contextlib.nullcontext():
                 return (yield)
         finally:
-            del self._fixtures[item]
+            self._fixtures.pop(item, None)
+            FIXTURE_LOOP.reset(outer_loop)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -123,40 +146,3 @@ class Worker:
         if FIXTURE in getattr(item, "fixturenames", ()):
             mask_report(self._config, report)
         return report
-
-
-class FixtureLoops:
-    """Finds the event loop of pytest-asyncio's fixtures. A client made there works on no other."""
-
-    def __init__(self) -> None:
-        self._loops: dict[str, AbstractEventLoop] = {}
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        value = yield
-        if asyncio := sys.modules.get("asyncio"):
-            # pytest-asyncio gives each scope a fixture with a runner. Before 1.1, it was a loop.
-            loop = value.get_loop() if isinstance(value, asyncio.Runner) else value
-            if isinstance(loop, asyncio.AbstractEventLoop):
-                self._loops[fixturedef.scope] = loop
-        return value
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
-        if not self._loops or FIXTURE not in getattr(item, "fixturenames", ()):
-            return (yield)
-        before = FIXTURE_LOOP.set(self._loop_for(item))
-        try:
-            return (yield)
-        finally:
-            FIXTURE_LOOP.reset(before)
-
-    def _loop_for(self, item: pytest.Item) -> AbstractEventLoop | None:
-        """The narrowest open loop that lasts as long as the test's model does."""
-        definitions = fixture_definitions(item).get(FIXTURE)
-        narrowest = definitions[-1].scope if definitions else "session"
-        for scope in _SCOPES[_SCOPES.index(narrowest) :]:
-            if scope in self._loops and not self._loops[scope].is_closed():
-                return self._loops[scope]
-        return None

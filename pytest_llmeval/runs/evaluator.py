@@ -91,7 +91,7 @@ class Evaluator:
         self,
         work: Sequence[tuple[Case, ModelUnderTest]],
         workers: int = 1,
-        baseline_answer: Callable[[Case, ModelUnderTest], str | None] = lambda *_: None,
+        baseline_answer: Callable[[Case, str], str | None] = lambda *_: None,
     ) -> None:
         """Fetch the helper models, and note what will be run, for the host to work ahead on."""
         work = [(case, m) for case, m in work if not skip_mark(case, m.model, m.name)]
@@ -112,7 +112,7 @@ class Evaluator:
         self.context = structs.replace(self.context, duplicates=duplicates)
         saved: dict[tuple[str, str], list[str]] = {}
         for case, tested in work:
-            if tested.name in hosted and (answer := baseline_answer(case, tested)):
+            if tested.name in hosted and (answer := baseline_answer(case, tested.name)):
                 saved.setdefault((case.suite, case.id), []).append(answer)
         self._client.plan = Plan(
             next(self._plan_numbers),
