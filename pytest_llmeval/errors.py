@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 from collections.abc import Iterable
-from types import ModuleType
 
 
 class LLMEvalError(Exception):
@@ -88,33 +85,6 @@ class MissingPackageError(FatalError):
     @classmethod
     def of(cls, package: str, purpose: str) -> MissingPackageError:
         return cls(f"{purpose} needs the package {package}. Install it with: pip install {package}")
-
-
-def import_optional(module: str, package: str, purpose: str) -> ModuleType:
-    """Import a module of an extra, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module.partition(".")[0]:
-            raise
-        raise MissingPackageError.of(package, purpose) from None
-
-
-@functools.cache
-def version_of(package: str) -> str | None:
-    """Find a package's version, without the seconds that importing it may take."""
-    from importlib import metadata
-
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def installed_version(package: str, purpose: str) -> str:
-    if (version := version_of(package)) is None:
-        raise MissingPackageError.of(package, purpose)
-    return version
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

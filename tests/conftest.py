@@ -13,11 +13,11 @@ from pytest_llmeval.core.check import Answer, HelperModels
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.settings.main import Settings
 from pytest_llmeval.engine.builtins import builtin_registry
-from pytest_llmeval.errors import version_of
 from pytest_llmeval.loading.suite import load_file
 from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.system.files import models_folder
 from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
+from pytest_llmeval.system.packages import version_of
 
 PROVIDER_PREFIXES = (
     *("ANTHROPIC_", "OPENAI_", "FIREWORKS_", "OPENROUTER_"),

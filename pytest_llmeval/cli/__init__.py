@@ -15,8 +15,9 @@ from pytest_llmeval.cli.reviewing import cache, report, runs, serve
 from pytest_llmeval.cli.starting import init
 from pytest_llmeval.cli.watching import watch
 from pytest_llmeval.core.masking import mask_secrets
-from pytest_llmeval.errors import LLMEvalError, installed_version
+from pytest_llmeval.errors import LLMEvalError
 from pytest_llmeval.reports.text import visible_lines
+from pytest_llmeval.system.packages import installed_version
 
 _GROUPS = {
     "Test an application": [init],

@@ -19,12 +19,13 @@ from pytest_llmeval.cli.arguments import (
     show,
 )
 from pytest_llmeval.cli.stored import RUN_FORMS, RunStore
-from pytest_llmeval.errors import SettingsError, import_optional
+from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.reports import terminal
 from pytest_llmeval.reports.overview import Overview
 from pytest_llmeval.reports.text import visible
 from pytest_llmeval.runs.finishing import write_reports
 from pytest_llmeval.runs.folder import read_comparison, write_info
+from pytest_llmeval.system.packages import import_optional
 from pytest_llmeval.tools import pruning
 from pytest_llmeval.tools.calibration.labels import write_sheet
 from pytest_llmeval.tools.history import runs_tables

@@ -10,9 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from pytest_llmeval.core.node import Mistake, Node, node_of
-from pytest_llmeval.errors import MissingPackageError, import_optional, suggestion
+from pytest_llmeval.errors import MissingPackageError, suggestion
 from pytest_llmeval.loading.limits import MAX_FILE_BYTES, MAX_FILE_VALUES
 from pytest_llmeval.loading.tables import Row, header_of, trimmed
+from pytest_llmeval.system.packages import import_optional
 
 _CELL = re.compile(
     rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"([^<>]*)(?<!/)>(.*?)</(?:\w+:)?c>', re.DOTALL

@@ -14,7 +14,7 @@ from msgspec import Struct
 from pytest_llmeval.core.masking import mask_secrets
 from pytest_llmeval.core.result import CaseResult, Key
 from pytest_llmeval.core.run import RUN_SCHEMA, Run, RunInfo
-from pytest_llmeval.errors import StoredFileError, version_of
+from pytest_llmeval.errors import StoredFileError
 from pytest_llmeval.gate.compare import REGRESSION_SCHEMA, Comparison
 from pytest_llmeval.gate.verdict import RunVerdict
 from pytest_llmeval.system.files import (
@@ -26,6 +26,7 @@ from pytest_llmeval.system.files import (
     would_be_lost,
     write_output,
 )
+from pytest_llmeval.system.packages import version_of
 from pytest_llmeval.system.serial import read_versioned, to_pretty_json
 
 _PACKAGES = ("pytest-llmeval", "pytest", "llama-cpp-python", "sentence-transformers")

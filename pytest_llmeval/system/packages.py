@@ -1,8 +1,17 @@
 """Tells other people's code from the user's own."""
 
+from __future__ import annotations
+
+import functools
+import importlib
 import sys
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+
+from pytest_llmeval.errors import (
+    MissingPackageError,
+)
 
 
 @cache
@@ -25,3 +34,30 @@ def _installed_from_disk() -> set[str]:
         if '"file:' in (package.read_text("direct_url.json") or "") and not from_conda:
             names.update(file.parts[0].removesuffix(".py") for file in package.files or ())
     return names
+
+
+def import_optional(module: str, package: str, purpose: str) -> ModuleType:
+    """Import a module of an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingPackageError.of(package, purpose) from None
+
+
+@functools.cache
+def version_of(package: str) -> str | None:
+    """Find a package's version, without the seconds that importing it may take."""
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def installed_version(package: str, purpose: str) -> str:
+    if (version := version_of(package)) is None:
+        raise MissingPackageError.of(package, purpose)
+    return version

@@ -10,8 +10,9 @@ from typing import Any
 from pytest_llmeval.checks.metrics.extras import Explained, Extras, refuse_misspelt
 from pytest_llmeval.checks.text import MAX_REGEX_SECONDS, find_regex, slow_regex
 from pytest_llmeval.core.text import view_of
-from pytest_llmeval.errors import CheckError, import_optional
+from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.alarms import TimeIsUp, can_interrupt, within_cpu_time
+from pytest_llmeval.system.packages import import_optional
 
 # Keywords that jsonschema reads only as part of another, and that look like one that it lists.
 _DEPENDENT_KEYWORDS = ("minContains", "maxContains")

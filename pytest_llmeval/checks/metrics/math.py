@@ -13,8 +13,9 @@ from pytest_llmeval.checks.metrics.extras import (
     refuse_misspelt,
     require_targets,
 )
-from pytest_llmeval.errors import CheckError, import_optional, installed_version
+from pytest_llmeval.errors import CheckError
 from pytest_llmeval.system.alarms import TimeIsUp, can_interrupt, within_cpu_time
+from pytest_llmeval.system.packages import import_optional, installed_version
 
 DEFAULT_SECONDS = 5
 

@@ -28,7 +28,6 @@ from pytest_llmeval.errors import (
     ModelError,
     TransientError,
     describe,
-    import_optional,
 )
 from pytest_llmeval.formats import anthropic, errors, openai_chat, openai_responses, quirks
 from pytest_llmeval.formats.dialect import BrokeOff
@@ -37,6 +36,7 @@ from pytest_llmeval.formats.messages import Json
 from pytest_llmeval.formats.prices import Pricing
 from pytest_llmeval.formats.quirks import Quirk, Quirks
 from pytest_llmeval.models.api.endpoint import Endpoint
+from pytest_llmeval.system.packages import import_optional
 from pytest_llmeval.system.serial import to_json
 
 PLACEHOLDER_KEY = "no-key"

@@ -11,11 +11,12 @@ from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply, of_bare_model, total_cost, total_usage
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import Price
-from pytest_llmeval.errors import SettingsError, installed_version
+from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.formats.prices import Pricing, priced
 from pytest_llmeval.formats.quirks import THINKING_TOKENS
 from pytest_llmeval.models.api.client import ApiService
 from pytest_llmeval.models.api.endpoint import Endpoint
+from pytest_llmeval.system.packages import installed_version
 from pytest_llmeval.system.serial import digest, to_json
 
 _PRICE_LISTS = {"gemini": "google", "bedrock": "aws"}

@@ -20,12 +20,13 @@ from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.core.settings.reading import agent_url_problem
-from pytest_llmeval.errors import FatalError, SettingsError, import_optional
+from pytest_llmeval.errors import FatalError, SettingsError
 from pytest_llmeval.formats.agents import EVENT_STREAM, Transcript, write_request
 from pytest_llmeval.formats.errors import one_line
 from pytest_llmeval.formats.messages import FormatError
 from pytest_llmeval.models.app.external import ExternalApp
 from pytest_llmeval.models.app.versions import CatchingUp
+from pytest_llmeval.system.packages import import_optional
 from pytest_llmeval.system.serial import to_json
 
 if TYPE_CHECKING:

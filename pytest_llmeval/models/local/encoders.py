@@ -18,14 +18,9 @@ from pytest_llmeval.core.backend import (
 )
 from pytest_llmeval.core.language import LATIN, Language, letters_by_script
 from pytest_llmeval.core.text import sentences
-from pytest_llmeval.errors import (
-    CheckError,
-    FatalError,
-    describe,
-    import_optional,
-    installed_version,
-)
+from pytest_llmeval.errors import CheckError, FatalError, describe
 from pytest_llmeval.system.hardware import usable_cores
+from pytest_llmeval.system.packages import import_optional, installed_version
 from pytest_llmeval.system.serial import digest
 
 _CHUNKING_VERSION = 2

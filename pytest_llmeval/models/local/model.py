@@ -14,12 +14,7 @@ from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Params, Request
 from pytest_llmeval.core.settings.models import LocalSettings
-from pytest_llmeval.errors import (
-    FatalError,
-    ModelUnavailableError,
-    SettingsError,
-    installed_version,
-)
+from pytest_llmeval.errors import FatalError, ModelUnavailableError, SettingsError
 from pytest_llmeval.models.local import ENGINE_REVISION, FIRST_REVISION
 from pytest_llmeval.models.local.gguf.bindings import (
     bindings_version,
@@ -27,6 +22,7 @@ from pytest_llmeval.models.local.gguf.bindings import (
     check_bindings,
 )
 from pytest_llmeval.models.local.store import PRESETS
+from pytest_llmeval.system.packages import installed_version
 from pytest_llmeval.system.serial import digest, to_json
 
 

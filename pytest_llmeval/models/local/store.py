@@ -20,9 +20,10 @@ import msgspec
 from msgspec import Struct
 
 from pytest_llmeval.core.backend import Weights
-from pytest_llmeval.errors import FatalError, ModelUnavailableError, import_optional
+from pytest_llmeval.errors import FatalError, ModelUnavailableError
 from pytest_llmeval.models.local.gguf.bindings import check_bindings
 from pytest_llmeval.system.files import exclusive, models_folder, write_atomically
+from pytest_llmeval.system.packages import import_optional
 from pytest_llmeval.system.serial import digest, to_json
 
 CONVERTER_VERSION = 1

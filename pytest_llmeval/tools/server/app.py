@@ -9,7 +9,8 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Path, Query, Req
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from pytest_llmeval.errors import FatalError, LLMEvalError, describe, installed_version
+from pytest_llmeval.errors import FatalError, LLMEvalError, describe
+from pytest_llmeval.system.packages import installed_version
 from pytest_llmeval.system.serial import to_json
 from pytest_llmeval.tools.server import pages
 from pytest_llmeval.tools.server.access import Access, Guard

@@ -9,8 +9,9 @@ import platform
 import sys
 from pathlib import Path
 
-from pytest_llmeval.errors import FatalError, MissingPackageError, version_of
+from pytest_llmeval.errors import FatalError, MissingPackageError
 from pytest_llmeval.system.hardware import load_cuda_libraries
+from pytest_llmeval.system.packages import version_of
 
 REQUIREMENT = "llama-cpp-python==0.3.38"
 _MISSING = "Running a GGUF model needs llama.cpp. Install it with: llmeval setup"
