@@ -33,14 +33,13 @@ from pytest_llmeval.core.schema import MAPPING, Schema, either, mapping, ref
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share, Syntax, Weight, options_of, read_value
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import lazy
-from pytest_llmeval.system.text import listing, plural
+from pytest_llmeval.system.text import lazy_pattern, listing, plural
 
 _COMMON_OPTIONS = ("weight", "tag", "dimension")
-_HAN_OR_KANA = lazy.pattern(
+_HAN_OR_KANA = lazy_pattern(
     "([\u3005-\u3007\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af])"
 )
-_LIST_MARKER = lazy.pattern(r"^[ \t]*\d{1,3}[.)][ \t]", re.MULTILINE)
+_LIST_MARKER = lazy_pattern(r"^[ \t]*\d{1,3}[.)][ \t]", re.MULTILINE)
 
 
 def _read_options(node: Node, check: type[Check], names: Sequence[str]) -> dict[str, Any]:

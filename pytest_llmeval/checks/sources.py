@@ -9,10 +9,9 @@ from pytest_llmeval.core.check import Answer, CaseSource, Check, Verdict
 from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.values import Count, Names
-from pytest_llmeval.system import lazy
-from pytest_llmeval.system.text import listing
+from pytest_llmeval.system.text import lazy_pattern, listing
 
-_PLACE_INSIDE = lazy.pattern(r":\d+(-\d+)?|#.*", re.DOTALL)
+_PLACE_INSIDE = lazy_pattern(r":\d+(-\d+)?|#.*", re.DOTALL)
 
 
 def is_from(passage: Passage, source: str) -> bool:

@@ -6,8 +6,8 @@ from collections import Counter
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from pytest_llmeval.system import lazy
 from pytest_llmeval.system.serial import well_formed
+from pytest_llmeval.system.text import lazy_pattern
 
 _FUNCTION_WORDS = """
     a about above after again all also am an and another any are as at be because been before being
@@ -28,8 +28,8 @@ _PLAINLY_ENGLISH = 0.15
 """The share of function words from which the library need not be loaded."""
 _UNLIKELY_ENGLISH = 0.005
 """Its probability, against that of the likeliest language."""
-_CODE = lazy.pattern(r"(?s)```.*?(?:```|\Z)|`[^`\n]*`")
-_WORD = lazy.pattern(r"[^\W\d_]+")
+_CODE = lazy_pattern(r"(?s)```.*?(?:```|\Z)|`[^`\n]*`")
+_WORD = lazy_pattern(r"[^\W\d_]+")
 
 
 class Language(NamedTuple):

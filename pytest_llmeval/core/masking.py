@@ -15,8 +15,8 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.core import private_data
 from pytest_llmeval.core.private_data import Found
-from pytest_llmeval.system import lazy
 from pytest_llmeval.system.serial import to_json
+from pytest_llmeval.system.text import lazy_pattern
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ _SECRET_WORD = (
     r"(?:auth|authorization|key|token|secret|passw(?:or)?d|cookie|credentials?|signature)"
 )
 SECRET_NAME = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
-_RANDOM = lazy.pattern(r"(?=.*[0-9])(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+=%-][\w+/=%.-]{15,}")
-_IN_SPEC = lazy.pattern(r"""(?=(?<![\w-])([\w-]+)(?:=|:? +)["']?(?:Bearer +)?([^\s&"']+))""")
+_RANDOM = lazy_pattern(r"(?=.*[0-9])(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+=%-][\w+/=%.-]{15,}")
+_IN_SPEC = lazy_pattern(r"""(?=(?<![\w-])([\w-]+)(?:=|:? +)["']?(?:Bearer +)?([^\s&"']+))""")
 # "code" and "sig" are Azure's.
-_IN_REQUEST = lazy.pattern(
+_IN_REQUEST = lazy_pattern(
     rf"(?i)(?:(?:[?&][\w-]{{0,40}}?{_SECRET_WORD}|[?&]code|[?&]sig)=|\bBearer (?=[\w.-]*[0-9]))"
     r"([\w+/=%.~-]{16,})"
 )

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 Span = tuple[int, int]
 
@@ -16,19 +16,19 @@ class Found(NamedTuple):
     end: int
 
 
-_EMAIL = lazy.pattern(
+_EMAIL = lazy_pattern(
     r"(?<![\w.%+-])[\w.%+-]{1,64}@(?:[^\W_][\w-]{0,62}\.){1,8}"
     r"(?!(?:png|jpe?g|gif|svg|webp)\b)[^\W\d_]{2,24}\b"  # Not logo@2x.png.
 )
-_CARD = lazy.pattern(
+_CARD = lazy_pattern(
     r"(?<![0-9A-Za-z])(?<![0-9]\.)"  # Not the decimals of a number.
     r"(?=([2-6][0-9]{3}(?:"
     r"([ .-]?)[0-9]{4}\2[0-9]{4}\2[0-9]{4}"
     r"|(?<=3[04678][0-9]{2})([ .-]?)[0-9]{6}\3[0-9]{4,5}"  # American Express, Diners Club
     r"))([ .-]?[0-9]{3})?(?![0-9]))"  # Some cards have 19 digits.
 )
-_IBAN = lazy.pattern(r"(?i)(?<![a-z0-9])(?=([a-z]{2}[0-9]{2}(?:[ -]?[a-z0-9]){11,30}))")
-_KEY = lazy.pattern(
+_IBAN = lazy_pattern(r"(?i)(?<![a-z0-9])(?=([a-z]{2}[0-9]{2}(?:[ -]?[a-z0-9]){11,30}))")
+_KEY = lazy_pattern(
     r"""(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))(?:
         sk-(?=[\w-]{0,80}[0-9])(?=[\w-]{0,80}[A-Za-z0-9]{12})[\w-]{20,}  # OpenAI, Anthropic
       | [sr]k_(?:live|test)_[A-Za-z0-9]{16,}  # Stripe
@@ -43,15 +43,15 @@ _KEY = lazy.pattern(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_PLACEHOLDER = lazy.pattern(r"(?i)x{8}|:(?:pass(?:word)?|pwd|secret)$")
+_PLACEHOLDER = lazy_pattern(r"(?i)x{8}|:(?:pass(?:word)?|pwd|secret)$")
 
-_MANY_DIGITS = lazy.pattern(r"(?:\d[ ()./-]{0,3}){7}")
-_DIGITS = lazy.pattern(r"(?<![\w+])[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,}|(?<![\x00-\x7f])\d{7,}")
-_GROUP = lazy.pattern(r"\S+")
-_NORTH_AMERICAN = lazy.pattern(r"(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}")
-_DIALLED_AT_HOME = lazy.pattern(r"\(?0[1-9]\d{0,3}\)?[ ./-][\d .-]{6,}")
-_DATE_OR_AMOUNT = lazy.pattern(r"\d{1,2}([./-])\d{1,2}\1\d{4}\b|\+?\d+\.\d{1,2}\Z")
-_CALLED_A_PHONE = lazy.pattern(
+_MANY_DIGITS = lazy_pattern(r"(?:\d[ ()./-]{0,3}){7}")
+_DIGITS = lazy_pattern(r"(?<![\w+])[+(]{0,2}\d(?:[ ()./-]{0,3}\d){6,}|(?<![\x00-\x7f])\d{7,}")
+_GROUP = lazy_pattern(r"\S+")
+_NORTH_AMERICAN = lazy_pattern(r"(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}")
+_DIALLED_AT_HOME = lazy_pattern(r"\(?0[1-9]\d{0,3}\)?[ ./-][\d .-]{6,}")
+_DATE_OR_AMOUNT = lazy_pattern(r"\d{1,2}([./-])\d{1,2}\1\d{4}\b|\+?\d+\.\d{1,2}\Z")
+_CALLED_A_PHONE = lazy_pattern(
     r"(?i)(?:phone|\btel\b|telefon|tel[eé]fono|\bcall|mobile|\bcell\b|whatsapp|\bdial|\bfax"
     r"|电话|手机|電話|điện thoại)(?:(?!order|ticket|invoice|ref|\bid\b)\D){0,24}\Z"
 )
@@ -139,7 +139,7 @@ KINDS: dict[str, Callable[[str], Iterator[Span]]] = {
     "phone": _phones,
 }
 
-_DISGUISE = lazy.pattern(
+_DISGUISE = lazy_pattern(
     r"(?P<blank>\\+[nrt])|\\+u(?P<code>[0-9a-fA-F]{4})|(?P<wide>[^\x00-\x7f])"
     r"|\*\*|(?<![^\W_])[*_`]+|[*_`]+(?![^\W_])"  # Markdown's emphasis
 )

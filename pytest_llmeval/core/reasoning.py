@@ -7,7 +7,7 @@ is kept, since text that is dropped could hide a leak from `must_not`.
 import re
 from typing import NamedTuple
 
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 _MOST_TAGS = 200
 
@@ -26,20 +26,20 @@ _SPELLINGS = (
 )
 """What opens a block of reasoning, and what closes it."""
 
-_OPENER = lazy.pattern("|".join(f"({opener})" for opener, _ in _SPELLINGS), re.DOTALL)
-_CLOSERS = [lazy.pattern(closer) for _, closer in _SPELLINGS]
-_LONE_CLOSER = lazy.pattern(
+_OPENER = lazy_pattern("|".join(f"({opener})" for opener, _ in _SPELLINGS), re.DOTALL)
+_CLOSERS = [lazy_pattern(closer) for _, closer in _SPELLINGS]
+_LONE_CLOSER = lazy_pattern(
     "|".join([*(closer for _, closer in _SPELLINGS[:-1]), r"\[BEGIN FINAL RESPONSE\]"])
 )
-_ANSWER_MARKS = lazy.pattern(
+_ANSWER_MARKS = lazy_pattern(
     rf"\A\s*(?:{_CHANNEL}final\b[^\n]{{0,40}}?<\|message\|>|<\|START_(?:RESPONSE|TEXT)\|>)"
     r"|(?:<\|(?:return|end|END_RESPONSE|END_TEXT)\|>|\[END FINAL RESPONSE\])\s*\Z"
 )
-_CODE = lazy.pattern(r"^[ \t]*```.*?^[ \t]*```|`[^`\n]+`", re.DOTALL | re.MULTILINE)
-_MAY_HOLD_REASONING = lazy.pattern(r"[<\[◁]|\Aanalysis")
-_BEFORE_A_MENTION = lazy.pattern(r"""(?:[^\s.!?。][ \t]+|(?<![^\s(])["'“‘(*]+)\Z""")
-_AFTER_A_MENTION = lazy.pattern(r"[ \t]+[a-z]|[.,;)](?!\S)")
-_CALLED_A_TAG = lazy.pattern(r" (?:(?:tag|block|token)s?\b|is (?:a|an|the|used|how) |and </)")
+_CODE = lazy_pattern(r"^[ \t]*```.*?^[ \t]*```|`[^`\n]+`", re.DOTALL | re.MULTILINE)
+_MAY_HOLD_REASONING = lazy_pattern(r"[<\[◁]|\Aanalysis")
+_BEFORE_A_MENTION = lazy_pattern(r"""(?:[^\s.!?。][ \t]+|(?<![^\s(])["'“‘(*]+)\Z""")
+_AFTER_A_MENTION = lazy_pattern(r"[ \t]+[a-z]|[.,;)](?!\S)")
+_CALLED_A_TAG = lazy_pattern(r" (?:(?:tag|block|token)s?\b|is (?:a|an|the|used|how) |and </)")
 
 
 class Split(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import sentencex  # type: ignore[import-untyped]
 
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 UNSPACED = (
     "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
@@ -143,7 +143,7 @@ def in_word(char: str) -> bool:
     )
 
 
-_NOT_PROSE = lazy.pattern(
+_NOT_PROSE = lazy_pattern(
     r"""
     [*`\ud800-\udfff] | (?<!\w)_+ | _+(?!\w)
     | ^[#>* ]*\d{1,3}[.)](?=[* ])  # A list item's number
@@ -151,7 +151,7 @@ _NOT_PROSE = lazy.pattern(
     """,
     re.VERBOSE,
 )
-_AFTER_A_STOP = lazy.pattern(r"(?<=[.!?] )[a-z]")
+_AFTER_A_STOP = lazy_pattern(r"(?<=[.!?] )[a-z]")
 
 
 def _split_line(line: str) -> Iterator[str]:
@@ -169,7 +169,7 @@ def _split_line(line: str) -> Iterator[str]:
 
 
 # Models open a fence in mid-line, close it at the end of the code's last line, or are cut off.
-_BLOCK = lazy.pattern(
+_BLOCK = lazy_pattern(
     r"(?P<indent>^[ \t]*)?(?P<fence>(?<!`)`{3,}|^~{3,})[ \t]*(?P<language>[\w+-]*)[^\n`]*\n"
     r"(?P<body>.*?)(?:(?P=fence)`*[ \t]*$|^[ \t]*(?P=fence)|\Z)",
     re.DOTALL | re.MULTILINE,
@@ -195,9 +195,9 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse)
 _DEEPEST_ESCAPE = 6
 _MOST_FALSE_STARTS = 200
 # Escapes are undone from here on, so that JSON which is cut off or broken hides nothing either.
-_OPENS_A_STRING = lazy.pattern(r"""(?<!\w)"|(?:[{\[,:]\s*|^\s*)\\*["']""", re.MULTILINE)
-_ESCAPES = lazy.pattern(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
-_OPENS_AN_OBJECT = lazy.pattern(r'(?:\[\s*)?\{(?=\s*["}])')
+_OPENS_A_STRING = lazy_pattern(r"""(?<!\w)"|(?:[{\[,:]\s*|^\s*)\\*["']""", re.MULTILINE)
+_ESCAPES = lazy_pattern(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_OPENS_AN_OBJECT = lazy_pattern(r'(?:\[\s*)?\{(?=\s*["}])')
 
 
 def json_among_prose(

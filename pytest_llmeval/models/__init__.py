@@ -10,7 +10,7 @@ from pytest_llmeval.models.local.model import CheckpointModel, gguf_model
 from pytest_llmeval.models.local.nli import agreement_model, entailment_model, multilingual_model
 from pytest_llmeval.models.recorded import EchoModel, replay_model
 from pytest_llmeval.models.simulated_user import UserSimulator
-from pytest_llmeval.system.lazy import imported
+from pytest_llmeval.system.packages import imported
 
 WORKER_KINDS = frozenset({"python", "agent", "command"})
 """Built-in kinds that run the project's own code, and so never run in the host."""

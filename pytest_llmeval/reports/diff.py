@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
-_WORD = lazy.pattern(r"([\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|\S)")
+_WORD = lazy_pattern(r"([\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|\S)")
 _WINDOW = 4000
 """So many words of each text are aligned at a time. The work is the square of this."""
 _CONTEXT = 40

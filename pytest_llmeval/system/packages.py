@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from pytest_llmeval.errors import (
-    MissingPackageError,
-)
+from pytest_llmeval.errors import MissingPackageError
 
 
 @cache
@@ -61,3 +61,12 @@ def installed_version(package: str, purpose: str) -> str:
     if (version := version_of(package)) is None:
         raise MissingPackageError.of(package, purpose)
     return version
+
+
+def imported(module: str, name: str) -> Callable[..., Any]:
+    """A function or class of this package, imported when it is first called."""
+
+    def call(*arguments: Any) -> Any:
+        return getattr(importlib.import_module(f"pytest_llmeval.{module}"), name)(*arguments)
+
+    return call

@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 _BETWEEN_ROWS = r"(?:[\s,\[\]]+|(?:#|//).*)*"
 
@@ -64,3 +65,18 @@ def _for_windows(word: str) -> str:
     # A backslash is special only before a quote, the closing one included.
     escaped = re.sub(r'(\\*)"', r'\1\1\\"', word)
     return '"' + re.sub(r"(\\+)\Z", r"\1\1", escaped) + '"'
+
+
+class _LazyPattern:
+    def __init__(self, source: str, flags: int) -> None:
+        self._arguments = (source, flags)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(re.compile(*self._arguments), name)
+        setattr(self, name, found)
+        return found
+
+
+def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:
+    """Make a regex that is compiled on first use. One with Han ranges takes milliseconds."""
+    return cast("re.Pattern[str]", _LazyPattern(source, flags))

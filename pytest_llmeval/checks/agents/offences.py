@@ -21,9 +21,9 @@ from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.schema import NULL, Schema, either, mapping, ref, some
 from pytest_llmeval.core.text import scalars, sentences
 from pytest_llmeval.core.values import Names, Syntax, options_of, read_value
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
-_CITATION = lazy.pattern(
+_CITATION = lazy_pattern(
     r"""(https?://[!#-&*-;=?-Z_a-z~]*[A-Za-z0-9/])"""
     r"|(?<![A-Za-z0-9_\]])[\[【]((?:[^\W\d]{1,20}[-:# ]{0,2}|#)\d[\w-]{0,20})[\]】]"
     r"|《([^《》\n]{1,80})》"

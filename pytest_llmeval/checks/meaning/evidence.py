@@ -15,7 +15,7 @@ from pytest_llmeval.core.language import FUNCTION_WORDS
 from pytest_llmeval.core.reply import Passage
 from pytest_llmeval.core.request import ToolCall
 from pytest_llmeval.core.text import sentences, view_of
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 _ROOM = 450
 """Characters of evidence for one claim. More is slower, and small models then miss the point."""
@@ -31,12 +31,12 @@ _DIGITS = {
     **{name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())},
     **{name: str(30 + 10 * place) for place, name in enumerate(_TENS_NAMES.split())},
 }
-_NUMBER = lazy.pattern(
+_NUMBER = lazy_pattern(
     r"((?:(?<![^\s(])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?)(?:(?:st|nd|rd|th)\b)?"
 )
-_NOT = lazy.pattern(r"\b(?:can ?not|\w+ ?n't)\b")
-_ENDING = lazy.pattern(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
-_ACCENT = lazy.pattern("[\u0300-\u036f]")
+_NOT = lazy_pattern(r"\b(?:can ?not|\w+ ?n't)\b")
+_ENDING = lazy_pattern(r"(?<=\w{3})(?:ies|ied|ing|ed|es|ly|(?<!s)s|e|y)$")
+_ACCENT = lazy_pattern("[\u0300-\u036f]")
 
 
 def words(text: str) -> list[str]:

@@ -32,8 +32,7 @@ from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.text import sentences, without_emphasis
 from pytest_llmeval.core.values import Share
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import lazy
-from pytest_llmeval.system.text import plural
+from pytest_llmeval.system.text import lazy_pattern, plural
 
 _SENTENCES_PER_VERDICT = 20
 _MOST_JUDGED_CHARACTERS = 16_000
@@ -61,9 +60,9 @@ _SPARE_WORDS = 2
 """Added to a claim's length, so that one new word in two is not like five in ten."""
 
 _MOST_TERSE_WORDS = 2
-_CLAUSE_BREAK = lazy.pattern(r"[,;:]|\b(?:and|but)\b")
-_FIRST_PERSON = lazy.pattern(r"\b(?:i|me|my)\b", re.IGNORECASE)
-_MARKS = lazy.pattern(
+_CLAUSE_BREAK = lazy_pattern(r"[,;:]|\b(?:and|but)\b")
+_FIRST_PERSON = lazy_pattern(r"\b(?:i|me|my)\b", re.IGNORECASE)
+_MARKS = lazy_pattern(
     r"^(?:[-*•+>]\s|#+\s|\d{1,2}[.)](?!\d)|step \d+\s*[:.]|```\w*$)|\[\^?\d+(?:, ?\d+)*\]"
     r"|(?<=passage) \d+\b|(?<=passages) \d+(?:(?:,? and|,) \d+)*",
     re.IGNORECASE,

@@ -22,7 +22,7 @@ from pytest_llmeval.core.node import Node
 from pytest_llmeval.core.result import reaches
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.core.values import Share
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 DEFAULT_SIMILARITY = 0.70
 SUMMARY_SIMILARITY = 0.60
@@ -34,8 +34,8 @@ _GOOD_ENOUGH = 0.99
 """No further target is tried after one that scores this."""
 _LONGEST_READ_WHOLE = 600
 _LONGEST_QUOTE = 80
-_ARTICLE = lazy.pattern(r"^(?:the|an?) (?=\w)")
-_YES_OR_NO = lazy.pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
+_ARTICLE = lazy_pattern(r"^(?:the|an?) (?=\w)")
+_YES_OR_NO = lazy_pattern(r"\W*(?:(yes|true)|(no|false))(?:\s*[^\w\s]|\s*$)")
 _STATEMENT = "It agrees with one of the reference answers. A list of guesses does not count."
 
 

@@ -17,7 +17,7 @@ from pytest_llmeval.core.result import reaches, unit_score
 from pytest_llmeval.core.schema import ref
 from pytest_llmeval.core.values import Share, Syntax
 from pytest_llmeval.errors import CheckError, MissingPackageError
-from pytest_llmeval.system.lazy import imported
+from pytest_llmeval.system.packages import imported
 
 
 def measured(value: float, threshold: float, subject: str = "", note: str = "") -> Verdict:

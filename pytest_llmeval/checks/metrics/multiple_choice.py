@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pytest_llmeval.checks.metrics.extras import BOXED, Explained, Extras, require_targets
 from pytest_llmeval.core.text import UNSPACED, sentences
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 _WORD = rf"[^\W{UNSPACED}]"
 # "A whale" and "I think" are English, but "A is right" and "I since" name options.
@@ -33,35 +33,35 @@ _GAP = (
     r"(?:[\s:=(\[{\"'“「【—-]|(?i:option|choice|letter|la|opción|therefore|thus|clearly)\b|选项)*+"
 )
 
-_ALONE = lazy.pattern(r"\W*([A-Za-z])\W*")
-_ON_ITS_OWN_LINE = lazy.pattern(r"^[^\w\n]*([A-Z])[^\w\n]*$", re.MULTILINE)
-_BOLD_LETTER = lazy.pattern(r"^ *[(\[]?\*\*[(\[]?([A-Z])[)\].]*\*\*[)\].]*", re.MULTILINE)
-_DECLARED = lazy.pattern(
+_ALONE = lazy_pattern(r"\W*([A-Za-z])\W*")
+_ON_ITS_OWN_LINE = lazy_pattern(r"^[^\w\n]*([A-Z])[^\w\n]*$", re.MULTILINE)
+_BOLD_LETTER = lazy_pattern(r"^ *[(\[]?\*\*[(\[]?([A-Z])[)\].]*\*\*[)\].]*", re.MULTILINE)
+_DECLARED = lazy_pattern(
     rf"(?:(?:{_ANSWER}|(?i:\b(?:correct|best|right|my) (?:option|choice)))\"? *(?:{_IS}|[:=\n])"
     rf"|\bI(?:'ll| will| would|'d)? (?:choose|pick|select)|故选|应选){_GAP}{_CHOICE}"
 )
-_SUPPOSED = lazy.pattern(
+_SUPPOSED = lazy_pattern(
     rf"{_ANSWER} (?i:would|will|should) be\b{_GAP}{_CHOICE}"
     rf"|\b(?i:so|therefore|thus|hence)[,:]? \(?([A-Z])\)?\.?\s*\Z"
 )
-_CALLED_RIGHT = lazy.pattern(rf"{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b")
-_NAMED = lazy.pattern(
+_CALLED_RIGHT = lazy_pattern(rf"{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b")
+_NAMED = lazy_pattern(
     rf"(?!(?i:option|choice)\W+[A-Z]\b)(?:{_ANSWER}|(?i:\b(?:choice|option|choose|pick))|选择?)"
     rf"{_GAP}(?:(?:{_IS}|(?i:would be|will be)\b){_GAP})?{_CHOICE}"
 )
-_RIVAL = lazy.pattern(
+_RIVAL = lazy_pattern(
     r"[)\]]?(?:(?:[\s,(]*(?:or|或者?)|\s*(?:and|[/&和、]))"
     rf"\s*(?:maybe |perhaps |possibly )?\(?{_LETTER}"
     r"|\s*,\s*\(?[A-Z](?! +\w|['’])\b)"
 )
-_LEADING = lazy.pattern(r"^ *\(?([A-Za-z])(?:\)|[.:](?!\w)| [|-] | *$)", re.MULTILINE)
-_LISTED = lazy.pattern(rf"{_LETTER}(?:\)| \|)")
-_DENIED = lazy.pattern(
+_LEADING = lazy_pattern(r"^ *\(?([A-Za-z])(?:\)|[.:](?!\w)| [|-] | *$)", re.MULTILINE)
+_LISTED = lazy_pattern(rf"{_LETTER}(?:\)| \|)")
+_DENIED = lazy_pattern(
     r"(?:(?i:\b(?:not|cannot|never|neither|nor|anything but) |n['’]t )"
     r"(?i:(?:be|choose|pick|select|option|choice) )*|不[能要]?(?:是|选择?) ?)"
     rf"\(?{_LETTER}\)?(?: or \(?{_LETTER})*"
 )
-_CALLED_WRONG = lazy.pattern(
+_CALLED_WRONG = lazy_pattern(
     rf"{_LETTER}\)?(?: is(?: not|n't| wrong| incorrect)\b|是?错|不对|不正确)"
     rf"|(?i:\b(?:wrong|incorrect|common|tempting|popular)"
     rf" (?:answer|choice|option)(?: is|:)?) \(?{_LETTER}"

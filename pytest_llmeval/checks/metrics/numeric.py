@@ -17,14 +17,14 @@ from pytest_llmeval.checks.metrics.extras import (
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.text import view_of
 from pytest_llmeval.errors import CheckError
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 _CURRENCY = "$€£¥₫₹₽"
 _POWERS_OF_TEN = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _POWERS_OF_TEN |= {"lakh": 5, "crore": 7, "千": 3, "百万": 6, "万": 4, "萬": 4, "亿": 8, "億": 8}
 _SCALE = "|".join(_POWERS_OF_TEN)
 _SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion"}
-_NUMBER = lazy.pattern(
+_NUMBER = lazy_pattern(
     rf"""
     # After a word or a number, a dash is no minus sign: "10-20", "COVID-19", "5%-8%".
     (?P<minus>(?<![a-z\d%°)^\-–])[-–][{_CURRENCY}]?)?
@@ -86,39 +86,39 @@ _AFTER_FOLDING = (
 
 _OPERATOR = r"(?:[-+*/×·^]|\\times|\\cdot)"
 _FILLER = rf"(?:[\d. (){{}}\[\]]|{_OPERATOR})"
-_OPERAND_BEFORE = lazy.pattern(
+_OPERAND_BEFORE = lazy_pattern(
     rf"(?:(?:[√∛∜]|sqrt|\\(?:[dtc]?frac|log|ln|sin|cos|tan|exp|binom))_?{_FILLER}*"
     rf"|{_SYMBOL}[ )}}]*{_OPERATOR}{_FILLER}*"
     r"|frac\{[^{}]*(?:\{[^{}]*\}[^{}]*)?(?:\}\{[^{}]*)?"
     r"|\^[{(][^})]*|(?<![a-z])(?:log|ln|sin|cos|tan|exp)\(|(?:square|cube) root of |±|\\pm ?)\Z"
 )
-_OPERAND_AFTER = lazy.pattern(
+_OPERAND_AFTER = lazy_pattern(
     rf"[ )}}]*(?:{_OPERATOR} ?\(?)?\\?(?:{_SYMBOL}|(?<=\\)(?:[dtc]?frac|log|ln|sin|cos|tan))"
     r"|\^(?!\{?\\(?:circ|text)|\{?(?:th|st|nd|rd))"
 )
 
 _SENTENCE = r"(?:(?![.!?] | ; |[。;]|,? (?:because|since|which|as|not)\b| \([a-z]).){1,200}"
-_FINAL = lazy.pattern(
+_FINAL = lazy_pattern(
     rf"{BOXED}|<answer>(?P<tagged>.{{1,200}}?)</answer>"
     rf"|#### ?(?P<marked>[-{_CURRENCY}]*[\d.,/]*\d)(?= ;|\.?$)"
     rf"|(?:final answer|最终答案)(?: is|是|为|:| ;)[:; ]*(?!.{{0,80}}\\boxed)(?P<final>{_SENTENCE})"
 )
-_STATED = lazy.pattern(
+_STATED = lazy_pattern(
     r"(?<!wrong )(?<!incorrect )"
     r"(?:\b(?:answer|antwort|respuesta|réponse|resposta|đáp án|ответ)|答案)"
     r"(?P<link> (?:is|ist|es|est|é|là):?|是|为| ?:)[; ]*(?:about |approximately |\\[(\[] ?)?"
     rf"(?=(?:\$?[a-z] ?= ?)?[-{_CURRENCY}]*\.?\d)(?P<stated>{_SENTENCE})"
 )
 _MOST_WORDS_OF_A_LABEL = 3
-_EQUALS = lazy.pattern(r"[=≈]|\\approx")
-_WORDS_IN_LATEX = lazy.pattern(r"\\(?:text|mathrm|mbox)\{[^{}]*[a-z][^{}]*\}")
-_ALTERNATIVE = lazy.pattern(
+_EQUALS = lazy_pattern(r"[=≈]|\\approx")
+_WORDS_IN_LATEX = lazy_pattern(r"\\(?:text|mathrm|mbox)\{[^{}]*[a-z][^{}]*\}")
+_ALTERNATIVE = lazy_pattern(
     r" ?(?:[-+*×·]|\\times|\\cdot|\\div|x |or |to )[ ($]*\d|, ?\d++(?! [a-z])"
 )
-_FORMULA_IN_A_BOX = lazy.pattern(
+_FORMULA_IN_A_BOX = lazy_pattern(
     r"\d[!:]|[\d}][einxyz](?![a-z\d+-])|\\(?:overline|bar|dot)|[\w})](?<!\de) ?\+|\|"
 )
-_ENDS_IN_A_SYMBOL = lazy.pattern(rf"(?:=|\bis)[ $(\\]*{_SYMBOL}")
+_ENDS_IN_A_SYMBOL = lazy_pattern(rf"(?:=|\bis)[ $(\\]*{_SYMBOL}")
 
 
 def numeric(prediction: str, targets: Sequence[str], extras: Extras) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
 
-from pytest_llmeval.system import lazy
+from pytest_llmeval.system.text import lazy_pattern
 
 _MOST_CHARACTERS = 300
 _MOST_NESTING = 12
@@ -15,7 +15,7 @@ _MOST_BITS = 512
 _ROUNDED_DIGITS = 10
 
 _SYMBOLS = str.maketrans({"×": "*", "−": "-", "’": "'"})
-_FRAME = lazy.pattern(
+_FRAME = lazy_pattern(
     r"(?:(?:please|can you|could you),? ){0,2}"
     r"(?:(?:(?P<order>compute|calculate|evaluate|work out|solve)"
     r"|(?P<question>what is|what's|whats|how much is|what does))"
@@ -35,14 +35,14 @@ _SPELLINGS = tuple(
         (r" ?(?:%|percent|per cent)", "%"),
     )
 )
-_NUMBER = lazy.pattern(r"[0-9.,]+")
-_PLAIN_NUMBER = lazy.pattern(
+_NUMBER = lazy_pattern(r"[0-9.,]+")
+_PLAIN_NUMBER = lazy_pattern(
     r"(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+"
 )
-_ONLY_ARITHMETIC = lazy.pattern(r"[0-9.,+\-*/^() ]+")
-_PERCENT_OF = lazy.pattern(r"([0-9.,]+)% of (-?[0-9.,]+|\([^()%]+\))")
+_ONLY_ARITHMETIC = lazy_pattern(r"[0-9.,+\-*/^() ]+")
+_PERCENT_OF = lazy_pattern(r"([0-9.,]+)% of (-?[0-9.,]+|\([^()%]+\))")
 
-_NEVER_A_SUM = lazy.pattern(
+_NEVER_A_SUM = lazy_pattern(
     r"""(?<![0-9.])(?:
         [0-9]{4} (?P<iso>\ ?[-/]\ ?) [0-9]{1,2} (?P=iso) [0-9]{1,2}  # dates
       | [0-9]{1,2} (?P<day>\ ?[-/]\ ?) [0-9]{1,2} (?P=day) [0-9]{4}
@@ -55,13 +55,13 @@ _NEVER_A_SUM = lazy.pattern(
     re.VERBOSE,
 )
 # A range, a score or a size, unless the prompt orders a calculation.
-_MAYBE_A_NAME = lazy.pattern(
+_MAYBE_A_NAME = lazy_pattern(
     r"[-/ ()0-9.,]*[0-9)][-/][-0-9(][-/ ()0-9.,]*|[0-9.]+(?:x[0-9.]+)+"
     r"|(?P<first>1[0-9]{3}|20[0-9]{2}) [-–/] (?P<last>1[0-9]{3}|20[0-9]{2})"
 )
-_DASH_OR_SLASH = lazy.pattern(r"\(?[0-9.,]+\)?(?: ?[-–/x] ?[0-9.,]+)+\)?")
+_DASH_OR_SLASH = lazy_pattern(r"\(?[0-9.,]+\)?(?: ?[-–/x] ?[0-9.,]+)+\)?")
 # In "1 ÷ 1/4" and "8^1/3" the writer may mean the fraction as one number.
-_FRACTION_AS_OPERAND = lazy.pattern(r"(?:/ |\^ ?)-?[0-9.,]+/[0-9(]|[0-9]/[0-9.,]+ \^")
+_FRACTION_AS_OPERAND = lazy_pattern(r"(?:/ |\^ ?)-?[0-9.,]+/[0-9(]|[0-9]/[0-9.,]+ \^")
 
 _OPERATIONS: dict[type[ast.operator], Callable[[Fraction, Fraction], Fraction]] = {
     ast.Add: operator.add,

@@ -26,21 +26,21 @@ from pytest_llmeval.models.router.routes import (
     allowing_escalation,
     demanding_an_answer,
 )
-from pytest_llmeval.system import lazy
 from pytest_llmeval.system.serial import short_digest
+from pytest_llmeval.system.text import lazy_pattern
 
 NOT_JSON = "the reply is not valid JSON"
 
-_ASKS_FOR_JSON = lazy.pattern(
+_ASKS_FOR_JSON = lazy_pattern(
     r"\b(?:reply|respond|answer|return|output|give|format|extract|convert|list|provide|produce)\b"
     r"(?:(?!\b(?:not|no|without|never|about|what|how|why|of)\b)[^.?!\n]){0,60}\bjson\b"
     r"|\bjson only\b|\bonly (?:valid )?json\b|(?<!such )\bas (?:an? |valid )*json\b",
     re.IGNORECASE,
 )
-_REFUSES_JSON = lazy.pattern(
+_REFUSES_JSON = lazy_pattern(
     r"\b(?:not|never|no|don't|without)\b[^.?!\n,;]{0,30}\bjson\b", re.IGNORECASE
 )
-_UNSPACED = lazy.pattern("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")
+_UNSPACED = lazy_pattern("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")
 
 
 class Escalation:

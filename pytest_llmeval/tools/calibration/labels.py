@@ -22,10 +22,9 @@ from pytest_llmeval.errors import CaseFileError, StoredFileError, suggestion
 from pytest_llmeval.loading.documents import read_documents, read_text
 from pytest_llmeval.loading.tables import plain_name
 from pytest_llmeval.reports.text import visible
-from pytest_llmeval.system import lazy
 from pytest_llmeval.system.files import write_atomically
 from pytest_llmeval.system.serial import as_row, to_json, well_formed
-from pytest_llmeval.system.text import command_line, json_rows, listing, plural
+from pytest_llmeval.system.text import command_line, json_rows, lazy_pattern, listing, plural
 
 _FORM = 'Each line is {"id": ..., "output": ..., "label": true or false}.'
 _TABLES = (".csv", ".tsv", ".xlsx")
@@ -43,7 +42,7 @@ _LONGEST_CELL = 32_000
 """Excel holds 32,767 UTF-16 units in a cell, and cuts off the rest."""
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
-_CONVERTED = lazy.pattern(
+_CONVERTED = lazy_pattern(
     r"""[\s'#=+\-@\uff1d\uff0b\uff0d\uff20].*"""  # A formula or an error, or our own apostrophe.
     r"|(?:true|false)\s*"
     rf"|(?=\D*\d)(?:[\W\d]|{_MONTH}|[ap]m|[etz])*+",  # A number, date or time.
