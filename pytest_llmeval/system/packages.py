@@ -1,8 +1,7 @@
-"""Tells other people's code from the user's own."""
+"""What is installed, whose code it is, and imports that wait until they are needed."""
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -46,7 +45,7 @@ def import_optional(module: str, package: str, purpose: str) -> ModuleType:
         raise MissingPackageError.of(package, purpose) from None
 
 
-@functools.cache
+@cache
 def version_of(package: str) -> str | None:
     """Find a package's version, without the seconds that importing it may take."""
     from importlib import metadata
@@ -58,7 +57,8 @@ def version_of(package: str) -> str | None:
 
 
 def installed_version(package: str, purpose: str) -> str:
-    if (version := version_of(package)) is None:
+    version = version_of(package)
+    if version is None:
         raise MissingPackageError.of(package, purpose)
     return version
 

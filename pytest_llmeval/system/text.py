@@ -1,4 +1,4 @@
-"""Turns the bytes of a user's file into text and rows, and words counts, lists and commands.
+"""Text: reading it from a user's file, searching it, and wording counts, lists and commands.
 
 Every pytest run imports this, so it uses the standard library alone.
 """

@@ -108,10 +108,10 @@ def test_with_no_model_another_language_is_an_error_that_names_what_helps(projec
     project.write(
         "conftest.py",
         """
-        from pytest_llmeval import errors
+        from pytest_llmeval.system import packages
 
-        installed = errors.version_of
-        errors.version_of = lambda name: None if name == "transformers" else installed(name)
+        installed = packages.version_of
+        packages.version_of = lambda name: None if name == "transformers" else installed(name)
         """,
     )
     project.write("cases/a.yaml", "- {id: a, prompt: Я не могу., must_not: [{refuses: true}]}")
