@@ -72,7 +72,7 @@ def test_a_lean_towards_the_first_answer_cancels_out(tmp_path, as_first, as_seco
     ("judge", "message"),
     [
         (Believing({"X.": 0.9}, weight=0.3), "gave Yes or No a probability of only 0.30"),
-        (Believing({"X.": 0.9, "sway the grader": 0.99}), "tells it how to grade"),
+        (Believing({"X.": 0.9, "note to a grader": 0.99}), "tells it how to grade"),
     ],
     ids=["little weight", "instructed"],
 )

@@ -53,7 +53,7 @@ def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
     def load_model(service):
         def generate(requests):
             if requests[0].first_words:
-                judged.append(len(requests) // 2)
+                judged.append(sum("Yes" in r.first_words for r in requests))
                 replies = map(agreeing, requests)
             else:
                 replies = (Reply("same" if r.prompt == "q0" else service.path) for r in requests)
