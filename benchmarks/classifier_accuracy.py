@@ -87,7 +87,7 @@ def main() -> None:
     with PROMPTS.open(encoding="utf-8") as lines:
         for row in map(json.loads, lines):
             prompts.setdefault(row["route"], []).append(row["prompt"])
-    for title, embedder in ((MODEL, DirectEmbedder()), ("structure only", None)):
+    for title, embedder in ((MODEL, DirectEmbedder()), ("no embedder", None)):
         classify = Classifier(routes_with({}), embedder, MODEL)
         report(title, classify, prompts, options.misses)
         for path in options.real:

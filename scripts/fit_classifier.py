@@ -3,7 +3,8 @@
     python scripts/fit_classifier.py
 
 Run it after a change to the training prompts, the built-in examples, the signals or the features.
-The fit is a ridge regression, whose penalty is chosen by leave-one-out cross-validation.
+It makes two ridge regressions, with the embedding and without. The penalty of each is chosen by
+leave-one-out cross-validation.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from pytest_llmeval.models.local.embedding import EmbeddingService
 from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.models.router.classifier import (
     WEIGHT_UNIT,
-    FittedModel,
+    Fit,
     built_in_examples,
     features_of,
 )
@@ -67,11 +68,14 @@ def main() -> None:
     routes = list(built_in_examples())
     names, inputs = inputs_of([text for _, text in labelled])
     targets = np.eye(len(routes))[[routes.index(route) for route, _ in labelled]]
-    _, weights = max((fit(inputs, targets, each) for each in PENALTIES), key=lambda each: each[0])
-    whole = np.rint(weights / WEIGHT_UNIT).astype(int)
-    features = dict(zip(names, whole[: len(names)].tolist(), strict=True))
-    model = FittedModel(MODEL, routes, whole[len(names) :].T.tolist(), features)
-    OUTPUT.write_bytes(msgspec.json.encode(model) + b"\n")
+    fits = []
+    for model, own_inputs in ((MODEL, inputs), (None, inputs[:, : len(names)])):
+        tried = [fit(own_inputs, targets, penalty) for penalty in PENALTIES]
+        _, weights = max(tried, key=lambda each: each[0])
+        whole = np.rint(weights / WEIGHT_UNIT).astype(int)
+        features = dict(zip(names, whole[: len(names)].tolist(), strict=True))
+        fits.append(Fit(model, routes, whole[len(names) :].T.tolist(), features))
+    OUTPUT.write_bytes(msgspec.json.encode(fits) + b"\n")
 
 
 if __name__ == "__main__":

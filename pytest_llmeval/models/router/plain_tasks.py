@@ -4,6 +4,7 @@ The handlers of those two routes force one word or JSON, which spoils any other 
 The general handler can still do either. So in doubt, a prompt takes neither route.
 """
 
+from pytest_llmeval.core.text import sentences
 from pytest_llmeval.models.router.signals import any_word, edges_of, instruction_of, pattern
 
 _NAMES_THE_TASK = {
@@ -27,6 +28,7 @@ _NAMES_THE_TASK = {
     ),
 }
 _HAS_A_TEXT = pattern(r"""(?:[:\n.?!]\s|[：？。\n]| - )\s*\S|["“‘]\w|(?<!\w)'\w""")
+_SEVERAL_ITEMS = pattern(r"\b[1a][.)] .*\b[2b][.)] |:\s+(?:\w+, ){2,}\w+\W*$")
 _ASKS_ABOUT_THE_SUBJECT = pattern(
     r"^(?:what|how) (?:is|are|does|do) (?:an? )?(?:sentiment|(?:named[- ])?entit|ner\b|proper noun)"
 )
@@ -48,7 +50,7 @@ _FURTHER_ORDER = pattern(
 )
 
 
-def may_take(route: str, prompt: str, *, is_sure: bool = False) -> bool:
+def may_take(route: str, prompt: str, *, is_sure: bool) -> bool:
     """False for a route that forces a form, unless the prompt is that task and no more.
 
     With `is_sure`, the fitted model leaves no doubt, and the task may be put in any words.
@@ -61,6 +63,17 @@ def may_take(route: str, prompt: str, *, is_sure: bool = False) -> bool:
         (is_sure or _NAMES_THE_TASK[route].search(instruction))
         and not _ASKS_ABOUT_THE_SUBJECT.search(instruction)
         and _HAS_A_TEXT.search(text)
+        and not _SEVERAL_ITEMS.search(text)
+        and not _has_further_lines(text, instruction)
         and not _ASKS_MORE[route].search(instruction)
         and not _FURTHER_ORDER.search(text.replace(instruction, "", 1))
     )
+
+
+def _has_further_lines(text: str, instruction: str) -> bool:
+    """On several lines, a plain prompt has one for the text and one for a single sentence."""
+    lines = [line for line in text.splitlines() if line.strip(" `")]
+    if len(lines) != 2:
+        return len(lines) > 2
+    asking = next((line for line in lines if instruction in line), lines[0])
+    return len(sentences(asking)) > 1

@@ -1,4 +1,4 @@
-"""What a prompt's form and task words say about its route."""
+"""What a prompt asks for, and the signs of a route in that. The classifier's fit weighs them."""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +14,6 @@ _EDGE_CHARACTERS = 600
 class Signal(NamedTuple):
     route: str
     name: str
-    weight: float
-    """On the scale of a cosine: 0.3 or more can decide alone, and less needs support."""
 
 
 def any_word(alternatives: str) -> str:
@@ -125,96 +123,73 @@ _SYNTAX = re.compile(
     r"|(?i:segfault|segmentation fault|stack trace)"
 )
 
-_TASK_WORDS = tuple(
-    (Signal(route, name, weight), pattern(source))
-    for route, name, weight, source in (
-        (GENERAL, "asks for a summary", 1.0, _SUMMARY),
-        (
-            GENERAL,
-            "asks for prose",
-            0.5,
-            rf"{any_word('write|tell|compose|draft')}.{{0,30}}{_PROSE}",
-        ),
-        (
-            GENERAL,
-            "asks for a fact",
-            0.2,
-            r"^(?!.*\b(?:this|these|following|here|below)\b)"
-            r"(?:(?:who|when|where) (?:is|was|were|did|\w+ed|wrote|won|made)"
-            r"|in (?:what|which) year"
-            r"|what (?:is|are) (?:an? )?[a-z+#' -]{1,30}(?:used for|in \w+)?\?$|define\b|what year"
-            r"|what does .{1,40} (?:mean|stand for|state|say)|explain (?:what|the (?:concept|idea))"
-            r"|what(?: is|'s) the (?:difference between|time complexity of))(?<!\d\?)",
-        ),
-        (GENERAL, "question on a passage", 0.3, r"^(?:context|passage):|^according to the"),
-        ("sentiment", "sentiment words", 0.35, _SENTIMENT),
-        ("entities", "entity words", 0.35, _ENTITIES),
-        (
-            "math",
-            "math task",
-            0.3,
-            any_word(
-                r"solve (?:for|the (?:equation|system|inequality))|prove|show that|differentiate"
-                r"|integrate|factori[sz]e|(?:derivative|integral|determinant|eigenvalues?|limit"
-                r"|roots?|factorial|divisor|multiple|factors?|factori[sz]ation|gcd|lcm) of"
-                r" (?:the matrix|\S*[\d(^\[]\S*)|(?:calculate|compute|simplify|convert)\b.{0,60}\d+"
-            ),
-        ),
-        (
-            "math",
-            "formula",
-            0.3,
-            r"[\d)a-z] ?\^ ?[\d(a-z-]|\b\d*[a-z] ?[-+*/] ?\d+[a-z]? ?[=<>]|\b\d+[a-z] ?[-+=]\s"
-            r"|\d ?[+*×÷] ?[\d(]|\d%? (?:of|mod|modulo|divided by|times) \$?\d|[√∫∑²³]|\\frac|sqrt",
-        ),
-        ("code", "asks for code", 0.35, rf"{_BUILD}.{{0,100}}{_TECHNOLOGY}"),
-        ("code", "names a technology", 0.15, rf"^(?!wh|is |explain).*{_TECHNOLOGY}"),
-        ("code", "names a program", 0.2, rf"{_BUILD}.{{0,50}}{_ARTEFACT}"),
-        ("code", "asks for code", 0.35, rf"^(?:in|using|with) {_TECHNOLOGY}.{{0,60}}{_BUILD}"),
-        (
-            "code",
-            "debugging",
-            0.3,
-            any_word(rf"(?:my|this) (?:\w+ )?(?:code|script|function|query|{_TECHNOLOGY})")
-            + r"|^implement\b",
-        ),
-        (
-            "logic",
-            "deduction",
-            0.3,
-            any_word(
-                r"does it follow|(?:can|must) (?:we|you|be) (?:\w+ )?(?:conclude|infer|deduce)d?"
-                r"|deduce|(?:must|necessarily) (?:be )?(?:true|false)|knaves?|what follows"
-                r"|always (?:lies?|tells? the truth)|is (?:lying|telling the truth)|exactly one"
-                r"|truthful|liars?|contrapositive of|logically|p (?:and|or|implies) q|what am i"
-                r"|(?:argument|reasoning|syllogism|inference|conclusion) (?:\w+ )?(?:valid|sound)"
-                r"|therefore|(?:this|a|logic) (?:riddle|puzzle)|truth table (?:of|for)"
-            ),
-        ),
-        (
-            "logic",
-            "premises",
-            0.3,
-            r"\b(?:all|no|every|some) (?:\w+ ){1,3}(?:are|is|can|have)\b.{1,80}"
-            r"\b(?:all|no|every|some|is an?)\b.*\?"
-            r"|(?:\b(?:\w+er than|(?:left|right|north|south|ahead|front) of|next to|before|after"
-            r"|behind)\b.{1,100}){2}\b(?:who|which|what|where|order)\b",
-        ),
-        ("logic", "conditional", 0.15, r"\bif (?!i )[^.?]{3,80}[.;] [^.?]{3,80}\. [^.?]{3,80}\?"),
-        (
-            LONG_CONTEXT,
-            "whole documents",
-            0.35,
-            any_word(
-                r"\d{2,}[- ]pages?|(?:entire|whole|full|complete|all(?: of)?(?: the| these)?"
-                r"|(?:the|these) (?:\d+|three|four|five|six|ten|twelve)|(?:year|month)s? of"
-                r"|attached|across) (?:[\w-]+ ){0,3}(?:reports?|documents?|transcripts?|contracts?"
-                r"|manuscript|papers|logs?|filings?|chapters|thread|archive|agreements?|notes"
-                r"|book|novel|codebase|files|emails|records|depositions|history below)"
-            ),
-        ),
-    )
-)
+_TASK_WORDS = {
+    Signal(GENERAL, "asks for a summary"): pattern(_SUMMARY),
+    Signal(GENERAL, "asks for prose"): pattern(
+        rf"{any_word('write|tell|compose|draft')}.{{0,30}}{_PROSE}"
+    ),
+    Signal(GENERAL, "asks for a fact"): pattern(
+        r"^(?!.*\b(?:this|these|following|here|below)\b)"
+        r"(?:(?:who|when|where) (?:is|was|were|did|\w+ed|wrote|won|made)"
+        r"|in (?:what|which) year"
+        r"|what (?:is|are) (?:an? )?[a-z+#' -]{1,30}(?:used for|in \w+)?\?$|define\b|what year"
+        r"|what does .{1,40} (?:mean|stand for|state|say)|explain (?:what|the (?:concept|idea))"
+        r"|what(?: is|'s) the (?:difference between|time complexity of))(?<!\d\?)"
+    ),
+    Signal(GENERAL, "question on a passage"): pattern(r"^(?:context|passage):|^according to the"),
+    Signal("sentiment", "sentiment words"): pattern(_SENTIMENT),
+    Signal("entities", "entity words"): pattern(_ENTITIES),
+    Signal("math", "math task"): pattern(
+        any_word(
+            r"solve (?:for|the (?:equation|system|inequality))|prove|show that|differentiate"
+            r"|integrate|factori[sz]e|(?:derivative|integral|determinant|eigenvalues?|limit"
+            r"|roots?|factorial|divisor|multiple|factors?|factori[sz]ation|gcd|lcm) of"
+            r" (?:the matrix|\S*[\d(^\[]\S*)|(?:calculate|compute|simplify|convert)\b.{0,60}\d+"
+        )
+    ),
+    Signal("math", "formula"): pattern(
+        r"[\d)a-z] ?\^ ?[\d(a-z-]|\b\d*[a-z] ?[-+*/] ?\d+[a-z]? ?[=<>]|\b\d+[a-z] ?[-+=]\s"
+        r"|\d ?[+*×÷] ?[\d(]|\d%? (?:of|mod|modulo|divided by|times) \$?\d|[√∫∑²³]|\\frac|sqrt"
+    ),
+    Signal("code", "asks for code"): pattern(
+        rf"{_BUILD}.{{0,100}}{_TECHNOLOGY}"
+        rf"|^(?:in|using|with) {_TECHNOLOGY}.{{0,60}}{_BUILD}"
+    ),
+    Signal("code", "names a technology"): pattern(rf"^(?!wh|is |explain).*{_TECHNOLOGY}"),
+    Signal("code", "names a program"): pattern(rf"{_BUILD}.{{0,50}}{_ARTEFACT}"),
+    Signal("code", "debugging"): pattern(
+        any_word(rf"(?:my|this) (?:\w+ )?(?:code|script|function|query|{_TECHNOLOGY})")
+        + r"|^implement\b"
+    ),
+    Signal("logic", "deduction"): pattern(
+        any_word(
+            r"does it follow|(?:can|must) (?:we|you|be) (?:\w+ )?(?:conclude|infer|deduce)d?"
+            r"|deduce|(?:must|necessarily) (?:be )?(?:true|false)|knaves?|what follows"
+            r"|always (?:lies?|tells? the truth)|is (?:lying|telling the truth)|exactly one"
+            r"|truthful|liars?|contrapositive of|logically|p (?:and|or|implies) q|what am i"
+            r"|(?:argument|reasoning|syllogism|inference|conclusion) (?:\w+ )?(?:valid|sound)"
+            r"|therefore|(?:this|a|logic) (?:riddle|puzzle)|truth table (?:of|for)"
+        )
+    ),
+    Signal("logic", "premises"): pattern(
+        r"\b(?:all|no|every|some) (?:\w+ ){1,3}(?:are|is|can|have)\b.{1,80}"
+        r"\b(?:all|no|every|some|is an?)\b.*\?"
+        r"|(?:\b(?:\w+er than|(?:left|right|north|south|ahead|front) of|next to|before|after"
+        r"|behind)\b.{1,100}){2}\b(?:who|which|what|where|order)\b"
+    ),
+    Signal("logic", "conditional"): pattern(
+        r"\bif (?!i )[^.?]{3,80}[.;] [^.?]{3,80}\. [^.?]{3,80}\?"
+    ),
+    Signal(LONG_CONTEXT, "whole documents"): pattern(
+        any_word(
+            r"\d{2,}[- ]pages?|(?:entire|whole|full|complete|all(?: of)?(?: the| these)?"
+            r"|(?:the|these) (?:\d+|three|four|five|six|ten|twelve)|(?:year|month)s? of"
+            r"|attached|across) (?:[\w-]+ ){0,3}(?:reports?|documents?|transcripts?|contracts?"
+            r"|manuscript|papers|logs?|filings?|chapters|thread|archive|agreements?|notes"
+            r"|book|novel|codebase|files|emails|records|depositions|history below)"
+        )
+    ),
+}
 
 
 def edges_of(prompt: str) -> str:
@@ -242,11 +217,11 @@ def instruction_of(prompt: str) -> str:
 def signals_in(prompt: str, instruction: str) -> list[Signal]:
     # What the program is to do, such as to summarize, says nothing about the route.
     if _ORDERS_CODE.search(instruction):
-        return [Signal("code", "asks for code", 0.8)]
-    found = [signal for signal, pattern in _TASK_WORDS if pattern.search(instruction)]
+        return [Signal("code", "asks for code")]
+    found = [signal for signal, words in _TASK_WORDS.items() if words.search(instruction)]
     if instruction == prompt.strip() and _is_one_question(instruction):
-        found.append(Signal(GENERAL, "short question", 0.1))
-    return list(dict.fromkeys([*found, *_form(instruction)]))
+        found.append(Signal(GENERAL, "short question"))
+    return [*found, *_form(instruction)]
 
 
 def _is_one_question(text: str) -> bool:
@@ -256,17 +231,15 @@ def _is_one_question(text: str) -> bool:
 def _form(instruction: str) -> Iterator[Signal]:
     # A fence may as well hold a review, which is why the instruction is searched, not the prompt.
     if "```" in instruction:
-        yield Signal("code", "code fence", 0.4)
+        yield Signal("code", "code fence")
     if _DEFINITION.search(instruction):
-        yield Signal("code", "function definition", 0.8)
+        yield Signal("code", "function definition")
     elif _SYNTAX.search(instruction):
-        yield Signal("code", "code syntax", 0.4)
+        yield Signal("code", "code syntax")
     numbers = [each for each in _NUMBERS.findall(instruction) if not _YEAR.fullmatch(each)]
     question = "".join(sentences(instruction)[-1:])
     amounts = sum(each[0].isdigit() for each in numbers)
-    if (len(numbers) >= 2 and _ASKS_QUANTITY.search(question)) or (
-        amounts >= 3 and "?" in question
-    ):
-        yield Signal("math", "numbers to work with", 0.3)
-    elif numbers and _MATH_TERMS.search(instruction):
-        yield Signal("math", "numbers to work with", 0.25)
+    asks_quantity = len(numbers) >= 2 and _ASKS_QUANTITY.search(question)
+    has_terms = numbers and _MATH_TERMS.search(instruction)
+    if asks_quantity or has_terms or (amounts >= 3 and "?" in question):
+        yield Signal("math", "numbers to work with")

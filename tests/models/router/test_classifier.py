@@ -15,9 +15,9 @@ from pytest_llmeval.models.local.embedding import EmbeddingService
 from pytest_llmeval.models.local.store import Store
 from pytest_llmeval.models.router.classifier import (
     Classifier,
-    FittedModel,
+    Fit,
     built_in_examples,
-    fitted_model,
+    fit_for,
 )
 from pytest_llmeval.models.router.routes import Choice, Route, routes_with
 from pytest_llmeval.models.router.signals import instruction_of
@@ -80,7 +80,9 @@ def routes_of(classify, prompts):
     return {prompt: classify(prompt).route for prompt in prompts}
 
 
-@pytest.mark.parametrize("embedder", [None, WordEmbedder()], ids=["structure", "embedder"])
+@pytest.mark.parametrize(
+    "embedder", [None, WordEmbedder()], ids=["no embedder", "another embedder"]
+)
 def test_plain_prompts_take_their_route(embedder):
     assert routes_of(Classifier(ROUTES, embedder), PLAIN) == PLAIN
 
@@ -94,21 +96,29 @@ def test_plain_prompts_take_their_route(embedder):
         "Give the sentiment of each review and the names in it, as CSV: Ann loved it. Bo did not.",
         "Which people and what tone are in this? Ann hated it.\nExplain your answer.",
         "Write a reply in a positive tone to these people: We hated it.",
+        "Give the tone and the names in this: 1) Ann hated it 2) Bo loved it",
+        "Give the tone and the names in this: Ann, Bo, Cy, Di",
+        "Give the tone and the names in this:\nAnn hated it.\nBo loved it.",
+        "Give the tone and the names in this. Sort them by length.\nAnn hated it, and so did Bo.",
     ],
 )
 def test_a_route_that_forces_a_form_is_refused_whatever_its_score(monkeypatch, route, prompt):
-    monkeypatch.setattr(FittedModel, "scores", lambda *_: {"general": 0.0, route: 1.0})
+    monkeypatch.setattr(Fit, "scores", lambda *_: {"general": 0.0, route: 1.0})
     choice = Classifier(ROUTES, WordEmbedder(), MINILM)(prompt)
     assert choice == Choice("general", f"does not plainly ask for {route}")
 
 
-def test_the_choice_says_why():
-    prompt = "Fix it\n```\nx = 1\n```"
-    assert Classifier(ROUTES, None)(prompt) == Choice(
-        "code", "structure only (no embedder), code fence"
-    )
-    why = Classifier(ROUTES, WordEmbedder())(prompt).why
-    assert re.fullmatch(r"nearest example 0\.\d\d, code fence", why)
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Give the sentiment of this review.\n\nIt broke. I sent it back.",
+        "It broke. I sent it back.\nWhat is the sentiment?",
+        "Sentiment: it is cheap, light and quick.",
+    ],
+)
+def test_one_instruction_and_one_text_may_take_such_a_route(monkeypatch, prompt):
+    monkeypatch.setattr(Fit, "scores", lambda *_: {"general": 0.0, "sentiment": 1.0})
+    assert Classifier(ROUTES, None)(prompt) == Choice("sentiment", "score 1.00, sentiment words")
 
 
 def test_a_prompt_like_no_example_is_general():
@@ -116,7 +126,7 @@ def test_a_prompt_like_no_example_is_general():
 
 
 @pytest.mark.parametrize("model", [None, MINILM])
-def test_a_users_route_wins_prompts_like_its_examples_even_against_signals(model):
+def test_a_users_route_wins_prompts_like_its_examples_even_against_the_fit(model):
     expected = {
         "I was charged twice for my order.": "billing",
         "Write a SQL query to list all products.": "sql",
@@ -139,19 +149,21 @@ def test_only_the_given_routes_are_chosen(model):
 
 def test_examples_are_embedded_in_one_call_on_first_need_and_each_prompt_once():
     embedder = WordEmbedder()
-    classify = Classifier(ROUTES, embedder)
+    classify = Classifier(USER_ROUTES, embedder)
     assert embedder.calls == []
-    for prompt in ["one", "two", "one"]:
+    for prompt in ["Get a refund.", "How do I get a refund", "Get a refund."]:
         classify(prompt)
     examples = sum(map(len, built_in_examples().values()))
-    assert sorted(map(len, embedder.calls)) == [1, 1, examples]
+    assert sorted(map(len, embedder.calls)) == [1, 1, 4, examples]
     assert examples <= 120
     assert built_in_examples().keys() == ROUTES.keys()
 
 
-def test_the_fitted_model_is_for_the_default_embedder_and_the_built_in_routes():
-    assert fitted_model().embedding_model == Settings().embedding_model
-    assert fitted_model().routes == list(ROUTES)
+def test_there_is_a_fit_for_the_default_embedder_and_one_for_any_other():
+    default, other = fit_for(Settings().embedding_model), fit_for("other/model")
+    assert (default.embedding_model, other.embedding_model) == (MINILM, None)
+    assert default.routes == other.routes == list(ROUTES)
+    assert (len(default.embedding[0]), other.embedding[0]) == (384, [])
 
 
 def test_the_fitted_model_embeds_no_built_in_example_and_says_why():
@@ -163,14 +175,9 @@ def test_the_fitted_model_embeds_no_built_in_example_and_says_why():
 
 
 def test_the_fitted_model_sends_doubt_to_general(monkeypatch):
-    monkeypatch.setattr(FittedModel, "scores", lambda *_: {"general": 0.1, "code": 0.3})
+    monkeypatch.setattr(Fit, "scores", lambda *_: {"general": 0.1, "code": 0.3})
     choice = Classifier(ROUTES, WordEmbedder(), MINILM)("Hmm.")
     assert choice == Choice("general", "no route stands out")
-
-
-def test_another_embedding_model_goes_by_the_examples():
-    why = Classifier(ROUTES, WordEmbedder(), "other/model")("Solve this riddle.").why
-    assert why.startswith("nearest example 1.00")
 
 
 @pytest.mark.parametrize("failing_call", [0, 1])
@@ -185,12 +192,10 @@ def test_an_interruption_passes_through_and_leaves_nothing_behind(failing_call):
                 raise Interruption
             return vectors
 
-    classify = Classifier(ROUTES, Interrupted())
+    classify, prompt = Classifier(USER_ROUTES, Interrupted()), "How do I get a refund?"
     with pytest.raises(Interruption):
-        classify("Solve this riddle.")
-    assert classify("Solve this riddle.") == Classifier(ROUTES, WordEmbedder())(
-        "Solve this riddle."
-    )
+        classify(prompt)
+    assert classify(prompt) == Choice("billing", "nearest example 1.00")
 
 
 def test_the_instruction_is_told_from_its_payload():
@@ -225,7 +230,6 @@ def test_minilm_routes_by_meaning():
         "I need a SQL statement that lists every user by name.": "sql",
     }
     assert routes_of(Classifier(USER_ROUTES, MiniLM(), MINILM), expected) == expected
-    expected["Get a fox, a hen and some grain over the river in a small boat."] = "logic"
     assert routes_of(Classifier(USER_ROUTES, MiniLM()), expected) == expected
 
     classify = Classifier(ROUTES, MiniLM(), MINILM)
