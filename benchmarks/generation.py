@@ -16,6 +16,7 @@ from pytest_llmeval.system.hardware import THREAD_ENVIRONMENT
 def compare_generation(weights: Path, work: Workload, rounds: int) -> None:
     os.environ.update(THREAD_ENVIRONMENT)
     import llama_cpp
+
     from pytest_llmeval.models.local.gguf.engine import GgufEngine
 
     decode, inside = llama_cpp.llama_decode, [0.0]

@@ -175,7 +175,7 @@ class LookAhead:
             for share in self._store.run_batches([c for calls in waiting.values() for c in calls]):
                 left = self._time_left.after(share, self._clock() - started)
                 self._note_progress(sum(result.done() for result in results), left)
-                yield
+                yield share
 
     def _clock(self) -> float:
         return time.monotonic() - self._store.pool.loading_seconds
