@@ -4,7 +4,7 @@ import pytest
 from judge_helpers import first_word, load
 from msgspec import structs
 
-from pytest_llmeval.core.backend import Weights
+from pytest_llmeval.core.backend import Engine, Weights
 from pytest_llmeval.core.reply import Reply
 from pytest_llmeval.core.request import Message
 from pytest_llmeval.core.settings.main import Settings
@@ -20,6 +20,12 @@ def agreeing(request):
     return first_word(0.9 if "It is short." in request.prompt else 0.01)
 
 
+def engine_of(generate):
+    engine = Engine()
+    engine.generate = generate
+    return engine
+
+
 def look_ahead(plan):
     store = CallStore(ModelPool(), Cache(None, "run"), ApiQueue(None, {}))
     return LookAhead(plan, store, {}, lambda work: None)
@@ -32,7 +38,7 @@ def test_a_block_is_judged_in_one_batch_without_its_hard_fails(tmp_path, monkeyp
         batches.append(len(requests))
         yield list(enumerate(agreeing(r) if r.first_words else Reply(r.prompt) for r in requests))
 
-    monkeypatch.setattr(GgufService, "load", lambda service: generate)
+    monkeypatch.setattr(GgufService, "load", lambda service: engine_of(generate))
     case = load(tmp_path, "hard_fail: q0\nmust: [{judge: It is short.}]")
     cases = [structs.replace(case, messages=(Message("user", f"q{n}"),)) for n in range(10)]
     spec = "gguf:a.gguf"
@@ -59,7 +65,7 @@ def test_a_verdict_that_two_models_share_is_batched_whoever_asks_first(
                 replies = (Reply("same" if r.prompt == "q0" else service.path) for r in requests)
             yield list(enumerate(replies))
 
-        return generate
+        return engine_of(generate)
 
     monkeypatch.setattr(GgufService, "load", load_model)
     case = load(tmp_path, "must: [{judge: It is short.}]")
