@@ -4,6 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 from itertools import islice
+from typing import cast
 
 from pytest_llmeval.core.text import UNSPACED, char_at, in_word
 from pytest_llmeval.errors import CheckError
@@ -59,9 +60,9 @@ def tokenize(text: str) -> list[str]:
     text = fold(text)
     if text.isascii():
         return _ASCII_TOKEN.findall(text)
-    import regex  # type: ignore[import-untyped]
+    import regex
 
-    return list(regex.findall(_TOKEN, text))
+    return regex.findall(_TOKEN, text)
 
 
 def find_regex(pattern: str, text: str, place: str, most: int | None = None) -> list[re.Match[str]]:
@@ -70,9 +71,10 @@ def find_regex(pattern: str, text: str, place: str, most: int | None = None) -> 
 
     escaped = _PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern)
     try:
-        return list(islice(regex.finditer(escaped, text, timeout=MAX_REGEX_SECONDS), most))
+        matches = list(islice(regex.finditer(escaped, text, timeout=MAX_REGEX_SECONDS), most))
     except TimeoutError:
         raise slow_regex(place, f"/{pattern}/", f"{len(text):,} characters") from None
+    return cast("list[re.Match[str]]", matches)  # They have the same methods.
 
 
 def slow_regex(place: str, which: str, searched: str) -> CheckError:
