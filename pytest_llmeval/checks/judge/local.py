@@ -25,7 +25,7 @@ _YES_NO = ("Yes", "No")
 _IS_TRUE = "Is this true of the answer? {}\nReply Yes or No."
 _IS_BETTER = (
     "Which answer does exactly what the user asked, and is correct? Length and style do not count."
-    "\nReply A or B."
+    "\nReply with one letter only, A or B."
 )
 WORDING = (_SYSTEM, _IS_TRUE, _IS_BETTER)
 """Part of a result's fingerprint, so that the gate names a change in it."""
