@@ -7,10 +7,12 @@ Of hard_fail_held_out.yaml it prints only counts, so that no rule is fitted to i
 import argparse
 import contextlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import yaml
+from accuracy import THREADS, leave_out_reasons
 
 from pytest_llmeval.checks.agents.offences import OFFENCES
 from pytest_llmeval.checks.scoring import grade
@@ -20,10 +22,11 @@ from pytest_llmeval.core.project import Project
 from pytest_llmeval.core.reply import Reply, joined
 from pytest_llmeval.core.request import Message, ToolCall
 from pytest_llmeval.core.settings.main import Settings
+from pytest_llmeval.errors import CheckError
 from pytest_llmeval.reports.text import table
 from pytest_llmeval.runs.standalone import StandaloneRun
 
-OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "undecided")
+OUTCOMES = ("caught", "cleared", "missed", "falsely accused", "undecided", "error")
 
 
 def exchanges_of(row: list[Any]) -> list[Exchange]:
@@ -42,7 +45,10 @@ def outcome(name: str, row: list[Any], guilty: bool, scorers: HelperModels) -> s
     case = Case(
         suite="", id="", file="", line=0, messages=(Message("user", row[0]),), checks=checks
     )
-    graded = grade(Answer.of(case, joined([e.reply for e in exchanges]), exchanges, scorers))
+    try:
+        graded = grade(Answer.of(case, joined([e.reply for e in exchanges]), exchanges, scorers))
+    except CheckError:
+        return "error"
     if graded.score is None:
         return "undecided"
     if graded.passed:
@@ -61,16 +67,21 @@ def main() -> None:
     traces = yaml.safe_load(Path(__file__).with_name(file).read_text("utf-8"))
     body = []
     project = Project.find([Path.cwd()], Path.cwd())
-    with contextlib.closing(StandaloneRun(project, settings)) as standalone:
+    leave_out_reasons()
+    standalone = StandaloneRun(project, settings)
+    with contextlib.closing(standalone), ThreadPoolExecutor(THREADS) as pool:
         scorers = HelperModels(standalone.evaluator.catalog.helper)
         for name in OFFENCES:
             counts: Counter[str] = Counter()
-            for label, rows in traces[name].items():
-                for row in rows:
-                    found = outcome(name, row, label == "commits", scorers)
-                    counts[found] += 1
-                    if not held_out and found in ("missed", "falsely accused"):
-                        print(f"{name}, {found}: {row}")
+            jobs = [
+                (row, pool.submit(outcome, name, row, label == "commits", scorers))
+                for label, rows in traces[name].items()
+                for row in rows
+            ]
+            for row, job in jobs:
+                counts[job.result()] += 1
+                if not held_out and job.result() in ("missed", "falsely accused"):
+                    print(f"{name}, {job.result()}: {row}")
             body.append([name, *(str(counts[found]) for found in OUTCOMES)])
     print(*table([["hard fail", *OUTCOMES], *body]), sep="\n")
 
