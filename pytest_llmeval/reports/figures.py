@@ -335,7 +335,7 @@ def _tiers(results: Sequence[CaseResult]) -> list[TierAccount]:
     for result in results:
         for step in (*_steps(result), *result.judging):
             is_helper = step.tier in ("judge", "user")
-            key = (step.tier if result.steps or is_helper else "", step.model)
+            key: tuple[str, str] = (step.tier if result.steps or is_helper else "", step.model)
             if key not in tiers:
                 tiers[key] = TierAccount(*key)
             tier = tiers[key]

@@ -96,7 +96,7 @@ class SuiteCatalog:
                     listing.problems.append(f"collecting took more than {_COLLECTION_SECONDS} s")
                 elif out.exists():
                     listing = CaseList.model_validate_json(out.read_bytes())
-                if code != 0 and not listing.problems:
+                if code and not listing.problems:
                     listing.problems.append(last_words(code, log))
         listing.suites = suites
         listing.problems = mask_secrets(listing.problems)
