@@ -40,7 +40,7 @@ from pytest_llmeval.errors import (
 from pytest_llmeval.formats.prices import priced
 from pytest_llmeval.models.app.returned import as_reply
 from pytest_llmeval.models.app.upstream import UpstreamModel
-from pytest_llmeval.models.app.versions import WithFileHashes, hash_files
+from pytest_llmeval.models.app.versions import LazyCode, WithFileHashes, hash_files
 from pytest_llmeval.system.background import outcome_of
 from pytest_llmeval.system.serial import digest
 
@@ -252,12 +252,13 @@ class _Adapter(_Code):
             self._ready.update(dict.fromkeys(batch, error))
 
 
-class PythonModel(ModelWrapper):
+class PythonModel(LazyCode):
     """`python:MODULE:FUNCTION`. Even the import waits for the first test's fixtures."""
 
     # These are read before then, and so must not come from the imported model.
     runs_in_host = stands_in = False
     can_hang = True
+    upstream: UpstreamModel | None
 
     def __init__(self, source: ModelSource) -> None:
         self.name = f"python:{source.argument}"

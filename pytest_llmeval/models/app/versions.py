@@ -5,23 +5,21 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct, structs
 
+from pytest_llmeval.capture.scope import Upstream
 from pytest_llmeval.core.model import CONVERSATION, Model, ModelWrapper, timed_answer
 from pytest_llmeval.core.registry import ModelSource
 from pytest_llmeval.core.reply import FileHashes, Reply
 from pytest_llmeval.core.request import Request
 from pytest_llmeval.errors import SettingsError
 from pytest_llmeval.system.serial import digest, to_json
-
-if TYPE_CHECKING:
-    from pytest_llmeval.models.app.code import PythonModel
 
 
 class VersionedModel(ModelWrapper):
@@ -67,6 +65,15 @@ class VersionedModel(ModelWrapper):
         return digest("versioned", self._identity, request, turns_left)
 
 
+class LazyCode(ModelWrapper):
+    """Python code that is imported only when `wrapped` or its files are asked for."""
+
+    upstream: Upstream | None
+
+    @abstractmethod
+    def source_files(self) -> list[str]: ...
+
+
 class _Imported(Struct):
     """What only an import can tell of some code."""
 
@@ -77,7 +84,7 @@ class _Imported(Struct):
 class VersionedCode(VersionedModel):
     """Python code with a version. It is also asked again when its own file has changed."""
 
-    def __init__(self, code: PythonModel, source: ModelSource, *, by_hand: bool) -> None:
+    def __init__(self, code: LazyCode, source: ModelSource, *, by_hand: bool) -> None:
         super().__init__(CatchingUp(code), source, by_hand=by_hand)
         self._identity = (self._identity, code.upstream and code.upstream.name)
         self._code = code
