@@ -39,6 +39,6 @@ def read_part(part: Json) -> list[Part] | None:
 def as_message(value: Json) -> Json | None:
     """The message of a whole response, with its stop reason. `None` if it is no response."""
     match value:
-        case {"output": {"message": {"role": _, **rest}}}:
-            return rest | {"role": "assistant", "stop_reason": value.get("stop_reason")}
+        case {"output": {"message": {"role": _} as message}}:
+            return fields(message) | {"stop_reason": value.get("stop_reason")}
     return None
