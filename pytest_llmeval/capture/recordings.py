@@ -66,7 +66,7 @@ class Recordings:
     """The folder of recordings, as one process of a run uses it."""
 
     def __init__(self, root: Path, settings: Settings, options: Sequence[str] = ()) -> None:
-        """`options` are those of pytest that would choose the same models again."""
+        """`options` are those of pytest that would choose the same models and baseline again."""
         self.root = root
         self.folder = root / settings.recordings_dir
         self.mode = settings.calls

@@ -34,6 +34,8 @@ class RecordedRun:
             )
         chosen = [f"--llmeval-model={spec}" for spec in option.llmeval_model or ()]
         chosen += (f"--llmeval-judge={spec}" for spec in option.llmeval_judge or ())
+        if option.llmeval_baseline:  # Only then are the samples that confirm a failure recorded.
+            chosen.append(f"--baseline={option.llmeval_baseline}")
         self.capture = Capture(project.root, settings, chosen)
         self.root = project.root
         self._config = config

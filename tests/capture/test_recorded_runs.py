@@ -187,6 +187,8 @@ def test_confirm_draws_only_the_samples_that_were_recorded(project, provider):
 
     answers = iter(["No.", "No.", "No.", "I see."])
     provider.say = lambda text: next(answers)
+    missed = project.run(*gated, "--llmeval-calls=replay", model=APP)
+    assert "--baseline=main --llmeval-calls=record" in missed.text
     project.run("--llmeval-calls=record", model=APP)
     for calls in ("record", "replay"):
         ran = project.run(*gated, f"--llmeval-calls={calls}", model=APP)
