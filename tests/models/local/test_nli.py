@@ -31,6 +31,9 @@ def test_the_tuned_deberta_gives_the_librarys_probabilities(tmp_path):
             [follows, contradicts], abs=1e-5
         )
 
+    pairs = [(" ".join(random.Random(n).choices(words, k=3)), "The shop opens.") for n in range(6)]
+    assert ours(pairs) == [ours([pair])[0] for pair in pairs]
+
 
 def test_agrees_has_the_entailment_model_unless_the_settings_name_another(tmp_path):
     def model(**settings):
