@@ -19,11 +19,13 @@ from pytest_llmeval.core.backend import (
 from pytest_llmeval.core.language import LATIN, Language, letters_by_script
 from pytest_llmeval.core.text import sentences
 from pytest_llmeval.errors import CheckError, FatalError, describe
+from pytest_llmeval.models.local import FIRST_REVISION
 from pytest_llmeval.system.hardware import usable_cores
 from pytest_llmeval.system.packages import import_optional, installed_version
 from pytest_llmeval.system.serial import digest
 
 _CHUNKING_VERSION = 2
+"""Part of the cache key alone. Stored baselines hold a model's version, which keeps its hash."""
 _STEP = 32
 """The most payloads that are encoded before the host may do something else."""
 
@@ -99,15 +101,16 @@ class HostedEncoder:
         """Raise for a model that cannot do the job, before any answer is paid for."""
 
     def _results(self, payloads: Sequence[Any]) -> list[Any]:
-        version, service = self.prepare(), self.service(self._weights)
-        calls = [Call(service, payload, digest(version, payload)) for payload in payloads]
+        scope = (self.prepare(), _CHUNKING_VERSION)
+        service = self.service(self._weights)
+        calls = [Call(service, payload, digest(scope, payload)) for payload in payloads]
         return results_of(self._backend, calls)
 
     @cached_property
     def _version(self) -> str:
         engine = installed_version(self.service.package, self.service.purpose)
         self._refuse_unfit()
-        return digest(self.kind, self._weights.sha256, engine, _CHUNKING_VERSION)
+        return digest(self.kind, self._weights.sha256, engine, FIRST_REVISION)
 
     @cached_property
     def _weights(self) -> Weights:

@@ -1,14 +1,18 @@
 import random
+from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_llmeval.core.backend import Weights
 from pytest_llmeval.core.settings.main import Settings
-from pytest_llmeval.models.local.embedding import SentenceTransformer
+from pytest_llmeval.models.local.embedding import HostedEmbedder, SentenceTransformer
 from pytest_llmeval.models.local.encoders import chunks
 from pytest_llmeval.models.local.store import Store
+from pytest_llmeval.system.serial import digest
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -42,3 +46,9 @@ def test_the_default_model_gives_the_librarys_vectors(tmp_path):
     for text, vector in zip(texts, ours.encode(texts), strict=True):
         assert ours.count(text) == theirs.count(text)
         assert vector == pytest.approx(theirs.encode([text])[0], abs=1e-6)
+
+
+def test_a_models_version_keeps_the_hash_that_stored_baselines_hold():
+    backend = SimpleNamespace(weights=lambda spec: Weights(spec, "folder", "hash"))
+    stored = digest("embedding", "hash", metadata.version("sentence-transformers"), 1)
+    assert HostedEmbedder("any", backend).prepare() == stored
