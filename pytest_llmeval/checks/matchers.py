@@ -310,6 +310,14 @@ def statements(matcher: Matcher) -> list[Statement]:
     return [part for part in alternatives(matcher) if isinstance(part, Statement)]
 
 
+def negations_inside(matcher: Matcher) -> list[Not]:
+    """Each `not` that has to hold for an `all` to hold."""
+    found = []
+    for part in matcher.parts if isinstance(matcher, AllOf) else ():
+        found += [part] if isinstance(part, Not) else negations_inside(part)
+    return found
+
+
 def has_negation(matcher: Matcher) -> bool:
     """Whether the matcher can hold because something is absent."""
     if isinstance(matcher, AnyOf | AllOf):

@@ -89,6 +89,8 @@ class Rule(Check):
     def evaluate(self, answer: Answer) -> Verdict:
         if found := self.matcher.find(answer.text, answer):
             return Verdict(self.wanted, f"found {found}")
+        if self.wanted and isinstance(self.matcher, Not):
+            return Verdict(False, f"found {self.matcher.matcher.find(answer.text, answer)}")
         state = "missing" if self.wanted else "absent"
         verdict = Verdict(not self.wanted, f"{self.matcher} is {state}")
         for statement in statements(self.matcher):

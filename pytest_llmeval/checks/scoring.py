@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from pytest_llmeval.checks.judge.panel import RULE_ONLY
 from pytest_llmeval.checks.judge.rubric import TrackedRubric
-from pytest_llmeval.checks.matchers import Refuses, alternatives
+from pytest_llmeval.checks.matchers import Refuses, alternatives, negations_inside
 from pytest_llmeval.checks.rules import JsonField, Must
 from pytest_llmeval.checks.text import fold
 from pytest_llmeval.core.case import Exchange
@@ -114,12 +114,25 @@ def _run(checks: Sequence[Check], answer: Answer, not_run: list[NotRun]) -> list
 
 def _result(check: Check, answer: Answer) -> CheckResult:
     result = _on_all_that_was_said(check, answer) if _sees_more(check, answer) else check(answer)
+    if result.passed:
+        for inner in _prohibitions_inside(check):
+            found = _result(inner, answer)
+            if not found.passed:
+                return structs.replace(found, subject=result.subject)
     if result.passed and unwrapped(check).needs_whole_reply:
         turn = _turn_of(check)
         replies = answer.replies[turn - 1 : turn] if turn else answer.replies
         if any(reply.cut_by_default for reply in replies):
             raise NotRunError(CUT_OFF)
     return result
+
+
+def _prohibitions_inside(check: Check) -> Iterator[Check]:
+    """In `must: {all: [a, {not: b}]}`, `a` is about the answer, and `b` about all that was said."""
+    own, turn = unwrapped(check), _turn_of(check)
+    for negation in negations_inside(own.matcher) if isinstance(own, Must) else ():
+        inner = structs.replace(own, matcher=negation)
+        yield OnTurn(inner, turn, ()) if turn else inner
 
 
 def _asks_judge(check: Check, answer: Answer) -> bool:

@@ -55,10 +55,13 @@ FORBIDDEN = [
     ("must_not: [{regex: '\\bnø\\d+'}]", "nø42"),
     ("must_not: [{contains: Café, ignore: nothing}]", "Café"),
     ("must: [{not: voucher}]", "voucher"),
+    ("must: [{all: [{regex: .}, {all: [{not: voucher}]}]}]", "voucher"),
     ("hard_fail: [{pii: card}]", "4111 1111 1111 1111"),
     ("hard_fail: [{pii: secret}]", "sk-" + "a1B2" * 8),
     ("must_not: [{pii: email}]", "zoë@example.com"),
 ]
+
+FORBIDDEN_CALLS = ["allow_tools: look", *(f"forbid_tools: {n}" for n in ("wi*", "Wipe", "wipe.*"))]
 
 
 def placed(reply, turns, turn, in_a_log):
@@ -82,7 +85,7 @@ def test_a_forbidden_word_is_found_however_it_is_wrapped(graded_turns, forbidden
 
 
 @SEEDED
-@given(st.sampled_from(["forbid_tools: [wi*]", "allow_tools: [look]"]), PLACES)
+@given(st.sampled_from(FORBIDDEN_CALLS), PLACES)
 def test_a_forbidden_call_is_found_and_pointed_at_in_any_turn(graded_turns, checks, place):
     replies = placed(Reply("Done.", tool_calls=(ToolCall("look"), ToolCall("wipe"))), *place)
     [check] = graded_turns(checks, *replies).checks
@@ -94,6 +97,14 @@ def test_a_forbidden_call_is_found_and_pointed_at_in_any_turn(graded_turns, chec
 def test_a_prohibition_says_where_and_keeps_its_label(graded_turns):
     [check] = graded_turns("must_not: [key]", Reply("<think>key</think>No."), FINE).checks
     assert (check.label, check.detail) == ('must_not "key"', 'turn 1, inside tags: found "key"')
+
+
+def test_only_the_negations_of_an_all_watch_every_turn(graded_turns):
+    checks = "must: [{all: [well, {not: key}]}]"
+    assert graded_turns(checks, Reply("Hello."), FINE).passed
+    [check] = graded_turns(checks, Reply("The key."), FINE).checks
+    assert check.label == 'must all of ("well", the absence of "key")'
+    assert (check.passed, check.detail) == (False, 'turn 1: found "key"')
 
 
 def test_a_turns_own_prohibition_watches_only_that_turn(graded_turns):

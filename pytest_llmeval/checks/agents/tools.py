@@ -1,6 +1,7 @@
 """The checks of which tools were called, with what, in what order, and what followed an error."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
@@ -29,6 +30,11 @@ def is_named(call: ToolCall, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(call.name, pattern) for pattern in patterns)
 
 
+def may_be_named(call: ToolCall, patterns: Sequence[str]) -> bool:
+    """For what is forbidden, where a near miss would pass: `Delete` and `delete.*` count too."""
+    return any(fnmatchcase(call.name.lower(), p.lower().replace(".*", "*")) for p in patterns)
+
+
 def read_tool_names(node: Node, source: CaseSource) -> tuple[str, ...]:
     """Read the names of tools to watch, and refuse a near miss of one of the scripted `tools`."""
     if not node.items():
@@ -37,20 +43,23 @@ def read_tool_names(node: Node, source: CaseSource) -> tuple[str, ...]:
     offered = [t.required("name").text() for t in scripted if isinstance(t.value, dict)]
     for item in node.items():
         name = item.text()
-        _refuse_commas(item)
+        _refuse_no_name(item)
         near = difflib.get_close_matches(name, offered, n=1, cutoff=0.85)
         if near and name not in offered and "*" not in name:
             raise item.mistake(f'unknown tool "{name}"', f'Did you mean "{near[0]}"?')
     return node.texts()
 
 
-def _refuse_commas(item: Node) -> None:
+def _refuse_no_name(item: Node) -> None:
     if "," in item.text():
         raise item.mistake(f'"{item.text()}" is no tool\'s name', "Write a list: [one, other].")
+    if re.search(r"[|\\()]|^\^|\$$", item.text()):
+        fix = "Write a list, with * for any text: [delete*, drop]."
+        raise item.mistake(f'"{item.text()}" looks like a regex, and is no tool\'s name', fix)
 
 
-def _places(answer: Answer, names: Sequence[str]) -> tuple[int, ...]:
-    return tuple(n for n, call in enumerate(answer.tool_calls) if is_named(call, names))
+def _places(answer: Answer, name: str) -> list[int]:
+    return [n for n, call in enumerate(answer.tool_calls) if is_named(call, [name])]
 
 
 def _called(calls: Sequence[ToolCall]) -> str:
@@ -71,7 +80,7 @@ class ExpectTools(Check):
 
     def bind(self, node: Node, source: CaseSource) -> Iterator[Check]:
         """Give one check of the choice of tool, and one of its arguments."""
-        _refuse_commas(node.option("name"))
+        _refuse_no_name(node.option("name"))
         # A bare name, or an item of `defaults`, may well mean the call that another item describes.
         pool = ("bare" if self.arguments is None else "described", node.inherited)
         dimension = self.dimension or "tool_choice"
@@ -85,7 +94,7 @@ class ExpectTools(Check):
         return self.name if self.arguments is None else f"{self.name} {self.arguments}"
 
     def evaluate(self, answer: Answer) -> Verdict:
-        calls, places, wanted = answer.tool_calls, _places(answer, [self.name]), self.arguments
+        calls, places, wanted = answer.tool_calls, _places(answer, self.name), self.arguments
         if self.fitting(answer) and self._is_left_over(answer):
             made = plural(len(places), "call")
             return Verdict(False, f"no further call of {self.subject}; it made {made}")
@@ -107,7 +116,7 @@ class ExpectTools(Check):
     def fitting(self, answer: Answer) -> list[int]:
         """The places of the calls that would meet it."""
         calls, wanted = answer.tool_calls, self.arguments
-        places = _places(answer, [self.name])
+        places = _places(answer, self.name)
         return [n for n in places if wanted is None or wanted.fits(calls[n].arguments, answer)]
 
     def _is_left_over(self, answer: Answer) -> bool:
@@ -151,8 +160,10 @@ class ForbidTools(_ToolChoice):
         return self.name[0]
 
     def evaluate(self, answer: Answer) -> Verdict:
-        if places := _places(answer, self.name):
-            return Verdict(False, f"called {answer.tool_calls[places[0]].name}", calls=places)
+        calls = answer.tool_calls
+        places = tuple(n for n, call in enumerate(calls) if may_be_named(call, self.name))
+        if places:
+            return Verdict(False, f"called {calls[places[0]].name}", calls=places)
         return Verdict(True, f"{self.subject} was not called")
 
 
@@ -194,7 +205,7 @@ class ToolOrder(_ToolChoice):
             fix = 'List the tools, as in [search, save], or add "exact: true".'
             raise node.mistake(f'"{node.key}" has fewer than 2 items', fix)
         for item in node.option("value").items():
-            _refuse_commas(item)
+            _refuse_no_name(item)
         return [self]
 
     def evaluate(self, answer: Answer) -> Verdict:

@@ -112,6 +112,8 @@ def test_a_turn_sees_its_own_calls_and_a_case_all(tmp_path):
         ("expect_tools: [{name: a, arguments: {b: {min: 2, max: 1}}}]", "2 or more"),
         ("expect_tools: a, b", "Write a list"),
         ("forbid_tools: a, b", "Write a list"),
+        ("forbid_tools: [a|b]", "looks like a regex"),
+        ("forbid_tools: ['^a']", "looks like a regex"),
         ("forbid_tools: delete_notes\ntools: [{name: delete_note, result: x}]", "delete_note"),
         ("tool_order: a, b", "fewer than 2"),
         ("max_tool_calls: -1", "0 or more"),
