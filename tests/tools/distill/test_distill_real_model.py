@@ -11,9 +11,9 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "distill"
 def test_the_local_student_is_batched_and_reads_the_text(school, smollm2_gguf, monkeypatch):
     asked, exchange = [], HostClient._exchange
 
-    def watched(client, address, question):
-        asked.append((len(client.plan.cases), question.calls[0].case))
-        return exchange(client, address, question)
+    def watched(client, connection, number, messages):
+        asked.append((len(client.plan.cases), messages[-1].calls[0].case))
+        return exchange(client, connection, number, messages)
 
     monkeypatch.setattr(HostClient, "_exchange", watched)
     lines = (EXAMPLE / "cases/cities.yaml").read_text().splitlines()[:-24]
