@@ -169,6 +169,8 @@ class RunInfo(Struct, kw_only=True):
     """Case files that the command line left out."""
     dropped_files: list[str] = []
     """Case files that it asked for, and that pytest did not collect, as after `collect_ignore`."""
+    dropped_cases: list[tuple[str, str]] = []
+    """Suite and id of the cases that a hook took out, whatever else the command line selects."""
     unchecked: list[tuple[str, str, str, str, str]] = []
     """What each case with no checked result holds, so that a renamed one is still found."""
     unreached: list[tuple[str, str]] = []

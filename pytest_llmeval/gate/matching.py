@@ -200,6 +200,7 @@ class RemovedCases:
         self._unselected = set(info.unselected).difference(*map(_owners, self._ran))
         self._tests_run = self._ran | (set(info.unselected) - self._unselected)
         self._read = {*info.files, *info.dropped_files}
+        self._dropped = set(info.dropped_cases)
         self._left_out = set(info.left_out_files)
         self._new_files_left_out = bool(self._left_out - {entry.file for entry in entries})
         self._searched = [project.root / folder for folder in info.searched]
@@ -214,7 +215,8 @@ class RemovedCases:
         if info.shard or not info.completed:
             return False
         if name not in self._ran:
-            return info.whole_files and file not in self._left_out
+            is_dropped = not self._dropped.isdisjoint([name, *_owners(name)])
+            return is_dropped or (info.whole_files and file not in self._left_out)
         # The case ran, but not on this model.
         return not self.models_were_chosen and (info.whole_files or model not in info.models)
 

@@ -39,6 +39,7 @@ class Manifest(Struct):
     contents: list[Content] = []
     """What each case of those files holds, if the gate may need to know."""
     whole_files: bool = False
+    dropped_cases: list[tuple[str, str]] = []
     shard: Shard | None = None
     share: ShardPlan | None = None
     checkout: dict[str, str] = {}

@@ -6,6 +6,7 @@ If a release of pytest has dropped a part, the run stops with a message that say
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -74,6 +75,17 @@ def has_given_option(adder: pluggy.HookImpl, config: pytest.Config) -> bool:
         return True
     values = vars(parser.parse_known_args(typed))
     return any(values[name] != defaults[name] for name in defaults if name != "file_or_dir")
+
+
+def is_called_by_pytest() -> bool:
+    """Whether pytest itself has called the hook that asks this, as against another plugin."""
+    frame = inspect.currentframe()
+    while frame:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("pytest_llmeval", "pluggy"):
+            return package == "_pytest"
+        frame = frame.f_back
+    return False
 
 
 def uncaptured(config: pytest.Config) -> contextlib.AbstractContextManager[object]:

@@ -67,6 +67,7 @@ class Reporter:
             whole_files=manifest.whole_files,
             left_out_files=left_out,
             dropped_files=sorted(set(unread).difference(left_out)),
+            dropped_cases=manifest.dropped_cases,
             versions=versions(),
             settings=msgspec.to_builtins(self._setup.settings),
             paths=selecting_arguments(self._config),

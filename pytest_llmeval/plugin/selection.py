@@ -1,7 +1,7 @@
 """Our options that narrow a run, and what the command line as a whole has left out."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 import pluggy
@@ -16,7 +16,7 @@ from pytest_llmeval.loading.suite import Places
 from pytest_llmeval.plugin.collect import CaseItem, Collection
 from pytest_llmeval.plugin.config import RunConfig
 from pytest_llmeval.plugin.options import SELECTING, is_ignored, named_paths
-from pytest_llmeval.plugin.pytest_api import has_given_option
+from pytest_llmeval.plugin.pytest_api import has_given_option, is_called_by_pytest
 from pytest_llmeval.runs.folder import ShardPlan, newest, read_comparison, run_folders
 from pytest_llmeval.system.serial import digest
 
@@ -107,15 +107,40 @@ def _unit(item: pytest.Item, project: Project) -> tuple[str, str, str]:
     return ("test", project.display(item.path), item.nodeid.partition("::")[2])
 
 
-def selects_within_files(config: pytest.Config) -> bool:
-    """Whether the command line may have left out cases of the files that were read.
+class DroppedTests:
+    """Finds the tests that a hook takes out of the run, as against those that pytest deselects."""
 
-    A plugin's hook selects only if one of that plugin's options was given. The `conftest.py` files
-    count as one plugin, since pytest takes options only from the outer ones.
-    """
+    def __init__(self) -> None:
+        self.items: set[pytest.Item] = set()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        self.items = set(items)
+        yield
+        self.items.difference_update(items)
+        if self.items and _a_plugin_selects(config):
+            self.items.clear()
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        if is_called_by_pytest():
+            self.items.difference_update(items)
+
+
+def selects_within_files(config: pytest.Config) -> bool:
+    """Whether the command line may have left out cases of the files that were read."""
     options = ("keyword", "markexpr", "lf", "stepwise", *SELECTING)
     if any(config.getoption(name, None) for name in options) or "::" in "".join(config.args):
         return True
+    return _a_plugin_selects(config)
+
+
+def _a_plugin_selects(config: pytest.Config) -> bool:
+    """A plugin's hook selects only if one of that plugin's options was given.
+
+    The `conftest.py` files count as one plugin, since pytest takes options only from outer ones.
+    """
     hooks = config.hook.pytest_collection_modifyitems.get_hookimpls()
     selecting = {_owner(hook) for hook in hooks}.difference(_KNOWN_PLUGINS)
     adders = config.hook.pytest_addoption.get_hookimpls()

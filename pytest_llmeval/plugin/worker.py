@@ -18,7 +18,12 @@ from pytest_llmeval.plugin.link import Link, Manifest, checkout_of
 from pytest_llmeval.plugin.outcomes import FIXTURE, EvalTest, mask_report
 from pytest_llmeval.plugin.pytest_api import fixture_definitions
 from pytest_llmeval.plugin.runner import Runner
-from pytest_llmeval.plugin.selection import keep_chosen, keep_share, selects_within_files
+from pytest_llmeval.plugin.selection import (
+    DroppedTests,
+    keep_chosen,
+    keep_share,
+    selects_within_files,
+)
 from pytest_llmeval.system.background import FIXTURE_LOOP
 
 if TYPE_CHECKING:
@@ -42,6 +47,8 @@ class Worker:
         self._fixtures: dict[pytest.Item, LLMEval] = {}
         """That of each Python test, from its setup until its call has ended."""
         self._loops: dict[str, AbstractEventLoop] = {}
+        self._dropped = DroppedTests()
+        self._config.pluginmanager.register(self._dropped, "llmeval-dropped-tests")
         self._config.pluginmanager.register(self, "llmeval-worker")
 
     def prepare(self) -> None:
@@ -65,6 +72,7 @@ class Worker:
         models = self.runner.prepare(tests, collection.specs)
         contents = self._contents(tests)
         self.runner.plan(setup.policy(models, contents, collection.files))
+        dropped = [test for item, test in collection.tests.items() if item in self._dropped.items]
         return Manifest(
             selected={test.item.nodeid: (test.key, test.file, test.line) for test in tests},
             models=models,
@@ -74,6 +82,7 @@ class Worker:
             goals=[goal for loaded in collection.loaded.values() for goal in loaded.goals],
             contents=contents,
             whole_files=not selects_within_files(self._config),
+            dropped_cases=[(test.suite, test.id) for test in dropped],
             shard=shard,
             share=share,
             checkout=checkout_of(setup, collection.files) if self._elsewhere else {},

@@ -137,3 +137,21 @@ def test_settings_under_the_name_of_the_package_are_not_passed_over(project):
     ran = project.run()
     assert ran.code == 4
     assert "[tool.pytest-llmeval] is not read. Name it [tool.llmeval]." in ran.text
+
+
+DROPS_A_CASE = """
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if item.name == "dropped"])
+    items[:] = [item for item in items if item.name != "dropped"]
+"""
+
+
+def test_a_selection_excuses_no_case_that_a_hook_drops(any_project):
+    names = ("kept", "dropped", "slow")
+    rows = [{"id": name, "prompt": name, "must": name} for name in names]
+    any_project.write_jsonl("cases/a.jsonl", rows)
+    any_project.run("--save-baseline=main")
+    any_project.write("conftest.py", DROPS_A_CASE)
+    ran = any_project.run("--baseline=main", "-k", "not slow")
+    changes = {case["id"]: case["change"] for case in ran.json("regression.json")["cases"]}
+    assert (ran.code, changes) == (1, {"dropped": "lost", "slow": "not_selected"})
