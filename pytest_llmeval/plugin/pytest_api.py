@@ -81,7 +81,7 @@ def is_called_by_pytest() -> bool:
     """Whether pytest itself has called the hook that asks this, as against another plugin."""
     frame = inspect.currentframe()
     while frame:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("pytest_llmeval", "pluggy"):
             return package == "_pytest"
         frame = frame.f_back
