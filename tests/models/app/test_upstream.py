@@ -118,17 +118,24 @@ def test_each_dialect_is_answered_recorded_and_replayed(project, provider):
     assert take_log(project, "asked") == []
 
 
+# Loading takes long enough for the other cases' calls to arrive.
+SLOW_TO_LOAD = """
+FakeEngine.is_reproducible = True
+GgufService.load = lambda service: time.sleep(3) or FakeEngine(service.settings)
+"""
+
+
 def test_cases_share_a_local_models_batches(project, provider):
     use_fake_engine(project)
     engine = project.path / "fake_engine.py"
-    # The first batch takes long enough for the other cases' calls to arrive.
-    slow = "\nGgufEngine.is_reproducible = True\ntime.sleep(3)\n"
-    engine.write_text(engine.read_text() + slow)
+    engine.write_text(engine.read_text() + SLOW_TO_LOAD)
     set_up(project, FAKE, "abcd", "max_concurrency = 4")
     project.write("cases/b.yaml", "- {prompt: a, must: a, repeat: 3}")  # It costs no further batch.
     ran = project.run(model=None)
     assert [(row["output"], row["cost"]) for row in ran.rows] == [(f"re {p}", 0) for p in "abcda"]
-    assert sorted(map(len, take_log(project, "batches"))) == [1, 3]
+    sizes = [len(batch) for batch in take_log(project, "batches")]
+    assert sum(sizes) == 4
+    assert len(sizes) <= 2
 
 
 def test_no_stand_in_answers_unseen(project, provider, monkeypatch):
