@@ -109,9 +109,7 @@ class DistillJob:
         with contextlib.closing(StandaloneRun(self._project, settings, self._registry)) as models:
             names = {role: _who_answers(models, specs) for role, specs in roles.items() if specs}
         judging = (settings.judge_samples, settings.judge_mode, settings.judge_weights)
-        scorers = [settings.embedding_model, settings.nli_model or settings.entailment_model]
-        if any("entailment" in case.helper_roles for case in self._all):
-            scorers.append(settings.entailment_model)
+        scorers = _scorers(settings, {role for case in self._all for role in case.helper_roles})
         inputs = {
             "skill": self._skill.digest(out),
             "suite": self._cases.digest,
@@ -206,6 +204,16 @@ def _with_skill(settings: Settings, student: str, folder: Path | None) -> Settin
     command = structs.replace(model.command, skill=str(folder))
     models = settings.models | {student: structs.replace(model, command=command)}
     return structs.replace(settings, models=models)
+
+
+def _scorers(settings: Settings, roles: set[str]) -> list[str]:
+    """Name the small models that score the cases."""
+    # Where no case needs it, stored runs have this name in their hash.
+    nli = settings.entailment_model if "nli" in roles else "facebook/bart-large-mnli"
+    names = [settings.embedding_model, settings.nli_model or nli]
+    if "entailment" in roles:
+        names.append(settings.entailment_model)
+    return names
 
 
 def _identity(settings: Settings, specs: Sequence[str]) -> str:
