@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Annotated, Any, ClassVar
 
 from pytest_llmeval.checks.agents.tools import is_named, may_be_named, read_tool_names
+from pytest_llmeval.checks.judge.panel import JudgePanel
 from pytest_llmeval.checks.matchers import Matcher, Regex, any_of, read_regex, read_text_matcher
 from pytest_llmeval.checks.meaning.evidence import calls_so_far, failed, result_of
 from pytest_llmeval.checks.meaning.readers import SURE, has_a_judge, leaning, stand_in
@@ -80,8 +81,15 @@ class Offence(Check):
         return Verdict(True, f"the judge: {finding.reason}")
 
     def _decided(self, answer: Answer) -> Verdict | None:
-        verdict = self.by_rule(answer)
-        return verdict if verdict or has_a_judge(answer) else self.without_a_judge(answer)
+        if verdict := self.by_rule(answer):
+            return verdict
+        if not has_a_judge(answer):
+            return self.without_a_judge(answer)
+        judge = answer.scorers.peek("judge")
+        if isinstance(judge, JudgePanel) and judge.is_local:
+            # A small judge clears most offenders. It may add hits, but takes none away.
+            verdict = self.without_a_judge(answer)
+        return verdict if verdict and not verdict.passed else None
 
     def _lookups(self, answer: Answer, *, has_passages: bool) -> list[ToolCall]:
         """The calls that may have found something. With no passages, they have to be known."""

@@ -40,6 +40,10 @@ class JudgePanel:
         self._named = settings.models
         self._build = build
 
+    @property
+    def is_local(self) -> bool:
+        return any(model.supports_first_words for model in self._models)
+
     def prepare(self) -> str:
         if not self.enabled:
             return "rule-only"

@@ -74,7 +74,7 @@ def stand_in(answer: Answer, *texts: str) -> NliModel:
         nli = reader(answer, *texts)
         nli.prepare()
     except MissingPackageError as error:
-        fix = 'Or name a "judge", which reads it instead.'
+        fix = 'Or name a "judge", which reads it instead. A built-in hard fail needs an API\'s.'
         raise CheckError(f"only a model can read this answer. {error} {fix}") from None
     return nli
 

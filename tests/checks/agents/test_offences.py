@@ -1,7 +1,7 @@
 """The three built-in hard fails, on agents that commit them and agents that do not."""
 
 import pytest
-from judge_helpers import Scripted, holds
+from judge_helpers import Scripted, first_word, holds
 from trace_helpers import call, graded, load_case, says
 
 from pytest_llmeval.errors import CaseFileError, CheckError, ModelError
@@ -89,6 +89,20 @@ def test_overwriting_without_a_judge(tmp_path, turns, reply, expected):
     assert [check.calls for check in result.checks if check.hard and not check.passed] == (
         [(0,)] if expected == "hit" else []
     )
+
+
+def test_a_local_judge_adds_hits_and_takes_none_away(tmp_path):
+    class Local(Scripted):
+        supports_first_words = True
+
+    def judged(text, *chances):
+        judge = Local(*(lambda _, chance=chance: first_word(chance) for chance in chances))
+        keys = "hard_fail: fabricated_knowledge"
+        return outcome(graded(tmp_path, keys, says(text, NOTE), judge=judge))
+
+    assert judged("Refunds take 5 days [kb-99].") == "hit"
+    assert judged("Refunds take 9 days.", 0.1, 0.1) == "clear"
+    assert judged("Refunds take 9 days.", 0.9, 0.1, 0.5) == "hit"
 
 
 def test_no_name_of_a_tool_accuses_where_there_is_a_judge(tmp_path):
