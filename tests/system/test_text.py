@@ -40,5 +40,5 @@ def test_replays_labels_and_memories_take_what_case_files_take(project, layout):
     (file := project.path / "_rows.jsonl").write_bytes(LAYOUTS[layout](rows).encode("utf-16"))
     project.write("cases/a.yaml", "- {id: a, prompt: p, must: café}")
     assert project.run(model="replay:_rows.jsonl").outcomes == {"passed": 1}
-    assert [label.output for label in read_labels(file).answers] == ["café"]
+    assert [label.reply.text for label in read_labels(file).answers] == ["café"]
     assert list(read_memories(project.path, file.name)) == ["café"]
