@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.02
 _PRELOADED = [
     *(f"pytest_llmeval.plugin.{name}" for name in ("watch", "worker", "reporter")),
     *("pytest_llmeval.models.router.router", "xdist.plugin", "multiprocessing.connection"),
+    "pytest_llmeval.cli.preloaded",
 ]
 
 

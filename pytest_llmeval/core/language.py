@@ -49,7 +49,7 @@ def _language(text: str) -> Language | None:
     script = next((name for name in _main_scripts(prose) if name != LATIN), LATIN)
     if script == LATIN and (_is_a_name(prose) or _is_plainly_english(prose)):
         return None
-    chances = dict(_identifier().rank(prose))
+    chances = dict(identifier().rank(prose))
     english = chances.pop("en")
     code = max(chances, key=chances.__getitem__)
     if script == LATIN and english >= _UNLIKELY_ENGLISH * chances[code]:
@@ -72,7 +72,7 @@ def _is_plainly_english(text: str) -> bool:
 
 
 @cache
-def _identifier() -> Any:
+def identifier() -> Any:
     langid = importlib.import_module("py3langid.langid")
     return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True)
 
